@@ -1,0 +1,1 @@
+"""One module a command: take the config, call the library, print."""

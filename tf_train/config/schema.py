@@ -1,0 +1,73 @@
+"""Every key that a command takes. `--help` is written from the `help` texts here."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+METHODS = ("sft", "grpo")
+DTYPES = ("float32", "bfloat16", "float16")
+
+
+def _key(default: Any, text: str, **limits: Any) -> Any:
+    """A key with its help text, and `least`, `most` or `one_of` where its values are limited."""
+    metadata = {"help": text, **limits}
+    if callable(default):
+        return field(default_factory=default, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+@dataclass
+class VerlKeys:
+    sft: dict[str, Any] = _key(dict, "Any key of VERL's SFT trainer: train.verl.sft.optim.weight_decay=0.1")
+    grpo: dict[str, Any] = _key(dict, "Any key of its GRPO trainer: train.verl.grpo.actor_rollout_ref.rollout.n=16")
+
+
+@dataclass
+class Train:
+    data: str | None = _key(None, "gsm8k, deepscaler, arc_challenge, arc_easy, a file, or hub/id[:config[:split]]")
+    steps: int = _key(100, "Optimiser steps, over as many epochs as they need", least=1, most=1_000_000)
+    save_every: int = _key(10, "Steps between checkpoints. The last step is always saved", least=1)
+    batch_size: int = _key(32, "Prompts a step, over all GPUs together", least=1, most=65_536)
+    lr: float | None = _key(None, "Default: 1e-5 in SFT, 1e-6 in GRPO, and ten times that with LoRA", least=0)
+    lora_rank: int = _key(0, "0 trains all weights", least=0, most=512)
+    lora_alpha: int | None = _key(None, "Default: twice the rank", least=1)
+    max_tokens: int | None = _key(
+        None, "Cap on the sequence in SFT (2048), and on the response in GRPO (512)", least=1, most=1_000_000
+    )
+    chat_template: bool | None = _key(None, "Default: as in evaluation, so that both use the same prompts")
+    save_dtype: str | None = _key(None, "Default: bfloat16 for full weights on GPUs, else float32", one_of=DTYPES)
+    processes: int | None = _key(None, "Trainer processes. Default: one a GPU, or one on a CPU", least=1, most=64)
+    verl: VerlKeys = field(default_factory=VerlKeys)
+
+
+@dataclass
+class Phase:
+    method: str = _key("sft", "The trainer", one_of=METHODS)
+
+
+@dataclass
+class Eval:
+    limit: int | None = _key(None, "Score only the first N problems of each task", least=1)
+    samples: int = _key(1, "Generated answers a problem", least=1, most=4096)
+    temperature: float | None = _key(None, "0 is greedy. Default: 0 for one sample, 0.6 for more", least=0, most=100)
+    top_p: float = _key(1.0, "Sample among the likeliest tokens that hold this share", least=0, most=1)
+    max_tokens: int | None = _key(None, "Cap on a generated answer. Default: 512", least=1, most=1_000_000)
+    chat_template: bool | None = _key(
+        None, "Default: on for generated answers if the model has one, off for multiple choice"
+    )
+    engine: str | None = _key(None, "transformers, which is also the default", one_of=("transformers",))
+    dtype: str | None = _key(None, "Default: bfloat16 on GPUs, float32 on a CPU", one_of=DTYPES)
+    workers: int | None = _key(None, "Default: as many as the GPUs allow, or one on a CPU", least=1, most=1024)
+    gpus_per_worker: int | None = _key(None, "Default: 1 where there are GPUs", least=0)
+
+
+@dataclass
+class Config:
+    out: str | None = _key(None, "The run folder. Repeating a command continues it")
+    study: str | None = _key(None, "sft or grpo")
+    model: str | None = _key(None, "A hub id or folder: where training starts, and step 0 of the sweep")
+    tasks: list[str] = _key(list, "arc_easy, arc_challenge, hellaswag, winogrande, gsm8k or files: 'tasks=[a,b]'")
+    data_dir: str | None = _key(None, "A folder with a subfolder for each data set, read instead of the hub")
+    seed: int = _key(0, "Decides data order, adapter initialisation, rollouts and samples", least=0, most=2**31 - 1)
+    phases: dict[str, Phase] = field(default_factory=dict)
+    train: Train = field(default_factory=Train)
+    eval: Eval = field(default_factory=Eval)

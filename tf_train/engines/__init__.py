@@ -1,0 +1,1 @@
+"""Switch checkpoint, score continuations, generate. Nothing here imports Ray or VERL."""

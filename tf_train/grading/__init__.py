@@ -1,0 +1,1 @@
+"""Is this answer right? One grader serves rewards and evaluation."""

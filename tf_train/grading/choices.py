@@ -1,0 +1,18 @@
+"""Multiple choice: which option the likelihoods pick."""
+
+import string
+from collections.abc import Sequence
+
+
+def label(index: int) -> str:
+    """A, B, C and so on. Past Z, the option's number from 1."""
+    return string.ascii_uppercase[index] if index < len(string.ascii_uppercase) else str(index + 1)
+
+
+def pick(log_likelihoods: Sequence[float], options: Sequence[str], per_character: bool) -> int:
+    """The likeliest option's index. As in lm-eval, the first wins a tie."""
+    scores = [
+        score / max(len(option), 1) if per_character else score
+        for score, option in zip(log_likelihoods, options, strict=True)
+    ]
+    return scores.index(max(scores))

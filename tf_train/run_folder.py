@@ -1,0 +1,96 @@
+"""The run folder: where each thing lives, and the record in config.yaml that says whose folder it is."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tf_train import atomic
+from tf_train.errors import UserError
+
+FORMAT_VERSION = 1
+_PACKAGES = {"tf-train", "torch", "transformers", "peft", "verl", "ray", "lm-eval", "math-verify", "vllm"}
+# A killed command's trainer holds the lock for a moment longer, until it has noticed and stopped.
+_LOCK_PATIENCE_SECONDS = 5
+
+
+def check_format(version: object, path: Path) -> None:
+    if version != FORMAT_VERSION:
+        raise UserError(
+            f"{path}: its format version is {version}, and this release reads {FORMAT_VERSION}. Upgrade tf-train."
+        )
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self.config = self.path / "config.yaml"
+        self.checkpoints = self.path / "checkpoints"
+        self.trainer = self.path / "trainer"
+        self.metrics = self.path / "metrics.jsonl"
+        self.outcomes = self.path / "outcomes"
+        self.superseded = self.path / "superseded"
+        self.protocols = self.path / "protocols"
+        self.report = self.path / "report"
+        self.logs = self.path / "logs"
+
+    @classmethod
+    def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        run = cls(path)
+        if not run.record():
+            raise UserError(f"{path}: there is no run here (no config.yaml). Set out= to a run's folder.")
+        return run
+
+    def record(self) -> dict[str, Any]:
+        """The content of config.yaml: empty for a new run, and an error for a folder that is someone else's."""
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"out={self.path} is a file. Name a folder.")
+        if not self.config.exists():
+            for ours in (self.checkpoints, self.trainer, self.metrics, self.outcomes, self.report):
+                if ours.exists():
+                    raise UserError(f"{self.path} holds {ours.name}, but no tf-train run. Choose another out=.")
+            return {}
+        try:
+            record = yaml.safe_load(self.config.read_bytes())
+        except yaml.YAMLError:
+            record = None
+        if not isinstance(record, dict) or "format_version" not in record:
+            raise UserError(f"{self.config} is damaged, or is not tf-train's. Choose another out=.")
+        check_format(record["format_version"], self.config)
+        return record
+
+    def update_record(self, values: dict[str, Any]) -> None:
+        with self.lock("record"):
+            versions = {
+                name: package.version for name in sorted(_PACKAGES) for package in metadata.distributions(name=name)
+            }
+            record = {"format_version": FORMAT_VERSION, **self.record(), **values, "versions": versions}
+            atomic.write_text(self.config, yaml.safe_dump(record, sort_keys=False, allow_unicode=True))
+
+    def log(self, name: str) -> Path:
+        self.logs.mkdir(parents=True, exist_ok=True)
+        return self.logs / name
+
+    @contextmanager
+    def lock(self, activity: str) -> Iterator[int]:
+        """Be the only one at `activity`. The lock lasts while any process holds the descriptor that is yielded."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / f".{activity}.lock").open("a") as file:
+            deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+            while True:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    if time.monotonic() > deadline:
+                        raise UserError(
+                            f"{self.path} is in use by another tf-train {activity}. Wait for it, or stop it."
+                        ) from None
+                    time.sleep(0.1)
+            yield file.fileno()

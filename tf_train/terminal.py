@@ -1,0 +1,61 @@
+"""Messages and progress. They go to standard error, which leaves standard output to the results."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with control characters spelt out, so that it cannot command a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+class _Clock:
+    """Time left, at the pace since the first unit was done: start-up says nothing about the rest."""
+
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self._first: tuple[float, int] | None = None
+
+    def time_left(self, done: int) -> str:
+        now = time.monotonic()
+        self._first = self._first or (now, done)
+        since, done_then = self._first
+        if done in (done_then, self._total):
+            return ""
+        seconds = (now - since) / (done - done_then) * (self._total - done)
+        return f"{timedelta(seconds=round(seconds))} left"
+
+
+@contextmanager
+def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
+    """Yield `update(done, note)`. A terminal gets a bar, and a job's log file gets a line now and then."""
+    console, clock, last_line = Console(stderr=True), _Clock(total), 0.0
+    columns = TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}")
+    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+        task = bar.add_task("starting", total=total, completed=done)
+
+        def update(done: int, note: str) -> None:
+            nonlocal last_line
+            detail = ", ".join(filter(None, [note, clock.time_left(done)]))
+            bar.update(task, completed=done, description=detail)
+            if bar.disable and (done == total or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES):
+                last_line = time.monotonic()
+                say(f"{title} {done}/{total} {detail}".rstrip())
+
+        yield update

@@ -1,0 +1,1 @@
+"""Checkpoints: find, order, validate and fingerprint them."""

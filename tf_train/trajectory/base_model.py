@@ -1,0 +1,73 @@
+"""The model that a run starts from, fetched once and then held fixed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tf_train.errors import UserError, first_line
+from tf_train.run_folder import RunFolder
+from tf_train.trajectory.weights import fingerprint_weights, is_adapter, read_json
+
+# Weights, config and tokenizer. No code and no pickles.
+_HUB_FILES = ["*.json", "model*.safetensors", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+
+
+@dataclass(frozen=True)
+class BaseModel:
+    name: str  # a hub id or an absolute path
+    revision: str | None
+    fingerprint: str
+    folder: Path
+
+    def record(self) -> dict[str, Any]:
+        return {"name": self.name, "revision": self.revision, "fingerprint": self.fingerprint}
+
+
+def resolve_base(name: str, run: RunFolder) -> BaseModel:
+    """Find or download the model. A run keeps the hub revision that it began with."""
+    recorded = run.record().get("base", {})
+    folder, revision = Path(name).expanduser(), None
+    if folder.is_dir():
+        folder = folder.resolve()
+        name = str(folder)
+    elif folder.exists() or name.startswith((".", "~", "/")):
+        raise UserError(f"model={name}: no such folder.")
+    else:
+        folder = _download(name, recorded.get("revision") if recorded.get("name") == name else None)
+        revision = folder.name
+    if is_adapter(folder):
+        raise UserError(f"model={name} is an adapter. Set model= to the full model that it was trained on.")
+    base = BaseModel(name, revision, fingerprint_weights(folder), folder)
+    check_same_base(base, run)
+    return base
+
+
+def check_same_base(base: BaseModel, run: RunFolder) -> None:
+    recorded = run.record().get("base")
+    has_results = any(run.checkpoints.glob("step_*")) or any(run.outcomes.glob("*.parquet"))
+    if recorded and has_results and recorded["fingerprint"] != base.fingerprint:
+        other = "other weights at that path" if recorded["name"] == base.name else f"model={recorded['name']}"
+        raise UserError(f"model={base.name}: {run.path} holds a different run, of {other}. Choose another out=.")
+
+
+def check_architecture(base: BaseModel) -> None:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    kind = read_json(base.folder / "config.json").get("model_type")
+    if kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        raise UserError(
+            f"model={base.name}: '{kind}' is not a causal language model that transformers knows, "
+            "and a model's own code is never run."
+        )
+
+
+def _download(name: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=_HUB_FILES, ignore_patterns="*/*"))
+    except Exception as error:  # the hub client raises its own errors, httpx's and the system's
+        raise UserError(
+            f"model={name} is not a folder, and cannot be fetched from the hub: {first_line(error).rstrip('.')}. "
+            "Check the name and the network, and log in if the model is gated."
+        ) from None

@@ -1,0 +1,88 @@
+"""What a folder of weights holds, and a fingerprint of it."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tf_train import atomic
+from tf_train.digest import fingerprint
+from tf_train.errors import UserError, first_line
+
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+# These say who wrote the folder and where, not what it computes.
+_PROVENANCE = {"_name_or_path", "transformers_version", "base_model_name_or_path", "revision", "peft_version"}
+
+
+def is_adapter(folder: Path) -> bool:
+    return (folder / ADAPTER_CONFIG).exists()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise UserError(f"{path.parent} has no {path.name}.") from None
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {first_line(error)}.") from None
+    if not isinstance(value, dict):
+        raise UserError(f"{path} must hold a JSON object.")
+    return value
+
+
+def weight_files(folder: Path) -> list[Path]:
+    if is_adapter(folder):
+        return [folder / ADAPTER_WEIGHTS]
+    index = folder / "model.safetensors.index.json"
+    if index.exists() and not (folder / "model.safetensors").exists():
+        return [folder / name for name in sorted(set(read_json(index).get("weight_map", {}).values()))]
+    return [folder / "model.safetensors"]
+
+
+def tensor_shapes(folder: Path) -> dict[str, list[int]]:
+    """Read from the files' headers, which also shows a file that was cut short."""
+    from safetensors import SafetensorError, safe_open
+
+    shapes = {}
+    for path in weight_files(folder):
+        if not path.exists():
+            raise UserError(
+                f"{folder} has no {path.name}. Weights must be safetensors: pickled ones (.bin, .pt) are not "
+                "loaded, and save_pretrained converts them."
+            )
+        try:
+            with safe_open(path, "numpy") as file:
+                shapes |= {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+        except SafetensorError as error:
+            raise UserError(f"{path} is damaged: {first_line(error)}.") from None
+    if not shapes:
+        raise UserError(f"{folder}: its weights file holds no tensors.")
+    return shapes
+
+
+def fingerprint_weights(folder: Path) -> str:
+    """Validate the folder, and fingerprint its tensors and the config that gives them meaning."""
+    config = read_json(folder / (ADAPTER_CONFIG if is_adapter(folder) else "config.json"))
+    tensor_shapes(folder)
+    if is_adapter(folder) and not config.get("lora_alpha"):
+        raise UserError(f"{folder}: the adapter's lora_alpha is 0, so it would score as the base model.")
+    meaning = {key: value for key, value in config.items() if key not in _PROVENANCE}
+    return fingerprint(meaning, [_sha256(path) for path in weight_files(folder)])
+
+
+def _sha256(path: Path) -> str:
+    """Remembered beside the hub's cache for as long as the file is untouched, since it can be many gigabytes."""
+    from huggingface_hub.constants import HF_ASSETS_CACHE
+
+    stat = path.stat()
+    key = fingerprint(str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    memo = Path(HF_ASSETS_CACHE, "tf_train", "sha256", key)
+    with suppress(OSError):
+        return memo.read_text()
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    with suppress(OSError):  # a cluster's shared cache may be read-only
+        atomic.write_text(memo, digest)
+    return digest
