@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import site
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -24,6 +25,9 @@ PRIVATE_ENVIRONMENT = {
 def local_ray(cpus: int, gpus: int, worker_environment: Mapping[str, str], echo_workers: bool) -> Iterator[None]:
     """Run Ray for the length of the block. `cpus` and `gpus` are what it may hand out, not what exists."""
     os.environ.update(PRIVATE_ENVIRONMENT)
+    # Only processes that inherit this token can use the instance. Ray would otherwise keep one in HOME.
+    os.environ.setdefault("RAY_AUTH_MODE", "token")
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray
 
     real_home = str(Path.home())

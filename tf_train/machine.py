@@ -20,10 +20,5 @@ class Machine:
     def device(self) -> str:
         return "cuda" if self.gpus else "cpu"
 
-    @property
-    def dtype(self) -> str:
-        """Many CPUs have no bfloat16 instructions, and are several times faster in float32."""
-        return "bfloat16" if self.gpus else "float32"
-
     def threads_each(self, processes: int) -> int:
         return max(1, self.cores // processes)

@@ -26,7 +26,9 @@ def generate(model: Any, tokenizer: Any, prompts: Sequence[Prompt], decoding: De
 
 def require_numbers(values: torch.Tensor) -> None:
     if not values.isfinite().all():
-        raise FloatingPointError("the model's output is not a number: its weights diverged, or its dtype overflows")
+        raise FloatingPointError(
+            "the model's output is not a number: its weights diverged, or its dtype overflows"
+        )
 
 
 class _Draft:
@@ -85,7 +87,12 @@ def _generate_batch(model: Any, tokenizer: Any, prompts: list[Prompt], decoding:
         if len(going) < len(running):
             rows = torch.tensor(going, device=device)
             cache.reorder_cache(rows)
-            running, tokens, mask, positions = [running[n] for n in going], tokens[rows], mask[rows], positions[rows]
+            running, tokens, mask, positions = (
+                [running[n] for n in going],
+                tokens[rows],
+                mask[rows],
+                positions[rows],
+            )
         mask = torch.nn.functional.pad(mask, (0, 1), value=1)
         positions = positions[:, -1:] + 1
 

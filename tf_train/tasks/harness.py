@@ -1,5 +1,6 @@
 """Problems from lm-eval's task definitions, so that our scores compare with published ones."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -31,11 +32,19 @@ def harness_task(name: str, data_dir: str | None, limit: int | None, split: str 
     split = split or definition.get("test_split") or definition["validation_split"]
     rows = DATA_SETS[name].rows(split, data_dir)[:limit]
     datasets.disable_progress_bars()
+    logging.getLogger("lm_eval").setLevel(logging.ERROR)  # it advises on its own command line
     where = rows[0].where.rpartition(",")[0]
     try:
         documents = datasets.Dataset.from_list(_documents(rows))
-        only_split = {"training_split": None, "validation_split": None, "fewshot_split": None, "test_split": "test"}
-        task = ConfigurableTask(config=definition | only_split | {"custom_dataset": lambda **_: {"test": documents}})
+        only_split = {
+            "training_split": None,
+            "validation_split": None,
+            "fewshot_split": None,
+            "test_split": "test",
+        }
+        task = ConfigurableTask(
+            config=definition | only_split | {"custom_dataset": lambda **_: {"test": documents}}
+        )
         problems = []
         for number, (row, document) in enumerate(zip(rows, task.eval_docs, strict=True)):
             where = row.where

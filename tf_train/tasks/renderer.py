@@ -55,7 +55,10 @@ class Renderer:
     def chat_text(self, messages: Sequence[Message], open_turn: bool) -> str:
         try:
             return self.tokenizer.apply_chat_template(
-                list(messages), tokenize=False, add_generation_prompt=open_turn, strftime_now=_TEMPLATE_DATE.strftime
+                list(messages),
+                tokenize=False,
+                add_generation_prompt=open_turn,
+                strftime_now=_TEMPLATE_DATE.strftime,
             )
         except jinja2.TemplateError as error:
             raise UserError(f"the model's chat template refuses a conversation: {first_line(error)}") from None

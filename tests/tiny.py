@@ -1,0 +1,96 @@
+"""Real models, adapters and data files, small enough to make on the spot."""
+
+import json
+import string
+
+import torch
+from tokenizers import Tokenizer, decoders, models, processors
+from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+
+from tf_train.run_folder import RunFolder
+from tf_train.trajectory.base_model import resolve_base
+from tf_train.trajectory.checkpoint import step_folder, write_manifest
+
+# As in Llama 3: the template writes the BOS that the tokenizer also adds, and a turn does not end with EOS.
+TEMPLATE = (
+    "<s>{% for m in messages %}<{{ m.role }}>{{ m.content }}<end>\n{% endfor %}"
+    "{% if add_generation_prompt %}<assistant>{% endif %}"
+)
+SPECIAL = ["<unk>", "<s>", "</s>", "<end>", "<system>", "<user>", "<assistant>"]
+
+
+def make_model(folder, alphabet=string.printable, template=TEMPLATE, seed=0, **config):
+    """A random two-layer Llama with a token for each character."""
+    vocabulary = {token: n for n, token in enumerate([*SPECIAL, *alphabet])}
+    backend = Tokenizer(models.BPE(vocabulary, [], unk_token="<unk>"))
+    backend.decoder = decoders.Fuse()
+    backend.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    backend.add_special_tokens(SPECIAL)
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", unk_token="<unk>", pad_token="<unk>"
+    )
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(folder)
+    settings = {
+        "vocab_size": len(vocabulary),
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 1024,
+        "tie_word_embeddings": True,
+        "initializer_range": 0.2,
+    }
+    torch.manual_seed(seed)
+    AutoModelForCausalLM.from_config(LlamaConfig(**settings | config)).save_pretrained(folder)
+    return folder
+
+
+def make_adapter(folder, base, seed, size=0.1):
+    from peft import LoraConfig, get_peft_model
+
+    torch.manual_seed(seed)
+    config = LoraConfig(r=4, lora_alpha=8, target_modules="all-linear", task_type="CAUSAL_LM")
+    model = get_peft_model(AutoModelForCausalLM.from_pretrained(base), config)
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=size)
+    model.save_pretrained(folder)
+    return folder
+
+
+def make_run(out, base, steps=(2, 4)):
+    """A run folder with a random adapter at each step, as if it had been trained."""
+    run = RunFolder(out)
+    record = resolve_base(str(base), run).record()
+    run.update_record({"model": str(base), "data_dir": None, "tasks": [], "seed": 0, "eval": {}, "base": record})
+    for step in steps:
+        make_adapter(step_folder(run, step), base, seed=step)
+        write_manifest(step_folder(run, step), {"step": step, "phase": "sft", "kind": "trained", "base": record})
+    return run
+
+
+def load_plainly(base, folder):
+    """As a user would, with nothing of ours."""
+    from peft import PeftModel
+
+    if (folder / "adapter_config.json").exists():
+        return PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), folder).eval()
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+@torch.no_grad()
+def log_likelihood(model, context, tokens):
+    log_probs = model(torch.tensor([context + tokens])).logits[0].double().log_softmax(-1)
+    return sum(log_probs[len(context) + n - 1, token].item() for n, token in enumerate(tokens))
+
+
+def write_rows(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def sums(pairs):
+    return [{"problem": f"{a}+{b}=", "answer": str(a + b)} for a, b in pairs]

@@ -1,0 +1,68 @@
+"""`tf-train COMMAND key=value ...`"""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module, metadata
+from pathlib import Path
+
+from tf_train.commands.help import COMMANDS, command_help, overview
+from tf_train.config.compose import compose_config
+from tf_train.config.keys import flatten
+from tf_train.config.schema import METHODS
+from tf_train.errors import RunError, UserError, did_you_mean, disk_full_message
+from tf_train.terminal import say
+
+_QUIET_LIBRARIES = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "HF_HUB_VERBOSITY": "error",
+}
+
+
+def main() -> None:
+    for name, value in _QUIET_LIBRARIES.items():
+        os.environ.setdefault(name, value)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.exit(execute(sys.argv[1:]))
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """The exit status: 2 for a mistake in what was asked, 1 for work that failed."""
+    try:
+        _dispatch(*arguments)
+    except (UserError, RunError, OSError) as error:
+        say(f"error: {error}")
+        return 2 if isinstance(error, UserError) else 1
+    except KeyboardInterrupt:
+        say("Interrupted. Repeat the command to go on from what was saved.")
+        return 128 + signal.SIGINT
+    return 0
+
+
+def _dispatch(command: str = "--help", *arguments: str) -> None:
+    if command in ("--help", "-h", "help"):
+        print(overview())
+    elif command == "--version":
+        print(f"tf-train {metadata.version('tf-train')}")
+    elif command not in COMMANDS:
+        raise UserError(f"unknown command {command}.{did_you_mean(command, COMMANDS)} See tf-train --help.")
+    elif {"--help", "-h"} & set(arguments):
+        print(command_help(command))
+    else:
+        _run(command, arguments)
+
+
+def _run(command: str, arguments: Sequence[str]) -> None:
+    from tf_train.training.verl_config import check_user_keys
+
+    config, given = compose_config(arguments)
+    for method in METHODS:
+        check_user_keys(method, flatten(getattr(config.train.verl, method)))
+    try:
+        import_module(f"tf_train.commands.{command}").main(config, given)
+    except OSError as error:
+        if message := disk_full_message(str(error), Path(config.out or ".")):
+            raise RunError(message) from None
+        raise

@@ -1,0 +1,61 @@
+"""The text of `--help`."""
+
+import textwrap
+
+from tf_train.config.keys import walk
+from tf_train.config.schema import Config
+
+_TRAIN = """study=sft model=HuggingFaceTB/SmolLM2-135M-Instruct train.data=gsm8k \\
+    train.steps=6 train.batch_size=4 train.save_every=2 train.lora_rank=4"""
+
+# What each command does, examples, and the keys or sections that it reads.
+COMMANDS = {
+    "run": (
+        "Train, score every checkpoint and report: the three below in one",
+        [f"{_TRAIN} \\\n    'tasks=[arc_easy]' eval.limit=40 out=runs/first"],
+        {"out", "study", "model", "tasks", "data_dir", "seed", "train", "eval"},
+    ),
+    "train": (
+        "Train on VERL, and save a checkpoint every train.save_every steps",
+        [f"{_TRAIN} out=runs/first"],
+        {"out", "study", "model", "data_dir", "seed", "train"},
+    ),
+    "eval": (
+        "Score the base model and every checkpoint on Ray, then report",
+        [
+            "out=runs/first 'tasks=[gsm8k,mine.jsonl]' eval.samples=8 eval.limit=100",
+            "out=runs/first eval.limit=200    # the last evaluation, on more problems",
+        ],
+        {"out", "model", "tasks", "data_dir", "seed", "eval"},
+    ),
+    "report": ("Write the tables and the curve from stored outcomes", ["out=runs/first"], {"out"}),
+}
+
+
+def overview() -> str:
+    commands = "\n".join(f"  {name:<8}{summary}" for name, (summary, _, _) in COMMANDS.items())
+    return f"""\
+usage: tf-train COMMAND key=value ...
+
+Train a model, keep its checkpoints, score them all, and see what it forgot.
+
+Commands:
+{commands}
+
+Start with:
+  tf-train run {COMMANDS["run"][1][0]}
+
+Repeating a command continues it: only what is missing runs.
+`tf-train COMMAND --help` lists that command's keys."""
+
+
+def command_help(command: str) -> str:
+    summary, examples, sections = COMMANDS[command]
+    lines = [f"usage: tf-train {command} key=value ...", "", f"{summary}.", "", "For example:"]
+    lines += [*(f"  tf-train {command} {example}" for example in examples), "", "Keys, with their defaults:"]
+    for key, declared, default in walk(Config()):
+        if key.partition(".")[0] in sections:
+            shown = f"{key}.*" if default == {} else key if default in (None, []) else f"{key}={default}"
+            text = declared.metadata["help"]
+            lines.append(textwrap.fill(text, 100, initial_indent=f"  {shown:<24}", subsequent_indent=" " * 26))
+    return "\n".join(lines)

@@ -1,0 +1,43 @@
+"""The config as a run folder keeps it, and what a later `eval` takes from there."""
+
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any
+
+from tf_train.config.checks import check
+from tf_train.config.schema import Config, Eval
+from tf_train.tasks.sources import names_a_file
+
+
+def config_record(config: Config) -> dict[str, Any]:
+    """With absolute paths, so that a later command can run from another folder."""
+
+    def absolute(path: str) -> str:
+        return str(Path(path).expanduser().absolute())
+
+    record = asdict(config)
+    record["tasks"] = [absolute(task) if names_a_file(task) else task for task in config.tasks]
+    for key in ("out", "data_dir", "model"):
+        if record[key] and Path(record[key]).expanduser().exists():
+            record[key] = absolute(record[key])
+    return record
+
+
+def continue_from(record: dict[str, Any], config: Config, given: set[str]) -> Config:
+    """Fill in what the command leaves out.
+
+    A command that names its tasks says all about their evaluation, so it means the same whatever ran before it.
+    One that names none goes on with the run's last evaluation.
+    """
+    if not record:
+        return config
+    inherited = {"model": record["model"], "data_dir": record["data_dir"]}
+    if "tasks" not in given:
+        kept = {f.name for f in fields(Eval) if f.name in record["eval"] and f"eval.{f.name}" not in given}
+        inherited |= {"tasks": record["tasks"], "seed": record["seed"]}
+        config = replace(config, eval=replace(config.eval, **{name: record["eval"][name] for name in kept}))
+    elif record.get("trained"):
+        inherited["seed"] = record["trained"][0]["seed"]
+    config = replace(config, **{key: value for key, value in inherited.items() if key not in given})
+    check(config)
+    return config

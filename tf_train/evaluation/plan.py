@@ -1,0 +1,101 @@
+"""What a sweep still has to compute, given all that the store has ever held."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tf_train.evaluation.exam import Exam, Slot
+from tf_train.results.store import Outcome, OutcomeStore
+from tf_train.tasks.problem import Problem
+from tf_train.trajectory.checkpoint import Checkpoint
+
+_IDENTITY = ["step", "weights", "protocol", "problem_content", "sample"]
+_LABELS = ["task", "problem_id", "reference", "grader"]
+# The most work that an interruption loses. Shards do not depend on the number of workers, so neither do results.
+_SHARD_OUTCOMES = 64
+
+GradeAll = Callable[[Exam, Sequence[Outcome], Sequence[Problem]], list[Outcome]]
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    checkpoint: Checkpoint
+    exam: Exam
+    slots: Sequence[Slot]
+
+
+class Plan:
+    """Make `outcomes/` hold what the sweep asks for and nothing else of its tasks, then list what is missing."""
+
+    def __init__(self, trajectory: Sequence[Checkpoint], exams: Sequence[Exam], store: OutcomeStore) -> None:
+        self._trajectory, self._store = trajectory, store
+        self._exams = {exam.task.name: exam for exam in exams}
+        self._weights = {checkpoint.step: checkpoint.weights for checkpoint in trajectory}
+        self._done: set[tuple[str, int, str, int]] = set()
+
+    def set_aside_stale(self) -> int:
+        return self._store.keep_only(_IDENTITY + _LABELS, self._accept)
+
+    def restore(self, grade_all: GradeAll) -> int:
+        """Bring back superseded responses that are wanted, graded anew. This is also how a grade is renewed."""
+        askers: dict[tuple[str, str], list[tuple[Exam, Problem]]] = defaultdict(list)
+        for exam in self._exams.values():
+            for problem in exam.task.problems:
+                askers[exam.protocol.fingerprint, problem.content].append((exam, problem))
+
+        def gaps(outcome: Outcome) -> list[tuple[Exam, Problem]]:
+            step, sample = outcome["step"], outcome["sample"]
+            return [
+                (exam, problem)
+                for exam, problem in askers.get((outcome["protocol"], outcome["problem_content"]), [])
+                if sample < exam.samples
+                and (exam.task.name, step, problem.id, sample) not in self._done
+                and self._has_current_weights(outcome)
+            ]
+
+        before = len(self._done)
+        for outcomes in self._store.superseded(_IDENTITY, lambda outcome: bool(gaps(outcome))):
+            found: dict[Exam, list[tuple[Outcome, Problem]]] = defaultdict(list)
+            for outcome in outcomes:
+                for exam, problem in gaps(outcome):
+                    self._done.add((exam.task.name, outcome["step"], problem.id, outcome["sample"]))
+                    found[exam].append((outcome, problem))
+            for exam, pairs in found.items():
+                self._store.append(grade_all(exam, [each for each, _ in pairs], [problem for _, problem in pairs]))
+        return len(self._done) - before
+
+    def missing(self) -> list[Shard]:
+        shards = []
+        for checkpoint in self._trajectory:
+            for name, exam in self._exams.items():
+                slots = [
+                    (problem, sample)
+                    for problem in exam.task.problems
+                    for sample in range(exam.samples)
+                    if (name, checkpoint.step, problem.id, sample) not in self._done
+                ]
+                starts = range(0, len(slots), _SHARD_OUTCOMES)
+                shards += [Shard(checkpoint, exam, slots[start : start + _SHARD_OUTCOMES]) for start in starts]
+        return shards
+
+    def _has_current_weights(self, outcome: Outcome) -> bool:
+        """Outcomes outlive a checkpoint that was deleted, but not one that was replaced."""
+        return self._weights.setdefault(outcome["step"], outcome["weights"]) == outcome["weights"]
+
+    def _accept(self, outcome: Outcome) -> bool:
+        if not self._has_current_weights(outcome):
+            return False
+        if not (exam := self._exams.get(outcome["task"])):
+            return True
+        problem = exam.problems.get(outcome["problem_id"])
+        key = outcome["task"], outcome["step"], outcome["problem_id"], outcome["sample"]
+        current = (
+            problem is not None
+            and key not in self._done
+            and outcome["sample"] < exam.samples
+            and (outcome["protocol"], outcome["problem_content"]) == (exam.protocol.fingerprint, problem.content)
+            and (outcome["reference"], outcome["grader"]) == (exam.references[problem.id], exam.grader)
+        )
+        if current:
+            self._done.add(key)
+        return current

@@ -1,0 +1,93 @@
+"""Score every checkpoint of a run on every task, computing only what the store lacks."""
+
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from tf_train import atomic
+from tf_train.config.schema import Config
+from tf_train.config.stored import config_record
+from tf_train.engines.interface import EngineSpec
+from tf_train.evaluation.crew import Crew
+from tf_train.evaluation.exam import Exam
+from tf_train.evaluation.plan import Plan, Shard
+from tf_train.machine import Machine
+from tf_train.results.store import Outcome, OutcomeStore
+from tf_train.run_folder import RunFolder
+from tf_train.tasks.problem import Problem, Task
+from tf_train.tasks.protocol import Protocol
+from tf_train.tasks.renderer import Renderer
+from tf_train.terminal import progress, say
+from tf_train.trajectory.base_model import BaseModel, check_same_base
+from tf_train.trajectory.checkpoint import read_trajectory
+
+_EVALUATION_KEYS = ("model", "tasks", "data_dir", "seed", "eval")
+
+
+class Sweep:
+    """Building one checks its settings, so `run` does that before it trains."""
+
+    def __init__(self, config: Config, tasks: Sequence[Task], base: BaseModel, renderer: Renderer) -> None:
+        settings, machine = config.eval, Machine.detect()
+        self._config, self._base = config, base
+        self._crew = Crew.of(settings, machine)
+        # Many CPUs have no bfloat16 instructions, and are several times faster in float32.
+        dtype = settings.dtype or ("bfloat16" if self._crew.gpus_each else "float32")
+        self._engine = EngineSpec(settings.engine or "transformers", base.folder, dtype, self._crew.gpus_each)
+        self._exams = [
+            Exam(
+                task, Protocol.of(task, settings, config.seed, renderer, self._engine), settings.samples, renderer
+            )
+            for task in tasks
+        ]
+
+    def run(self, run: RunFolder) -> None:
+        with run.lock("eval"):
+            check_same_base(self._base, run)
+            trajectory = read_trajectory(run, self._base)
+            self._record(run)
+            store = OutcomeStore(run)
+            plan = Plan(trajectory, self._exams, store)
+            if stale := plan.set_aside_stale():
+                say(
+                    f"{stale:,} outcomes do not match these settings, weights or answers. Moved to {run.superseded}."
+                )
+            if restored := plan.restore(_grade_all):
+                say(f"{restored:,} stored responses are used again, graded anew.")
+            if shards := plan.missing():
+                self._compute(shards, store, run)
+            else:
+                say("Evaluation is already done: nothing is missing.")
+
+    def _record(self, run: RunFolder) -> None:
+        record = config_record(self._config)
+        if run.record():
+            record = {key: record[key] for key in _EVALUATION_KEYS}
+        run.update_record(record | {"base": self._base.record()})
+        for protocol in (exam.protocol for exam in self._exams):
+            atomic.write_text(
+                run.protocols / f"{protocol.fingerprint}.json", json.dumps(protocol.record(), indent=2)
+            )
+
+    def _compute(self, shards: Sequence[Shard], store: OutcomeStore, run: RunFolder) -> None:
+        total, done, log = sum(len(shard.slots) for shard in shards), 0, run.log("eval.log")
+        steps = len({shard.checkpoint.step for shard in shards})
+        say(
+            f"Scoring {total:,} outcomes at {steps} checkpoint{'s' * (steps > 1)} in {self._engine.dtype}. Log: {log}"
+        )
+        with progress("eval", total) as update:
+
+            def keep(shard: Shard, replies: list[Any]) -> None:
+                nonlocal done
+                responses = shard.exam.responses(shard.checkpoint, shard.slots, replies)
+                store.append(_grade_all(shard.exam, responses, [problem for problem, _ in shard.slots]))
+                done += len(responses)
+                update(done, f"step {shard.checkpoint.step}")
+
+            self._crew.run(shards, self._engine, log, keep)
+
+
+def _grade_all(exam: Exam, responses: Sequence[Outcome], problems: Sequence[Problem]) -> list[Outcome]:
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(exam.graded, responses, problems))

@@ -1,0 +1,47 @@
+"""Accuracy against training step, a panel for each task."""
+
+import math
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from tf_train import atomic
+from tf_train.terminal import printable
+
+_BLUE, _GREY = "#0072B2", "#666666"
+_PANELS_ACROSS = 3
+_MOST_STEP_TICKS = 9
+
+
+def write_curve(accuracy: pd.DataFrame, path: Path) -> None:
+    tasks = list(accuracy.groupby("task"))
+    across = 2 if len(tasks) == 4 else min(len(tasks), _PANELS_ACROSS)
+    down = math.ceil(len(tasks) / across)
+    figure = Figure(figsize=(max(6, 4.2 * across), 3.2 * down + 0.5), layout="constrained")
+    for place, (task, rows) in enumerate(tasks, 1):
+        _draw(figure.add_subplot(down, across, place), str(task), rows)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    with atomic.replacing(path) as scratch:
+        figure.savefig(scratch, format="png", dpi=150)
+
+
+def _draw(axes: Axes, task: str, rows: pd.DataFrame) -> None:
+    steps, few = rows["step"], len(rows) <= _MOST_STEP_TICKS
+    axes.plot(steps, rows["accuracy"], color=_BLUE, marker="o", markersize=5 if few else 2, label="accuracy")
+    axes.fill_between(steps, rows["low"], rows["high"], color=_BLUE, alpha=0.15, linewidth=0, label="95% interval")
+    if len(rows) == 1:
+        axes.vlines(steps, rows["low"], rows["high"], color=_BLUE, alpha=0.15, linewidth=12)
+    if steps.iloc[0] == 0:
+        axes.axhline(rows["accuracy"].iloc[0], color=_GREY, linestyle="--", linewidth=1, label="base model")
+    axes.set_title(f"{printable(task)} ({rows['problems'].iloc[0]:,} problems)", loc="left", parse_math=False)
+    axes.set(xlabel="training step", ylabel="accuracy")
+    if few:
+        axes.set_xticks(steps)
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", alpha=0.25)

@@ -1,0 +1,70 @@
+"""Rollouts without vLLM: a transformers copy of the policy inside each trainer process.
+
+It gets its weights by the path that feeds vLLM, and decodes with evaluation's code.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from verl.workers.rollout.base import _ROLLOUT_REGISTRY, BaseRollout
+from verl.workers.rollout.replica import TokenOutput
+
+from tf_train.engines.decoding import generate
+from tf_train.engines.interface import Decoding, Prompt
+from tf_train.engines.swapping import load_model
+from tf_train.training.verl_config import CPU_ROLLOUT
+
+
+class TransformersRollout(BaseRollout):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._model = load_model(Path(self.model_config.local_path), self.config.dtype)
+        self._version: int | None = None
+
+    async def resume(self, tags: list[str]) -> None:
+        """A CPU has no memory to take turns with."""
+
+    async def release(self) -> None:
+        """As `resume`."""
+
+    async def update_weights(
+        self,
+        weights: Iterable[tuple[str, torch.Tensor]],
+        peft_config: dict[str, Any] | None = None,
+        **details: Any,
+    ) -> None:
+        if peft_config is None:
+            self._model.load_state_dict(dict(weights))
+        elif details["base_sync_done"]:
+            from peft import LoraConfig, get_peft_model, set_peft_model_state_dict
+
+            if not hasattr(self._model, "peft_config"):
+                self._model = get_peft_model(self._model, LoraConfig(**peft_config)).eval()
+            set_peft_model_state_dict(self._model, dict(weights))
+        self._version = details["global_steps"]
+
+    def generate(self, requests: list[tuple[list[int], dict[str, Any]]]) -> list[TokenOutput]:
+        """Requests differ only in their prompt and seed."""
+        shared = requests[0][1]
+        decoding = Decoding(
+            shared["max_tokens"],
+            shared["temperature"],
+            shared["top_p"],
+            shared["top_k"],
+            tuple(shared["stop_token_ids"]),
+        )
+        prompts = [Prompt(tokens, sampling["seed"]) for tokens, sampling in requests]
+        return [
+            TokenOutput(
+                token_ids=each.tokens,
+                log_probs=each.log_probs if shared["logprobs"] else None,
+                stop_reason="completed",
+                extra_fields={"global_steps": self._version},
+            )
+            for each in generate(self._model, self.model_config.tokenizer, prompts, decoding)
+        ]
+
+
+_ROLLOUT_REGISTRY[CPU_ROLLOUT, "async"] = f"{__name__}.{TransformersRollout.__name__}"

@@ -1,0 +1,99 @@
+"""VERL's GRPO trainer, with our saving. This process is its controller, and Ray runs the rest."""
+
+import os
+from typing import Any
+
+import ray
+import transfer_queue
+from omegaconf import DictConfig, OmegaConf
+from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
+from verl.trainer.ppo.utils import need_critic, need_reference_policy
+from verl.trainer.ppo.v1 import AgentLoopManagerTQ
+from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
+from verl.utils import tensordict_utils
+from verl.utils.config import validate_config
+from verl.utils.debug import marked_timer
+
+from tf_train import atomic
+from tf_train.errors import RunError
+from tf_train.local_ray import local_ray
+from tf_train.training import ledger
+from tf_train.training.grpo_worker import ExportingWorker
+from tf_train.training.job import Job
+from tf_train.training.verl_config import AGENT_LOOP
+
+
+class SavingGrpoTrainer(PPOTrainerSync):
+    def __init__(self, config: DictConfig, job: Job) -> None:
+        super().__init__(config)
+        self._job = job
+        self.replay_buffer.poll_interval = 0.2
+
+    @property
+    def _step(self) -> int:
+        return self._job.plan.start + self.global_steps
+
+    def _init_resource_pool_mgr(self) -> None:
+        super()._init_resource_pool_mgr()
+        for role in self.role_worker_mapping:
+            if role.name.startswith("Actor"):
+                self.role_worker_mapping[role] = ray.remote(ExportingWorker)
+
+    def _fetch_one_gen_batch(self) -> Any:
+        """Name each prompt by its place in the schedule. VERL's random names would shuffle the batch."""
+        batch = super()._fetch_one_gen_batch()
+        names = [f"{self.global_steps}-{position:012d}" for position in batch.pop("position").flatten().tolist()]
+        tensordict_utils.assign_non_tensor_stack(batch, "uid", names)
+        return batch
+
+    def _balance_batch(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        expected = self.config.data.train_batch_size * self.config.actor_rollout_ref.rollout.n
+        if len(batch) != expected:  # VERL would pad the batch and train on
+            raise RunError(f"{expected - len(batch)} of the {expected} rollouts of step {self._step} failed")
+        # Rollouts arrive as they finish, and their order decides the mini-batches.
+        batch.reorder(sorted(range(len(batch)), key=batch.keys.__getitem__))
+        return super()._balance_batch(batch, *args, **kwargs)
+
+    def on_step_end(self) -> None:
+        """Save before the rollout engine wakes and takes its memory back, as VERL does."""
+        if self._job.plan.saves_at(self._step):
+            with marked_timer("save_checkpoint", self.timing_raw):
+                self._save_checkpoint()
+                self.actor_rollout_wg.export_checkpoint(self._job, ledger.staging_folder(self._job, self._step))
+        super().on_step_end()
+
+    def _compute_metrics(self, batch: Any, metrics: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+        super()._compute_metrics(batch, metrics, *args, **kwargs)
+        ledger.log_step(self._job, self._step, {k: v for k, v in metrics.items() if not isinstance(v, dict)})
+        if self._job.plan.saves_at(self._step):
+            ledger.commit(self._job, self._step)
+
+
+def validate(config: DictConfig) -> None:
+    validate_config(config, use_reference_policy=need_reference_policy(config), use_critic=need_critic(config))
+
+
+def train(config: DictConfig, job: Job) -> None:
+    if job.placement.device == "cpu":
+        import tf_train.training.cpu.replica  # noqa: F401
+    validate(config)
+    OmegaConf.resolve(config)
+    loop = {"name": AGENT_LOOP, "_target_": "tf_train.training.rollout_loop.GradedRollout"}
+    atomic.write_text(job.folder / "agent_loop.yaml", OmegaConf.to_yaml([loop]))
+    environment = get_ppo_ray_runtime_env(config)["env_vars"] | {"TRANSFER_QUEUE_ENABLE": "1"}
+    processes = job.placement.processes
+    # VERL reserves three CPUs beside each GPU, and its queue one for each actor. Most of them only wait.
+    reserved = 3 * processes + 2 + config.transfer_queue.backend.SimpleStorage.num_data_storage_units
+    with local_ray(max(reserved, len(os.sched_getaffinity(0))), processes, environment, echo_workers=True):
+        transfer_queue.init(config.transfer_queue)
+        trainer = SavingGrpoTrainer(config, job)
+        trainer.init()
+        rollouts = AgentLoopManagerTQ.create(
+            config=config,
+            llm_client=trainer.get_llm_client(),
+            teacher_client=None,
+            reward_loop_worker_handles=None,
+        )
+        trainer.fit(rollouts)
+        trainer.logger.finish()
+        transfer_queue.close()

@@ -1,0 +1,98 @@
+"""Starting a job's trainer processes, and making sure that none outlives the command."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import quote
+
+import psutil
+
+from tf_train.errors import RunError, disk_full_message
+from tf_train.local_ray import PRIVATE_ENVIRONMENT
+from tf_train.training.job import Job
+
+_CPU_PLUGIN = {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "tf_train.training.cpu.platform"}
+
+
+def run_job(job: Job, lock: int, on_tick: Callable[[], None]) -> None:
+    """Train to the phase's end. The processes inherit `lock`, so the run stays locked until the last has gone."""
+    log_path = job.run.log("train.log")
+    ours, theirs = socket.socketpair()
+    processes: list[subprocess.Popen[bytes]] = []
+    with ours, theirs, log_path.open("ab") as log, tempfile.TemporaryDirectory(prefix="tf-train-") as meeting:
+        try:
+            for environment in _environments(job, meeting):
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-u", "-m", "tf_train.training.entry", job.folder],
+                    stdin=theirs.fileno(),
+                    stdout=log,
+                    stderr=log,
+                    env=environment,
+                    cwd=job.run.logs,  # where VERL's loggers put their folders
+                    pass_fds=[lock],
+                    start_new_session=True,
+                )
+                processes.append(process)
+            while None in (codes := [process.poll() for process in processes]) and not any(codes):
+                on_tick()
+                time.sleep(0.2)
+            on_tick()
+        finally:
+            for process in processes:
+                kill_family(process.pid)
+                process.wait()
+        if code := next(filter(None, codes), 0):
+            cause = _cause(ours, code)
+            raise RunError(disk_full_message(cause, job.run.path) or f"training failed: {cause}. Log: {log_path}")
+
+
+def kill_family(leader: int) -> None:
+    """Kill a session's leader last, after its descendants and the orphans in its session."""
+    family = []
+    with suppress(psutil.Error):
+        family += psutil.Process(leader).children(recursive=True)
+    for process in psutil.process_iter():
+        with suppress(OSError):
+            if os.getsid(process.pid) == leader:
+                family.append(process)
+    for process in sorted(family, key=lambda process: process.pid == leader):
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def _environments(job: Job, meeting: str) -> list[dict[str, str]]:
+    placement = job.placement
+    shared = {
+        **os.environ,
+        **PRIVATE_ENVIRONMENT,
+        "OMP_NUM_THREADS": str(placement.threads),
+        "HF_HUB_OFFLINE": "1",
+    }
+    if placement.device == "cpu":
+        shared |= _CPU_PLUGIN
+    if job.plan.method == "grpo":
+        return [shared]
+    # SFT's processes meet in a file. torchrun would open a port to the whole network.
+    size = placement.processes
+    return [
+        shared
+        | dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank))
+        | dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(size))
+        | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+        | {"DIST_INIT_METHOD": f"file://{quote(meeting)}/store?rank={rank}&world_size={size}"}
+        for rank in range(size)
+    ]
+
+
+def _cause(channel: socket.socket, code: int) -> str:
+    with suppress(BlockingIOError):
+        return channel.recv(4096, socket.MSG_DONTWAIT).decode(errors="replace").partition("\n")[0].rstrip(".")
+    if code == -signal.SIGKILL:
+        return "the trainer was killed, as happens when the machine runs out of memory"
+    return f"the trainer ended with status {code}"

@@ -1,0 +1,46 @@
+"""One GRPO rollout: our prompt tokens, a seed of its own, and the reward from evaluation's grader."""
+
+import asyncio
+import time
+from functools import cache
+from typing import Any
+
+from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
+
+from tf_train.digest import derive_seed
+from tf_train.grading.grader import grade
+from tf_train.training.job import Job
+
+_read_job = cache(Job.read)
+
+
+class GradedRollout(AgentLoopBase):
+    async def run(self, sampling_params: dict[str, Any], **row: Any) -> AgentLoopOutput:
+        job = _read_job(self.data_config.train_files)
+        prompt, name = list(row["raw_prompt"]["tokens"]), f"{row['uid']}-{row['session_id']}"
+        ours = {
+            "seed": derive_seed(job.plan.seed, job.plan.name, name),
+            "max_tokens": job.plan.max_tokens,
+            "stop_token_ids": job.stop_tokens,
+        }
+        started = time.monotonic()
+        output = await self.server_manager.generate(
+            request_id=name, prompt_ids=prompt, sampling_params=sampling_params | ours
+        )
+        generated = time.monotonic()
+        spoken = [token for token in output.token_ids if token not in job.stop_tokens]
+        response = self.tokenizer.decode(spoken, skip_special_tokens=True)
+        graded = await asyncio.to_thread(grade, response, row["reward_model"]["ground_truth"])
+        reward = float(graded.correct)
+        return AgentLoopOutput(
+            prompt_ids=prompt,
+            response_ids=output.token_ids,
+            response_mask=[1] * len(output.token_ids),
+            response_logprobs=output.log_probs,
+            reward_score=reward,
+            num_turns=2,
+            metrics=AgentLoopMetrics(
+                generate_sequences=generated - started, compute_score=time.monotonic() - generated
+            ),
+            extra_fields=output.extra_fields | {"reward_extra_info": {"acc": reward}},
+        )

@@ -1,0 +1,190 @@
+"""The config that we hand VERL: its stock one, then our defaults, the user's keys, and the keys that are ours."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from tf_train.errors import UserError
+from tf_train.training.job import Job
+from tf_train.training.plan import PhasePlan
+from tf_train.training.verl_keys import check_key, stock_config
+
+CPU_ROLLOUT = "transformers"
+AGENT_LOOP = "tf_train"
+_ACTOR, _ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
+_MAX_PROMPT_TOKENS = 1024
+_MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
+_ROLLOUTS = {"cpu": 4, "cuda": 8}
+_FLOAT32 = {"param_dtype": "fp32", "reduce_dtype": "fp32", "buffer_dtype": "fp32"}
+
+# A key that we set: what the user sets instead, if anything, and its value.
+Ours = dict[str, tuple[str | None, Callable[[Job], Any]]]
+
+
+def _common_keys(model: str, optim: str, checkpoint: str, strategy: str) -> Ours:
+    def resuming(job: Job) -> bool:
+        return job.resume_step > job.plan.start
+
+    return {
+        f"{model}.path": ("model", lambda job: job.base_folder),
+        f"{model}.tokenizer_path": ("model", lambda _: None),
+        f"{model}.hf_config_path": ("model", lambda _: None),
+        f"{model}.trust_remote_code": (None, lambda _: False),
+        f"{model}.custom_chat_template": ("train.chat_template", lambda _: None),
+        f"{model}.lora_rank": ("train.lora_rank", lambda job: job.plan.lora_rank),
+        f"{model}.lora.rank": ("train.lora_rank", lambda _: 0),
+        f"{model}.lora_alpha": ("train.lora_alpha", lambda job: job.plan.lora_alpha),
+        f"{model}.lora.alpha": ("train.lora_alpha", lambda job: job.plan.lora_alpha),
+        f"{model}.lora_adapter_path": (None, lambda _: None),
+        f"{optim}.lr": ("train.lr", lambda job: job.plan.lr),
+        f"{optim}.total_training_steps": ("train.steps", lambda job: job.plan.steps),
+        strategy: (None, lambda _: "fsdp2"),
+        f"{checkpoint}.save_contents": (None, lambda _: ["model", "optimizer", "extra"]),
+        f"{checkpoint}.load_contents": (None, lambda _: ["model", "optimizer", "extra"]),
+        f"{checkpoint}.save_lora_only": ("train.lora_rank", lambda job: job.plan.lora_rank > 0),
+        "data.train_files": ("train.data", lambda job: str(job.folder)),
+        "data.train_max_samples": ("train.steps", lambda _: -1),
+        "data.train_batch_size": ("train.batch_size", lambda job: job.plan.batch_size),
+        "data.apply_chat_template_kwargs": ("train.chat_template", lambda _: {}),
+        "data.custom_cls.path": ("train.data", lambda _: "pkg://tf_train.training.verl_datasets"),
+        "data.custom_cls.name": ("train.data", lambda job: f"{job.plan.method.title()}Dataset"),
+        "trainer.total_training_steps": ("train.steps", lambda job: job.plan.steps),
+        "trainer.total_epochs": ("train.steps", lambda _: 1),
+        "trainer.save_freq": ("train.save_every", lambda _: -1),
+        "trainer.test_freq": ("tasks", lambda _: -1),
+        "trainer.default_local_dir": ("out", lambda job: str(job.folder)),
+        "trainer.resume_mode": ("out", lambda job: "resume_path" if resuming(job) else "disable"),
+        "trainer.resume_from_path": (
+            "out",
+            lambda job: str(job.state_folder(job.resume_step)) if resuming(job) else None,
+        ),
+        "trainer.device": (None, lambda job: job.placement.device),
+        "trainer.nnodes": (None, lambda _: 1),
+        "trainer.n_gpus_per_node": ("train.processes", lambda job: job.placement.processes),
+    }
+
+
+_OURS: dict[str, Ours] = {
+    "sft": _common_keys("model", "optim", "checkpoint", "engine.strategy")
+    | {
+        "data.val_files": ("tasks", lambda _: None),
+        "data.max_length": ("train.max_tokens", lambda job: job.plan.max_tokens),
+        "data.truncation": ("train.max_tokens", lambda _: "right"),
+        "trainer.seed": ("seed", lambda job: job.plan.seed),
+        "engine.seed": ("seed", lambda job: job.plan.seed),
+        "trainer.max_ckpt_to_keep": ("train.save_every", lambda _: None),
+    },
+    "grpo": _common_keys(
+        "actor_rollout_ref.model", f"{_ACTOR}.optim", f"{_ACTOR}.checkpoint", f"{_ACTOR}.strategy"
+    )
+    | {
+        "data.val_files": ("tasks", lambda job: str(job.folder)),
+        "data.max_response_length": ("train.max_tokens", lambda job: job.plan.max_tokens),
+        f"{_ROLLOUT}.response_length": ("train.max_tokens", lambda job: job.plan.max_tokens),
+        "data.shuffle": ("seed", lambda _: False),
+        "data.seed": ("seed", lambda job: job.plan.seed),
+        f"{_ROLLOUT}.seed": ("seed", lambda job: job.plan.seed),
+        f"{_ACTOR}.data_loader_seed": ("seed", lambda job: job.plan.seed),
+        f"{_ROLLOUT}.name": (None, lambda job: "vllm" if job.placement.device == "cuda" else CPU_ROLLOUT),
+        f"{_ROLLOUT}.agent.default_agent_loop": (None, lambda _: AGENT_LOOP),
+        f"{_ROLLOUT}.agent.agent_loop_config_path": (None, lambda job: str(job.folder / "agent_loop.yaml")),
+        # The agent loop grades its own rollouts.
+        "reward.num_workers": (None, lambda _: 0),
+        "reward.custom_reward_function.path": (None, lambda _: None),
+        "custom_reward_function.path": (None, lambda _: None),
+        "reward.reward_model.enable": (None, lambda _: False),
+        "trainer.use_v1": (None, lambda _: True),
+        "trainer.v1.trainer_mode": (None, lambda _: "sync"),
+        "trainer.val_before_train": ("tasks", lambda _: False),
+        "trainer.max_actor_ckpt_to_keep": ("train.save_every", lambda _: None),
+        "transfer_queue.enable": (None, lambda _: True),
+    },
+}
+
+
+def check_user_keys(method: str, keys: dict[str, Any]) -> None:
+    for key, value in keys.items():
+        for ours, (instead, _) in _OURS[method].items():
+            if f"{key}.".startswith(f"{ours}."):
+                way_out = f"Use {instead}= instead." if instead else "Leave it out."
+                raise UserError(f"train.verl.{method}.{key} is set by tf-train. {way_out}")
+        check_key(method, key, value)
+
+
+def max_prompt_tokens(plan: PhasePlan) -> int:
+    return _whole_number(plan, "data.max_prompt_length", _MAX_PROMPT_TOKENS)
+
+
+def sequences_per_step(plan: PhasePlan, device: str) -> int:
+    """What one optimiser step divides among the processes."""
+    if plan.method == "sft":
+        return plan.batch_size
+    prompts = _whole_number(plan, f"{_ACTOR}.ppo_mini_batch_size", plan.batch_size)
+    if plan.batch_size % prompts:
+        raise UserError(f"train.batch_size={plan.batch_size} is no multiple of ppo_mini_batch_size={prompts}.")
+    return prompts * _whole_number(plan, f"{_ROLLOUT}.n", _ROLLOUTS[device])
+
+
+def build_config(job: Job) -> DictConfig:
+    method = job.plan.method
+    defaults = _sft_defaults(job) if method == "sft" else _grpo_defaults(job)
+    ours = {key: value(job) for key, (_, value) in _OURS[method].items()}
+    config = stock_config(method)
+    for key, value in (defaults | job.plan.verl | ours).items():
+        OmegaConf.update(config, key, value, merge=False, force_add=True)
+    return config
+
+
+def _whole_number(plan: PhasePlan, key: str, default: int) -> int:
+    value = plan.verl.get(key, default)
+    if type(value) is not int or value < 1:
+        raise UserError(f"train.verl.{plan.method}.{key}={value} must be a whole number, 1 or more.")
+    return value
+
+
+def _common_defaults(job: Job, model: str, engines: list[str]) -> dict[str, Any]:
+    gpus = job.placement.device == "cuda"
+    flash = gpus and find_spec("flash_attn") is not None
+    defaults: dict[str, Any] = {
+        f"{model}.override_config.attn_implementation": "flash_attention_2" if flash else "sdpa",
+        f"{model}.use_remove_padding": flash,
+        f"{model}.enable_gradient_checkpointing": gpus,
+        "trainer.logger": ["console"],
+        "trainer.project_name": "tf-train",
+        "trainer.experiment_name": f"{job.run.path.name}-{job.plan.name}",
+    }
+    for engine in [] if gpus else engines:
+        defaults |= {f"{engine}.mixed_precision": _FLOAT32, f"{engine}.use_torch_compile": False}
+    return defaults
+
+
+def _sft_defaults(job: Job) -> dict[str, Any]:
+    return _common_defaults(job, "model", ["engine"]) | {
+        "data.max_token_len_per_gpu": max(job.longest_row, _MICRO_BATCH_TOKENS[job.placement.device]),
+        "data.num_workers": 0,
+    }
+
+
+def _grpo_defaults(job: Job) -> dict[str, Any]:
+    device, longest = job.placement.device, job.longest_row + job.plan.max_tokens
+    engines = [f"{_ACTOR}.fsdp_config", "actor_rollout_ref.ref.fsdp_config"]
+    defaults = _common_defaults(job, "actor_rollout_ref.model", engines) | {
+        "algorithm.adv_estimator": "grpo",
+        "data.max_prompt_length": _MAX_PROMPT_TOKENS,
+        "data.dataloader_num_workers": 0,
+        f"{_ACTOR}.ppo_mini_batch_size": job.plan.batch_size,
+        f"{_ACTOR}.use_dynamic_bsz": True,
+        f"{_ACTOR}.ppo_max_token_len_per_gpu": max(longest, _MICRO_BATCH_TOKENS[device]),
+        f"{_ACTOR}.use_kl_loss": True,
+        f"{_ROLLOUT}.n": _ROLLOUTS[device],
+        f"{_ROLLOUT}.tensor_model_parallel_size": 1,
+        f"{_ROLLOUT}.max_model_len": longest,
+        # With the base already loaded, only the adapter has to travel at each step.
+        f"{_ROLLOUT}.load_format": "safetensors" if job.plan.lora_rank else "dummy",
+        # Each of these is a process that imports torch.
+        f"{_ROLLOUT}.agent.num_workers": job.placement.processes if device == "cuda" else 1,
+        "transfer_queue.backend.SimpleStorage.num_data_storage_units": 2 if device == "cuda" else 1,
+    }
+    return defaults | ({} if device == "cuda" else {f"{_ROLLOUT}.dtype": "float32"})

@@ -1,0 +1,63 @@
+"""Which keys a VERL trainer has, read from its files: importing VERL takes ten seconds."""
+
+import ast
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from hydra import compose, initialize_config_dir
+from omegaconf import DictConfig, OmegaConf
+
+from tf_train.errors import UserError, did_you_mean
+
+_CONFIG_NAMES = {"sft": "sft_trainer_engine", "grpo": "ppo_trainer"}
+
+
+def stock_config(method: str) -> DictConfig:
+    return OmegaConf.create(_stock_tree(method))
+
+
+def check_key(method: str, key: str, value: Any) -> None:
+    """Refuse a key that the trainer does not have, which VERL would often just ignore."""
+    node: Any = _stock_tree(method)
+    parts = key.split(".")
+    for depth, part in enumerate(parts):
+        if node is None or node == {}:
+            return  # a section for free-form keys
+        known = [*node, *_dataclass_fields(node.get("_target_", ""))] if isinstance(node, dict) else []
+        if part not in known:
+            prefix = ".".join(["train.verl", method, *parts[:depth], ""])
+            hint = did_you_mean(prefix + part, [prefix + name for name in known])
+            raise UserError(f"unknown key train.verl.{method}.{key}: VERL has no such setting.{hint}")
+        node = node.get(part)
+    if isinstance(node, dict) and node:
+        raise UserError(f"train.verl.{method}.{key} is a section. Set one of its keys: {', '.join(node)}.")
+    if isinstance(node, bool) and not isinstance(value, bool):
+        raise UserError(f"train.verl.{method}.{key}={value} must be true or false.")
+
+
+def _verl_folder() -> Path:
+    spec = find_spec("verl")
+    assert spec and spec.origin
+    return Path(spec.origin).parent
+
+
+@cache
+def _stock_tree(method: str) -> Any:
+    with initialize_config_dir(str(_verl_folder() / "trainer" / "config"), version_base=None):
+        return OmegaConf.to_container(compose(_CONFIG_NAMES[method]))
+
+
+def _dataclass_fields(target: str) -> list[str]:
+    """Some settings are only in the dataclass that a section becomes, and not in VERL's YAML."""
+    if not (definition := _config_classes().get(target.rpartition(".")[2])):
+        return []
+    own = [ast.unparse(line.target) for line in definition.body if isinstance(line, ast.AnnAssign)]
+    return own + [name for base in definition.bases for name in _dataclass_fields(ast.unparse(base))]
+
+
+@cache
+def _config_classes() -> dict[str, ast.ClassDef]:
+    modules = (ast.parse(path.read_bytes()) for path in _verl_folder().glob("*/config/*.py"))
+    return {node.name: node for module in modules for node in module.body if isinstance(node, ast.ClassDef)}
