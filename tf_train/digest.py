@@ -10,5 +10,5 @@ def fingerprint(*parts: object) -> str:
 
 
 def derive_seed(*parts: object) -> int:
-    """A 63-bit seed. Similar parts give unrelated seeds, so no two draws share a stream."""
-    return int(fingerprint(*parts), 16) >> 1
+    """A seed of 53 bits, which survives a column of floats. Similar parts give unrelated seeds."""
+    return int(fingerprint(*parts), 16) >> 11

@@ -68,9 +68,7 @@ class RunFolder:
     def update_record(self, values: dict[str, Any]) -> None:
         with self.lock("record"):
             versions = {
-                name: package.version
-                for name in sorted(_PACKAGES)
-                for package in metadata.distributions(name=name)
+                name: package.version for name in sorted(_PACKAGES) for package in metadata.distributions(name=name)
             }
             record = {"format_version": FORMAT_VERSION, **self.record(), **values, "versions": versions}
             atomic.write_text(self.config, yaml.safe_dump(record, sort_keys=False, allow_unicode=True))

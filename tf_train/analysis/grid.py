@@ -19,9 +19,7 @@ class Grid:
 def grids(outcomes: pd.DataFrame) -> Iterator[Grid]:
     for task, rows in outcomes[outcomes["correct"].notna()].groupby("task", sort=True):
         if rows["protocol"].nunique() > 1:
-            raise UserError(
-                f"the outcomes of {task} come from several protocols. Run `tf-train eval` on it again."
-            )
+            raise UserError(f"the outcomes of {task} come from several protocols. Run `tf-train eval` on it again.")
         shares = rows["correct"].astype(float).groupby([rows["problem_id"], rows["step"]]).mean().unstack()
         shared = shares.dropna()
         if shared.empty:

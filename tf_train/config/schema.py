@@ -18,9 +18,7 @@ def _key(default: Any, text: str, **limits: Any) -> Any:
 @dataclass
 class VerlKeys:
     sft: dict[str, Any] = _key(dict, "Any key of VERL's SFT trainer: train.verl.sft.optim.weight_decay=0.1")
-    grpo: dict[str, Any] = _key(
-        dict, "Any key of its GRPO trainer: train.verl.grpo.actor_rollout_ref.rollout.n=16"
-    )
+    grpo: dict[str, Any] = _key(dict, "Any key of its GRPO trainer: train.verl.grpo.actor_rollout_ref.rollout.n=16")
 
 
 @dataclass
@@ -50,9 +48,7 @@ class Phase:
 class Eval:
     limit: int | None = _key(None, "Score only the first N problems of each task", least=1)
     samples: int = _key(1, "Generated answers a problem", least=1, most=4096)
-    temperature: float | None = _key(
-        None, "0 is greedy. Default: 0 for one sample, 0.6 for more", least=0, most=100
-    )
+    temperature: float | None = _key(None, "0 is greedy. Default: 0 for one sample, 0.6 for more", least=0, most=100)
     top_p: float = _key(1.0, "Sample among the likeliest tokens that hold this share", least=0, most=1)
     max_tokens: int | None = _key(None, "Cap on a generated answer. Default: 512", least=1, most=1_000_000)
     chat_template: bool | None = _key(
@@ -71,9 +67,7 @@ class Config:
     model: str | None = _key(None, "A hub id or folder: where training starts, and step 0 of the sweep")
     tasks: list[str] = _key(list, "arc_easy, arc_challenge, hellaswag, winogrande, gsm8k or files: 'tasks=[a,b]'")
     data_dir: str | None = _key(None, "A folder with a subfolder for each data set, read instead of the hub")
-    seed: int = _key(
-        0, "Decides data order, adapter initialisation, rollouts and samples", least=0, most=2**31 - 1
-    )
+    seed: int = _key(0, "Decides data order, adapter initialisation, rollouts and samples", least=0, most=2**31 - 1)
     phases: dict[str, Phase] = field(default_factory=dict)
     train: Train = field(default_factory=Train)
     eval: Eval = field(default_factory=Eval)

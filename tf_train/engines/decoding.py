@@ -26,9 +26,7 @@ def generate(model: Any, tokenizer: Any, prompts: Sequence[Prompt], decoding: De
 
 def require_numbers(values: torch.Tensor) -> None:
     if not values.isfinite().all():
-        raise FloatingPointError(
-            "the model's output is not a number: its weights diverged, or its dtype overflows"
-        )
+        raise FloatingPointError("the model's output is not a number: its weights diverged, or its dtype overflows")
 
 
 class _Draft:

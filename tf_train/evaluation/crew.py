@@ -82,9 +82,7 @@ class ShardQueue:
         if self._step_of.get(worker) not in self._by_step:
             busy = Counter(self._step_of.values())
             # The earliest checkpoint that nobody has, or else the one with the most work for each worker.
-            self._step_of[worker] = min(
-                self._by_step, key=lambda step: (busy[step] / len(self._by_step[step]), step)
-            )
+            self._step_of[worker] = min(self._by_step, key=lambda step: (busy[step] / len(self._by_step[step]), step))
         step = self._step_of[worker]
         shard = self._by_step[step].popleft()
         if not self._by_step[step]:

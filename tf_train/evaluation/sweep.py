@@ -36,9 +36,7 @@ class Sweep:
         dtype = settings.dtype or ("bfloat16" if self._crew.gpus_each else "float32")
         self._engine = EngineSpec(settings.engine or "transformers", base.folder, dtype, self._crew.gpus_each)
         self._exams = [
-            Exam(
-                task, Protocol.of(task, settings, config.seed, renderer, self._engine), settings.samples, renderer
-            )
+            Exam(task, Protocol.of(task, settings, config.seed, renderer, self._engine), settings.samples, renderer)
             for task in tasks
         ]
 
@@ -50,9 +48,7 @@ class Sweep:
             store = OutcomeStore(run)
             plan = Plan(trajectory, self._exams, store)
             if stale := plan.set_aside_stale():
-                say(
-                    f"{stale:,} outcomes do not match these settings, weights or answers. Moved to {run.superseded}."
-                )
+                say(f"{stale:,} outcomes do not match these settings, weights or answers. Moved to {run.superseded}.")
             if restored := plan.restore(_grade_all):
                 say(f"{restored:,} stored responses are used again, graded anew.")
             if shards := plan.missing():
@@ -66,16 +62,12 @@ class Sweep:
             record = {key: record[key] for key in _EVALUATION_KEYS}
         run.update_record(record | {"base": self._base.record()})
         for protocol in (exam.protocol for exam in self._exams):
-            atomic.write_text(
-                run.protocols / f"{protocol.fingerprint}.json", json.dumps(protocol.record(), indent=2)
-            )
+            atomic.write_text(run.protocols / f"{protocol.fingerprint}.json", json.dumps(protocol.record(), indent=2))
 
     def _compute(self, shards: Sequence[Shard], store: OutcomeStore, run: RunFolder) -> None:
         total, done, log = sum(len(shard.slots) for shard in shards), 0, run.log("eval.log")
         steps = len({shard.checkpoint.step for shard in shards})
-        say(
-            f"Scoring {total:,} outcomes at {steps} checkpoint{'s' * (steps > 1)} in {self._engine.dtype}. Log: {log}"
-        )
+        say(f"Scoring {total:,} outcomes at {steps} checkpoint{'s' * (steps > 1)} in {self._engine.dtype}. Log: {log}")
         with progress("eval", total) as update:
 
             def keep(shard: Shard, replies: list[Any]) -> None:

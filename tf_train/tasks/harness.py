@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +25,12 @@ DEFINITIONS = {
 def harness_task(name: str, data_dir: str | None, limit: int | None, split: str | None = None) -> Task:
     """The zero-shot task, on the split that lm-eval scores unless another is named."""
     import datasets
-    import lm_eval
     from lm_eval.api.task import ConfigurableTask
     from lm_eval.tasks._yaml_loader import load_yaml
 
-    definition = load_yaml(Path(lm_eval.__file__).parent / "tasks" / DEFINITIONS[name])
+    definition = load_yaml(_prepare_lm_eval() / DEFINITIONS[name])
     split = split or definition.get("test_split") or definition["validation_split"]
     rows = DATA_SETS[name].rows(split, data_dir)[:limit]
-    datasets.disable_progress_bars()
-    logging.getLogger("lm_eval").setLevel(logging.ERROR)  # it advises on its own command line
     where = rows[0].where.rpartition(",")[0]
     try:
         documents = datasets.Dataset.from_list(_documents(rows))
@@ -42,9 +40,7 @@ def harness_task(name: str, data_dir: str | None, limit: int | None, split: str 
             "fewshot_split": None,
             "test_split": "test",
         }
-        task = ConfigurableTask(
-            config=definition | only_split | {"custom_dataset": lambda **_: {"test": documents}}
-        )
+        task = ConfigurableTask(config=definition | only_split | {"custom_dataset": lambda **_: {"test": documents}})
         problems = []
         for number, (row, document) in enumerate(zip(rows, task.eval_docs, strict=True)):
             where = row.where
@@ -57,6 +53,19 @@ def harness_task(name: str, data_dir: str | None, limit: int | None, split: str 
         stop=tuple(definition.get("generation_kwargs", {}).get("until", ())),
         per_character=any(metric["metric"] == "acc_norm" for metric in definition["metric_list"]),
     )
+
+
+@cache
+def _prepare_lm_eval() -> Path:
+    """The folder of its definitions."""
+    import datasets
+    import lm_eval.utils
+
+    datasets.disable_progress_bars()
+    logging.getLogger("lm_eval").setLevel(logging.ERROR)  # it advises on its own command line
+    # It compiles a template anew for each row, which is nine tenths of the time that a task takes to load.
+    lm_eval.utils.env.from_string = cache(lm_eval.utils.env.from_string)
+    return Path(lm_eval.__file__).parent / "tasks"
 
 
 def _documents(rows: Sequence[Row]) -> list[dict[str, Any]]:

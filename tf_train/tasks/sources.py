@@ -28,9 +28,7 @@ class DataSet:
         if not files:
             raise UserError(f"{folder} has no {split}.jsonl, .csv or .parquet. Add it, or leave data_dir out.")
         if len({(path.suffix, path.stem == split) for path in files}) > 1:
-            raise UserError(
-                f"{folder} has its {split} split twice: {files[0].name} and {files[-1].name}. Keep one."
-            )
+            raise UserError(f"{folder} has its {split} split twice: {files[0].name} and {files[-1].name}. Keep one.")
         return [row for path in files for row in read_table(path, HEADER_NAMES)]
 
     def _from_hub(self, split: str) -> list[Row]:

@@ -48,9 +48,7 @@ def _encode_turns(example: Example, renderer: Renderer) -> Encoded:
                 continue  # the template rewrites earlier turns, as when it drops their thinking
             # Such a template opens the thought itself, and removes it from a finished turn.
             opened = prompt.rstrip().endswith("<think>")
-            closed = prompt + (
-                message["content"].removeprefix("<think>").lstrip() if opened else message["content"]
-            )
+            closed = prompt + (message["content"].removeprefix("<think>").lstrip() if opened else message["content"])
         before = renderer.encode_more(prompt[done:]) if done else renderer.encode(prompt)
         response = renderer.encode_more(closed[len(prompt) :])
         if last and end not in response:

@@ -37,9 +37,7 @@ def load_examples(source: str, method: str, data_dir: str | None) -> list[Exampl
         return [_deepscaler(row, method) for row in DATA_SETS[source].rows("train", data_dir)]
     if source in NAMES:
         problems = harness_task(source, data_dir, limit=None, split="train").problems
-        return [
-            _from_problem(p, method, _gsm8k_solution(p.reference) if source == "gsm8k" else "") for p in problems
-        ]
+        return [_from_problem(p, method, _gsm8k_solution(p.reference) if source == "gsm8k" else "") for p in problems]
     rows = _rows(source, data_dir)
     columns = rows[0].cells
     if method == "sft" and "messages" in columns:
@@ -50,9 +48,7 @@ def load_examples(source: str, method: str, data_dir: str | None) -> list[Exampl
         forms = "'problem' (or 'question') and 'answer'"
         if method == "sft":
             forms += ", or 'prompt' and 'response', or 'messages'"
-        raise UserError(
-            f"{rows[0].where}: {method.upper()} needs the columns {forms}. It has: {', '.join(columns)}."
-        )
+        raise UserError(f"{rows[0].where}: {method.upper()} needs the columns {forms}. It has: {', '.join(columns)}.")
     # Training has no use for ids, so repeated ones do no harm.
     unnamed = [Row(r.where, r.cells | {"id": None, "problem_id": None}, r.decimal_commas) for r in rows]
     return [_from_problem(problem, method) for problem in problems_from_rows(unnamed)]
@@ -87,9 +83,7 @@ def _from_problem(problem: Problem, method: str, solution: str = "") -> Example:
     # A reward needs a generated answer, so the options are shown and a letter is asked for.
     question = problem.choices[0].context.removesuffix("\nAnswer:")
     listed = "\n".join(f"{letter}. {choice.text}" for letter, choice in options.items())
-    return Example(
-        _turns(f"{question}\n{listed}\nGive the letter of the right choice.\nAnswer:"), problem.reference
-    )
+    return Example(_turns(f"{question}\n{listed}\nGive the letter of the right choice.\nAnswer:"), problem.reference)
 
 
 def _gsm8k_solution(answer: str) -> str:

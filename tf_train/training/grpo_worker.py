@@ -9,6 +9,7 @@ from verl.workers.engine_workers import ActorRolloutRefWorker
 
 from tf_train.training.export import export_checkpoint
 from tf_train.training.job import Job
+from tf_train.training.safe_loading import allow_trainer_state
 
 
 class ExportingWorker(ActorRolloutRefWorker):
@@ -17,6 +18,7 @@ class ExportingWorker(ActorRolloutRefWorker):
         if get_device_name() == "cpu":
             import tf_train.training.cpu.engine
             import tf_train.training.cpu.rollout  # noqa: F401
+        allow_trainer_state()
         torch.manual_seed(self.config.rollout.seed)  # LoRA's initial weights
         super().init_model()
 

@@ -73,19 +73,24 @@ def _environments(job: Job, meeting: str) -> list[dict[str, str]]:
         **PRIVATE_ENVIRONMENT,
         "OMP_NUM_THREADS": str(placement.threads),
         "HF_HUB_OFFLINE": "1",
+        "RAY_COLOR_PREFIX": "0",
+        # VERL resumes with weights_only=False, and a run folder may come from someone else.
+        "TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1",
+        "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "0",
     }
     if placement.device == "cpu":
         shared |= _CPU_PLUGIN
+    # The processes meet in a file. torch's TCP store listens to the whole network, and asks DNS about its peers.
+    store = f"file://{quote(meeting)}/store"
     if job.plan.method == "grpo":
-        return [shared]
-    # SFT's processes meet in a file. torchrun would open a port to the whole network.
+        return [shared | {"DIST_INIT_METHOD": store, "TQ_NUM_THREADS": "1"}]
     size = placement.processes
     return [
         shared
         | dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank))
         | dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(size))
         | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
-        | {"DIST_INIT_METHOD": f"file://{quote(meeting)}/store?rank={rank}&world_size={size}"}
+        | {"DIST_INIT_METHOD": f"{store}?rank={rank}&world_size={size}"}
         for rank in range(size)
     ]
 

@@ -15,8 +15,13 @@ _read_job = cache(Job.read)
 
 
 class GradedRollout(AgentLoopBase):
+    def __init__(self, trainer_config: Any, server_manager: Any, tokenizer: Any, **_: Any) -> None:
+        # VERL makes one of these a rollout. Its own set-up prepares a chat template, which we have applied already.
+        self.server_manager, self.tokenizer = server_manager, tokenizer
+        self._job = _read_job(trainer_config.config.data.train_files)
+
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> AgentLoopOutput:
-        job = _read_job(self.data_config.train_files)
+        job = self._job
         prompt, name = list(row["raw_prompt"]["tokens"]), f"{row['uid']}-{row['session_id']}"
         ours = {
             "seed": derive_seed(job.plan.seed, job.plan.name, name),

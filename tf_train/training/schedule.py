@@ -21,9 +21,7 @@ from tf_train.training.encoding import Encoded, encode_conversation, encode_prom
 from tf_train.training.examples import Example
 from tf_train.training.plan import PhasePlan
 
-_ROWS = pa.schema(
-    {"tokens": pa.large_list(pa.int32()), "learn": pa.large_list(pa.bool_()), "reference": pa.string()}
-)
+_ROWS = pa.schema({"tokens": pa.large_list(pa.int32()), "learn": pa.large_list(pa.bool_()), "reference": pa.string()})
 
 
 @dataclass
@@ -80,11 +78,11 @@ class Schedule:
         return f"has no answer, or a prompt that does not fit in {self.token_limit} tokens ({key})."
 
     def warnings(self) -> Iterator[str]:
-        drawn = len(self._rows) + self.skipped
+        drawn = f"of the {len(self._rows) + self.skipped} rows drawn from {self.plan.data}"
         if self.skipped:
-            yield f"{self.skipped} of the {drawn} rows drawn from {self.plan.data} are left out: each {self._skip_reason}"
+            yield f"{self.skipped} {drawn} are left out: each {self._skip_reason}"
         if self.cut:
-            yield f"{self.cut} of the {drawn} rows drawn from {self.plan.data} are cut at {self.token_limit} tokens."
+            yield f"{self.cut} {drawn} are cut at {self.token_limit} tokens."
 
     def write(self, folder: Path) -> None:
         with atomic.replacing(folder / "rows.parquet") as scratch:

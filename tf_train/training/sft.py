@@ -12,6 +12,7 @@ from verl.utils.distributed import destroy_global_process_group, initialize_glob
 from tf_train.training import ledger
 from tf_train.training.export import export_checkpoint
 from tf_train.training.job import Job
+from tf_train.training.safe_loading import allow_trainer_state
 
 
 class SavingSftTrainer(SFTTrainer):
@@ -44,6 +45,7 @@ class SavingSftTrainer(SFTTrainer):
 def train(config: DictConfig, job: Job) -> None:
     if job.placement.device == "cpu":
         import tf_train.training.cpu.engine  # noqa: F401
+    allow_trainer_state()
     initialize_global_process_group()
     SavingSftTrainer(config, job).fit()
     destroy_global_process_group()

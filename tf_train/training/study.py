@@ -44,9 +44,7 @@ def check_same_study(phases: Sequence[PhaseData], run: RunFolder) -> None:
     reached = ledger.last_step(run)
     for number, before in enumerate(run.record().get("trained", [])):
         if before["start"] < reached and (change := _change(before, phases[number].record)):
-            raise UserError(
-                f"{run.path} holds a different run: {change}. Choose another out=, or repeat its settings."
-            )
+            raise UserError(f"{run.path} holds a different run: {change}. Choose another out=, or repeat its settings.")
 
 
 def _change(before: dict[str, Any], now: dict[str, Any]) -> str | None:
@@ -100,9 +98,7 @@ def _schedule(phase: PhaseData, renderer: Renderer) -> Schedule:
     if plan.method == "sft":
         limit = min(plan.max_tokens, context)
     elif (limit := min(verl_config.max_prompt_tokens(plan), context - plan.max_tokens)) < 1:
-        raise UserError(
-            f"train.max_tokens={plan.max_tokens} leaves no room for a prompt in the model's {context}."
-        )
+        raise UserError(f"train.max_tokens={plan.max_tokens} leaves no room for a prompt in the model's {context}.")
     schedule = Schedule(plan, renderer, limit)
     schedule.fill(phase.examples)
     for warning in schedule.warnings():
@@ -114,9 +110,7 @@ def _job(schedule: Schedule, placement: Placement, base: BaseModel, run: RunFold
     plan, step, state = schedule.plan, ledger.last_step(run), ledger.read_state(run)
     if step > plan.start:
         if not state or state.step != step or not (run.trainer / state.folder).is_dir():
-            raise UserError(
-                f"{run.trainer} has lost the state of step {step}, so training cannot go on from there."
-            )
+            raise UserError(f"{run.trainer} has lost the state of step {step}, so training cannot go on from there.")
         if (state.device, state.processes) != (placement.device, placement.processes):
             raise UserError(
                 f"step {step} was saved by train.processes={state.processes} on {state.device}, and cannot "
@@ -175,11 +169,7 @@ def _note(line: dict[str, Any]) -> str:
 def _metric_warnings(lines: list[dict[str, Any]]) -> list[str]:
     warnings = []
     if skipped := sum(line["grad_norm"] is None for line in lines):
-        warnings.append(
-            f"{skipped} steps had a gradient that was not finite, and changed nothing. Lower train.lr."
-        )
+        warnings.append(f"{skipped} steps had a gradient that was not finite, and changed nothing. Lower train.lr.")
     if all(line.get("critic/advantages/max") == 0 for line in lines):
-        warnings.append(
-            "no rollout was rewarded above the others of its prompt, so GRPO had nothing to learn from."
-        )
+        warnings.append("no rollout was rewarded above the others of its prompt, so GRPO had nothing to learn from.")
     return warnings

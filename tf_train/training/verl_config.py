@@ -76,9 +76,7 @@ _OURS: dict[str, Ours] = {
         "engine.seed": ("seed", lambda job: job.plan.seed),
         "trainer.max_ckpt_to_keep": ("train.save_every", lambda _: None),
     },
-    "grpo": _common_keys(
-        "actor_rollout_ref.model", f"{_ACTOR}.optim", f"{_ACTOR}.checkpoint", f"{_ACTOR}.strategy"
-    )
+    "grpo": _common_keys("actor_rollout_ref.model", f"{_ACTOR}.optim", f"{_ACTOR}.checkpoint", f"{_ACTOR}.strategy")
     | {
         "data.val_files": ("tasks", lambda job: str(job.folder)),
         "data.max_response_length": ("train.max_tokens", lambda job: job.plan.max_tokens),

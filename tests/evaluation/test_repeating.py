@@ -1,0 +1,162 @@
+"""What a repeated or changed command computes. The real engine runs here in the test's own process."""
+
+import shutil
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+from commands import snapshot, tf_train
+from tiny import make_adapter, make_model, make_run, sums, write_rows
+
+from tf_train import load_outcomes
+from tf_train.config.schema import Eval
+from tf_train.errors import UserError
+from tf_train.evaluation import exam
+from tf_train.evaluation.crew import Crew, ShardQueue
+from tf_train.evaluation.plan import Shard
+from tf_train.machine import Machine
+
+PROBLEMS = sums((n, 1) for n in range(6))
+
+
+@pytest.fixture
+def sweep(model, tmp_path, monkeypatch):
+    """`sweep(*keys)` runs `eval` on a base and two adapters, and returns how many outcomes it computed."""
+    computed = []
+
+    def without_ray(crew, shards, spec, log, on_replies):
+        engine = spec.start()
+        for shard in shards:
+            if sweep.stop_after == len(computed):
+                raise InterruptedError
+            engine.switch(shard.checkpoint)
+            requests, decoding = shard.exam.requests(shard.checkpoint, shard.slots), shard.exam.protocol.decoding
+            on_replies(shard, engine.generate(requests, decoding) if decoding else engine.score(requests))
+            computed.append(len(shard.slots))
+
+    def sweep(*keys):
+        computed.clear()
+        tf_train("eval", f"out={sweep.run.path}", f"tasks=[{sweep.task}]", "eval.max_tokens=6", *keys)
+        return sum(computed)
+
+    monkeypatch.setattr(Crew, "run", without_ray)
+    sweep.run, sweep.stop_after = make_run(tmp_path / "run", model), None
+    sweep.task = write_rows(tmp_path / "sums.jsonl", PROBLEMS)
+    sweep.outcomes = lambda: load_outcomes(sweep.run.path)
+    return sweep
+
+
+def test_only_what_is_missing_runs(sweep, model, tmp_path):
+    assert sweep("eval.limit=4", "eval.samples=2") == 3 * 4 * 2
+    stored = snapshot(sweep.run.outcomes)
+    assert sweep("eval.limit=4", "eval.samples=2", "eval.workers=2") == 0
+    assert snapshot(sweep.run.outcomes) == stored
+    assert sweep("eval.samples=2") == 3 * 2 * 2
+    assert sweep("eval.samples=3") == 3 * 6
+    piecemeal = sweep.outcomes()
+
+    sweep.run = make_run(tmp_path / "at once", model)
+    sweep("eval.samples=3")
+    columns = ["step", "problem_id", "sample", "response", "seed"]
+    pd.testing.assert_frame_equal(piecemeal[columns], sweep.outcomes()[columns])
+    assert piecemeal.seed.is_unique
+    assert (piecemeal.groupby(["step", "problem_id"]).response.nunique() > 1).all()
+
+
+def test_an_interrupted_sweep_goes_on(sweep, capsys):
+    sweep.stop_after = 2
+    with pytest.raises(AssertionError):
+        sweep()
+    tf_train("report", f"out={sweep.run.path}")
+    assert "sums is not scored at 1 of the steps (first: 4)" in capsys.readouterr().out
+    sweep.stop_after = None
+    assert sweep() == 6
+
+
+@pytest.mark.parametrize("change", ["eval.max_tokens=5", "eval.chat_template=false", "eval.dtype=bfloat16", "seed=1"])
+def test_another_protocol_supersedes_and_never_deletes(sweep, change):
+    sweep("eval.samples=2")
+    first = sweep.outcomes()
+    assert sweep("eval.samples=2", change) == len(first)
+    assert set(sweep.outcomes().protocol).isdisjoint(first.protocol)
+    assert len(sweep.outcomes()) == len(pd.read_parquet(sweep.run.superseded)) == len(first)
+    assert sweep("eval.samples=2") == 0
+    pd.testing.assert_frame_equal(sweep.outcomes(), first)
+
+
+def test_settings_that_cannot_change_a_response_keep_it(sweep, tmp_path):
+    sweep()
+    assert sweep("seed=1", "eval.top_p=0.5", "eval.temperature=0") == 0
+    sweep.task = write_rows(tmp_path / "pick.jsonl", [{"question": "q", "choices": ["x", "y"], "answer": "A"}])
+    assert sweep() == 3
+    assert sweep("eval.max_tokens=9", "eval.samples=4", "seed=2") == 0
+    assert sweep.outcomes().groupby("task").size().to_dict() == {"pick": 3, "sums": 18}
+
+
+def test_a_lower_limit_reports_only_those_problems(sweep):
+    sweep()
+    assert sweep("eval.limit=2") == 0
+    assert set(pd.read_csv(sweep.run.report / "accuracy.csv").problems) == {2}
+    assert sweep() == 0
+    assert len(sweep.outcomes()) == 18
+
+
+def test_replaced_weights_are_scored_again_and_deleted_ones_are_kept(sweep, model):
+    sweep()
+    make_adapter(sweep.run.checkpoints / "step_2", model, seed=99)
+    shutil.rmtree(sweep.run.checkpoints / "step_4")
+    assert sweep() == 6
+    assert sweep.outcomes().groupby("step").size().to_dict() == {0: 6, 2: 6, 4: 6}
+
+
+def test_a_response_follows_its_problem_and_a_new_reference_only_regrades(sweep):
+    sweep()
+    before = sweep.outcomes().query("step == 0").set_index("question").response
+    edited = [{"problem": "new", "answer": "1"}, *PROBLEMS[::-1]]
+    edited[1] = edited[1] | {"answer": before[edited[1]["problem"]]}
+    write_rows(sweep.task, edited)
+    assert sweep() == 3
+    after = sweep.outcomes().query("step == 0")
+    assert after.question.tolist() == [row["problem"] for row in edited]
+    assert after.response.tolist()[1:] == before.tolist()[::-1]
+    assert after.correct.iloc[1]
+
+
+def test_a_new_grader_generates_nothing(sweep, monkeypatch):
+    sweep()
+    monkeypatch.setattr(exam, "GRADER_VERSION", "better")
+    assert sweep() == 0
+    assert sweep.outcomes().grader.tolist() == ["better"] * 18
+
+
+def test_long_prompts_and_cut_responses_are_marked(sweep, capsys):
+    write_rows(sweep.task, [{"problem": "a" * 2000, "answer": "1"}, PROBLEMS[0]])
+    sweep()
+    outcomes = sweep.outcomes()
+    assert outcomes.prompt_truncated.tolist() == [True, False] * 3
+    assert outcomes.cut_off.any()
+    assert (outcomes[outcomes.cut_off].response_tokens == 6).all()
+    assert "50.0% of prompts were too long" in capsys.readouterr().out
+
+
+def test_another_base_never_joins_a_run(sweep, refused, tmp_path):
+    sweep()
+    stored = snapshot(sweep.run.path)
+    assert "holds a different run" in refused(
+        "eval", f"out={sweep.run.path}", f"model={make_model(tmp_path / 'm', seed=1)}"
+    )
+    assert snapshot(sweep.run.path) == stored
+
+
+def test_workers_fill_the_gpus_and_no_more():
+    node = Machine(gpus=8, cores=64)
+    assert Crew.of(Eval(), node) == Crew(8, 1, node)
+    assert Crew.of(Eval(gpus_per_worker=4), node) == Crew(2, 4, node)
+    with pytest.raises(UserError, match="needs 12 GPUs, and this machine has 8"):
+        Crew.of(Eval(workers=3, gpus_per_worker=4), node)
+
+
+def test_a_worker_stays_with_its_checkpoint_then_helps_out():
+    queue = ShardQueue([Shard(SimpleNamespace(step=step), None, []) for step in (0, 0, 2, 2, 2, 2, 4)])
+    assert [queue.take(worker).checkpoint.step for worker in "ababaab"] == [0, 2, 0, 2, 4, 2, 2]
+    assert queue.take("a") is None

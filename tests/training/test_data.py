@@ -1,0 +1,145 @@
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from tiny import TEMPLATE, make_model, sums, write_rows
+
+from tf_train.config.compose import compose_config
+from tf_train.config.schema import Eval
+from tf_train.engines.interface import EngineSpec
+from tf_train.errors import UserError
+from tf_train.evaluation.exam import Exam
+from tf_train.tasks.catalog import load_tasks
+from tf_train.tasks.protocol import Protocol
+from tf_train.tasks.renderer import Renderer
+from tf_train.training.encoding import encode_conversation, encode_prompt
+from tf_train.training.examples import Example, load_examples
+from tf_train.training.plan import plan_phases
+from tf_train.training.schedule import Schedule, ScheduledRows
+from tf_train.trajectory.checkpoint import Checkpoint
+
+
+def turns(*texts):
+    return Example(tuple({"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)))
+
+
+def texts(encoded, renderer):
+    """All of a row, and the part that the loss falls on."""
+    learned = [token for token, learn in zip(encoded.tokens, encoded.learn, strict=True) if learn]
+    return renderer.tokenizer.decode(encoded.tokens), renderer.tokenizer.decode(learned)
+
+
+def test_the_loss_is_on_the_responses_only(renderer):
+    assert texts(encode_conversation(turns("a", "b", "c", "d"), renderer, chat=True), renderer) == (
+        "<s><user>a<end>\n<assistant>b<end>\n<user>c<end>\n<assistant>d<end>",
+        "b<end>d<end>",
+    )
+    assert texts(encode_conversation(turns("a", "b"), renderer, chat=False), renderer) == ("<s>a b</s>", " b</s>")
+
+
+def test_a_template_that_opens_the_thought_does_not_lose_it(tmp_path):
+    template = TEMPLATE.replace("m.content", "m.content.split('</think>')[-1]").replace("t>{% e", "t><think>{% e")
+    renderer = Renderer(make_model(tmp_path, template=template))
+    assert texts(encode_conversation(turns("a", "<think>hm</think>b"), renderer, chat=True), renderer) == (
+        "<s><user>a<end>\n<assistant><think>hm</think>b<end>",
+        "hm</think>b<end>",
+    )
+
+
+def test_a_turns_end_stops_generation_though_it_is_not_the_eos(renderer):
+    assert renderer.tokenizer.convert_ids_to_tokens(list(renderer.stop_tokens(chat=True))) == ["</s>", "<end>"]
+
+
+def test_a_template_does_not_see_todays_date(tmp_path):
+    assert Renderer(make_model(tmp_path, template="{{ strftime_now('%Y') }}")).prompt_text("q", chat=True) == "2025"
+
+
+@pytest.mark.parametrize("chat", [True, False])
+@pytest.mark.parametrize("named", [True, False])
+def test_training_rollout_and_evaluation_see_the_same_tokens(renderer, model, tmp_path, chat, named):
+    for split in ("train", "test"):
+        path = write_rows(tmp_path / f"gsm8k/{split}.jsonl", [{"question": "1+1?", "answer": "<<1+1=2>>2\n#### 2"}])
+    source, data_dir = "gsm8k" if named else str(path), str(tmp_path)
+    (task,) = load_tasks([source], data_dir, None)
+    protocol = Protocol.of(task, Eval(chat_template=chat), 0, renderer, EngineSpec("transformers", model, "float32", 0))
+    base = Checkpoint(0, "base", "base", model, False, "")
+    (prompt,) = Exam(task, protocol, 1, renderer).requests(base, [(task.problems[0], 0)])
+    sft = encode_conversation(load_examples(source, "sft", data_dir)[0], renderer, chat)
+    rollout = encode_prompt(load_examples(source, "grpo", data_dir)[0], renderer, chat)
+    assert prompt.tokens == rollout.tokens == sft.tokens[: sft.learn.index(True)]
+    assert prompt.tokens.count(renderer.tokenizer.bos_token_id) == 1
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"problem": "a", "answer": "b"},
+        {"Prompt": "a", "Response": "b"},
+        {"messages": [{"role": "User", "content": "a"}, {"role": "assistant", "content": "b"}]},
+    ],
+)
+def test_the_forms_of_an_sft_file(tmp_path, row):
+    assert load_examples(str(write_rows(tmp_path / "t.jsonl", [row])), "sft", None) == [turns("a", "b")]
+
+
+def test_a_hub_id_is_read_from_data_dir(tmp_path):
+    write_rows(tmp_path / "name/dev.jsonl", sums([(1, 2)]))
+    assert load_examples("org/name::dev", "sft", str(tmp_path)) == [turns("1+2=", "3")]
+
+
+@pytest.mark.parametrize(
+    ("method", "row", "said"),
+    [
+        ("grpo", {"prompt": "a", "response": "b"}, "GRPO needs the columns 'problem'"),
+        ("sft", {"text": "a"}, "or 'messages'. It has: text"),
+        ("sft", {"messages": [{"role": "user", "content": "a"}]}, "end with the assistant's response"),
+        ("sft", {"messages": [{"from": "human", "value": "a"}]}, "needs a 'role' and a text 'content'"),
+    ],
+)
+def test_rows_that_cannot_train(tmp_path, method, row, said):
+    with pytest.raises(UserError, match=said):
+        load_examples(str(write_rows(tmp_path / "t.jsonl", [row])), method, None)
+
+
+def test_the_named_data_sets(real_data):
+    def first(name, method):
+        example = load_examples(name, method, str(real_data))[0]
+        return example.messages[-1]["content"], example.reference
+
+    assert first("gsm8k", "sft")[0].endswith("48+24 = 72 clips altogether in April and May.\nThe answer is 72.")
+    assert first("deepscaler", "sft")[0] == "Final Answer: \\boxed{6}"
+    assert first("deepscaler", "grpo")[1] == "6"
+    for name in ("arc_easy", "arc_challenge"):
+        prompt, letter = first(name, "grpo")
+        assert f"\n{letter}. {first(name, 'sft')[0]}\n" in prompt
+
+
+@pytest.fixture
+def plan():
+    return plan_phases(compose_config(["study=sft", "train.data=x", "train.steps=5", "train.batch_size=4"])[0])[0]
+
+
+def scheduled(plan, renderer, examples, folder, limit=100):
+    schedule = Schedule(plan, renderer, limit)
+    schedule.fill(examples)
+    schedule.write(folder)
+    rows = ScheduledRows(folder)
+    return [texts(rows[n], renderer)[1] for n in range(len(rows))], list(schedule.warnings())
+
+
+def test_each_epoch_has_every_row_once_in_an_order_that_the_seed_decides(plan, renderer, tmp_path):
+    examples = [turns("q", str(n)) for n in range(10)]
+    order, _ = scheduled(plan, renderer, examples, tmp_path)
+    assert Counter(order[:10]) == Counter(order[10:]) == {f"{n}<end>": 1 for n in range(10)}
+    assert order[:10] != order[10:]
+    assert order == scheduled(plan, renderer, examples, tmp_path)[0]
+    assert order != scheduled(replace(plan, seed=1), renderer, examples, tmp_path)[0]
+
+
+def test_long_rows_are_cut_or_left_out_and_counted(plan, renderer, tmp_path):
+    examples = [turns("q", "short"), turns("q", "x" * 50), turns("q" * 50, "never")]
+    order, warnings = scheduled(plan, renderer, examples, tmp_path, limit=16)
+    assert set(order) == {"short<end>", "x" * 10}
+    assert [warning[:10] for warning in warnings] == ["1 of the 3"] * 2
+    with pytest.raises(UserError, match=r"no row is usable.*train.max_tokens"):
+        scheduled(plan, renderer, examples, tmp_path, limit=3)

@@ -1,0 +1,75 @@
+"""What we hand VERL on a GPU node, checked by VERL without one."""
+
+from importlib.util import find_spec
+
+import pytest
+from omegaconf import OmegaConf
+
+from tf_train.config.compose import compose_config
+from tf_train.errors import UserError
+from tf_train.machine import Machine
+from tf_train.training.job import Job, Placement
+from tf_train.training.placement import place
+from tf_train.training.plan import plan_phases
+from tf_train.training.verl_config import build_config
+
+NODE = Machine(gpus=8, cores=64)
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def plan_of(*keys):
+    return plan_phases(compose_config(["train.data=gsm8k", *keys])[0])[0]
+
+
+def job_of(model, tmp_path, *keys):
+    return Job(str(tmp_path), plan_of(*keys), Placement("cuda", 8, 8), {}, str(model), True, [2], 900, 0)
+
+
+@pytest.mark.parametrize("rank", [0, 32])
+def test_sft_passes_verls_validation(model, tmp_path, rank):
+    from verl.utils.config import omega_conf_to_dataclass
+
+    job = job_of(model, tmp_path, "study=sft", f"train.lora_rank={rank}", "train.verl.sft.optim.weight_decay=0.3")
+    config = build_config(job)
+    built = {name: omega_conf_to_dataclass(config[name]) for name in ("model", "engine", "optim", "checkpoint")}
+    assert (built["model"].lora_rank, built["optim"].weight_decay) == (rank, 0.3)
+    assert (built["engine"].strategy, built["engine"].mixed_precision) == ("fsdp2", None)
+    assert built["checkpoint"].save_lora_only == (rank > 0)
+    assert job.save_dtype == ("float32" if rank else "bfloat16")
+
+
+@pytest.mark.parametrize("rank", [0, 32])
+def test_grpo_passes_verls_validation(model, tmp_path, rank):
+    from verl.utils.config import omega_conf_to_dataclass
+
+    from tf_train.training.grpo import validate
+
+    config = build_config(job_of(model, tmp_path, "study=grpo", f"train.lora_rank={rank}", "train.max_tokens=8192"))
+    parts = config.actor_rollout_ref
+    assert (parts.rollout.name, config.trainer.n_gpus_per_node, config.trainer.device) == ("vllm", 8, "cuda")
+    assert omega_conf_to_dataclass(parts.rollout).max_model_len == parts.actor.ppo_max_token_len_per_gpu == 900 + 8192
+    assert omega_conf_to_dataclass(parts.model).lora_rank == rank
+    if rank and not find_spec("vllm"):
+        # The last check of all asks vLLM whether it takes this rank.
+        with pytest.raises(ValueError, match="vllm version None"):
+            validate(config)
+    else:
+        validate(config)
+    OmegaConf.resolve(config)
+
+
+def test_verls_validation_can_fail(model, tmp_path):
+    from tf_train.training.grpo import validate
+
+    bad = "train.verl.grpo.actor_rollout_ref.actor.use_dynamic_bsz=false"
+    with pytest.raises(Exception, match="ppo_micro_batch_size"):
+        validate(build_config(job_of(model, tmp_path, "study=grpo", bad)))
+
+
+def test_the_batch_is_never_rounded_to_fit_the_gpus(capsys):
+    assert place(plan_of("study=sft", "train.batch_size=32"), NODE, None) == Placement("cuda", 8, 8)
+    assert capsys.readouterr().err == ""
+    assert place(plan_of("study=sft", "train.batch_size=12"), NODE, None).processes == 6
+    assert "so 6 of them train" in capsys.readouterr().err
+    with pytest.raises(UserError, match="cannot share equally"):
+        place(plan_of("study=sft", "train.batch_size=12"), NODE, 8)
