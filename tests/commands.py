@@ -6,13 +6,18 @@ import re
 import shutil
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
 from tf_train.cli import execute
-from tf_train.local_ray import PRIVATE_ENVIRONMENT
+from tf_train.ray_session import PRIVATE_ENVIRONMENT
 
 TF_TRAIN = [sys.executable, "-m", "tf_train"]
+CHECKOUT = Path(__file__).parents[1]
+# The launch scripts look for tf-train and ray on PATH.
+PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 _OWN_USER = [] if os.geteuid() == 0 else ["--map-root-user"]
 
 
@@ -25,8 +30,16 @@ def metrics(out):
     return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
 
 
+def wait_until(condition, process):
+    deadline = time.monotonic() + 600
+    while not condition():
+        assert process.poll() is None, "the command ended first"
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
 def snapshot(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock"}
 
 
 def in_namespace(kind, script):

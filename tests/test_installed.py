@@ -5,14 +5,12 @@ import site
 import subprocess
 import sys
 import venv
-from pathlib import Path
 
 import pandas as pd
 import pytest
-from commands import beyond_loopback, run_watched
+from commands import CHECKOUT, beyond_loopback, run_watched
 from tiny import sums, write_rows
 
-CHECKOUT = Path(__file__).parents[1]
 pytestmark = pytest.mark.trainer
 
 

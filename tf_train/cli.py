@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from importlib import import_module, metadata
 from pathlib import Path
 
+from tf_train import stop_request
 from tf_train.commands.help import COMMANDS, command_help, overview
 from tf_train.config.compose import compose_config
-from tf_train.config.keys import flatten
-from tf_train.config.schema import METHODS
 from tf_train.errors import RunError, UserError, did_you_mean, disk_full_message
 from tf_train.terminal import say
 
@@ -27,16 +26,20 @@ def main() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    stop_request.listen()
     sys.exit(execute(sys.argv[1:]))
 
 
 def execute(arguments: Sequence[str]) -> int:
-    """The exit status: 2 for a mistake in what was asked, 1 for work that failed."""
+    """The exit status: 2 for a mistake in what was asked, 1 for work that failed, 75 after a warning signal."""
     try:
         _dispatch(*arguments)
     except (UserError, RunError, OSError) as error:
         say(f"error: {error}")
         return 2 if isinstance(error, UserError) else 1
+    except stop_request.Stopped:
+        say("Stopped as asked, with all work saved. Repeat the command to go on.")
+        return stop_request.EXIT_STATUS
     except KeyboardInterrupt:
         say("Interrupted. Repeat the command to go on from what was saved.")
         return 128 + signal.SIGINT
@@ -60,8 +63,7 @@ def _run(command: str, arguments: Sequence[str]) -> None:
     from tf_train.training.verl_config import check_user_keys
 
     config, given = compose_config(arguments)
-    for method in METHODS:
-        check_user_keys(method, flatten(getattr(config.train.verl, method)))
+    check_user_keys(config)
     try:
         import_module(f"tf_train.commands.{command}").main(config, given)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What this machine has to work with."""
+"""What this machine, or the user's Ray cluster, has to work with."""
 
 import os
 from dataclasses import dataclass
@@ -6,19 +6,22 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Machine:
+    """Counts are for each node."""
+
     gpus: int
     cores: int
+    nodes: int = 1
+    address: str | None = None  # of an existing Ray cluster
+    # What that cluster's Ray may hand out. Nodes with no GPU can declare logical ones, to train on their CPUs.
+    ray_gpus: int = 0
+    ray_cpus: int = 0
 
     @classmethod
-    def detect(cls) -> "Machine":
+    def here(cls) -> "Machine":
         import torch
 
         # torch counts the GPUs that CUDA_VISIBLE_DEVICES allows, and the cores that OMP_NUM_THREADS does.
         return cls(torch.cuda.device_count(), min(torch.get_num_threads(), len(os.sched_getaffinity(0))))
 
-    @property
-    def device(self) -> str:
-        return "cuda" if self.gpus else "cpu"
-
-    def threads_each(self, processes: int) -> int:
-        return max(1, self.cores // processes)
+    def threads_each(self, processes_a_node: int) -> int:
+        return max(1, self.cores // processes_a_node)

@@ -1,10 +1,8 @@
 """The run folder: where each thing lives, and the record in config.yaml that says whose folder it is."""
 
-import fcntl
 import os
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -12,12 +10,11 @@ from typing import Any
 import yaml
 
 from tf_train import atomic
-from tf_train.errors import UserError
+from tf_train.errors import RunError, UserError
+from tf_train.lease import Lease
 
 FORMAT_VERSION = 1
 _PACKAGES = {"tf-train", "torch", "transformers", "peft", "verl", "ray", "lm-eval", "math-verify", "vllm"}
-# A killed command's trainer holds the lock for a moment longer, until it has noticed and stopped.
-_LOCK_PATIENCE_SECONDS = 5
 
 
 def check_format(version: object, path: Path) -> None:
@@ -38,6 +35,7 @@ class RunFolder:
         self.superseded = self.path / "superseded"
         self.protocols = self.path / "protocols"
         self.report = self.path / "report"
+        self.runs = self.path / "runs"
         self.logs = self.path / "logs"
 
     @classmethod
@@ -66,7 +64,7 @@ class RunFolder:
         return record
 
     def update_record(self, values: dict[str, Any]) -> None:
-        with self.lock("record"):
+        with Lease(self.path, "record").on_this_host():
             versions = {
                 name: package.version for name in sorted(_PACKAGES) for package in metadata.distributions(name=name)
             }
@@ -77,20 +75,27 @@ class RunFolder:
         self.logs.mkdir(parents=True, exist_ok=True)
         return self.logs / name
 
+    def nearest_existing(self) -> Path:
+        return next(path for path in (self.path, *self.path.parents) if path.exists())
+
+    def runs_inside(self) -> list["RunFolder"]:
+        """A study's controls and other models, and any branch that was put beside them."""
+        return [RunFolder(path.parent) for path in sorted(self.runs.glob("*/config.yaml"))]
+
     @contextmanager
-    def lock(self, activity: str) -> Iterator[int]:
-        """Be the only one at `activity`. The lock lasts while any process holds the descriptor that is yielded."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / f".{activity}.lock").open("a") as file:
-            deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
-            while True:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    if time.monotonic() > deadline:
-                        raise UserError(
-                            f"{self.path} is in use by another tf-train {activity}. Wait for it, or stop it."
-                        ) from None
-                    time.sleep(0.1)
-            yield file.fileno()
+    def working(self, activity: str) -> Iterator[int]:
+        """Be the only one at `activity`, and leave word of a failure. Yields the lock's file descriptor."""
+        with Lease(self.path, activity).held() as descriptor:
+            self._failure(activity).unlink(missing_ok=True)
+            try:
+                yield descriptor
+            except (RunError, OSError) as error:
+                with suppress(OSError):
+                    atomic.write_text(self._failure(activity), str(error))
+                raise
+
+    def last_failure(self, activity: str) -> str | None:
+        return self._failure(activity).read_text("utf-8") if self._failure(activity).exists() else None
+
+    def _failure(self, activity: str) -> Path:
+        return self.logs / f"{activity}.failed"

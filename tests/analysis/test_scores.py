@@ -13,7 +13,7 @@ from tf_train.analysis.forgetting import forgetting_table
 from tf_train.analysis.grid import grids
 from tf_train.errors import UserError
 
-CONSTANT = {"task": "t", "phase": "p", "protocol": "x", "answer": "1", "failure": None}
+CONSTANT = {"task": "t", "phase": "p", "kind": "trained", "protocol": "x", "answer": "1", "failure": None}
 CONSTANT |= {"cut_off": False, "prompt_truncated": False}
 
 
@@ -67,6 +67,11 @@ def test_a_score_that_lacks_its_checkpoint_is_empty():
 def test_a_long_trajectory_is_thinned_to_eight():
     assert scores(outcomes(np.ones((1, 17, 1)))).checkpoints == 16
     assert scores(outcomes(np.ones((1, 33, 1)))).steps == "4 8 12 16 20 24 28 32"
+
+
+def test_a_blend_is_never_the_final_checkpoint():
+    frame = outcomes([[[True], [False], [True]]]).assign(kind=["base", "trained", "blend"])
+    assert scores(frame)[["final", "ever_correct", "lost", "steps"]].tolist() == [0, 0, 1, "1"]
 
 
 def test_protocols_are_never_mixed():

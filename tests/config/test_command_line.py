@@ -24,7 +24,7 @@ from tf_train.config.stored import config_record, continue_from
         ("train=3", "train"),
         ("eval.dtype=fp99", "float32, bfloat16"),
         ("eval.chat_template=maybe", "eval.chat_template"),
-        ("study=dpo", "grpo, sft"),
+        ("study=dpo", "grpo, sft, temporal_forgetting"),
         ("tasks=a,b", "'tasks=[a,b]'"),
         ("tasks=[[a]]", "tasks"),
         ("tasks=[a", "cannot read"),

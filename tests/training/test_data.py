@@ -13,7 +13,8 @@ from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.protocol import Protocol
 from tf_train.tasks.renderer import Renderer
 from tf_train.training.encoding import encode_conversation, encode_prompt
-from tf_train.training.examples import Example, load_examples
+from tf_train.training.examples import Example, load_examples, random_subset
+from tf_train.training.phase_data import PhaseData
 from tf_train.training.plan import plan_phases
 from tf_train.training.schedule import Schedule, ScheduledRows
 from tf_train.trajectory.checkpoint import Checkpoint
@@ -119,27 +120,47 @@ def plan():
     return plan_phases(compose_config(["study=sft", "train.data=x", "train.steps=5", "train.batch_size=4"])[0])[0]
 
 
-def scheduled(plan, renderer, examples, folder, limit=100):
-    schedule = Schedule(plan, renderer, limit)
-    schedule.fill(examples)
-    schedule.write(folder)
-    rows = ScheduledRows(folder)
-    return [texts(rows[n], renderer)[1] for n in range(len(rows))], list(schedule.warnings())
+@pytest.fixture
+def scheduled(renderer, tmp_path, capsys):
+    def schedule(plan, examples):
+        Schedule.of(PhaseData(plan, examples if isinstance(examples, dict) else {"x": examples}, None), renderer).write(
+            tmp_path
+        )
+        rows = ScheduledRows(tmp_path)
+        return [texts(rows[n], renderer)[1] for n in range(len(rows))], capsys.readouterr().err.splitlines()
+
+    return schedule
 
 
-def test_each_epoch_has_every_row_once_in_an_order_that_the_seed_decides(plan, renderer, tmp_path):
+def test_every_batch_has_the_mixture(plan, scheduled):
+    mixed = replace(plan, data={"new": 0.75, "old": 0.25})
+    order, _ = scheduled(mixed, {"new": [turns("q", "n")], "old": [turns("q", "o")] * 50})
+    assert [order[start : start + 4].count("o<end>") for start in range(0, 20, 4)] == [1] * 5
+
+
+def test_max_rows_takes_the_same_random_rows_in_every_phase(tmp_path):
+    path = str(write_rows(tmp_path / "t.jsonl", sums((n, 0) for n in range(50))))
+    chosen = [
+        [row.statement for row in load_examples(path, m, None, random_subset(5, seed))]
+        for m, seed in [("sft", 0), ("grpo", 0), ("sft", 1)]
+    ]
+    assert len(set(chosen[0])) == 5
+    assert chosen[0] == chosen[1] != chosen[2]
+
+
+def test_each_epoch_has_every_row_once_in_an_order_that_the_seed_decides(plan, scheduled):
     examples = [turns("q", str(n)) for n in range(10)]
-    order, _ = scheduled(plan, renderer, examples, tmp_path)
+    order, _ = scheduled(plan, examples)
     assert Counter(order[:10]) == Counter(order[10:]) == {f"{n}<end>": 1 for n in range(10)}
     assert order[:10] != order[10:]
-    assert order == scheduled(plan, renderer, examples, tmp_path)[0]
-    assert order != scheduled(replace(plan, seed=1), renderer, examples, tmp_path)[0]
+    assert order == scheduled(plan, examples)[0]
+    assert order != scheduled(replace(plan, seed=1), examples)[0]
 
 
-def test_long_rows_are_cut_or_left_out_and_counted(plan, renderer, tmp_path):
+def test_long_rows_are_cut_or_left_out_and_counted(plan, scheduled):
     examples = [turns("q", "short"), turns("q", "x" * 50), turns("q" * 50, "never")]
-    order, warnings = scheduled(plan, renderer, examples, tmp_path, limit=16)
+    order, warnings = scheduled(replace(plan, max_tokens=16), examples)
     assert set(order) == {"short<end>", "x" * 10}
-    assert [warning[:10] for warning in warnings] == ["1 of the 3"] * 2
+    assert [warning[:19] for warning in warnings] == ["warning: 1 of the 3"] * 2
     with pytest.raises(UserError, match=r"no row is usable.*train.max_tokens"):
-        scheduled(plan, renderer, examples, tmp_path, limit=3)
+        scheduled(replace(plan, max_tokens=3), examples)

@@ -1,11 +1,13 @@
 """What we hand VERL on a GPU node, checked by VERL without one."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 
 import pytest
 from omegaconf import OmegaConf
 
-from tf_train.config.compose import compose_config
+from tf_train.config.compose import compose_config, shipped_studies
+from tf_train.config.schema import Train
 from tf_train.errors import UserError
 from tf_train.machine import Machine
 from tf_train.training.job import Job, Placement
@@ -22,16 +24,51 @@ def plan_of(*keys):
 
 
 def job_of(model, tmp_path, *keys):
-    return Job(str(tmp_path), plan_of(*keys), Placement("cuda", 8, 8), {}, str(model), True, [2], 900, 0)
+    return Job(str(tmp_path), plan_of(*keys), Placement("cuda", 8, 8), {}, str(model), 0, 900)
+
+
+def validate_sft(config):
+    """VERL's SFT trainer checks its config by building these."""
+    from verl.utils.config import omega_conf_to_dataclass
+
+    return {name: omega_conf_to_dataclass(config[name]) for name in ("model", "engine", "optim", "checkpoint")}
+
+
+def validate_grpo(config):
+    from tf_train.training.grpo import validate
+
+    if config.actor_rollout_ref.model.lora_rank and not find_spec("vllm"):
+        # The last check of all asks vLLM whether it takes this rank.
+        with pytest.raises(ValueError, match="vllm version None"):
+            validate(config)
+    else:
+        validate(config)
+    OmegaConf.resolve(config)
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize("study", shipped_studies())
+def test_every_shipped_study_passes_verls_validation(model, tmp_path, study, nodes):
+    config, _ = compose_config([f"study={study}", *(["train.data=gsm8k"] if study in ("sft", "grpo") else [])])
+    for plan in plan_phases(config):
+        placement = place(plan, Machine(8, 64, nodes, "auto", 8, 64), config.train)
+        assert placement.world_size == 8 * nodes
+        built = build_config(Job(str(tmp_path), replace(plan, parent=0), placement, {}, str(model), plan.start, 1024))
+        {"sft": validate_sft, "grpo": validate_grpo}[plan.method](built)
+
+
+def test_the_published_grpo_settings_reach_verl(model, tmp_path):
+    config = build_config(job_of(model, tmp_path, "study=temporal_forgetting"))
+    actor, rollout, data = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout, config.data
+    assert (actor.optim.lr, data.train_batch_size, actor.ppo_mini_batch_size) == (1e-6, 128, 64)
+    assert (rollout.n, rollout.temperature, rollout.prompt_length, rollout.response_length) == (8, 0.6, 1024, 8192)
+    assert (actor.use_kl_loss, actor.kl_loss_coef, actor.kl_loss_type) == (True, 0.001, "low_var_kl")
 
 
 @pytest.mark.parametrize("rank", [0, 32])
 def test_sft_passes_verls_validation(model, tmp_path, rank):
-    from verl.utils.config import omega_conf_to_dataclass
-
     job = job_of(model, tmp_path, "study=sft", f"train.lora_rank={rank}", "train.verl.sft.optim.weight_decay=0.3")
-    config = build_config(job)
-    built = {name: omega_conf_to_dataclass(config[name]) for name in ("model", "engine", "optim", "checkpoint")}
+    built = validate_sft(build_config(job))
     assert (built["model"].lora_rank, built["optim"].weight_decay) == (rank, 0.3)
     assert (built["engine"].strategy, built["engine"].mixed_precision) == ("fsdp2", None)
     assert built["checkpoint"].save_lora_only == (rank > 0)
@@ -42,20 +79,12 @@ def test_sft_passes_verls_validation(model, tmp_path, rank):
 def test_grpo_passes_verls_validation(model, tmp_path, rank):
     from verl.utils.config import omega_conf_to_dataclass
 
-    from tf_train.training.grpo import validate
-
     config = build_config(job_of(model, tmp_path, "study=grpo", f"train.lora_rank={rank}", "train.max_tokens=8192"))
     parts = config.actor_rollout_ref
     assert (parts.rollout.name, config.trainer.n_gpus_per_node, config.trainer.device) == ("vllm", 8, "cuda")
     assert omega_conf_to_dataclass(parts.rollout).max_model_len == parts.actor.ppo_max_token_len_per_gpu == 900 + 8192
     assert omega_conf_to_dataclass(parts.model).lora_rank == rank
-    if rank and not find_spec("vllm"):
-        # The last check of all asks vLLM whether it takes this rank.
-        with pytest.raises(ValueError, match="vllm version None"):
-            validate(config)
-    else:
-        validate(config)
-    OmegaConf.resolve(config)
+    validate_grpo(config)
 
 
 def test_verls_validation_can_fail(model, tmp_path):
@@ -67,9 +96,9 @@ def test_verls_validation_can_fail(model, tmp_path):
 
 
 def test_the_batch_is_never_rounded_to_fit_the_gpus(capsys):
-    assert place(plan_of("study=sft", "train.batch_size=32"), NODE, None) == Placement("cuda", 8, 8)
+    assert place(plan_of("study=sft", "train.batch_size=32"), NODE, Train()) == Placement("cuda", 8, 8)
     assert capsys.readouterr().err == ""
-    assert place(plan_of("study=sft", "train.batch_size=12"), NODE, None).processes == 6
+    assert place(plan_of("study=sft", "train.batch_size=12"), NODE, Train()).processes == 6
     assert "so 6 of them train" in capsys.readouterr().err
     with pytest.raises(UserError, match="cannot share equally"):
-        place(plan_of("study=sft", "train.batch_size=12"), NODE, 8)
+        place(plan_of("study=sft", "train.batch_size=12"), NODE, Train(processes=8))

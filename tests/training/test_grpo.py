@@ -1,53 +1,66 @@
 import json
-import math
-from statistics import fmean
 
 import pytest
+import torch
 from commands import TF_TRAIN, beyond_loopback, metrics, run_watched, tf_train
-from tiny import load_plainly, log_likelihood, make_model, sums, write_rows
-from transformers import AutoTokenizer
+from grpo_study import KEYS, check_learning, make_study
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tf_train import is_correct
+from tf_train.cli import execute
 
 pytestmark = pytest.mark.trainer
 
+# The grader's reward, until step 7 of the run, which fails for as long as the file `broken` exists.
+REWARD = """\
+from pathlib import Path
+import tf_train
 
-@pytest.fixture
-def keys(tmp_path):
-    """Every sum is 7, and a response is one token of 20."""
-    model = make_model(tmp_path / "model", alphabet="0123456789+=\n", initializer_range=0.1)
-    data = write_rows(tmp_path / "seven.jsonl", sums((a, 7 - a) for a in range(8)))
-    return [
-        *("train", "study=grpo", f"model={model}", f"train.data={data}", f"out={tmp_path / 'out'}"),
-        *("train.steps=10", "train.batch_size=8", "train.save_every=3", "train.max_tokens=1", "train.lr=0.01"),
-        "train.verl.grpo.actor_rollout_ref.rollout.n=8",
-        f"train.verl.grpo.trainer.rollout_data_dir={tmp_path / 'rollouts'}",
-    ]
+HERE = Path(__file__).parent
 
-
-def check_learning(folder):
-    lines = metrics(folder / "out")
-    assert [line["step"] for line in lines] == list(range(1, 11))
-    assert lines[-1]["reward"] > lines[0]["reward"] + 0.3
-    # Rollouts from weights that are one step old would put this above 0.02.
-    assert max(line["rollout_corr/log_ppl_abs_diff"] for line in lines) < 1e-5
-
-    # Step 10 drew its rollouts from the weights of step 9.
-    rollouts = [json.loads(line) for line in (folder / "rollouts/10.jsonl").read_text().splitlines()]
-    assert [each["score"] for each in rollouts] == [is_correct(each["output"], "7") for each in rollouts]
-    model = load_plainly(folder / "model", folder / "out/checkpoints/step_9")
-    encode = AutoTokenizer.from_pretrained(folder / "model").encode
-    prompts = [encode(f"<user>{a}+{7 - a}=<end>\n<assistant>") for a in range(8)]
-    log_probs = [[log_likelihood(model, prompt, [token]) for token in range(20)] for prompt in prompts]
-    entropy = fmean(-sum(math.exp(each) * each for each in row) for row in log_probs)
-    assert entropy == pytest.approx(lines[-1]["actor/entropy"], abs=1e-5)
+def reward(response, reference):
+    if (HERE / "broken").exists() and (HERE / "branch/metrics.jsonl").read_text().count("\\n") >= 6:
+        raise KeyError("my own fault")
+    return tf_train.is_correct(response, reference)
+"""
 
 
-def test_full_weights_learn_and_nothing_leaves_the_machine(keys, tmp_path):
-    assert beyond_loopback(run_watched([*TF_TRAIN, *keys], tmp_path)) == set()
-    check_learning(tmp_path)
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("grpo")
+    make_study(folder)
+    addresses = run_watched([*TF_TRAIN, "train", *KEYS, "out=out"], folder)
+    (folder / "addresses.json").write_text(json.dumps(list(addresses)))
+    return folder
 
 
-def test_an_adapter_learns_on_two_processes(keys, tmp_path):
-    tf_train(*keys, "train.lora_rank=4", "train.processes=2")
-    check_learning(tmp_path)
+def test_grpo_goes_on_from_sft_and_learns(folder):
+    check_learning(folder, folder / "out")
+    assert metrics(folder / "out")[2]["actor/kl_loss"] < 1e-9, "the KL reference is where the phase starts"
+
+
+def test_nothing_leaves_the_machine(folder):
+    assert beyond_loopback(json.loads((folder / "addresses.json").read_text())) == set()
+
+
+def test_a_branch_with_its_own_reward_fails_resumes_and_ends_at_the_same_weights(folder, monkeypatch, capsys, refused):
+    """Equal weights need the same optimiser state, data order, step count and rollouts."""
+    monkeypatch.chdir(folder)
+    (folder / "mine.py").write_text(REWARD)
+    (folder / "broken").touch()
+    command = ["train", "study=study.yaml", "~phases.warm", "branch_from=out/checkpoints/step_2", "out=branch"]
+    command += ["train.reward=mine:reward", "train.state_minutes=0"]
+    assert execute(command) == 1
+    assert "KeyError: 'my own fault'" in capsys.readouterr().err.splitlines()[-1]
+    assert len(metrics(folder / "branch")) == 6, "the timer saved between two checkpoints"
+
+    (folder / "broken").unlink()
+    tf_train(*command, "train.loggers=[tensorboard]")
+    check_learning(folder, folder / "branch")
+    ours, theirs = (load_file(folder / run / "checkpoints/step_12/model.safetensors") for run in ("branch", "out"))
+    torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
+    logged = EventAccumulator(str(folder / "branch/logs/tensorboard/rl")).Reload().Scalars("critic/score/mean")
+    assert [event.value for event in logged] == [line["reward"] for line in metrics(folder / "branch")[6:]]
+
+    (folder / "mine.py").write_text(REWARD.replace("return tf", "return 2 * tf"))
+    assert "train.reward is not the code that it was trained with" in refused(*command, "train.reward=mine.py:reward")

@@ -80,7 +80,7 @@ def test_repeating_trains_nothing_and_a_different_run_is_refused(trained, refuse
     for key, said in {
         "train.lr=0.5": "train.lr was 0.01, and is now 0.5",
         "seed=1": "seed was 0",
-        "study=grpo": "study=sft",
+        "study=grpo": "its study has the phase 'sft'",
         "train.verl.sft.optim.weight_decay=0": "train.verl.sft.optim.weight_decay was not set",
         f"train.data={write_rows(tmp_path / 'other.jsonl', UNSEEN)}": "does not give the rows",
         f"model={make_model(tmp_path / 'other', seed=1)}": "holds a different run",
@@ -99,13 +99,17 @@ def test_a_failure_shows_its_cause_and_the_log(model, data, tmp_path, capsys):
 
 
 def test_a_full_disk_stops_the_run_and_spoils_nothing(data, tmp_path):
-    """On a real file system that fills up after a few saves. The run then goes on from a copy with room."""
-    model = make_model(tmp_path / "model", hidden_size=128, intermediate_size=512, tie_word_embeddings=False)
+    """On a real file system, which something else fills after the first save. The run goes on from a copy."""
+    model = make_model(tmp_path / "model", hidden_size=256, intermediate_size=1024, tie_word_embeddings=False)
     small, roomy = tmp_path / "small", tmp_path / "roomy"
     small.mkdir()
     keys = ["train", *KEYS, "train.save_every=1", "train.save_dtype=bfloat16", f"model={model}", f"train.data={data}"]
-    then_copy = ["sh", "-c", f'"$@"; status=$?; cp -r "{small}" "{roomy}"; exit $status', "sh"]
-    mounted = in_namespace("--mount", f'mount -t tmpfs -o size=16m tmpfs "{small}"')
+    fill = f'until [ -d "{small}/checkpoints/step_1" ]; do sleep 0.01; done; cat /dev/zero >"{small}/filler"'
+    script = (
+        f'({fill}) 2>/dev/null & "$@"; status=$?; kill $! 2>/dev/null; rm "{small}/filler"; cp -r "{small}" "{roomy}"'
+    )
+    then_copy = ["sh", "-c", f"{script}; exit $status", "sh"]
+    mounted = in_namespace("--mount", f'mount -t tmpfs -o size=100m tmpfs "{small}"')
     done = subprocess.run([*mounted, *then_copy, *TF_TRAIN, *keys, f"out={small}"], capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stderr.splitlines()[-1].startswith("error: the disk is full")

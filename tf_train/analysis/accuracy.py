@@ -35,6 +35,7 @@ def accuracy_table(grid: Grid) -> pd.DataFrame:
                 "accuracy": accuracy,
                 "low": low,
                 "high": high,
+                "kind": outcomes["kind"].iloc[0],
                 "problems": problems,
                 "samples": int(outcomes.groupby("problem_id").size().min()),
                 "cut_off": outcomes["cut_off"].eq(True).mean(),

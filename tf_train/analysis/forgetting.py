@@ -17,8 +17,9 @@ def evenly_spaced(steps: Sequence[int], count: int) -> list[int]:
 
 
 def forgetting_table(grid: Grid) -> pd.DataFrame:
-    """One row. The base model is not one of the checkpoints, and a score that needs what is absent is empty."""
-    steps = [int(step) for step in grid.solved.columns if step > 0]
+    """One row. Neither the base model nor a blend counts as a checkpoint. A score that lacks its step is empty."""
+    blends = set(grid.outcomes.loc[grid.outcomes["kind"] == "blend", "step"])
+    steps = [int(step) for step in grid.solved.columns if step > 0 and step not in blends]
     if len(steps) > _MOST_CHECKPOINTS:
         steps = evenly_spaced(steps, _THINNED_TO)
     absent = pd.Series(math.nan, grid.solved.index)

@@ -7,18 +7,20 @@ from tf_train.config.schema import Config
 
 _TRAIN = """study=sft model=HuggingFaceTB/SmolLM2-135M-Instruct train.data=gsm8k \\
     train.steps=6 train.batch_size=4 train.save_every=2 train.lora_rank=4"""
+_SHARED = {"out", "model", "tasks", "data_dir", "seed", "dry_run", "ray_address"}
+_STUDY = _SHARED | {"study", "phases", "branch_from", "control", "other_models", "train"}
 
 # What each command does, examples, and the keys or sections that it reads.
 COMMANDS = {
     "run": (
-        "Train, score every checkpoint and report: the three below in one",
-        [f"{_TRAIN} \\\n    'tasks=[arc_easy]' eval.limit=40 out=runs/first"],
-        {"out", "study", "model", "tasks", "data_dir", "seed", "train", "eval"},
+        "Train, score every checkpoint and report: train, eval and report in one",
+        [f"{_TRAIN} \\\n    'tasks=[arc_easy]' eval.limit=40 out=runs/first", "study=three_phase dry_run=true"],
+        _STUDY | {"eval"},
     ),
     "train": (
         "Train on VERL, and save a checkpoint every train.save_every steps",
         [f"{_TRAIN} out=runs/first"],
-        {"out", "study", "model", "data_dir", "seed", "train"},
+        _STUDY,
     ),
     "eval": (
         "Score the base model and every checkpoint on Ray, then report",
@@ -26,9 +28,10 @@ COMMANDS = {
             "out=runs/first 'tasks=[gsm8k,mine.jsonl]' eval.samples=8 eval.limit=100",
             "out=runs/first eval.limit=200    # the last evaluation, on more problems",
         ],
-        {"out", "model", "tasks", "data_dir", "seed", "eval"},
+        _SHARED | {"eval"},
     ),
     "report": ("Write the tables and the curve from stored outcomes", ["out=runs/first"], {"out"}),
+    "status": ("Show what is done, running, failed and left", ["out=runs/first"], {"out"}),
 }
 
 

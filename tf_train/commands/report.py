@@ -2,18 +2,34 @@
 
 from tf_train.config.checks import require
 from tf_train.config.schema import Config
+from tf_train.errors import UserError
 from tf_train.report.curve import write_curve
-from tf_train.report.summary import print_summary
-from tf_train.report.tables import Tables
+from tf_train.report.summary import print_comparison, print_summary
+from tf_train.report.tables import Tables, comparison, write_csv
 from tf_train.run_folder import RunFolder
-from tf_train.terminal import say
+from tf_train.terminal import say, warn
 from tf_train.trajectory.checkpoint import saved_steps
 
 
 def main(config: Config, given: set[str]) -> None:
+    if config.dry_run:
+        raise UserError("dry_run=true is for run, train and eval.")
     run = RunFolder.existing(require(config.out, "out", "runs/first"))
+    tables = {".": _write(run)}
+    for inner in run.runs_inside():
+        try:
+            tables[f"{run.runs.name}/{inner.path.name}"] = _write(inner)
+        except UserError as error:
+            warn(f"left out of the comparison: {error}")
+    print_summary(tables["."], saved_steps(run))
+    if len(tables) > 1:
+        write_csv(comparison(tables), run.report / "runs.csv")
+        print_comparison(comparison(tables))
+    say(f"Tables and the curve are in {run.report}")
+
+
+def _write(run: RunFolder) -> Tables:
     tables = Tables.of(run)
     tables.write(run.report)
     write_curve(tables.accuracy, run.report / "accuracy.png")
-    print_summary(tables, saved_steps(run))
-    say(f"Tables and the curve are in {run.report}")
+    return tables

@@ -1,19 +1,55 @@
 """Train the study and save its checkpoints."""
 
-from tf_train.config.checks import require
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tf_train.cluster import survey
+from tf_train.commands import dry_run
+from tf_train.config.runs import study_runs
 from tf_train.config.schema import Config
-from tf_train.run_folder import RunFolder
+from tf_train.evaluation.sweep import Sweep
+from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.renderer import Renderer
 from tf_train.terminal import say
+from tf_train.training.footprint import check_free_space, peak_bytes
 from tf_train.training.study import Study
-from tf_train.trajectory.base_model import resolve_base
+from tf_train.trajectory.base_model import BaseModel
 from tf_train.trajectory.checkpoint import saved_steps
 
 
+@dataclass(frozen=True)
+class ReadyRun:
+    study: Study
+    base: BaseModel
+    sweep: Sweep | None
+
+
 def main(config: Config, given: set[str]) -> None:
-    run = RunFolder(require(config.out, "out", "runs/first"))
-    model = require(config.model, "model", "Qwen/Qwen2.5-7B")
-    study = Study(config, run)
-    base = resolve_base(model, run)
-    study.train(base, Renderer(base.folder))
-    say(f"{len(saved_steps(run))} checkpoints are in {run.checkpoints}. `tf-train eval` scores them.")
+    if config.dry_run:
+        return dry_run.main(config, given, train=True, evaluate=bool(config.tasks))
+    for ready in prepare(config, given, evaluate=False):
+        ready.study.train(ready.base)
+        say(f"{len(saved_steps(ready.study.run))} checkpoints are in {ready.study.run.checkpoints}")
+    return None
+
+
+def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRun]:
+    """The study's runs. Whatever can be refused in any of them is refused first, the quickest checks first."""
+    studies = [Study(part) for part in study_runs(config, given)]
+    main_run = studies[0].run
+    # Whole, because a later command may raise eval.limit, and the overlap check should cover that.
+    tasks = load_tasks(config.tasks, config.data_dir, limit=None) if evaluate or config.tasks else []
+    bases = [study.find_base() for study in studies]
+    shared = [*(base.folder for base in bases), *(path for study in studies for path in study.files_read_by_workers())]
+    machine = survey(config.ray_address, main_run.path, shared)
+    ready, footprints = [], []
+    for study, base in zip(studies, bases, strict=True):
+        renderer = Renderer(base.folder)
+        sweep = Sweep(study.config, tasks, base, renderer, machine) if evaluate else None
+        footprints.append(study.prepare(base, renderer, machine, tasks))
+        ready.append(ReadyRun(study, base, sweep))
+    check_free_space(peak_bytes(footprints) - sum(study.bytes_of_state() for study in studies), main_run)
+    for each in ready:
+        if len(ready) > 1:
+            say(f"Run {each.study.run.path}: {each.base.name}")
+        yield each

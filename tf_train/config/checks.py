@@ -1,14 +1,39 @@
 """What the schema's types cannot say. Checks refuse; they never rewrite the config."""
 
 import math
+import re
+from dataclasses import replace
+from typing import Any
 
 from tf_train.config.keys import walk
-from tf_train.config.schema import Config
-from tf_train.errors import UserError
+from tf_train.config.schema import LOGGERS, METHODS, Config, Phase
+from tf_train.errors import UserError, did_you_mean
 
 
 def check(config: Config) -> None:
-    for key, declared, value in walk(config):
+    _check_limits(config, "")
+    for key in ("tasks", "control", "other_models"):
+        if not all(isinstance(each, str) for each in getattr(config, key)):
+            raise UserError(f"{key}= takes a flat list, such as '{key}=[a,b]'.")
+    if config.eval.samples > 1 and config.eval.temperature == 0:
+        raise UserError(
+            f"eval.samples={config.eval.samples} at eval.temperature=0 would repeat one greedy answer. "
+            "Raise the temperature, or take one sample."
+        )
+    if config.train.lora_alpha and not config.train.lora_rank and not config.branch_from:
+        raise UserError("train.lora_alpha is set, but train.lora_rank=0 trains all weights. Set a rank.")
+    for logger in config.train.loggers:
+        if logger not in LOGGERS:
+            raise UserError(f"train.loggers: {logger} is not supported. Choose from: {', '.join(LOGGERS)}.")
+    for name, phase in config.phases.items():
+        _check_phase(name, phase, config)
+    for name in config.control:
+        if name not in config.phases:
+            raise UserError(f"control: the study has no phase {name}.{did_you_mean(name, config.phases)}")
+
+
+def _check_limits(section: Any, prefix: str) -> None:
+    for key, declared, value in walk(section, prefix):
         rules = declared.metadata
         if value is None:
             continue
@@ -20,15 +45,36 @@ def check(config: Config) -> None:
             raise UserError(f"{key}={value} must be a finite number, {rules['least']} or more.")
         if "most" in rules and value > rules["most"]:
             raise UserError(f"{key}={value} is past the limit of {rules['most']:,}.")
-    if not all(isinstance(task, str) for task in config.tasks):
-        raise UserError("tasks= takes a flat list of names or files, such as 'tasks=[arc_easy,mine.jsonl]'.")
-    if config.eval.samples > 1 and config.eval.temperature == 0:
-        raise UserError(
-            f"eval.samples={config.eval.samples} at eval.temperature=0 would repeat one greedy answer. "
-            "Raise the temperature, or take one sample."
-        )
-    if config.train.lora_alpha and not config.train.lora_rank:
-        raise UserError("train.lora_alpha is set, but train.lora_rank=0 trains all weights. Set a rank.")
+
+
+def _check_phase(name: str, phase: Phase, config: Config) -> None:
+    key = f"phases.{name}"
+    if name == "base" or not re.fullmatch(r"[^\W\d][\w-]{0,63}", name):
+        raise UserError(f"{key}: a phase's name starts with a letter, has no spaces or dots, and is not 'base'.")
+    if phase.method not in METHODS:
+        hint = did_you_mean(name, set(config.phases) - {name}) if phase.method is None else ""
+        raise UserError(f"{key}.method must be one of {', '.join(METHODS)}, and is {phase.method or 'not set'}.{hint}")
+    _check_limits(replace(config.train, **phase.overrides()), f"{key}.")
+    foreign = {"sft": {"reward", "toward", "weights"}, "grpo": {"toward", "weights"}, "blend": set(phase.overrides())}
+    for setting in sorted(foreign[phase.method]):
+        if getattr(phase, setting) is not None:
+            raise UserError(f"{key}.{setting} has no meaning when the method is {phase.method}.")
+    weights = phase.weights
+    if weights is not None and not (weights and all(isinstance(w, float) and 0 < w < 1 for w in weights)):
+        raise UserError(f"{key}.weights must be a list of shares between 0 and 1, such as [0.25,0.5].")
+
+
+def check_defaults_apply(config: Config, given: set[str]) -> None:
+    """Refuse a `train.*` argument that would change nothing, because every phase has a value of its own."""
+    trained = {name: phase for name, phase in config.phases.items() if phase.method != "blend"}
+    for key in sorted(given):
+        setting = key.removeprefix("train.")
+        if key != setting and trained and all(setting in phase.overrides() for phase in trained.values()):
+            raise UserError(
+                f"{key} has no effect: every phase sets its own. Use phases.{next(iter(trained))}.{setting}=."
+            )
+    if config.train.reward and trained and all(phase.method == "sft" for phase in trained.values()):
+        raise UserError("train.reward has no effect: the study has no GRPO phase.")
 
 
 def require(value: str | None, key: str, example: str) -> str:

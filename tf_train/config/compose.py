@@ -1,6 +1,7 @@
 """From `key=value` arguments to a checked `Config`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
@@ -9,42 +10,66 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from tf_train.config.checks import check
-from tf_train.config.keys import walk
-from tf_train.config.schema import Config
-from tf_train.errors import UserError, did_you_mean, first_line
+from tf_train.config.checks import check, check_defaults_apply
+from tf_train.config.keys import check_known, flatten
+from tf_train.config.schema import Config, Phase
+from tf_train.config.study_file import read_study_file
+from tf_train.errors import UserError, first_line
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries conf/ inside the package, and a checkout keeps it beside the package.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-_OPEN_SECTIONS = ("train.verl.sft.", "train.verl.grpo.")
+_LISTS = ("tasks", "control", "other_models", "train.loggers")
 
 
 def compose_config(arguments: Sequence[str]) -> tuple[Config, set[str]]:
     """The config, and the keys that the arguments name."""
-    parsed = [_parse(argument) for argument in arguments]
-    study = next((str(each.value()) for each in reversed(parsed) if each.key_or_group == "study"), None)
-    studies = sorted(path.stem for path in (CONF / "study").glob("*.yaml"))
-    if study is not None and study not in studies:
-        raise UserError(f"study={study} is not a study. Choose from: {', '.join(studies)}.")
+    overrides = [_parse(argument) for argument in arguments]
+    study = next((str(each.value()) for each in reversed(overrides) if each.key_or_group == "study"), None)
     ConfigStore.instance().store(name="schema", node=Config)
-    try:
-        with initialize_config_dir(str(CONF), version_base="1.3"):
-            composed = compose("config", [_for_hydra(each) for each in parsed])
+    with _explaining(f"study={study}"), initialize_config_dir(str(CONF), version_base="1.3"):
+        composed = compose("config", [f"study={_study_option(study)}"] if study else [])
+    for override in overrides:
+        with _explaining(str(override.input_line)):
+            _apply(override, composed)
+    with _explaining("the config"):
         config = cast(Config, OmegaConf.to_object(composed))
-    except (HydraException, OmegaConfBaseException) as error:
-        cause = f": {first_line(error.__cause__)}" if error.__cause__ else ""
-        raise UserError(first_line(error).removeprefix("Error merging override ") + cause) from None
-    config.study = study
+    given = {each.key_or_group for each in overrides}
     check(config)
-    return config, {each.key_or_group for each in parsed}
+    check_defaults_apply(config, given)
+    return config, given
+
+
+def shipped_studies() -> list[str]:
+    return sorted(path.stem for path in (CONF / "study").glob("*.yaml"))
+
+
+def _study_option(study: str) -> str:
+    """A user's file joins the group of shipped studies, so that its `defaults:` can build on one of them."""
+    if study in shipped_studies():
+        return study
+    path = Path(study).expanduser()
+    if path.suffix.lower() not in (".yaml", ".yml") and not path.is_file():
+        raise UserError(f"study={study} is not a study. Choose from {', '.join(shipped_studies())}, or a .yaml file.")
+    ConfigStore.instance().store(group="study", name="file", node=read_study_file(path), package="_global_")
+    return "file"
+
+
+@contextmanager
+def _explaining(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        key = getattr(error, "full_key", None) or getattr(error.__cause__, "full_key", None)
+        place = f" (at {key})" if key and str(key) not in what else ""
+        raise UserError(f"{what}: {first_line(error.__cause__ or error)}{place}") from None
 
 
 def _parse(argument: str) -> Override:
-    if "=" not in argument:
+    if "=" not in argument and not argument.startswith("~"):
         raise UserError(f"'{argument}' is not of the form key=value. See --help.")
     try:
         override = OverridesParser.create().parse_overrides([argument])[0]
@@ -53,19 +78,30 @@ def _parse(argument: str) -> Override:
             f"cannot read '{argument}': {first_line(error)}. Quote a value that has special characters: "
             "\"key='a (b)'\"."
         ) from None
-    key, known = override.key_or_group, [name for name, _, _ in walk(Config())]
-    if not key.startswith(_OPEN_SECTIONS) and not any(f"{name}.".startswith(f"{key}.") for name in known):
-        raise UserError(f"unknown key {key}.{did_you_mean(key, known)} See --help for all keys.")
+    key = override.key_or_group
+    check_known(key)
     if override.is_sweep_override():
         raise UserError(f"{argument} gives several values. A list goes in brackets: '{key}=[a,b]'.")
     return override
 
 
-def _for_hydra(override: Override) -> str:
-    key, value = override.key_or_group, str(override.input_line).partition("=")[2]
+def _apply(override: Override, config: DictConfig) -> None:
+    """As Hydra would, but with no + before a new phase or a key of VERL's, and a mixture replaces the old one."""
+    key, value = override.key_or_group, override.value()
     if override.is_delete():
-        return str(override.input_line)
-    if key == "tasks" and isinstance(override.value(), str):
-        return f"tasks=[{value}]"
-    # Hydra wants a + before a key that the schema does not list, and ours cannot list VERL's.
-    return f"{'++' if f'{key}.'.startswith(_OPEN_SECTIONS) else ''}{key}={value}"
+        section, _, name = key.rpartition(".")
+        holder = OmegaConf.select(config, section)
+        if not isinstance(holder, DictConfig) or name not in holder:
+            raise UserError(f"{override.input_line}: there is no such key to remove.")
+        with open_dict(holder):
+            del holder[name]
+        return
+    if key in _LISTS and isinstance(value, str):
+        value = [value]
+    if key.startswith("phases.") and (name := key.split(".")[1]) not in config.phases:
+        with open_dict(config.phases):
+            config.phases[name] = Phase()
+    if isinstance(value, dict) and not key.endswith(".data"):
+        for inner in flatten(value, f"{key}."):
+            check_known(inner)
+    OmegaConf.update(config, key, value, merge=isinstance(value, dict) and not key.endswith(".data"), force_add=True)

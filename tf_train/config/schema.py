@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-METHODS = ("sft", "grpo")
+TRAINERS = ("sft", "grpo")
+METHODS = (*TRAINERS, "blend")
+LOGGERS = ("tensorboard", "wandb")
 DTYPES = ("float32", "bfloat16", "float16")
 
 
@@ -23,7 +25,12 @@ class VerlKeys:
 
 @dataclass
 class Train:
-    data: str | None = _key(None, "gsm8k, deepscaler, arc_challenge, arc_easy, a file, or hub/id[:config[:split]]")
+    data: Any = _key(
+        None,
+        "gsm8k, deepscaler, arc_challenge, arc_easy, a file, or hub/id[:config[:split]]. "
+        "A mixture by weight: 'train.data={arc_easy:9,gsm8k:1}'",
+    )
+    max_rows: int | None = _key(None, "Use a random subset of this many rows of each data set", least=1)
     steps: int = _key(100, "Optimiser steps, over as many epochs as they need", least=1, most=1_000_000)
     save_every: int = _key(10, "Steps between checkpoints. The last step is always saved", least=1)
     batch_size: int = _key(32, "Prompts a step, over all GPUs together", least=1, most=65_536)
@@ -35,13 +42,37 @@ class Train:
     )
     chat_template: bool | None = _key(None, "Default: as in evaluation, so that both use the same prompts")
     save_dtype: str | None = _key(None, "Default: bfloat16 for full weights on GPUs, else float32", one_of=DTYPES)
-    processes: int | None = _key(None, "Trainer processes. Default: one a GPU, or one on a CPU", least=1, most=64)
+    reward: str | None = _key(None, "GRPO's reward, as module:function or file.py:function. Default: the grader")
     verl: VerlKeys = field(default_factory=VerlKeys)
+    device: str | None = _key(None, "cuda or cpu. Default: cuda where there are GPUs", one_of=("cuda", "cpu"))
+    processes: int | None = _key(None, "Trainer processes a node. Default: one a GPU, or one", least=1, most=64)
+    state_minutes: float = _key(30.0, "Also save the state to resume from after this many minutes", least=0)
+    loggers: list[str] = _key(list, "Where else VERL sends its metrics: 'train.loggers=[tensorboard,wandb]'")
 
 
 @dataclass
 class Phase:
-    method: str = _key("sft", "The trainer", one_of=METHODS)
+    """What is left unset comes from `Train`."""
+
+    method: str | None = None
+    data: Any = None
+    max_rows: int | None = None
+    steps: int | None = None
+    save_every: int | None = None
+    batch_size: int | None = None
+    lr: float | None = None
+    max_tokens: int | None = None
+    chat_template: bool | None = None
+    save_dtype: str | None = None
+    reward: str | None = None
+    verl: VerlKeys = field(default_factory=VerlKeys)
+    # For method=blend: "base", a phase or a step, and the shares of it to mix in.
+    toward: str | None = None
+    weights: list[float] | None = None
+
+    def overrides(self) -> dict[str, Any]:
+        own = ("method", "verl", "toward", "weights")
+        return {key: value for key, value in vars(self).items() if key not in own and value is not None}
 
 
 @dataclass
@@ -63,11 +94,22 @@ class Eval:
 @dataclass
 class Config:
     out: str | None = _key(None, "The run folder. Repeating a command continues it")
-    study: str | None = _key(None, "sft or grpo")
+    study: str | None = _key(None, "sft, grpo, three_phase, temporal_forgetting (also _lora and _sft), or a YAML file")
     model: str | None = _key(None, "A hub id or folder: where training starts, and step 0 of the sweep")
-    tasks: list[str] = _key(list, "arc_easy, arc_challenge, hellaswag, winogrande, gsm8k or files: 'tasks=[a,b]'")
+    tasks: list[str] = _key(
+        list,
+        "arc_easy, arc_challenge, hellaswag, winogrande, gsm8k, aime24, aime25, amc, olympiad, math500 or files: "
+        "'tasks=[a,b]'",
+    )
     data_dir: str | None = _key(None, "A folder with a subfolder for each data set, read instead of the hub")
     seed: int = _key(0, "Decides data order, adapter initialisation, rollouts and samples", least=0, most=2**31 - 1)
-    phases: dict[str, Phase] = field(default_factory=dict)
+    dry_run: bool = _key(False, "Print the plan and stop. It needs no GPU, and downloads and writes nothing")
+    ray_address: str | None = _key(None, "An existing Ray cluster: auto or host:port. Default: this machine alone")
+    phases: dict[str, Phase] = _key(
+        dict, "A phase's method (sft, grpo, blend) and its own train.* values: phases.math.steps=50"
+    )
+    branch_from: str | None = _key(None, "Start from another run's checkpoint: runs/first/checkpoints/step_4")
+    control: list[str] = _key(list, "Phases to apply straight to the base model too, in a run of their own")
+    other_models: list[str] = _key(list, "Repeat the study on these, each in a run of its own")
     train: Train = field(default_factory=Train)
     eval: Eval = field(default_factory=Eval)

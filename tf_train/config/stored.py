@@ -9,17 +9,21 @@ from tf_train.config.schema import Config, Eval
 from tf_train.tasks.sources import names_a_file
 
 
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
+
+
+def absolute_if_file(source: str) -> str:
+    return _absolute(source) if names_a_file(source) else source
+
+
 def config_record(config: Config) -> dict[str, Any]:
     """With absolute paths, so that a later command can run from another folder."""
-
-    def absolute(path: str) -> str:
-        return str(Path(path).expanduser().absolute())
-
     record = asdict(config)
-    record["tasks"] = [absolute(task) if names_a_file(task) else task for task in config.tasks]
+    record["tasks"] = [absolute_if_file(task) for task in config.tasks]
     for key in ("out", "data_dir", "model"):
         if record[key] and Path(record[key]).expanduser().exists():
-            record[key] = absolute(record[key])
+            record[key] = _absolute(record[key])
     return record
 
 
@@ -32,12 +36,12 @@ def continue_from(record: dict[str, Any], config: Config, given: set[str]) -> Co
     if not record:
         return config
     inherited = {"model": record["model"], "data_dir": record["data_dir"]}
-    if "tasks" not in given:
+    if not given & {"tasks", "study"} or not config.tasks:
         kept = {f.name for f in fields(Eval) if f.name in record["eval"] and f"eval.{f.name}" not in given}
         inherited |= {"tasks": record["tasks"], "seed": record["seed"]}
         config = replace(config, eval=replace(config.eval, **{name: record["eval"][name] for name in kept}))
     elif record.get("trained"):
-        inherited["seed"] = record["trained"][0]["seed"]
+        inherited["seed"] = next((phase["seed"] for phase in record["trained"] if "seed" in phase), config.seed)
     config = replace(config, **{key: value for key, value in inherited.items() if key not in given})
     check(config)
     return config

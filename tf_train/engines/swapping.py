@@ -18,7 +18,7 @@ _INCIDENTAL = {"_name_or_path", "transformers_version", "dtype", "torch_dtype", 
 def load_model(folder: Path, dtype: str, gpus: int = 0) -> Any:
     model, loading = AutoModelForCausalLM.from_pretrained(
         folder,
-        dtype=getattr(torch, dtype),
+        dtype=dtype,
         device_map={0: None, 1: "cuda"}.get(gpus, "balanced"),
         use_safetensors=True,
         trust_remote_code=False,

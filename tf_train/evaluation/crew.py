@@ -1,18 +1,20 @@
 """Ray workers, and which of them takes which shard."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tf_train import stop_request
 from tf_train.config.schema import Eval
 from tf_train.engines.interface import EngineSpec
 from tf_train.errors import RunError, UserError, root_cause
 from tf_train.evaluation.plan import Shard
 from tf_train.evaluation.worker import Worker
-from tf_train.local_ray import local_ray
 from tf_train.machine import Machine
+from tf_train.ray_session import ray_session
 
 
 @dataclass(frozen=True)
@@ -23,13 +25,15 @@ class Crew:
 
     @classmethod
     def of(cls, settings: Eval, machine: Machine) -> "Crew":
-        """On a CPU, one worker with every core does as much as several, in a fraction of the memory."""
+        """On a CPU, one worker with a node's cores does as much as several, in a fraction of the memory."""
         gpus = min(machine.gpus, 1) if settings.gpus_per_worker is None else settings.gpus_per_worker
-        workers = settings.workers or max(1, machine.gpus // gpus if gpus else 1)
-        if workers * gpus > machine.gpus:
+        room = machine.nodes * (machine.gpus // gpus if gpus else 1)
+        workers = settings.workers or max(1, room)
+        if gpus and workers > room:
+            has = f"the cluster has {machine.gpus} on each of {machine.nodes} nodes" if machine.address else None
             raise UserError(
                 f"eval.workers={workers} with eval.gpus_per_worker={gpus} needs {workers * gpus} GPUs, "
-                f"and this machine has {machine.gpus}."
+                f"and {has or f'this machine has {machine.gpus}'}."
             )
         return cls(workers, gpus, machine)
 
@@ -41,11 +45,13 @@ class Crew:
         on_replies: Callable[[Shard, list[Any]], None],
     ) -> None:
         workers = min(self.workers, len(shards))
-        environment = {"OMP_NUM_THREADS": str(self.machine.threads_each(workers)), "HF_HUB_OFFLINE": "1"}
-        with local_ray(workers, workers * self.gpus_each, environment, echo_workers=False):
+        threads = self.machine.threads_each(math.ceil(workers / self.machine.nodes))
+        environment = {"OMP_NUM_THREADS": str(threads), "HF_HUB_OFFLINE": "1"}
+        with ray_session(self.machine.address, workers, workers * self.gpus_each, environment, echo_workers=False):
             import ray
 
-            actor = ray.remote(Worker).options(num_cpus=1, num_gpus=self.gpus_each)
+            # With no CPU reserved, no worker can be left waiting for one.
+            actor = ray.remote(Worker).options(num_cpus=0, num_gpus=self.gpus_each, scheduling_strategy="SPREAD")
             queue, running = ShardQueue(shards), {}
 
             def assign(worker: Any) -> None:
@@ -57,8 +63,10 @@ class Crew:
             for _ in range(workers):
                 assign(actor.remote(engine, log))
             while running:
-                (reply,), _ = ray.wait(list(running))
-                worker, shard = running.pop(reply)
+                stop_request.honour()
+                if not (ready := ray.wait(list(running), timeout=1)[0]):
+                    continue
+                worker, shard = running.pop(reply := ready[0])
                 try:
                     replies = ray.get(reply)
                 except ray.exceptions.RayError as error:

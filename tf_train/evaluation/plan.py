@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from tf_train.evaluation.exam import Exam, Slot
 from tf_train.results.store import Outcome, OutcomeStore
@@ -36,8 +37,11 @@ class Plan:
     def set_aside_stale(self) -> int:
         return self._store.keep_only(_IDENTITY + _LABELS, self._accept)
 
-    def restore(self, grade_all: GradeAll) -> int:
-        """Bring back superseded responses that are wanted, graded anew. This is also how a grade is renewed."""
+    def restore(self, grade_all: GradeAll, related: OutcomeStore | None = None) -> int:
+        """Bring back superseded responses that are wanted, graded anew. This is also how a grade is renewed.
+
+        A `related` run gives its responses for the checkpoints that both runs have.
+        """
         askers: dict[tuple[str, str], list[tuple[Exam, Problem]]] = defaultdict(list)
         for exam in self._exams.values():
             for problem in exam.task.problems:
@@ -54,7 +58,10 @@ class Plan:
             ]
 
         before = len(self._done)
-        for outcomes in self._store.superseded(_IDENTITY, lambda outcome: bool(gaps(outcome))):
+        own = self._store.superseded(_IDENTITY, lambda outcome: bool(gaps(outcome)))
+        steps = {checkpoint.step for checkpoint in self._trajectory}
+        theirs = related.current(_IDENTITY, lambda each: each["step"] in steps and bool(gaps(each))) if related else ()
+        for outcomes in chain(own, theirs):
             found: dict[Exam, list[tuple[Outcome, Problem]]] = defaultdict(list)
             for outcome in outcomes:
                 for exam, problem in gaps(outcome):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 from tf_train import atomic
@@ -28,8 +29,10 @@ _EVALUATION_KEYS = ("model", "tasks", "data_dir", "seed", "eval")
 class Sweep:
     """Building one checks its settings, so `run` does that before it trains."""
 
-    def __init__(self, config: Config, tasks: Sequence[Task], base: BaseModel, renderer: Renderer) -> None:
-        settings, machine = config.eval, Machine.detect()
+    def __init__(
+        self, config: Config, tasks: Sequence[Task], base: BaseModel, renderer: Renderer, machine: Machine
+    ) -> None:
+        settings = config.eval
         self._config, self._base = config, base
         self._crew = Crew.of(settings, machine)
         # Many CPUs have no bfloat16 instructions, and are several times faster in float32.
@@ -37,11 +40,11 @@ class Sweep:
         self._engine = EngineSpec(settings.engine or "transformers", base.folder, dtype, self._crew.gpus_each)
         self._exams = [
             Exam(task, Protocol.of(task, settings, config.seed, renderer, self._engine), settings.samples, renderer)
-            for task in tasks
+            for task in (replace(task, problems=task.problems[: settings.limit]) for task in tasks)
         ]
 
     def run(self, run: RunFolder) -> None:
-        with run.lock("eval"):
+        with run.working("eval"):
             check_same_base(self._base, run)
             trajectory = read_trajectory(run, self._base)
             self._record(run)
@@ -49,7 +52,8 @@ class Sweep:
             plan = Plan(trajectory, self._exams, store)
             if stale := plan.set_aside_stale():
                 say(f"{stale:,} outcomes do not match these settings, weights or answers. Moved to {run.superseded}.")
-            if restored := plan.restore(_grade_all):
+            related = run.record().get("reuses_outcomes_of")
+            if restored := plan.restore(_grade_all, OutcomeStore(RunFolder(related)) if related else None):
                 say(f"{restored:,} stored responses are used again, graded anew.")
             if shards := plan.missing():
                 self._compute(shards, store, run)
@@ -60,7 +64,15 @@ class Sweep:
         record = config_record(self._config)
         if run.record():
             record = {key: record[key] for key in _EVALUATION_KEYS}
-        run.update_record(record | {"base": self._base.record()})
+        evaluated = run.record().get("evaluated", {}) | {
+            exam.task.name: {
+                "protocol": exam.protocol.fingerprint,
+                "problems": len(exam.problems),
+                "samples": exam.samples,
+            }
+            for exam in self._exams
+        }
+        run.update_record(record | {"base": self._base.record(), "evaluated": evaluated})
         for protocol in (exam.protocol for exam in self._exams):
             atomic.write_text(run.protocols / f"{protocol.fingerprint}.json", json.dumps(protocol.record(), indent=2))
 

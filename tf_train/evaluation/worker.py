@@ -1,6 +1,7 @@
 """A Ray actor that keeps one engine alive across checkpoints and tasks."""
 
 import os
+import socket
 import traceback
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ class Worker:
 
     def _holding(self, checkpoint: Checkpoint) -> Engine:
         if self._engine is None:
-            print(f"worker {os.getpid()}: starting {self._spec.name}", flush=True)
+            print(f"worker {os.getpid()}: starting {self._spec.name} on {socket.gethostname()}", flush=True)
             self._engine = self._spec.start()
         if checkpoint != self._checkpoint:
             print(f"worker {os.getpid()}: switching to step {checkpoint.step}", flush=True)

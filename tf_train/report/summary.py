@@ -28,15 +28,36 @@ _RATES = {
 }
 
 
-def print_summary(tables: Tables, saved_steps: Sequence[int]) -> None:
+def _console() -> Console:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
+    return console
+
+
+def print_comparison(runs: pd.DataFrame) -> None:
+    console, scores = _console(), ["base", "final", "gained", "lost"]
+    table = _table("Runs side by side", ["task", "run"], ["problems", "last step", *(_SCORES[s] for s in scores)])
+    for row in runs.to_dict("records"):
+        counts = f"{row['problems']:,}", row["steps"].rpartition(" ")[2] or "0"
+        table.add_row(printable(row["task"]), printable(row["run"]), *counts, *(_percent(row[s]) for s in scores))
+    console.print()
+    console.print(table)
+    for (task, model), rows in runs.groupby(["task", "model"]):
+        if rows["protocol"].nunique() > 1 or rows["problems"].nunique() > 1:
+            note = f"note: the runs of {model} differ in their protocol or problems on {task}, so they do not compare."
+            console.print(printable(f"{note} `tf-train eval` on this folder scores them alike."), soft_wrap=True)
+
+
+def print_summary(tables: Tables, saved_steps: Sequence[int]) -> None:
+    console = _console()
     console.print(_accuracy(tables.accuracy))
     if tables.forgetting["checkpoints"].any():
         console.print(_forgetting(tables.forgetting))
         console.print("learned: wrong at the base model, right at the last checkpoint. lost: the reverse.")
         console.print("temporal forgetting: right at some checkpoint, wrong at the last.")
+        if (tables.accuracy["kind"] == "blend").any():
+            console.print("Blends are scored above, but are not among these checkpoints.")
         console.print("Chance alone flips some answers, and these scores do not subtract it.")
     for note in _notes(tables, saved_steps):
         console.print(printable(f"note: {note}"), soft_wrap=True)
@@ -57,7 +78,10 @@ def _accuracy(accuracy: pd.DataFrame) -> Table:
     table = _table("Accuracy", ["task", "phase"], ["step", "accuracy", "95% interval"])
     for task, rows in accuracy.groupby("task"):
         steps = rows["step"].tolist()
-        for row in rows[rows["step"].isin([steps[0], *evenly_spaced(steps, _MOST_STEPS_SHOWN)])].itertuples():
+        phase_ends = rows.groupby("phase")["step"].max()
+        for row in rows[
+            rows["step"].isin([steps[0], *phase_ends, *evenly_spaced(steps, _MOST_STEPS_SHOWN)])
+        ].itertuples():
             interval = f"{_percent(row.low)} to {_percent(row.high)}"
             name = printable(str(task)) if row.step == steps[0] else ""
             table.add_row(name, printable(row.phase), str(row.step), _percent(row.accuracy), interval)

@@ -1,5 +1,6 @@
 """A run's tables, and their CSV files."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from tf_train.results.store import OutcomeStore
 from tf_train.run_folder import RunFolder
 
 _COLUMNS = [
-    *("task", "step", "phase", "problem_id", "sample", "protocol"),
+    *("task", "step", "phase", "kind", "problem_id", "sample", "protocol"),
     *("correct", "answer", "failure", "cut_off", "prompt_truncated"),
 ]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -25,6 +26,8 @@ class Tables:
     accuracy: pd.DataFrame
     forgetting: pd.DataFrame
     left_out: dict[str, int]  # for each task, the problems that some step lacks
+    protocols: dict[str, str]
+    model: str | None
 
     @classmethod
     def of(cls, run: RunFolder) -> "Tables":
@@ -35,11 +38,28 @@ class Tables:
             pd.concat(map(accuracy_table, by_task), ignore_index=True),
             pd.concat(map(forgetting_table, by_task), ignore_index=True),
             {grid.task: grid.left_out for grid in by_task},
+            {grid.task: grid.outcomes["protocol"].iloc[0] for grid in by_task},
+            run.record().get("model"),
         )
 
     def write(self, folder: Path) -> None:
-        for name, table in {"accuracy": self.accuracy, "forgetting": self.forgetting}.items():
-            atomic.write_text(folder / f"{name}.csv", table.map(_as_text).to_csv(index=False))
+        write_csv(self.accuracy, folder / "accuracy.csv")
+        write_csv(self.forgetting, folder / "forgetting.csv")
+
+
+def comparison(runs: Mapping[str, Tables]) -> pd.DataFrame:
+    """Each run's forgetting scores, by task."""
+    tables = [
+        each.forgetting.assign(run=name, model=each.model, protocol=each.forgetting["task"].map(each.protocols))
+        for name, each in runs.items()
+    ]
+    table = pd.concat(tables).sort_values("task", kind="stable")
+    first = ["task", "run", "model"]
+    return table[[*first, *table.columns.drop(first)]]
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    atomic.write_text(path, table.map(_as_text).to_csv(index=False))
 
 
 def _as_text(cell: object) -> object:

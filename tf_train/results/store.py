@@ -53,12 +53,19 @@ class OutcomeStore:
                 _write(path, table.filter([not each for each in stale]))
         return moved
 
+    def current(self, columns: Sequence[str], is_wanted: Callable[[Outcome], bool]) -> Iterator[list[Outcome]]:
+        return _wanted(self._run.outcomes, columns, is_wanted)
+
     def superseded(self, columns: Sequence[str], is_wanted: Callable[[Outcome], bool]) -> Iterator[list[Outcome]]:
-        """The wanted rows in full, a file at a time, newest first. `is_wanted` sees only `columns`."""
-        for path in sorted(_files(self._run.superseded), key=lambda path: -path.stat().st_mtime_ns):
-            wanted = [is_wanted(outcome) for outcome in _read(path, columns).to_pylist()]
-            if any(wanted):
-                yield _read(path).filter(wanted).to_pylist()
+        return _wanted(self._run.superseded, columns, is_wanted)
+
+
+def _wanted(folder: Path, columns: Sequence[str], is_wanted: Callable[[Outcome], bool]) -> Iterator[list[Outcome]]:
+    """The wanted rows in full, a file at a time, newest first. `is_wanted` sees only `columns`."""
+    for path in sorted(_files(folder), key=lambda path: -path.stat().st_mtime_ns):
+        wanted = [is_wanted(outcome) for outcome in _read(path, columns).to_pylist()]
+        if any(wanted):
+            yield _read(path).filter(wanted).to_pylist()
 
 
 def _files(folder: Path) -> list[Path]:

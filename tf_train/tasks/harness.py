@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ DEFINITIONS = {
     "hellaswag": "hellaswag/hellaswag.yaml",
     "winogrande": "winogrande/default.yaml",
 }
+GENERATED = ("gsm8k",)  # the others are multiple choice
 
 
 def harness_task(name: str, data_dir: str | None, limit: int | None, split: str | None = None) -> Task:
@@ -44,7 +46,8 @@ def harness_task(name: str, data_dir: str | None, limit: int | None, split: str 
         problems = []
         for number, (row, document) in enumerate(zip(rows, task.eval_docs, strict=True)):
             where = row.where
-            problems.append(_problem(task, str(number), document))
+            statement = next(document[name] for name in ("question", "sentence", "query") if name in document)
+            problems.append(replace(_problem(task, str(number), document), statement=statement))
     except Exception as error:  # a definition is templates and functions, which fail in any way on other rows
         raise UserError(f"{where}: not in the form of {name}'s data ({root_cause(error)}).") from None
     return Task(

@@ -25,6 +25,7 @@ class Problem:
     question: str
     reference: str  # for multiple choice, the right option's label
     choices: tuple[Choice, ...] = ()
+    statement: str = ""  # the question without the prompt around it, where it has one
 
     @cached_property
     def content(self) -> str:

@@ -84,7 +84,7 @@ class Renderer:
     def stop_tokens(self, chat: bool) -> tuple[int, ...]:
         declared = self._json("generation_config.json").get("eos_token_id")
         tokens = {self.tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
-        return tuple(sorted((tokens | {self.end_of_turn if chat else None}) - {None}))
+        return tuple(sorted(token for token in tokens | {self.end_of_turn if chat else None} if token is not None))
 
     @cached_property
     def context_length(self) -> int:

@@ -1,6 +1,7 @@
 """Where a data set's rows come from: a subfolder of `data_dir`, or the hub."""
 
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,15 +9,22 @@ from tf_train.errors import UserError, first_line
 from tf_train.tasks.columns import HEADER_NAMES
 from tf_train.tasks.table import SUFFIXES, Row, read_table
 
+Subset = Callable[[int], Sequence[int]]  # from the number of rows to the numbers of those to keep
+
 
 @dataclass(frozen=True)
 class DataSet:
     folder: str
     hub_id: str
     config: str | None = None
+    test_rows: int = 0  # on the hub, so that a dry run can count without downloading
+    hub_split: str | None = None  # where the hub keeps test problems under another name
 
-    def rows(self, split: str, data_dir: str | None) -> list[Row]:
-        return self._from_folder(split, Path(data_dir).expanduser()) if data_dir else self._from_hub(split)
+    def rows(self, split: str, data_dir: str | None, subset: Subset = range) -> list[Row]:
+        if not data_dir:
+            return self._from_hub(self.hub_split or split, subset)
+        rows = self._from_folder(split, Path(data_dir).expanduser())
+        return [rows[number] for number in subset(len(rows))]
 
     def _from_folder(self, split: str, data_dir: Path) -> list[Row]:
         if not data_dir.is_dir():
@@ -31,7 +39,7 @@ class DataSet:
             raise UserError(f"{folder} has its {split} split twice: {files[0].name} and {files[-1].name}. Keep one.")
         return [row for path in files for row in read_table(path, HEADER_NAMES)]
 
-    def _from_hub(self, split: str) -> list[Row]:
+    def _from_hub(self, split: str, subset: Subset) -> list[Row]:
         import datasets
 
         try:
@@ -41,18 +49,26 @@ class DataSet:
                 f"cannot load the data set {self.hub_id} from the hub: {first_line(error).rstrip('.')}. "
                 f"Check the name, or put it in data_dir as {self.folder}/{split}.jsonl."
             ) from None
-        return [Row.of(f"{self.hub_id}, row {number}", record) for number, record in enumerate(loaded, 1)]
+        numbers = subset(len(loaded))
+        return [
+            Row.of(f"{self.hub_id}, row {n + 1}", row) for n, row in zip(numbers, loaded.select(numbers), strict=True)
+        ]
 
 
 DATA_SETS = {
     each.folder: each
     for each in (
-        DataSet("arc_challenge", "allenai/ai2_arc", "ARC-Challenge"),
-        DataSet("arc_easy", "allenai/ai2_arc", "ARC-Easy"),
+        DataSet("aime24", "Maxwell-Jia/AIME_2024", test_rows=30, hub_split="train"),
+        DataSet("aime25", "math-ai/aime25", test_rows=30),
+        DataSet("amc", "math-ai/amc23", test_rows=40),
+        DataSet("arc_challenge", "allenai/ai2_arc", "ARC-Challenge", test_rows=1172),
+        DataSet("arc_easy", "allenai/ai2_arc", "ARC-Easy", test_rows=2376),
         DataSet("deepscaler", "agentica-org/DeepScaleR-Preview-Dataset"),
-        DataSet("gsm8k", "openai/gsm8k", "main"),
-        DataSet("hellaswag", "Rowan/hellaswag"),
-        DataSet("winogrande", "allenai/winogrande", "winogrande_xl"),
+        DataSet("gsm8k", "openai/gsm8k", "main", test_rows=1319),
+        DataSet("hellaswag", "Rowan/hellaswag", test_rows=10042),
+        DataSet("math500", "HuggingFaceH4/MATH-500", test_rows=500),
+        DataSet("olympiad", "math-ai/olympiadbench", test_rows=674),
+        DataSet("winogrande", "allenai/winogrande", "winogrande_xl", test_rows=1267),
     )
 }
 

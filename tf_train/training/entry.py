@@ -23,7 +23,8 @@ def main() -> None:
         job = Job.read(sys.argv[1])
         config = OmegaConf.load(job.folder / "verl.yaml")
         OmegaConf.set_struct(config, True)
-        import_module(f"tf_train.training.{job.plan.method}").train(config, job)
+        module = "sft_cluster" if job.plan.method == "sft" and job.placement.address else job.plan.method
+        import_module(f"tf_train.training.{module}").train(config, job)
     except BaseException as error:
         try:
             os.write(0, f"{root_cause(error)[:1000]}\n".encode(errors="replace"))

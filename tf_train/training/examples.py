@@ -2,25 +2,25 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
+from tf_train.digest import derive_seed
 from tf_train.errors import UserError, did_you_mean
 from tf_train.grading.choices import label
-from tf_train.tasks.columns import HEADER_NAMES, QUESTION, as_list, problems_from_rows, text
+from tf_train.tasks.columns import ANSWER, HEADER_NAMES, QUESTION, as_list, problems_from_rows, text
+from tf_train.tasks.competitions import math_prompt
 from tf_train.tasks.harness import harness_task
 from tf_train.tasks.problem import Problem
 from tf_train.tasks.renderer import Message
-from tf_train.tasks.sources import DATA_SETS, DataSet, names_a_file
+from tf_train.tasks.sources import DATA_SETS, DataSet, Subset, names_a_file
 from tf_train.tasks.table import Row, is_blank, read_table
 
 NAMES = ("gsm8k", "deepscaler", "arc_challenge", "arc_easy")
-# The prompt of Li et al. 2025 (arXiv:2505.20196).
-_MATH_PROMPT = (
-    "Solve the following math problem. Present the final answer in the format: "
-    "Final Answer: \\boxed{{your_answer}}.\nProblem: {}\nAnswer:"
-)
 _ROLES = ("system", "user", "assistant", "tool")
+_HUB_ID = re.compile(r"([\w.-]+/([\w.-]+))(?::([^:]*))?(?::([^:]+))?")
 
 
 @dataclass(frozen=True)
@@ -30,20 +30,67 @@ class Example:
     messages: tuple[Message, ...]
     reference: str = ""
     multiple_choice: bool = False  # the response is an option's text, which evaluation scores by likelihood
+    bare_question: str = field(default="", compare=False)
+
+    @property
+    def statement(self) -> str:
+        """The question without the prompt around it, where that is known."""
+        return self.bare_question or next((m["content"] for m in self.messages if m["role"] == "user"), "")
 
 
-def load_examples(source: str, method: str, data_dir: str | None) -> list[Example]:
+def random_subset(size: int | None, seed: int) -> Subset:
+    """The same rows in every phase, so that replay repeats what was seen."""
+
+    def subset(rows: int) -> list[int]:
+        order = np.random.RandomState(derive_seed(seed, "subset") % 2**32).permutation(rows)
+        return sorted(order[:size].tolist())
+
+    return subset if size else range
+
+
+def check_source(source: str) -> None:
+    if names_a_file(source):
+        if not Path(source).expanduser().is_file():
+            raise UserError(f"{source}: no such file.")
+    elif source not in NAMES and not _HUB_ID.fullmatch(source):
+        raise UserError(
+            f"unknown data set {source}.{did_you_mean(source, NAMES)} train.data is one of {', '.join(NAMES)}, "
+            "a .jsonl, .csv or .parquet file, or a hub id such as org/name."
+        )
+
+
+def load_examples(
+    source: str, method: str, data_dir: str | None, subset: Subset = range, own_reward: bool = False
+) -> list[Example]:
+    """With `own_reward`, rows need no answer."""
+    check_source(source)
     if source == "deepscaler":
-        return [_deepscaler(row, method) for row in DATA_SETS[source].rows("train", data_dir)]
-    if source in NAMES:
-        problems = harness_task(source, data_dir, limit=None, split="train").problems
-        return [_from_problem(p, method, _gsm8k_solution(p.reference) if source == "gsm8k" else "") for p in problems]
-    rows = _rows(source, data_dir)
+        return [_deepscaler(row, method) for row in DATA_SETS[source].rows("train", data_dir, subset)]
+    if source in NAMES or names_a_file(source):
+        examples = _named(source, method, data_dir) if source in NAMES else _file(source, method, own_reward)
+        return [examples[number] for number in subset(len(examples))]
+    hub_id, folder, config, split = _HUB_ID.findall(source)[0]
+    local = data_dir if data_dir and Path(data_dir, folder).expanduser().is_dir() else None
+    return _from_rows(DataSet(folder, hub_id, config or None).rows(split or "train", local, subset), method, own_reward)
+
+
+def _named(name: str, method: str, data_dir: str | None) -> list[Example]:
+    problems = harness_task(name, data_dir, limit=None, split="train").problems
+    return [_from_problem(p, method, _gsm8k_solution(p.reference) if name == "gsm8k" else "") for p in problems]
+
+
+def _file(path: str, method: str, own_reward: bool) -> list[Example]:
+    return _from_rows(read_table(Path(path).expanduser(), HEADER_NAMES), method, own_reward)
+
+
+def _from_rows(rows: Sequence[Row], method: str, own_reward: bool) -> list[Example]:
     columns = rows[0].cells
     if method == "sft" and "messages" in columns:
         return [Example(_conversation(row)) for row in rows]
     if method == "sft" and "response" in columns:
         return [Example(_turns(text(row, "prompt", *QUESTION), text(row, "response"))) for row in rows]
+    if own_reward and not columns.keys() & set(ANSWER):
+        return [Example(_turns(text(row, *QUESTION, "prompt"))) for row in rows]
     if not columns.keys() & set(QUESTION):
         forms = "'problem' (or 'question') and 'answer'"
         if method == "sft":
@@ -54,24 +101,16 @@ def load_examples(source: str, method: str, data_dir: str | None) -> list[Exampl
     return [_from_problem(problem, method) for problem in problems_from_rows(unnamed)]
 
 
-def _rows(source: str, data_dir: str | None) -> Sequence[Row]:
-    if names_a_file(source):
-        return read_table(Path(source).expanduser(), HEADER_NAMES)
-    if not (match := re.fullmatch(r"([\w.-]+/([\w.-]+))(?::([^:]*))?(?::([^:]+))?", source)):
-        raise UserError(
-            f"unknown data set {source}.{did_you_mean(source, NAMES)} train.data is one of {', '.join(NAMES)}, "
-            "a .jsonl, .csv or .parquet file, or a hub id such as org/name."
-        )
-    hub_id, folder, config, split = match.groups()
-    return DataSet(folder, hub_id, config or None).rows(split or "train", data_dir)
-
-
 def _turns(prompt: str, response: str | None = None) -> tuple[Message, ...]:
     question = {"role": "user", "content": prompt}
     return (question,) if response is None else (question, {"role": "assistant", "content": response})
 
 
 def _from_problem(problem: Problem, method: str, solution: str = "") -> Example:
+    return replace(_posed(problem, method, solution), bare_question=problem.statement or problem.question)
+
+
+def _posed(problem: Problem, method: str, solution: str) -> Example:
     options = {label(index): choice for index, choice in enumerate(problem.choices)}
     if method == "sft" and options:
         gold = options[problem.reference]
@@ -93,11 +132,11 @@ def _gsm8k_solution(answer: str) -> str:
 
 
 def _deepscaler(row: Row, method: str) -> Example:
-    prompt, answer = _MATH_PROMPT.format(text(row, "problem")), str(row.cells.get("answer") or "")
+    question, answer = text(row, "problem"), "" if is_blank(row.cells.get("answer")) else text(row, "answer")
     if method == "grpo":
-        return Example(_turns(prompt), answer)
+        return Example(_turns(math_prompt(question)), answer, bare_question=question)
     solution = f"{row.cells.get('solution') or ''}\nFinal Answer: \\boxed{{{answer}}}".strip()
-    return Example(_turns(prompt, solution if answer else ""))
+    return Example(_turns(math_prompt(question), solution if answer else ""), bare_question=question)
 
 
 def _conversation(row: Row) -> tuple[Message, ...]:

@@ -12,15 +12,14 @@ from verl.trainer.ppo.v1 import AgentLoopManagerTQ
 from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 from verl.utils import tensordict_utils
 from verl.utils.config import validate_config
-from verl.utils.debug import marked_timer
 
 from tf_train import atomic
 from tf_train.errors import RunError
-from tf_train.local_ray import local_ray
-from tf_train.training import ledger
+from tf_train.ray_session import ray_session
 from tf_train.training.grpo_worker import ExportingWorker
 from tf_train.training.job import Job
-from tf_train.training.verl_config import AGENT_LOOP
+from tf_train.training.saver import Saver
+from tf_train.training.verl_config import AGENT_LOOP, grpo_cpus
 
 
 class SavingGrpoTrainer(PPOTrainerSync):
@@ -54,19 +53,21 @@ class SavingGrpoTrainer(PPOTrainerSync):
         batch.reorder(sorted(range(len(batch)), key=batch.keys.__getitem__))
         return super()._balance_batch(batch, *args, **kwargs)
 
+    def on_train_begin(self) -> None:
+        self._saver = Saver(self._job)  # its clocks start after VERL's set-up
+
     def on_step_end(self) -> None:
         """Save before the rollout engine wakes and takes its memory back, as VERL does."""
-        if self._job.plan.saves_at(self._step):
-            with marked_timer("save_checkpoint", self.timing_raw):
+        if self._saver.is_due(self._step):
+            with self._saver.saving(self._step) as folder:
                 self._save_checkpoint()
-                self.actor_rollout_wg.export_checkpoint(self._job, ledger.staging_folder(self._job, self._step))
+                if folder:
+                    self.actor_rollout_wg.export_checkpoint(self._job, folder)
         super().on_step_end()
 
     def _compute_metrics(self, batch: Any, metrics: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         super()._compute_metrics(batch, metrics, *args, **kwargs)
-        ledger.log_step(self._job, self._step, {k: v for k, v in metrics.items() if not isinstance(v, dict)})
-        if self._job.plan.saves_at(self._step):
-            ledger.commit(self._job, self._step)
+        self._saver.end_step(self._step, {k: v for k, v in metrics.items() if not isinstance(v, dict)})
 
 
 def validate(config: DictConfig) -> None:
@@ -80,11 +81,12 @@ def train(config: DictConfig, job: Job) -> None:
     OmegaConf.resolve(config)
     loop = {"name": AGENT_LOOP, "_target_": "tf_train.training.rollout_loop.GradedRollout"}
     atomic.write_text(job.folder / "agent_loop.yaml", OmegaConf.to_yaml([loop]))
-    environment = get_ppo_ray_runtime_env(config)["env_vars"] | {"TRANSFER_QUEUE_ENABLE": "1"}
-    processes = job.placement.processes
-    # VERL reserves three CPUs beside each GPU, and its queue one for each actor. Most of them only wait.
-    reserved = 3 * processes + 2 + config.transfer_queue.backend.SimpleStorage.num_data_storage_units
-    with local_ray(max(reserved, len(os.sched_getaffinity(0))), processes, environment, echo_workers=True):
+    environment = (
+        get_ppo_ray_runtime_env(config)["env_vars"] | job.worker_environment() | {"TRANSFER_QUEUE_ENABLE": "1"}
+    )
+    placement = job.placement
+    cpus = max(grpo_cpus(job.plan, placement), len(os.sched_getaffinity(0)))
+    with ray_session(placement.address, cpus, placement.processes, environment, echo_workers=True):
         transfer_queue.init(config.transfer_queue)
         trainer = SavingGrpoTrainer(config, job)
         trainer.init()

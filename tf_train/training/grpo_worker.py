@@ -2,24 +2,21 @@
 
 from pathlib import Path
 
-import torch
 from verl.single_controller.base.decorator import Dispatch, register
 from verl.utils.device import get_device_name
 from verl.workers.engine_workers import ActorRolloutRefWorker
 
 from tf_train.training.export import export_checkpoint
 from tf_train.training.job import Job
-from tf_train.training.safe_loading import allow_trainer_state
+from tf_train.training.worker_setup import prepare_worker
 
 
 class ExportingWorker(ActorRolloutRefWorker):
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def init_model(self) -> None:
         if get_device_name() == "cpu":
-            import tf_train.training.cpu.engine
             import tf_train.training.cpu.rollout  # noqa: F401
-        allow_trainer_state()
-        torch.manual_seed(self.config.rollout.seed)  # LoRA's initial weights
+        prepare_worker(self.config.rollout.seed)
         super().init_model()
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)

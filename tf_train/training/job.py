@@ -1,20 +1,34 @@
 """What a trainer's processes need to know beside VERL's own config."""
 
 import json
-from dataclasses import asdict, dataclass
+import math
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tf_train import atomic
 from tf_train.run_folder import RunFolder
 from tf_train.training.plan import PhasePlan
+from tf_train.trajectory.checkpoint import step_folder
 
 
 @dataclass(frozen=True)
 class Placement:
     device: str
-    processes: int
+    processes: int  # on each node
     threads: int  # for each process
+    nodes: int = 1
+    address: str | None = None  # of an existing Ray cluster
+
+    @property
+    def world_size(self) -> int:
+        return self.nodes * self.processes
+
+    def describe(self) -> str:
+        one, many = ("GPU", "GPUs") if self.device == "cuda" else ("CPU process", "CPU processes")
+        return f"{self.world_size} {many if self.world_size > 1 else one}" + f" of {self.nodes} nodes" * (
+            self.nodes > 1
+        )
 
 
 @dataclass(frozen=True)
@@ -24,10 +38,13 @@ class Job:
     placement: Placement
     base: dict[str, Any]  # as the run records it
     base_folder: str
-    chat: bool
-    stop_tokens: list[int]
-    longest_row: int
     resume_step: int  # plan.start when the phase is new
+    longest_row: int
+    chat: bool = False
+    stop_tokens: list[int] = field(default_factory=list)
+    state_minutes: float = math.inf
+    loggers: list[str] = field(default_factory=list)
+    working_folder: str = "."
 
     @property
     def run(self) -> RunFolder:
@@ -38,9 +55,37 @@ class Job:
         return self.run.trainer / self.plan.name
 
     @property
+    def save_request(self) -> Path:
+        """The command makes this file to ask for a save, and the trainer removes it once that is committed."""
+        return self.folder / "save_now"
+
+    @property
+    def rollout_error(self) -> Path:
+        """VERL only logs why a rollout failed, so the rollout leaves its cause here."""
+        return self.folder / "rollout_error.txt"
+
+    @property
     def save_dtype(self) -> str:
-        full_on_gpus = self.placement.device == "cuda" and not self.plan.lora_rank
-        return self.plan.save_dtype or ("bfloat16" if full_on_gpus else "float32")
+        return self.plan.saved_dtype(self.placement.device)
+
+    @property
+    def start_folder(self) -> str | None:
+        """The checkpoint that the phase starts from, unless that is the base model."""
+        return str(step_folder(self.run, self.plan.parent)) if self.plan.parent else None
+
+    def worker_environment(self) -> dict[str, str]:
+        """For every process of the trainer, on any node."""
+        environment = {
+            "OMP_NUM_THREADS": str(self.placement.threads),
+            "HF_HUB_OFFLINE": "1",
+            # VERL resumes with weights_only=False, and a run folder may come from someone else.
+            "TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1",
+            "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "0",
+        }
+        if self.placement.device == "cpu":
+            plugin = {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "tf_train.training.cpu.platform"}
+            environment |= plugin | {"TQ_NUM_THREADS": "1"}
+        return environment
 
     def state_folder(self, step: int) -> Path:
         """VERL counts each phase's steps from 0."""

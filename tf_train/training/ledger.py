@@ -78,18 +78,19 @@ def commit(job: Job, step: int) -> None:
             "step": step,
             "phase": plan.name,
             "kind": "trained",
-            "parent": plan.start + (step - plan.start - 1) // plan.save_every * plan.save_every,
+            "parent": plan.parent_of(step),
             "method": plan.method,
             "weights": "lora" if plan.lora_rank else "full",
             "dtype": job.save_dtype,
             "chat_template": job.chat,
+            "kl_reference": plan.kl_reference,
             "base": job.base,
         }
         write_manifest(staging_folder(job, step), manifest)
     atomic.flush(job.state_folder(step))
     atomic.flush(run.metrics)
     folder = str(job.state_folder(step).relative_to(run.trainer))
-    state = State(step, folder, job.placement.device, job.placement.processes)
+    state = State(step, folder, job.placement.device, job.placement.world_size)
     atomic.write_text(run.trainer / "state.json", json.dumps(asdict(state)))
     _publish_and_prune(run, state)
 

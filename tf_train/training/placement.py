@@ -1,26 +1,46 @@
-"""How many processes train a phase."""
+"""Where a phase trains, and on how many processes."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 
+from tf_train.config.schema import Train
 from tf_train.errors import UserError
 from tf_train.machine import Machine
 from tf_train.terminal import warn
 from tf_train.training.job import Placement
 from tf_train.training.plan import PhasePlan
-from tf_train.training.verl_config import sequences_per_step
+from tf_train.training.verl_config import grpo_cpus, sequences_per_step
 
 
-def place(plan: PhasePlan, machine: Machine, asked: int | None) -> Placement:
+def place(plan: PhasePlan, machine: Machine, train: Train) -> Placement:
     """Every GPU, if the batch divides among them. VERL would round the batch down without a word."""
-    if machine.gpus and plan.method == "grpo" and not find_spec("vllm"):
-        raise UserError("GRPO on GPUs needs vLLM for its rollouts. Install tf-train with its [vllm] extra.")
-    if asked and asked > machine.gpus > 0:
-        raise UserError(f"train.processes={asked}, but this machine has {machine.gpus} GPUs.")
-    sequences, wanted = sequences_per_step(plan, machine.device), asked or machine.gpus or 1
-    processes = max(count for count in range(1, wanted + 1) if sequences % count == 0)
-    if processes < wanted:
-        uneven = f"train.batch_size={plan.batch_size} gives {sequences} sequences a step, which {wanted}"
+    if machine.address and not machine.ray_gpus:
+        warn("the Ray cluster declares no GPUs, real or logical, so this machine trains alone.")
+        machine = Machine.here()
+    if train.device == "cuda" and not machine.gpus:
+        raise UserError("train.device=cuda, but there is no GPU here.")
+    if train.device == "cpu":
+        machine = replace(machine, gpus=0)
+    device, slots, asked = "cuda" if machine.gpus else "cpu", machine.gpus or machine.ray_gpus, train.processes
+    if asked and asked > slots > 0:
+        raise UserError(f"train.processes={asked}, but a node has {slots} GPUs.")
+    sequences, wanted = sequences_per_step(plan, device), (machine.nodes, asked or slots or 1)
+    shapes = [(n, p) for n in range(1, wanted[0] + 1) for p in range(1, wanted[1] + 1) if sequences % (n * p) == 0]
+    nodes, processes = max(shapes, key=lambda shape: (shape[0] * shape[1], shape[1]))
+    if (nodes, processes) != wanted:
+        uneven = f"train.batch_size={plan.batch_size} gives {sequences} sequences a step, which {wanted[0] * wanted[1]}"
         if asked:
             raise UserError(f"{uneven} processes cannot share equally. Change it, or train.processes.")
-        warn(f"{uneven} GPUs cannot share equally, so {processes} of them train.")
-    return Placement(machine.device, processes, machine.threads_each(processes))
+        warn(f"{uneven} GPUs cannot share equally, so {nodes * processes} of them train.")
+    return Placement(device, processes, machine.threads_each(processes), nodes, machine.address)
+
+
+def check_can_start(plan: PhasePlan, placement: Placement, machine: Machine) -> None:
+    if placement.device == "cuda" and plan.method == "grpo" and not find_spec("vllm"):
+        raise UserError("GRPO on GPUs needs vLLM for its rollouts. Install tf-train with its [vllm] extra.")
+    cpus = grpo_cpus(plan, placement) if plan.method == "grpo" else placement.processes
+    if placement.address and cpus > machine.ray_cpus:  # Ray would wait for them for ever
+        raise UserError(
+            f"phase {plan.name} reserves {cpus} of Ray's CPUs on each node, and a node has {machine.ray_cpus}. "
+            f"Start Ray with --num-cpus={cpus}: most of them only wait."
+        )

@@ -1,27 +1,43 @@
 """A study as phases whose settings are all decided."""
 
-from dataclasses import asdict, dataclass
+import math
+from dataclasses import asdict, dataclass, replace
+from itertools import count
 from typing import Any
 
-from tf_train.config.checks import require
 from tf_train.config.keys import flatten
-from tf_train.config.schema import Config
+from tf_train.config.schema import Config, Phase
 from tf_train.errors import UserError
+from tf_train.training.origin import Origin
 
 _LEARNING_RATES = {("sft", False): 1e-5, ("sft", True): 1e-4, ("grpo", False): 1e-6, ("grpo", True): 1e-5}
 _MAX_TOKENS = {"sft": 2048, "grpo": 512}
+_BLEND_WEIGHTS = [0.25, 0.5, 0.75]
 _MOST_ROWS_DRAWN = 100_000_000
 
 
 @dataclass(frozen=True)
-class PhasePlan:
-    """All that decides a phase's result, on any machine."""
-
+class Span:
     name: str
     method: str
-    start: int  # the step that it starts from
-    data: str
+    start: int  # its first step is the one after this
     steps: int
+    parent: int  # the step whose weights it starts from
+
+    @property
+    def end(self) -> int:
+        return self.start + self.steps
+
+    def record(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class PhasePlan(Span):
+    """All that decides a training phase's result, on any machine."""
+
+    data: dict[str, float]  # each source's share of the rows
+    max_rows: int | None
     save_every: int
     batch_size: int
     lr: float
@@ -30,43 +46,124 @@ class PhasePlan:
     max_tokens: int
     chat_template: bool | None
     save_dtype: str | None
+    reward: str | None
     seed: int
     verl: dict[str, Any]  # dotted keys of this method's trainer
 
     @property
-    def end(self) -> int:
-        return self.start + self.steps
+    def saved_steps(self) -> list[int]:
+        return [*range(self.start + self.save_every, self.end, self.save_every), self.end]
 
     def saves_at(self, step: int) -> bool:
         return step == self.end or (step - self.start) % self.save_every == 0
 
-    def record(self) -> dict[str, Any]:
-        return asdict(self)
+    def parent_of(self, step: int) -> int:
+        earlier = (step - self.start - 1) // self.save_every * self.save_every
+        return self.start + earlier if earlier else self.parent
+
+    @property
+    def kl_reference(self) -> int | None:
+        """The step that GRPO is held near. With LoRA, VERL's reference is the model with its adapter off."""
+        return None if self.method != "grpo" else 0 if self.lora_rank else self.parent
+
+    def saved_dtype(self, device: str) -> str:
+        return self.save_dtype or ("bfloat16" if device == "cuda" and not self.lora_rank else "float32")
+
+    def describe(self) -> str:
+        mixed = len(self.data) > 1
+        data = " + ".join(f"{source} {share:.0%}" if mixed else source for source, share in self.data.items())
+        weights = f"LoRA rank {self.lora_rank}" if self.lora_rank else "all weights"
+        return f"{self.method.upper()} on {data} ({weights}, lr {self.lr:g}, batch {self.batch_size})"
 
 
-def plan_phases(config: Config) -> list[PhasePlan]:
-    require(config.study, "study", "sft")
-    train, plans = config.train, []
+@dataclass(frozen=True)
+class BlendPlan(Span):
+    """Each weight gives one checkpoint, which takes one step's number."""
+
+    toward: int
+    weights: list[float]
+
+    @property
+    def saved_steps(self) -> list[int]:
+        return list(range(self.start + 1, self.end + 1))
+
+    def describe(self) -> str:
+        return f"step {self.parent} blended with {', '.join(f'{w:g}' for w in self.weights)} of step {self.toward}"
+
+
+Plan = PhasePlan | BlendPlan
+
+
+def plan_phases(config: Config, origin: Origin | None = None) -> list[Plan]:
+    if not config.phases:
+        raise UserError(
+            f"study={config.study} has no phases." if config.study else "study is not set. Add study=sft, for example."
+        )
+    start = head = origin.step if origin else 0
+    ends, steps = {"base": 0, **(origin.phase_ends if origin else {})}, {0, *(origin.steps if origin else ())}
+    plans: list[Plan] = []
+    for key, phase in config.phases.items():
+        # A branch keeps its inherited phases apart from its own.
+        name = next(n for n in (f"{key}_{i}" if i > 1 else key for i in count(1)) if n not in ends)
+        if phase.method == "blend":
+            weights = phase.weights or _BLEND_WEIGHTS
+            toward = _toward(key, phase, head, ends, steps)
+            plans.append(BlendPlan(name, "blend", start, len(weights), head, toward, weights))
+        else:
+            plans.append(_training(key, name, phase, config, start, head, origin))
+            head = plans[-1].end
+        start = ends[name] = plans[-1].end
+        steps.update(plans[-1].saved_steps)
+    return plans
+
+
+def _toward(key: str, phase: Phase, head: int, ends: dict[str, int], steps: set[int]) -> int:
+    toward = phase.toward or "base"
+    step = int(toward) if toward.isdecimal() else ends.get(toward)
+    if not head:
+        raise UserError(f"phases.{key} has nothing to blend. Put a training phase before it, or set branch_from=.")
+    if step is None or step not in steps or step >= head:
+        raise UserError(f"phases.{key}.toward={toward} must be base, or a phase or saved step before step {head}.")
+    return step
+
+
+def _training(
+    key: str, name: str, phase: Phase, config: Config, start: int, parent: int, origin: Origin | None
+) -> PhasePlan:
+    train, method = replace(config.train, **phase.overrides()), str(phase.method)
     if train.steps * train.batch_size > _MOST_ROWS_DRAWN:
         raise UserError(f"train.steps times train.batch_size is past the limit of {_MOST_ROWS_DRAWN:,} rows.")
-    for name, phase in config.phases.items():
-        plans.append(
-            PhasePlan(
-                name=name,
-                method=phase.method,
-                start=sum(plan.steps for plan in plans),
-                data=require(train.data, "train.data", "gsm8k"),
-                steps=train.steps,
-                save_every=train.save_every,
-                batch_size=train.batch_size,
-                lr=_LEARNING_RATES[phase.method, train.lora_rank > 0] if train.lr is None else train.lr,
-                lora_rank=train.lora_rank,
-                lora_alpha=train.lora_alpha or 2 * train.lora_rank,
-                max_tokens=train.max_tokens or _MAX_TOKENS[phase.method],
-                chat_template=train.chat_template,
-                save_dtype=train.save_dtype,
-                seed=config.seed,
-                verl=flatten(getattr(train.verl, phase.method)),
-            )
-        )
-    return plans
+    rank, alpha = origin.lora(train) if origin else (train.lora_rank, train.lora_alpha or 2 * train.lora_rank)
+    return PhasePlan(
+        name=name,
+        method=method,
+        start=start,
+        steps=train.steps,
+        parent=parent,
+        data=_shares(train.data, "train.data" if len(config.phases) == 1 else f"phases.{key}.data"),
+        max_rows=train.max_rows,
+        save_every=train.save_every,
+        batch_size=train.batch_size,
+        lr=_LEARNING_RATES[method, rank > 0] if train.lr is None else train.lr,
+        lora_rank=rank,
+        lora_alpha=alpha,
+        max_tokens=train.max_tokens or _MAX_TOKENS[method],
+        chat_template=train.chat_template,
+        save_dtype=train.save_dtype,
+        reward=train.reward if method == "grpo" else None,
+        seed=config.seed,
+        verl=flatten(getattr(train.verl, method)) | flatten(getattr(phase.verl, method)),
+    )
+
+
+def _shares(data: object, key: str) -> dict[str, float]:
+    if not data:
+        raise UserError(f"{key} is not set. Add {key}=gsm8k, for example.")
+    sources = [data] if isinstance(data, str) else data
+    if not isinstance(sources, list | dict) or not all(isinstance(source, str) for source in sources):
+        raise UserError(f"{key} must be a data set, a list of them, or a mixture such as {{arc_easy:9,gsm8k:1}}.")
+    weights = sources if isinstance(sources, dict) else dict.fromkeys(sources, 1)
+    for source, weight in weights.items():
+        if type(weight) not in (int, float) or not 0 < weight < math.inf:
+            raise UserError(f"{key}: the weight of {source} is {weight}, and must be a number above 0.")
+    return {source: weight / sum(weights.values()) for source, weight in weights.items()}

@@ -14,10 +14,8 @@ from urllib.parse import quote
 import psutil
 
 from tf_train.errors import RunError, disk_full_message
-from tf_train.local_ray import PRIVATE_ENVIRONMENT
+from tf_train.ray_session import PRIVATE_ENVIRONMENT
 from tf_train.training.job import Job
-
-_CPU_PLUGIN = {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "tf_train.training.cpu.platform"}
 
 
 def run_job(job: Job, lock: int, on_tick: Callable[[], None]) -> None:
@@ -48,7 +46,7 @@ def run_job(job: Job, lock: int, on_tick: Callable[[], None]) -> None:
                 kill_family(process.pid)
                 process.wait()
         if code := next(filter(None, codes), 0):
-            cause = _cause(ours, code)
+            cause = job.rollout_error.read_text("utf-8") if job.rollout_error.exists() else _cause(ours, code)
             raise RunError(disk_full_message(cause, job.run.path) or f"training failed: {cause}. Log: {log_path}")
 
 
@@ -68,22 +66,14 @@ def kill_family(leader: int) -> None:
 
 def _environments(job: Job, meeting: str) -> list[dict[str, str]]:
     placement = job.placement
-    shared = {
-        **os.environ,
-        **PRIVATE_ENVIRONMENT,
-        "OMP_NUM_THREADS": str(placement.threads),
-        "HF_HUB_OFFLINE": "1",
-        "RAY_COLOR_PREFIX": "0",
-        # VERL resumes with weights_only=False, and a run folder may come from someone else.
-        "TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1",
-        "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "0",
-    }
-    if placement.device == "cpu":
-        shared |= _CPU_PLUGIN
+    tensorboard = job.run.logs / "tensorboard" / job.plan.name
+    shared = {"TENSORBOARD_DIR": str(tensorboard), **os.environ, **job.worker_environment(), "RAY_COLOR_PREFIX": "0"}
+    if placement.address:
+        return [shared]
     # The processes meet in a file. torch's TCP store listens to the whole network, and asks DNS about its peers.
-    store = f"file://{quote(meeting)}/store"
+    shared, store = shared | PRIVATE_ENVIRONMENT, f"file://{quote(meeting)}/store"
     if job.plan.method == "grpo":
-        return [shared | {"DIST_INIT_METHOD": store, "TQ_NUM_THREADS": "1"}]
+        return [shared | {"DIST_INIT_METHOD": store}]
     size = placement.processes
     return [
         shared

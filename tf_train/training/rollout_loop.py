@@ -1,4 +1,4 @@
-"""One GRPO rollout: our prompt tokens, a seed of its own, and the reward from evaluation's grader."""
+"""One GRPO rollout: our prompt tokens, a seed of its own, and its reward."""
 
 import asyncio
 import time
@@ -7,11 +7,15 @@ from typing import Any
 
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
 
+from tf_train import atomic
 from tf_train.digest import derive_seed
+from tf_train.errors import root_cause
 from tf_train.grading.grader import grade
 from tf_train.training.job import Job
+from tf_train.training.reward import RewardFunction
 
 _read_job = cache(Job.read)
+_reward_function = cache(RewardFunction)
 
 
 class GradedRollout(AgentLoopBase):
@@ -21,6 +25,19 @@ class GradedRollout(AgentLoopBase):
         self._job = _read_job(trainer_config.config.data.train_files)
 
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> AgentLoopOutput:
+        try:
+            return await self._roll_out(sampling_params, row)
+        except Exception as error:
+            atomic.write_text(self._job.rollout_error, f"a rollout or its reward raised {root_cause(error)}")
+            raise
+
+    async def _reward(self, prompt: list[int], response: str, reference: str) -> float:
+        if name := self._job.plan.reward:
+            text = self.tokenizer.decode(prompt, skip_special_tokens=True)
+            return await _reward_function(name, self._job.working_folder).score(response, reference, text)
+        return float((await asyncio.to_thread(grade, response, reference)).correct)
+
+    async def _roll_out(self, sampling_params: dict[str, Any], row: dict[str, Any]) -> AgentLoopOutput:
         job = self._job
         prompt, name = list(row["raw_prompt"]["tokens"]), f"{row['uid']}-{row['session_id']}"
         ours = {
@@ -35,8 +52,7 @@ class GradedRollout(AgentLoopBase):
         generated = time.monotonic()
         spoken = [token for token in output.token_ids if token not in job.stop_tokens]
         response = self.tokenizer.decode(spoken, skip_special_tokens=True)
-        graded = await asyncio.to_thread(grade, response, row["reward_model"]["ground_truth"])
-        reward = float(graded.correct)
+        reward = await self._reward(prompt, response, row["reward_model"]["ground_truth"])
         return AgentLoopOutput(
             prompt_ids=prompt,
             response_ids=output.token_ids,

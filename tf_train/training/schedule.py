@@ -4,9 +4,10 @@ VERL sees the whole phase as one unshuffled epoch. So the order depends on the s
 of GPUs, and no resume can land on an epoch's end, where VERL's data loader loses its place.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,12 @@ from tf_train import atomic
 from tf_train.digest import derive_seed
 from tf_train.errors import UserError
 from tf_train.tasks.renderer import Renderer
+from tf_train.terminal import warn
 from tf_train.training.encoding import Encoded, encode_conversation, encode_prompt
 from tf_train.training.examples import Example
+from tf_train.training.phase_data import PhaseData
 from tf_train.training.plan import PhasePlan
+from tf_train.training.verl_config import token_limit
 
 _ROWS = pa.schema({"tokens": pa.large_list(pa.int32()), "learn": pa.large_list(pa.bool_()), "reference": pa.string()})
 
@@ -31,43 +35,62 @@ class Schedule:
     plan: PhasePlan
     renderer: Renderer
     token_limit: int  # on the sequence in SFT, on the prompt in GRPO
-    chat: bool = False
+    chat: bool = False  # whether any of its data uses the template
     order: list[int] = field(default_factory=list)
-    cut: int = 0
-    skipped: int = 0
     longest: int = 0
     _rows: list[tuple[np.ndarray, np.ndarray, str]] = field(default_factory=list)
+    _fates: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
-    def fill(self, examples: Sequence[Example]) -> None:
-        self.chat = self.renderer.uses_chat(self.plan.chat_template, examples[0].multiple_choice)
-        self.order = list(islice(self._draw(examples), self.plan.steps * self.plan.batch_size))
+    @classmethod
+    def of(cls, data: PhaseData, renderer: Renderer) -> "Schedule":
+        plan, context = data.plan, renderer.context_length
+        room = context if plan.method == "sft" else context - plan.max_tokens
+        if room < 1:
+            raise UserError(f"train.max_tokens={plan.max_tokens} leaves no room for a prompt in the model's {context}.")
+        schedule = cls(plan, renderer, min(token_limit(plan), room))
+        schedule._fill(data.examples)
+        for warning in schedule._warnings():
+            warn(warning)
+        return schedule
 
-    def _draw(self, examples: Sequence[Example]) -> Iterator[int]:
+    def _fill(self, examples: dict[str, list[Example]]) -> None:
+        """Each row comes from the source that is furthest behind its share, so every batch has the mixture."""
+        streams = {source: self._draw(n, source, rows) for n, (source, rows) in enumerate(examples.items())}
+        owed = dict.fromkeys(streams, 0.0)
+        for _ in range(self.plan.steps * self.plan.batch_size):
+            for source, share in self.plan.data.items():
+                owed[source] += share
+            source = max(owed, key=owed.__getitem__)
+            owed[source] -= 1
+            self.order.append(next(streams[source]))
+
+    def _draw(self, number: int, source: str, examples: Sequence[Example]) -> Iterator[int]:
+        chat = self.renderer.uses_chat(self.plan.chat_template, examples[0].multiple_choice)
+        self.chat |= chat
         places: dict[int, int | None] = {}
         for epoch in count():
             # RandomState's stream is frozen across NumPy releases, and Generator's is not.
-            shuffle = np.random.RandomState(derive_seed(self.plan.seed, self.plan.name, epoch) % 2**32)
+            shuffle = np.random.RandomState(derive_seed(self.plan.seed, self.plan.name, number, epoch) % 2**32)
             for index in shuffle.permutation(len(examples)).tolist():
                 if index not in places:
-                    places[index] = self._add(examples[index])
+                    places[index] = self._add(examples[index], chat, self._fates[source])
                 if (place := places[index]) is not None:
                     yield place
-            if not self._rows:
-                raise UserError(f"train.data={self.plan.data}: no row is usable: each {self._skip_reason}")
+            if self._fates[source]["skipped"] == len(examples):
+                raise UserError(f"{source}: no row is usable: each {self._skip_reason}")
 
-    def _add(self, example: Example) -> int | None:
+    def _add(self, example: Example, chat: bool, fates: Counter[str]) -> int | None:
         sft = self.plan.method == "sft"
-        row: Encoded = (encode_conversation if sft else encode_prompt)(example, self.renderer, self.chat)
+        row: Encoded = (encode_conversation if sft else encode_prompt)(example, self.renderer, chat)
         too_long = len(row.tokens) > self.token_limit
         if sft:
             usable = bool(example.messages[-1]["content"]) and any(row.learn[: self.token_limit])
         else:
-            usable = bool(row.reference) and not too_long
+            usable = bool(row.reference or self.plan.reward) and not too_long
+        fates["skipped" if not usable else "cut" if too_long else "whole"] += 1
         if not usable:
-            self.skipped += 1
             return None
         tokens, learn = np.array(row.tokens[: self.token_limit], np.int32), np.array(row.learn[: self.token_limit])
-        self.cut += too_long
         self.longest = max(self.longest, len(tokens))
         self._rows.append((tokens, learn, row.reference))
         return len(self._rows) - 1
@@ -77,12 +100,13 @@ class Schedule:
         key = "train.max_tokens" if self.plan.method == "sft" else "train.verl.grpo.data.max_prompt_length"
         return f"has no answer, or a prompt that does not fit in {self.token_limit} tokens ({key})."
 
-    def warnings(self) -> Iterator[str]:
-        drawn = f"of the {len(self._rows) + self.skipped} rows drawn from {self.plan.data}"
-        if self.skipped:
-            yield f"{self.skipped} {drawn} are left out: each {self._skip_reason}"
-        if self.cut:
-            yield f"{self.cut} {drawn} are cut at {self.token_limit} tokens."
+    def _warnings(self) -> Iterator[str]:
+        for source, fates in self._fates.items():
+            drawn = f"of the {fates.total()} rows drawn from {source}"
+            if fates["skipped"]:
+                yield f"{fates['skipped']} {drawn} are left out: each {self._skip_reason}"
+            if fates["cut"]:
+                yield f"{fates['cut']} {drawn} are cut at {self.token_limit} tokens."
 
     def write(self, folder: Path) -> None:
         with atomic.replacing(folder / "rows.parquet") as scratch:

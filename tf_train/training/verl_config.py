@@ -2,18 +2,24 @@
 
 from collections.abc import Callable
 from importlib.util import find_spec
+from itertools import product
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from tf_train.config.keys import flatten
+from tf_train.config.schema import TRAINERS, Config
 from tf_train.errors import UserError
-from tf_train.training.job import Job
+from tf_train.training.job import Job, Placement
 from tf_train.training.plan import PhasePlan
 from tf_train.training.verl_keys import check_key, stock_config
 
 CPU_ROLLOUT = "transformers"
 AGENT_LOOP = "tf_train"
 _ACTOR, _ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
+_MINI_BATCH = f"{_ACTOR}.ppo_mini_batch_size"
+_QUEUE_STORES = "transfer_queue.backend.SimpleStorage.num_data_storage_units"
+_STORES = {"cpu": 1, "cuda": 2}
 _MAX_PROMPT_TOKENS = 1024
 _MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
 _ROLLOUTS = {"cpu": 4, "cuda": 8}
@@ -28,7 +34,10 @@ def _common_keys(model: str, optim: str, checkpoint: str, strategy: str) -> Ours
         return job.resume_step > job.plan.start
 
     return {
-        f"{model}.path": ("model", lambda job: job.base_folder),
+        f"{model}.path": (
+            "model",
+            lambda job: job.base_folder if job.plan.lora_rank else job.start_folder or job.base_folder,
+        ),
         f"{model}.tokenizer_path": ("model", lambda _: None),
         f"{model}.hf_config_path": ("model", lambda _: None),
         f"{model}.trust_remote_code": (None, lambda _: False),
@@ -37,7 +46,7 @@ def _common_keys(model: str, optim: str, checkpoint: str, strategy: str) -> Ours
         f"{model}.lora.rank": ("train.lora_rank", lambda _: 0),
         f"{model}.lora_alpha": ("train.lora_alpha", lambda job: job.plan.lora_alpha),
         f"{model}.lora.alpha": ("train.lora_alpha", lambda job: job.plan.lora_alpha),
-        f"{model}.lora_adapter_path": (None, lambda _: None),
+        f"{model}.lora_adapter_path": ("branch_from", lambda job: job.start_folder if job.plan.lora_rank else None),
         f"{optim}.lr": ("train.lr", lambda job: job.plan.lr),
         f"{optim}.total_training_steps": ("train.steps", lambda job: job.plan.steps),
         strategy: (None, lambda _: "fsdp2"),
@@ -60,8 +69,8 @@ def _common_keys(model: str, optim: str, checkpoint: str, strategy: str) -> Ours
             "out",
             lambda job: str(job.state_folder(job.resume_step)) if resuming(job) else None,
         ),
-        "trainer.device": (None, lambda job: job.placement.device),
-        "trainer.nnodes": (None, lambda _: 1),
+        "trainer.device": ("train.device", lambda job: job.placement.device),
+        "trainer.nnodes": ("ray_address", lambda job: job.placement.nodes),
         "trainer.n_gpus_per_node": ("train.processes", lambda job: job.placement.processes),
     }
 
@@ -90,8 +99,8 @@ _OURS: dict[str, Ours] = {
         f"{_ROLLOUT}.agent.agent_loop_config_path": (None, lambda job: str(job.folder / "agent_loop.yaml")),
         # The agent loop grades its own rollouts.
         "reward.num_workers": (None, lambda _: 0),
-        "reward.custom_reward_function.path": (None, lambda _: None),
-        "custom_reward_function.path": (None, lambda _: None),
+        "reward.custom_reward_function.path": ("train.reward", lambda _: None),
+        "custom_reward_function.path": ("train.reward", lambda _: None),
         "reward.reward_model.enable": (None, lambda _: False),
         "trainer.use_v1": (None, lambda _: True),
         "trainer.v1.trainer_mode": (None, lambda _: "sync"),
@@ -102,37 +111,58 @@ _OURS: dict[str, Ours] = {
 }
 
 
-def check_user_keys(method: str, keys: dict[str, Any]) -> None:
-    for key, value in keys.items():
-        for ours, (instead, _) in _OURS[method].items():
-            if f"{key}.".startswith(f"{ours}."):
-                way_out = f"Use {instead}= instead." if instead else "Leave it out."
-                raise UserError(f"train.verl.{method}.{key} is set by tf-train. {way_out}")
-        check_key(method, key, value)
+def check_user_keys(config: Config) -> None:
+    sections = {"train": config.train.verl} | {f"phases.{name}": phase.verl for name, phase in config.phases.items()}
+    for (section, keys), method in product(sections.items(), TRAINERS):
+        prefix = f"{section}.verl.{method}."
+        for key, value in flatten(getattr(keys, method)).items():
+            for ours, (instead, _) in _OURS[method].items():
+                if f"{key}.".startswith(f"{ours}."):
+                    way_out = f"Use {instead}= instead." if instead else "Leave it out."
+                    raise UserError(f"{prefix}{key} is set by tf-train. {way_out}")
+            check_key(method, prefix, key, value)
 
 
-def max_prompt_tokens(plan: PhasePlan) -> int:
-    return _whole_number(plan, "data.max_prompt_length", _MAX_PROMPT_TOKENS)
+def token_limit(plan: PhasePlan) -> int:
+    """On the sequence in SFT, and on the prompt in GRPO."""
+    sft = plan.method == "sft"
+    return plan.max_tokens if sft else _whole_number(plan, "data.max_prompt_length", _MAX_PROMPT_TOKENS)
+
+
+def rollouts_a_prompt(plan: PhasePlan, device: str) -> int:
+    return _whole_number(plan, f"{_ROLLOUT}.n", _ROLLOUTS[device])
 
 
 def sequences_per_step(plan: PhasePlan, device: str) -> int:
     """What one optimiser step divides among the processes."""
-    if plan.method == "sft":
-        return plan.batch_size
-    prompts = _whole_number(plan, f"{_ACTOR}.ppo_mini_batch_size", plan.batch_size)
-    if plan.batch_size % prompts:
-        raise UserError(f"train.batch_size={plan.batch_size} is no multiple of ppo_mini_batch_size={prompts}.")
-    return prompts * _whole_number(plan, f"{_ROLLOUT}.n", _ROLLOUTS[device])
+    return plan.batch_size if plan.method == "sft" else _mini_batch(plan) * rollouts_a_prompt(plan, device)
+
+
+def grpo_cpus(plan: PhasePlan, placement: Placement) -> int:
+    """On a node: VERL reserves three beside each GPU, and its queue one for each of its actors."""
+    return 3 * placement.processes + 1 + _whole_number(plan, _QUEUE_STORES, _STORES[placement.device])
 
 
 def build_config(job: Job) -> DictConfig:
     method = job.plan.method
     defaults = _sft_defaults(job) if method == "sft" else _grpo_defaults(job)
     ours = {key: value(job) for key, (_, value) in _OURS[method].items()}
+    if method == "grpo":
+        ours[_MINI_BATCH] = _mini_batch(job.plan)
     config = stock_config(method)
     for key, value in (defaults | job.plan.verl | ours).items():
         OmegaConf.update(config, key, value, merge=False, force_add=True)
     return config
+
+
+def _mini_batch(plan: PhasePlan) -> int:
+    """Never more than the batch, which VERL would pad up to it."""
+    prompts = min(plan.batch_size, _whole_number(plan, _MINI_BATCH, plan.batch_size))
+    if plan.batch_size % prompts:
+        raise UserError(
+            f"train.batch_size={plan.batch_size} is no multiple of train.verl.grpo.{_MINI_BATCH}={prompts}."
+        )
+    return prompts
 
 
 def _whole_number(plan: PhasePlan, key: str, default: int) -> int:
@@ -149,7 +179,7 @@ def _common_defaults(job: Job, model: str, engines: list[str]) -> dict[str, Any]
         f"{model}.override_config.attn_implementation": "flash_attention_2" if flash else "sdpa",
         f"{model}.use_remove_padding": flash,
         f"{model}.enable_gradient_checkpointing": gpus,
-        "trainer.logger": ["console"],
+        "trainer.logger": ["console", *job.loggers],
         "trainer.project_name": "tf-train",
         "trainer.experiment_name": f"{job.run.path.name}-{job.plan.name}",
     }
@@ -172,7 +202,6 @@ def _grpo_defaults(job: Job) -> dict[str, Any]:
         "algorithm.adv_estimator": "grpo",
         "data.max_prompt_length": _MAX_PROMPT_TOKENS,
         "data.dataloader_num_workers": 0,
-        f"{_ACTOR}.ppo_mini_batch_size": job.plan.batch_size,
         f"{_ACTOR}.use_dynamic_bsz": True,
         f"{_ACTOR}.ppo_max_token_len_per_gpu": max(longest, _MICRO_BATCH_TOKENS[device]),
         f"{_ACTOR}.use_kl_loss": True,
@@ -183,6 +212,6 @@ def _grpo_defaults(job: Job) -> dict[str, Any]:
         f"{_ROLLOUT}.load_format": "safetensors" if job.plan.lora_rank else "dummy",
         # Each of these is a process that imports torch.
         f"{_ROLLOUT}.agent.num_workers": job.placement.processes if device == "cuda" else 1,
-        "transfer_queue.backend.SimpleStorage.num_data_storage_units": 2 if device == "cuda" else 1,
+        _QUEUE_STORES: _STORES[device],
     }
     return defaults | ({} if device == "cuda" else {f"{_ROLLOUT}.dtype": "float32"})

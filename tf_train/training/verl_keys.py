@@ -18,7 +18,7 @@ def stock_config(method: str) -> DictConfig:
     return OmegaConf.create(_stock_tree(method))
 
 
-def check_key(method: str, key: str, value: Any) -> None:
+def check_key(method: str, prefix: str, key: str, value: Any) -> None:
     """Refuse a key that the trainer does not have, which VERL would often just ignore."""
     node: Any = _stock_tree(method)
     parts = key.split(".")
@@ -27,14 +27,14 @@ def check_key(method: str, key: str, value: Any) -> None:
             return  # a section for free-form keys
         known = [*node, *_dataclass_fields(node.get("_target_", ""))] if isinstance(node, dict) else []
         if part not in known:
-            prefix = ".".join(["train.verl", method, *parts[:depth], ""])
-            hint = did_you_mean(prefix + part, [prefix + name for name in known])
-            raise UserError(f"unknown key train.verl.{method}.{key}: VERL has no such setting.{hint}")
+            section = prefix + ".".join([*parts[:depth], ""])
+            hint = did_you_mean(section + part, [section + name for name in known])
+            raise UserError(f"unknown key {prefix}{key}: VERL has no such setting.{hint}")
         node = node.get(part)
     if isinstance(node, dict) and node:
-        raise UserError(f"train.verl.{method}.{key} is a section. Set one of its keys: {', '.join(node)}.")
+        raise UserError(f"{prefix}{key} is a section. Set one of its keys: {', '.join(node)}.")
     if isinstance(node, bool) and not isinstance(value, bool):
-        raise UserError(f"train.verl.{method}.{key}={value} must be true or false.")
+        raise UserError(f"{prefix}{key}={value} must be true or false.")
 
 
 def _verl_folder() -> Path:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tf_train.errors import UserError, first_line
 from tf_train.run_folder import RunFolder
-from tf_train.trajectory.weights import fingerprint_weights, is_adapter, read_json
+from tf_train.trajectory.weights import fingerprint_weights, is_adapter, read_json, weight_files
 
 # Weights, config and tokenizer. No code and no pickles.
 _HUB_FILES = ["*.json", "model*.safetensors", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
@@ -23,9 +23,9 @@ class BaseModel:
         return {"name": self.name, "revision": self.revision, "fingerprint": self.fingerprint}
 
 
-def resolve_base(name: str, run: RunFolder) -> BaseModel:
-    """Find or download the model. A run keeps the hub revision that it began with."""
-    recorded = run.record().get("base", {})
+def resolve_base(name: str, run: RunFolder, inherited: dict[str, Any] | None = None) -> BaseModel:
+    """Find or download the model. A run keeps the hub revision that it, or the run it branches from, began with."""
+    recorded = inherited or run.record().get("base", {})
     folder, revision = Path(name).expanduser(), None
     if folder.is_dir():
         folder = folder.resolve()
@@ -36,10 +36,25 @@ def resolve_base(name: str, run: RunFolder) -> BaseModel:
         folder = _download(name, recorded.get("revision") if recorded.get("name") == name else None)
         revision = folder.name
     if is_adapter(folder):
-        raise UserError(f"model={name} is an adapter. Set model= to the full model that it was trained on.")
+        raise UserError(f"model={name} is an adapter. Set model= to its base, or branch_from= to a run's checkpoint.")
     base = BaseModel(name, revision, fingerprint_weights(folder), folder)
     check_same_base(base, run)
     return base
+
+
+def folder_without_download(name: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    if Path(name).expanduser().is_dir():
+        return Path(name).expanduser().resolve()
+    if name.startswith((".", "~", "/")):
+        raise UserError(f"model={name}: no such folder.")
+    try:
+        config = try_to_load_from_cache(name, "config.json")
+    except ValueError:
+        raise UserError(f"model={name} is neither a folder nor a hub id.") from None
+    folder = Path(config).parent if isinstance(config, str) else None
+    return folder if folder and all(path.exists() for path in weight_files(folder)) else None
 
 
 def check_same_base(base: BaseModel, run: RunFolder) -> None:

@@ -20,7 +20,7 @@ MANIFEST = "checkpoint.json"
 class Checkpoint:
     step: int
     phase: str
-    kind: str  # "base" or "trained"
+    kind: str  # "base", "trained" or "blend"
     folder: Path
     adapter: bool
     weights: str  # a fingerprint; an adapter's covers its base

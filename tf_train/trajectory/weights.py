@@ -45,7 +45,7 @@ def tensor_shapes(folder: Path) -> dict[str, list[int]]:
     """Read from the files' headers, which also shows a file that was cut short."""
     from safetensors import SafetensorError, safe_open
 
-    shapes = {}
+    shapes: dict[str, list[int]] = {}
     for path in weight_files(folder):
         if not path.exists():
             raise UserError(

@@ -1,0 +1,17 @@
+# @package _global_
+# What the variants of Li et al. 2025 (arXiv:2505.20196) share. Values are the study's unless marked.
+# The study also sends rejected answers to a judge model. Here the rules alone grade, so scores may be lower.
+model: Qwen/Qwen2.5-7B
+tasks: [aime24, aime25, amc, olympiad, math500]
+
+train:
+  max_rows: 4000  # which 4,000 is our choice, made by the seed
+  steps: 256
+  save_every: 32
+
+eval:
+  samples: 64
+  temperature: 0.6
+  top_p: 0.95
+  max_tokens: 16000
+  chat_template: true

@@ -1,0 +1,94 @@
+"""The launch scripts, and a study on a Ray cluster of two local nodes."""
+
+import json
+import os
+import secrets
+import socket
+import subprocess
+import tempfile
+from contextlib import ExitStack
+
+import pandas as pd
+import pytest
+from commands import CHECKOUT, PATH, in_namespace, metrics, wait_until
+from grpo_study import KEYS, check_learning, make_study
+
+from tf_train.ray_session import PRIVATE_ENVIRONMENT
+from tf_train.training.processes import kill_family
+
+
+def test_the_scripts_pass_shellcheck():
+    scripts = [*CHECKOUT.glob("launch/*.sh"), CHECKOUT / ".ci/run"]
+    try:
+        assert subprocess.run(["shellcheck", *scripts]).returncode == 0
+    except FileNotFoundError:
+        pytest.skip("needs shellcheck")
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """The environment that reaches it. Only the first node sees what is in the folder `unshared`."""
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    (tmp_path / "unshared").mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    environment = os.environ | PRIVATE_ENVIRONMENT | {"PATH": PATH, "HOME": str(tmp_path)}
+    environment |= {"RAY_ADDRESS": f"127.0.0.1:{port}", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    start = ["ray", "start", "--block", "--num-cpus=5", "--num-gpus=1", "--min-worker-port=0", "--max-worker-port=0"]
+    start += ["--dashboard-agent-listen-port=0", "--object-store-memory=200000000"]
+    with ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
+        head = [*start, "--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={scratch}"]
+        other = [
+            *in_namespace("--mount", f'mount -t tmpfs tmpfs "{tmp_path}/unshared"'),
+            *start,
+            f"--address=127.0.0.1:{port}",
+        ]
+        for number, command in enumerate([head, other]):
+            log = tmp_path / f"node_{number}.log"
+            with log.open("w") as file:
+                node = subprocess.Popen(
+                    command,
+                    env=environment | {"PYTHONUNBUFFERED": "1"},
+                    stdout=file,
+                    stderr=file,
+                    start_new_session=True,
+                )
+            stack.callback(node.wait)
+            stack.callback(kill_family, node.pid)
+            wait_until(lambda log=log: "Ray runtime started" in log.read_text(), node)
+        yield environment
+
+
+@pytest.mark.trainer
+def test_a_lora_study_runs_on_two_nodes(cluster, tmp_path):
+    make_study(tmp_path)
+    command = [
+        CHECKOUT / "launch/cluster.sh",
+        "run",
+        *KEYS,
+        "train.lora_rank=4",
+        "tasks=[seven.jsonl]",
+        "eval.max_tokens=1",
+    ]
+
+    def launch(*keys):
+        return subprocess.run([*command, *keys], env=cluster, cwd=tmp_path, capture_output=True, text=True)
+
+    refused = launch("out=unshared/out")
+    assert refused.returncode == 2
+    assert f"does not share {tmp_path}/unshared/out" in refused.stderr
+
+    done = launch("out=out", "phases.mix={method:blend,toward:warm,weights:[0.5]}")
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("on 2 CPU processes of 2 nodes") == 2
+    assert "GRPO's KL reference is the base model, not step 2" in done.stderr
+    assert "8 of the 8 training rows of phase rl match a test problem of seven" in done.stderr
+    out = tmp_path / "out"
+    check_learning(tmp_path, out)
+    assert metrics(out)[2]["actor/kl_loss"] > 1e-4
+    assert json.loads((out / "checkpoints/step_12/checkpoint.json").read_text())["kl_reference"] == 0
+    accuracy = pd.read_csv(out / "report/accuracy.csv")
+    assert accuracy.phase.tolist() == ["base", "warm", "rl", "rl", "rl", "rl", "mix"]
+    assert pd.read_csv(out / "report/forgetting.csv").steps[0] == "2 5 8 11 12"
+    assert (out / "logs/eval.log").read_text().count("starting transformers") == 2

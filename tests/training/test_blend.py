@@ -1,0 +1,38 @@
+import pytest
+import torch
+from tiny import load_plainly, make_adapter, make_model
+
+from tf_train.run_folder import RunFolder
+from tf_train.training.blend import write_blend
+from tf_train.training.plan import BlendPlan
+from tf_train.trajectory.base_model import resolve_base
+from tf_train.trajectory.checkpoint import read_trajectory, step_folder, write_manifest
+
+
+@pytest.mark.parametrize("toward", [0, 2])
+@pytest.mark.parametrize("lora", [True, False])
+def test_a_blend_is_the_weighted_mean_of_the_merged_weights(model, tmp_path, lora, toward):
+    run = RunFolder(tmp_path)
+    base = resolve_base(str(model), run)
+    run.update_record({"base": base.record()})
+    for step in (2, 4):
+        folder = (
+            make_adapter(step_folder(run, step), model, step) if lora else make_model(step_folder(run, step), seed=step)
+        )
+        write_manifest(folder, {"phase": "sft", "kind": "trained", "dtype": "float32", "base": base.record()})
+
+    def weights(step):
+        loaded = load_plainly(model, step_folder(run, step) if step else model)
+        return (loaded.merge_and_unload() if lora and step else loaded).state_dict()
+
+    last, earlier = weights(4), weights(toward)
+    plan = BlendPlan("mix", "blend", start=4, steps=2, parent=4, toward=toward, weights=[0.25, 0.9])
+    for step, share in zip(plan.saved_steps, plan.weights, strict=True):
+        write_blend(plan, step, base, run)
+        expected = {name: (1 - share) * last[name] + share * earlier[name] for name in last}
+        torch.testing.assert_close(dict(weights(step)), expected, atol=1e-6, rtol=0)
+    assert [(c.step, c.kind, c.adapter) for c in read_trajectory(run, base)[3:]] == [
+        (5, "blend", lora),
+        (6, "blend", lora),
+    ]
+    torch.testing.assert_close(weights(4), last)

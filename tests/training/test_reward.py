@@ -1,0 +1,51 @@
+import asyncio
+
+import pytest
+
+from tf_train.errors import UserError
+from tf_train.training.reward import RewardFunction
+
+SOURCE = """
+def two(a, b): return a == b
+def named(prompt, response): return len(prompt) + len(response)
+async def verls(data_source, solution_str, ground_truth, extra_info=None): return {"score": len(ground_truth)}
+def nothing(response): return None
+def greedy(response, weather): return 1
+"""
+
+
+@pytest.fixture(autouse=True)
+def rewards(tmp_path, monkeypatch):
+    (tmp_path / "my_rewards.py").write_text(SOURCE)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "nowhere")  # puts sys.path back afterwards
+
+
+def score(name):
+    return asyncio.run(RewardFunction.find(name).score(response="ab", reference="cde", prompt="fghij"))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("my_rewards.py:two", 0), ("my_rewards:named", 7), ("my_rewards.verls", 3)]
+)
+def test_the_forms_of_a_reward_function(name, expected):
+    assert score(name) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("my_rewards.py", "name a function"),
+        ("absent:f", "No module named"),
+        ("my_rewards.py:f", "has no function f"),
+        ("my_rewards.py:greedy", "weather"),
+    ],
+)
+def test_a_function_that_cannot_be_called_is_refused(name, said):
+    with pytest.raises(UserError, match=said):
+        RewardFunction.find(name)
+
+
+def test_a_reward_that_is_no_number_is_never_taken_as_zero():
+    with pytest.raises(ValueError, match="returned None"):
+        score("my_rewards.py:nothing")

@@ -1,0 +1,68 @@
+"""What is done, running, failed and left."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from tf_train.config.checks import require
+from tf_train.config.schema import Config
+from tf_train.lease import Lease
+from tf_train.results.store import OutcomeStore
+from tf_train.run_folder import RunFolder
+from tf_train.terminal import printable, step_list
+from tf_train.training import ledger
+from tf_train.training.overlap import overlap_warning
+from tf_train.trajectory.checkpoint import saved_steps
+
+
+def main(config: Config, given: set[str]) -> None:
+    main_run = RunFolder.existing(require(config.out, "out", "runs/first"))
+    for run in [main_run, *main_run.runs_inside()]:
+        record = run.record()
+        for line in [f"Run {run.path}: {record['model']}", *_training(run, record), *_evaluation(run, record), ""]:
+            print(printable(line))
+
+
+def _activity(run: RunFolder, activity: str) -> str | None:
+    if holder := Lease(run.path, activity).holder():
+        return f"running ({holder})"
+    return f"failed: {failure}" if (failure := run.last_failure(activity)) else None
+
+
+def _training(run: RunFolder, record: dict[str, Any]) -> Iterator[str]:
+    phases, saved, activity = record.get("trained", []), ledger.last_step(run), _activity(run, "train")
+    if not phases:
+        return
+    yield f"  Training: {activity or ('done' if saved >= phases[-1]['start'] + phases[-1]['steps'] else 'stopped')}"
+    if origin := record.get("origin"):
+        yield f"    branched from step {origin['step']} of {origin['run']}"
+    running = activity is not None and activity.startswith("running")
+    reached = max([saved, *(line["step"] for line in ledger.read_metrics(run)[0][-1:] if running)])
+    for phase in phases:
+        start, end = phase["start"], phase["start"] + phase["steps"]
+        if saved >= end:
+            state = "done"
+        elif reached > start:
+            state = f"at step {reached}, {end - reached} left; it would resume after step {max(saved, start)}"
+        else:
+            state = "not started"
+        yield f"    {phase['name']} ({phase['method']}, steps {start + 1} to {end}): {state}"
+    yield f"  Checkpoints: {step_list(saved_steps(run)) or 'none yet'}"
+    yield from (f"  Overlap: {overlap_warning(count)}" for count in record.get("overlap", []) if count["rows"])
+
+
+def _evaluation(run: RunFolder, record: dict[str, Any]) -> Iterator[str]:
+    outcomes = OutcomeStore(run).load(["task", "step", "problem_id", "sample", "protocol"])
+    steps, lines, complete = [0, *saved_steps(run)], [], True
+    for task, asked in record.get("evaluated", {}).items():
+        current: pd.DataFrame = outcomes[(outcomes["task"] == task) & (outcomes["protocol"] == asked["protocol"])]
+        each, counts = asked["problems"] * asked["samples"], current.groupby("step").size()
+        done, left = sum(min(counts.get(s, 0), each) for s in steps), [s for s in steps if counts.get(s, 0) < each]
+        lines.append(
+            f"    {task}: {done:,} of {each * len(steps):,} outcomes" + f"; left: steps {step_list(left)}" * bool(left)
+        )
+        complete &= not left
+    idle = "not started" if not lines else "done" if complete else "incomplete"
+    yield f"  Evaluation: {_activity(run, 'eval') or idle}"
+    yield from lines

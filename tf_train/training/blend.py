@@ -1,0 +1,63 @@
+"""A recovery that needs no data: (1 - w) times the last checkpoint, plus w times an earlier one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from tf_train import atomic
+from tf_train.engines.swapping import load_model
+from tf_train.run_folder import RunFolder
+from tf_train.training.plan import BlendPlan
+from tf_train.trajectory.base_model import BaseModel
+from tf_train.trajectory.checkpoint import MANIFEST, step_folder, write_manifest
+from tf_train.trajectory.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter, read_json
+
+
+def write_blend(plan: BlendPlan, step: int, base: BaseModel, run: RunFolder) -> None:
+    weight, last = plan.weights[step - plan.start - 1], step_folder(run, plan.parent)
+    earlier = step_folder(run, plan.toward) if plan.toward else None
+    manifest, staging = read_json(last / MANIFEST), run.trainer / "blending"
+    shutil.rmtree(staging, ignore_errors=True)
+    try:
+        shutil.copytree(last, staging, ignore=shutil.ignore_patterns("*.safetensors*", MANIFEST))
+        if is_adapter(last):
+            _blend_adapters({last: 1 - weight} | ({earlier: weight} if earlier else {}), staging)
+        else:
+            _blend_models(last, earlier or base.folder, weight, manifest["dtype"], staging)
+        own = {"step": step, "phase": plan.name, "kind": "blend", "method": "blend", "parent": plan.parent}
+        write_manifest(staging, manifest | own | {"kl_reference": None, "toward": plan.toward, "weight": weight})
+        atomic.move(staging, step_folder(run, step))
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _blend_adapters(shares: dict[Path, float], folder: Path) -> None:
+    """Stacked factors multiply out to the sum of the updates. Averaged factors would not."""
+    parts: dict[str, list[torch.Tensor]] = {}
+    rank = 0
+    for source, share in shares.items():
+        config = read_json(source / ADAPTER_CONFIG)
+        rank += config["r"]
+        for name, factor in load_file(source / ADAPTER_WEIGHTS).items():
+            scale = share * config["lora_alpha"] / config["r"] if _is_b(name) else 1
+            parts.setdefault(name, []).append(factor.float() * scale)
+    stacked = {name: torch.cat(factors, dim=int(_is_b(name))) for name, factors in parts.items()}
+    save_file(stacked, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
+    config = read_json(folder / ADAPTER_CONFIG) | {"r": rank, "lora_alpha": rank}
+    (folder / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2))
+
+
+def _is_b(name: str) -> bool:
+    return ".lora_B" in name or ".lora_embedding_B" in name
+
+
+@torch.no_grad()
+def _blend_models(last: Path, earlier: Path, weight: float, dtype: str, folder: Path) -> None:
+    """Through transformers, since a base may name or tie its tensors otherwise than our checkpoints do."""
+    model, others = load_model(last, dtype), dict(load_model(earlier, "auto").named_parameters())
+    for name, parameter in model.named_parameters():
+        parameter.data = parameter.float().lerp(others[name].float(), weight).to(parameter.dtype)
+    model.save_pretrained(folder)

@@ -1,0 +1,96 @@
+"""Where a branch leaves another run. The branch takes over the checkpoints up to there, so it stands alone."""
+
+import json
+import os
+import re
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tf_train import atomic
+from tf_train.config.schema import Train
+from tf_train.errors import UserError
+from tf_train.run_folder import RunFolder
+from tf_train.trajectory.checkpoint import MANIFEST, saved_steps, step_folder
+from tf_train.trajectory.weights import ADAPTER_CONFIG, fingerprint_weights, is_adapter, read_json
+
+
+@dataclass(frozen=True)
+class Origin:
+    run: str
+    step: int
+    weights: str
+    steps: list[int]  # the checkpoints that lead to `step`, and itself
+    phase_ends: dict[str, int]
+    phases: list[dict[str, Any]]  # as their own run recorded them
+    base: dict[str, Any]
+    lora_rank: int
+    lora_alpha: int
+
+    @classmethod
+    def find(cls, branch_from: str | None, run: RunFolder) -> "Origin | None":
+        if branch_from is None:
+            return None
+        folder, recorded = Path(branch_from).expanduser().resolve(), run.record().get("origin")
+        if recorded and folder == step_folder(RunFolder(recorded["run"]), recorded["step"]) and not folder.exists():
+            return cls(**recorded)  # the other run is gone, and this one has its own copies
+        if not re.fullmatch(r"step_\d+", folder.name) or not (folder / MANIFEST).exists():
+            raise UserError(f"branch_from={branch_from} is not a checkpoint of a run, such as RUN/checkpoints/step_4.")
+        if (source := RunFolder.existing(folder.parents[1])).path == run.path:
+            raise UserError(f"a branch is a run of its own. Set out={run.runs / 'NAME'}, and the report compares them.")
+        step, record = int(folder.name.removeprefix("step_")), source.record()
+        manifests = {n: read_json(step_folder(source, n) / MANIFEST) for n in saved_steps(source) if n <= step}
+        line = {n: manifest for n, manifest in manifests.items() if manifest["kind"] != "blend" or n == step}
+        ends = {manifest["phase"]: n for n, manifest in line.items()}
+        phases = [*(record.get("origin") or {}).get("phases", []), *record.get("trained", [])]
+        adapter = read_json(folder / ADAPTER_CONFIG) if is_adapter(folder) else {}
+        return cls(
+            run=str(source.path),
+            step=step,
+            weights=fingerprint_weights(folder),
+            steps=list(line),
+            phase_ends=ends,
+            phases=[phase for phase in phases if phase["name"] in ends],
+            base=record["base"],
+            lora_rank=adapter.get("r", 0),
+            lora_alpha=adapter.get("lora_alpha", 0),
+        )
+
+    def record(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def lora(self, train: Train) -> tuple[int, int]:
+        """A branch goes on with the weights or the adapter that it starts from."""
+        if train.lora_rank not in (0, self.lora_rank) or train.lora_alpha not in (None, self.lora_alpha):
+            has = f"rank {self.lora_rank} and alpha {self.lora_alpha}" if self.lora_rank else "full weights"
+            raise UserError(f"branch_from: step {self.step} has {has}, and a branch keeps them. Set train.lora_rank=0.")
+        return self.lora_rank, self.lora_alpha
+
+    def adopt(self, run: RunFolder) -> None:
+        """Bring over the metrics and the checkpoints, the newest last. It can be repeated after a crash."""
+        if max(saved_steps(run), default=0) >= self.step:
+            return
+        source = RunFolder(self.run)
+        lines = source.metrics.read_text().splitlines(keepends=True) if source.metrics.exists() else []
+        kept = (line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= self.step)
+        atomic.write_text(run.metrics, "".join(kept))
+        run.checkpoints.mkdir(exist_ok=True)
+        staging = run.trainer / "adopting"
+        for step in sorted(set(self.steps) - set(saved_steps(run))):
+            shutil.rmtree(staging, ignore_errors=True)
+            shutil.copytree(step_folder(source, step), staging, copy_function=_link_or_copy)
+            atomic.move(staging, step_folder(run, step))
+
+    def bytes_to_copy(self, run: RunFolder) -> int:
+        if Path(self.run).exists() and Path(self.run).stat().st_dev == run.nearest_existing().stat().st_dev:
+            return 0
+        folders = (step_folder(RunFolder(self.run), step) for step in set(self.steps) - set(saved_steps(run)))
+        return sum(path.stat().st_size for folder in folders for path in folder.iterdir())
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # another file system
+        shutil.copyfile(source, target)

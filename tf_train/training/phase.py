@@ -1,0 +1,79 @@
+"""Train one phase to its end, from its start or from the state that it last saved."""
+
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from tf_train import atomic, stop_request
+from tf_train.errors import RunError, UserError
+from tf_train.run_folder import RunFolder
+from tf_train.terminal import progress, say, warn
+from tf_train.training import ledger, verl_config
+from tf_train.training.job import Job, Placement
+from tf_train.training.plan import PhasePlan
+from tf_train.training.processes import run_job
+from tf_train.training.schedule import Schedule
+
+
+def resume_step(plan: PhasePlan, placement: Placement, run: RunFolder) -> int:
+    step, state = ledger.last_step(run), ledger.read_state(run)
+    if step <= plan.start:
+        return plan.start
+    if not state or state.step != step or not (run.trainer / state.folder).is_dir():
+        raise UserError(f"{run.trainer} has lost the state of step {step}, so training cannot go on from there.")
+    if (state.device, state.processes) != (placement.device, placement.world_size):
+        raise UserError(
+            f"step {step} was saved by {state.processes} processes on {state.device}, and cannot resume with "
+            f"{placement.world_size} on {placement.device}. Set train.processes and train.device to match."
+        )
+    return step
+
+
+def train_phase(job: Job, schedule: Schedule, lock: int) -> None:
+    plan, run = job.plan, job.run
+    schedule.write(job.folder)
+    job.write()
+    job.save_request.unlink(missing_ok=True)
+    job.rollout_error.unlink(missing_ok=True)
+    atomic.write_text(job.folder / "verl.yaml", OmegaConf.to_yaml(verl_config.build_config(job)))
+    say(
+        f"Training {plan.name}: {plan.describe()}, steps {job.resume_step + 1} to {plan.end}, "
+        f"on {job.placement.describe()}. Log: {run.log('train.log')}"
+    )
+    offset, asked_to_save = ledger.read_metrics(run)[1], False
+    try:
+        with progress(f"train {plan.name}", plan.steps, job.resume_step - plan.start) as update:
+
+            def watch() -> None:
+                nonlocal offset, asked_to_save
+                lines, offset = ledger.read_metrics(run, offset)
+                for line in lines:
+                    update(line["step"] - plan.start, _note(line))
+                if stop_request.received.is_set() and not asked_to_save:
+                    say("Asked to stop: saving at the end of this step.")
+                    job.save_request.touch()
+                    asked_to_save = True
+                elif asked_to_save and not job.save_request.exists():
+                    raise stop_request.Stopped
+
+            run_job(job, lock, watch)
+    finally:
+        ledger.settle(run)
+    if ledger.last_step(run) != plan.end:
+        raise RunError(f"the trainer stopped before step {plan.end}. Log: {run.log('train.log')}")
+    for warning in _metric_warnings([line for line in ledger.read_metrics(run)[0] if line["phase"] == plan.name]):
+        warn(warning)
+
+
+def _note(line: dict[str, Any]) -> str:
+    name = "reward" if "reward" in line else "loss"
+    return f"{name} not finite" if line[name] is None else f"{name} {line[name]:.3f}"
+
+
+def _metric_warnings(lines: list[dict[str, Any]]) -> list[str]:
+    warnings = []
+    if skipped := sum(line["grad_norm"] is None for line in lines):
+        warnings.append(f"{skipped} steps had a gradient that was not finite, and changed nothing. Lower train.lr.")
+    if all(line.get("critic/advantages/max") == 0 for line in lines):
+        warnings.append("no rollout was rewarded above the others of its prompt, so GRPO had nothing to learn from.")
+    return warnings

@@ -1,0 +1,79 @@
+"""A user's own reward function, named as module:function or file.py:function."""
+
+import asyncio
+import importlib
+import inspect
+import math
+import numbers
+import runpy
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tf_train.digest import fingerprint
+from tf_train.errors import UserError, root_cause
+
+
+@dataclass(frozen=True)
+class RewardFunction:
+    name: str
+    folder: str  # the user's working folder, where the name starts
+
+    @classmethod
+    def find(cls, name: str) -> "RewardFunction":
+        reward = cls(name, str(Path.cwd()))
+        try:
+            reward._arguments("", "", "")
+        except Exception as error:  # importing runs the user's code
+            raise UserError(f"train.reward={name}: {root_cause(error).rstrip('.')}.") from None
+        return reward
+
+    @property
+    def path(self) -> Path:
+        return self._loaded[1]
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the file that defines it. What that file imports is not covered."""
+        return fingerprint(self._split()[1], self.path.read_bytes().hex())
+
+    async def score(self, response: str, reference: str, prompt: str) -> float:
+        bound = self._arguments(response, reference, prompt)
+        value: Any = await asyncio.to_thread(self._loaded[0], *bound.args, **bound.kwargs)
+        value = await value if inspect.isawaitable(value) else value
+        value = value.get("score") if isinstance(value, dict) else value
+        value = value.item() if isinstance(value, np.generic) else value
+        if not isinstance(value, numbers.Real) or not math.isfinite(value):
+            raise ValueError(f"{self.name} returned {value!r}, and a reward must be a finite number")
+        return float(value)
+
+    def _arguments(self, response: str, reference: str, prompt: str) -> inspect.BoundArguments:
+        signature = inspect.signature(self._loaded[0])
+        ours = {"response": response, "reference": reference, "prompt": prompt}
+        verls = {"solution_str": response, "ground_truth": reference, "data_source": "tf_train", "extra_info": {}}
+        named = {name: value for name, value in (ours | verls).items() if name in signature.parameters}
+        if named.keys() & {"response", "solution_str"}:
+            return signature.bind(**named)
+        return signature.bind(response, reference)
+
+    def _split(self) -> tuple[str, str]:
+        where, _, function = self.name.rpartition(":" if ":" in self.name else ".")
+        if not where or self.name.endswith(".py"):
+            raise ValueError("name a function, as module:function or file.py:function")
+        return where, function
+
+    @cached_property
+    def _loaded(self) -> tuple[Callable[..., Any], Path]:
+        where, function = self._split()
+        is_file = where.endswith(".py")
+        path = Path(self.folder) / Path(where).expanduser()
+        sys.path.append(str(path.parent) if is_file else self.folder)
+        names = runpy.run_path(str(path)) if is_file else vars(importlib.import_module(where))
+        if not callable(names.get(function)):
+            raise ValueError(f"{where} has no function {function}")
+        return names[function], Path(names["__file__"])
