@@ -11,7 +11,7 @@ from tf_train import stop_request
 from tf_train.commands.help import COMMANDS, command_help, overview
 from tf_train.config.compose import compose_config
 from tf_train.errors import RunError, UserError, did_you_mean, disk_full_message
-from tf_train.terminal import say
+from tf_train.terminal import say, warn
 
 _QUIET_LIBRARIES = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -64,6 +64,8 @@ def _run(command: str, arguments: Sequence[str]) -> None:
 
     config, given = compose_config(arguments)
     check_user_keys(config)
+    if command in ("report", "status") and (ignored := sorted(given - {"out"})):
+        warn(f"{command} shows what the run folder holds, and ignores {', '.join(ignored)}.")
     try:
         import_module(f"tf_train.commands.{command}").main(config, given)
     except OSError as error:

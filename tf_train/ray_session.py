@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from tf_train.errors import UserError, first_line
 
@@ -76,8 +77,12 @@ def _private(cpus: int, gpus: int, options: dict[str, Any]) -> Iterator[None]:
         # file in HOME. So its daemons get a home of ours.
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         os.environ.update(HOME=home, PYTHONUSERBASE=site.getuserbase())
+        # Every new instance would give its first job the same id. VERL names the socket in /tmp that carries
+        # weights to vLLM after that id, so two runs on one node would receive each other's weights.
+        job_id = ray.JobID.from_int(1 + secrets.randbelow(2**31 - 1))
         try:
-            ray.init(address="local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, **options)
+            with mock.patch("ray._private.state.next_job_id", return_value=job_id):
+                ray.init(address="local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, **options)
         finally:
             os.environ["HOME"] = real_home
         yield

@@ -160,3 +160,23 @@ def test_a_worker_stays_with_its_checkpoint_then_helps_out():
     queue = ShardQueue([Shard(SimpleNamespace(step=step), None, []) for step in (0, 0, 2, 2, 2, 2, 4)])
     assert [queue.take(worker).checkpoint.step for worker in "ababaab"] == [0, 2, 0, 2, 4, 2, 2]
     assert queue.take("a") is None
+
+
+def test_another_file_cannot_take_a_tasks_name_but_a_moved_one_keeps_it(sweep, refused, tmp_path):
+    sweep()
+    other = write_rows(tmp_path / "elsewhere/sums.jsonl", sums([(8, 8)]))
+    assert "has another task named sums" in refused("eval", f"out={sweep.run.path}", f"tasks=[{other}]")
+    sweep.task = write_rows(other, PROBLEMS)
+    assert sweep() == 0
+
+
+def test_prompts_unlike_those_of_training_and_a_lost_last_checkpoint_are_pointed_out(sweep, capsys):
+    phase = {"method": "sft", "start": 0, "steps": 4, "chat_template": None}
+    sweep.run.update_record({"trained": [phase]})
+    state = {"step": 4, "folder": "", "device": "cpu", "processes": 1}
+    write_rows(sweep.run.trainer / "state.json", [state])
+    shutil.rmtree(sweep.run.checkpoints / "step_4")
+    sweep("eval.chat_template=false")
+    said = capsys.readouterr()
+    assert "without the chat template, which is not how the model is trained" in said.err
+    assert "its last checkpoint here is step 2" in said.out

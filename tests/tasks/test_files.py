@@ -50,7 +50,7 @@ def test_parquet_keeps_ids_and_small_numbers(tmp_path):
         ("t.jsonl", '{"problem": "a", "answer": 1}\n{"problem": "b", ', "line 2: not valid JSON"),
         ("t.jsonl", "[1, 2]", "line 1: expected an object"),
         ("t.jsonl", '{"problem": "\\ud800", "answer": 1}', "line 1: cannot be read as text"),
-        ("t.jsonl", '{"text": "a", "answer": 1}', "no 'problem' column. Its columns are: text, answer"),
+        ("t.jsonl", '{"text": "a", "answer": 1}', "no 'problem' or 'question' column. Its columns are: text, answer"),
         ("t.jsonl", '{"problem": "a", "answer": [1]}', "'answer' must be text or a number"),
         ("t.csv", "problem,answer\na,1\nb,\n", "line 3: 'answer' is empty"),
         ("t.csv", "problem,answer\na, b,1\n", "line 2: 3 cells under 2 columns"),
@@ -107,6 +107,8 @@ def test_the_limit_does_not_change_how_answers_are_read(tmp_path):
     [
         'question,choices,answer\nq,"[""x"", ""y""]",B\n',
         "question,choices,answer\nq,\"['x', 'y']\",B\n",
+        'question,options,answer\nq,"[""x"", ""y""]",B\n',
+        "question,answer_a,answer_b,answer\nq,x,y,B\n",
         "question,A,B,C,answer\nq,x,y,,B\n",
         "question,option 1,option 2,answer\nq,x,y,y\n",
     ],
@@ -114,6 +116,13 @@ def test_the_limit_does_not_change_how_answers_are_read(tmp_path):
 def test_choices_in_csv(tmp_path, text):
     (problem,) = read(saved(tmp_path, "t.csv", text)).problems
     assert ([choice.text for choice in problem.choices], problem.reference) == (["x", "y"], "B")
+
+
+def test_columns_that_the_model_will_not_see_are_named(tmp_path, capsys):
+    read(saved(tmp_path, "t.csv", "passage,question,first,second,answer\np,q,x,y,B\n"))
+    warnings = capsys.readouterr().err
+    assert "will not see 'passage'" in warnings
+    assert "will see no options" in warnings
 
 
 def test_operands_are_not_choices(tmp_path):

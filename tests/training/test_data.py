@@ -68,6 +68,7 @@ def test_training_rollout_and_evaluation_see_the_same_tokens(renderer, model, tm
     sft = encode_conversation(load_examples(source, "sft", data_dir)[0], renderer, chat)
     rollout = encode_prompt(load_examples(source, "grpo", data_dir)[0], renderer, chat)
     assert prompt.tokens == rollout.tokens == sft.tokens[: sft.learn.index(True)]
+    assert rollout.stop == protocol.decoding.stop_texts
     assert prompt.tokens.count(renderer.tokenizer.bos_token_id) == 1
 
 

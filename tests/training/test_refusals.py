@@ -50,7 +50,7 @@ def test_someone_elses_folder_is_left_alone(refused, command, tmp_path, theirs):
     assert snapshot(tmp_path / "out") == before
 
 
-def test_too_little_disk_is_refused(refused, command, tmp_path):
+def test_too_little_disk_is_refused(refused, command):
     assert "not enough disk space: training needs" in refused(
         *command, "train.steps=1000000", "train.save_every=1", "train.batch_size=1", "train.lora_rank=512"
     )

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.trainer
 
 # An epoch is 10 steps, so every checkpoint falls on an epoch's end.
 STUDY = """\
-train: {{data: {data}, batch_size: 2, lr: 0.003, save_every: 50, verl: {{sft: {{optim: {{lr_scheduler_type: cosine}}}}}}}}
+train: {{data: {data}, batch_size: 2, lr: 0.003, save_every: 50, verl: {{sft: {{optim.lr_scheduler_type: cosine}}}}}}
 phases:
   first: {{method: sft, steps: 250}}
   second: {{method: sft, steps: 5}}

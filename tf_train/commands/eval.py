@@ -32,6 +32,8 @@ def main(config: Config, given: set[str]) -> None:
         for each, base in bases.items()
     }
     for each, sweep in sweeps.items():
+        sweep.check_against(each, each.record().get("trained", []))
+    for each, sweep in sweeps.items():
         if len(sweeps) > 1:
             say(f"Run {each.path}: {bases[each].name}")
         sweep.run(each)

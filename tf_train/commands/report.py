@@ -8,12 +8,11 @@ from tf_train.report.summary import print_comparison, print_summary
 from tf_train.report.tables import Tables, comparison, write_csv
 from tf_train.run_folder import RunFolder
 from tf_train.terminal import say, warn
+from tf_train.training import ledger
 from tf_train.trajectory.checkpoint import saved_steps
 
 
 def main(config: Config, given: set[str]) -> None:
-    if config.dry_run:
-        raise UserError("dry_run=true is for run, train and eval.")
     run = RunFolder.existing(require(config.out, "out", "runs/first"))
     tables = {".": _write(run)}
     for inner in run.runs_inside():
@@ -21,11 +20,17 @@ def main(config: Config, given: set[str]) -> None:
             tables[f"{run.runs.name}/{inner.path.name}"] = _write(inner)
         except UserError as error:
             warn(f"left out of the comparison: {error}")
-    print_summary(tables["."], saved_steps(run))
+    print_summary(tables["."], _steps_ever_saved(run))
     if len(tables) > 1:
         write_csv(comparison(tables), run.report / "runs.csv")
         print_comparison(comparison(tables))
     say(f"Tables and the curve are in {run.report}")
+
+
+def _steps_ever_saved(run: RunFolder) -> set[int]:
+    """With the ends of finished phases, so that a deleted last checkpoint does not change `final` unnoticed."""
+    ends = (phase["start"] + phase["steps"] for phase in run.record().get("trained", []))
+    return {*saved_steps(run), *(end for end in ends if end <= ledger.last_step(run))}
 
 
 def _write(run: RunFolder) -> Tables:

@@ -42,13 +42,16 @@ def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRu
     bases = [study.find_base() for study in studies]
     shared = [*(base.folder for base in bases), *(path for study in studies for path in study.files_read_by_workers())]
     machine = survey(config.ray_address, main_run.path, shared)
-    ready, footprints = [], []
+    footprints = [study.footprint(base, machine) for study, base in zip(studies, bases, strict=True)]
+    check_free_space(peak_bytes(footprints) - sum(study.bytes_of_state() for study in studies), main_run)
+    ready = []
     for study, base in zip(studies, bases, strict=True):
         renderer = Renderer(base.folder)
         sweep = Sweep(study.config, tasks, base, renderer, machine) if evaluate else None
-        footprints.append(study.prepare(base, renderer, machine, tasks))
+        if sweep:
+            sweep.check_against(study.run, study.records)
+        study.prepare(renderer, machine, tasks)
         ready.append(ReadyRun(study, base, sweep))
-    check_free_space(peak_bytes(footprints) - sum(study.bytes_of_state() for study in studies), main_run)
     for each in ready:
         if len(ready) > 1:
             say(f"Run {each.study.run.path}: {each.base.name}")

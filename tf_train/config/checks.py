@@ -8,6 +8,7 @@ from typing import Any
 from tf_train.config.keys import walk
 from tf_train.config.schema import LOGGERS, METHODS, Config, Phase
 from tf_train.errors import UserError, did_you_mean
+from tf_train.terminal import warn
 
 
 def check(config: Config) -> None:
@@ -73,6 +74,9 @@ def check_defaults_apply(config: Config, given: set[str]) -> None:
             raise UserError(
                 f"{key} has no effect: every phase sets its own. Use phases.{next(iter(trained))}.{setting}=."
             )
+    for method in {key.split(".")[2] for key in given if key.startswith("train.verl.")}:
+        if trained and all(phase.method != method for phase in trained.values()):
+            warn(f"train.verl.{method}.* has no effect: the study has no {method.upper()} phase.")
     if config.train.reward and trained and all(phase.method == "sft" for phase in trained.values()):
         raise UserError("train.reward has no effect: the study has no GRPO phase.")
 

@@ -63,9 +63,11 @@ def _explaining(what: str) -> Iterator[None]:
     try:
         yield
     except (HydraException, OmegaConfBaseException) as error:
-        key = getattr(error, "full_key", None) or getattr(error.__cause__, "full_key", None)
+        # Hydra wraps OmegaConf's error, which is the one that knows the key.
+        inner = next((e for e in (error.__cause__, error.__context__) if isinstance(e, OmegaConfBaseException)), error)
+        key = getattr(inner, "full_key", None)
         place = f" (at {key})" if key and str(key) not in what else ""
-        raise UserError(f"{what}: {first_line(error.__cause__ or error)}{place}") from None
+        raise UserError(f"{what}: {first_line(inner)}{place}") from None
 
 
 def _parse(argument: str) -> Override:

@@ -40,7 +40,7 @@ class Train:
     max_tokens: int | None = _key(
         None, "Cap on the sequence in SFT (2048), and on the response in GRPO (512)", least=1, most=1_000_000
     )
-    chat_template: bool | None = _key(None, "Default: as in evaluation, so that both use the same prompts")
+    chat_template: bool | None = _key(None, "Default: on if the model has one, except for multiple choice")
     save_dtype: str | None = _key(None, "Default: bfloat16 for full weights on GPUs, else float32", one_of=DTYPES)
     reward: str | None = _key(None, "GRPO's reward, as module:function or file.py:function. Default: the grader")
     verl: VerlKeys = field(default_factory=VerlKeys)

@@ -31,6 +31,11 @@ def read_study_file(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if isinstance(study.get("phases"), list):
         study["phases"] = _by_name(study["phases"], path)
+    phases = study.get("phases", {})
+    if not isinstance(phases, dict):
+        raise UserError(f"{path}: 'phases' must hold the phases, by name or as a list.")
+    if empty := [name for name, phase in phases.items() if not isinstance(phase, dict)]:
+        raise UserError(f"{path}: phases.{empty[0]} needs keys, such as 'method: sft'.")
     if isinstance(study.get("tasks"), str):
         study["tasks"] = [study["tasks"]]
     if isinstance(study.get("defaults"), list) and "_self_" not in study["defaults"]:

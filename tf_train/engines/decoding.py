@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from tf_train.engines.batching import in_batches
-from tf_train.engines.interface import Decoding, Generation, Prompt
+from tf_train.engines.interface import Decoding, Generation, Prompt, up_to_stop
 
 _CACHED_TOKENS = {"cpu": 24_576, "cuda": 131_072}
 
@@ -51,9 +51,7 @@ class _Draft:
 
     def finish(self) -> Generation:
         spoken = [token for token in self._tokens if token not in self._decoding.stop_tokens]
-        text = self._tokenizer.decode(spoken, skip_special_tokens=True)
-        for stop in self._decoding.stop_texts:
-            text = text.partition(stop)[0]
+        text = up_to_stop(self._tokenizer.decode(spoken, skip_special_tokens=True), self._decoding.stop_texts)
         return Generation(text, self._tokens, self._log_probs, cut_off=not self._stopped)
 
 

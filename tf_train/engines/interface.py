@@ -40,6 +40,12 @@ class Generation:
     cut_off: bool
 
 
+def up_to_stop(text: str, stop_texts: Sequence[str]) -> str:
+    for stop in stop_texts:
+        text = text.partition(stop)[0]
+    return text
+
+
 class Engine(Protocol):
     def switch(self, checkpoint: Checkpoint) -> None:
         """Answer as `checkpoint` from now on. Raises if any of its tensors would go unused or is missing."""

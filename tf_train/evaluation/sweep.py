@@ -4,12 +4,14 @@ import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from tf_train import atomic
 from tf_train.config.schema import Config
-from tf_train.config.stored import config_record
+from tf_train.config.stored import absolute_if_file, config_record
 from tf_train.engines.interface import EngineSpec
+from tf_train.errors import UserError
 from tf_train.evaluation.crew import Crew
 from tf_train.evaluation.exam import Exam
 from tf_train.evaluation.plan import Plan, Shard
@@ -19,7 +21,7 @@ from tf_train.run_folder import RunFolder
 from tf_train.tasks.problem import Problem, Task
 from tf_train.tasks.protocol import Protocol
 from tf_train.tasks.renderer import Renderer
-from tf_train.terminal import progress, say
+from tf_train.terminal import progress, say, warn
 from tf_train.trajectory.base_model import BaseModel, check_same_base
 from tf_train.trajectory.checkpoint import read_trajectory
 
@@ -33,7 +35,8 @@ class Sweep:
         self, config: Config, tasks: Sequence[Task], base: BaseModel, renderer: Renderer, machine: Machine
     ) -> None:
         settings = config.eval
-        self._config, self._base = config, base
+        self._config, self._base, self._renderer = config, base, renderer
+        self._sources = {Path(source).stem: absolute_if_file(source) for source in config.tasks}
         self._crew = Crew.of(settings, machine)
         # Many CPUs have no bfloat16 instructions, and are several times faster in float32.
         dtype = settings.dtype or ("bfloat16" if self._crew.gpus_each else "float32")
@@ -42,6 +45,30 @@ class Sweep:
             Exam(task, Protocol.of(task, settings, config.seed, renderer, self._engine), settings.samples, renderer)
             for task in (replace(task, problems=task.problems[: settings.limit]) for task in tasks)
         ]
+
+    def check_against(self, run: RunFolder, phases: Sequence[dict[str, Any]]) -> None:
+        """Before any work: compare with the run's earlier tasks, and with how its `phases` prompt the model."""
+        evaluated = run.record().get("evaluated", {})
+        for name, source in self._sources.items():
+            before = evaluated.get(name, {}).get("source", source)
+            if before != source and not self._shares_problems(name, run):
+                raise UserError(f"{source}: the run has another task named {name}, from {before}. Rename the file.")
+        trained = {self._renderer.uses_chat(p["chat_template"], False) for p in phases if p["method"] != "blend"}
+        scored = {exam.protocol.chat_template is not None for exam in self._exams if not exam.task.multiple_choice}
+        if trained and scored - trained:
+            how = "with" if True in scored else "without"
+            warn(
+                f"answers are generated {how} the chat template, which is not how the model is trained. "
+                "Set train.chat_template and eval.chat_template alike, unless you mean that."
+            )
+
+    def _shares_problems(self, name: str, run: RunFolder) -> bool:
+        """Whether a file under another path is a copy or a revision of the stored task."""
+        contents = {p.content for exam in self._exams if exam.task.name == name for p in exam.task.problems}
+        stored = OutcomeStore(run).current(
+            ["task", "problem_content"], lambda row: row["task"] == name and row["problem_content"] in contents
+        )
+        return any(stored)
 
     def run(self, run: RunFolder) -> None:
         with run.working("eval"):
@@ -66,6 +93,7 @@ class Sweep:
             record = {key: record[key] for key in _EVALUATION_KEYS}
         evaluated = run.record().get("evaluated", {}) | {
             exam.task.name: {
+                "source": self._sources[exam.task.name],
                 "protocol": exam.protocol.fingerprint,
                 "problems": len(exam.problems),
                 "samples": exam.samples,

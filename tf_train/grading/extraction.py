@@ -1,11 +1,14 @@
 """Finding the final answer in a response, and the bare answer in a reference."""
 
 import re
+from decimal import Decimal
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
-_STATEMENT = re.compile(r"answer(?: is|\*{0,2}:)[\s:*]*", re.IGNORECASE)
 _TEXT_COMMAND = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\s*\{([^{}]*)\}")
+# Between two operands, ** is a power.
+_EMPHASIS = re.compile(r"`|(?<![\w)])\*\*|\*\*(?![\w(])")
+_EXPONENT = re.compile(r"(?<![\w.^])[0-9]{1,30}(?:\.[0-9]{1,30})?[eE][-+]?[0-9]{1,2}(?![\w^])")
 _PROSE = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{2,}|[:\n]")
 
 
@@ -35,10 +38,10 @@ def is_bare_formula(text: str) -> bool:
     return not _PROSE.search(text.strip())
 
 
-def stated_answer(response: str) -> str:
-    """The line after the last "answer is", or else the last line."""
-    *before, after = _STATEMENT.split(response.strip())
-    return (after.partition("\n")[0] if before else after.rpartition("\n")[2]).strip()
+def plain_notation(text: str) -> str:
+    """Without Markdown's emphasis, with an ASCII minus, and with 1e-05 written out."""
+    text = _EMPHASIS.sub("", text.replace("\u2212", "-"))
+    return _EXPONENT.sub(lambda match: format(Decimal(match[0]), "f"), text)
 
 
 def without_text_commands(text: str) -> str:

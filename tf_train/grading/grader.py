@@ -3,11 +3,12 @@
 import re
 from dataclasses import dataclass
 
+from tf_train.grading import verbal
 from tf_train.grading.extraction import (
     bare_reference,
     is_bare_formula,
     marked_answer,
-    stated_answer,
+    plain_notation,
     without_text_commands,
 )
 from tf_train.grading.pool import shared_pool
@@ -16,10 +17,9 @@ from tf_train.grading.pool import shared_pool
 GRADER_VERSION = "rules-1"
 
 _INTEGER = re.compile(r"-?[0-9]{1,100}")
-_LETTER = re.compile(r"\(?([A-Z])\)?")
-_CHOSEN_LETTER = re.compile(r"[\W_]*([A-Z])(?:[.:)]|[\W_]*$)")
-_WORDS = re.compile(r"[^\W\d_]{2,}(?:[ ,.'\u2019-]+[^\W\d_]+)*\.?")
-_NEGATIONS = {"not", "or", "never"}
+_NUMBER = re.compile(r"-?[0-9][0-9,]*(\.[0-9]*[1-9])?[.0]*")
+_SCIENTIFIC = re.compile(r"\\(?:times|cdot)\s*10\s*\^")
+_OPERATION = re.compile(r"[\d)}]\s*(?:[-+*^\u00d7\u00f7]|\\times|\\cdot|\\div)\s*[-\d({\\]|\\sqrt")
 
 
 @dataclass(frozen=True)
@@ -30,33 +30,43 @@ class Grade:
 
 
 def grade(response: str, reference: str) -> Grade:
-    reference = bare_reference(reference)
-    marked = marked_answer(response)
+    reference, marked = bare_reference(reference), marked_answer(response)
     if marked == "" or not response.strip() or not reference:
         return Grade(None, False)
     if (marked or response).strip() == reference:
         return Grade(reference, True)
-    plain = without_text_commands(reference)
-    if letter := _LETTER.fullmatch(plain):
-        chosen = _CHOSEN_LETTER.match(without_text_commands(marked or stated_answer(response)))
-        return Grade(chosen[1], chosen[1] == letter[1]) if chosen else Grade(marked, False)
-    if _WORDS.fullmatch(plain):
-        return _grade_words(marked or stated_answer(response), plain)
-    return _grade_math(marked or response, marked is not None or is_bare_formula(response), reference)
+    response, marked, plain = (
+        plain_notation(response),
+        marked and plain_notation(marked),
+        without_text_commands(reference),
+    )
+    if letter := verbal.LETTER.fullmatch(plain):
+        chosen = verbal.chosen_letter(response, marked)
+        return Grade(chosen or marked, chosen == letter[1])
+    if verbal.WORDS.fullmatch(plain):
+        return Grade(*verbal.grade_words(response, marked, plain))
+    return _grade_math(response, marked, plain_notation(reference))
 
 
-def _grade_words(answer: str, reference: str) -> Grade:
-    """Right if it ends with the reference's words. As mathematics, "cat" would be a product that equals "act"."""
-    said, expected = (re.findall(r"\w+", without_text_commands(text).casefold()) for text in (answer, reference))
-    lead, end = said[: -len(expected)], said[-len(expected) :]
-    return Grade(answer or None, end == expected and not _NEGATIONS.intersection(lead[-2:]))
-
-
-def _grade_math(text: str, is_formula: bool, reference: str) -> Grade:
-    text = text.strip().removesuffix(".") if is_formula else text
+def _grade_math(response: str, marked: str | None, reference: str) -> Grade:
+    text, number = (marked or response).strip().removesuffix("."), _NUMBER.fullmatch(reference)
     if _INTEGER.fullmatch(text) and _INTEGER.fullmatch(reference):
         return Grade(text, int(text) == int(reference))
+    # Beside a number, the letters in "18 eggs" are words. In other boxes they may be variables.
+    is_formula = is_bare_formula(text) or bool(marked and not (number and re.search(r"(?:^| )[A-Za-z]{3}", text)))
     try:
-        return Grade(*shared_pool().compare(text, is_formula, reference))
+        answer, equal = shared_pool().compare(text, is_formula, reference)
     except TimeoutError:
         return Grade(text if is_formula else None, False, timed_out=True)
+    if answer and number and not marked and _is_working(answer, division="/" in text and not number[1]):
+        return Grade(None, False)
+    return Grade(answer, equal)
+
+
+def _is_working(answer: str, division: bool) -> bool:
+    """math-verify would work out "12 + 30" itself, and so reward a response that only repeats the question.
+
+    A slash is a `division` left to do where the reference is a whole number, and a fraction otherwise.
+    """
+    result = _SCIENTIFIC.sub("e", answer.rpartition("=")[2])
+    return bool(_OPERATION.search(result)) or (division and ("/" in result or "frac" in result))

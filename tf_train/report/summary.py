@@ -1,6 +1,6 @@
 """The terminal summary: what was learned and forgotten, and what to keep in mind when reading it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import pandas as pd
 from rich import box
@@ -49,7 +49,7 @@ def print_comparison(runs: pd.DataFrame) -> None:
             console.print(printable(f"{note} `tf-train eval` on this folder scores them alike."), soft_wrap=True)
 
 
-def print_summary(tables: Tables, saved_steps: Sequence[int]) -> None:
+def print_summary(tables: Tables, saved_steps: Collection[int]) -> None:
     console = _console()
     console.print(_accuracy(tables.accuracy))
     if tables.forgetting["checkpoints"].any():
@@ -96,12 +96,13 @@ def _forgetting(forgetting: pd.DataFrame) -> Table:
     return table
 
 
-def _notes(tables: Tables, saved_steps: Sequence[int]) -> Iterator[str]:
+def _notes(tables: Tables, saved_steps: Collection[int]) -> Iterator[str]:
     for task, rows in tables.accuracy.groupby("task"):
         if unscored := sorted({0, *saved_steps} - set(rows["step"])):
             yield (
                 f"{task} is not scored at {len(unscored)} of the steps (first: {unscored[0]}), "
-                f"and its last checkpoint here is step {rows['step'].max()}. Run `tf-train eval` on it."
+                f"and its last checkpoint here is step {rows['step'].max()}. "
+                "`tf-train eval` scores those that exist."
             )
         if left_out := tables.left_out[str(task)]:
             yield f"{task}: {left_out:,} problems are left out, because some step has no outcome for them."

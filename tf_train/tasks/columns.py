@@ -13,11 +13,14 @@ from tf_train.errors import UserError
 from tf_train.grading.choices import label
 from tf_train.tasks.problem import Choice, Problem
 from tf_train.tasks.table import Row, is_blank
+from tf_train.terminal import warn
 
 QUESTION = ("problem", "question")
 ANSWER = ("answer", "answerkey")
 HEADER_NAMES = ("problem", "question", "answer", "choices", "id", "messages", "prompt", "response")
-_OPTION_COLUMN = re.compile(r"(?:(?:choice|option)[ _]?)?([a-z])|(?:choice|option)[ _]?(\d+)")
+_OPTION_COLUMN = re.compile(r"(?:(?:choice|option)[ _-]?|answer[ _-])?([a-z])|(?:choice|option)[ _-]?(\d+)")
+_CHOICES = ("choices", "options")
+_UNSHOWN = ("context", "passage")
 
 
 def problems_from_rows(rows: Sequence[Row]) -> list[Problem]:
@@ -26,7 +29,14 @@ def problems_from_rows(rows: Sequence[Row]) -> list[Problem]:
     answers = [_answer(row) for row in rows]
     options = [_options(row) for row in rows]
     ids = _ids(rows)
+    for name in _UNSHOWN:
+        if not is_blank(rows[0].cells.get(name)):
+            warn(f"{rows[0].where}: the model will not see '{name}'. Put it into the question.")
     if not any(options):
+        if all(len(answer) == 1 and answer in "ABCDEFGHIJ" for answer in answers) and not re.search(
+            r"\bB[.):]", questions[0]
+        ):
+            warn(f"{rows[0].where}: answers are letters, but the model will see no options. Add a 'choices' column.")
         return [Problem(*each) for each in zip(ids, questions, answers, strict=True)]
     golds = _gold_indices(rows, answers, options)
     return [
@@ -38,7 +48,9 @@ def problems_from_rows(rows: Sequence[Row]) -> list[Problem]:
 def text(row: Row, *names: str) -> str:
     """The first of the named columns that the row fills."""
     if not any(name in row.cells for name in names):
-        raise UserError(f"{row.where}: no '{names[0]}' column. Its columns are: {', '.join(row.cells)}.")
+        raise UserError(
+            f"{row.where}: no {' or '.join(map(repr, names))} column. Its columns are: {', '.join(row.cells)}."
+        )
     for name in names:
         if not is_blank(row.cells.get(name)):
             return _as_text(row, name, row.cells[name])
@@ -78,7 +90,7 @@ def _as_text(row: Row, name: str, value: object) -> str:
 
 def _answer(row: Row) -> str:
     answer = text(row, *ANSWER)
-    if row.decimal_commas and "choices" not in row.cells and re.fullmatch(r"-?[\d.]+,\d+", answer):
+    if row.decimal_commas and not row.cells.keys() & set(_CHOICES) and re.fullmatch(r"-?[\d.]+,\d+", answer):
         raise UserError(
             f"{row.where}: the answer {answer} could be a decimal, a list or a number with thousands. "
             "Write decimals with a point, and lists with a space after the comma."
@@ -98,7 +110,8 @@ def _ids(rows: Sequence[Row]) -> list[str]:
 
 
 def _options(row: Row) -> list[str]:
-    values = _one_option_a_column(row) if is_blank(row.cells.get("choices")) else as_list(row, "choices")
+    column = next((name for name in _CHOICES if not is_blank(row.cells.get(name))), None)
+    values = as_list(row, column) if column else _one_option_a_column(row)
     if any(is_blank(value) for value in values):
         raise UserError(f"{row.where}: one of the choices is empty.")
     return [_as_text(row, "choices", value) for value in values]

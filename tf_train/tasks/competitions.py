@@ -6,6 +6,7 @@ from tf_train.tasks.sources import DATA_SETS
 from tf_train.tasks.table import Row
 
 COMPETITIONS = ("aime24", "aime25", "amc", "olympiad", "math500")
+MATH_STOP = ("Problem:",)
 
 
 def math_prompt(statement: str) -> str:
@@ -17,7 +18,7 @@ def math_prompt(statement: str) -> str:
 
 def competition_task(name: str, data_dir: str | None, limit: int | None) -> Task:
     rows = DATA_SETS[name].rows("test", data_dir)[:limit]
-    return Task(name, tuple(_problem(str(number), row) for number, row in enumerate(rows)), stop=("Problem:",))
+    return Task(name, tuple(_problem(str(number), row) for number, row in enumerate(rows)), stop=MATH_STOP)
 
 
 def _problem(name: str, row: Row) -> Problem:

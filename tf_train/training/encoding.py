@@ -1,5 +1,6 @@
 """An example as the tokens that a trainer sees."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tf_train.errors import UserError
@@ -12,11 +13,12 @@ class Encoded:
     tokens: list[int]
     learn: list[bool]  # SFT's loss falls on these tokens
     reference: str = ""
+    stop: Sequence[str] = ()
 
 
 def encode_prompt(example: Example, renderer: Renderer, chat: bool) -> Encoded:
     tokens = renderer.prompt(example.messages[0]["content"], chat)
-    return Encoded(tokens, [False] * len(tokens), example.reference)
+    return Encoded(tokens, [False] * len(tokens), example.reference, example.stop)
 
 
 def encode_conversation(example: Example, renderer: Renderer, chat: bool) -> Encoded:

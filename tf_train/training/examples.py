@@ -11,7 +11,7 @@ from tf_train.digest import derive_seed
 from tf_train.errors import UserError, did_you_mean
 from tf_train.grading.choices import label
 from tf_train.tasks.columns import ANSWER, HEADER_NAMES, QUESTION, as_list, problems_from_rows, text
-from tf_train.tasks.competitions import math_prompt
+from tf_train.tasks.competitions import MATH_STOP, math_prompt
 from tf_train.tasks.harness import harness_task
 from tf_train.tasks.problem import Problem
 from tf_train.tasks.renderer import Message
@@ -30,6 +30,7 @@ class Example:
     messages: tuple[Message, ...]
     reference: str = ""
     multiple_choice: bool = False  # the response is an option's text, which evaluation scores by likelihood
+    stop: tuple[str, ...] = ()  # as in evaluation, a response is graded up to the first of these
     bare_question: str = field(default="", compare=False)
 
     @property
@@ -75,8 +76,9 @@ def load_examples(
 
 
 def _named(name: str, method: str, data_dir: str | None) -> list[Example]:
-    problems = harness_task(name, data_dir, limit=None, split="train").problems
-    return [_from_problem(p, method, _gsm8k_solution(p.reference) if name == "gsm8k" else "") for p in problems]
+    task = harness_task(name, data_dir, limit=None, split="train")
+    solutions = (_gsm8k_solution(problem.reference) if name == "gsm8k" else "" for problem in task.problems)
+    return [replace(_from_problem(p, method, s), stop=task.stop) for p, s in zip(task.problems, solutions, strict=True)]
 
 
 def _file(path: str, method: str, own_reward: bool) -> list[Example]:
@@ -134,7 +136,7 @@ def _gsm8k_solution(answer: str) -> str:
 def _deepscaler(row: Row, method: str) -> Example:
     question, answer = text(row, "problem"), "" if is_blank(row.cells.get("answer")) else text(row, "answer")
     if method == "grpo":
-        return Example(_turns(math_prompt(question)), answer, bare_question=question)
+        return Example(_turns(math_prompt(question)), answer, stop=MATH_STOP, bare_question=question)
     solution = f"{row.cells.get('solution') or ''}\nFinal Answer: \\boxed{{{answer}}}".strip()
     return Example(_turns(math_prompt(question), solution if answer else ""), bare_question=question)
 

@@ -9,6 +9,7 @@ from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetr
 
 from tf_train import atomic
 from tf_train.digest import derive_seed
+from tf_train.engines.interface import up_to_stop
 from tf_train.errors import root_cause
 from tf_train.grading.grader import grade
 from tf_train.training.job import Job
@@ -51,7 +52,7 @@ class GradedRollout(AgentLoopBase):
         )
         generated = time.monotonic()
         spoken = [token for token in output.token_ids if token not in job.stop_tokens]
-        response = self.tokenizer.decode(spoken, skip_special_tokens=True)
+        response = up_to_stop(self.tokenizer.decode(spoken, skip_special_tokens=True), row["raw_prompt"]["stop"])
         reward = await self._reward(prompt, response, row["reward_model"]["ground_truth"])
         return AgentLoopOutput(
             prompt_ids=prompt,

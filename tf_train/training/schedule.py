@@ -7,7 +7,6 @@ of GPUs, and no resume can land on an epoch's end, where VERL's data loader lose
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +24,14 @@ from tf_train.training.phase_data import PhaseData
 from tf_train.training.plan import PhasePlan
 from tf_train.training.verl_config import token_limit
 
-_ROWS = pa.schema({"tokens": pa.large_list(pa.int32()), "learn": pa.large_list(pa.bool_()), "reference": pa.string()})
+_ROWS = pa.schema(
+    {
+        "tokens": pa.large_list(pa.int32()),
+        "learn": pa.large_list(pa.bool_()),
+        "reference": pa.string(),
+        "stop": pa.list_(pa.string()),
+    }
+)
 
 
 @dataclass
@@ -38,7 +44,7 @@ class Schedule:
     chat: bool = False  # whether any of its data uses the template
     order: list[int] = field(default_factory=list)
     longest: int = 0
-    _rows: list[tuple[np.ndarray, np.ndarray, str]] = field(default_factory=list)
+    _rows: list[tuple[np.ndarray, np.ndarray, str, Sequence[str]]] = field(default_factory=list)
     _fates: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
     @classmethod
@@ -68,9 +74,9 @@ class Schedule:
         chat = self.renderer.uses_chat(self.plan.chat_template, examples[0].multiple_choice)
         self.chat |= chat
         places: dict[int, int | None] = {}
-        for epoch in count():
-            # RandomState's stream is frozen across NumPy releases, and Generator's is not.
-            shuffle = np.random.RandomState(derive_seed(self.plan.seed, self.plan.name, number, epoch) % 2**32)
+        # RandomState's stream is frozen across NumPy releases, and Generator's is not.
+        shuffle = np.random.RandomState(derive_seed(self.plan.seed, self.plan.name, number) % 2**32)
+        while True:
             for index in shuffle.permutation(len(examples)).tolist():
                 if index not in places:
                     places[index] = self._add(examples[index], chat, self._fates[source])
@@ -92,7 +98,7 @@ class Schedule:
             return None
         tokens, learn = np.array(row.tokens[: self.token_limit], np.int32), np.array(row.learn[: self.token_limit])
         self.longest = max(self.longest, len(tokens))
-        self._rows.append((tokens, learn, row.reference))
+        self._rows.append((tokens, learn, row.reference, row.stop))
         return len(self._rows) - 1
 
     @property

@@ -40,8 +40,8 @@ class Study:
         self.config = replace(part.config, model=require(model, "model", "Qwen/Qwen2.5-7B"))
         self._plans = plan_phases(self.config, self._origin)
         self._data = {p.name: PhaseData.load(p, self.config.data_dir) for p in self._plans if isinstance(p, PhasePlan)}
-        self._records = [self._data.get(plan.name, plan).record() for plan in self._plans]
-        continued_records(self._records, self._origin, self.run)
+        self.records = [self._data.get(plan.name, plan).record() for plan in self._plans]
+        continued_records(self.records, self._origin, self.run)
         self._prepared: dict[str, tuple[Schedule, Placement]] = {}
         self._findings: dict[str, Any] = {}
 
@@ -55,8 +55,8 @@ class Study:
     def files_read_by_workers(self) -> list[Path]:
         return [data.reward.path for data in self._data.values() if data.reward]
 
-    def prepare(self, base: BaseModel, renderer: Renderer, machine: Machine, tasks: Sequence[Task]) -> Footprint:
-        """Tokenise and place the unfinished phases, look for overlap, and say how much disk they need."""
+    def prepare(self, renderer: Renderer, machine: Machine, tasks: Sequence[Task]) -> None:
+        """Tokenise and place the unfinished phases, and look for overlap."""
         for plan in self._unfinished():
             if isinstance(plan, PhasePlan):
                 placement = place(plan, machine, self.config.train)
@@ -68,7 +68,10 @@ class Study:
                     )
         if self._prepared:
             self._find_overlaps(tasks)
-        device = next((placement.device for _, placement in self._prepared.values()), "cpu")
+
+    def footprint(self, base: BaseModel, machine: Machine) -> Footprint:
+        """The disk that the unfinished phases need."""
+        device = self.config.train.device or ("cuda" if machine.gpus else "cpu")
         rank = self._origin.lora_rank if self._origin else self.config.train.lora_rank
         footprint = Footprint.of(
             self._plans, ModelSize.of_folder(base.folder), device, rank, ledger.last_step(self.run)
@@ -78,7 +81,7 @@ class Study:
 
     def bytes_of_state(self) -> int:
         """What an unfinished run's state takes now, and gives back when it is replaced."""
-        files = self.run.trainer.glob("*/global_step_*/**/*") if self._prepared else ()
+        files = self.run.trainer.glob("*/global_step_*/**/*") if self._unfinished() else ()
         return sum(path.stat().st_size for path in files)
 
     def train(self, base: BaseModel) -> None:
@@ -122,7 +125,7 @@ class Study:
         run, origin = self.run, self._origin
         # Another command may have written here since we looked.
         check_same_base(base, run)
-        trained = continued_records(self._records, origin, run)
+        trained = continued_records(self.records, origin, run)
         record = config_record(self.config)
         if not self.config.tasks:  # `train` alone leaves the run's evaluation as it was
             record |= {key: value for key, value in run.record().items() if key in ("tasks", "eval")}

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from importlib.util import find_spec
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -13,6 +14,7 @@ from tf_train.errors import UserError
 from tf_train.training.job import Job, Placement
 from tf_train.training.plan import PhasePlan
 from tf_train.training.verl_keys import check_key, stock_config
+from tf_train.trajectory.weights import read_json
 
 CPU_ROLLOUT = "transformers"
 AGENT_LOOP = "tf_train"
@@ -79,6 +81,7 @@ _OURS: dict[str, Ours] = {
     "sft": _common_keys("model", "optim", "checkpoint", "engine.strategy")
     | {
         "data.val_files": ("tasks", lambda _: None),
+        "data.messages_key": ("train.data", lambda _: "messages"),
         "data.max_length": ("train.max_tokens", lambda job: job.plan.max_tokens),
         "data.truncation": ("train.max_tokens", lambda _: "right"),
         "trainer.seed": ("seed", lambda job: job.plan.seed),
@@ -90,6 +93,7 @@ _OURS: dict[str, Ours] = {
         "data.val_files": ("tasks", lambda job: str(job.folder)),
         "data.max_response_length": ("train.max_tokens", lambda job: job.plan.max_tokens),
         f"{_ROLLOUT}.response_length": ("train.max_tokens", lambda job: job.plan.max_tokens),
+        "data.prompt_key": ("train.data", lambda _: "prompt"),
         "data.shuffle": ("seed", lambda _: False),
         "data.seed": ("seed", lambda job: job.plan.seed),
         f"{_ROLLOUT}.seed": ("seed", lambda job: job.plan.seed),
@@ -183,9 +187,17 @@ def _common_defaults(job: Job, model: str, engines: list[str]) -> dict[str, Any]
         "trainer.project_name": "tf-train",
         "trainer.experiment_name": f"{job.run.path.name}-{job.plan.name}",
     }
+    if heads := _heads_if_ungrouped(job):  # VERL takes every model for one with grouped attention
+        defaults[f"{model}.override_config.num_key_value_heads"] = heads
     for engine in [] if gpus else engines:
         defaults |= {f"{engine}.mixed_precision": _FLOAT32, f"{engine}.use_torch_compile": False}
     return defaults
+
+
+def _heads_if_ungrouped(job: Job) -> int | None:
+    path = Path(job.base_folder, "config.json")
+    config = read_json(path) if path.exists() else {}  # a dry run may have no model
+    return None if "num_key_value_heads" in config else config.get("num_attention_heads") or config.get("n_head")
 
 
 def _sft_defaults(job: Job) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class GrpoDataset(Dataset):
     def __getitem__(self, position: int) -> dict[str, Any]:
         row = self._rows[position]
         return {
-            "raw_prompt": {"tokens": row.tokens},
+            "raw_prompt": {"tokens": row.tokens, "stop": row.stop},
             "reward_model": {"ground_truth": row.reference},
             "data_source": "tf_train",
             "index": position,
