@@ -23,7 +23,7 @@ STUDY = """\
 train: {{data: {data}, batch_size: 2, lr: 0.003, save_every: 50, verl: {{sft: {{optim.lr_scheduler_type: cosine}}}}}}
 phases:
   first: {{method: sft, steps: 250}}
-  second: {{method: sft, steps: 5}}
+  second: {{method: sft, steps: 5, data: {more}}}
 """
 
 
@@ -52,7 +52,9 @@ def stop(process, number, condition):
 def test_any_stop_resumes_to_the_same_weights(tmp_path, refused, capsys):
     model = make_model(tmp_path / "model", attention_dropout=0.1)  # so that the random state matters too
     data = write_rows(tmp_path / "sums.jsonl", sums((a, b) for a in range(4) for b in range(5)))
-    (tmp_path / "study.yaml").write_text(STUDY.format(data=data))
+    (tmp_path / "study.yaml").write_text(
+        STUDY.format(data=data, more=write_rows(tmp_path / "more.jsonl", sums([(9, 9)])))
+    )
     keys = ["train", f"study={tmp_path / 'study.yaml'}", f"model={model}"]
     run, whole = RunFolder(tmp_path / "stopped"), RunFolder(tmp_path / "whole")
     command = [*TF_TRAIN, *keys, f"out={run.path}"]

@@ -87,6 +87,12 @@ def test_repeating_trains_nothing_and_a_different_run_is_refused(trained, refuse
     }.items():
         assert said in refused(*command, key)
     assert snapshot(out) == before
+    # The same rows from another path, and a setting that only saves memory.
+    tf_train(
+        *command,
+        f"train.data={write_rows(tmp_path / 'moved.jsonl', TRAIN)}",
+        "train.verl.sft.engine.param_offload=true",
+    )
 
 
 def test_a_failure_shows_its_cause_and_the_log(model, data, tmp_path, capsys):

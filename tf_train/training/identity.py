@@ -47,9 +47,9 @@ def _change(before: Record, now: Record, several: bool) -> str | None:
             f"'{now['name']}' ({now['method']})"
         )
     prefix = f"phases.{now['name']}." if several else "train."
-    old, new = (flatten(each | {"verl": {each["method"]: each.get("verl", {})}}) for each in (before, now))
+    old, new = _settings(before), _settings(now)
     for key in sorted(old | new, key=lambda key: key == "steps"):  # a blend's steps follow from its weights
-        if key not in _NOT_COMPARED and not key.endswith(_HARMLESS_VERL_KEYS) and old.get(key) != new.get(key):
+        if old.get(key) != new.get(key):
             name = key if key == "seed" else f"train.{key}" if key.startswith("lora") else prefix + key
             return f"{name} was {_shown(old.get(key))}, and is now {_shown(new.get(key))}"
     if before.get("data_fingerprint") != now.get("data_fingerprint"):
@@ -57,6 +57,12 @@ def _change(before: Record, now: Record, several: bool) -> str | None:
     if before.get("reward_fingerprint") != now.get("reward_fingerprint"):
         return f"{prefix}reward is not the code that it was trained with ({before['reward'] or 'the grader'})"
     return None
+
+
+def _settings(phase: Record) -> Record:
+    compared = {key: value for key, value in phase.items() if key not in _NOT_COMPARED}
+    flat = flatten(compared | {"verl": {phase["method"]: phase.get("verl", {})}})
+    return {key: value for key, value in flat.items() if not key.endswith(_HARMLESS_VERL_KEYS)}
 
 
 def _shown(value: object) -> object:

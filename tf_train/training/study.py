@@ -81,7 +81,8 @@ class Study:
 
     def bytes_of_state(self) -> int:
         """What an unfinished run's state takes now, and gives back when it is replaced."""
-        files = self.run.trainer.glob("*/global_step_*/**/*") if self._unfinished() else ()
+        trains = any(isinstance(plan, PhasePlan) for plan in self._unfinished())
+        files = self.run.trainer.glob("*/global_step_*/**/*") if trains else ()
         return sum(path.stat().st_size for path in files)
 
     def train(self, base: BaseModel) -> None:
