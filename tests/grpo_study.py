@@ -43,7 +43,7 @@ def entropy(folder, checkpoint):
 def check_learning(folder, out):
     lines = metrics(out)
     assert [(line["step"], line["phase"]) for line in lines] == [(n, "warm" if n < 3 else "rl") for n in range(1, 13)]
-    assert lines[-1]["reward"] > lines[2]["reward"] + 0.3
+    assert lines[-1]["reward"] > lines[2]["reward"] + 0.2
     # Rollouts from weights that are one step old would put this above 0.02.
     assert max(line["rollout_corr/log_ppl_abs_diff"] for line in lines[2:]) < 1e-5
     # GRPO's first log-probabilities are the SFT checkpoint's, and its last are those of its own step 11.

@@ -3,7 +3,6 @@
 import json
 import os
 import secrets
-import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack
@@ -27,37 +26,39 @@ def test_the_scripts_pass_shellcheck():
 
 @pytest.fixture
 def cluster(tmp_path):
-    """The environment that reaches it. Only the first node sees what is in the folder `unshared`."""
+    """Two nodes on a network of their own, and how to run a command there. One cannot see the folder `unshared`."""
     (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     (tmp_path / "unshared").mkdir()
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    environment = os.environ | PRIVATE_ENVIRONMENT | {"PATH": PATH, "HOME": str(tmp_path)}
-    environment |= {"RAY_ADDRESS": f"127.0.0.1:{port}", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    environment = os.environ | PRIVATE_ENVIRONMENT | {"PATH": PATH, "HOME": str(tmp_path), "PYTHONUNBUFFERED": "1"}
+    environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "RAY_ADDRESS": "127.0.0.2:6379"}
+    environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
     start = ["ray", "start", "--block", "--num-cpus=5", "--num-gpus=1", "--min-worker-port=0", "--max-worker-port=0"]
     start += ["--dashboard-agent-listen-port=0", "--object-store-memory=200000000"]
+
+    def start_node(name, command):
+        log = tmp_path / f"{name}.log"
+        with log.open("w") as file:
+            node = subprocess.Popen(command, env=environment, stdout=file, stderr=file, start_new_session=True)
+        stack.callback(node.wait)
+        stack.callback(kill_family, node.pid)
+        wait_until(lambda: "Ray runtime started" in log.read_text(), node)
+        return node.pid
+
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
-        head = [*start, "--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={scratch}"]
-        other = [
-            *in_namespace("--mount", f'mount -t tmpfs tmpfs "{tmp_path}/unshared"'),
-            *start,
-            f"--address=127.0.0.1:{port}",
+        head = ["--head", "--node-ip-address=127.0.0.2", "--include-dashboard=false", f"--temp-dir={scratch}"]
+        network = start_node("head", [*in_namespace("--net", "ip link set lo up"), *start, *head])
+        there = [
+            "nsenter",
+            f"--target={network}",
+            "--net",
+            *(["--user", "--preserve-credentials"] if os.geteuid() else []),
         ]
-        for number, command in enumerate([head, other]):
-            log = tmp_path / f"node_{number}.log"
-            with log.open("w") as file:
-                node = subprocess.Popen(
-                    command,
-                    env=environment | {"PYTHONUNBUFFERED": "1"},
-                    stdout=file,
-                    stderr=file,
-                    start_new_session=True,
-                )
-            stack.callback(node.wait)
-            stack.callback(kill_family, node.pid)
-            wait_until(lambda log=log: "Ray runtime started" in log.read_text(), node)
-        yield environment
+        blind = in_namespace("--mount", f'mount -t tmpfs tmpfs "{tmp_path}/unshared"')
+        start_node("other", [*there, *blind, *start, "--node-ip-address=127.0.0.3", "--address=127.0.0.2:6379"])
+        yield lambda command: subprocess.run(
+            [*there, *command], env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=900
+        )
 
 
 @pytest.mark.trainer
@@ -72,14 +73,11 @@ def test_a_lora_study_runs_on_two_nodes(cluster, tmp_path):
         "eval.max_tokens=1",
     ]
 
-    def launch(*keys):
-        return subprocess.run([*command, *keys], env=cluster, cwd=tmp_path, capture_output=True, text=True)
-
-    refused = launch("out=unshared/out")
+    refused = cluster([*command, "out=unshared/out"])
     assert refused.returncode == 2
     assert f"does not share {tmp_path}/unshared/out" in refused.stderr
 
-    done = launch("out=out", "phases.mix={method:blend,toward:warm,weights:[0.5]}")
+    done = cluster([*command, "out=out", "phases.mix={method:blend,toward:warm,weights:[0.5]}"])
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("on 2 CPU processes of 2 nodes") == 2
     assert "GRPO's KL reference is the base model, not step 2" in done.stderr

@@ -20,9 +20,9 @@ pytestmark = pytest.mark.trainer
 
 # An epoch is 10 steps, so every checkpoint falls on an epoch's end.
 STUDY = """\
-train: {{data: {data}, batch_size: 2, lr: 0.003, save_every: 50, verl: {{sft: {{optim.lr_scheduler_type: cosine}}}}}}
+train: {{data: {data}, batch_size: 2, lr: 0.003, save_every: 30, verl: {{sft: {{optim.lr_scheduler_type: cosine}}}}}}
 phases:
-  first: {{method: sft, steps: 250}}
+  first: {{method: sft, steps: 160}}
   second: {{method: sft, steps: 5, data: {more}}}
 """
 
@@ -70,7 +70,7 @@ def test_any_stop_resumes_to_the_same_weights(tmp_path, refused, capsys):
         wait_until(lambda: (run.logs / "train.log").exists(), process)
         assert f"Training: running (process {process.pid}" in status()
         assert "in use by another tf-train train" in refused(*keys, f"out={run.path}")
-        stop(process, signal.SIGKILL, lambda: last_step(run) >= 50 and len(read_metrics(run)[0]) > 53)
+        stop(process, signal.SIGKILL, lambda: last_step(run) >= 30 and len(read_metrics(run)[0]) > 33)
     assert "Training: stopped" in status()
     assert f"it would resume after step {last_step(run)}" in status()
     published = snapshot(run.checkpoints)
@@ -80,7 +80,7 @@ def test_any_stop_resumes_to_the_same_weights(tmp_path, refused, capsys):
     with running(command) as process:
         wait_until(lambda: Job.read(run.trainer / "first").resume_step == before and process.children(), process)
         (trainer,) = process.children()
-        wait_until((run.trainer / f"first/global_step_{before + 50}").exists, process)
+        wait_until((run.trainer / f"first/global_step_{before + 30}").exists, process)
         trainer.kill()
     assert (process.returncode, last_step(run), snapshot(run.checkpoints)) == (1, before, published)
     assert "Training: failed: training failed: the trainer was killed" in status()
@@ -101,11 +101,11 @@ def test_any_stop_resumes_to_the_same_weights(tmp_path, refused, capsys):
     assert (process.returncode, last_step(run) % 10) == (130, 0)
     with running(command) as process:
         stop(process, signal.SIGTERM, lambda: (run.trainer / "second/verl.yaml").exists() and process.children())
-    assert (process.returncode, last_step(run)) == (143, 250)
+    assert (process.returncode, last_step(run)) == (143, 160)
 
     tf_train(*keys, f"out={run.path}")
     assert "Training: done" in status()
-    assert saved_steps(run) == saved_steps(whole) == [50, 100, 150, 200, 250, 255]
+    assert saved_steps(run) == saved_steps(whole) == [30, 60, 90, 120, 150, 160, 165]
     assert published.items() <= snapshot(run.checkpoints).items()
     assert [path.name for path in run.trainer.glob("*/global_step_*")] == ["global_step_5"]
     for step in saved_steps(run):

@@ -20,12 +20,15 @@ class SavesAfterSteps:
     """For both of VERL's SFT trainers. Their loops have no hook after a step, so we wrap the call that makes one."""
 
     train_sampler: Any
+    train_dataloader: Any
     training_client: Any
     ckpt_handler: Any
 
     def take_over_saving(self, job: Job) -> None:
         self._job, self._step, self._saver = job, job.resume_step, Saver(job)
         self.train_sampler.shuffle = False
+        # Starting to iterate draws a number. From the global generator, that would shift dropout after a resume.
+        self.train_dataloader.generator = torch.Generator()
         # VERL takes the step from the first "global_step_N" anywhere in the state's path.
         self.resume_global_step = job.resume_step - job.plan.start
         self._train_batch, self.training_client.train_batch = self.training_client.train_batch, self._train_step
