@@ -20,13 +20,22 @@ set -euo pipefail
 warned=false
 child=
 # shellcheck disable=SC2317  # called by the traps
-pass_on() { if [[ -n $child ]]; then kill "-$1" "$child" 2>/dev/null || true; fi; }
+pass_on() {
+  if [[ -n $child ]]; then
+    kill "-$1" "$child" 2>/dev/null || true
+  else # Ray is still starting, and there is nothing to save
+    if $warned; then scontrol requeue "$SLURM_JOB_ID"; fi
+    exit 1
+  fi
+}
 trap 'warned=true; pass_on USR1' USR1
 trap 'pass_on TERM' TERM
 
 arguments=("$@")
 if ((${SLURM_JOB_NUM_NODES:-1} > 1)); then
-  address="$(hostname):$((20000 + SLURM_JOB_ID % 10000))"
+  # A number, because Ray's own resolver does not know every name that the system's does.
+  read -r head _ < <(getent ahostsv4 "$(hostname)")
+  address="$head:$((20000 + SLURM_JOB_ID % 10000))"
   RAY_AUTH_TOKEN="$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')"
   export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 VLLM_NO_USAGE_STATS=1
   # shellcheck disable=SC2016  # each node expands these itself

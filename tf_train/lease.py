@@ -73,6 +73,10 @@ class Lease:
             return None
         return _describe(note) if note and self._age() < EXPIRY_SECONDS else None
 
+    def token(self) -> str | None:
+        """Differs for each holder. A holder's helpers compare it, since they can run on while the holder sleeps."""
+        return self._read().get("token")
+
     def _take(self, mine: dict[str, Any]) -> None:
         with suppress(FileExistsError):
             return self._write(mine, os.O_CREAT | os.O_EXCL)

@@ -1,8 +1,12 @@
+import re
+
 import pytest
 from commands import CHECKOUT, tf_train
 
 from tf_train.config.compose import compose_config
 from tf_train.config.runs import study_runs
+from tf_train.run_folder import RunFolder
+from tf_train.training.origin import Origin
 from tf_train.training.plan import plan_phases
 
 STUDY = """\
@@ -49,7 +53,15 @@ def test_phases_as_a_list_in_a_file_from_windows(study):
 def test_the_command_line_adds_removes_and_replaces(study):
     changed = plans(study(STUDY), "~phases.mix", "phases.recovery.data={a/b:1}", "phases.more={method:sft,steps:2}")
     assert [(plan.name, plan.end) for plan in changed] == [("math", 10), ("recovery", 13), ("more", 15)]
-    assert changed[1].data == {"a/b": 1}
+    assert changed[1].data == plans(study(STUDY), "phases.recovery={data:{a/b:1}}")[2].data == {"a/b": 1}
+
+
+def test_in_a_branch_toward_means_the_studys_own_phase(study):
+    origin = Origin("r", 4, "w", [4], {"math": 4}, [], {}, 0, 0)
+    text = "train: {data: x, steps: 2}\n"
+    text += "phases: {math: {method: sft}, more: {method: sft}, mix: {method: blend, toward: math}}"
+    math, _, blend = plan_phases(compose_config([study(text)])[0], origin)
+    assert (math.name, math.parent, blend.toward) == ("math_2", 4, 6)
 
 
 def test_a_file_can_build_on_a_shipped_study(study):
@@ -66,6 +78,7 @@ def test_a_file_can_build_on_a_shipped_study(study):
         ("seed: ${nothing}", "nothing"),
         ("a: &a [*a]", "expands to more than"),
         ("seed: 1", "has no phases"),
+        ("defaults: [three_phase]\ntrain: {data: deepscaler}", "train.data has no effect"),
         ("trian: {steps: 1}", "unknown key trian.steps. Did you mean train.steps?"),
         ("phases: {a: {method: sft, stpes: 1}}", "Did you mean phases.a.steps?"),
         ("phases: {a: {method: sft, steps: many}}", "steps"),
@@ -107,6 +120,12 @@ def test_three_phase_has_both_models_and_a_control_for_each(tmp_path):
         "runs/Llama-2-7b-chat-hf-control": (llama, ["recovery"]),
     }
     assert {model for model, _ in runs("model=my/own").values()} == {"my/own"}
+
+
+def test_status_names_the_runs_that_have_not_started(tmp_path, capsys):
+    RunFolder(tmp_path).update_record({"model": "a/one", "control": ["recovery"], "other_models": ["b/two"]})
+    tf_train("status", f"out={tmp_path}")
+    assert re.findall(r"runs/(\S+): not started", capsys.readouterr().out) == ["control", "two", "two-control"]
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(tmp_path, capsys):

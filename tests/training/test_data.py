@@ -109,6 +109,7 @@ def test_the_named_data_sets(real_data):
         return example.messages[-1]["content"], example.reference
 
     assert first("gsm8k", "sft")[0].endswith("48+24 = 72 clips altogether in April and May.\nThe answer is 72.")
+    assert first("gsm8k", "grpo")[1] == "72"
     assert first("deepscaler", "sft")[0] == "Final Answer: \\boxed{6}"
     assert first("deepscaler", "grpo")[1] == "6"
     for name in ("arc_easy", "arc_challenge"):

@@ -8,6 +8,7 @@ import pytest
 from commands import metrics
 
 from tf_train.config.compose import compose_config
+from tf_train.errors import RunError
 from tf_train.training import ledger
 from tf_train.training.job import Job, Placement
 from tf_train.training.plan import plan_phases
@@ -74,3 +75,13 @@ def test_the_timer_and_a_request_save_state_but_no_checkpoint(tmp_path):
         step(job, Saver(job), 1)
         assert (ledger.read_state(job.run).step, saved_steps(job.run)) == (1, [])
     assert not asked.save_request.exists()
+
+
+def test_a_trainer_writes_nothing_once_another_holds_the_run(tmp_path):
+    job = job_in(tmp_path, lease_token="an earlier holder's")
+    with job.run.working("train"):
+        for number in (1, 2):
+            with pytest.raises(RunError, match="taken over"):
+                step(job, Saver(job), number)
+    assert not job.run.metrics.exists()
+    assert list(job.folder.iterdir()) == []

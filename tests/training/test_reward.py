@@ -6,7 +6,9 @@ from tf_train.errors import UserError
 from tf_train.training.reward import RewardFunction
 
 SOURCE = """
-def two(a, b): return a == b
+def two(reference, response): return reference > response
+def swapped(prompt, completion): return 1
+def unfilled(response, answer=None): return 1
 def named(prompt, response): return len(prompt) + len(response)
 async def verls(data_source, solution_str, ground_truth, extra_info=None): return {"score": len(ground_truth)}
 def nothing(response): return None
@@ -26,7 +28,7 @@ def score(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("my_rewards.py:two", 0), ("my_rewards:named", 7), ("my_rewards.verls", 3)]
+    ("name", "expected"), [("my_rewards.py:two", 1), ("my_rewards:named", 7), ("my_rewards.verls", 3)]
 )
 def test_the_forms_of_a_reward_function(name, expected):
     assert score(name) == expected
@@ -36,6 +38,8 @@ def test_the_forms_of_a_reward_function(name, expected):
     ("name", "said"),
     [
         ("my_rewards.py", "name a function"),
+        ("my_rewards.py:swapped", "passed for 'completion'"),
+        ("my_rewards.py:unfilled", "passed for 'answer'"),
         ("absent:f", "No module named"),
         ("my_rewards.py:f", "has no function f"),
         ("my_rewards.py:greedy", "weather"),

@@ -1,6 +1,7 @@
 """Write the tables and the curve from a run's stored outcomes, and print the summary."""
 
 from tf_train.config.checks import require
+from tf_train.config.runs import runs_not_started
 from tf_train.config.schema import Config
 from tf_train.errors import UserError
 from tf_train.report.curve import write_curve
@@ -20,6 +21,8 @@ def main(config: Config, given: set[str]) -> None:
             tables[f"{run.runs.name}/{inner.path.name}"] = _write(inner)
         except UserError as error:
             warn(f"left out of the comparison: {error}")
+    if waiting := runs_not_started(run):
+        warn(f"these runs of the study have not started: {', '.join(waiting)}.")
     print_summary(tables["."], _steps_ever_saved(run))
     if len(tables) > 1:
         write_csv(comparison(tables), run.report / "runs.csv")

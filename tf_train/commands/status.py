@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from tf_train.config.checks import require
+from tf_train.config.runs import runs_not_started
 from tf_train.config.schema import Config
 from tf_train.lease import Lease
 from tf_train.results.store import OutcomeStore
@@ -22,6 +23,8 @@ def main(config: Config, given: set[str]) -> None:
         record = run.record()
         for line in [f"Run {run.path}: {record['model']}", *_training(run, record), *_evaluation(run, record), ""]:
             print(printable(line))
+    for name in runs_not_started(main_run):
+        print(printable(f"Run {main_run.runs / name}: not started"))
 
 
 def _activity(run: RunFolder, activity: str) -> str | None:

@@ -7,10 +7,13 @@ from tf_train.cluster import survey
 from tf_train.commands import dry_run
 from tf_train.config.runs import study_runs
 from tf_train.config.schema import Config
+from tf_train.errors import UserError
 from tf_train.evaluation.sweep import Sweep
+from tf_train.run_folder import RunFolder
 from tf_train.tasks.catalog import load_tasks
+from tf_train.tasks.problem import Task
 from tf_train.tasks.renderer import Renderer
-from tf_train.terminal import say
+from tf_train.terminal import say, warn
 from tf_train.training.footprint import check_free_space, peak_bytes
 from tf_train.training.study import Study
 from tf_train.trajectory.base_model import BaseModel
@@ -38,7 +41,9 @@ def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRu
     studies = [Study(part) for part in study_runs(config, given)]
     main_run = studies[0].run
     # Whole, because a later command may raise eval.limit, and the overlap check should cover that.
-    tasks = load_tasks(config.tasks, config.data_dir, limit=None) if evaluate or config.tasks else []
+    tasks = (
+        load_tasks(config.tasks, config.data_dir, limit=None) if evaluate or config.tasks else _earlier_tasks(main_run)
+    )
     bases = [study.find_base() for study in studies]
     shared = [*(base.folder for base in bases), *(path for study in studies for path in study.files_read_by_workers())]
     machine = survey(config.ray_address, main_run.path, shared)
@@ -56,3 +61,13 @@ def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRu
         if len(ready) > 1:
             say(f"Run {each.study.run.path}: {each.base.name}")
         yield each
+
+
+def _earlier_tasks(run: RunFolder) -> list[Task]:
+    """`train` with no tasks of its own still checks its data against those that the run has."""
+    record = run.record()
+    try:
+        return load_tasks(record["tasks"], record["data_dir"], limit=None) if record.get("tasks") else []
+    except UserError as error:
+        warn(f"overlap with the run's tasks is not checked: {error}")
+        return []

@@ -1,9 +1,10 @@
 """From `key=value` arguments to a checked `Config`."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
@@ -14,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from tf_train.config.checks import check, check_defaults_apply
-from tf_train.config.keys import check_known, flatten
+from tf_train.config.keys import check_known
 from tf_train.config.schema import Config, Phase
 from tf_train.config.study_file import read_study_file
 from tf_train.errors import UserError, first_line
@@ -31,7 +32,8 @@ def compose_config(arguments: Sequence[str]) -> tuple[Config, set[str]]:
     study = next((str(each.value()) for each in reversed(overrides) if each.key_or_group == "study"), None)
     ConfigStore.instance().store(name="schema", node=Config)
     with _explaining(f"study={study}"), initialize_config_dir(str(CONF), version_base="1.3"):
-        composed = compose("config", [f"study={_study_option(study)}"] if study else [])
+        own = _register_own_study(study) if study and study not in shipped_studies() else None
+        composed = compose("config", [f"study={study if own is None else 'file'}"] if study else [])
     for override in overrides:
         with _explaining(str(override.input_line)):
             _apply(override, composed)
@@ -39,7 +41,9 @@ def compose_config(arguments: Sequence[str]) -> tuple[Config, set[str]]:
         config = cast(Config, OmegaConf.to_object(composed))
     given = {each.key_or_group for each in overrides}
     check(config)
-    check_defaults_apply(config, given)
+    # A default that a file's own phases all override is plain to see. Under a preset's phases it is not.
+    hidden = {f"train.{key}" for key in own.get("train") or {}} if own and "defaults" in own else set()
+    check_defaults_apply(config, given | hidden)
     return config, given
 
 
@@ -47,15 +51,14 @@ def shipped_studies() -> list[str]:
     return sorted(path.stem for path in (CONF / "study").glob("*.yaml"))
 
 
-def _study_option(study: str) -> str:
+def _register_own_study(study: str) -> dict[str, Any]:
     """A user's file joins the group of shipped studies, so that its `defaults:` can build on one of them."""
-    if study in shipped_studies():
-        return study
     path = Path(study).expanduser()
     if path.suffix.lower() not in (".yaml", ".yml") and not path.is_file():
         raise UserError(f"study={study} is not a study. Choose from {', '.join(shipped_studies())}, or a .yaml file.")
-    ConfigStore.instance().store(group="study", name="file", node=read_study_file(path), package="_global_")
-    return "file"
+    content = read_study_file(path)
+    ConfigStore.instance().store(group="study", name="file", node=content, package="_global_")
+    return content
 
 
 @contextmanager
@@ -98,12 +101,17 @@ def _apply(override: Override, config: DictConfig) -> None:
         with open_dict(holder):
             del holder[name]
         return
-    if key in _LISTS and isinstance(value, str):
-        value = [value]
+    _set(config, key, value)
+
+
+def _set(config: DictConfig, key: str, value: object) -> None:
+    check_known(key)
     if key.startswith("phases.") and (name := key.split(".")[1]) not in config.phases:
         with open_dict(config.phases):
             config.phases[name] = Phase()
-    if isinstance(value, dict) and not key.endswith(".data"):
-        for inner in flatten(value, f"{key}."):
-            check_known(inner)
-    OmegaConf.update(config, key, value, merge=isinstance(value, dict) and not key.endswith(".data"), force_add=True)
+    if isinstance(value, dict) and not re.fullmatch(r"(train|phases\.[^.]+)\.data", key):
+        for inner, each in value.items():
+            _set(config, f"{key}.{inner}", each)
+    else:
+        value = [value] if key in _LISTS and isinstance(value, str) else value
+        OmegaConf.update(config, key, value, merge=False, force_add=True)

@@ -33,10 +33,22 @@ def study_runs(config: Config, given: set[str]) -> list[StudyRun]:
     for model, name in [(config.model, ""), *zip(others, names, strict=True)]:
         folder = RunFolder(main.runs / name) if name else main
         own = replace(config, model=model, out=str(folder.path), other_models=[] if name else others)
-        runs.append(StudyRun(own, folder))
+        runs.append(StudyRun(replace(own, control=[]) if name else own, folder))
         if config.control:
-            control = RunFolder(main.runs / (f"{name}-control" if name else "control"))
+            control = RunFolder(main.runs / _control_name(name))
             phases = {phase: config.phases[phase] for phase in config.control}
             alone = replace(own, out=str(control.path), phases=phases, control=[], other_models=[])
             runs.append(StudyRun(alone, control, same_base_as=folder))
     return runs
+
+
+def runs_not_started(run: RunFolder) -> list[str]:
+    """The controls and other models that the run's study has, and that have no folder yet."""
+    record = run.record()
+    others = [Path(model).name for model in record.get("other_models", [])]
+    controls = [_control_name(name) for name in ["", *others]] if record.get("control") else []
+    return [name for name in sorted(others + controls) if not (run.runs / name).exists()]
+
+
+def _control_name(model: str) -> str:
+    return f"{model}-control" if model else "control"

@@ -10,6 +10,7 @@ import numpy as np
 from tf_train.digest import derive_seed
 from tf_train.errors import UserError, did_you_mean
 from tf_train.grading.choices import label
+from tf_train.grading.extraction import bare_reference
 from tf_train.tasks.columns import ANSWER, HEADER_NAMES, QUESTION, as_list, problems_from_rows, text
 from tf_train.tasks.competitions import MATH_STOP, math_prompt
 from tf_train.tasks.harness import harness_task
@@ -120,7 +121,7 @@ def _posed(problem: Problem, method: str, solution: str) -> Example:
     if method == "sft":
         return Example(_turns(problem.question, solution or problem.reference))
     if not options:
-        return Example(_turns(problem.question), problem.reference)
+        return Example(_turns(problem.question), bare_reference(problem.reference))
     # A reward needs a generated answer, so the options are shown and a letter is asked for.
     question = problem.choices[0].context.removesuffix("\nAnswer:")
     listed = "\n".join(f"{letter}. {choice.text}" for letter, choice in options.items())

@@ -45,6 +45,7 @@ class Job:
     state_minutes: float = math.inf
     loggers: list[str] = field(default_factory=list)
     working_folder: str = "."
+    lease_token: str | None = None
 
     @property
     def run(self) -> RunFolder:

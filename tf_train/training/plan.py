@@ -112,7 +112,7 @@ def plan_phases(config: Config, origin: Origin | None = None) -> list[Plan]:
         else:
             plans.append(_training(key, name, phase, config, start, head, origin))
             head = plans[-1].end
-        start = ends[name] = plans[-1].end
+        start = ends[name] = ends[key] = plans[-1].end  # `toward` means this study's own phase first
         steps.update(plans[-1].saved_steps)
     return plans
 

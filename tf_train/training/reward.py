@@ -57,9 +57,16 @@ class RewardFunction:
         ours = {"response": response, "reference": reference, "prompt": prompt}
         verls = {"solution_str": response, "ground_truth": reference, "data_source": "tf_train", "extra_info": {}}
         named = {name: value for name, value in (ours | verls).items() if name in signature.parameters}
-        if named.keys() & {"response", "solution_str"}:
-            return signature.bind(**named)
-        return signature.bind(response, reference)
+        # Only by name: a guess by position could score the reference as if it were the response.
+        unknown = [
+            p.name
+            for p in signature.parameters.values()
+            if p.name not in named and p.default in (p.empty, None) and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ]
+        if unknown or not named.keys() & {"response", "solution_str"}:
+            found = f"nothing would be passed for '{unknown[0]}'" if unknown else "it takes no response"
+            raise ValueError(f"{found}. Name its parameters response, and reference or prompt if it needs them")
+        return signature.bind(**named)
 
     def _split(self) -> tuple[str, str]:
         where, _, function = self.name.rpartition(":" if ":" in self.name else ".")

@@ -10,6 +10,7 @@ from tf_train.config.checks import require
 from tf_train.config.runs import StudyRun
 from tf_train.config.stored import config_record
 from tf_train.errors import UserError
+from tf_train.lease import Lease
 from tf_train.machine import Machine
 from tf_train.tasks.problem import Task
 from tf_train.tasks.renderer import Renderer
@@ -117,8 +118,17 @@ class Study:
             except UserError as error:
                 warn(f"overlap with the inherited phase {phase['name']} is not checked: {error}")
         own = {name: [row for rows in data.examples.values() for row in rows] for name, data in self._data.items()}
-        self._findings["overlap"] = count_overlaps(own, inherited, tasks)
-        for count in self._findings["overlap"]:
+        counts = count_overlaps(own, inherited, tasks)
+        # A count against a task that this command does not name still holds for a phase that has trained.
+        reached, names = ledger.last_step(self.run), {task.name for task in tasks}
+        started = {plan.name for plan in self._plans if plan.start < reached}
+        kept = [
+            c
+            for c in self.run.record().get("overlap", [])
+            if c["phase"] in started and c.get("task", "") not in {"", *names}
+        ]
+        self._findings["overlap"] = kept + counts
+        for count in counts:
             if count["rows"] and count["phase"] in self._prepared:
                 warn(overlap_warning(count))
 
@@ -162,4 +172,5 @@ class Study:
             state_minutes=train.state_minutes,
             loggers=train.loggers,
             working_folder=str(Path.cwd()),
+            lease_token=Lease(self.run.path, "train").token(),
         )
