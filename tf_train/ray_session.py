@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
 import tempfile
@@ -37,9 +38,11 @@ def ray_session(
         # Ray's daemons may have been given another home, to keep them quiet.
         "runtime_env": {"env_vars": {**worker_environment, "HOME": str(Path.home())}},
     }
+    on_termination = signal.getsignal(signal.SIGTERM)
     with _joined(address, options) if address else _private(cpus, gpus, options):
         import ray
 
+        signal.signal(signal.SIGTERM, on_termination)  # Ray's handler prints a crash report
         try:
             yield
         finally:

@@ -13,7 +13,7 @@ from tf_train.run_folder import RunFolder
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.problem import Task
 from tf_train.tasks.renderer import Renderer
-from tf_train.terminal import say, warn
+from tf_train.terminal import say, step_list, warn
 from tf_train.training.footprint import check_free_space, peak_bytes
 from tf_train.training.study import Study
 from tf_train.trajectory.base_model import BaseModel
@@ -32,7 +32,7 @@ def main(config: Config, given: set[str]) -> None:
         return dry_run.main(config, given, train=True, evaluate=bool(config.tasks))
     for ready in prepare(config, given, evaluate=False):
         ready.study.train(ready.base)
-        say(f"{len(saved_steps(ready.study.run))} checkpoints are in {ready.study.run.checkpoints}")
+        say(f"Saved in {ready.study.run.checkpoints}: steps {step_list(saved_steps(ready.study.run))}")
     return None
 
 
