@@ -21,16 +21,18 @@ def family_memory(process: psutil.Process) -> int:
     return total
 
 
-def main(command: list[str]) -> int:
+def measure(command: list[str]) -> tuple[int, float, int]:
+    """Its exit status, seconds and peak bytes."""
     started, peak = time.monotonic(), 0
     with subprocess.Popen(command) as running:
         process = psutil.Process(running.pid)
         while running.poll() is None:
             peak = max(peak, family_memory(process))
             time.sleep(0.5)
-    print(f"{time.monotonic() - started:.0f} s, {peak / 2**30:.2f} GiB at the peak")
-    return running.returncode
+    return running.returncode, time.monotonic() - started, peak
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    status, seconds, most = measure(sys.argv[1:])
+    print(f"{seconds:.0f} s, {most / 2**30:.2f} GiB at the peak")
+    sys.exit(status)

@@ -35,7 +35,7 @@ def wait_until(condition, process):
     while not condition():
         assert process.poll() is None, "the command ended first"
         assert time.monotonic() < deadline
-        time.sleep(0.002)
+        time.sleep(0.005)
 
 
 def snapshot(folder):

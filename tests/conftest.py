@@ -1,7 +1,9 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import without_ray
 from hypothesis import settings
 from tiny import make_model
 
@@ -44,6 +46,11 @@ def renderer(model):
 
 
 @pytest.fixture
+def computed(monkeypatch):
+    return without_ray.install(monkeypatch)
+
+
+@pytest.fixture
 def refused(capsys):
     """Run a command that must be refused, and return its one line."""
 
@@ -55,3 +62,20 @@ def refused(capsys):
         return lines[0]
 
     return run
+
+
+@pytest.fixture(scope="session")
+def vllm_on_cpu(tmp_path_factory):
+    """Lets the real vLLM run with no GPU, in this process and in those that it starts."""
+    if not find_spec("vllm"):
+        pytest.skip("needs vLLM")
+    registry = tmp_path_factory.mktemp("plugins") / "plain_platform-0.dist-info"
+    registry.mkdir()
+    (registry / "METADATA").write_text("Metadata-Version: 2.1\nName: plain-platform\nVersion: 0\n")
+    (registry / "entry_points.txt").write_text("[vllm.platform_plugins]\nplain = plain_platform:plugin\n")
+    with pytest.MonkeyPatch.context() as patch:
+        for folder in (registry.parent, Path(__file__).with_name("vllm_on_cpu")):
+            patch.syspath_prepend(folder)
+            patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+        patch.setenv("TORCHDYNAMO_DISABLE", "1")
+        yield

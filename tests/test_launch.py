@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import secrets
 import subprocess
 import tempfile
 from contextlib import ExitStack
 
 import pandas as pd
+import psutil
 import pytest
 from commands import CHECKOUT, PATH, in_namespace, metrics, wait_until
 from grpo_study import KEYS, check_learning, make_study
@@ -55,14 +57,27 @@ def cluster(tmp_path):
             *(["--user", "--preserve-credentials"] if os.geteuid() else []),
         ]
         blind = in_namespace("--mount", f'mount -t tmpfs tmpfs "{tmp_path}/unshared"')
-        start_node("other", [*there, *blind, *start, "--node-ip-address=127.0.0.3", "--address=127.0.0.2:6379"])
-        yield lambda command: subprocess.run(
-            [*there, *command], env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=900
-        )
+        other = start_node("other", [*there, *blind, *start, "--node-ip-address=127.0.0.3", "--address=127.0.0.2:6379"])
+
+        def run(command, meanwhile=lambda process: None):
+            with subprocess.Popen(
+                [*there, *command], env=environment, cwd=tmp_path, stderr=subprocess.PIPE, text=True
+            ) as process:
+                stack.callback(process.kill)
+                meanwhile(process)
+                said = process.communicate(timeout=900)[1]
+            return subprocess.CompletedProcess(command, process.returncode, stderr=said)
+
+        run.other_node = other
+        yield run
+
+
+def workers(log):
+    return {int(pid) for pid in re.findall(r"worker (\d+): loaded", log.read_text())} if log.exists() else set()
 
 
 @pytest.mark.trainer
-def test_a_lora_study_runs_on_two_nodes(cluster, tmp_path):
+def test_a_lora_study_runs_on_two_nodes_and_its_sweep_survives_the_loss_of_one(cluster, tmp_path):
     make_study(tmp_path)
     command = [
         CHECKOUT / "launch/cluster.sh",
@@ -71,13 +86,22 @@ def test_a_lora_study_runs_on_two_nodes(cluster, tmp_path):
         "train.lora_rank=4",
         "tasks=[seven.jsonl]",
         "eval.max_tokens=1",
+        "eval.samples=64",
     ]
 
     refused = cluster([*command, "out=unshared/out"])
     assert refused.returncode == 2
     assert f"does not share {tmp_path}/unshared/out" in refused.stderr
 
-    done = cluster([*command, "out=out", "phases.mix={method:blend,toward:warm,weights:[0.5]}"])
+    def lose_a_node(sweep):
+        """Once a worker on each node has scored, or is about to."""
+        log = tmp_path / "out/logs/eval.log"
+        wait_until(lambda: len(workers(log)) == 2, sweep)
+        there = {each.pid for each in psutil.Process(cluster.other_node).children(recursive=True)}
+        assert len(workers(log) & there) == 1
+        kill_family(cluster.other_node)
+
+    done = cluster([*command, "out=out", "phases.mix={method:blend,toward:warm,weights:[0.5]}"], lose_a_node)
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("on 2 CPU processes of 2 nodes") == 2
     assert "GRPO's KL reference is the base model, not step 2" in done.stderr
@@ -89,4 +113,6 @@ def test_a_lora_study_runs_on_two_nodes(cluster, tmp_path):
     accuracy = pd.read_csv(out / "report/accuracy.csv")
     assert accuracy.phase.tolist() == ["base", "warm", "rl", "rl", "rl", "rl", "mix"]
     assert pd.read_csv(out / "report/forgetting.csv").steps[0] == "2 5 8 11 12"
-    assert (out / "logs/eval.log").read_text().count("starting transformers") == 2
+    assert "again: its worker died" in done.stderr
+    outcomes = pd.read_parquet(out / "outcomes").groupby(["step", "problem_id"])["sample"]
+    assert set(outcomes.size()) == set(outcomes.nunique()) == {64}

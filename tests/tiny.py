@@ -4,8 +4,9 @@ import json
 import string
 
 import torch
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, processors
-from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from tf_train.run_folder import RunFolder
 from tf_train.trajectory.base_model import resolve_base
@@ -19,8 +20,8 @@ TEMPLATE = (
 SPECIAL = ["<unk>", "<s>", "</s>", "<end>", "<system>", "<user>", "<assistant>"]
 
 
-def make_model(folder, alphabet=string.printable, template=TEMPLATE, seed=0, **config):
-    """A random two-layer Llama with a token for each character."""
+def make_model(folder, alphabet=string.printable, template=TEMPLATE, seed=0, kind="llama", **config):
+    """A random two-layer model with a token for each character."""
     vocabulary = {token: n for n, token in enumerate([*SPECIAL, *alphabet])}
     backend = Tokenizer(models.BPE(vocabulary, [], unk_token="<unk>"))
     backend.decoder = decoders.Fuse()
@@ -43,20 +44,26 @@ def make_model(folder, alphabet=string.printable, template=TEMPLATE, seed=0, **c
         "initializer_range": 0.2,
     }
     torch.manual_seed(seed)
-    AutoModelForCausalLM.from_config(LlamaConfig(**settings | config)).save_pretrained(folder)
+    AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **settings | config)).save_pretrained(folder)
     return folder
 
 
-def make_adapter(folder, base, seed, size=0.1):
+def make_adapter(folder, base, seed, size=0.1, **options):
     from peft import LoraConfig, get_peft_model
 
     torch.manual_seed(seed)
-    config = LoraConfig(r=4, lora_alpha=8, target_modules="all-linear", task_type="CAUSAL_LM")
+    config = LoraConfig(**{"r": 4, "lora_alpha": 8, "target_modules": "all-linear", "task_type": "CAUSAL_LM"} | options)
     model = get_peft_model(AutoModelForCausalLM.from_pretrained(base), config)
     for name, parameter in model.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(parameter, std=size)
     model.save_pretrained(folder)
+    return folder
+
+
+def change_tensors(folder, change):
+    (path,) = folder.glob("*.safetensors")
+    save_file(change({key: tensor.clone() for key, tensor in load_file(path).items()}), path, {"format": "pt"})
     return folder
 
 

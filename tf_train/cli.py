@@ -1,5 +1,7 @@
 """`tf-train COMMAND key=value ...`"""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -27,6 +29,9 @@ def main() -> None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     stop_request.listen()
+    # Importing torch and transformers makes millions of lasting objects. Scanning them takes seconds, again at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     sys.exit(execute(sys.argv[1:]))
 
 

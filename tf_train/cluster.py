@@ -37,13 +37,13 @@ def survey(address: str | None, out: Path, shared: Sequence[Path]) -> Machine:
                 "put them, and HF_HOME, on a shared file system."
             )
     # A head with no GPU takes no work.
-    pairs = list(zip((node["Resources"] for node in nodes), reports, strict=True))
-    if not (workers := [pair for pair in pairs if pair[0].get("GPU")] or pairs):
+    pairs = list(zip(nodes, reports, strict=True))
+    if not (workers := [pair for pair in pairs if pair[0]["Resources"].get("GPU")] or pairs):
         raise UserError(f"ray_address={address}: the cluster has no node with CPUs to hand out.")
-    ray_gpus, ray_cpus = (int(min(resources.get(kind, 0) for resources, _ in workers)) for kind in ("GPU", "CPU"))
+    ray_gpus, ray_cpus = (int(min(node["Resources"].get(kind, 0) for node, _ in workers)) for kind in ("GPU", "CPU"))
     gpus = ray_gpus if all(report["has_gpu"] for _, report in workers) else 0
     cores = min(ray_cpus, *(report["cores"] for _, report in workers))
-    return Machine(gpus, cores, len(workers), address, ray_gpus, ray_cpus)
+    return Machine(gpus, cores, len(workers), address, ray_gpus, ray_cpus, tuple(node["NodeID"] for node, _ in workers))
 
 
 def _ask(node: dict[str, Any], paths: list[Path]) -> dict[str, Any]:

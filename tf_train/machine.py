@@ -2,6 +2,11 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's, and that of WSL
 
 
 @dataclass(frozen=True)
@@ -15,13 +20,22 @@ class Machine:
     # What that cluster's Ray may hand out. Nodes with no GPU can declare logical ones, to train on their CPUs.
     ray_gpus: int = 0
     ray_cpus: int = 0
+    node_ids: tuple[str, ...] = ()
 
     @classmethod
     def here(cls) -> "Machine":
-        import torch
-
-        # torch counts the GPUs that CUDA_VISIBLE_DEVICES allows, and the cores that OMP_NUM_THREADS does.
-        return cls(torch.cuda.device_count(), min(torch.get_num_threads(), len(os.sched_getaffinity(0))))
+        cores = min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
+        asked = os.environ.get("OMP_NUM_THREADS", "")
+        return cls(_count_gpus(), min(int(asked), len(os.sched_getaffinity(0))) if asked.isdigit() else cores)
 
     def threads_each(self, processes_a_node: int) -> int:
         return max(1, self.cores // processes_a_node)
+
+
+def _count_gpus() -> int:
+    """Those that CUDA_VISIBLE_DEVICES allows. torch takes seconds to import, so it is asked only if any can exist."""
+    if not any(Path(driver).exists() for driver in _GPU_DRIVERS):
+        return 0
+    import torch
+
+    return torch.cuda.device_count()

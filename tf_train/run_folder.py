@@ -34,6 +34,8 @@ class RunFolder:
         self.outcomes = self.path / "outcomes"
         self.superseded = self.path / "superseded"
         self.protocols = self.path / "protocols"
+        self.tokenizer = self.path / "tokenizer"
+        self.scratch = self.path / ".scratch"
         self.report = self.path / "report"
         self.runs = self.path / "runs"
         self.logs = self.path / "logs"

@@ -32,32 +32,31 @@ def step_list(steps: Sequence[int]) -> str:
 class _Clock:
     """Time left, at the pace since the first unit was done: start-up says nothing about the rest."""
 
-    def __init__(self, total: int) -> None:
-        self._total = total
+    def __init__(self) -> None:
         self._first: tuple[float, int] | None = None
 
-    def time_left(self, done: int) -> str:
+    def time_left(self, done: int, total: int) -> str:
         now = time.monotonic()
         self._first = self._first or (now, done)
         since, done_then = self._first
-        if done in (done_then, self._total):
+        if done in (done_then, total):
             return ""
-        seconds = (now - since) / (done - done_then) * (self._total - done)
+        seconds = (now - since) / (done - done_then) * (total - done)
         return f"{timedelta(seconds=round(seconds))} left"
 
 
 @contextmanager
-def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
-    """Yield `update(done, note)`. A terminal gets a bar, and a job's log file gets a line now and then."""
-    console, clock, last_line = Console(stderr=True), _Clock(total), 0.0
+def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yield `update(done, note[, total])`. A terminal gets a bar, and a job's log file gets a line now and then."""
+    console, clock, last_line = Console(stderr=True), _Clock(), 0.0
     columns = TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}")
     with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
         task = bar.add_task("starting", total=total, completed=done)
 
-        def update(done: int, note: str) -> None:
+        def update(done: int, note: str, total: int = total) -> None:
             nonlocal last_line
-            detail = ", ".join(filter(None, [note, clock.time_left(done)]))
-            bar.update(task, completed=done, description=detail)
+            detail = ", ".join(filter(None, [note, clock.time_left(done, total)]))
+            bar.update(task, completed=done, total=total, description=detail)
             if bar.disable and (done == total or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES):
                 last_line = time.monotonic()
                 say(f"{title} {done}/{total} {detail}".rstrip())

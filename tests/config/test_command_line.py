@@ -53,7 +53,7 @@ def test_verl_keys_need_no_plus():
 
 
 def test_help_lists_every_key(capsys):
-    assert execute(["run", "--help"]) == 0
+    assert execute(["run", "--help"]) == execute(["eval", "--help"]) == 0
     text = capsys.readouterr().out
     assert [key for key, _, _ in walk(Config()) if f"  {key}" not in text] == []
 

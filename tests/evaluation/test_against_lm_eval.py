@@ -1,5 +1,6 @@
 """lm-eval itself, on the same adapter and rows, is the source of every expected value here."""
 
+import json
 from pathlib import Path
 
 import datasets
@@ -8,6 +9,7 @@ import pytest
 from commands import tf_train
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.models.huggingface import HFLM
+from lm_eval.tasks import TaskManager
 from lm_eval.tasks._yaml_loader import load_yaml
 from tiny import make_run, write_rows
 
@@ -44,7 +46,8 @@ def lm_eval_samples(model, adapter, data_dir, chat):
     for name, path in DEFINITIONS.items():
         config = load_yaml(Path(lm_eval.__file__).parent / "tasks" / path)
         split = config.get("test_split") or config["validation_split"]
-        rows = datasets.Dataset.from_json(str(data_dir / name / f"{split}.jsonl")).select(range(LIMIT))
+        lines = (data_dir / name / f"{split}.jsonl").read_text().splitlines()[:LIMIT]
+        rows = datasets.Dataset.from_list([json.loads(line) for line in lines])
         config |= {"task": name, "training_split": None, "fewshot_split": None, "num_fewshot": 0}
         config |= {"validation_split": split, "custom_dataset": lambda rows=rows, split=split, **_: {split: rows}}
         if name == "gsm8k":
@@ -52,11 +55,17 @@ def lm_eval_samples(model, adapter, data_dir, chat):
             config["generation_kwargs"] |= {"max_gen_toks": MAX_TOKENS, "eos_token_id": [2, 3] if chat else 2}
         tasks[name] = ConfigurableTask(config=config)
     peer = HFLM(str(model), peft=str(adapter), dtype="float32", device="cpu", batch_size=1)
-    results = lm_eval.simple_evaluate(peer, tasks=list(tasks.values()), apply_chat_template=chat, bootstrap_iters=0)
+    results = lm_eval.simple_evaluate(
+        peer,
+        tasks=list(tasks.values()),
+        apply_chat_template=chat,
+        bootstrap_iters=0,
+        task_manager=TaskManager(include_defaults=False),
+    )
     return {name: {sample["doc_id"]: sample for sample in samples} for name, samples in results["samples"].items()}
 
 
-def test_outcomes_equal_lm_evals_problem_by_problem(model, data_dir, tmp_path, request):
+def test_outcomes_equal_lm_evals_problem_by_problem(model, data_dir, tmp_path, request, computed):
     """Made-up rows go through two workers and the chat template, and real ones through one and plain text."""
     workers, chat = (1, False) if "real" in request.node.callspec.id else (2, True)
     run = make_run(tmp_path, model, steps=[2, 4])
@@ -77,4 +86,3 @@ def test_outcomes_equal_lm_evals_problem_by_problem(model, data_dir, tmp_path, r
             assert list(outcome.choice_log_probs) == pytest.approx([r[0][0] for r in sample["resps"]], rel=1e-5)
     texts = outcomes[outcomes.task == "gsm8k"].groupby("step").response.agg(tuple)
     assert texts.nunique() == 3, "each adapter must differ from the base and from the other"
-    assert (run.logs / "eval.log").read_text().count("starting transformers") == workers

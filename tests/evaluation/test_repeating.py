@@ -1,7 +1,7 @@
 """What a repeated or changed command computes. The real engine runs here in the test's own process."""
 
 import shutil
-from types import SimpleNamespace
+import signal
 
 import pandas as pd
 import pytest
@@ -9,38 +9,22 @@ from commands import snapshot, tf_train
 from tiny import make_adapter, make_model, make_run, sums, write_rows
 
 from tf_train import load_outcomes
-from tf_train.config.schema import Eval
-from tf_train.errors import UserError
 from tf_train.evaluation import exam
-from tf_train.evaluation.crew import Crew, ShardQueue
-from tf_train.evaluation.plan import Shard
-from tf_train.machine import Machine
+from tf_train.results.store import OutcomeStore
 
 PROBLEMS = sums((n, 1) for n in range(6))
 
 
 @pytest.fixture
-def sweep(model, tmp_path, monkeypatch):
+def sweep(model, tmp_path, computed):
     """`sweep(*keys)` runs `eval` on a base and two adapters, and returns how many outcomes it computed."""
-    computed = []
-
-    def without_ray(crew, shards, spec, log, on_replies):
-        engine = spec.start()
-        for shard in shards:
-            if sweep.stop_after == len(computed):
-                raise InterruptedError
-            engine.switch(shard.checkpoint)
-            requests, decoding = shard.exam.requests(shard.checkpoint, shard.slots), shard.exam.protocol.decoding
-            on_replies(shard, engine.generate(requests, decoding) if decoding else engine.score(requests))
-            computed.append(len(shard.slots))
 
     def sweep(*keys):
         computed.clear()
         tf_train("eval", f"out={sweep.run.path}", f"tasks=[{sweep.task}]", "eval.max_tokens=6", *keys)
-        return sum(computed)
+        return sum(len(job.requests) // (1 if job.decoding else 2) for job in computed)
 
-    monkeypatch.setattr(Crew, "run", without_ray)
-    sweep.run, sweep.stop_after = make_run(tmp_path / "run", model), None
+    sweep.run = make_run(tmp_path / "run", model)
     sweep.task = write_rows(tmp_path / "sums.jsonl", PROBLEMS)
     sweep.outcomes = lambda: load_outcomes(sweep.run.path)
     return sweep
@@ -63,14 +47,40 @@ def test_only_what_is_missing_runs(sweep, model, tmp_path):
     assert (piecemeal.groupby(["step", "problem_id"]).response.nunique() > 1).all()
 
 
-def test_an_interrupted_sweep_goes_on(sweep, capsys):
-    sweep.stop_after = 2
+def test_an_interrupted_sweep_reports_the_whole_span_and_goes_on(sweep, computed, capsys):
+    def interrupt(job):
+        if len(computed) == 8:  # three shards each at steps 0 and 4, and two at step 2
+            raise KeyboardInterrupt
+
+    write_rows(sweep.task, sums((n, 1) for n in range(150)))
+    computed.interfere = interrupt
     with pytest.raises(AssertionError):
-        sweep()
+        sweep("eval.max_tokens=1")
+    computed.interfere = lambda _: None
+    assert sweep("eval.max_tokens=1") == 150 - 2 * 64
+
+    sweep.run = make_run(sweep.run.path.with_name("early"), sweep.run.record()["model"])
+    computed.interfere = lambda job: (
+        job.checkpoint.step == 2 and len(computed) == 7 and signal.raise_signal(signal.SIGINT)
+    )
+    with pytest.raises(AssertionError):
+        sweep("eval.max_tokens=1")
     tf_train("report", f"out={sweep.run.path}")
-    assert "sums is not scored at 1 of the steps (first: 4)" in capsys.readouterr().out
-    sweep.stop_after = None
-    assert sweep() == 6
+    assert "sums is not scored at 1 of the steps (first: 2)" in capsys.readouterr().out
+    assert pd.read_csv(sweep.run.report / "accuracy.csv").problems.tolist() == [150, 150]
+
+
+def test_four_samples_graded_wrong_right_right_right(sweep):
+    write_rows(sweep.task, PROBLEMS[:1])
+    sweep("eval.samples=4", "eval.temperature=1", "eval.steps=[0]")
+    stored = sweep.outcomes()
+    assert stored.response.nunique() == 4
+    for path in sweep.run.outcomes.iterdir():
+        path.unlink()
+    rows = stored.assign(response=["7", "1", "1.0", r"\boxed{1}"], grader="older").replace({float("nan"): None})
+    OutcomeStore(sweep.run).append(rows.to_dict("records"))
+    assert sweep("eval.samples=4", "eval.temperature=1", "eval.steps=[0]") == 0
+    assert pd.read_csv(sweep.run.report / "accuracy.csv").accuracy.tolist() == [0.75]
 
 
 @pytest.mark.parametrize("change", ["eval.max_tokens=5", "eval.chat_template=false", "eval.dtype=bfloat16", "seed=1"])
@@ -146,20 +156,6 @@ def test_another_base_never_joins_a_run(sweep, refused, tmp_path):
         "eval", f"out={sweep.run.path}", f"model={make_model(tmp_path / 'm', seed=1)}"
     )
     assert snapshot(sweep.run.path) == stored
-
-
-def test_workers_fill_the_gpus_and_no_more():
-    node = Machine(gpus=8, cores=64)
-    assert Crew.of(Eval(), node) == Crew(8, 1, node)
-    assert Crew.of(Eval(gpus_per_worker=4), node) == Crew(2, 4, node)
-    with pytest.raises(UserError, match="needs 12 GPUs, and this machine has 8"):
-        Crew.of(Eval(workers=3, gpus_per_worker=4), node)
-
-
-def test_a_worker_stays_with_its_checkpoint_then_helps_out():
-    queue = ShardQueue([Shard(SimpleNamespace(step=step), None, []) for step in (0, 0, 2, 2, 2, 2, 4)])
-    assert [queue.take(worker).checkpoint.step for worker in "ababaab"] == [0, 2, 0, 2, 4, 2, 2]
-    assert queue.take("a") is None
 
 
 def test_another_file_cannot_take_a_tasks_name_but_a_moved_one_keeps_it(sweep, refused, tmp_path):

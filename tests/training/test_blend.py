@@ -6,7 +6,9 @@ from tf_train.run_folder import RunFolder
 from tf_train.training.blend import write_blend
 from tf_train.training.plan import BlendPlan
 from tf_train.trajectory.base_model import resolve_base
-from tf_train.trajectory.checkpoint import read_trajectory, step_folder, write_manifest
+from tf_train.trajectory.checkpoint import step_folder, write_manifest
+from tf_train.trajectory.locations import locate
+from tf_train.trajectory.trajectory import Trajectory
 
 
 @pytest.mark.parametrize("toward", [0, 2])
@@ -31,7 +33,8 @@ def test_a_blend_is_the_weighted_mean_of_the_merged_weights(model, tmp_path, lor
         write_blend(plan, step, base, run)
         expected = {name: (1 - share) * last[name] + share * earlier[name] for name in last}
         torch.testing.assert_close(dict(weights(step)), expected, atol=1e-6, rtol=0)
-    assert [(c.step, c.kind, c.adapter) for c in read_trajectory(run, base)[3:]] == [
+    checkpoints = Trajectory(base, base.folder).read(locate(None, run))
+    assert [(c.step, c.kind, c.adapter) for c in checkpoints[2:]] == [
         (5, "blend", lora),
         (6, "blend", lora),
     ]

@@ -6,7 +6,6 @@ from tiny import TEMPLATE, make_model, sums, write_rows
 
 from tf_train.config.compose import compose_config
 from tf_train.config.schema import Eval
-from tf_train.engines.interface import EngineSpec
 from tf_train.errors import UserError
 from tf_train.evaluation.exam import Exam
 from tf_train.tasks.catalog import load_tasks
@@ -62,8 +61,8 @@ def test_training_rollout_and_evaluation_see_the_same_tokens(renderer, model, tm
         path = write_rows(tmp_path / f"gsm8k/{split}.jsonl", [{"question": "1+1?", "answer": "<<1+1=2>>2\n#### 2"}])
     source, data_dir = "gsm8k" if named else str(path), str(tmp_path)
     (task,) = load_tasks([source], data_dir, None)
-    protocol = Protocol.of(task, Eval(chat_template=chat), 0, renderer, EngineSpec("transformers", model, "float32", 0))
-    base = Checkpoint(0, "base", "base", model, False, "")
+    protocol = Protocol.of(task, Eval(chat_template=chat), 0, renderer, "transformers", "float32")
+    base = Checkpoint(0, "base", "base", "base", model, "")
     (prompt,) = Exam(task, protocol, 1, renderer).requests(base, [(task.problems[0], 0)])
     sft = encode_conversation(load_examples(source, "sft", data_dir)[0], renderer, chat)
     rollout = encode_prompt(load_examples(source, "grpo", data_dir)[0], renderer, chat)

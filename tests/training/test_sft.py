@@ -6,6 +6,7 @@ import torch
 from commands import TF_TRAIN, in_namespace, metrics, snapshot, tf_train
 from safetensors.torch import load_file
 from tiny import load_plainly, log_likelihood, make_model, sums, write_rows
+from trainers import plain_scores, stored_scores, write_task
 from transformers import AutoTokenizer
 
 from tf_train.cli import execute
@@ -55,6 +56,16 @@ def test_checkpoints_give_the_trainers_own_loss_and_it_falls_on_unseen_rows(trai
     for step, folder in {0: model, 3: out / "checkpoints/step_3", 6: out / "checkpoints/step_6"}.items():
         assert response_loss(model, folder, TRAIN) == pytest.approx(losses[step + 1], abs=1e-5)
     assert response_loss(model, out / "checkpoints/step_7", UNSEEN) < 0.8 * response_loss(model, model, UNSEEN)
+
+
+@pytest.mark.parametrize("keys", [[], ["train.processes=2"], [*LORA, "train.processes=2"]], ids=str)
+def test_verls_own_shards_score_as_the_checkpoint_does(trained, model, keys, tmp_path, computed):
+    out, _ = trained(*keys)
+    keys = [f"checkpoints={out}/trainer/sft", f"model={model}", f"tasks=[{write_task(tmp_path)}]"]
+    tf_train("eval", *keys, f"out={tmp_path}/out")
+    assert stored_scores(tmp_path / "out")[7] == pytest.approx(
+        plain_scores(model, out / "checkpoints/step_7"), abs=1e-4
+    )
 
 
 def test_the_seed_and_not_the_number_of_processes_decides_an_adapter(trained):

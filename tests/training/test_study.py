@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ from commands import metrics, snapshot, tf_train
 from tiny import sums, write_rows
 
 from tf_train import load_outcomes
+from tf_train.training.study import Study
 
 pytestmark = pytest.mark.trainer
 
@@ -24,14 +26,24 @@ control: [recovery]
 """
 
 
-def test_a_study_grows(model, tmp_path, monkeypatch, refused, capsys):
+def test_a_study_grows(model, tmp_path, monkeypatch, refused, capsys, computed):
     monkeypatch.chdir(tmp_path)
     write_rows(tmp_path / "old.jsonl", sums((n, 1) for n in range(4)))
     write_rows(tmp_path / "new.jsonl", sums((n, 2) for n in range(3)))
     (tmp_path / "study.yaml").write_text(STUDY)
     out, keys = tmp_path / "out", ["study=study.yaml", f"model={model}", "out=out"]
 
-    tf_train("run", *keys, "train.loggers=[tensorboard]")
+    def train_and_wait(study, base, train=Study.train):
+        train(study, base)
+        table, deadline = study.run.report / "accuracy.csv", time.monotonic() + 300
+        while not (table.exists() and f"new,{study.planned_steps()[-1]}," in table.read_text()):
+            assert time.monotonic() < deadline, (study.run.logs / "watch.log").read_text()
+            time.sleep(0.1)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Study, "train", train_and_wait)
+        tf_train("run", *keys, "train.loggers=[tensorboard]", "eval.watch=true")
+    assert not computed, "every checkpoint was scored by the process that watched"
     assert "Runs side by side" in capsys.readouterr().out
     phases = load_outcomes(out).groupby("step").phase.first().to_dict()
     assert phases == {0: "base", 1: "math", 2: "math", 3: "recovery", 4: "recovery"}
@@ -40,7 +52,7 @@ def test_a_study_grows(model, tmp_path, monkeypatch, refused, capsys):
         "recovery",
         "recovery",
     ]
-    assert "switching to step 0" not in (out / "runs/control/logs/eval.log").read_text(), "the base is scored once"
+    assert "loaded step 0" not in (out / "runs/control/logs/eval.log").read_text(), "the base is scored once"
     assert pd.read_csv(out / "report/runs.csv").run.tolist() == [".", "runs/control"]
     assert metrics(out)[2]["loss"] != metrics(out / "runs/control")[0]["loss"], "same rows, from other weights"
     assert next((out / "logs/tensorboard/math").iterdir()).stat().st_size > 500

@@ -1,6 +1,6 @@
 """One task's outcomes as a grid of problems by steps, which every score is computed from."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import pandas as pd
@@ -16,10 +16,13 @@ class Grid:
     left_out: int  # problems that some step lacks. A missing outcome is never counted as wrong
 
 
-def grids(outcomes: pd.DataFrame) -> Iterator[Grid]:
+def grids(outcomes: pd.DataFrame, in_progress: Collection[int] = ()) -> Iterator[Grid]:
+    """A step `in_progress` is left out while it has under half of the outcomes of another, or it would hide theirs."""
     for task, rows in outcomes[outcomes["correct"].notna()].groupby("task", sort=True):
         if rows["protocol"].nunique() > 1:
             raise UserError(f"the outcomes of {task} come from several protocols. Run `tf-train eval` on it again.")
+        counts = rows["step"].value_counts()
+        rows = rows[~rows["step"].isin([s for s in in_progress if 2 * counts.get(s, 0) < counts.max()])]
         shares = rows["correct"].astype(float).groupby([rows["problem_id"], rows["step"]]).mean().unstack()
         shared = shares.dropna()
         if shared.empty:

@@ -25,6 +25,8 @@ from tf_train.training.placement import place
 from tf_train.training.plan import PhasePlan, plan_phases
 from tf_train.trajectory.base_model import folder_without_download
 from tf_train.trajectory.checkpoint import saved_steps
+from tf_train.trajectory.locations import locate
+from tf_train.trajectory.trajectory import pick
 
 
 def main(config: Config, given: set[str], train: bool, evaluate: bool) -> None:
@@ -36,7 +38,8 @@ def main(config: Config, given: set[str], train: bool, evaluate: bool) -> None:
         checkpoints, footprints = sum(count for count, _ in described), [each for _, each in described]
     else:
         run = RunFolder(str(config.out))
-        checkpoints = sum(1 + len(saved_steps(each)) for each in [run, *run.runs_inside()])
+        checkpoints = _describe_checkpoints(config, run, lines)
+        checkpoints += sum(1 + len(saved_steps(each)) for each in run.runs_inside())
     if evaluate:
         lines += _describe_tasks(config, checkpoints)
     if train and (known := [each for each in footprints if each]):
@@ -47,6 +50,12 @@ def main(config: Config, given: set[str], train: bool, evaluate: bool) -> None:
         print(f"# VERL's config for phase {job.plan.name} of {printable(job.out)}")
         print(OmegaConf.to_yaml(verl_config.build_config(job), resolve=True))
     print("\n".join(map(printable, lines)))
+
+
+def _describe_checkpoints(config: Config, run: RunFolder, lines: list[str]) -> int:
+    found = pick(locate(config.checkpoints, run, config.eval.watch), config.eval.steps, config.eval.every)
+    lines += [f"Step {step}: {location}" for step, location in found.items()]
+    return len({0, *found})
 
 
 def _machine(config: Config) -> Machine:

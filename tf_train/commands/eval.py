@@ -1,40 +1,54 @@
 """Score every checkpoint on every task, then write the report."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from tf_train.cluster import survey
 from tf_train.commands import dry_run, report
 from tf_train.config.checks import require
 from tf_train.config.schema import Config
 from tf_train.config.stored import continue_from
+from tf_train.evaluation.crew import Crew
+from tf_train.evaluation.history import default_engine
+from tf_train.evaluation.staffing import Staffing
+from tf_train.evaluation.subject import Subject
 from tf_train.evaluation.sweep import Sweep
+from tf_train.evaluation.watch import Watching
 from tf_train.run_folder import RunFolder
 from tf_train.tasks.catalog import load_tasks
-from tf_train.tasks.renderer import Renderer
 from tf_train.terminal import say
-from tf_train.trajectory.base_model import resolve_base
+from tf_train.trajectory.locations import locate, source_run
+from tf_train.trajectory.trajectory import check_steps
 
 
 def main(config: Config, given: set[str]) -> None:
     run = RunFolder(require(config.out, "out", "runs/first"))
-    if config.model is None:
+    if config.model is None and config.checkpoints is None:
         RunFolder.existing(run.path)
     config = continue_from(run.record(), config, given)
     if config.dry_run:
         return dry_run.main(config, given, train=False, evaluate=True)
-    tasks = load_tasks(config.tasks, config.data_dir, config.eval.limit)
-    models = {run: require(config.model, "model", "Qwen/Qwen2.5-7B")}
-    models |= {inner: inner.record()["model"] for inner in run.runs_inside()}
-    bases = {each: resolve_base(model, each) for each, model in models.items()}
-    machine = survey(config.ray_address, run.path, [base.folder for base in bases.values()])
-    sweeps = {
-        each: Sweep(replace(config, model=base.name), tasks, base, Renderer(base.folder), machine)
-        for each, base in bases.items()
-    }
-    for each, sweep in sweeps.items():
-        sweep.check_against(each, each.record().get("trained", []))
-    for each, sweep in sweeps.items():
-        if len(sweeps) > 1:
-            say(f"Run {each.path}: {bases[each].name}")
-        sweep.run(each)
-    return report.main(config, given)
+    if (source := source_run(config.checkpoints, run)) and source.path == run.path:
+        config = replace(config, checkpoints=None)
+    settings = config.eval
+    locations = locate(config.checkpoints, run, may_be_empty=settings.watch)
+    if "eval.steps" in given and not settings.watch:
+        check_steps(settings.steps, [*locations, *run.record().get("sweep", {}).get("steps", [])])
+    tasks = load_tasks(config.tasks, config.data_dir, settings.limit)
+    configs = {run: config}
+    configs |= {each: replace(config, model=each.record()["model"], checkpoints=None) for each in run.runs_inside()}
+    subjects = {each: Subject.find(own, each) for each, own in configs.items()}
+    shared = [subject.base.folder for subject in subjects.values() if subject.base]
+    shared += [each.place for each in locations.values() if isinstance(each.place, Path) and each.place.exists()]
+    staffing = Staffing.of(settings, survey(config.ray_address, run.path, shared), default_engine(run.record()))
+    with Crew(staffing) as crew:
+        if not any(run.outcomes.glob("*.parquet")):
+            crew.assemble()  # there is surely work, so the workers can start while the tokenizer loads
+        sweeps = {each: Sweep(configs[each], each, tasks, subject, staffing) for each, subject in subjects.items()}
+        for each, sweep in sweeps.items():
+            sweep.compare_prompts(each.record().get("trained", []))
+        for each, sweep in sweeps.items():
+            if len(sweeps) > 1:
+                say(f"Run {each.path}: {configs[each].model}")
+            sweep.run(crew, Watching(report.refresh) if settings.watch else None)
+    return report.after_sweeps(list(sweeps.values()), config, given)

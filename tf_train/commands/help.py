@@ -26,9 +26,10 @@ COMMANDS = {
         "Score the base model and every checkpoint on Ray, then report",
         [
             "out=runs/first 'tasks=[gsm8k,mine.jsonl]' eval.samples=8 eval.limit=100",
+            "checkpoints=trainer_output model=Qwen/Qwen2.5-7B 'tasks=[aime24]' out=runs/theirs",
             "out=runs/first eval.limit=200    # the last evaluation, on more problems",
         ],
-        _SHARED | {"eval"},
+        _SHARED | {"checkpoints", "eval"},
     ),
     "report": ("Write the tables and the curve from stored outcomes", ["out=runs/first"], {"out"}),
     "status": ("Show what is done, running, failed and left", ["out=runs/first"], {"out"}),

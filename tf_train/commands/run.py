@@ -2,13 +2,26 @@
 
 from tf_train.commands import dry_run, report, train
 from tf_train.config.schema import Config
+from tf_train.evaluation.companion import scoring_alongside
+from tf_train.evaluation.crew import Crew
+from tf_train.evaluation.subject import Subject
 
 
 def main(config: Config, given: set[str]) -> None:
     if config.dry_run:
         return dry_run.main(config, given, train=True, evaluate=True)
+    sweeps = []
     for ready in train.prepare(config, given, evaluate=True):
-        ready.study.train(ready.base)
-        assert ready.sweep
-        ready.sweep.run(ready.study.run)
-    return report.main(config, given)
+        study, scoring = ready.study, ready.scoring
+        assert scoring
+        if scoring.aside and not study.is_done():
+            with scoring_alongside(
+                study.config, scoring.tasks, Subject.of_base(ready.base), scoring.aside, report.refresh
+            ):
+                study.train(ready.base)
+        else:
+            study.train(ready.base)
+        with Crew(scoring.staffing) as crew:
+            scoring.sweep.run(crew)
+        sweeps.append(scoring.sweep)
+    return report.after_sweeps(sweeps, config, given)

@@ -21,7 +21,12 @@ def main(config: Config, given: set[str]) -> None:
     main_run = RunFolder.existing(require(config.out, "out", "runs/first"))
     for run in [main_run, *main_run.runs_inside()]:
         record = run.record()
-        for line in [f"Run {run.path}: {record['model']}", *_training(run, record), *_evaluation(run, record), ""]:
+        for line in [
+            f"Run {run.path}: {record['model'] or record['checkpoints']}",
+            *_training(run, record),
+            *_evaluation(run, record),
+            "",
+        ]:
             print(printable(line))
     for name in runs_not_started(main_run):
         print(printable(f"Run {main_run.runs / name}: not started"))
@@ -57,7 +62,9 @@ def _training(run: RunFolder, record: dict[str, Any]) -> Iterator[str]:
 
 def _evaluation(run: RunFolder, record: dict[str, Any]) -> Iterator[str]:
     outcomes = OutcomeStore(run).load(["task", "step", "problem_id", "sample", "protocol"])
-    steps, lines, complete = [0, *saved_steps(run)], [], True
+    sweep, lines, complete = record.get("sweep", {}), [], True
+    picked = any(record.get("eval", {}).get(key) for key in ("steps", "every"))
+    steps = sorted({*sweep.get("steps", [0]), *([] if picked else saved_steps(run))})
     for task, asked in record.get("evaluated", {}).items():
         current: pd.DataFrame = outcomes[(outcomes["task"] == task) & (outcomes["protocol"] == asked["protocol"])]
         each, counts = asked["problems"] * asked["samples"], current.groupby("step").size()
@@ -69,3 +76,4 @@ def _evaluation(run: RunFolder, record: dict[str, Any]) -> Iterator[str]:
     idle = "not started" if not lines else "done" if complete else "incomplete"
     yield f"  Evaluation: {_activity(run, 'eval') or idle}"
     yield from lines
+    yield from (f"    step {step} failed: {cause}" for step, cause in sweep.get("failed", {}).items())

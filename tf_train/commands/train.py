@@ -1,14 +1,18 @@
 """Train the study and save its checkpoints."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from tf_train.cluster import survey
 from tf_train.commands import dry_run
 from tf_train.config.runs import study_runs
 from tf_train.config.schema import Config
 from tf_train.errors import UserError
+from tf_train.evaluation.history import default_engine
+from tf_train.evaluation.staffing import Staffing
+from tf_train.evaluation.subject import Subject
 from tf_train.evaluation.sweep import Sweep
+from tf_train.machine import Machine
 from tf_train.run_folder import RunFolder
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.problem import Task
@@ -18,13 +22,22 @@ from tf_train.training.footprint import check_free_space, peak_bytes
 from tf_train.training.study import Study
 from tf_train.trajectory.base_model import BaseModel
 from tf_train.trajectory.checkpoint import saved_steps
+from tf_train.trajectory.trajectory import check_steps
+
+
+@dataclass(frozen=True)
+class Scoring:
+    sweep: Sweep
+    tasks: Sequence[Task]
+    staffing: Staffing
+    aside: Staffing | None  # the workers that score while the study trains
 
 
 @dataclass(frozen=True)
 class ReadyRun:
     study: Study
     base: BaseModel
-    sweep: Sweep | None
+    scoring: Scoring | None
 
 
 def main(config: Config, given: set[str]) -> None:
@@ -38,8 +51,13 @@ def main(config: Config, given: set[str]) -> None:
 
 def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRun]:
     """The study's runs. Whatever can be refused in any of them is refused first, the quickest checks first."""
+    if config.checkpoints:
+        raise UserError("checkpoints= is for `tf-train eval`. To train on from a checkpoint, set branch_from=.")
     studies = [Study(part) for part in study_runs(config, given)]
     main_run = studies[0].run
+    if swept := main_run.record().get("checkpoints"):
+        raise UserError(f"{main_run.path} holds a sweep of {swept}, and a run is one lineage. Choose another out=.")
+    check_steps(config.eval.steps, [step for study in studies for step in study.planned_steps()])
     # Whole, because a later command may raise eval.limit, and the overlap check should cover that.
     tasks = (
         load_tasks(config.tasks, config.data_dir, limit=None) if evaluate or config.tasks else _earlier_tasks(main_run)
@@ -47,20 +65,32 @@ def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRu
     bases = [study.find_base() for study in studies]
     shared = [*(base.folder for base in bases), *(path for study in studies for path in study.files_read_by_workers())]
     machine = survey(config.ray_address, main_run.path, shared)
+    staffing, aside = _staffing(config, machine, main_run) if evaluate else (None, None)
+    machine = aside.left_for_training() if aside else machine
     footprints = [study.footprint(base, machine) for study, base in zip(studies, bases, strict=True)]
     check_free_space(peak_bytes(footprints) - sum(study.bytes_of_state() for study in studies), main_run)
     ready = []
     for study, base in zip(studies, bases, strict=True):
-        renderer = Renderer(base.folder)
-        sweep = Sweep(study.config, tasks, base, renderer, machine) if evaluate else None
-        if sweep:
-            sweep.check_against(study.run, study.records)
-        study.prepare(renderer, machine, tasks)
-        ready.append(ReadyRun(study, base, sweep))
+        scoring = None
+        if staffing:
+            sweep = Sweep(study.config, study.run, tasks, Subject.of_base(base), staffing)
+            sweep.compare_prompts(study.records)
+            scoring = Scoring(sweep, tasks, staffing, aside)
+        study.prepare(scoring.sweep.renderer if scoring else Renderer(base.folder), machine, tasks)
+        ready.append(ReadyRun(study, base, scoring))
     for each in ready:
         if len(ready) > 1:
             say(f"Run {each.study.run.path}: {each.base.name}")
         yield each
+
+
+def _staffing(config: Config, machine: Machine, run: RunFolder) -> tuple[Staffing, Staffing | None]:
+    """The workers after training, and those during it. `eval.workers` counts the second kind, where there is one."""
+    settings, engine = config.eval, default_engine(run.record())
+    if not settings.watch:
+        return Staffing.of(settings, machine, engine), None
+    aside = Staffing.of(replace(settings, workers=settings.workers or machine.nodes), machine, engine)
+    return Staffing.of(replace(settings, workers=None), machine, aside.engine) if aside.gpus else aside, aside
 
 
 def _earlier_tasks(run: RunFolder) -> list[Task]:

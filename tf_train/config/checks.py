@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tf_train.config.keys import walk
-from tf_train.config.schema import LOGGERS, METHODS, Config, Phase
+from tf_train.config.schema import LOGGERS, METHODS, VLLM_OPTIONS, Config, Phase
 from tf_train.errors import UserError, did_you_mean
 from tf_train.terminal import warn
 
@@ -16,6 +16,7 @@ def check(config: Config) -> None:
     for key in ("tasks", "control", "other_models"):
         if not all(isinstance(each, str) for each in getattr(config, key)):
             raise UserError(f"{key}= takes a flat list, such as '{key}=[a,b]'.")
+    _check_sweep(config)
     if config.eval.samples > 1 and config.eval.temperature == 0:
         raise UserError(
             f"eval.samples={config.eval.samples} at eval.temperature=0 would repeat one greedy answer. "
@@ -31,6 +32,20 @@ def check(config: Config) -> None:
     for name in config.control:
         if name not in config.phases:
             raise UserError(f"control: the study has no phase {name}.{did_you_mean(name, config.phases)}")
+
+
+def _check_sweep(config: Config) -> None:
+    given = config.checkpoints
+    by_step = given if isinstance(given, dict) else dict(enumerate(given if isinstance(given, list) else [given]))
+    well_formed = by_step and all(type(s) is int and s >= 0 and e and type(e) is str for s, e in by_step.items())
+    if given is not None and not well_formed:
+        raise UserError("checkpoints= takes a folder or hub id, a list of them, or one for each step: '{10:a,20:b}'.")
+    if not all(type(step) is int for step in config.eval.steps):
+        raise UserError("eval.steps takes a flat list, such as 'eval.steps=[32,256]'.")
+    for option in config.eval.vllm:
+        if option not in VLLM_OPTIONS:
+            hint = did_you_mean(option, VLLM_OPTIONS)
+            raise UserError(f"eval.vllm.{option} is not passed on.{hint} These are: {', '.join(VLLM_OPTIONS)}.")
 
 
 def _check_limits(section: Any, prefix: str) -> None:

@@ -34,6 +34,6 @@ def check_known(key: str, where: str = "") -> None:
         known = [f"{phase}.{setting}" for setting in settings]
         if key.split(".")[2:3] in (["lora_rank"], ["lora_alpha"]):
             raise UserError(f"{where}{key}: all phases train one adapter. Set train.{key.split('.')[2]}.")
-    mappings = tuple(f"{name}." for name in known if name.endswith((".sft", ".grpo", ".data")))
+    mappings = tuple(f"{name}." for name in known if name.endswith((".sft", ".grpo", ".data", ".vllm")))
     if not key.startswith(mappings) and not any(f"{name}.".startswith(f"{key}.") for name in known):
         raise UserError(f"{where}unknown key {key}.{did_you_mean(key, known)} See --help for all keys.")

@@ -7,6 +7,11 @@ TRAINERS = ("sft", "grpo")
 METHODS = (*TRAINERS, "blend")
 LOGGERS = ("tensorboard", "wandb")
 DTYPES = ("float32", "bfloat16", "float16")
+# These change only speed and memory. One that could change a response would have to be part of the protocol.
+VLLM_OPTIONS = (
+    *("gpu_memory_utilization", "kv_cache_memory_bytes", "max_num_seqs", "max_num_batched_tokens", "max_loras"),
+    *("enforce_eager", "enable_prefix_caching", "cpu_offload_gb", "disable_custom_all_reduce"),
+)
 
 
 def _key(default: Any, text: str, **limits: Any) -> Any:
@@ -85,10 +90,20 @@ class Eval:
     chat_template: bool | None = _key(
         None, "Default: on for generated answers if the model has one, off for multiple choice"
     )
-    engine: str | None = _key(None, "transformers, which is also the default", one_of=("transformers",))
+    engine: str | None = _key(
+        None, "vllm or transformers. Default: vllm on GPUs, except in float32", one_of=("vllm", "transformers")
+    )
     dtype: str | None = _key(None, "Default: bfloat16 on GPUs, float32 on a CPU", one_of=DTYPES)
     workers: int | None = _key(None, "Default: as many as the GPUs allow, or one on a CPU", least=1, most=1024)
-    gpus_per_worker: int | None = _key(None, "Default: 1 where there are GPUs", least=0)
+    gpus_per_worker: int | None = _key(None, "vLLM's tensor parallelism. Default: 1 where there are GPUs", least=0)
+    vllm: dict[str, Any] = _key(dict, "vLLM's options for speed and memory: eval.vllm.gpu_memory_utilization=0.8")
+    steps: list[int] = _key(list, "Score only these steps, and step 0: 'eval.steps=[32,256]'")
+    every: int | None = _key(None, "Score only the steps that are multiples of this, and the last", least=1)
+    watch: bool = _key(False, "Score checkpoints as they appear. `run` sets the GPUs of eval.workers aside for it")
+    watch_minutes: float = _key(120.0, "Stop watching after this long with no new checkpoint", least=0)
+    stall_minutes: float = _key(30.0, "Replace a worker that gives no sign of life for this long", least=0.01)
+    scratch_gb: float = _key(100.0, "Disk for downloaded and converted checkpoints. One always fits", least=0)
+    allow_pickle: bool = _key(False, "Read checkpoints that have only .bin weights, with torch's safe loader")
 
 
 @dataclass
@@ -96,6 +111,11 @@ class Config:
     out: str | None = _key(None, "The run folder. Repeating a command continues it")
     study: str | None = _key(None, "sft, grpo, three_phase, temporal_forgetting (also _lora and _sft), or a YAML file")
     model: str | None = _key(None, "A hub id or folder: where training starts, and step 0 of the sweep")
+    checkpoints: Any = _key(
+        None,
+        "A run, a trainer's folder, or a list of folders or hub ids: 'checkpoints=[org/a_step_32,org/a_step_64]'. "
+        "Hub revisions: 'checkpoints=EleutherAI/pythia-160m@step*'. Default: those in out",
+    )
     tasks: list[str] = _key(
         list,
         "arc_easy, arc_challenge, hellaswag, winogrande, gsm8k, aime24, aime25, amc, olympiad, math500 or files: "

@@ -7,6 +7,7 @@ from typing import Any
 from tf_train.config.checks import check
 from tf_train.config.schema import Config, Eval
 from tf_train.tasks.sources import names_a_file
+from tf_train.trajectory.locations import is_path
 
 
 def _absolute(path: str) -> str:
@@ -17,10 +18,20 @@ def absolute_if_file(source: str) -> str:
     return _absolute(source) if names_a_file(source) else source
 
 
+def absolute_entries(entries: Any) -> Any:
+    """The value of `checkpoints`."""
+    if isinstance(entries, dict):
+        return {step: absolute_entries(entry) for step, entry in entries.items()}
+    if isinstance(entries, list):
+        return [absolute_entries(entry) for entry in entries]
+    return _absolute(entries) if entries and is_path(entries) else entries
+
+
 def config_record(config: Config) -> dict[str, Any]:
     """With absolute paths, so that a later command can run from another folder."""
     record = asdict(config)
     record["tasks"] = [absolute_if_file(task) for task in config.tasks]
+    record["checkpoints"] = absolute_entries(config.checkpoints)
     for key in ("out", "data_dir", "model"):
         if record[key] and Path(record[key]).expanduser().exists():
             record[key] = _absolute(record[key])
@@ -35,9 +46,10 @@ def continue_from(record: dict[str, Any], config: Config, given: set[str]) -> Co
     """
     if not record:
         return config
-    inherited = {"model": record["model"], "data_dir": record["data_dir"]}
+    inherited: dict[str, Any] = {key: record.get(key) for key in ("model", "checkpoints", "data_dir")}
     if not given & {"tasks", "study"} or not config.tasks:
         kept = {f.name for f in fields(Eval) if f.name in record["eval"] and f"eval.{f.name}" not in given}
+        kept -= {"watch"} | ({"vllm"} if config.eval.vllm else set())
         inherited |= {"tasks": record["tasks"], "seed": record["seed"]}
         config = replace(config, eval=replace(config.eval, **{name: record["eval"][name] for name in kept}))
     elif record.get("trained"):

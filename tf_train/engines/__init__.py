@@ -1,1 +1,1 @@
-"""Switch checkpoint, score continuations, generate. Nothing here imports Ray or VERL."""
+"""Score continuations and generate, at any checkpoint. Nothing here imports Ray or VERL."""

@@ -1,17 +1,33 @@
-"""What every engine does. Requests are token ids, so that no engine has a prompt format of its own."""
+"""What every engine does. Requests are token ids, so that no engine has a prompt format of its own.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+An engine takes jobs while it works on others, so its batch stays full when responses differ in length.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+from tf_train.errors import UserError
 from tf_train.trajectory.checkpoint import Checkpoint
+
+_CLASSES = {
+    "transformers": ("tf_train.engines.hf.engine", "TransformersEngine"),
+    "vllm": ("tf_train.engines.vllm_engine", "VllmEngine"),
+}
 
 
 @dataclass(frozen=True)
 class Continuation:
     context: list[int]
     tokens: list[int]
+
+    @property
+    def read(self) -> tuple[int, ...]:
+        """What the model reads. The last token is only predicted."""
+        return (*self.context, *self.tokens[:-1])
 
 
 @dataclass(frozen=True)
@@ -36,8 +52,74 @@ class Decoding:
 class Generation:
     text: str  # up to the first stop text, without special tokens
     tokens: list[int]  # with the token that ended it
-    log_probs: list[float]  # of each token, at the sampling temperature (1 when greedy), before top-p and top-k
+    log_probs: list[float]  # of each token, before top-p and top-k. vLLM's are before the temperature too
     cut_off: bool
+
+    @classmethod
+    def of(
+        cls, tokens: list[int], log_probs: list[float], cut_off: bool, tokenizer: Any, decoding: Decoding
+    ) -> "Generation":
+        text = tokenizer.decode([t for t in tokens if t not in decoding.stop_tokens], skip_special_tokens=True)
+        return cls(up_to_stop(text, decoding.stop_texts), tokens, log_probs, cut_off)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A response to each prompt, drawn from the prompt's own seed. With no `decoding`, each continuation's score."""
+
+    key: int
+    checkpoint: Checkpoint
+    requests: Sequence[Any]
+    decoding: Decoding | None = None
+
+
+class NeedsNewProcess(Exception):
+    """The engine was started for another kind of checkpoint, and only its process's end frees the GPUs."""
+
+
+class Engine(Protocol):
+    def submit(self, job: Job) -> None:
+        """UserError if any tensor of its checkpoint would go unused or is missing.
+
+        While the engine is busy, only a checkpoint that `EngineSpec.together` allows may join.
+        """
+
+    def step(self) -> dict[int, list[Any]]:
+        """Do a little work, and return the replies of the jobs that it finished."""
+
+    @property
+    def busy(self) -> bool: ...
+
+    @property
+    def has_room(self) -> bool:
+        """Whether another job would start at once."""
+
+
+@dataclass(frozen=True)
+class EngineSpec:
+    """What a worker needs to start an engine of its own."""
+
+    name: str
+    base: Path  # has the tokenizer, and the weights under any adapter
+    dtype: str
+    gpus: int
+    # vLLM sets its memory aside when it starts.
+    longest: int | None = None
+    adapter_rank: int = 0
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def start(self) -> Engine:
+        return engine_class(self.name)(self)
+
+    def together(self, one: Checkpoint, other: Checkpoint) -> bool:
+        """Whether jobs of both can share a batch."""
+        over_base = (each.adapter or (self.adapter_rank and each.folder == self.base) for each in (one, other))
+        return one.weights == other.weights or (self.name == "vllm" and all(over_base))
+
+
+def engine_class(name: str) -> Any:
+    module, attribute = _CLASSES[name]
+    return getattr(import_module(module), attribute)
 
 
 def up_to_stop(text: str, stop_texts: Sequence[str]) -> str:
@@ -46,27 +128,7 @@ def up_to_stop(text: str, stop_texts: Sequence[str]) -> str:
     return text
 
 
-class Engine(Protocol):
-    def switch(self, checkpoint: Checkpoint) -> None:
-        """Answer as `checkpoint` from now on. Raises if any of its tensors would go unused or is missing."""
-
-    def score(self, continuations: Sequence[Continuation]) -> list[float]:
-        """The log-likelihood of each continuation."""
-
-    def generate(self, prompts: Sequence[Prompt], decoding: Decoding) -> list[Generation]:
-        """One response a prompt, drawn from the prompt's own seed whatever else is in the batch."""
-
-
-@dataclass(frozen=True)
-class EngineSpec:
-    """What a worker needs to start an engine of its own."""
-
-    name: str
-    base: Path
-    dtype: str
-    gpus: int
-
-    def start(self) -> Engine:
-        from tf_train.engines.transformers_engine import TransformersEngine
-
-        return {"transformers": TransformersEngine}[self.name](self)
+def require_numbers(replies: Sequence[Any], name: str) -> None:
+    """A model that has diverged still picks a choice and writes text, which would be graded as a wrong answer."""
+    if not all(math.isfinite(sum(each.log_probs) if isinstance(each, Generation) else each) for each in replies):
+        raise UserError(f"{name}: the model's output is not a number. Its weights diverged, or its dtype overflows.")

@@ -1,107 +1,105 @@
-"""Ray workers, and which of them takes which shard."""
+"""The workers as Ray actors: hire them, ask them, hear from them, and replace one that is lost."""
 
-import math
-from collections import Counter, deque
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tf_train import stop_request
-from tf_train.config.schema import Eval
-from tf_train.engines.interface import EngineSpec
-from tf_train.errors import RunError, UserError, root_cause
-from tf_train.evaluation.plan import Shard
-from tf_train.evaluation.worker import Worker
-from tf_train.machine import Machine
+from tf_train.engines.interface import EngineSpec, Job
+from tf_train.errors import root_cause
+from tf_train.evaluation.staffing import Staffing
+from tf_train.evaluation.worker import Report, Worker
 from tf_train.ray_session import ray_session
 
+_ENVIRONMENT = {"HF_HUB_OFFLINE": "1"}
+_ON_A_CPU = {
+    "TORCHDYNAMO_DISABLE": "1",
+    # glibc would hand each large tensor back to the kernel, and fault its pages in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+}
 
-@dataclass(frozen=True)
+
+@dataclass(eq=False)
+class Hand:
+    seat: int
+    actor: Any
+    question: Any = None  # the call that it has yet to answer
+    asked_at: float = 0.0
+    greeted: bool = False  # until then Ray may still be looking for a free GPU
+    has_room: bool = True
+
+
 class Crew:
-    workers: int
-    gpus_each: int
-    machine: Machine
+    """Ray starts when a worker is first needed, and ends with the `with` block."""
 
-    @classmethod
-    def of(cls, settings: Eval, machine: Machine) -> "Crew":
-        """On a CPU, one worker with a node's cores does as much as several, in a fraction of the memory."""
-        gpus = min(machine.gpus, 1) if settings.gpus_per_worker is None else settings.gpus_per_worker
-        room = machine.nodes * (machine.gpus // gpus if gpus else 1)
-        workers = settings.workers or max(1, room)
-        if gpus and workers > room:
-            has = f"the cluster has {machine.gpus} on each of {machine.nodes} nodes" if machine.address else None
-            raise UserError(
-                f"eval.workers={workers} with eval.gpus_per_worker={gpus} needs {workers * gpus} GPUs, "
-                f"and {has or f'this machine has {machine.gpus}'}."
-            )
-        return cls(workers, gpus, machine)
+    def __init__(self, staffing: Staffing) -> None:
+        self.staffing = staffing
+        self.hands: list[Hand] = []
+        self._ray = ExitStack()
 
-    def run(
-        self,
-        shards: Sequence[Shard],
-        engine: EngineSpec,
-        log: Path,
-        on_replies: Callable[[Shard, list[Any]], None],
-    ) -> None:
-        workers = min(self.workers, len(shards))
-        threads = self.machine.threads_each(math.ceil(workers / self.machine.nodes))
-        environment = {"OMP_NUM_THREADS": str(threads), "HF_HUB_OFFLINE": "1"}
-        with ray_session(self.machine.address, workers, workers * self.gpus_each, environment, echo_workers=False):
-            import ray
+    def __enter__(self) -> "Crew":
+        return self
 
-            # With no CPU reserved, no worker can be left waiting for one.
-            actor = ray.remote(Worker).options(num_cpus=0, num_gpus=self.gpus_each, scheduling_strategy="SPREAD")
-            queue, running = ShardQueue(shards), {}
+    def __exit__(self, *_: object) -> None:
+        self.hands = []
+        self._ray.close()
 
-            def assign(worker: Any) -> None:
-                if shard := queue.take(worker):
-                    requests = shard.exam.requests(shard.checkpoint, shard.slots)
-                    reply = worker.answer.remote(shard.checkpoint, requests, shard.exam.protocol.decoding)
-                    running[reply] = worker, shard
+    def assemble(self) -> None:
+        if not self.hands:
+            staffing, machine = self.staffing, self.staffing.machine
+            environment = _ENVIRONMENT | ({} if staffing.gpus else _ON_A_CPU)
+            environment["OMP_NUM_THREADS"] = str(machine.threads_each(staffing.workers_a_node))
+            gpus = staffing.workers * staffing.reserved
+            self._ray.enter_context(ray_session(machine.address, 0, gpus, environment, echo_workers=False))
+            self.hands = [self._hire(seat) for seat in range(staffing.workers)]
 
-            for _ in range(workers):
-                assign(actor.remote(engine, log))
-            while running:
-                stop_request.honour()
-                if not (ready := ray.wait(list(running), timeout=1)[0]):
-                    continue
-                worker, shard = running.pop(reply := ready[0])
+    def ask(self, hand: Hand, spec: EngineSpec, log: Path, job: Job | None, until_room: bool) -> None:
+        hand.question, hand.asked_at = hand.actor.advance.remote(spec, log, job, until_room), time.monotonic()
+
+    def answers(self, wait_seconds: float, stall_seconds: float) -> Iterator[tuple[Hand, Report | str]]:
+        """A report from each worker that has answered, or the cause of its loss."""
+        import ray
+
+        asked = {hand.question: hand for hand in self.hands if hand.question is not None}
+        if not asked:
+            time.sleep(wait_seconds)
+            return
+        ray.wait(list(asked), timeout=wait_seconds)
+        ready, now = ray.wait(list(asked), num_returns=len(asked), timeout=0)[0], time.monotonic()
+        for question, hand in asked.items():
+            if question in ready:
+                hand.question, hand.greeted = None, True
                 try:
-                    replies = ray.get(reply)
+                    answer = ray.get(question)
+                except ray.exceptions.RayActorError:
+                    answer = "its worker died, as happens when a node is lost or runs out of memory"
                 except ray.exceptions.RayError as error:
-                    raise _failure(error, shard, log) from None
-                assign(worker)  # first, so that it computes while we grade
-                on_replies(shard, replies)
+                    answer = root_cause(error).rstrip(".")
+                yield hand, answer
+            elif hand.greeted and now - hand.asked_at > stall_seconds:
+                yield hand, f"its worker gave no sign of life for eval.stall_minutes={stall_seconds / 60:g}"
 
+    def replace(self, hand: Hand) -> None:
+        import ray
 
-class ShardQueue:
-    """A worker stays with its checkpoint while that has work, because switching moves weights."""
+        ray.kill(hand.actor)
+        self.hands[hand.seat] = self._hire(hand.seat)
+        # An idle worker may have gone with the same node, and must not spoil the second try.
+        for idle in (each for each in self.hands if each.question is None):
+            idle.question, idle.asked_at = idle.actor.greet.remote(), time.monotonic()
 
-    def __init__(self, shards: Sequence[Shard]) -> None:
-        self._by_step: dict[int, deque[Shard]] = {}
-        self._step_of: dict[object, int] = {}
-        for shard in shards:
-            self._by_step.setdefault(shard.checkpoint.step, deque()).append(shard)
+    def _hire(self, seat: int) -> Hand:
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    def take(self, worker: object) -> Shard | None:
-        if not self._by_step:
-            return None
-        if self._step_of.get(worker) not in self._by_step:
-            busy = Counter(self._step_of.values())
-            # The earliest checkpoint that nobody has, or else the one with the most work for each worker.
-            self._step_of[worker] = min(self._by_step, key=lambda step: (busy[step] / len(self._by_step[step]), step))
-        step = self._step_of[worker]
-        shard = self._by_step[step].popleft()
-        if not self._by_step[step]:
-            del self._by_step[step]
-        return shard
-
-
-def _failure(error: BaseException, shard: Shard, log: Path) -> Exception:
-    if isinstance(cause := getattr(error, "cause", None), UserError):
-        return cause
-    return RunError(
-        f"scoring step {shard.checkpoint.step} on {shard.exam.task.name} failed: {root_cause(error).rstrip('.')}. "
-        f"Finished results are kept. Log: {log}"
-    )
+        # With no CPU reserved, no worker can be left waiting for one.
+        options: dict[str, Any] = {"num_cpus": 0, "num_gpus": self.staffing.reserved}
+        if nodes := self.staffing.machine.node_ids:
+            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(nodes[seat % len(nodes)], soft=True)
+        actor = ray.remote(Worker).options(**options).remote()
+        hand = Hand(seat, actor, actor.greet.remote(), time.monotonic())
+        actor.warm_up.remote(self.staffing.engine)
+        return hand

@@ -41,6 +41,12 @@ class Exam:
             return [option for problem, _ in slots for option in self._tokenise(problem).options]
         return [Prompt(self._tokenise(problem).prompt, self._seed(checkpoint, problem, n)) for problem, n in slots]
 
+    def longest(self) -> int:
+        """The most tokens that a request and its reply can have."""
+        if decoding := self.protocol.decoding:
+            return max(len(self._tokenise(each).prompt) for each in self.task.problems) + decoding.max_tokens
+        return max(len(option.read) for each in self.task.problems for option in self._tokenise(each).options) + 1
+
     def responses(self, checkpoint: Checkpoint, slots: Sequence[Slot], replies: Sequence[Any]) -> list[Outcome]:
         """Outcomes that are not graded yet, from the engine's replies to `requests`."""
         outcomes, remaining = [], iter(replies)

@@ -2,27 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import chain
 
-from tf_train.evaluation.exam import Exam, Slot
+from tf_train.evaluation.exam import Exam
+from tf_train.evaluation.shards import Lack
 from tf_train.results.store import Outcome, OutcomeStore
 from tf_train.tasks.problem import Problem
 from tf_train.trajectory.checkpoint import Checkpoint
 
 _IDENTITY = ["step", "weights", "protocol", "problem_content", "sample"]
 _LABELS = ["task", "problem_id", "reference", "grader"]
-# The most work that an interruption loses. Shards do not depend on the number of workers, so neither do results.
-_SHARD_OUTCOMES = 64
 
 GradeAll = Callable[[Exam, Sequence[Outcome], Sequence[Problem]], list[Outcome]]
-
-
-@dataclass(frozen=True, eq=False)
-class Shard:
-    checkpoint: Checkpoint
-    exam: Exam
-    slots: Sequence[Slot]
 
 
 class Plan:
@@ -71,8 +62,8 @@ class Plan:
                 self._store.append(grade_all(exam, [each for each, _ in pairs], [problem for _, problem in pairs]))
         return len(self._done) - before
 
-    def missing(self) -> list[Shard]:
-        shards = []
+    def missing(self) -> list[Lack]:
+        lacks: list[Lack] = []
         for checkpoint in self._trajectory:
             for name, exam in self._exams.items():
                 slots = [
@@ -81,9 +72,8 @@ class Plan:
                     for sample in range(exam.samples)
                     if (name, checkpoint.step, problem.id, sample) not in self._done
                 ]
-                starts = range(0, len(slots), _SHARD_OUTCOMES)
-                shards += [Shard(checkpoint, exam, slots[start : start + _SHARD_OUTCOMES]) for start in starts]
-        return shards
+                lacks += [(checkpoint, exam, slots)] if slots else []
+        return lacks
 
     def _has_current_weights(self, outcome: Outcome) -> bool:
         """Outcomes outlive a checkpoint that was deleted, but not one that was replaced."""

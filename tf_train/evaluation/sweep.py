@@ -1,59 +1,55 @@
 """Score every checkpoint of a run on every task, computing only what the store lacks."""
 
-import json
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from tf_train import atomic
+from tf_train import stop_request
 from tf_train.config.schema import Config
-from tf_train.config.stored import absolute_if_file, config_record
 from tf_train.engines.interface import EngineSpec
-from tf_train.errors import UserError
+from tf_train.errors import RunError, UserError
+from tf_train.evaluation import history
 from tf_train.evaluation.crew import Crew
+from tf_train.evaluation.dispatch import Dispatcher
 from tf_train.evaluation.exam import Exam
-from tf_train.evaluation.plan import Plan, Shard
-from tf_train.machine import Machine
-from tf_train.results.store import Outcome, OutcomeStore
+from tf_train.evaluation.plan import Plan
+from tf_train.evaluation.recorder import Recorder, grade_all
+from tf_train.evaluation.scratch import Scratch
+from tf_train.evaluation.shards import Lack
+from tf_train.evaluation.staffing import Staffing
+from tf_train.evaluation.subject import Subject
+from tf_train.evaluation.watch import Watch, Watching
+from tf_train.results.store import OutcomeStore
 from tf_train.run_folder import RunFolder
-from tf_train.tasks.problem import Problem, Task
+from tf_train.tasks.problem import Task
 from tf_train.tasks.protocol import Protocol
 from tf_train.tasks.renderer import Renderer
 from tf_train.terminal import progress, say, warn
-from tf_train.trajectory.base_model import BaseModel, check_same_base
-from tf_train.trajectory.checkpoint import read_trajectory
-
-_EVALUATION_KEYS = ("model", "tasks", "data_dir", "seed", "eval")
+from tf_train.trajectory.base_model import check_same_base
+from tf_train.trajectory.checkpoint import Checkpoint
+from tf_train.trajectory.locations import left_out, locate, source_run
+from tf_train.trajectory.trajectory import Trajectory, coarse_to_fine, pick
 
 
 class Sweep:
     """Building one checks its settings, so `run` does that before it trains."""
 
     def __init__(
-        self, config: Config, tasks: Sequence[Task], base: BaseModel, renderer: Renderer, machine: Machine
+        self, config: Config, run: RunFolder, tasks: Sequence[Task], subject: Subject, staffing: Staffing
     ) -> None:
-        settings = config.eval
-        self._config, self._base, self._renderer = config, base, renderer
-        self._sources = {Path(source).stem: absolute_if_file(source) for source in config.tasks}
-        self._crew = Crew.of(settings, machine)
-        # Many CPUs have no bfloat16 instructions, and are several times faster in float32.
-        dtype = settings.dtype or ("bfloat16" if self._crew.gpus_each else "float32")
-        self._engine = EngineSpec(settings.engine or "transformers", base.folder, dtype, self._crew.gpus_each)
-        self._exams = [
-            Exam(task, Protocol.of(task, settings, config.seed, renderer, self._engine), settings.samples, renderer)
-            for task in (replace(task, problems=task.problems[: settings.limit]) for task in tasks)
-        ]
+        self._config, self._run, self._subject, settings = config, run, subject, config.eval
+        self.renderer, self._store = Renderer(subject.prompting), OutcomeStore(run)
+        self._exams = []
+        for task in (replace(task, problems=task.problems[: settings.limit]) for task in tasks):
+            protocol = Protocol.of(task, settings, config.seed, self.renderer, staffing.engine, staffing.dtype)
+            self._exams.append(Exam(task, protocol, settings.samples, self.renderer))
+        history.check_task_names(config, self._exams, run)
+        self._base_folder = subject.base.folder if subject.base else run.tokenizer
+        self._steps: set[int] = set()
+        self.failed: dict[int, Exception] = {}
 
-    def check_against(self, run: RunFolder, phases: Sequence[dict[str, Any]]) -> None:
-        """Before any work: compare with the run's earlier tasks, and with how its `phases` prompt the model."""
-        evaluated = run.record().get("evaluated", {})
-        for name, source in self._sources.items():
-            before = evaluated.get(name, {}).get("source", source)
-            if before != source and not self._shares_problems(name, run):
-                raise UserError(f"{source}: the run has another task named {name}, from {before}. Rename the file.")
-        trained = {self._renderer.uses_chat(p["chat_template"], False) for p in phases if p["method"] != "blend"}
+    def compare_prompts(self, phases: Sequence[dict[str, Any]]) -> None:
+        trained = {self.renderer.uses_chat(p["chat_template"], False) for p in phases if p["method"] != "blend"}
         scored = {exam.protocol.chat_template is not None for exam in self._exams if not exam.task.multiple_choice}
         if trained and scored - trained:
             how = "with" if True in scored else "without"
@@ -62,64 +58,93 @@ class Sweep:
                 "Set train.chat_template and eval.chat_template alike, unless you mean that."
             )
 
-    def _shares_problems(self, name: str, run: RunFolder) -> bool:
-        """Whether a file under another path is a copy or a revision of the stored task."""
-        contents = {p.content for exam in self._exams if exam.task.name == name for p in exam.task.problems}
-        stored = OutcomeStore(run).current(
-            ["task", "problem_content"], lambda row: row["task"] == name and row["problem_content"] in contents
-        )
-        return any(stored)
-
-    def run(self, run: RunFolder) -> None:
+    def run(self, crew: Crew, watching: Watching | None = None) -> None:
+        """A checkpoint that cannot be scored ends up in `failed`."""
+        config, run, subject, settings = self._config, self._run, self._subject, self._config.eval
+        locations = pick(locate(config.checkpoints, run, bool(watching)), settings.steps, settings.every)
+        for folder in left_out(config.checkpoints):
+            warn(f"{folder} is left out, because nothing says its step. To add it: 'checkpoints={{10:a,20:b}}'.")
+        trajectory = Trajectory(subject.base, subject.prompting, settings.allow_pickle)
         with run.working("eval"):
-            check_same_base(self._base, run)
-            trajectory = read_trajectory(run, self._base)
-            self._record(run)
-            store = OutcomeStore(run)
-            plan = Plan(trajectory, self._exams, store)
-            if stale := plan.set_aside_stale():
-                say(f"{stale:,} outcomes do not match these settings, weights or answers. Moved to {run.superseded}.")
-            related = run.record().get("reuses_outcomes_of")
-            if restored := plan.restore(_grade_all, OutcomeStore(RunFolder(related)) if related else None):
-                say(f"{restored:,} stored responses are used again, graded anew.")
-            if shards := plan.missing():
-                self._compute(shards, store, run)
-            else:
+            if subject.base:
+                check_same_base(subject.base, run)
+            trajectory.read(locations if not watching or run.record().get("checkpoints") else {})
+            history.check_one_lineage(config, trajectory.checkpoints, run)
+            history.record_start(config, self._exams, subject, run)
+            if watching:  # from now on, each is read only once it is whole
+                trajectory = Trajectory(subject.base, self._base_folder, settings.allow_pickle)
+            self._steps = set(trajectory.checkpoints)
+            self._name_bad(trajectory)
+            # Where there are both kinds, full weights come last: vLLM must restart between the two.
+            order = sorted(coarse_to_fine(trajectory.checkpoints.values()), key=lambda c: c.step > 0 and not c.adapter)
+            lacks = self._plan(order)
+            if watching:
+                self._compute(lacks, crew, Watch(config, run, trajectory, watching))
+                self._name_bad(trajectory)
+            elif lacks:
+                self._compute(lacks, crew, None)
+            elif not self.failed:
                 say("Evaluation is already done: nothing is missing.")
 
-    def _record(self, run: RunFolder) -> None:
-        record = config_record(self._config)
-        if run.record():
-            record = {key: record[key] for key in _EVALUATION_KEYS}
-        evaluated = run.record().get("evaluated", {}) | {
-            exam.task.name: {
-                "source": self._sources[exam.task.name],
-                "protocol": exam.protocol.fingerprint,
-                "problems": len(exam.problems),
-                "samples": exam.samples,
-            }
-            for exam in self._exams
-        }
-        run.update_record(record | {"base": self._base.record(), "evaluated": evaluated})
-        for protocol in (exam.protocol for exam in self._exams):
-            atomic.write_text(run.protocols / f"{protocol.fingerprint}.json", json.dumps(protocol.record(), indent=2))
+    def raise_if_incomplete(self) -> None:
+        if self.failed:
+            errors, more = [error for _, error in sorted(self.failed.items())], len(self.failed) - 1
+            kind = UserError if all(isinstance(error, UserError) for error in errors) else RunError
+            raise kind(f"{'1 checkpoint is' if not more else f'{more + 1} checkpoints are'} not scored. {errors[0]}")
 
-    def _compute(self, shards: Sequence[Shard], store: OutcomeStore, run: RunFolder) -> None:
-        total, done, log = sum(len(shard.slots) for shard in shards), 0, run.log("eval.log")
-        steps = len({shard.checkpoint.step for shard in shards})
-        say(f"Scoring {total:,} outcomes at {steps} checkpoint{'s' * (steps > 1)} in {self._engine.dtype}. Log: {log}")
-        with progress("eval", total) as update:
+    def _name_bad(self, trajectory: Trajectory) -> None:
+        for step, message in sorted(trajectory.bad.items()):
+            self._fail(step, UserError(message))
+        history.record_steps(self._run, self._steps, self.failed)
 
-            def keep(shard: Shard, replies: list[Any]) -> None:
-                nonlocal done
-                responses = shard.exam.responses(shard.checkpoint, shard.slots, replies)
-                store.append(_grade_all(shard.exam, responses, [problem for problem, _ in shard.slots]))
-                done += len(responses)
-                update(done, f"step {shard.checkpoint.step}")
+    def _fail(self, step: int, error: Exception) -> None:
+        warn(f"step {step} is not scored: {error}")
+        self.failed[step] = error
+        history.record_steps(self._run, self._steps, self.failed)
 
-            self._crew.run(shards, self._engine, log, keep)
+    def _plan(self, checkpoints: Sequence[Checkpoint]) -> list[Lack]:
+        run, plan = self._run, Plan(checkpoints, self._exams, self._store)
+        if stale := plan.set_aside_stale():
+            say(f"{stale:,} outcomes do not match these settings, weights or answers. Moved to {run.superseded}.")
+        source, named = source_run(self._config.checkpoints, run), run.record().get("reuses_outcomes_of")
+        related = RunFolder(named) if named else source if source and source.path != run.path else None
+        if restored := plan.restore(grade_all, OutcomeStore(related) if related else None):
+            say(f"{restored:,} stored responses are used again, graded anew.")
+        return plan.missing()
 
+    def _compute(self, lacks: list[Lack], crew: Crew, watch: Watch | None) -> None:
+        run, settings, staffing, log = self._run, self._config.eval, crew.staffing, self._run.log("eval.log")
+        crew.assemble()
+        spec = EngineSpec(staffing.engine, self._base_folder, staffing.dtype, staffing.gpus)
+        if spec.name == "vllm":
+            spec = replace(spec, longest=max(exam.longest() for exam in self._exams), options=settings.vllm)
+        total, steps = sum(len(slots) for *_, slots in lacks), len({checkpoint.step for checkpoint, *_ in lacks})
+        what = "checkpoints as they appear" if watch else f"{total:,} outcomes at {steps} checkpoint{'s' * (steps > 1)}"
+        say(f"Scoring {what} with {spec.name} in {spec.dtype}. Log: {log}")
+        with (
+            Scratch(run.scratch, settings.scratch_gb * 1e9, staffing.workers + 2, spec.dtype) as scratch,
+            Recorder(self._store) as recorder,
+            progress("eval", total) as update,
+        ):
+            dispatcher = Dispatcher(crew, spec, scratch, recorder, log, settings.stall_minutes, self._fail)
+            dispatcher.add(lacks)
+            while dispatcher.busy or (watch and not watch.over):
+                stop_request.honour()
+                if watch and (news := watch.news()):
+                    self._take_in(news, dispatcher, recorder)
+                done, unfinished = dispatcher.done, len(dispatcher.queue.unfinished)
+                dispatcher.turn()
+                if dispatcher.done > done:
+                    update(dispatcher.done, f"{len(dispatcher.queue.unfinished)} checkpoints to go", dispatcher.total)
+                if watch and len(dispatcher.queue.unfinished) < unfinished:
+                    recorder.when_stored(watch.announce)
 
-def _grade_all(exam: Exam, responses: Sequence[Outcome], problems: Sequence[Problem]) -> list[Outcome]:
-    with ThreadPoolExecutor() as threads:
-        return list(threads.map(exam.graded, responses, problems))
+    def _take_in(self, checkpoints: Sequence[Checkpoint], dispatcher: Dispatcher, recorder: Recorder) -> None:
+        """Oldest first: those are the ones that a trainer deletes."""
+        for checkpoint in checkpoints:
+            dispatcher.drop(checkpoint.step)
+            self.failed.pop(checkpoint.step, None)
+            self._steps.add(checkpoint.step)
+        history.record_steps(self._run, self._steps, self.failed)
+        recorder.catch_up()
+        dispatcher.add(self._plan(checkpoints))

@@ -1,40 +1,98 @@
 """A Ray actor that keeps one engine alive across checkpoints and tasks."""
 
+import gc
 import os
 import socket
+import sys
+import time
 import traceback
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from tf_train.engines.interface import Decoding, Engine, EngineSpec
-from tf_train.trajectory.checkpoint import Checkpoint
+from tf_train.engines.interface import Engine, EngineSpec, Job, NeedsNewProcess, engine_class, require_numbers
+from tf_train.errors import UserError
+
+_SECONDS_BETWEEN_REPORTS = 1.0
+
+
+@dataclass
+class Report:
+    replies: dict[int, list[Any] | UserError] = field(default_factory=dict)  # by the job's key
+    has_room: bool = True
+    needs_new_process: bool = False
 
 
 class Worker:
-    def __init__(self, spec: EngineSpec, log: Path) -> None:
-        with log.open("ab") as file:
-            os.dup2(file.fileno(), 1)
-            os.dup2(file.fileno(), 2)
-        self._spec = spec
+    def __init__(self) -> None:
         self._engine: Engine | None = None
-        self._checkpoint: Checkpoint | None = None
+        self._spec: EngineSpec | None = None
+        self._log: Path | None = None
+        self._step: int | None = None
+        self._names: dict[int, str] = {}
 
-    def answer(self, checkpoint: Checkpoint, requests: list[Any], decoding: Decoding | None) -> list[Any]:
-        """Generate from prompts, or with no `decoding`, score continuations."""
+    def greet(self) -> Report:
+        return Report()
+
+    def warm_up(self, engine: str) -> None:
+        """Import the engine's libraries while the command still loads its tokenizer."""
+        sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]  # transformers would spend seconds on it
+        gc.disable()
         try:
-            engine = self._holding(checkpoint)
-            return engine.generate(requests, decoding) if decoding else engine.score(requests)
+            engine_class(engine)
+        finally:
+            gc.freeze()
+            gc.enable()
+
+    def advance(self, spec: EngineSpec, log: Path, job: Job | None, until_room: bool) -> Report:
+        """Take `job`, and work for a moment. The engine keeps what is unfinished, so a long silence means a hang."""
+        self._write_to(log)
+        try:
+            return self._advance(self._engine_for(spec), job, until_room)
+        except NeedsNewProcess:
+            return Report(needs_new_process=True)
         except Exception:
             traceback.print_exc()
             raise
 
-    def _holding(self, checkpoint: Checkpoint) -> Engine:
-        if self._engine is None:
-            print(f"worker {os.getpid()}: starting {self._spec.name} on {socket.gethostname()}", flush=True)
-            self._engine = self._spec.start()
-        if checkpoint != self._checkpoint:
-            print(f"worker {os.getpid()}: switching to step {checkpoint.step}", flush=True)
-            self._checkpoint = None
-            self._engine.switch(checkpoint)
-            self._checkpoint = checkpoint
+    def _advance(self, engine: Engine, job: Job | None, until_room: bool) -> Report:
+        report = Report()
+        if job:
+            try:
+                engine.submit(job)
+                self._names[job.key] = job.checkpoint.name
+                if job.checkpoint.step != self._step:
+                    self._step = job.checkpoint.step
+                    _log(f"loaded step {self._step}")
+            except UserError as error:
+                report.replies[job.key] = error
+        deadline = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        while engine.busy and not (until_room and engine.has_room) and time.monotonic() < deadline:
+            for key, replies in engine.step().items():
+                try:
+                    require_numbers(replies, self._names.pop(key))
+                    report.replies[key] = replies
+                except UserError as error:
+                    report.replies[key] = error
+        report.has_room = engine.has_room
+        return report
+
+    def _engine_for(self, spec: EngineSpec) -> Engine:
+        if self._engine is None or self._spec is None:
+            _log(f"starting {spec.name} on {socket.gethostname()}")
+            self._engine, self._spec = spec.start(), spec
+        if replace(spec, adapter_rank=self._spec.adapter_rank) != self._spec:
+            raise NeedsNewProcess
         return self._engine
+
+    def _write_to(self, log: Path) -> None:
+        if log != self._log:
+            with log.open("ab") as file:
+                os.dup2(file.fileno(), 1)
+                os.dup2(file.fileno(), 2)
+            self._log = log
+
+
+def _log(event: str) -> None:
+    print(f"{datetime.now().isoformat(timespec='milliseconds')} worker {os.getpid()}: {event}", flush=True)

@@ -43,7 +43,7 @@ def print_comparison(runs: pd.DataFrame) -> None:
         table.add_row(printable(row["task"]), printable(row["run"]), *counts, *(_percent(row[s]) for s in scores))
     console.print()
     console.print(table)
-    for (task, model), rows in runs.groupby(["task", "model"]):
+    for (task, model), rows in runs.groupby(["task", "model"], dropna=False):
         if rows["protocol"].nunique() > 1 or rows["problems"].nunique() > 1:
             note = f"note: the runs of {model} differ in their protocol or problems on {task}, so they do not compare."
             console.print(printable(f"{note} `tf-train eval` on this folder scores them alike."), soft_wrap=True)
@@ -98,7 +98,7 @@ def _forgetting(forgetting: pd.DataFrame) -> Table:
 
 def _notes(tables: Tables, saved_steps: Collection[int]) -> Iterator[str]:
     for task, rows in tables.accuracy.groupby("task"):
-        if unscored := sorted({0, *saved_steps} - set(rows["step"])):
+        if unscored := sorted(set(saved_steps) - set(rows["step"])):
             yield (
                 f"{task} is not scored at {len(unscored)} of the steps (first: {unscored[0]}), "
                 f"and its last checkpoint here is step {rows['step'].max()}. "

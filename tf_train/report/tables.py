@@ -31,7 +31,8 @@ class Tables:
 
     @classmethod
     def of(cls, run: RunFolder) -> "Tables":
-        by_task = list(grids(OutcomeStore(run).load(_COLUMNS)))
+        record = run.record()
+        by_task = list(grids(OutcomeStore(run).load(_COLUMNS), record.get("sweep", {}).get("steps", ())))
         if not by_task:
             raise UserError(f"{run.path} has no outcomes yet. Run `tf-train eval` on it first.")
         return cls(
@@ -39,7 +40,7 @@ class Tables:
             pd.concat(map(forgetting_table, by_task), ignore_index=True),
             {grid.task: grid.left_out for grid in by_task},
             {grid.task: grid.outcomes["protocol"].iloc[0] for grid in by_task},
-            run.record().get("model"),
+            record.get("model"),
         )
 
     def write(self, folder: Path) -> None:

@@ -34,6 +34,10 @@ class OutcomeStore:
         order = [(name, "ascending") for name in ("task", "step", "width", "problem_id", "sample")]
         return keys.sort_by(order).drop_columns("width").to_pandas()
 
+    def distinct(self, columns: Sequence[str]) -> set[tuple[Any, ...]]:
+        tables = (_read(path, columns).group_by(columns).aggregate([]) for path in _files(self._run.outcomes))
+        return {tuple(row[name] for name in columns) for table in tables for row in table.to_pylist()}
+
     def append(self, outcomes: Sequence[Outcome]) -> None:
         _write(_new_file(self._run.outcomes, outcomes[0]["step"]), pa.Table.from_pylist(outcomes, SCHEMA))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tf_train.config.schema import Eval
 from tf_train.digest import fingerprint
-from tf_train.engines.interface import Decoding, EngineSpec
+from tf_train.engines.interface import Decoding
 from tf_train.errors import UserError
 from tf_train.tasks.problem import Task
 from tf_train.tasks.renderer import Renderer
@@ -26,12 +26,12 @@ class Protocol:
     seed: int | None  # None where nothing is drawn
 
     @classmethod
-    def of(cls, task: Task, settings: Eval, seed: int, renderer: Renderer, engine: EngineSpec) -> "Protocol":
+    def of(cls, task: Task, settings: Eval, seed: int, renderer: Renderer, engine: str, dtype: str) -> "Protocol":
         chat = renderer.uses_chat(settings.chat_template, task.multiple_choice)
         decoding = None if task.multiple_choice else _decoding(task, settings, renderer, chat)
         return cls(
-            engine=engine.name,
-            dtype=engine.dtype,
+            engine=engine,
+            dtype=dtype,
             tokenizer=renderer.vocabulary,
             context_length=renderer.context_length,
             chat_template=renderer.prompt_text("{question}", chat=True) if chat else None,

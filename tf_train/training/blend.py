@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tf_train import atomic
-from tf_train.engines.swapping import load_model
+from tf_train.engines.hf.swapping import load_model
 from tf_train.run_folder import RunFolder
 from tf_train.training.plan import BlendPlan
 from tf_train.trajectory.base_model import BaseModel

@@ -15,6 +15,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from verl.utils.device import get_device_id
 
 from tf_train.training.job import Job
+from tf_train.trajectory.hub import HubName
 from tf_train.trajectory.weights import ADAPTER_WEIGHTS
 
 
@@ -49,11 +50,16 @@ def _gather(tensors: dict[str, torch.Tensor], dtype: torch.dtype) -> dict[str, t
 def _write_adapter(tensors: dict[str, torch.Tensor], config: Any, job: Job, folder: Path) -> None:
     save_file(tensors, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
     saved = dataclasses.replace(
-        config, base_model_name_or_path=job.base["name"], revision=job.base["revision"], inference_mode=True
+        config, base_model_name_or_path=_loadable(job.base), revision=job.base["revision"], inference_mode=True
     )
     if isinstance(saved.target_modules, set):
         saved.target_modules = sorted(saved.target_modules)  # a set's order would change the fingerprint
     saved.save_pretrained(str(folder))
+
+
+def _loadable(base: dict[str, Any]) -> str:
+    """PEFT takes a hub model's revision apart from its id."""
+    return HubName.of(base["name"]).repo if base["revision"] else base["name"]
 
 
 def _write_model(tensors: dict[str, torch.Tensor], job: Job, folder: Path) -> None:

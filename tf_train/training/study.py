@@ -53,6 +53,12 @@ class Study:
         check_architecture(base)
         return base
 
+    def is_done(self) -> bool:
+        return not self._unfinished()
+
+    def planned_steps(self) -> list[int]:
+        return [*(self._origin.steps if self._origin else ()), *(s for plan in self._plans for s in plan.saved_steps)]
+
     def files_read_by_workers(self) -> list[Path]:
         return [data.reward.path for data in self._data.values() if data.reward]
 

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tf_train.errors import UserError, first_line
+from tf_train.errors import UserError
 from tf_train.run_folder import RunFolder
+from tf_train.trajectory.checkpoint import Checkpoint
+from tf_train.trajectory.hub import HubName, download_model
 from tf_train.trajectory.weights import fingerprint_weights, is_adapter, read_json, weight_files
-
-# Weights, config and tokenizer. No code and no pickles.
-_HUB_FILES = ["*.json", "model*.safetensors", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,9 @@ class BaseModel:
     def record(self) -> dict[str, Any]:
         return {"name": self.name, "revision": self.revision, "fingerprint": self.fingerprint}
 
+    def as_step_zero(self) -> Checkpoint:
+        return Checkpoint(0, "base", "base", self.name, self.folder, self.fingerprint)
+
 
 def resolve_base(name: str, run: RunFolder, inherited: dict[str, Any] | None = None) -> BaseModel:
     """Find or download the model. A run keeps the hub revision that it, or the run it branches from, began with."""
@@ -33,7 +35,7 @@ def resolve_base(name: str, run: RunFolder, inherited: dict[str, Any] | None = N
     elif folder.exists() or name.startswith((".", "~", "/")):
         raise UserError(f"model={name}: no such folder.")
     else:
-        folder = _download(name, recorded.get("revision") if recorded.get("name") == name else None)
+        folder = download_model(name, recorded.get("revision") if recorded.get("name") == name else None)
         revision = folder.name
     if is_adapter(folder):
         raise UserError(f"model={name} is an adapter. Set model= to its base, or branch_from= to a run's checkpoint.")
@@ -50,7 +52,7 @@ def folder_without_download(name: str) -> Path | None:
     if name.startswith((".", "~", "/")):
         raise UserError(f"model={name}: no such folder.")
     try:
-        config = try_to_load_from_cache(name, "config.json")
+        config = try_to_load_from_cache((hub := HubName.of(name)).repo, "config.json", revision=hub.revision)
     except ValueError:
         raise UserError(f"model={name} is neither a folder nor a hub id.") from None
     folder = Path(config).parent if isinstance(config, str) else None
@@ -74,15 +76,3 @@ def check_architecture(base: BaseModel) -> None:
             f"model={base.name}: '{kind}' is not a causal language model that transformers knows, "
             "and a model's own code is never run."
         )
-
-
-def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=_HUB_FILES, ignore_patterns="*/*"))
-    except Exception as error:  # the hub client raises its own errors, httpx's and the system's
-        raise UserError(
-            f"model={name} is not a folder, and cannot be fetched from the hub: {first_line(error).rstrip('.')}. "
-            "Check the name and the network, and log in if the model is gated."
-        ) from None

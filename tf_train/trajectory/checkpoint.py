@@ -1,19 +1,27 @@
-"""`Checkpoint`, its manifest, and the trajectory of a run."""
+"""`Checkpoint`, and how a run stores one."""
 
 import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tf_train import atomic
-from tf_train.digest import fingerprint
 from tf_train.errors import UserError
-from tf_train.run_folder import FORMAT_VERSION, RunFolder, check_format
-from tf_train.trajectory.base_model import BaseModel
-from tf_train.trajectory.weights import fingerprint_weights, is_adapter, read_json
+from tf_train.run_folder import FORMAT_VERSION, RunFolder
+from tf_train.trajectory.weights import stamp
 
 MANIFEST = "checkpoint.json"
+
+
+class Supply(Protocol):
+    """Weights that must be downloaded or converted before an engine can load them."""
+
+    @property
+    def size(self) -> int:
+        """The most bytes that `write` needs."""
+
+    def write(self, folder: Path, dtype: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -21,9 +29,22 @@ class Checkpoint:
     step: int
     phase: str
     kind: str  # "base", "trained" or "blend"
-    folder: Path
-    adapter: bool
+    name: str  # as the user knows it
+    folder: Path  # with a supply, it has only the config and the tokenizer
     weights: str  # a fingerprint; an adapter's covers its base
+    rank: int = 0  # of an adapter
+    supply: Supply | None = None
+    files: tuple[Path, ...] = ()  # those that were fingerprinted
+    stamp: str = ""  # theirs, at that time
+
+    @property
+    def adapter(self) -> bool:
+        return self.rank > 0
+
+    def check_unchanged(self) -> None:
+        """After loading, or other weights would be scored under this fingerprint."""
+        if self.files and self.stamp != stamp(self.files):
+            raise UserError(f"{self.name} was changed or deleted before it was scored.")
 
 
 def step_folder(run: RunFolder, step: int) -> Path:
@@ -38,20 +59,3 @@ def saved_steps(run: RunFolder) -> list[int]:
     """The steps that are whole, in order. A folder with no manifest does not count."""
     names = (re.fullmatch(r"step_([1-9]\d*)", path.parent.name) for path in run.checkpoints.glob(f"*/{MANIFEST}"))
     return sorted(int(name[1]) for name in names if name)
-
-
-def read_trajectory(run: RunFolder, base: BaseModel) -> list[Checkpoint]:
-    """The base model as step 0, then the run's checkpoints, each validated."""
-    start = Checkpoint(0, "base", "base", base.folder, adapter=False, weights=base.fingerprint)
-    return [start, *(_read_checkpoint(step_folder(run, step), step, base) for step in saved_steps(run))]
-
-
-def _read_checkpoint(folder: Path, step: int, base: BaseModel) -> Checkpoint:
-    manifest = read_json(folder / MANIFEST)
-    check_format(manifest.get("format_version"), folder / MANIFEST)
-    if manifest["base"]["fingerprint"] != base.fingerprint:
-        raise UserError(f"{folder} descends from {manifest['base']['name']}, not from this run's {base.name}.")
-    weights = fingerprint_weights(folder)
-    if is_adapter(folder):
-        weights = fingerprint(weights, base.fingerprint)
-    return Checkpoint(step, manifest["phase"], manifest["kind"], folder, is_adapter(folder), weights)

@@ -11,9 +11,10 @@ import torch
 from verl.workers.rollout.base import _ROLLOUT_REGISTRY, BaseRollout
 from verl.workers.rollout.replica import TokenOutput
 
-from tf_train.engines.decoding import generate
-from tf_train.engines.interface import Decoding, Prompt
-from tf_train.engines.swapping import load_model
+from tf_train.engines.hf.batching import finish
+from tf_train.engines.hf.plain import generate
+from tf_train.engines.hf.swapping import load_model
+from tf_train.engines.interface import Decoding, Prompt, require_numbers
 from tf_train.training.verl_config import CPU_ROLLOUT
 
 
@@ -56,6 +57,8 @@ class TransformersRollout(BaseRollout):
             tuple(shared["stop_token_ids"]),
         )
         prompts = [Prompt(tokens, sampling["seed"]) for tokens, sampling in requests]
+        responses = finish(generate(self._model, self.model_config.tokenizer, prompts, decoding))
+        require_numbers(responses, "the policy")
         return [
             TokenOutput(
                 token_ids=each.tokens,
@@ -63,7 +66,7 @@ class TransformersRollout(BaseRollout):
                 stop_reason="completed",
                 extra_fields={"global_steps": self._version},
             )
-            for each in generate(self._model, self.model_config.tokenizer, prompts, decoding)
+            for each in responses
         ]
 
 

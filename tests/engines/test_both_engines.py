@@ -1,0 +1,211 @@
+"""What both engines must do. Expected values come from transformers and PEFT, used plainly."""
+
+import json
+import shutil
+from collections import Counter
+from dataclasses import replace
+from functools import cache
+
+import pytest
+import torch
+from asking import PAIRS, ask, ask_all, at
+from scipy.stats import chisquare
+from tiny import change_tensors, load_plainly, log_likelihood, make_adapter, make_model
+from transformers import TopPLogitsWarper
+
+from tf_train.engines.interface import Continuation, Decoding, EngineSpec, Job, NeedsNewProcess, Prompt, require_numbers
+from tf_train.errors import UserError
+from tf_train.trajectory.weights import stamp
+
+CONTEXT = 256
+SHAPE = {"head_dim": 32, "max_position_embeddings": CONTEXT}  # vLLM has no smaller heads
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    folder = make_model(tmp_path_factory.mktemp("base"), **SHAPE)
+    meddling = {"max_new_tokens": 2, "do_sample": True, "top_k": 1, "repetition_penalty": 5.0}
+    (folder / "generation_config.json").write_text(json.dumps(meddling))
+    return folder
+
+
+@pytest.fixture(scope="module", params=["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
+def start(request, base):
+    """An engine for adapters of up to a rank, or with rank 0 for full weights. Tests share them."""
+    if request.param == "vllm":
+        request.getfixturevalue("vllm_on_cpu")
+
+    @cache
+    def start(rank=0, dtype="float32", base=base):
+        engine = EngineSpec(request.param, base, dtype, 0, CONTEXT + 1, rank).start()
+        ask(engine, base, PAIRS[:1])
+        return engine
+
+    start.is_vllm = request.param == "vllm"
+    return start
+
+
+def expected(base, folder, pairs=PAIRS):
+    plain = load_plainly(base, folder)
+    return pytest.approx([log_likelihood(plain, each.context, each.tokens) for each in pairs], abs=1e-4)
+
+
+def test_adapters_a_b_and_a_again_under_one_folder_name(start, base, tmp_path):
+    a = make_adapter(tmp_path / "a/adapter", base, 1)
+    b = make_adapter(tmp_path / "b/adapter", base, 2, r=6, use_rslora=True, target_modules=["q_proj", "down_proj"])
+    scores = [ask(start(8), folder, PAIRS) for folder in (a, b, a, base)]
+    assert scores == [expected(base, folder) for folder in (a, b, a, base)]
+    assert len({round(sum(each), 3) for each in scores}) == 3
+
+
+def test_full_checkpoints_in_turn_take_no_new_memory(start, base, tmp_path):
+    engine, before = start(), (base / "model.safetensors").read_bytes()
+    model = engine._llm.apply_model(lambda model: model)[0] if start.is_vllm else engine._held.model
+    places = [parameter.data_ptr() for parameter in model.parameters()]
+    long_prompt = [Continuation(PAIRS[-1].context, [7])]  # vLLM keeps a prefix of this length
+    for folder in (make_model(tmp_path / "a", seed=1, **SHAPE), make_model(tmp_path / "b", seed=2, **SHAPE), base):
+        assert ask(engine, folder, PAIRS) == expected(base, folder)
+        assert ask(engine, folder, long_prompt) == expected(base, folder, long_prompt)
+    assert [parameter.data_ptr() for parameter in model.parameters()] == places
+    assert (base / "model.safetensors").read_bytes() == before
+
+
+def test_a_checkpoints_own_config_is_never_ignored(start, base, tmp_path):
+    other = make_model(tmp_path, seed=1, rope_theta=50.0, **SHAPE)
+    if start.is_vllm:
+        with pytest.raises(NeedsNewProcess):
+            ask(start(), other, PAIRS)
+    else:
+        assert ask(start(), other, PAIRS) == expected(base, other)
+
+
+def test_a_sequence_may_fill_the_context(start, base):
+    full = [Continuation([1, *[20] * (CONTEXT - 2)], [30, 31])]
+    assert ask(start(), base, full) == expected(base, base, full)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda tensors: {k.replace("model.layers", "model.language_model.layers"): v for k, v in tensors.items()},
+        lambda tensors: {k: v for k, v in tensors.items() if "layers.1.mlp" not in k},
+        lambda tensors: {k: v[:, :3].clone() for k, v in tensors.items()},
+    ],
+    ids=["another prefix", "some missing", "other shapes"],
+)
+def test_an_adapter_that_does_not_fit_is_refused_and_the_engine_goes_on(start, base, tmp_path, spoil):
+    with pytest.raises(UserError, match="odd: .* do not match the modules"):
+        ask(start(8), change_tensors(make_adapter(tmp_path / "odd", base, 0), spoil), PAIRS)
+    assert ask(start(8), base, PAIRS) == expected(base, base)
+
+
+def test_missing_tensors_are_refused(start, base, tmp_path):
+    folder = make_model(tmp_path / "odd", seed=1, **SHAPE)
+    change_tensors(folder, lambda tensors: {k: v for k, v in tensors.items() if "1.self_attn.k_proj" not in k})
+    with pytest.raises(UserError, match="odd: 1 of the model's tensors are missing"):
+        ask(start(), folder, PAIRS)
+    assert ask(start(), base, PAIRS) == expected(base, base)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"use_dora": True},
+        {"alpha_pattern": {"q_proj": 64}},
+        {"modules_to_save": ["norm"]},
+        {"init_lora_weights": "olora"},
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_more_than_plain_lora_is_applied_in_full_or_refused(start, base, tmp_path, options):
+    folder = make_adapter(tmp_path, base, 1, **options)
+    if start.is_vllm:
+        with pytest.raises(UserError, match="eval.engine=transformers"):
+            ask(start(8), folder, PAIRS)
+    else:
+        assert ask(start(8), folder, PAIRS) == expected(base, folder)
+    assert ask(start(8), base, PAIRS) == expected(base, base)
+
+
+def test_a_small_adapter_over_bfloat16_keeps_its_effect(start, tmp_path):
+    base = change_tensors(make_model(tmp_path / "base", **SHAPE), lambda ts: {k: v.sign() / 4 for k, v in ts.items()})
+    adapter = make_adapter(tmp_path / "adapter", base, 0)
+    change_tensors(adapter, lambda tensors: {key: torch.full_like(each, 0.007) for key, each in tensors.items()})
+    merged = load_plainly(base, adapter).merge_and_unload().bfloat16()
+    assert all(each.abs().eq(0.25).all() for each in merged.parameters()), "merging must round all of it away"
+    engine = start(8, "bfloat16", base)
+    assert ask(engine, base, PAIRS) == ask(engine, base, PAIRS) != ask(engine, adapter, PAIRS)
+
+
+@pytest.mark.parametrize("decoding", [None, Decoding(2), Decoding(2, 1.0, 0.9)], ids=str)
+def test_diverged_weights_are_an_error_and_not_a_wrong_answer(start, base, tmp_path, decoding):
+    folder = change_tensors(make_model(tmp_path, **SHAPE), lambda ts: {k: v * torch.nan for k, v in ts.items()})
+    with pytest.raises(UserError, match="not a number"):
+        require_numbers(ask(start(), folder, [Prompt([1], 0)] if decoding else PAIRS, decoding), "it")
+    assert ask(start(), base, PAIRS) == expected(base, base)
+
+
+def test_greedy_text_is_the_models_own_whatever_its_generation_config_says(start, base, tmp_path):
+    adapter, prompts = make_adapter(tmp_path, base, 3), [[1, 20], [1, *range(30, 50)], [1, 20, 21]]
+    for folder in (base, adapter):
+        plain = load_plainly(base, folder)
+        for prompt, response in zip(
+            prompts, ask(start(8), folder, [Prompt(p, 0) for p in prompts], Decoding(12)), strict=True
+        ):
+            logits = plain(torch.tensor([prompt + response.tokens])).logits[0, len(prompt) - 1 : -1]
+            assert (response.tokens, len(response.tokens)) == (logits.argmax(-1).tolist(), 12)
+            assert sum(response.log_probs) == pytest.approx(log_likelihood(plain, prompt, response.tokens), abs=1e-4)
+
+
+def test_a_sample_depends_on_its_seed_and_not_on_its_batch(start, base):
+    engine, decoding = start(), Decoding(24, temperature=1.0, stop_tokens=tuple(range(20, 30)))
+    prompts = [Prompt([1, *range(40, 40 + n % 4 * 3)], seed=2**52 + n) for n in range(8)]
+    first, scores, second = ask_all(engine, (base, prompts[:5], decoding), (base, PAIRS), (base, prompts[5:], decoding))
+    together = [each.tokens for each in first + second]
+    assert together == [ask(engine, base, [prompt], decoding)[0].tokens for prompt in prompts]
+    assert scores == expected(base, base)
+    assert len(set(map(tuple, together))) == 8
+    assert len(set(map(len, together))) > 2, "rows must leave the batch at different times"
+
+
+@pytest.mark.parametrize("top_p", [1.0, 0.6])
+def test_samples_follow_the_models_distribution(start, base, top_p):
+    logits = load_plainly(base, base)(torch.tensor([[1, 21]])).logits[:, -1].detach() / 1.5
+    wanted = (TopPLogitsWarper(top_p)(None, logits) if top_p < 1 else logits)[0].double().softmax(-1) * 3000
+    samples = ask(start(), base, [Prompt([1, 21], n) for n in range(3000)], Decoding(1, 1.5, top_p))
+    counts, allowed = Counter(each.tokens[0] for each in samples), wanted.nonzero()[:, 0].tolist()
+    assert set(counts) <= set(allowed)
+    assert chisquare([counts[token] for token in allowed], wanted[allowed]).pvalue > 0.001
+
+
+def test_stops_and_cut_offs(start, base):
+    def respond(**stops):
+        return ask(start(), base, [Prompt([1, 20], 3)], Decoding(30, 1.0, **stops))[0]
+
+    free = respond()
+    assert (len(free.tokens), free.cut_off) == (30, True)
+    by_text = respond(stop_texts=(free.text[10:13],))
+    assert (by_text.text, by_text.cut_off, len(by_text.tokens) < 20) == (free.text[:10], False, True)
+    by_token = respond(stop_tokens=(free.tokens[5],))
+    assert (by_token.tokens, by_token.cut_off) == (free.tokens[: free.tokens.index(free.tokens[5]) + 1], False)
+
+
+def test_weights_that_change_after_their_fingerprint_are_not_scored_under_it(start, base, tmp_path):
+    folder = make_adapter(tmp_path / "run", base, 11)
+    files = tuple(folder.glob("*.safetensors"))
+    checkpoint = replace(at(folder), files=files, stamp=stamp(files))
+    shutil.copytree(make_adapter(tmp_path / "other", base, 12), folder, dirs_exist_ok=True)
+    with pytest.raises(UserError, match="was changed"):
+        start(8).submit(Job(-1, checkpoint, PAIRS))
+
+
+def test_vllm_serves_adapters_and_their_base_in_one_batch(start, base, tmp_path):
+    if not start.is_vllm:
+        pytest.skip("transformers takes one checkpoint at a time")
+    folders = [base, *(make_adapter(tmp_path / str(seed), base, seed) for seed in (21, 22))]
+    engine = start(8)
+    for key, folder in enumerate(folders):
+        engine.submit(Job(-2 - key, at(folder), PAIRS))
+    assert not engine.has_room
+    assert engine.step() == {-2 - key: expected(base, folder) for key, folder in enumerate(folders)}

@@ -1,0 +1,149 @@
+"""Each shortcut of the transformers engine against the plain computation, in float32."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from asking import PAIRS, ask, ask_all, at
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import chisquare
+from tiny import load_plainly, log_likelihood, make_adapter, make_model
+from transformers import TopKLogitsWarper, TopPLogitsWarper
+
+from tf_train.engines.hf import cache, plain, prefix_tree, rolling
+from tf_train.engines.hf.batching import finish
+from tf_train.engines.hf.drawing import draw
+from tf_train.engines.hf.packing import PACKABLE, can_pack
+from tf_train.engines.interface import Continuation, Decoding, EngineSpec, Job, Prompt
+
+DECODING = Decoding(20, temperature=1.0, top_p=0.9, stop_tokens=tuple(range(20, 30)))
+PROMPTS = [Prompt([1, *range(40, 40 + n % 3 * 33)], seed=n) for n in range(9)]
+SMALL = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+EXTRAS = {
+    "gemma": {"head_dim": 8},
+    "gpt2": {"scale_attn_by_inverse_layer_idx": True},
+    "gpt_neox": {"num_key_value_heads": 4},
+    "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+}
+NOT_PACKED = {
+    "mistral": {"sliding_window": 16},
+    "gemma2": {"head_dim": 8},
+    "llama": {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}},
+}
+
+
+def engine_on(folder):
+    return EngineSpec("transformers", folder, "float32", gpus=0).start()
+
+
+def plainly(engine, base, folder, prompts=PROMPTS):
+    return finish(plain.generate(load_plainly(base, folder), engine._tokenizer, prompts, DECODING))
+
+
+def assert_same(responses, expected):
+    assert [each.tokens for each in responses] == [each.tokens for each in expected]
+    assert [each.log_probs for each in responses] == [pytest.approx(each.log_probs, abs=1e-4) for each in expected]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "packed"),
+    [*((kind, EXTRAS.get(kind, {}), True) for kind in PACKABLE), *((*each, False) for each in NOT_PACKED.items())],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_every_architecture_equals_its_own_forward_pass(tmp_path, kind, options, packed):
+    base = make_model(tmp_path / "base", kind=kind, **SMALL, **options)
+    targets = ["q_proj", "o_proj"] if kind in ("mixtral", "qwen3_moe") else "all-linear"
+    adapter, engine = make_adapter(tmp_path / "adapter", base, 1, target_modules=targets), engine_on(base)
+    for folder in (adapter, base):
+        model = load_plainly(base, folder)
+        scores = [log_likelihood(model, each.context, each.tokens) for each in PAIRS]
+        assert ask(engine, folder, PAIRS) == pytest.approx(scores, abs=2e-4)
+        assert_same(responses := ask(engine, folder, PROMPTS, DECODING), plainly(engine, base, folder))
+        by_hand = log_likelihood(model, PROMPTS[1].tokens, responses[1].tokens)
+        assert sum(responses[1].log_probs) == pytest.approx(by_hand, abs=2e-4)
+    assert can_pack(engine._held.model, 200) == packed
+
+
+@pytest.fixture(scope="module")
+def loaded(model):
+    return load_plainly(model, model)
+
+
+tokens = st.lists(st.integers(7, 9), min_size=1, max_size=6)
+
+
+@given(
+    st.lists(st.builds(Continuation, tokens, tokens), min_size=1, max_size=12), st.integers(1, 40), st.integers(1, 9)
+)
+def test_any_tree_in_any_batches_scores_as_each_sequence_alone(loaded, pairs, budget, block):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(prefix_tree.TOKENS_A_PASS, "cpu", budget)
+        patch.setitem(prefix_tree._QUERIES_AT_ONCE, "cpu", block)
+        scores = finish(prefix_tree.score(loaded, pairs))
+    assert scores == pytest.approx([log_likelihood(loaded, each.context, each.tokens) for each in pairs], abs=1e-4)
+
+
+def test_a_question_is_read_once_for_its_choices_and_a_prompt_once_for_its_samples(model):
+    engine, read, predicted = engine_on(model), [], []
+    ask(engine, model, PAIRS[:1])
+    engine._held.model.model.embed_tokens.register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
+    engine._held.model.lm_head.register_forward_hook(lambda _, __, logits: predicted.append(logits.shape[1]))
+    ask(engine, model, [Continuation(list(range(10, 60)), [choice, 7, 8]) for choice in range(70, 74)])
+    assert (read, predicted) == ([50 + 4 * 2], [1 + 4 * 2])
+    ask(engine, model, [Prompt(list(range(10, 60)), seed) for seed in range(8)], Decoding(3, 1.0))
+    assert read[1:] == [50, 8, 8]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_batch_that_is_refilled_as_responses_end_writes_the_same(model, monkeypatch, seed):
+    monkeypatch.setitem(rolling._MOST_ROWS, "cpu", 3 + seed)
+    chance, engine, done, sizes = random.Random(seed), engine_on(model), {}, []
+    prompts = [Prompt([1, *[40 + chance.randrange(3)] * chance.randrange(4) * 5], n) for n in range(40)]
+    for key in range(0, 40, 4):
+        engine.submit(Job(key, at(model), prompts[key : key + 4], DECODING))
+        while not engine.has_room:
+            done |= engine.step()
+            sizes.append(len(engine._rolling._running) if engine._rolling else 0)
+    while engine.busy:
+        done |= engine.step()
+    assert_same([each for key in sorted(done) for each in done[key]], plainly(engine, model, model, prompts))
+    assert max(sizes) == 3 + seed
+    assert sum(sizes) / len(sizes) > 0.75 * max(sizes)
+
+
+def test_out_of_memory_shrinks_the_batch_and_changes_nothing(model, monkeypatch):
+    engine = engine_on(model)
+    scores, responses = ask_all(engine, (model, PAIRS[:-1]), (model, PROMPTS, DECODING))
+
+    def small_memory(module, limit):
+        def run(model, tokens, positions, wanted, attend, real=module.run_packed):
+            if len(wanted) > limit:
+                refused.add(module)
+                raise torch.OutOfMemoryError
+            return real(model, tokens, positions, wanted, attend)
+
+        monkeypatch.setattr(module, "run_packed", run)
+
+    refused = set()
+    small_memory(prefix_tree, 5)
+    small_memory(cache, 2)
+    assert ask(engine, model, PAIRS[:-1]) == pytest.approx(scores, abs=1e-5)
+    assert_same(ask(engine, model, PROMPTS, DECODING), responses)
+    assert len(refused) == 2
+    small_memory(cache, 0)
+    with pytest.raises(torch.OutOfMemoryError):
+        ask(engine, model, PROMPTS, DECODING)
+
+
+@pytest.mark.parametrize(("top_p", "top_k"), [(1.0, 0), (0.3, 0), (0.95, 0), (0.9, 40), (0.0, 0)])
+def test_drawing_by_blocks_and_with_no_sorting_is_exact(top_p, top_k):
+    """A vocabulary of several blocks, with a nucleus of hundreds of tokens."""
+    logits, draws = 0.4 * torch.randn(1, 700, generator=torch.Generator().manual_seed(0)), 12_000
+    kept = TopKLogitsWarper(top_k or 700)(None, logits.double())
+    wanted = TopPLogitsWarper(top_p)(None, kept).softmax(-1)[0] * draws
+    streams = [np.random.default_rng(n) for n in range(draws)]
+    counts = draw(logits.softmax(-1).expand(draws, -1), streams, Decoding(1, 1.0, top_p, top_k)).bincount(minlength=700)
+    assert not counts[wanted == 0].any()
+    assert top_p == 0 or chisquare(counts[wanted > 0], wanted[wanted > 0]).pvalue > 0.001

@@ -1,0 +1,125 @@
+"""Hub ids and revisions, through the real hub client, against a hub on loopback."""
+
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+import pytest
+from huggingface_hub import constants
+from tiny import make_model
+from trainers import plain_scores, stored_scores
+
+from tf_train import load_outcomes
+from tf_train.trajectory.weights import fingerprint_weights
+
+
+def commit(folder):
+    return hashlib.sha1(str(folder).encode()).hexdigest()
+
+
+def described(path):
+    content = path.read_bytes()
+    lfs = {"size": len(content), "sha256": hashlib.sha256(content).hexdigest(), "pointerSize": 130}
+    entry = {"rfilename": path.name, "path": path.name, "type": "file", "size": len(content)}
+    entry |= dict.fromkeys(["blobId", "oid"], hashlib.sha1(content).hexdigest())
+    return entry | ({"lfs": lfs | {"oid": lfs["sha256"]}} if path.suffix == ".safetensors" else {})
+
+
+class Hub(BaseHTTPRequestHandler):
+    """Serves `root/org/name/revision/file`."""
+
+    def do_GET(self):
+        path = unquote(urlparse(self.path).path)
+        found = re.fullmatch(r"(/api/models)?/([^/]+/[^/]+)(?:/(refs|revision|resolve|tree)/?([^/]*)/?(.*))?", path)
+        _, repo, kind, revision, name = found.groups()
+        folders = sorted((self.server.root / repo).glob("*"))
+        folder = next((each for each in folders if (revision or "main") in (each.name, commit(each))), None)
+        if kind == "refs" and folders:
+            refs = [{"name": f.name, "ref": f"refs/heads/{f.name}", "targetCommit": commit(f)} for f in folders]
+            return self.reply(json.dumps({"branches": refs, "tags": [], "converts": []}).encode())
+        if folder is None:
+            return self.reply(b"{}", 404, {"X-Error-Code": "RepoNotFound"})
+        if kind == "resolve":
+            self.server.downloads += [folder.name] * (self.command == "GET" and name.endswith("safetensors"))
+            content = (folder / name).read_bytes()
+            return self.reply(
+                content, 200, {"X-Repo-Commit": commit(folder), "ETag": hashlib.sha256(content).hexdigest()}
+            )
+        files = [described(each) for each in folder.iterdir()]
+        return self.reply(
+            json.dumps(files if kind == "tree" else {"id": repo, "sha": commit(folder), "siblings": files}).encode()
+        )
+
+    do_HEAD = do_GET
+
+    def reply(self, body, status=200, headers=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.root, server.downloads, address = tmp_path / "hub", [], f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_list_of_ids_with_one_that_does_not_exist(hub, evaluate, model, computed):
+    make_model(hub.root / "org/m-7B/main")
+    folders = {step: make_model(hub.root / f"org/m-7B_4k_step_{step}/main", seed=step) for step in (32, 64, 256)}
+    on_disk = []
+    computed.interfere = lambda _: on_disk.append(len(list(Path("out").rglob("*.safetensors"))))
+    listed = ",".join(f"org/m-7B_4k_step_{step}" for step in (256, 32, 96, 64))
+    said = evaluate(f"checkpoints=[{listed}]", "model=org/m-7B", "eval.scratch_gb=0", status=2)
+    assert "step 96 is not scored: org/m-7B_4k_step_96" in said
+    assert stored_scores("out") == {
+        s: pytest.approx(plain_scores(model, f), abs=1e-4) for s, f in ({0: model} | folders).items()
+    }
+    assert max(on_disk) == 1
+    assert [path.parts[1] for path in Path().rglob("*.safetensors") if path.parts[0] != "hub"] == ["models--org--m-7B"]
+    assert load_outcomes("out").weights.iloc[1] == fingerprint_weights(folders[32]), (
+        "a local copy is the same checkpoint"
+    )
+    evaluate(status=2)
+    assert len(hub.downloads) == 4
+
+
+def test_revisions_as_pythia_and_olmo_name_them(hub, evaluate, model, monkeypatch):
+    names = ["main", "step0", "step8", "step1000", "stage2-step8-tokens4B"]
+    folders = [make_model(hub.root / "org/m" / name, seed=seed) for seed, name in enumerate(names)]
+    assert "are both step 8" in evaluate("checkpoints=org/m", status=2)
+    evaluate("checkpoints=org/m@step*", "eval.steps=[1000]")
+    assert hub.downloads == ["step0", "step1000"]
+    assert stored_scores("out") == {
+        0: pytest.approx(plain_scores(model, folders[1])),
+        1000: pytest.approx(plain_scores(model, folders[3])),
+    }
+    assert load_outcomes("out").kind.tolist() == ["base", "trained"]
+
+    evaluate("checkpoints=org/m@stage2-*", "model=org/m@step8", "out=b")
+    assert stored_scores("b") == {
+        0: pytest.approx(plain_scores(model, folders[2])),
+        8: pytest.approx(plain_scores(model, folders[4])),
+    }
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    evaluate("checkpoints=org/m@step8*", "out=c")  # from the cache, where `model=` left it
+    assert stored_scores("c") == {8: stored_scores("b")[0]}

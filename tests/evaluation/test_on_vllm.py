@@ -1,0 +1,29 @@
+"""The whole command on vLLM and Ray, against the same on transformers."""
+
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from commands import TF_TRAIN
+from tiny import make_adapter, make_model, sums, write_rows
+
+from tf_train import load_outcomes
+
+pytestmark = pytest.mark.vllm
+
+
+def test_adapters_and_full_weights_in_one_sweep(vllm_on_cpu, evaluate):
+    base = make_model(Path("base").absolute(), head_dim=32)
+    for step in (1, 2):
+        make_adapter(Path(f"theirs/checkpoint-{step}"), base, step)
+        make_model(Path(f"theirs/checkpoint-{step + 2}"), seed=step, head_dim=32)
+    write_rows(Path("sums.jsonl"), sums((n, 1) for n in range(3)))
+    keys = ["checkpoints=theirs", "tasks=[pick.jsonl,sums.jsonl]", "eval.max_tokens=8"]
+    subprocess.run([*TF_TRAIN, "eval", *keys, "out=vllm", "eval.engine=vllm", "eval.vllm.max_num_seqs=4"], check=True)
+    evaluate(*keys)
+    ours, theirs = load_outcomes("vllm"), load_outcomes("out")
+    same = ["step", "response", "correct", "cut_off", "response_tokens", "mean_log_prob", "choice_log_probs"]
+    pd.testing.assert_frame_equal(ours[same], theirs[same], atol=1e-4)
+    assert set(ours.protocol).isdisjoint(theirs.protocol)
+    assert Path("vllm/logs/eval.log").read_text().count("starting vllm") == 2, "once for each kind of checkpoint"

@@ -1,0 +1,138 @@
+"""Who takes which shard, on a simulated clock, and what happens when a worker is lost."""
+
+import heapq
+import os
+import random
+import re
+import signal
+import subprocess
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from commands import TF_TRAIN, wait_until
+from tiny import make_run, sums, write_rows
+from trainers import stored_scores
+
+from tf_train import load_outcomes
+from tf_train.config.schema import Eval
+from tf_train.engines.interface import Decoding
+from tf_train.errors import UserError
+from tf_train.evaluation import staffing
+from tf_train.evaluation.shards import ShardQueue, cut
+from tf_train.evaluation.staffing import Staffing
+from tf_train.machine import Machine
+
+LONG_ANSWERS = SimpleNamespace(protocol=SimpleNamespace(decoding=Decoding(16_000)))
+
+
+def simulate(checkpoints, outcomes, workers=8):
+    """Each worker runs a shard at a time. Returns the share of their time that they work, and how often weights move."""
+    queue, chance, steps = ShardQueue(workers, lambda one, other: False), random.Random(0), range(checkpoints)
+    queue.add(cut([(SimpleNamespace(step=step), LONG_ANSWERS, range(outcomes)) for step in steps], workers))
+    clock, held, work, loads = [(0.0, worker, None) for worker in range(workers)], {}, 0.0, 0
+    while clock:
+        now, worker, key = heapq.heappop(clock)
+        if key is not None:
+            queue.finish(worker, key)
+        if shard := queue.take(worker, steps):
+            loads += held.get(worker) != shard.checkpoint.step
+            held[worker], seconds = shard.checkpoint.step, sum(chance.uniform(0.2, 1) for _ in shard.slots)
+            work += seconds
+            heapq.heappush(clock, (now + seconds, worker, shard.key))
+    assert not queue.unfinished
+    return work / (workers * now), loads
+
+
+@pytest.mark.parametrize(
+    ("checkpoints", "outcomes", "busy"), [(1, 30, 0.75), (1, 1920, 0.98), (9, 1920, 0.99), (50, 500, 0.99)]
+)
+def test_all_gpus_work_to_the_end_and_weights_seldom_move(checkpoints, outcomes, busy):
+    share, loads = simulate(checkpoints, outcomes)
+    assert share > busy
+    assert loads <= checkpoints + 2 * 8
+
+
+def test_the_first_worker_to_start_leaves_work_for_the_others():
+    queue = ShardQueue(4, lambda one, other: True)
+    queue.add(cut([(SimpleNamespace(step=0), LONG_ANSWERS, range(256))], 4))
+    while queue.take("early", [0]):
+        pass
+    assert sum(len(shard.slots) for shard in queue.held_by("early").values()) == 64
+
+
+def test_adapters_join_a_batch_but_a_second_try_runs_alone():
+    queue, steps = ShardQueue(1, lambda one, other: True), [1, 2]
+    queue.add(cut([(SimpleNamespace(step=step), LONG_ANSWERS, range(4)) for step in steps], 1))
+    assert [queue.take("a", steps).checkpoint.step for _ in steps] == steps
+    for shard in queue.take_back("a"):
+        shard.failed_once = True
+    assert queue.take("b", steps).checkpoint.step == 1
+    assert queue.take("b", steps) is None
+
+
+def test_workers_fill_the_gpus_and_no_more(monkeypatch):
+    def of(machine, **settings):
+        chosen = Staffing.of(Eval(**settings), machine)
+        return chosen.workers, chosen.reserved, chosen.gpus, chosen.engine
+
+    monkeypatch.setattr(staffing, "find_spec", lambda name: name)
+    node, logical = Machine(gpus=8, cores=64), Machine(0, 2, nodes=2, address="auto", ray_gpus=2)
+    assert of(node) == (8, 1, 1, "vllm")
+    assert of(node, gpus_per_worker=4, dtype="float32") == (2, 4, 4, "transformers")
+    assert of(logical) == (4, 1, 0, "transformers")
+    with pytest.raises(UserError, match="needs 12 GPUs, and this machine has 8"):
+        of(node, workers=3, gpus_per_worker=4)
+    with pytest.raises(UserError, match="the cluster has 2 on each of 2 nodes"):
+        of(logical, gpus_per_worker=3)
+
+
+def test_a_lost_shard_is_tried_again_and_a_second_loss_names_its_checkpoint(evaluate, computed, model):
+    make_run("out", model, steps=(2, 4, 6))
+    tries = Counter()
+
+    def interfere(job):
+        tries[step := job.checkpoint.step] += 1
+        return "its worker died" if step == 4 or (step, tries[step]) == (2, 1) else None
+
+    computed.interfere = interfere
+    said = evaluate(status=1)
+    assert re.search(r"error: 1 checkpoint is not scored. \S+step_4 \(step 4\) failed twice on pick", said)
+    assert (tries, list(stored_scores("out"))) == ({0: 1, 2: 2, 4: 2, 6: 1}, [0, 2, 6])
+    computed.interfere = lambda _: None
+    evaluate()
+    assert evaluate.steps == [4]
+
+
+def test_an_engine_that_never_starts_is_not_tried_on_every_checkpoint(evaluate, computed, model):
+    make_run("out", model, steps=range(1, 9))
+    tries = []
+    computed.interfere = lambda job: tries.append(job) or "out of memory"
+    assert "no worker has scored anything: out of memory" in evaluate(status=1)
+    assert len(tries) == 6
+
+
+def test_on_ray_one_worker_is_killed_and_another_hangs(evaluate, model, tmp_path):
+    run, log = make_run(tmp_path / "ray", model), tmp_path / "ray/logs/eval.log"
+    keys = [
+        f"tasks=[{write_rows(Path('sums.jsonl'), sums((n, 1) for n in range(8)))}]",
+        "eval.samples=2",
+        "eval.max_tokens=99",
+    ]
+    command = [*TF_TRAIN, "eval", f"out={run.path}", *keys, "eval.workers=2", "eval.stall_minutes=0.3"]
+
+    def workers():
+        return list(dict.fromkeys(re.findall(r"worker (\d+): starting", log.read_text()))) if log.exists() else []
+
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as sweep:
+        for number, ending in enumerate([signal.SIGSTOP, signal.SIGKILL]):
+            wait_until(lambda number=number: len(workers()) > number, sweep)
+            os.kill(int(workers()[number]), ending)
+        said = sweep.communicate(timeout=300)[1]
+    assert sweep.returncode == 0, said
+    assert "its worker died" in said
+    assert "no sign of life" in said
+    make_run("out", model)
+    evaluate(*keys)
+    assert load_outcomes(run.path).response.tolist() == load_outcomes("out").response.tolist()

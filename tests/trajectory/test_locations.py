@@ -1,0 +1,28 @@
+import pytest
+from tiny import make_adapter, make_run
+
+from tf_train.run_folder import RunFolder
+from tf_train.trajectory.locations import locate
+
+
+def test_steps_are_in_order_and_a_folder_without_its_manifest_is_invisible(model, tmp_path):
+    run = make_run(tmp_path, model, steps=[300, 5, 40])
+    make_adapter(run.checkpoints / "step_7", model, 0)
+    for entries in (None, str(run.path), [str(run.checkpoints)]):
+        assert list(locate(entries, run)) == [5, 40, 300]
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("UWNSL/Qwen2.5-7B-deepscaler_4k_step_32", 32),
+        ("allenai/OLMo-2-1124-7B@stage1-step1000-tokens5B", 1000),
+        ("EleutherAI/pythia-160m@step143000", 143000),
+        ("./run_step_9/global_step_20/actor/huggingface", 20),
+        ("./a/Checkpoint-0040", 40),
+        ("./a/iter_0000300", 300),
+        ("./a/150", 150),
+    ],
+)
+def test_the_step_in_a_name(tmp_path, name, step):
+    assert set(locate([name, "./other/step_7"], RunFolder(tmp_path))) == {7, step}

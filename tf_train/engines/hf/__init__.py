@@ -1,0 +1,1 @@
+"""The engine that runs anywhere: transformers and PEFT."""

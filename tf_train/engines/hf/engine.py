@@ -1,0 +1,67 @@
+"""Jobs in turn, each by the quickest path that its model allows."""
+
+from collections import deque
+from typing import Any
+
+from transformers import AutoTokenizer
+
+from tf_train.engines.hf import plain, prefix_tree
+from tf_train.engines.hf.batching import Work
+from tf_train.engines.hf.packing import can_pack
+from tf_train.engines.hf.rolling import RollingBatch
+from tf_train.engines.hf.swapping import SwappableModel
+from tf_train.engines.interface import EngineSpec, Job
+
+
+class TransformersEngine:
+    def __init__(self, spec: EngineSpec) -> None:
+        self._tokenizer = AutoTokenizer.from_pretrained(spec.base, trust_remote_code=False)
+        self._held = SwappableModel(spec.base, spec.dtype, spec.gpus)
+        self._rolling: RollingBatch | None = None
+        self._queue: deque[Job] = deque()
+        self._work: Work[list[Any]] | None = None  # on the first job in the queue
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._queue or self._rolling)
+
+    @property
+    def has_room(self) -> bool:
+        return not self._queue and not (self._rolling and self._rolling.waiting)
+
+    def submit(self, job: Job) -> None:
+        if not self._held.holds(job.checkpoint):
+            assert not self.busy, "other weights are in use"
+            self._held.switch(job.checkpoint)
+        self._queue.append(job)
+
+    def step(self) -> dict[int, list[Any]]:
+        while self._queue and self._joins_batch(self._queue[0]):
+            self._queue.popleft()
+        if self._rolling:
+            done = self._rolling.step()
+            self._rolling = self._rolling if self._rolling.busy else None
+            return done
+        self._work = self._work or self._begin(self._queue[0])
+        try:
+            next(self._work)
+        except StopIteration as finished:
+            self._work = None
+            return {self._queue.popleft().key: finished.value}
+        return {}
+
+    def _joins_batch(self, job: Job) -> bool:
+        if not job.decoding or (self._rolling and self._rolling.decoding != job.decoding):
+            return False
+        if not can_pack(self._held.model, max(len(each.tokens) for each in job.requests) + job.decoding.max_tokens):
+            return False
+        self._rolling = self._rolling or RollingBatch(self._held.model, self._tokenizer, job.decoding)
+        self._rolling.add(job.key, job.requests)
+        return True
+
+    def _begin(self, job: Job) -> Work[list[Any]]:
+        model = self._held.model
+        if job.decoding:
+            return plain.generate(model, self._tokenizer, job.requests, job.decoding)
+        packed = can_pack(model, max(len(each.read) for each in job.requests))
+        return (prefix_tree if packed else plain).score(model, job.requests)

@@ -1,0 +1,88 @@
+"""What config.yaml says of a run's sweeps, and what a new sweep must not contradict."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tf_train import atomic
+from tf_train.config.schema import Config
+from tf_train.config.stored import absolute_entries, absolute_if_file, config_record
+from tf_train.errors import UserError
+from tf_train.evaluation.exam import Exam
+from tf_train.evaluation.subject import Subject
+from tf_train.results.store import OutcomeStore
+from tf_train.run_folder import RunFolder
+from tf_train.terminal import step_list, warn
+from tf_train.trajectory.checkpoint import Checkpoint, saved_steps
+from tf_train.trajectory.weights import copy_small_files
+
+_EVALUATION_KEYS = ("model", "checkpoints", "tasks", "data_dir", "seed", "eval")
+
+
+def default_engine(record: Mapping[str, Any]) -> str | None:
+    """A run that was scored before there was a vLLM engine keeps its own, or a repeat would compute it all again."""
+    older = "transformers" if record.get("evaluated") else None
+    return record["sweep"]["default_engine"] if "sweep" in record else older
+
+
+def check_task_names(config: Config, exams: Sequence[Exam], run: RunFolder) -> None:
+    """A file under another path may take a task's name only as a copy or a revision of it."""
+    evaluated = run.record().get("evaluated", {})
+    for name, source in _sources(config).items():
+        if (before := evaluated.get(name, {}).get("source", source)) != source:
+            ours = {(name, p.content) for exam in exams if exam.task.name == name for p in exam.task.problems}
+            if ours.isdisjoint(OutcomeStore(run).distinct(["task", "problem_content"])):
+                raise UserError(f"{source}: the run has another task named {name}, from {before}. Rename the file.")
+
+
+def check_one_lineage(config: Config, checkpoints: Mapping[int, Checkpoint], run: RunFolder) -> None:
+    """Outcomes stay when their checkpoint is gone, so those of another trajectory would join the curve."""
+    record, asked = run.record(), absolute_entries(config.checkpoints)
+    if asked and (record.get("trained") or saved_steps(run)):
+        raise UserError(f"{run.path} has checkpoints of its own, and a run is one lineage. Choose another out=.")
+    if (before := record.get("checkpoints")) in (None, asked):
+        return
+    stored = {(step, weights) for step, weights in OutcomeStore(run).distinct(["step", "weights"]) if step}
+    if others := sorted({step for step, _ in stored} - checkpoints.keys()):
+        related = any((each.step, each.weights) in stored for each in checkpoints.values())
+        two_folders = all(isinstance(each, str) and each.startswith("/") for each in (before, asked))
+        one_more_step = two_folders and Path(before).parent == Path(asked).parent and len(checkpoints.keys() - {0}) == 1
+        if two_folders and not related and not one_more_step:
+            raise UserError(f"{run.path} holds the outcomes of other checkpoints, from {before}. Choose another out=.")
+        warn(f"steps {step_list(others)} were scored from checkpoints={before}, and stay in this run's report.")
+
+
+def record_start(config: Config, exams: Sequence[Exam], subject: Subject, run: RunFolder) -> None:
+    earlier, sources = run.record(), _sources(config)
+    record = {key: value for key, value in config_record(config).items() if not earlier or key in _EVALUATION_KEYS}
+    record["evaluated"] = earlier.get("evaluated", {}) | {
+        exam.task.name: {
+            "source": sources[exam.task.name],
+            "protocol": exam.protocol.fingerprint,
+            "problems": len(exam.problems),
+            "samples": exam.samples,
+        }
+        for exam in exams
+    }
+    record["sweep"] = {"default_engine": default_engine(earlier), "steps": [], "failed": {}}
+    if subject.base:
+        record |= {"model": subject.base.name, "base": subject.base.record()}
+    run.update_record(record)
+    if not subject.base and not run.tokenizer.exists():  # the trainer may delete the checkpoint that it comes from
+        copy_small_files(subject.prompting, partial := run.path / ".tokenizer")
+        for index in partial.glob("*.index.json"):
+            index.unlink()
+        atomic.move(partial, run.tokenizer)
+    for protocol in (exam.protocol for exam in exams):
+        atomic.write_text(run.protocols / f"{protocol.fingerprint}.json", json.dumps(protocol.record(), indent=2))
+
+
+def record_steps(run: RunFolder, steps: Collection[int], failed: Mapping[int, Exception]) -> None:
+    """For `status` and the report, which must not take a missing step for the end of training."""
+    state = {"steps": sorted({*steps, *failed}), "failed": {step: str(error) for step, error in sorted(failed.items())}}
+    run.update_record({"sweep": run.record()["sweep"] | state})
+
+
+def _sources(config: Config) -> dict[str, str]:
+    return {Path(source).stem: absolute_if_file(source) for source in config.tasks}

@@ -1,0 +1,118 @@
+"""The missing work in shards, and which worker takes which."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Container, Hashable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from tf_train.evaluation.exam import Exam, Slot
+from tf_train.trajectory.checkpoint import Checkpoint
+
+Lack = tuple[Checkpoint, Exam, Sequence[Slot]]
+
+_MOST_OUTCOMES = 64
+_MOST_GENERATED_TOKENS = 65_536
+_SHARDS_A_WORKER = 4
+
+
+@dataclass(eq=False)
+class Shard:
+    checkpoint: Checkpoint
+    exam: Exam
+    slots: Sequence[Slot]
+    key: int = field(default_factory=count().__next__)
+    failed_once: bool = False
+
+
+def cut(lacks: Sequence[Lack], workers: int) -> list[Shard]:
+    """An engine runs many shards at once, so a small one costs nothing, and lets the workers finish together.
+
+    A shard of multiple choice takes seconds. Its size is fixed, so that the last digit of a score is too.
+    """
+    generated = sum(len(slots) for _, exam, slots in lacks if exam.protocol.decoding)
+    share = math.ceil(generated / (_SHARDS_A_WORKER * workers)) if workers > 1 else generated
+    shards = []
+    for checkpoint, exam, slots in lacks:
+        size = _MOST_OUTCOMES
+        if decoding := exam.protocol.decoding:
+            size = max(1, min(size, share, _MOST_GENERATED_TOKENS // decoding.max_tokens))
+        shards += [Shard(checkpoint, exam, slots[start : start + size]) for start in range(0, len(slots), size)]
+    return shards
+
+
+class ShardQueue:
+    """Checkpoints go in the order of their adding. A worker stays with its own, since switching moves weights."""
+
+    def __init__(self, workers: int, together: Callable[[Checkpoint, Checkpoint], bool]) -> None:
+        self._workers, self._together = workers, together
+        self._waiting: dict[int, deque[Shard]] = {}
+        self._held: dict[Hashable, dict[int, Shard]] = {}
+        self._step_of: dict[Hashable, int] = {}
+        self._left = Counter[int]()  # outcomes by step, waiting or held
+        self.unfinished: dict[int, Checkpoint] = {}
+
+    def add(self, shards: Sequence[Shard]) -> None:
+        for shard in shards:
+            step = shard.checkpoint.step
+            self.unfinished[step] = shard.checkpoint
+            self._waiting.setdefault(step, deque()).append(shard)
+            self._left[step] += len(shard.slots)
+
+    def held_by(self, worker: Hashable) -> dict[int, Shard]:
+        return self._held.setdefault(worker, {})
+
+    def take(self, worker: Hashable, at_hand: Container[int]) -> Shard | None:
+        """The next shard for a worker that has room, from the steps whose weights are `at_hand`."""
+        held = self.held_by(worker).values()
+        # A worker that started early must not hoard what the others could run beside it.
+        if sum(len(shard.slots) for shard in held) * self._workers >= self._left.total():
+            return None
+        company = {(shard.checkpoint.step, shard.failed_once): shard for shard in held}.values()
+
+        def fits(step: int) -> bool:
+            return bool(self._waiting.get(step)) and all(self._may_join(self._waiting[step][0], s) for s in company)
+
+        step = self._step_of.get(worker, -1)
+        if step not in at_hand or not fits(step):
+            if not (steps := [each for each in self.unfinished if each in at_hand and fits(each)]):
+                return None
+            # The first checkpoint that nobody has, or else the one with the most work for each worker.
+            busy = Counter(self._step_of.values())
+            step = self._step_of[worker] = min(steps, key=lambda each: busy[each] / len(self._waiting[each]))
+        shard = self._waiting[step].popleft()
+        return self.held_by(worker).setdefault(shard.key, shard)
+
+    def finish(self, worker: Hashable, key: int) -> Shard | None:
+        """None if its checkpoint was dropped meanwhile."""
+        shard = self.held_by(worker).pop(key)
+        if not self._is_wanted(shard):
+            return None
+        step = shard.checkpoint.step
+        self._left[step] -= len(shard.slots)
+        if not self._left[step]:
+            self.drop(step)
+        return shard
+
+    def take_back(self, worker: Hashable) -> list[Shard]:
+        """All that a lost worker held goes to the front."""
+        self._step_of.pop(worker, None)
+        shards = [shard for shard in self._held.pop(worker, {}).values() if self._is_wanted(shard)]
+        for shard in reversed(shards):
+            self._waiting[shard.checkpoint.step].appendleft(shard)
+        return shards
+
+    def drop(self, step: int) -> int:
+        """Give a checkpoint up, and count the outcomes that it lacks."""
+        self.unfinished.pop(step, None)
+        self._waiting.pop(step, None)
+        return self._left.pop(step, 0)
+
+    def _is_wanted(self, shard: Shard) -> bool:
+        return self.unfinished.get(shard.checkpoint.step) is shard.checkpoint
+
+    def _may_join(self, shard: Shard, other: Shard) -> bool:
+        """A second try runs beside no other checkpoint, so that a second failure can be blamed on its own."""
+        if shard.checkpoint is other.checkpoint:
+            return True
+        return not (shard.failed_once or other.failed_once) and self._together(shard.checkpoint, other.checkpoint)
