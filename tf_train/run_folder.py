@@ -1,5 +1,6 @@
 """The run folder: where each thing lives, and the record in config.yaml that says whose folder it is."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -72,6 +73,11 @@ class RunFolder:
             }
             record = {"format_version": FORMAT_VERSION, **self.record(), **values, "versions": versions}
             atomic.write_text(self.config, yaml.safe_dump(record, sort_keys=False, allow_unicode=True))
+
+    def metrics_up_to(self, step: int) -> bytes:
+        """The start of metrics.jsonl, without a line that a crash cut short."""
+        lines = self.metrics.read_bytes().splitlines(keepends=True) if self.metrics.exists() else []
+        return b"".join(line for line in lines if line.endswith(b"\n") and json.loads(line)["step"] <= step)
 
     def log(self, name: str) -> Path:
         self.logs.mkdir(parents=True, exist_ok=True)

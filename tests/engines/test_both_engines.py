@@ -90,11 +90,12 @@ def test_a_sequence_may_fill_the_context(start, base):
         lambda tensors: {k.replace("model.layers", "model.language_model.layers"): v for k, v in tensors.items()},
         lambda tensors: {k: v for k, v in tensors.items() if "layers.1.mlp" not in k},
         lambda tensors: {k: v[:, :3].clone() for k, v in tensors.items()},
+        lambda tensors: tensors | {"base_model.model.model.embed_tokens.weight": torch.zeros(200, 32)},
     ],
-    ids=["another prefix", "some missing", "other shapes"],
+    ids=["another prefix", "some missing", "other shapes", "resized embeddings"],
 )
 def test_an_adapter_that_does_not_fit_is_refused_and_the_engine_goes_on(start, base, tmp_path, spoil):
-    with pytest.raises(UserError, match="odd: .* do not match the modules"):
+    with pytest.raises(UserError, match=r"odd: .* do not match the modules"):
         ask(start(8), change_tensors(make_adapter(tmp_path / "odd", base, 0), spoil), PAIRS)
     assert ask(start(8), base, PAIRS) == expected(base, base)
 
@@ -114,6 +115,7 @@ def test_missing_tensors_are_refused(start, base, tmp_path):
         {"alpha_pattern": {"q_proj": 64}},
         {"modules_to_save": ["norm"]},
         {"init_lora_weights": "olora"},
+        {"target_modules": ["embed_tokens", "q_proj"]},
     ],
     ids=str,
 )
@@ -121,7 +123,7 @@ def test_missing_tensors_are_refused(start, base, tmp_path):
 def test_more_than_plain_lora_is_applied_in_full_or_refused(start, base, tmp_path, options):
     folder = make_adapter(tmp_path, base, 1, **options)
     if start.is_vllm:
-        with pytest.raises(UserError, match="eval.engine=transformers"):
+        with pytest.raises(UserError, match=r"eval\.engine=transformers"):
             ask(start(8), folder, PAIRS)
     else:
         assert ask(start(8), folder, PAIRS) == expected(base, folder)
@@ -209,3 +211,20 @@ def test_vllm_serves_adapters_and_their_base_in_one_batch(start, base, tmp_path)
         engine.submit(Job(-2 - key, at(folder), PAIRS))
     assert not engine.has_room
     assert engine.step() == {-2 - key: expected(base, folder) for key, folder in enumerate(folders)}
+
+
+def test_more_adapters_than_vllm_has_slots_each_answer_as_themselves(start, base, tmp_path):
+    if not start.is_vllm:
+        pytest.skip("transformers takes one checkpoint at a time")
+    engine, request, done, room = start(8), ([Prompt([1, 20], 0)], Decoding(30)), {}, []
+    folders = [make_adapter(tmp_path / str(seed), base, seed) for seed in range(30, 40)]
+    for key, folder in enumerate(folders):
+        engine.submit(Job(-10 - key, at(folder), *request))
+        done |= engine.step()
+        room.append(engine.has_room)
+    while engine.busy:
+        done |= engine.step()
+    assert room == [True] * 7 + [False] * 3
+    assert [done[-10 - key][0].tokens for key in range(10)] == [
+        ask(engine, each, *request)[0].tokens for each in folders
+    ]

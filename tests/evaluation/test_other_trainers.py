@@ -210,3 +210,25 @@ def test_the_output_of_verls_own_merger(evaluate, model):
     evaluate("checkpoints=merged", f"model={model}")
     assert_scores(model, {0: model, 3: "merged/step_3/lora_adapter"})
     assert stored_scores("out")[3] == pytest.approx(plain_scores(model, adapter), abs=0.1), "it rounds to bfloat16"
+
+
+def test_a_training_that_was_started_over_does_not_end_in_the_old_one(evaluate, model):
+    adapters(model, 10, 20, 30)
+    evaluate("checkpoints=theirs")
+    shutil.rmtree("theirs")
+    folders = {step: make_adapter(Path(f"theirs/checkpoint-{step}"), model, step + 1) for step in (10, 20)}
+    assert "step 30 is gone, and training was started over" in evaluate()
+    evaluate()
+    assert_scores(model, {0: model} | folders)
+
+
+def test_what_trainers_leave_beside_their_checkpoints_is_no_checkpoint(evaluate, model):
+    folders = adapters(model, 10, 20)
+    for step, folder in folders.items():
+        write_rows(folder / "trainer_state.json", [{"global_step": step}])
+        write_rows(folder / f"global_step{step}/bf16_zero_pp_rank_0_mp_rank_00_optim_states.pt", [])
+    write_rows(Path("theirs/global_step_5/data.pt"), [])
+    Path("theirs/best").symlink_to("checkpoint-20")
+    for number, entries in enumerate(["theirs", "[theirs/checkpoint-10,theirs/checkpoint-20]"]):
+        evaluate(f"checkpoints={entries}", f"out=out{number}")
+        assert evaluate.steps == [0, 20, 10]

@@ -28,7 +28,7 @@ LONG_ANSWERS = SimpleNamespace(protocol=SimpleNamespace(decoding=Decoding(16_000
 
 
 def simulate(checkpoints, outcomes, workers=8):
-    """Each worker runs a shard at a time. Returns the share of their time that they work, and how often weights move."""
+    """Each worker runs a shard at a time. Returns the share of time that they work, and how often weights move."""
     queue, chance, steps = ShardQueue(workers, lambda one, other: False), random.Random(0), range(checkpoints)
     queue.add(cut([(SimpleNamespace(step=step), LONG_ANSWERS, range(outcomes)) for step in steps], workers))
     clock, held, work, loads = [(0.0, worker, None) for worker in range(workers)], {}, 0.0, 0

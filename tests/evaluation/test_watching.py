@@ -9,11 +9,13 @@ from tiny import load_plainly, make_adapter, make_model
 from trainers import plain_scores, stored_scores, write_shards
 from transformers import Trainer, TrainingArguments
 
+from tf_train import load_outcomes
 from tf_train.config.schema import Eval
 from tf_train.errors import UserError
 from tf_train.evaluation import watch
 from tf_train.evaluation.companion import last_gpus
 from tf_train.evaluation.staffing import Staffing
+from tf_train.evaluation.sweep import Sweep
 from tf_train.machine import Machine
 
 
@@ -39,9 +41,7 @@ def wait_for_report_of(step):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_trainers_checkpoints_are_scored_as_they_appear_until_its_last(evaluate, model):
     settings = TrainingArguments("made", max_steps=6, save_steps=2, learning_rate=0.01, use_cpu=True, report_to=[])
-    Trainer(
-        load_plainly(model, model), settings, train_dataset=[dict.fromkeys(["input_ids", "labels"], [1, 9, 8])]
-    ).train()
+    Trainer(load_plainly(model, model), settings, train_dataset=[{"input_ids": [1, 9, 8], "labels": [1, 9, 8]}]).train()
 
     def trainer():
         for step in (2, 4, 6):
@@ -100,3 +100,18 @@ def test_training_and_scoring_get_different_gpus(monkeypatch):
     assert (aside.left_for_training().gpus, last_gpus(aside)) == (4, "6,7")
     with pytest.raises(UserError, match="leaves none for training"):
         Staffing.of(Eval(workers=6, engine="transformers"), node).left_for_training()
+
+
+def test_old_outcomes_do_not_return_while_a_rewritten_checkpoint_waits(evaluate, model, monkeypatch):
+    make_adapter(Path("theirs/checkpoint-1"), model, 1)
+    evaluate("checkpoints=theirs")
+    make_adapter(Path("theirs/checkpoint-1"), model, 5)
+    make_adapter(Path("theirs/checkpoint-2"), model, 2)
+
+    def one_at_a_time(sweep, checkpoints, *rest, take_in=Sweep._take_in):
+        for each in checkpoints:
+            take_in(sweep, [each], *rest)
+
+    monkeypatch.setattr(Sweep, "_take_in", one_at_a_time)
+    evaluate("eval.watch=true", "eval.watch_minutes=0")
+    assert load_outcomes("out").step.tolist() == [0, 1, 2]

@@ -1,6 +1,7 @@
 import pytest
 from tiny import make_adapter, make_run
 
+from tf_train.errors import UserError
 from tf_train.run_folder import RunFolder
 from tf_train.trajectory.locations import locate
 
@@ -26,3 +27,15 @@ def test_steps_are_in_order_and_a_folder_without_its_manifest_is_invisible(model
 )
 def test_the_step_in_a_name(tmp_path, name, step):
     assert set(locate([name, "./other/step_7"], RunFolder(tmp_path))) == {7, step}
+
+
+@pytest.mark.parametrize("name", ["sft-500steps-1e-5", "grpo_200steps_8gpu", "ghostwriter-7", "ckpt-7b", "m_step2k_v2"])
+def test_a_number_that_is_no_step(tmp_path, name):
+    with pytest.raises(UserError, match="its name gives no step"):
+        locate([f"./{name}", "./step_9"], RunFolder(tmp_path))
+
+
+def test_a_folder_yet_to_come_is_not_taken_for_a_hub_id(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "outputs").mkdir()
+    assert locate("outputs/first", RunFolder("out"), may_be_empty=True) == {}

@@ -10,7 +10,7 @@ from tf_train.config.schema import Config
 from tf_train.config.stored import continue_from
 from tf_train.evaluation.crew import Crew
 from tf_train.evaluation.history import default_engine
-from tf_train.evaluation.staffing import Staffing
+from tf_train.evaluation.staffing import Staffing, engine_that_adapts
 from tf_train.evaluation.subject import Subject
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.watch import Watching
@@ -19,6 +19,7 @@ from tf_train.tasks.catalog import load_tasks
 from tf_train.terminal import say
 from tf_train.trajectory.locations import locate, source_run
 from tf_train.trajectory.trajectory import check_steps
+from tf_train.trajectory.weights import is_adapter
 
 
 def main(config: Config, given: set[str]) -> None:
@@ -38,9 +39,11 @@ def main(config: Config, given: set[str]) -> None:
     configs = {run: config}
     configs |= {each: replace(config, model=each.record()["model"], checkpoints=None) for each in run.runs_inside()}
     subjects = {each: Subject.find(own, each) for each, own in configs.items()}
-    shared = [subject.base.folder for subject in subjects.values() if subject.base]
-    shared += [each.place for each in locations.values() if isinstance(each.place, Path) and each.place.exists()]
-    staffing = Staffing.of(settings, survey(config.ray_address, run.path, shared), default_engine(run.record()))
+    bases = [subject.base.folder for subject in subjects.values() if subject.base]
+    folders = [each.place for each in locations.values() if isinstance(each.place, Path) and each.place.exists()]
+    adapted = run.record().get("train", {}).get("lora_rank") or any(map(is_adapter, folders))
+    engine = default_engine(run.record()) or engine_that_adapts(bases if adapted else [])
+    staffing = Staffing.of(settings, survey(config.ray_address, run.path, [*bases, *folders]), engine)
     with Crew(staffing) as crew:
         if not any(run.outcomes.glob("*.parquet")):
             crew.assemble()  # there is surely work, so the workers can start while the tokenizer loads

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from tf_train.cluster import survey
 from tf_train.commands import dry_run
 from tf_train.config.runs import study_runs
-from tf_train.config.schema import Config
+from tf_train.config.schema import Config, Eval
 from tf_train.errors import UserError
 from tf_train.evaluation.history import default_engine
-from tf_train.evaluation.staffing import Staffing
+from tf_train.evaluation.staffing import Staffing, engine_that_adapts
 from tf_train.evaluation.subject import Subject
 from tf_train.evaluation.sweep import Sweep
 from tf_train.machine import Machine
@@ -65,7 +65,9 @@ def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRu
     bases = [study.find_base() for study in studies]
     shared = [*(base.folder for base in bases), *(path for study in studies for path in study.files_read_by_workers())]
     machine = survey(config.ray_address, main_run.path, shared)
-    staffing, aside = _staffing(config, machine, main_run) if evaluate else (None, None)
+    adapted = [base.folder for study, base in zip(studies, bases, strict=True) if study.lora_rank]
+    engine = default_engine(main_run.record()) or engine_that_adapts(adapted)
+    staffing, aside = _staffing(config.eval, machine, engine) if evaluate else (None, None)
     machine = aside.left_for_training() if aside else machine
     footprints = [study.footprint(base, machine) for study, base in zip(studies, bases, strict=True)]
     check_free_space(peak_bytes(footprints) - sum(study.bytes_of_state() for study in studies), main_run)
@@ -84,9 +86,8 @@ def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRu
         yield each
 
 
-def _staffing(config: Config, machine: Machine, run: RunFolder) -> tuple[Staffing, Staffing | None]:
+def _staffing(settings: Eval, machine: Machine, engine: str | None) -> tuple[Staffing, Staffing | None]:
     """The workers after training, and those during it. `eval.workers` counts the second kind, where there is one."""
-    settings, engine = config.eval, default_engine(run.record())
     if not settings.watch:
         return Staffing.of(settings, machine, engine), None
     aside = Staffing.of(replace(settings, workers=settings.workers or machine.nodes), machine, engine)

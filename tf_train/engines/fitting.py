@@ -53,14 +53,16 @@ def _is_learned(key: str) -> bool:
 def check_adapter_fits(base: Path, folder: Path, name: str) -> None:
     config = read_json(folder / ADAPTER_CONFIG) | {"base_model_name_or_path": None, "init_lora_weights": False}
     try:
-        needed = _tensors_needed(base, json.dumps(config, sort_keys=True))
+        needed, frozen = _tensors_needed(base, json.dumps(config, sort_keys=True))
     except (ValueError, TypeError) as error:
         raise UserError(
             f"{name}: the adapter does not fit its base model: {first_line(error).rstrip('.')}. "
             "Was it trained on another base? Set model=."
         ) from None
     stored = tensor_shapes(folder)
-    odd = [key for key, shape in stored.items() if needed.get(key, None if ".lora_" in key else shape) != shape]
+    odd = [
+        key for key, shape in stored.items() if needed.get(key, frozen.get(key.replace(".base_layer.", "."))) != shape
+    ]
     if odd := sorted(odd) or sorted(needed.keys() - stored.keys()):
         raise UserError(
             f"{name}: {len(odd)} of the adapter's tensors are missing or do not match the modules of its base model "
@@ -78,14 +80,16 @@ def beyond_plain_lora(folder: Path) -> str | None:
 
 
 @lru_cache(maxsize=8)
-def _tensors_needed(base: Path, config: str) -> dict[str, list[int]]:
-    """As PEFT would save them. The checkpoints of a trajectory share one config."""
+def _tensors_needed(base: Path, config: str) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+    """Those that PEFT would save, and the base's, which it may save too. A trajectory has one config."""
     from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
 
     with torch.device("meta"), warnings.catch_warnings(action="ignore"):
-        adapted = get_peft_model(_empty_model(base), LoraConfig.from_peft_type(**json.loads(config)))
+        model = _empty_model(base)
+        frozen = {f"base_model.model.{key}": list(tensor.shape) for key, tensor in model.state_dict().items()}
+        adapted = get_peft_model(model, LoraConfig.from_peft_type(**json.loads(config)))
         tensors = get_peft_model_state_dict(adapted, save_embedding_layers=False)
-    return {key: list(tensor.shape) for key, tensor in tensors.items()}
+    return {key: list(tensor.shape) for key, tensor in tensors.items()}, frozen
 
 
 def _empty_model(folder: Path) -> Any:

@@ -12,11 +12,13 @@ from typing import Any, Protocol
 
 from tf_train.errors import UserError
 from tf_train.trajectory.checkpoint import Checkpoint
+from tf_train.trajectory.weights import read_json
 
 _CLASSES = {
     "transformers": ("tf_train.engines.hf.engine", "TransformersEngine"),
     "vllm": ("tf_train.engines.vllm_engine", "VllmEngine"),
 }
+_NO_ADAPTERS_IN_VLLM = ("bloom", "falcon", "gpt2", "gpt_neox", "gptj", "mamba", "mpt", "stablelm", "starcoder2")
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,10 @@ class EngineSpec:
 def engine_class(name: str) -> Any:
     module, attribute = _CLASSES[name]
     return getattr(import_module(module), attribute)
+
+
+def vllm_adapts(base: Path) -> bool:
+    return read_json(base / "config.json").get("model_type") not in _NO_ADAPTERS_IN_VLLM
 
 
 def up_to_stop(text: str, stop_texts: Sequence[str]) -> str:

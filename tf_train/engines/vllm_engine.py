@@ -17,7 +17,16 @@ from vllm.lora.request import LoRARequest
 from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, RequestOutputKind
 
 from tf_train.engines.fitting import architecture, beyond_plain_lora, check_adapter_fits, check_complete
-from tf_train.engines.interface import Continuation, Decoding, EngineSpec, Generation, Job, NeedsNewProcess, Prompt
+from tf_train.engines.interface import (
+    Continuation,
+    Decoding,
+    EngineSpec,
+    Generation,
+    Job,
+    NeedsNewProcess,
+    Prompt,
+    vllm_adapts,
+)
 from tf_train.errors import UserError, first_line
 from tf_train.trajectory.checkpoint import Checkpoint
 
@@ -52,7 +61,12 @@ class VllmEngine:
 
     @property
     def has_room(self) -> bool:
-        return not self.busy or not self._llm.llm_engine.engine_core.engine_core.scheduler.get_request_counts()[1]
+        if not self.busy:
+            return True
+        waiting = self._llm.llm_engine.engine_core.engine_core.scheduler.get_request_counts()[1]
+        # One more adapter would push a running one out of the GPU.
+        served = {opened.job.checkpoint.weights for opened, _ in self._requests.values()}
+        return not waiting and len(served) < self._spec.options.get("max_loras", _ADAPTERS_A_BATCH) + (not self._rank)
 
     def submit(self, job: Job) -> None:
         adapter, opened = self._serve(job.checkpoint), _Open(job)
@@ -110,7 +124,7 @@ class VllmEngine:
             return None
         layout = architecture(checkpoint.folder), check_complete(checkpoint.folder, self._spec.base, checkpoint.name)
         if self._llm is None:
-            self._start(checkpoint, self._spec.adapter_rank if is_base else 0)
+            self._start(checkpoint, self._spec.adapter_rank if is_base and vllm_adapts(checkpoint.folder) else 0)
         elif self._rank or layout != self._layout:
             raise NeedsNewProcess  # a reload fails once layers are wrapped for adapters, and ignores the config
         else:
@@ -128,6 +142,8 @@ class VllmEngine:
         check_adapter_fits(self._spec.base, checkpoint.folder, name)
         if feature := beyond_plain_lora(checkpoint.folder) or (checkpoint.rank > _RANKS[-1] and "its rank"):
             raise UserError(f"{name}: vLLM cannot apply all of this adapter ({feature}). {_WAY_OUT}")
+        if not vllm_adapts(self._spec.base):
+            raise UserError(f"{name}: vLLM applies no adapters to this architecture. {_WAY_OUT}")
         if self._spec.gpus and self._spec.dtype == "float32":
             raise UserError(f"{name}: on GPUs, vLLM applies adapters only in 16 bits. {_WAY_OUT}")
         if self._llm is None:
@@ -143,7 +159,7 @@ class VllmEngine:
             self._llm.llm_engine.add_lora(request)  # within a step, the same error would end the engine
         except (ValueError, RuntimeError) as error:
             raise UserError(f"{name}: vLLM refuses this adapter: {first_line(error)}. {_WAY_OUT}") from None
-        if unused := self._llm.collective_rpc(_unused_modules, args=(request.lora_int_id,))[0]:
+        if unused := self._llm.collective_rpc(_after_adding, args=(request.lora_int_id,))[0]:
             raise UserError(f"{name}: vLLM would ignore {len(unused)} of its modules (first: {unused[0]}). {_WAY_OUT}")
         checkpoint.check_unchanged()
         return self._adapters.setdefault(checkpoint.weights, request)
@@ -198,6 +214,10 @@ def _scoring(group: list[tuple[int, Continuation]]) -> tuple[Any, dict[str, Any]
     return group[0][1].read, settings, read
 
 
-def _unused_modules(worker: Any, adapter: int) -> list[str]:
+def _after_adding(worker: Any, adapter: int) -> list[str]:
+    """Runs in each of vLLM's workers. Returns the adapter's modules that the model lacks."""
     manager = worker.model_runner.lora_manager._adapter_manager
+    # Adding one can move the others to new slots. vLLM would keep its table of slots until the batch changes, and
+    # meanwhile answer with the wrong adapters.
+    manager._last_mapping = None
     return sorted(manager.get_adapter(adapter).loras.keys() - manager.modules.keys())

@@ -15,6 +15,7 @@ from tf_train.results.store import OutcomeStore
 from tf_train.run_folder import RunFolder
 from tf_train.terminal import step_list, warn
 from tf_train.trajectory.checkpoint import Checkpoint, saved_steps
+from tf_train.trajectory.locations import locate
 from tf_train.trajectory.weights import copy_small_files
 
 _EVALUATION_KEYS = ("model", "checkpoints", "tasks", "data_dir", "seed", "eval")
@@ -53,6 +54,26 @@ def check_one_lineage(config: Config, checkpoints: Mapping[int, Checkpoint], run
         warn(f"steps {step_list(others)} were scored from checkpoints={before}, and stay in this run's report.")
 
 
+def abandoned_steps(config: Config, weights: Mapping[int, str], run: RunFolder) -> list[int]:
+    """Steps that are gone from a trainer's folder, and came after one that it has since written anew.
+
+    They belong to a training that was started over, and one of them would otherwise be reported as its end.
+    """
+    record = run.record()["sweep"]
+    abandoned = set(record["abandoned"]) - weights.keys()
+    if isinstance(config.checkpoints, str):
+        stored = dict(OutcomeStore(run).distinct(["step", "weights"]))
+        rewritten = {step for step in stored if step and weights.get(step, stored[step]) != stored[step]}
+        present = locate(config.checkpoints, run, may_be_empty=True) if rewritten else stored
+        for step in sorted(stored.keys() - present.keys() - {0}):
+            if max((each for each in stored if each < step and each in present), default=0) in rewritten:
+                warn(f"step {step} is gone, and training was started over before it. Its outcomes leave the report.")
+                abandoned.add(step)
+    if sorted(abandoned) != record["abandoned"]:
+        run.update_record({"sweep": record | {"abandoned": sorted(abandoned)}})
+    return sorted(abandoned)
+
+
 def record_start(config: Config, exams: Sequence[Exam], subject: Subject, run: RunFolder) -> None:
     earlier, sources = run.record(), _sources(config)
     record = {key: value for key, value in config_record(config).items() if not earlier or key in _EVALUATION_KEYS}
@@ -66,6 +87,7 @@ def record_start(config: Config, exams: Sequence[Exam], subject: Subject, run: R
         for exam in exams
     }
     record["sweep"] = {"default_engine": default_engine(earlier), "steps": [], "failed": {}}
+    record["sweep"]["abandoned"] = earlier.get("sweep", {}).get("abandoned", [])
     if subject.base:
         record |= {"model": subject.base.name, "base": subject.base.record()}
     run.update_record(record)

@@ -1,7 +1,7 @@
 """What a sweep still has to compute, given all that the store has ever held."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 
 from tf_train.evaluation.exam import Exam
@@ -19,10 +19,13 @@ GradeAll = Callable[[Exam, Sequence[Outcome], Sequence[Problem]], list[Outcome]]
 class Plan:
     """Make `outcomes/` hold what the sweep asks for and nothing else of its tasks, then list what is missing."""
 
-    def __init__(self, trajectory: Sequence[Checkpoint], exams: Sequence[Exam], store: OutcomeStore) -> None:
+    def __init__(
+        self, trajectory: Sequence[Checkpoint], weights: Mapping[int, str], exams: Sequence[Exam], store: OutcomeStore
+    ) -> None:
+        """`weights` are the current ones of every step that is known, of which `trajectory` may be a part."""
         self._trajectory, self._store = trajectory, store
         self._exams = {exam.task.name: exam for exam in exams}
-        self._weights = {checkpoint.step: checkpoint.weights for checkpoint in trajectory}
+        self._weights = dict(weights)
         self._done: set[tuple[str, int, str, int]] = set()
 
     def set_aside_stale(self) -> int:

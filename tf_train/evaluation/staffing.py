@@ -1,10 +1,13 @@
 """How many workers a sweep has, on which GPUs, and with which engine."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from pathlib import Path
 
 from tf_train.config.schema import Eval
+from tf_train.engines.interface import vllm_adapts
 from tf_train.errors import UserError
 from tf_train.machine import Machine
 from tf_train.terminal import warn
@@ -50,6 +53,11 @@ class Staffing:
         if taken >= (machine.gpus or machine.ray_gpus) > 0:
             raise UserError(f"eval.watch sets {taken} GPUs aside on a node, which leaves none for training.")
         return replace(machine, gpus=max(0, machine.gpus - taken), ray_gpus=max(0, machine.ray_gpus - taken))
+
+
+def engine_that_adapts(bases: Iterable[Path]) -> str | None:
+    """The default for a sweep of adapters over these, where it cannot be vLLM."""
+    return None if all(map(vllm_adapts, bases)) else "transformers"
 
 
 def _engine(asked: str | None, on_gpus: bool, dtype: str) -> str:

@@ -45,7 +45,7 @@ class Sweep:
             self._exams.append(Exam(task, protocol, settings.samples, self.renderer))
         history.check_task_names(config, self._exams, run)
         self._base_folder = subject.base.folder if subject.base else run.tokenizer
-        self._steps: set[int] = set()
+        self._weights: dict[int, str] = {}  # of each step that has been read
         self.failed: dict[int, Exception] = {}
 
     def compare_prompts(self, phases: Sequence[dict[str, Any]]) -> None:
@@ -73,7 +73,6 @@ class Sweep:
             history.record_start(config, self._exams, subject, run)
             if watching:  # from now on, each is read only once it is whole
                 trajectory = Trajectory(subject.base, self._base_folder, settings.allow_pickle)
-            self._steps = set(trajectory.checkpoints)
             self._name_bad(trajectory)
             # Where there are both kinds, full weights come last: vLLM must restart between the two.
             order = sorted(coarse_to_fine(trajectory.checkpoints.values()), key=lambda c: c.step > 0 and not c.adapter)
@@ -95,15 +94,18 @@ class Sweep:
     def _name_bad(self, trajectory: Trajectory) -> None:
         for step, message in sorted(trajectory.bad.items()):
             self._fail(step, UserError(message))
-        history.record_steps(self._run, self._steps, self.failed)
 
     def _fail(self, step: int, error: Exception) -> None:
         warn(f"step {step} is not scored: {error}")
         self.failed[step] = error
-        history.record_steps(self._run, self._steps, self.failed)
+        history.record_steps(self._run, self._weights, self.failed)
 
     def _plan(self, checkpoints: Sequence[Checkpoint]) -> list[Lack]:
-        run, plan = self._run, Plan(checkpoints, self._exams, self._store)
+        run = self._run
+        self._weights |= {checkpoint.step: checkpoint.weights for checkpoint in checkpoints}
+        history.record_steps(run, self._weights, self.failed)
+        abandoned = dict.fromkeys(history.abandoned_steps(self._config, self._weights, run), "")
+        plan = Plan(checkpoints, abandoned | self._weights, self._exams, self._store)
         if stale := plan.set_aside_stale():
             say(f"{stale:,} outcomes do not match these settings, weights or answers. Moved to {run.superseded}.")
         source, named = source_run(self._config.checkpoints, run), run.record().get("reuses_outcomes_of")
@@ -144,7 +146,5 @@ class Sweep:
         for checkpoint in checkpoints:
             dispatcher.drop(checkpoint.step)
             self.failed.pop(checkpoint.step, None)
-            self._steps.add(checkpoint.step)
-        history.record_steps(self._run, self._steps, self.failed)
         recorder.catch_up()
         dispatcher.add(self._plan(checkpoints))

@@ -100,9 +100,7 @@ def settle(run: RunFolder) -> None:
     _publish_and_prune(run, read_state(run))
     if run.metrics.exists():
         with run.metrics.open("r+b") as file:
-            last = last_step(run)
-            kept = sum(len(line) for line in file if line.endswith(b"\n") and json.loads(line)["step"] <= last)
-            file.truncate(kept)
+            file.truncate(len(run.metrics_up_to(last_step(run))))
 
 
 def _publish_and_prune(run: RunFolder, state: State | None) -> None:

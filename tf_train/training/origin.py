@@ -1,6 +1,5 @@
 """Where a branch leaves another run. The branch takes over the checkpoints up to there, so it stands alone."""
 
-import json
 import os
 import re
 import shutil
@@ -72,9 +71,7 @@ class Origin:
         if max(saved_steps(run), default=0) >= self.step:
             return
         source = RunFolder(self.run)
-        lines = source.metrics.read_text().splitlines(keepends=True) if source.metrics.exists() else []
-        kept = (line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= self.step)
-        atomic.write_text(run.metrics, "".join(kept))
+        atomic.write_text(run.metrics, source.metrics_up_to(self.step).decode())
         run.checkpoints.mkdir(exist_ok=True)
         staging = run.trainer / "adopting"
         for step in sorted(set(self.steps) - set(saved_steps(run))):

@@ -39,6 +39,7 @@ class Study:
         self._origin = Origin.find(part.config.branch_from, self.run)
         model = part.config.model or (self._origin.base["name"] if self._origin else None)
         self.config = replace(part.config, model=require(model, "model", "Qwen/Qwen2.5-7B"))
+        self.lora_rank = self._origin.lora_rank if self._origin else self.config.train.lora_rank
         self._plans = plan_phases(self.config, self._origin)
         self._data = {p.name: PhaseData.load(p, self.config.data_dir) for p in self._plans if isinstance(p, PhasePlan)}
         self.records = [self._data.get(plan.name, plan).record() for plan in self._plans]
@@ -79,9 +80,8 @@ class Study:
     def footprint(self, base: BaseModel, machine: Machine) -> Footprint:
         """The disk that the unfinished phases need."""
         device = self.config.train.device or ("cuda" if machine.gpus else "cpu")
-        rank = self._origin.lora_rank if self._origin else self.config.train.lora_rank
         footprint = Footprint.of(
-            self._plans, ModelSize.of_folder(base.folder), device, rank, ledger.last_step(self.run)
+            self._plans, ModelSize.of_folder(base.folder), device, self.lora_rank, ledger.last_step(self.run)
         )
         copied = self._origin.bytes_to_copy(self.run) if self._origin else 0
         return replace(footprint, checkpoints=footprint.checkpoints + copied)

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ class Conversion:
     lora: Mapping[str, Any] | None = None  # r and lora_alpha, where an adapter is to be taken from among the tensors
     base: Path | None = None
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.files if path.exists())
 

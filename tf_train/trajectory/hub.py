@@ -120,5 +120,5 @@ def _explaining(name: str) -> Iterator[None]:
     except Exception as error:  # the hub client raises its own errors, httpx's and the system's
         raise UserError(
             f"{name} is not a folder, and cannot be fetched from the hub: {first_line(error).rstrip('.')}. "
-            "Check the name and the network, and log in if the model is gated."
+            "Check the name and the network, log in if the model is gated, or start a folder's name with ./ instead."
         ) from None

@@ -19,7 +19,10 @@ Entries = str | Sequence[str] | Mapping[int, str] | None
 # VERL puts a checkpoint's parts in these, under the folder that names its step.
 _PARTS = ("actor", "huggingface", "lora_adapter")
 _MARKS = ("config.json", ADAPTER_CONFIG, "fsdp_config.json", *_PARTS)
-_STEP = re.compile(r"(?:checkpoint|ckpt|steps?|iter)[-_=]?(\d{1,15})(?![\d.]|k\b)|^(\d{1,15})$", re.IGNORECASE)
+_STEP = re.compile(
+    r"(?<![a-z\d])(?:checkpoint|ckpt|(?:global)?step|steps|iter)[-_=]?(\d{1,15})(?![a-z\d.])|^(\d{1,15})$",
+    re.IGNORECASE,
+)
 _UNFINISHED = re.compile(r"^\.|^tmp[-_]|[._-](?:tmp|partial)$")
 _MOST = 10_000
 
@@ -34,8 +37,9 @@ class Location:
 
 
 def is_path(entry: str) -> bool:
-    """Whatever is not a path is a hub id."""
-    return Path(entry).expanduser().exists() or not re.fullmatch(r"\w[\w.-]*/[\w.-]+(@.+)?", entry)
+    """Whatever is not a path is a hub id. A folder may be yet to come, or gone."""
+    has_hub_form = re.fullmatch(r"\w[\w.-]*/[\w.-]+(@.+)?", entry)
+    return not has_hub_form or Path(entry).exists() or (not has_hub_form[1] and Path(entry).parent.is_dir())
 
 
 def source_run(entries: Entries, out: RunFolder) -> RunFolder | None:
@@ -135,8 +139,17 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _numbered_inside(folder: Path) -> list[Location]:
-    found = (Location(_folder_step(path), path) for path in _subfolders(folder) if path.name not in _PARTS)
-    return [each for each in found if each.step is not None]
+    inside = [path for path in _subfolders(folder) if path.name not in _PARTS and not _is_no_model(path)]
+    named = {_step(path.name) for path in inside}
+    found = (Location(_folder_step(path), path) for path in inside)
+    # `best` and `latest` are links to a numbered folder, or copies of one.
+    return [e for e in found if e.step is not None and (_step(Path(str(e)).name) is not None or e.step not in named)]
+
+
+def _is_no_model(folder: Path) -> bool:
+    """What VERL leaves of a checkpoint that it pruned, or DeepSpeed's optimiser state within a checkpoint."""
+    leftovers = ("data*.pt", "*optim_states.pt", "*model_states.pt")
+    return not _is_checkpoint(folder) and any(any(folder.glob(pattern)) for pattern in leftovers)
 
 
 def _is_checkpoint(folder: Path) -> bool:
