@@ -19,6 +19,7 @@ from lm_eval_loop import SAMPLING, Loop, write_tasks
 from trajectories import make_checkpoints
 
 import tf_train
+from tf_train.config.schema import Eval
 from tf_train.tasks.catalog import load_tasks
 from tf_train.trajectory.base_model import folder_without_download
 
@@ -69,7 +70,10 @@ def main(options: argparse.Namespace, folder: Path) -> None:
     print(f"tf-train: {ours:.0f} s, or {ours_computing:.0f} s without start-up", flush=True)
     if options.engine == "transformers":
         base = folder_without_download(options.model)
-        rate = least_operations(base, load_tasks(tasks, str(options.data_dir), limit), outcomes) / ours_computing
+        rate = (
+            least_operations(base, load_tasks(tasks, str(options.data_dir), Eval(limit=limit)), outcomes)
+            / ours_computing
+        )
         best = best_rate()
         print(f"{rate / 1e9:.0f} GFLOP/s of needed arithmetic: {rate / best:.0%} of this CPU's {best / 1e9:.0f}")
 

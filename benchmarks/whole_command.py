@@ -21,10 +21,10 @@ def family_memory(process: psutil.Process) -> int:
     return total
 
 
-def measure(command: list[str]) -> tuple[int, float, int]:
+def measure(command: list[str], quiet: bool = False) -> tuple[int, float, int]:
     """Its exit status, seconds and peak bytes."""
     started, peak = time.monotonic(), 0
-    with subprocess.Popen(command) as running:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL if quiet else None) as running:
         process = psutil.Process(running.pid)
         while running.poll() is None:
             peak = max(peak, family_memory(process))

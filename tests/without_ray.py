@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from tf_train.evaluation import scratch
 from tf_train.evaluation.crew import Crew, Hand
 from tf_train.evaluation.worker import Worker
+from tf_train.report import writing
 
 
 class Computed(list):
@@ -54,4 +55,5 @@ def install(patch):
         patch.setattr(Crew, method.__name__, method)
     patch.setattr(Worker, "_write_to", lambda *_: None)
     patch.setattr(scratch, "HelperProcess", Helper)
+    patch.setattr(writing, "draw", lambda *_: None)  # figures take seconds, and have tests of their own
     return computed

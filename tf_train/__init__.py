@@ -6,12 +6,58 @@ The names in `__all__` are the whole public API. Every submodule is private.
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["is_correct", "load_outcomes"]
+    from tf_train.analysis.api import (
+        accuracy,
+        checkpoint_to_ship,
+        checkpoints_to_keep,
+        forgetting,
+        phases,
+        problems,
+        recovery,
+        selective_degradation,
+        temporal_sampling,
+        transitions,
+        turning_points,
+        verdict_agreement,
+    )
+    from tf_train.sampling.sampler import TemporalSampler
+
+__all__ = [
+    "TemporalSampler",
+    "accuracy",
+    "checkpoint_to_ship",
+    "checkpoints_to_keep",
+    "forgetting",
+    "is_correct",
+    "load_outcomes",
+    "phases",
+    "problems",
+    "recovery",
+    "selective_degradation",
+    "temporal_sampling",
+    "transitions",
+    "turning_points",
+    "verdict_agreement",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Heavy libraries load when they are first used."""
+    if name not in __all__:
+        raise AttributeError(f"module 'tf_train' has no attribute {name!r}")
+    return getattr(
+        import_module(f"tf_train.{'sampling.sampler' if name == 'TemporalSampler' else 'analysis.api'}"), name
+    )
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def load_outcomes(out: str | os.PathLike[str]) -> pd.DataFrame:

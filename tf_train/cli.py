@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import keyword
 import os
 import signal
 import sys
@@ -17,6 +18,7 @@ from tf_train.terminal import say, warn
 
 _QUIET_LIBRARIES = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "TRANSFORMERS_VERBOSITY": "error",
     "HF_HUB_VERBOSITY": "error",
 }
@@ -69,10 +71,12 @@ def _run(command: str, arguments: Sequence[str]) -> None:
 
     config, given = compose_config(arguments)
     check_user_keys(config)
-    if command in ("report", "status") and (ignored := sorted(given - {"out"})):
-        warn(f"{command} shows what the run folder holds, and ignores {', '.join(ignored)}.")
+    reads = COMMANDS[command][2]
+    ignored = sorted(key for key in given if not any(f"{key}.".startswith(f"{each}.") for each in reads))
+    if command in ("report", "status", "import") and ignored:
+        warn(f"{command} has no use for {', '.join(ignored)}, and ignores {'it' if len(ignored) == 1 else 'them'}.")
     try:
-        import_module(f"tf_train.commands.{command}").main(config, given)
+        import_module(f"tf_train.commands.{command}{'_' * keyword.iskeyword(command)}").main(config, given)
     except OSError as error:
         if message := disk_full_message(str(error), Path(config.out or ".")):
             raise RunError(message) from None

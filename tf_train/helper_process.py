@@ -33,6 +33,12 @@ class HelperProcess:
         self._started = ProcessPoolExecutor(1, context, _hold_on, (theirs, self._on_end)), ours
         return self._started[0].submit(function, *arguments)
 
+    def kill(self) -> None:
+        """For work that may hold the interpreter, and so never hear of `end`."""
+        for process in self._started[0]._processes.values() if self._started else ():
+            process.kill()
+        self.end()
+
     def end(self) -> None:
         if self._started:
             (pool, lifeline), self._started = self._started, None

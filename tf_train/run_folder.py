@@ -14,14 +14,14 @@ from tf_train import atomic
 from tf_train.errors import RunError, UserError
 from tf_train.lease import Lease
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PACKAGES = {"tf-train", "torch", "transformers", "peft", "verl", "ray", "lm-eval", "math-verify", "vllm"}
 
 
 def check_format(version: object, path: Path) -> None:
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise UserError(
-            f"{path}: its format version is {version}, and this release reads {FORMAT_VERSION}. Upgrade tf-train."
+            f"{path}: its format version is {version}, and this release reads up to {FORMAT_VERSION}. Upgrade tf-train."
         )
 
 
@@ -35,6 +35,9 @@ class RunFolder:
         self.outcomes = self.path / "outcomes"
         self.superseded = self.path / "superseded"
         self.protocols = self.path / "protocols"
+        self.scores = self.path / "scores.parquet"
+        self.recheck = self.path / "recheck"
+        self.verdicts = self.path / "verdicts"
         self.tokenizer = self.path / "tokenizer"
         self.scratch = self.path / ".scratch"
         self.report = self.path / "report"
@@ -71,7 +74,7 @@ class RunFolder:
             versions = {
                 name: package.version for name in sorted(_PACKAGES) for package in metadata.distributions(name=name)
             }
-            record = {"format_version": FORMAT_VERSION, **self.record(), **values, "versions": versions}
+            record = {**self.record(), **values, "format_version": FORMAT_VERSION, "versions": versions}
             atomic.write_text(self.config, yaml.safe_dump(record, sort_keys=False, allow_unicode=True))
 
     def metrics_up_to(self, step: int) -> bytes:

@@ -9,7 +9,7 @@ from commands import snapshot, tf_train
 from tiny import make_adapter, make_model, make_run, sums, write_rows
 
 from tf_train import load_outcomes
-from tf_train.evaluation import exam
+from tf_train.grading import grader
 from tf_train.results.store import OutcomeStore
 
 PROBLEMS = sums((n, 1) for n in range(6))
@@ -134,7 +134,7 @@ def test_a_response_follows_its_problem_and_a_new_reference_only_regrades(sweep)
 
 def test_a_new_grader_generates_nothing(sweep, monkeypatch):
     sweep()
-    monkeypatch.setattr(exam, "GRADER_VERSION", "better")
+    monkeypatch.setattr(grader, "GRADER_VERSION", "better")
     assert sweep() == 0
     assert sweep.outcomes().grader.tolist() == ["better"] * 18
 
@@ -176,3 +176,26 @@ def test_prompts_unlike_those_of_training_and_a_lost_last_checkpoint_are_pointed
     said = capsys.readouterr()
     assert "without the chat template, which is not how the model is trained" in said.err
     assert "its last checkpoint here is step 2" in said.out
+
+
+def test_grade_takes_a_mended_answer_key_and_needs_neither_the_model_nor_the_file(sweep, computed, monkeypatch):
+    sweep()
+    write_rows(sweep.task, [PROBLEMS[0] | {"answer": sweep.outcomes().response[0]}, *PROBLEMS[1:]])
+    shutil.rmtree(sweep.run.checkpoints)
+    computed.clear()
+    tf_train("grade", f"out={sweep.run.path}")
+    assert sweep.outcomes().correct[0]
+    assert len(pd.read_parquet(sweep.run.superseded)) == 3
+    sweep.task.unlink()
+    monkeypatch.setattr(grader, "GRADER_VERSION", "rules-next")
+    tf_train("grade", f"out={sweep.run.path}")
+    assert (set(sweep.outcomes().grader), sweep.outcomes().correct[0], computed) == ({"rules-next"}, True, [])
+
+
+def test_a_recheck_scores_the_last_checkpoint_again_apart_from_the_outcomes(sweep, computed):
+    sweep()
+    assert sweep("eval.recheck=true") == 6
+    assert [(job.checkpoint.step, len(job.requests)) for job in computed] == [(4, 3), (4, 3)]
+    assert sweep("eval.recheck=true") == 0
+    assert len(sweep.outcomes()) == 18
+    assert pd.read_csv(sweep.run.report / "forgetting.csv").engine_noise.tolist() == [0]

@@ -24,7 +24,7 @@ from tf_train.evaluation.shards import ShardQueue, cut
 from tf_train.evaluation.staffing import Staffing
 from tf_train.machine import Machine
 
-LONG_ANSWERS = SimpleNamespace(protocol=SimpleNamespace(decoding=Decoding(16_000)))
+LONG_ANSWERS = SimpleNamespace(decoding=Decoding(16_000))
 
 
 def simulate(checkpoints, outcomes, workers=8):

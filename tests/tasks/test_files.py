@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from tiny import write_rows
 
+from tf_train.config.schema import Eval
 from tf_train.errors import UserError
 from tf_train.tasks.catalog import load_tasks
 
@@ -11,7 +12,7 @@ CLEAN = [("0", "What is 2, plus 2?", "4"), ("1", "Zoë's code?", "007")]
 
 
 def read(path, limit=None):
-    (task,) = load_tasks([str(path)], None, limit)
+    (task,) = load_tasks([str(path)], None, Eval(limit=limit))
     return task
 
 
@@ -130,7 +131,7 @@ def test_operands_are_not_choices(tmp_path):
 
 
 def test_a_file_of_arc_rows_is_the_arc_task(real_data):
-    named, from_file = load_tasks(["arc_easy", str(real_data / "arc_easy/test.jsonl")], str(real_data), 200)
+    named, from_file = load_tasks(["arc_easy", str(real_data / "arc_easy/test.jsonl")], str(real_data), Eval(limit=200))
     assert [(p.choices, p.reference) for p in named.problems] == [(p.choices, p.reference) for p in from_file.problems]
 
 
@@ -148,4 +149,4 @@ def test_tasks_that_cannot_be_loaded(tmp_path, tasks, said):
     row = {"question": "q", "choices": {"text": ["x", "y"], "label": ["A", "B"]}, "answerKey": "A"}
     write_rows(tmp_path / "arc_easy/test.jsonl", [row, row | {"answerKey": "Z"}])
     with pytest.raises(UserError, match=said):
-        load_tasks(tasks, str(tmp_path), None)
+        load_tasks(tasks, str(tmp_path), Eval())

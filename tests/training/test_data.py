@@ -9,7 +9,6 @@ from tf_train.config.schema import Eval
 from tf_train.errors import UserError
 from tf_train.evaluation.exam import Exam
 from tf_train.tasks.catalog import load_tasks
-from tf_train.tasks.protocol import Protocol
 from tf_train.tasks.renderer import Renderer
 from tf_train.training.encoding import encode_conversation, encode_prompt
 from tf_train.training.examples import Example, load_examples, random_subset
@@ -60,14 +59,14 @@ def test_training_rollout_and_evaluation_see_the_same_tokens(renderer, model, tm
     for split in ("train", "test"):
         path = write_rows(tmp_path / f"gsm8k/{split}.jsonl", [{"question": "1+1?", "answer": "<<1+1=2>>2\n#### 2"}])
     source, data_dir = "gsm8k" if named else str(path), str(tmp_path)
-    (task,) = load_tasks([source], data_dir, None)
-    protocol = Protocol.of(task, Eval(chat_template=chat), 0, renderer, "transformers", "float32")
+    (task,) = load_tasks([source], data_dir, Eval())
+    exam = Exam(task, Eval(chat_template=chat), 0, renderer, "transformers", "float32")
     base = Checkpoint(0, "base", "base", "base", model, "")
-    (prompt,) = Exam(task, protocol, 1, renderer).requests(base, [(task.problems[0], 0)])
+    (prompt,) = exam.requests(base, [(task.problems[0], 0)])
     sft = encode_conversation(load_examples(source, "sft", data_dir)[0], renderer, chat)
     rollout = encode_prompt(load_examples(source, "grpo", data_dir)[0], renderer, chat)
     assert prompt.tokens == rollout.tokens == sft.tokens[: sft.learn.index(True)]
-    assert rollout.stop == protocol.decoding.stop_texts
+    assert rollout.stop == exam.decoding.stop_texts
     assert prompt.tokens.count(renderer.tokenizer.bos_token_id) == 1
 
 

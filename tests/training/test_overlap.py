@@ -1,3 +1,4 @@
+from tf_train.config.schema import Eval
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.problem import Problem, Task
 from tf_train.training.examples import Example, load_examples
@@ -27,7 +28,7 @@ def test_a_phase_is_compared_with_those_before_it():
 
 
 def test_two_deepscaler_rows_are_in_math500(real_data):
-    tasks = load_tasks(["math500", "aime24", "aime25", "amc", "olympiad"], str(real_data), None)
+    tasks = load_tasks(["math500", "aime24", "aime25", "amc", "olympiad"], str(real_data), Eval())
     assert [len(task.problems) for task in tasks] == [500, 30, 30, 40, 675]
     counts = count_overlaps({"rl": load_examples("deepscaler", "grpo", str(real_data))}, {}, tasks)
     assert counts[0] == {"phase": "rl", "task": "math500", "rows": 2, "of": 4000}

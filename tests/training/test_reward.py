@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tf_train.errors import UserError
-from tf_train.training.reward import RewardFunction
+from tf_train.user_function import UserFunction
 
 SOURCE = """
 def two(reference, response): return reference > response
@@ -24,7 +24,7 @@ def rewards(tmp_path, monkeypatch):
 
 
 def score(name):
-    return asyncio.run(RewardFunction.find(name).score(response="ab", reference="cde", prompt="fghij"))
+    return asyncio.run(UserFunction.find(name, "train.reward").score(response="ab", reference="cde", prompt="fghij"))
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_the_forms_of_a_reward_function(name, expected):
 )
 def test_a_function_that_cannot_be_called_is_refused(name, said):
     with pytest.raises(UserError, match=said):
-        RewardFunction.find(name)
+        UserFunction.find(name, "train.reward")
 
 
 def test_a_reward_that_is_no_number_is_never_taken_as_zero():

@@ -1,47 +1,59 @@
-"""Accuracy at each checkpoint, with its interval."""
+"""Accuracy at each checkpoint, with its interval and the rates that can pass for forgetting."""
 
-import math
-from statistics import NormalDist
-
+import numpy as np
 import pandas as pd
 
 from tf_train.analysis.grid import Grid
-
-_Z = NormalDist().inv_cdf(0.975)
-
-
-def wilson_interval(share: float, problems: int) -> tuple[float, float]:
-    """The 95% Wilson interval.
-
-    The problem is the unit, however many samples it has. A share of samples varies less than a single right or
-    wrong does, so with several samples the interval errs on the wide side.
-    """
-    pull = _Z**2 / problems
-    centre = (share + pull / 2) / (1 + pull)
-    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return max(0.0, min(share, centre - reach)), min(1.0, max(share, centre + reach))
+from tf_train.analysis.uncertainty import Z, wilson_interval
 
 
 def accuracy_table(grid: Grid) -> pd.DataFrame:
-    rows, problems = [], len(grid.solved)
-    for step, outcomes in grid.outcomes.groupby("step"):
-        accuracy = float(grid.solved[step].mean())
-        low, high = wilson_interval(accuracy, problems)
-        rows.append(
-            {
-                "task": grid.task,
-                "step": step,
-                "phase": outcomes["phase"].iloc[0],
-                "accuracy": accuracy,
-                "low": low,
-                "high": high,
-                "kind": outcomes["kind"].iloc[0],
-                "problems": problems,
-                "samples": int(outcomes.groupby("problem_id").size().min()),
-                "cut_off": outcomes["cut_off"].eq(True).mean(),
-                "no_answer": outcomes["answer"].isna().mean(),
-                "timed_out": outcomes["failure"].eq("timed_out").mean(),
-                "prompt_truncated": outcomes["prompt_truncated"].eq(True).mean(),
-            }
-        )
+    rows, problems, accuracy = grid.rows, len(grid.problems), grid.solved.mean(0)
+    low, high = np.transpose([wilson_interval(share, problems) for share in accuracy])
+
+    def mean(values: pd.Series, known: bool = True) -> np.ndarray | float:
+        return grid.share(values).mean(0) if known else np.nan
+
+    chance = mean(1 / rows["options"], rows["options"].notna().all())
+    return pd.DataFrame(
+        {
+            "task": grid.task,
+            "step": grid.steps,
+            "phase": grid.phases,
+            "accuracy": accuracy,
+            "low": low,
+            "high": high,
+            "kind": grid.kinds,
+            "problems": problems,
+            "samples": grid.drawn.min(0),
+            "cut_off": mean(rows["cut_off"] == 1, _knows_cut_offs(rows)),
+            "no_answer": mean(rows["answer"].isna(), rows["answer"].notna().any() or rows["failure"].notna().any()),
+            "timed_out": mean(rows["failure"] == "timed_out"),
+            "prompt_truncated": mean(rows["prompt_truncated"] == 1),
+            "response_tokens": mean(rows["response_tokens"], rows["response_tokens"].notna().any()),
+            "rule_accuracy": mean(rows["rule_correct"], rows["rule_correct"].notna().any()),
+            "chance": np.round(chance, 6),
+            "at_chance": low <= chance,
+        }
+    )
+
+
+def reported_accuracy(scores: pd.DataFrame, counted: pd.DataFrame) -> pd.DataFrame:
+    """Another tool's scores of whole tasks, where there are no outcomes. They join a curve only if on its problems."""
+    rows, curves = [], dict(list(counted.groupby("task"))) if len(counted) else {}
+    for score in scores.itertuples():
+        curve = curves.get(score.task)
+        if curve is None or (score.step not in set(curve["step"]) and score.problems == curve["problems"].iloc[0]):
+            share, reach = score.accuracy, Z * (np.nan if pd.isna(score.stderr) else score.stderr)
+            known = pd.notna(score.problems) and score.problems > 0
+            low, high = (
+                wilson_interval(share, score.problems) if known else np.clip([share - reach, share + reach], 0, 1)
+            )
+            row = {"task": score.task, "step": score.step, "phase": "train" if score.step else "base"}
+            row |= {"accuracy": share, "low": low, "high": high, "kind": "trained" if score.step else "base"}
+            rows.append(row | {"problems": score.problems if known else np.nan, "metric": score.metric})
     return pd.DataFrame(rows)
+
+
+def _knows_cut_offs(rows: pd.DataFrame) -> bool:
+    return bool(rows["cut_off"].notna().any() or rows["options"].notna().any())

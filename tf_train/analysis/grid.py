@@ -1,30 +1,127 @@
 """One task's outcomes as a grid of problems by steps, which every score is computed from."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
+from tf_train.analysis.columns import prepared
 from tf_train.errors import UserError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Grid:
     task: str
-    solved: pd.DataFrame  # the share of samples that are right: a row for each problem, a column for each step
-    outcomes: pd.DataFrame  # those that the grid is made of
-    left_out: int  # problems that some step lacks. A missing outcome is never counted as wrong
+    problems: np.ndarray  # their ids
+    steps: np.ndarray
+    phases: list[str]  # of each step
+    kinds: list[str]
+    drawn: np.ndarray  # samples, by problem and step
+    right: np.ndarray
+    rows: pd.DataFrame  # the outcomes, ordered by `cell`, which is problem * len(steps) + step
+    left_out: int = 0  # problems that some step lacks. A missing outcome is never counted as wrong
+    steps_left_out: list[int] = field(default_factory=list)  # they share no problem with the others
+    awaiting_judge: int = 0  # while there are any, the rules alone count, so that all steps are graded alike
+    group: str | None = None  # that it is a member of
+    pooled: bool = False  # it is a group
+
+    @cached_property
+    def solved(self) -> np.ndarray:
+        return self.right / self.drawn
+
+    @cached_property
+    def line(self) -> list[int]:
+        """The places of the base model and the trained checkpoints. A blend is beside the line."""
+        return [place for place, kind in enumerate(self.kinds) if kind != "blend"]
+
+    @property
+    def has_base(self) -> bool:
+        return bool(self.steps[0] == 0)
+
+    @property
+    def protocol(self) -> str:
+        return "+".join(sorted(map(str, self.rows["protocol"].dropna().unique())))
+
+    def share(self, values: np.ndarray | pd.Series) -> np.ndarray:
+        """The mean of one value an outcome, by problem and step."""
+        sums = np.bincount(self.rows["cell"], np.asarray(values, float), self.drawn.size)
+        return sums.reshape(self.drawn.shape) / self.drawn
 
 
-def grids(outcomes: pd.DataFrame, in_progress: Collection[int] = ()) -> Iterator[Grid]:
+def grids(
+    outcomes: pd.DataFrame,
+    in_progress: Collection[int] = (),
+    groups: Mapping[str, Sequence[str]] | None = None,
+    judged: bool = False,
+) -> Iterator[Grid]:
     """A step `in_progress` is left out while it has under half of the outcomes of another, or it would hide theirs."""
-    for task, rows in outcomes[outcomes["correct"].notna()].groupby("task", sort=True):
+    table, groups = prepared(outcomes), groups or {}
+    places = table.groupby("task", observed=True).indices
+    group_of = {task: name for name, members in groups.items() for task in members}
+    for task in sorted(places):
+        rows = table if len(places) == 1 else table.iloc[places[task]]
         if rows["protocol"].nunique() > 1:
             raise UserError(f"the outcomes of {task} come from several protocols. Run `tf-train eval` on it again.")
-        counts = rows["step"].value_counts()
-        rows = rows[~rows["step"].isin([s for s in in_progress if 2 * counts.get(s, 0) < counts.max()])]
-        shares = rows["correct"].astype(float).groupby([rows["problem_id"], rows["step"]]).mean().unstack()
-        shared = shares.dropna()
-        if shared.empty:
-            raise UserError(f"no problem of {task} is scored at every step. Run `tf-train eval` to finish it.")
-        yield Grid(str(task), shared, rows[rows["problem_id"].isin(shared.index)], len(shares) - len(shared))
+        yield _grid(str(task), rows, in_progress, judged, group=group_of.get(str(task)))
+    for name, members in groups.items():
+        if name not in places and all(task in places for task in members):
+            rows = table.iloc[np.concatenate([places[task] for task in members])]
+            ids = rows["task"].astype(str) + "/" + rows["problem_id"].astype(str)
+            yield _grid(name, rows.assign(problem_id=ids.astype("category")), in_progress, judged, pooled=True)
+
+
+def _grid(
+    task: str,
+    rows: pd.DataFrame,
+    in_progress: Collection[int],
+    judged: bool,
+    group: str | None = None,
+    pooled: bool = False,
+) -> Grid:
+    awaiting = int(rows["unjudged"].sum()) if judged else 0
+    if awaiting:
+        rows = rows.assign(correct=rows["rule_correct"].fillna(rows["correct"]))
+    step, steps = pd.factorize(rows["step"].to_numpy(), sort=True)
+    problem, problems = _numbered(rows["problem_id"])
+    drawn = np.bincount(problem * len(steps) + step, minlength=len(problems) * len(steps)).reshape(-1, len(steps))
+    totals = drawn.sum(0)
+    kept = ~(np.isin(steps, list(in_progress)) & (2 * totals < totals.max()))
+    unfinished = ~kept
+    while not (shared := np.asarray((drawn[:, kept] > 0).all(1))).any():
+        kept[np.flatnonzero(kept)[(drawn[:, kept] > 0).sum(0).argmin()]] = False
+    cell = (np.cumsum(shared) - 1)[problem] * kept.sum() + (np.cumsum(kept) - 1)[step]
+    used = np.flatnonzero(shared[problem] & kept[step])
+    sample = rows["sample"].to_numpy()[used]
+    used = used[np.argsort(cell[used] * (int(sample.max()) + 1) + sample, kind="stable")]
+    rows = rows.drop(columns=["task", "problem_id", "step", "sample", "unjudged"]).iloc[used].assign(cell=cell[used])
+    drawn, steps, disjoint = drawn[shared][:, kept], steps[kept], steps[~kept & ~unfinished].tolist()
+    first = rows.iloc[np.cumsum(drawn[0]) - 1]
+    return Grid(
+        task=task,
+        problems=problems[shared],
+        steps=steps,
+        phases=[
+            p if isinstance(p, str) else "train" if s else "base" for p, s in zip(first["phase"], steps, strict=True)
+        ],
+        kinds=[
+            k if isinstance(k, str) else "trained" if s else "base" for k, s in zip(first["kind"], steps, strict=True)
+        ],
+        drawn=drawn,
+        right=np.bincount(rows["cell"], rows["correct"], drawn.size).reshape(drawn.shape).astype(np.int64),
+        rows=rows.reset_index(drop=True),
+        left_out=int((~shared).sum()),
+        steps_left_out=disjoint,
+        awaiting_judge=awaiting,
+        group=group,
+        pooled=pooled,
+    )
+
+
+def _numbered(ids: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Shorter ids first, which puts row numbers in their own order. No result depends on the order of the rows."""
+    numbers, codes = pd.factorize(ids.cat.codes.to_numpy())
+    names = pd.Series(ids.cat.categories[codes].astype(str))
+    order = pd.DataFrame({"width": names.str.len(), "name": names}).sort_values(["width", "name"]).index.to_numpy()
+    return np.argsort(order)[numbers], names.to_numpy(object)[order]

@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from omegaconf import OmegaConf
 
 from tf_train.config.checks import require
+from tf_train.config.per_task import settings_for
 from tf_train.config.runs import StudyRun, study_runs
 from tf_train.config.schema import Config
 from tf_train.machine import Machine
 from tf_train.run_folder import RunFolder
-from tf_train.tasks.catalog import NAMES, distinct_sources, load_tasks
+from tf_train.tasks.catalog import NAMES, distinct_sources, load_source, name_of
 from tf_train.tasks.competitions import COMPETITIONS
+from tf_train.tasks.definitions import is_yaml
 from tf_train.tasks.harness import GENERATED
-from tf_train.tasks.sources import DATA_SETS
+from tf_train.tasks.sources import DATA_SETS, names_a_file
 from tf_train.terminal import printable, step_list
 from tf_train.training import verl_config
 from tf_train.training.examples import check_source
@@ -37,7 +38,7 @@ def main(config: Config, given: set[str], train: bool, evaluate: bool) -> None:
         described = [_describe_run(part, machine, lines, jobs) for part in parts]
         checkpoints, footprints = sum(count for count, _ in described), [each for _, each in described]
     else:
-        run = RunFolder(str(config.out))
+        run = RunFolder(config.out or "OUT")
         checkpoints = _describe_checkpoints(config, run, lines)
         checkpoints += sum(1 + len(saved_steps(each)) for each in run.runs_inside())
     if evaluate:
@@ -99,19 +100,23 @@ def _describe_run(part: StudyRun, machine: Machine, lines: list[str], jobs: list
 
 
 def _describe_tasks(config: Config, checkpoints: int) -> Sequence[str]:
-    lines, generations, settings = (
-        [f"Tasks, at each of {checkpoints} checkpoints, base models included:"],
-        0,
-        config.eval,
-    )
+    lines, generations = [f"Tasks, at each of {checkpoints} checkpoints, base models included:"], 0
     for source in distinct_sources(config.tasks):
+        settings = settings_for(config.eval, name_of(source))
         if source in NAMES and not config.data_dir:
-            problems, generated = DATA_SETS[source].test_rows, source in (*GENERATED, *COMPETITIONS)
+            sizes = [(source, DATA_SETS[source].test_rows, source in (*GENERATED, *COMPETITIONS))]
+        elif (is_yaml(source) or not names_a_file(source)) and source not in NAMES:
+            lines.append(f"  {name_of(source)}: from lm-eval, and not counted, since its data may need a download")
+            continue
         else:
-            (task,) = load_tasks([source], config.data_dir, settings.limit)
-            problems, generated = len(task.problems), not task.multiple_choice
-        problems = min(problems, settings.limit or problems)
-        generations += generated * problems * settings.samples * checkpoints
-        how = f"{settings.samples} generated for each" if generated else "multiple choice"
-        lines.append(f"  {Path(source).stem}: {problems:,} problems, {how}")
+            tasks = load_source(source, config.data_dir, config.eval)
+            sizes = [(task.name, len(task.problems), not task.multiple_choice) for task in tasks]
+        for name, problems, generated in sizes:
+            problems = min(problems, settings.limit or problems)
+            generations += generated * problems * settings.samples * checkpoints
+            how = f"{settings.samples} generated for each" if generated else "multiple choice"
+            lines.append(f"  {name}: {problems:,} problems, {how}")
+    lines += [
+        f"{key}: {each.model}" for key, each in (("Judge", config.judge), ("Reward", config.reward)) if each.model
+    ]
     return [*lines, f"Generations in all: {generations:,}"]

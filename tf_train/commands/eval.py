@@ -10,6 +10,7 @@ from tf_train.config.schema import Config
 from tf_train.config.stored import continue_from
 from tf_train.evaluation.crew import Crew
 from tf_train.evaluation.history import default_engine
+from tf_train.evaluation.scorers import Scorers
 from tf_train.evaluation.staffing import Staffing, engine_that_adapts
 from tf_train.evaluation.subject import Subject
 from tf_train.evaluation.sweep import Sweep
@@ -23,7 +24,8 @@ from tf_train.trajectory.weights import is_adapter
 
 
 def main(config: Config, given: set[str]) -> None:
-    run = RunFolder(require(config.out, "out", "runs/first"))
+    planning = config.dry_run and config.checkpoints
+    run = RunFolder("OUT" if planning and not config.out else require(config.out, "out", "runs/first"))
     if config.model is None and config.checkpoints is None:
         RunFolder.existing(run.path)
     config = continue_from(run.record(), config, given)
@@ -35,7 +37,7 @@ def main(config: Config, given: set[str]) -> None:
     locations = locate(config.checkpoints, run, may_be_empty=settings.watch)
     if "eval.steps" in given and not settings.watch:
         check_steps(settings.steps, [*locations, *run.record().get("sweep", {}).get("steps", [])])
-    tasks = load_tasks(config.tasks, config.data_dir, settings.limit)
+    tasks = load_tasks(config.tasks, config.data_dir, settings)
     configs = {run: config}
     configs |= {each: replace(config, model=each.record()["model"], checkpoints=None) for each in run.runs_inside()}
     subjects = {each: Subject.find(own, each) for each, own in configs.items()}
@@ -43,7 +45,8 @@ def main(config: Config, given: set[str]) -> None:
     folders = [each.place for each in locations.values() if isinstance(each.place, Path) and each.place.exists()]
     adapted = run.record().get("train", {}).get("lora_rank") or any(map(is_adapter, folders))
     engine = default_engine(run.record()) or engine_that_adapts(bases if adapted else [])
-    staffing = Staffing.of(settings, survey(config.ray_address, run.path, [*bases, *folders]), engine)
+    machine = survey(config.ray_address, run.path, [*bases, *folders])
+    staffing, scorers = Staffing.of(settings, machine, engine), Scorers(config, given, machine)
     with Crew(staffing) as crew:
         if not any(run.outcomes.glob("*.parquet")):
             crew.assemble()  # there is surely work, so the workers can start while the tokenizer loads
@@ -54,4 +57,6 @@ def main(config: Config, given: set[str]) -> None:
             if len(sweeps) > 1:
                 say(f"Run {each.path}: {configs[each].model}")
             sweep.run(crew, Watching(report.refresh) if settings.watch else None)
-    return report.after_sweeps(list(sweeps.values()), config, given)
+    return report.after_scoring(
+        list(sweeps), scorers, [each.raise_if_incomplete for each in sweeps.values()], config, given
+    )

@@ -7,7 +7,7 @@ from tf_train.config.schema import Config
 
 _TRAIN = """study=sft model=HuggingFaceTB/SmolLM2-135M-Instruct train.data=gsm8k \\
     train.steps=6 train.batch_size=4 train.save_every=2 train.lora_rank=4"""
-_SHARED = {"out", "model", "tasks", "data_dir", "seed", "dry_run", "ray_address"}
+_SHARED = {"out", "description", "model", "tasks", "data_dir", "seed", "dry_run", "ray_address"}
 _STUDY = _SHARED | {"study", "phases", "branch_from", "control", "other_models", "train"}
 
 # What each command does, examples, and the keys or sections that it reads.
@@ -15,7 +15,7 @@ COMMANDS = {
     "run": (
         "Train, score every checkpoint and report: train, eval and report in one",
         [f"{_TRAIN} \\\n    'tasks=[arc_easy]' eval.limit=40 out=runs/first", "study=three_phase dry_run=true"],
-        _STUDY | {"eval"},
+        _STUDY | {"eval", "judge", "reward", "report", "compare"},
     ),
     "train": (
         "Train on VERL, and save a checkpoint every train.save_every steps",
@@ -29,9 +29,33 @@ COMMANDS = {
             "checkpoints=trainer_output model=Qwen/Qwen2.5-7B 'tasks=[aime24]' out=runs/theirs",
             "out=runs/first eval.limit=200    # the last evaluation, on more problems",
         ],
-        _SHARED | {"checkpoints", "eval"},
+        _SHARED | {"study", "checkpoints", "eval", "judge", "reward", "report", "compare"},
     ),
-    "report": ("Write the tables and the curve from stored outcomes", ["out=runs/first"], {"out"}),
+    "grade": (
+        "Grade stored responses again, by the rules, a judge or a reward model. Nothing is generated",
+        [
+            "out=runs/first judge.model=Qwen/Qwen2.5-32B-Instruct judge.gpus=2",
+            "out=runs/first reward.model=Qwen/Qwen2.5-Math-PRM-7B",
+            "out=runs/first eval.grader=mine.py:is_right",
+        ],
+        {"out", "tasks", "data_dir", "ray_address", "judge", "reward", "eval.grader", "eval.metric", "eval.filter"},
+    ),
+    "import": (
+        "Read another tool's results, then report. It needs no model",
+        ["source=results.csv out=runs/theirs", "source=lm_eval_output out=runs/theirs"],
+        {"out", "source", "source_columns", "model", "dry_run", "report", "compare", "reward.aggregate"}
+        | {"eval.metric", "eval.filter", "eval.per_task"},
+    ),
+    "report": (
+        "Write the report from stored outcomes",
+        ["out=runs/first", "out=runs/first report.target=gsm8k 'compare=[runs/second]'"],
+        {"out", "report", "compare"},
+    ),
+    "sample": (
+        "Answer prompts by Temporal Sampling: k responses, dealt over the t newest checkpoints",
+        ["out=runs/first sample.prompts=questions.jsonl sample.k=16 sample.t=4"],
+        _SHARED - {"ray_address"} | {"checkpoints", "sample", "eval", "reward"},
+    ),
     "status": ("Show what is done, running, failed and left", ["out=runs/first"], {"out"}),
 }
 
@@ -58,8 +82,8 @@ def command_help(command: str) -> str:
     lines = [f"usage: tf-train {command} key=value ...", "", f"{summary}.", "", "For example:"]
     lines += [*(f"  tf-train {command} {example}" for example in examples), "", "Keys, with their defaults:"]
     for key, declared, default in walk(Config()):
-        if key.partition(".")[0] in sections:
+        if key in sections or key.partition(".")[0] in sections:
             shown = f"{key}.*" if default == {} else key if default in (None, []) else f"{key}={default}"
             text = declared.metadata["help"]
-            lines.append(textwrap.fill(text, 100, initial_indent=f"  {shown:<24}", subsequent_indent=" " * 26))
+            lines.append(textwrap.fill(text, 100, initial_indent=f"  {shown:<23} ", subsequent_indent=" " * 26))
     return "\n".join(lines)

@@ -1,16 +1,19 @@
-"""Write the tables and the curve from a run's stored outcomes, and print the summary."""
+"""Write the report from a run's stored outcomes, and print its summary."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import fields, replace
 
 from tf_train.config.checks import require
-from tf_train.config.runs import runs_not_started
-from tf_train.config.schema import Config
-from tf_train.errors import UserError
-from tf_train.evaluation.sweep import Sweep
-from tf_train.report.curve import write_curve
-from tf_train.report.summary import print_comparison, print_summary
-from tf_train.report.tables import Tables, comparison, write_csv
+from tf_train.config.runs import control_of, runs_not_started
+from tf_train.config.schema import Config, Report
+from tf_train.errors import RunError, UserError
+from tf_train.evaluation.scorers import Scorers
+from tf_train.report.comparison import Comparison
+from tf_train.report.loggers import send
+from tf_train.report.summary import print_summary
+from tf_train.report.tables import Tables
+from tf_train.report.writing import write_report
 from tf_train.run_folder import RunFolder
 from tf_train.terminal import say, warn
 from tf_train.training import ledger
@@ -19,34 +22,57 @@ from tf_train.trajectory.checkpoint import saved_steps
 
 def main(config: Config, given: set[str]) -> None:
     run = RunFolder.existing(require(config.out, "out", "runs/first"))
-    tables = {".": _write(run)}
+    compared = {name: RunFolder.existing(name) for name in config.compare}
+    settings = _settings(run, config.report, given)
+    runs, others = {".": Tables(run, settings)}, replace(settings, target=None, trained_on={})
     for inner in run.runs_inside():
         try:
-            tables[f"{run.runs.name}/{inner.path.name}"] = _write(inner)
+            runs[f"{run.runs.name}/{inner.path.name}"] = Tables(inner, others)
         except UserError as error:
             warn(f"left out of the comparison: {error}")
+    by_path = {each.run.path: each for each in runs.values()}
+    for each in runs.values():
+        each.control = by_path.get(control_of(each.run, run).path)
+    for inner_tables in list(runs.values())[1:]:
+        write_report(Comparison({".": inner_tables}), _steps_ever_saved(inner_tables.run))
+    runs |= {name: Tables(other, others) for name, other in compared.items() if other.path not in by_path}
     if waiting := runs_not_started(run):
         warn(f"these runs of the study have not started: {', '.join(waiting)}.")
-    print_summary(tables["."], _steps_ever_saved(run))
-    if len(tables) > 1:
-        write_csv(side_by_side := comparison(tables), run.report / "runs.csv")
-        print_comparison(side_by_side)
-    say(f"Tables and the curve are in {run.report}")
+    written = write_report(Comparison(runs), _steps_ever_saved(run))
+    print_summary(written.findings, written.views, written.notes, runs["."].main_tasks)
+    say(f"Tables and figures are beside the report: {run.report / 'index.html'}")
+    send(runs["."].accuracy, run, config.report.loggers)
 
 
-def after_sweeps(sweeps: Sequence[Sweep], config: Config, given: set[str]) -> None:
-    """Report what was scored, and then fail for what was not."""
+def after_scoring(
+    runs: Sequence[RunFolder], scorers: Scorers, checks: Sequence[Callable[[], None]], config: Config, given: set[str]
+) -> None:
+    """Apply the judge and the reward model, report what was scored, and then fail for what was not."""
     try:
+        try:
+            for run in runs:
+                scorers.apply(run)
+        except (UserError, RunError):
+            with suppress(UserError):
+                main(config, given)
+            raise
         main(config, given)
     finally:
-        for sweep in sweeps:
-            sweep.raise_if_incomplete()
+        for check in checks:
+            check()
 
 
 def refresh(run: RunFolder) -> None:
     """In the midst of a sweep, when there may be nothing to show yet."""
     with suppress(UserError):
-        _write(run)
+        write_report(Comparison({".": Tables(run, _settings(run, Report(), set()))}), _steps_ever_saved(run))
+
+
+def _settings(run: RunFolder, own: Report, given: set[str]) -> Report:
+    """Those that the run began with, under the command's."""
+    stored, defaults = run.record().get("report") or {}, Report()
+    kept = (f.name for f in fields(Report) if f"report.{f.name}" not in given and f.name in stored)
+    return replace(own, **{name: stored[name] for name in kept if getattr(own, name) == getattr(defaults, name)})
 
 
 def _steps_ever_saved(run: RunFolder) -> set[int]:
@@ -55,10 +81,3 @@ def _steps_ever_saved(run: RunFolder) -> set[int]:
     ends = (phase["start"] + phase["steps"] for phase in record.get("trained", []))
     swept = record.get("sweep", {}).get("steps", [0])
     return {*swept, *saved_steps(run), *(end for end in ends if end <= ledger.last_step(run))}
-
-
-def _write(run: RunFolder) -> Tables:
-    tables = Tables.of(run)
-    tables.write(run.report)
-    write_curve(tables.accuracy, run.report / "accuracy.png")
-    return tables

@@ -1,6 +1,7 @@
 """`train`, `eval` and `report` in one."""
 
 from tf_train.commands import dry_run, report, train
+from tf_train.commands import eval as evaluate
 from tf_train.config.schema import Config
 from tf_train.evaluation.companion import scoring_alongside
 from tf_train.evaluation.crew import Crew
@@ -8,9 +9,11 @@ from tf_train.evaluation.subject import Subject
 
 
 def main(config: Config, given: set[str]) -> None:
+    if config.checkpoints and not config.phases:  # a study that trains nothing
+        return evaluate.main(config, given)
     if config.dry_run:
         return dry_run.main(config, given, train=True, evaluate=True)
-    sweeps = []
+    runs, checks = [], []
     for ready in train.prepare(config, given, evaluate=True):
         study, scoring = ready.study, ready.scoring
         assert scoring
@@ -23,5 +26,7 @@ def main(config: Config, given: set[str]) -> None:
             study.train(ready.base)
         with Crew(scoring.staffing) as crew:
             scoring.sweep.run(crew)
-        sweeps.append(scoring.sweep)
-    return report.after_sweeps(sweeps, config, given)
+        runs.append(study.run)
+        checks.append(scoring.sweep.raise_if_incomplete)
+        scorers = scoring.scorers
+    return report.after_scoring(runs, scorers, checks, config, given)

@@ -22,7 +22,7 @@ def main(config: Config, given: set[str]) -> None:
     for run in [main_run, *main_run.runs_inside()]:
         record = run.record()
         for line in [
-            f"Run {run.path}: {record['model'] or record['checkpoints']}",
+            f"Run {run.path}: {record.get('model') or record.get('checkpoints') or 'imported results'}",
             *_training(run, record),
             *_evaluation(run, record),
             "",
@@ -61,6 +61,10 @@ def _training(run: RunFolder, record: dict[str, Any]) -> Iterator[str]:
 
 
 def _evaluation(run: RunFolder, record: dict[str, Any]) -> Iterator[str]:
+    if imported := record.get("imported"):
+        yield f"  Imported from: {', '.join(map(str, imported['sources']))}"
+        yield from (f"  Grading: {activity}" for activity in [_activity(run, "eval")] if activity)
+        return
     outcomes = OutcomeStore(run).load(["task", "step", "problem_id", "sample", "protocol"])
     sweep, lines, complete = record.get("sweep", {}), [], True
     picked = any(record.get("eval", {}).get(key) for key in ("steps", "every"))

@@ -5,10 +5,14 @@ from dataclasses import dataclass, replace
 
 from tf_train.cluster import survey
 from tf_train.commands import dry_run
+from tf_train.config.checks import require
+from tf_train.config.per_task import unlimited
 from tf_train.config.runs import study_runs
 from tf_train.config.schema import Config, Eval
+from tf_train.config.stored import continue_from, with_stored_scorers
 from tf_train.errors import UserError
 from tf_train.evaluation.history import default_engine
+from tf_train.evaluation.scorers import Scorers
 from tf_train.evaluation.staffing import Staffing, engine_that_adapts
 from tf_train.evaluation.subject import Subject
 from tf_train.evaluation.sweep import Sweep
@@ -31,6 +35,7 @@ class Scoring:
     tasks: Sequence[Task]
     staffing: Staffing
     aside: Staffing | None  # the workers that score while the study trains
+    scorers: Scorers
 
 
 @dataclass(frozen=True)
@@ -53,31 +58,32 @@ def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRu
     """The study's runs. Whatever can be refused in any of them is refused first, the quickest checks first."""
     if config.checkpoints:
         raise UserError("checkpoints= is for `tf-train eval`. To train on from a checkpoint, set branch_from=.")
+    config = with_stored_scorers(RunFolder(require(config.out, "out", "runs/first")).record(), config, given)
     studies = [Study(part) for part in study_runs(config, given)]
     main_run = studies[0].run
-    if swept := main_run.record().get("checkpoints"):
+    if swept := main_run.record().get("checkpoints") or main_run.record().get("imported", {}).get("sources"):
         raise UserError(f"{main_run.path} holds a sweep of {swept}, and a run is one lineage. Choose another out=.")
     check_steps(config.eval.steps, [step for study in studies for step in study.planned_steps()])
     # Whole, because a later command may raise eval.limit, and the overlap check should cover that.
-    tasks = (
-        load_tasks(config.tasks, config.data_dir, limit=None) if evaluate or config.tasks else _earlier_tasks(main_run)
-    )
+    tasks = load_tasks(config.tasks, config.data_dir, unlimited(config.eval)) if evaluate or config.tasks else []
+    tasks = tasks or _earlier_tasks(main_run)
     bases = [study.find_base() for study in studies]
     shared = [*(base.folder for base in bases), *(path for study in studies for path in study.files_read_by_workers())]
     machine = survey(config.ray_address, main_run.path, shared)
     adapted = [base.folder for study, base in zip(studies, bases, strict=True) if study.lora_rank]
     engine = default_engine(main_run.record()) or engine_that_adapts(adapted)
     staffing, aside = _staffing(config.eval, machine, engine) if evaluate else (None, None)
+    scorers = Scorers(config, given, machine) if evaluate else None
     machine = aside.left_for_training() if aside else machine
     footprints = [study.footprint(base, machine) for study, base in zip(studies, bases, strict=True)]
     check_free_space(peak_bytes(footprints) - sum(study.bytes_of_state() for study in studies), main_run)
     ready = []
     for study, base in zip(studies, bases, strict=True):
         scoring = None
-        if staffing:
+        if staffing and scorers:
             sweep = Sweep(study.config, study.run, tasks, Subject.of_base(base), staffing)
             sweep.compare_prompts(study.records)
-            scoring = Scoring(sweep, tasks, staffing, aside)
+            scoring = Scoring(sweep, tasks, staffing, aside, scorers)
         study.prepare(scoring.sweep.renderer if scoring else Renderer(base.folder), machine, tasks)
         ready.append(ReadyRun(study, base, scoring))
     for each in ready:
@@ -98,7 +104,8 @@ def _earlier_tasks(run: RunFolder) -> list[Task]:
     """`train` with no tasks of its own still checks its data against those that the run has."""
     record = run.record()
     try:
-        return load_tasks(record["tasks"], record["data_dir"], limit=None) if record.get("tasks") else []
+        settings = unlimited(continue_from(record, Config(), set()).eval)
+        return load_tasks(record["tasks"], record["data_dir"], settings) if record.get("tasks") else []
     except UserError as error:
         warn(f"overlap with the run's tasks is not checked: {error}")
         return []

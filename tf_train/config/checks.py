@@ -6,32 +6,56 @@ from dataclasses import replace
 from typing import Any
 
 from tf_train.config.keys import walk
-from tf_train.config.schema import LOGGERS, METHODS, VLLM_OPTIONS, Config, Phase
+from tf_train.config.per_task import settings_for
+from tf_train.config.schema import COLUMNS, LOGGERS, METHODS, PUBLISHED_NAMES, VLLM_OPTIONS, Config, Eval, Judge, Phase
 from tf_train.errors import UserError, did_you_mean
 from tf_train.terminal import warn
 
 
 def check(config: Config) -> None:
-    _check_limits(config, "")
-    for key in ("tasks", "control", "other_models"):
+    check_limits(config, "")
+    for key in ("tasks", "control", "other_models", "compare"):
         if not all(isinstance(each, str) for each in getattr(config, key)):
             raise UserError(f"{key}= takes a flat list, such as '{key}=[a,b]'.")
     _check_sweep(config)
-    if config.eval.samples > 1 and config.eval.temperature == 0:
-        raise UserError(
-            f"eval.samples={config.eval.samples} at eval.temperature=0 would repeat one greedy answer. "
-            "Raise the temperature, or take one sample."
+    _check_task_settings(config.eval, "eval.")
+    for name in config.eval.per_task:
+        _check_task_settings(
+            settings_for(config.eval, PUBLISHED_NAMES.get(name.lower(), name)), f"eval.per_task.{name}."
         )
+    _check_judge(config.judge)
     if config.train.lora_alpha and not config.train.lora_rank and not config.branch_from:
         raise UserError("train.lora_alpha is set, but train.lora_rank=0 trains all weights. Set a rank.")
-    for logger in config.train.loggers:
-        if logger not in LOGGERS:
-            raise UserError(f"train.loggers: {logger} is not supported. Choose from: {', '.join(LOGGERS)}.")
+    for section in ("train", "report"):
+        for logger in (each for each in getattr(config, section).loggers if each not in LOGGERS):
+            raise UserError(f"{section}.loggers: {logger} is not supported. Choose from: {', '.join(LOGGERS)}.")
     for name, phase in config.phases.items():
         _check_phase(name, phase, config)
     for name in config.control:
         if name not in config.phases:
             raise UserError(f"control: the study has no phase {name}.{did_you_mean(name, config.phases)}")
+
+
+def _check_task_settings(settings: Eval, prefix: str) -> None:
+    check_limits(settings, prefix)
+    if settings.samples > 1 and settings.temperature == 0:
+        raise UserError(
+            f"{prefix}samples={settings.samples} at {prefix}temperature=0 would repeat one greedy answer. "
+            "Raise the temperature, or take one sample."
+        )
+    if not all(each and isinstance(each, str) for each in settings.stop or []):
+        raise UserError(f"{prefix}stop takes a flat list of texts, none of them empty.")
+    for name in settings.columns.keys() - COLUMNS:
+        raise UserError(
+            f"{prefix}columns.{name}: the key is our name, one of {', '.join(COLUMNS)}. The value is yours."
+        )
+
+
+def _check_judge(judge: Judge) -> None:
+    if judge.url and not re.fullmatch(r"https?://[^\s@?#]+", judge.url):
+        raise UserError("judge.url must look like http://host:8000/v1. A key goes in the variable judge.key_variable.")
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", judge.key_variable):
+        raise UserError("judge.key_variable takes the name of an environment variable, in capitals, and not the key.")
 
 
 def _check_sweep(config: Config) -> None:
@@ -48,7 +72,7 @@ def _check_sweep(config: Config) -> None:
             raise UserError(f"eval.vllm.{option} is not passed on.{hint} These are: {', '.join(VLLM_OPTIONS)}.")
 
 
-def _check_limits(section: Any, prefix: str) -> None:
+def check_limits(section: Any, prefix: str) -> None:
     for key, declared, value in walk(section, prefix):
         rules = declared.metadata
         if value is None:
@@ -70,7 +94,7 @@ def _check_phase(name: str, phase: Phase, config: Config) -> None:
     if phase.method not in METHODS:
         hint = did_you_mean(name, set(config.phases) - {name}) if phase.method is None else ""
         raise UserError(f"{key}.method must be one of {', '.join(METHODS)}, and is {phase.method or 'not set'}.{hint}")
-    _check_limits(replace(config.train, **phase.overrides()), f"{key}.")
+    check_limits(replace(config.train, **phase.overrides()), f"{key}.")
     foreign = {"sft": {"reward", "toward", "weights"}, "grpo": {"toward", "weights"}, "blend": set(phase.overrides())}
     for setting in sorted(foreign[phase.method]):
         if getattr(phase, setting) is not None:

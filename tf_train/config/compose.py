@@ -23,7 +23,17 @@ from tf_train.errors import UserError, first_line
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries conf/ inside the package, and a checkout keeps it beside the package.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-_LISTS = ("tasks", "control", "other_models", "train.loggers", "eval.steps")
+_LISTS = (
+    "tasks",
+    "control",
+    "other_models",
+    "train.loggers",
+    "eval.steps",
+    "eval.stop",
+    "compare",
+    "report.loggers",
+    "sample.steps",
+)
 
 
 def compose_config(arguments: Sequence[str]) -> tuple[Config, set[str]]:
@@ -109,9 +119,18 @@ def _set(config: DictConfig, key: str, value: object) -> None:
     if key.startswith("phases.") and (name := key.split(".")[1]) not in config.phases:
         with open_dict(config.phases):
             config.phases[name] = Phase()
-    if isinstance(value, dict) and not re.fullmatch(r"(train|phases\.[^.]+)\.data|checkpoints", key):
+    if isinstance(value, dict) and not re.fullmatch(r"(train|phases\.[^.]+)\.data|checkpoints|source", key):
         for inner, each in value.items():
             _set(config, f"{key}.{inner}", each)
     else:
+        if key.endswith(("stop", "system_prompt")):  # Hydra's grammar has no way to write a new line
+            value = _with_new_lines(value)
         value = [value] if key in _LISTS and isinstance(value, str | int) else value
         OmegaConf.update(config, key, value, merge=False, force_add=True)
+
+
+def _with_new_lines(value: object) -> object:
+    """\\n is a new line, except where it starts a LaTeX command such as \\neq."""
+    if isinstance(value, list):
+        return [_with_new_lines(each) for each in value]
+    return re.sub(r"\\n(?!(?:e|eq|u|abla|ot|otin)\b)", "\n", value) if isinstance(value, str) else value

@@ -7,6 +7,18 @@ from typing import Any
 from tf_train.config.schema import Config, Phase
 from tf_train.errors import UserError, did_you_mean
 
+_MAPPINGS = (
+    ".sft",
+    ".grpo",
+    ".data",
+    ".vllm",
+    ".template_args",
+    ".columns",
+    ".per_task",
+    ".trained_on",
+    "source_columns",
+)
+
 
 def walk(section: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any], Any]]:
     """The dotted name, the declaration and the value of each documented key under a config section."""
@@ -34,6 +46,6 @@ def check_known(key: str, where: str = "") -> None:
         known = [f"{phase}.{setting}" for setting in settings]
         if key.split(".")[2:3] in (["lora_rank"], ["lora_alpha"]):
             raise UserError(f"{where}{key}: all phases train one adapter. Set train.{key.split('.')[2]}.")
-    mappings = tuple(f"{name}." for name in known if name.endswith((".sft", ".grpo", ".data", ".vllm")))
+    mappings = tuple(f"{name}." for name in known if name.endswith(_MAPPINGS))
     if not key.startswith(mappings) and not any(f"{name}.".startswith(f"{key}.") for name in known):
         raise UserError(f"{where}unknown key {key}.{did_you_mean(key, known)} See --help for all keys.")

@@ -50,5 +50,9 @@ def runs_not_started(run: RunFolder) -> list[str]:
     return [name for name in sorted(others + controls) if not (run.runs / name).exists()]
 
 
+def control_of(run: RunFolder, main: RunFolder) -> RunFolder:
+    return RunFolder(main.runs / _control_name("" if run.path == main.path else run.path.name))
+
+
 def _control_name(model: str) -> str:
     return f"{model}-control" if model else "control"

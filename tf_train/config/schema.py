@@ -12,6 +12,13 @@ VLLM_OPTIONS = (
     *("gpu_memory_utilization", "kv_cache_memory_bytes", "max_num_seqs", "max_num_batched_tokens", "max_loras"),
     *("enforce_eager", "enable_prefix_caching", "cpu_offload_gb", "disable_custom_all_reduce"),
 )
+PER_TASK = (
+    *("limit", "samples", "temperature", "top_p", "top_k", "max_tokens", "stop", "chat_template", "system_prompt"),
+    *("template_args", "few_shot", "metric", "filter", "grader", "columns"),
+)
+COLUMNS = ("problem", "question", "answer", "choices", "id", "messages")
+# What Li et al. 2025 call the competitions, in lower case.
+PUBLISHED_NAMES = {name: name for name in ("aime24", "aime25", "amc", "olympiad")} | {"hendrycks_math_500": "math500"}
 
 
 def _key(default: Any, text: str, **limits: Any) -> Any:
@@ -85,11 +92,23 @@ class Eval:
     limit: int | None = _key(None, "Score only the first N problems of each task", least=1)
     samples: int = _key(1, "Generated answers a problem", least=1, most=4096)
     temperature: float | None = _key(None, "0 is greedy. Default: 0 for one sample, 0.6 for more", least=0, most=100)
-    top_p: float = _key(1.0, "Sample among the likeliest tokens that hold this share", least=0, most=1)
-    max_tokens: int | None = _key(None, "Cap on a generated answer. Default: 512", least=1, most=1_000_000)
+    top_p: float | None = _key(
+        None, "Sample among the likeliest tokens that hold this share. Default: the task's, or 1", least=0, most=1
+    )
+    top_k: int | None = _key(None, "Sample among this many tokens. Default: the task's, or all", least=0)
+    max_tokens: int | None = _key(None, "Cap on a generated answer. Default: the task's, or 512", least=1, most=10**6)
+    stop: list[str] | None = _key(None, "Texts that end an answer, instead of the task's")
     chat_template: bool | None = _key(
         None, "Default: on for generated answers if the model has one, off for multiple choice"
     )
+    system_prompt: str | None = _key(None, "Put before every question")
+    template_args: dict[str, Any] = _key(dict, "For the chat template: eval.template_args.enable_thinking=false")
+    few_shot: int | None = _key(None, "Examples before each question of an lm-eval task. Default: its own", least=0)
+    metric: str | None = _key(None, "Which of an lm-eval task's metrics decides right and wrong")
+    filter: str | None = _key(None, "Which of its filters finds the answer. Default: the first")
+    grader: str | None = _key(None, "Your own grader of generated answers, as module:function or file.py:function")
+    columns: dict[str, Any] = _key(dict, "Your file's names for ours: eval.columns.question=prompt")
+    per_task: dict[str, Any] = _key(dict, "One task's own value for a key above: eval.per_task.gsm8k.max_tokens=256")
     engine: str | None = _key(
         None, "vllm or transformers. Default: vllm on GPUs, except in float32", one_of=("vllm", "transformers")
     )
@@ -99,6 +118,7 @@ class Eval:
     vllm: dict[str, Any] = _key(dict, "vLLM's options for speed and memory: eval.vllm.gpu_memory_utilization=0.8")
     steps: list[int] = _key(list, "Score only these steps, and step 0: 'eval.steps=[32,256]'")
     every: int | None = _key(None, "Score only the steps that are multiples of this, and the last", least=1)
+    recheck: bool = _key(False, "Score the last checkpoint again in other batches, to measure the engine's own noise")
     watch: bool = _key(False, "Score checkpoints as they appear. `run` sets the GPUs of eval.workers aside for it")
     watch_minutes: float = _key(120.0, "Stop watching after this long with no new checkpoint", least=0)
     stall_minutes: float = _key(30.0, "Replace a worker that gives no sign of life for this long", least=0.01)
@@ -107,9 +127,57 @@ class Eval:
 
 
 @dataclass
+class Judge:
+    model: str | None = _key(None, "Compares answers that the rules reject with the reference. null turns it off")
+    url: str | None = _key(None, "An OpenAI-compatible address that serves it, such as http://host:8000/v1")
+    key_variable: str = _key("OPENAI_API_KEY", "The environment variable that holds that server's key")
+    gpus: int | None = _key(None, "GPUs for each copy of the judge. Default: 1 where there are GPUs", least=0)
+    optional: bool = _key(False, "Go on without the judge, with a warning, where the machine lacks its GPUs")
+
+
+@dataclass
+class Reward:
+    model: str | None = _key(None, "For Best-of-N: Qwen's PRM, a sequence classifier, or log_prob for the model's own")
+    aggregate: str = _key("mean", "A PRM's reward: the mean of its steps, or the last", one_of=("mean", "last"))
+    gpus: int | None = _key(None, "GPUs for each copy of the reward model. Default: 1 where there are GPUs", least=0)
+    max_tokens: int | None = _key(None, "Longer inputs get no reward. Default: the reward model's context", least=1)
+    optional: bool = _key(False, "Go on without rewards, with a warning, where the machine lacks their GPUs")
+
+
+@dataclass
+class Report:
+    margin: float = _key(0.03, "A change within this share counts as none, in verdicts and advice", least=0, most=1)
+    target: str | None = _key(None, "The task to choose a checkpoint to ship for. Default: the one trained on")
+    trained_on: dict[str, Any] = _key(dict, "The tasks that a phase trained on: report.trained_on.math=gsm8k")
+    checkpoints: int | None = _key(None, "Count this many, evenly spaced. Default: all, or 8 of more than 16", least=1)
+    max_k: int = _key(64, "The largest budget of Temporal Sampling", least=1, most=512)
+    max_t: int = _key(8, "The most checkpoints that it draws from", least=1, most=32)
+    include_base: bool = _key(False, "Count the base model as the oldest of them")
+    conventions: str = _key(
+        "ours", "paper votes as Li et al. 2025 do, and prints their values", one_of=("ours", "paper")
+    )
+    budget: int = _key(8, "Samples a problem, for the advice on which checkpoints to keep", least=1, most=512)
+    loggers: list[str] = _key(list, "Send the results there, by training step: 'report.loggers=[tensorboard,wandb]'")
+
+
+@dataclass
+class Sample:
+    prompts: Any = _key(None, "A file of prompts, a text, or a list of texts. Default: the problems of tasks=")
+    k: int = _key(8, "Responses to each prompt", least=1, most=4096)
+    t: int | None = _key(None, "Deal them over this many of the newest checkpoints. Default: up to 8", least=1)
+    steps: list[int] = _key(list, "Deal them over these steps instead")
+    include_base: bool = _key(False, "Count the base model as the oldest checkpoint")
+    select: str = _key("vote", "vote, or reward: by reward.model, or else by log_prob", one_of=("vote", "reward"))
+    output: str | None = _key(None, "Also write the answers to this JSON Lines file")
+
+
+@dataclass
 class Config:
     out: str | None = _key(None, "The run folder. Repeating a command continues it")
-    study: str | None = _key(None, "sft, grpo, three_phase, temporal_forgetting (also _lora and _sft), or a YAML file")
+    study: str | None = _key(
+        None, "sft, grpo, three_phase, temporal_forgetting (also _lora, _sft and _released), or a YAML file"
+    )
+    description: str | None = _key(None, "A sentence or two for the top of the report")
     model: str | None = _key(None, "A hub id or folder: where training starts, and step 0 of the sweep")
     checkpoints: Any = _key(
         None,
@@ -118,9 +186,12 @@ class Config:
     )
     tasks: list[str] = _key(
         list,
-        "arc_easy, arc_challenge, hellaswag, winogrande, gsm8k, aime24, aime25, amc, olympiad, math500 or files: "
-        "'tasks=[a,b]'",
+        "arc_easy, arc_challenge, hellaswag, winogrande, gsm8k, aime24, aime25, amc, olympiad, math500, "
+        "any lm-eval task or group, or files: 'tasks=[a,b]'",
     )
+    source: Any = _key(None, "A table, lm-eval's output or the published study's. By step: 'source={0:a,100:b}'")
+    source_columns: dict[str, Any] = _key(dict, "That table's names for ours: source_columns.problem_id=uid")
+    compare: list[str] = _key(list, "Other runs to set beside this one in the report")
     data_dir: str | None = _key(None, "A folder with a subfolder for each data set, read instead of the hub")
     seed: int = _key(0, "Decides data order, adapter initialisation, rollouts and samples", least=0, most=2**31 - 1)
     dry_run: bool = _key(False, "Print the plan and stop. It needs no GPU, and downloads and writes nothing")
@@ -133,3 +204,7 @@ class Config:
     other_models: list[str] = _key(list, "Repeat the study on these, each in a run of its own")
     train: Train = field(default_factory=Train)
     eval: Eval = field(default_factory=Eval)
+    judge: Judge = field(default_factory=Judge)
+    reward: Reward = field(default_factory=Reward)
+    report: Report = field(default_factory=Report)
+    sample: Sample = field(default_factory=Sample)

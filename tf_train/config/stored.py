@@ -18,6 +18,13 @@ def absolute_if_file(source: str) -> str:
     return _absolute(source) if names_a_file(source) else source
 
 
+def absolute_function(name: str) -> str:
+    """A function in the working folder, by a name that holds in any other."""
+    where, _, function = name.rpartition(":" if ":" in name else ".")
+    path = Path(where if where.endswith(".py") else f"{where}.py").expanduser()
+    return f"{path.absolute()}:{function}" if path.is_file() else name
+
+
 def absolute_entries(entries: Any) -> Any:
     """The value of `checkpoints`."""
     if isinstance(entries, dict):
@@ -31,6 +38,8 @@ def config_record(config: Config) -> dict[str, Any]:
     """With absolute paths, so that a later command can run from another folder."""
     record = asdict(config)
     record["tasks"] = [absolute_if_file(task) for task in config.tasks]
+    for settings in (record["eval"], *record["eval"]["per_task"].values()):
+        settings |= {"grader": absolute_function(settings["grader"])} if settings.get("grader") else {}
     record["checkpoints"] = absolute_entries(config.checkpoints)
     for key in ("out", "data_dir", "model"):
         if record[key] and Path(record[key]).expanduser().exists():
@@ -38,22 +47,43 @@ def config_record(config: Config) -> dict[str, Any]:
     return record
 
 
-def continue_from(record: dict[str, Any], config: Config, given: set[str]) -> Config:
+def continue_from(record: dict[str, Any], config: Config, given: set[str], same_settings: bool = False) -> Config:
     """Fill in what the command leaves out.
 
     A command that names its tasks says all about their evaluation, so it means the same whatever ran before it.
-    One that names none goes on with the run's last evaluation.
+    One that names none goes on with the run's last evaluation, and so does one with `same_settings`.
     """
     if not record:
         return config
     inherited: dict[str, Any] = {key: record.get(key) for key in ("model", "checkpoints", "data_dir")}
-    if not given & {"tasks", "study"} or not config.tasks:
-        kept = {f.name for f in fields(Eval) if f.name in record["eval"] and f"eval.{f.name}" not in given}
-        kept -= {"watch"} | ({"vllm"} if config.eval.vllm else set())
-        inherited |= {"tasks": record["tasks"], "seed": record["seed"]}
-        config = replace(config, eval=replace(config.eval, **{name: record["eval"][name] for name in kept}))
+    if same_settings or not given & {"tasks", "study"} or not config.tasks:
+        kept = {f.name for f in fields(Eval) if f.name in record.get("eval", {}) and f"eval.{f.name}" not in given}
+        kept -= {"watch"}
+        inherited |= {key: record[key] for key in ("tasks", "seed") if key in record}
+        stored = {name: _merged(record["eval"][name], getattr(config.eval, name)) for name in kept}
+        config = replace(config, eval=replace(config.eval, **stored))
     elif record.get("trained"):
         inherited["seed"] = next((phase["seed"] for phase in record["trained"] if "seed" in phase), config.seed)
     config = replace(config, **{key: value for key, value in inherited.items() if key not in given})
-    check(config)
+    check(config := with_stored_scorers(record, config, given))
     return config
+
+
+def with_stored_scorers(record: dict[str, Any], config: Config, given: set[str]) -> Config:
+    """A judge or a reward model stays with its run, or some steps would be graded unlike the others."""
+    for section in ("judge", "reward"):
+        own, stored = getattr(config, section), record.get(section) or {}
+        named = {key.partition(".")[2] for key in given if key.startswith(f"{section}.")}
+        if "model" in named or section in given:
+            own = own if "optional" in named else replace(own, optional=False)
+        elif stored.get("model"):
+            own = replace(own, **{f.name: stored[f.name] for f in fields(own) if f.name in stored.keys() - named})
+        config = replace(config, **{section: replace(own, optional=False) if "url" in named else own})
+    return config
+
+
+def _merged(stored: Any, given: Any) -> Any:
+    if not (isinstance(stored, dict) and isinstance(given, dict)):
+        return stored
+    both = {key: _merged(stored[key], given[key]) for key in given if isinstance(stored.get(key), dict)}
+    return stored | given | both

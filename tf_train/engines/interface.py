@@ -6,17 +6,21 @@ An engine takes jobs while it works on others, so its batch stays full when resp
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from importlib import import_module
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Protocol
 
 from tf_train.errors import UserError
+from tf_train.grading.extraction import THOUGHT_CLOSES, THOUGHT_OPENS
 from tf_train.trajectory.checkpoint import Checkpoint
 from tf_train.trajectory.weights import read_json
 
 _CLASSES = {
     "transformers": ("tf_train.engines.hf.engine", "TransformersEngine"),
     "vllm": ("tf_train.engines.vllm_engine", "VllmEngine"),
+    "reward": ("tf_train.engines.hf.reward", "RewardEngine"),
 }
 _NO_ADAPTERS_IN_VLLM = ("bloom", "falcon", "gpt2", "gpt_neox", "gptj", "mamba", "mpt", "stablelm", "starcoder2")
 
@@ -36,6 +40,15 @@ class Continuation:
 class Prompt:
     tokens: list[int]
     seed: int
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A reward model's input."""
+
+    tokens: list[int]
+    marks: list[int] = field(default_factory=list)  # the places of a PRM's step tags
+    segments: list[int] = field(default_factory=list)  # for BERT and its kin: which text each token is from
 
 
 @dataclass(frozen=True)
@@ -61,7 +74,7 @@ class Generation:
     def of(
         cls, tokens: list[int], log_probs: list[float], cut_off: bool, tokenizer: Any, decoding: Decoding
     ) -> "Generation":
-        text = tokenizer.decode([t for t in tokens if t not in decoding.stop_tokens], skip_special_tokens=True)
+        text = readable(tokenizer, [token for token in tokens if token not in decoding.stop_tokens])
         return cls(up_to_stop(text, decoding.stop_texts), tokens, log_probs, cut_off)
 
 
@@ -128,6 +141,23 @@ def vllm_adapts(base: Path) -> bool:
     return read_json(base / "config.json").get("model_type") not in _NO_ADAPTERS_IN_VLLM
 
 
+def is_qwen_reward_model(folder: Path) -> bool:
+    architectures = read_json(folder / "config.json").get("architectures") or [""]
+    return architectures[0] in ("Qwen2ForProcessRewardModel", "Qwen2ForRewardModel")
+
+
+def readable(tokenizer: Any, tokens: Sequence[int]) -> str:
+    """Without special tokens, but for those round a thought, which the grader must see."""
+    runs = groupby(tokens, _thought_marks(tokenizer).__contains__)
+    return "".join(tokenizer.decode(list(run), skip_special_tokens=not is_mark) for is_mark, run in runs)
+
+
+@lru_cache(maxsize=4)
+def _thought_marks(tokenizer: Any) -> set[int]:
+    added = tokenizer.added_tokens_decoder.items()
+    return {token for token, each in added if each.special and each.content in (THOUGHT_OPENS, THOUGHT_CLOSES)}
+
+
 def up_to_stop(text: str, stop_texts: Sequence[str]) -> str:
     for stop in stop_texts:
         text = text.partition(stop)[0]
@@ -136,5 +166,6 @@ def up_to_stop(text: str, stop_texts: Sequence[str]) -> str:
 
 def require_numbers(replies: Sequence[Any], name: str) -> None:
     """A model that has diverged still picks a choice and writes text, which would be graded as a wrong answer."""
-    if not all(math.isfinite(sum(each.log_probs) if isinstance(each, Generation) else each) for each in replies):
+    numbers = (each.log_probs if isinstance(each, Generation) else each for each in replies)
+    if not all(math.isfinite(sum(each) if isinstance(each, list) else each) for each in numbers):
         raise UserError(f"{name}: the model's output is not a number. Its weights diverged, or its dtype overflows.")

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tf_train.engines.interface import EngineSpec, Job
 from tf_train.errors import RunError
 from tf_train.evaluation.crew import Crew, Hand
-from tf_train.evaluation.recorder import Recorder
 from tf_train.evaluation.scratch import Scratch
-from tf_train.evaluation.shards import Lack, ShardQueue, cut
+from tf_train.evaluation.shards import Lack, Shard, ShardQueue, cut
 from tf_train.evaluation.worker import Report
 from tf_train.terminal import warn
 from tf_train.trajectory.checkpoint import Checkpoint
@@ -26,12 +26,12 @@ class Dispatcher:
         crew: Crew,
         spec: EngineSpec,
         scratch: Scratch,
-        recorder: Recorder,
+        on_replies: Callable[[Shard, list[Any]], None],
         log: Path,
         stall_minutes: float,
         on_failure: Callable[[int, Exception], None],
     ) -> None:
-        self.spec, self._crew, self._scratch, self._recorder = spec, crew, scratch, recorder
+        self.spec, self._crew, self._scratch, self._on_replies = spec, crew, scratch, on_replies
         self._log, self._stall_seconds, self._on_failure = log, 60 * stall_minutes, on_failure
         self.queue = ShardQueue(crew.staffing.workers, lambda one, other: self.spec.together(one, other))
         self.done = self.total = self._crashes = 0
@@ -68,14 +68,13 @@ class Dispatcher:
                 self._lose(hand, answer)
             else:
                 self._hear(hand, answer)
-        self._recorder.tick()
         self._check_staffed()
 
     def _feed(self, hand: Hand, at_hand: dict[int, Checkpoint]) -> None:
         job = None
         if hand.has_room and (shard := self.queue.take(hand, at_hand)):
             requests = shard.exam.requests(shard.checkpoint, shard.slots)
-            job = Job(shard.key, at_hand[shard.checkpoint.step], requests, shard.exam.protocol.decoding)
+            job = Job(shard.key, at_hand[shard.checkpoint.step], requests, shard.exam.decoding)
         if self.queue.held_by(hand):
             self._crew.ask(hand, self.spec, self._log, job, until_room=bool(job) or not hand.has_room)
 
@@ -88,7 +87,7 @@ class Dispatcher:
                     self._fail(checkpoint.step, replies)
                 self.queue.finish(hand, key)
             elif shard := self.queue.finish(hand, key):
-                self._recorder.add(shard, replies)
+                self._on_replies(shard, replies)
                 self.done += len(shard.slots)
         if report.needs_new_process:
             self.queue.take_back(hand)
@@ -100,7 +99,7 @@ class Dispatcher:
         for shard in shards:
             step = shard.checkpoint.step
             if shard.failed_once and step in self.queue.unfinished:
-                failed = f"{shard.checkpoint.name} (step {step}) failed twice on {shard.exam.task.name}: {cause}."
+                failed = f"{shard.checkpoint.name} (step {step}) failed twice on {shard.exam.name}: {cause}."
                 self._fail(step, RunError(f"{failed} Log: {self._log}"))
                 self._crashes += 1
             shard.failed_once = True

@@ -13,6 +13,7 @@ from tf_train.evaluation.exam import Exam
 from tf_train.evaluation.subject import Subject
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder import RunFolder
+from tf_train.tasks.sources import names_a_file
 from tf_train.terminal import step_list, warn
 from tf_train.trajectory.checkpoint import Checkpoint, saved_steps
 from tf_train.trajectory.locations import locate
@@ -27,12 +28,14 @@ def default_engine(record: Mapping[str, Any]) -> str | None:
     return record["sweep"]["default_engine"] if "sweep" in record else older
 
 
-def check_task_names(config: Config, exams: Sequence[Exam], run: RunFolder) -> None:
+def check_task_names(exams: Sequence[Exam], run: RunFolder) -> None:
     """A file under another path may take a task's name only as a copy or a revision of it."""
     evaluated = run.record().get("evaluated", {})
-    for name, source in _sources(config).items():
-        if (before := evaluated.get(name, {}).get("source", source)) != source:
-            ours = {(name, p.content) for exam in exams if exam.task.name == name for p in exam.task.problems}
+    for exam in exams:
+        name, source = exam.name, absolute_if_file(exam.task.source)
+        before = evaluated.get(name, {}).get("source", source)
+        if before != source and (names_a_file(before) or names_a_file(source)):
+            ours = {(name, problem.content) for problem in exam.task.problems}
             if ours.isdisjoint(OutcomeStore(run).distinct(["task", "problem_content"])):
                 raise UserError(f"{source}: the run has another task named {name}, from {before}. Rename the file.")
 
@@ -40,6 +43,8 @@ def check_task_names(config: Config, exams: Sequence[Exam], run: RunFolder) -> N
 def check_one_lineage(config: Config, checkpoints: Mapping[int, Checkpoint], run: RunFolder) -> None:
     """Outcomes stay when their checkpoint is gone, so those of another trajectory would join the curve."""
     record, asked = run.record(), absolute_entries(config.checkpoints)
+    if record.get("imported"):
+        raise UserError(f"{run.path} holds imported results, and a run is one lineage. Choose another out=.")
     if asked and (record.get("trained") or saved_steps(run)):
         raise UserError(f"{run.path} has checkpoints of its own, and a run is one lineage. Choose another out=.")
     if (before := record.get("checkpoints")) in (None, asked):
@@ -75,11 +80,12 @@ def abandoned_steps(config: Config, weights: Mapping[int, str], run: RunFolder) 
 
 
 def record_start(config: Config, exams: Sequence[Exam], subject: Subject, run: RunFolder) -> None:
-    earlier, sources = run.record(), _sources(config)
+    earlier = run.record()
     record = {key: value for key, value in config_record(config).items() if not earlier or key in _EVALUATION_KEYS}
     record["evaluated"] = earlier.get("evaluated", {}) | {
         exam.task.name: {
-            "source": sources[exam.task.name],
+            "source": absolute_if_file(exam.task.source),
+            "group": exam.task.group,
             "protocol": exam.protocol.fingerprint,
             "problems": len(exam.problems),
             "samples": exam.samples,
@@ -104,7 +110,3 @@ def record_steps(run: RunFolder, steps: Collection[int], failed: Mapping[int, Ex
     """For `status` and the report, which must not take a missing step for the end of training."""
     state = {"steps": sorted({*steps, *failed}), "failed": {step: str(error) for step, error in sorted(failed.items())}}
     run.update_record({"sweep": run.record()["sweep"] | state})
-
-
-def _sources(config: Config) -> dict[str, str]:
-    return {Path(source).stem: absolute_if_file(source) for source in config.tasks}

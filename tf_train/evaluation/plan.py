@@ -1,7 +1,7 @@
 """What a sweep still has to compute, given all that the store has ever held."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from tf_train.evaluation.exam import Exam
@@ -12,8 +12,6 @@ from tf_train.trajectory.checkpoint import Checkpoint
 
 _IDENTITY = ["step", "weights", "protocol", "problem_content", "sample"]
 _LABELS = ["task", "problem_id", "reference", "grader"]
-
-GradeAll = Callable[[Exam, Sequence[Outcome], Sequence[Problem]], list[Outcome]]
 
 
 class Plan:
@@ -31,14 +29,14 @@ class Plan:
     def set_aside_stale(self) -> int:
         return self._store.keep_only(_IDENTITY + _LABELS, self._accept)
 
-    def restore(self, grade_all: GradeAll, related: OutcomeStore | None = None) -> int:
+    def restore(self, related: OutcomeStore | None = None) -> int:
         """Bring back superseded responses that are wanted, graded anew. This is also how a grade is renewed.
 
         A `related` run gives its responses for the checkpoints that both runs have.
         """
         askers: dict[tuple[str, str], list[tuple[Exam, Problem]]] = defaultdict(list)
         for exam in self._exams.values():
-            for problem in exam.task.problems:
+            for problem in exam.problems.values():
                 askers[exam.protocol.fingerprint, problem.content].append((exam, problem))
 
         def gaps(outcome: Outcome) -> list[tuple[Exam, Problem]]:
@@ -62,7 +60,7 @@ class Plan:
                     self._done.add((exam.task.name, outcome["step"], problem.id, outcome["sample"]))
                     found[exam].append((outcome, problem))
             for exam, pairs in found.items():
-                self._store.append(grade_all(exam, [each for each, _ in pairs], [problem for _, problem in pairs]))
+                self._store.append(exam.marker.mark_all(*zip(*pairs, strict=True)))
         return len(self._done) - before
 
     def missing(self) -> list[Lack]:
@@ -71,7 +69,7 @@ class Plan:
             for name, exam in self._exams.items():
                 slots = [
                     (problem, sample)
-                    for problem in exam.task.problems
+                    for problem in exam.problems.values()
                     for sample in range(exam.samples)
                     if (name, checkpoint.step, problem.id, sample) not in self._done
                 ]
@@ -94,7 +92,7 @@ class Plan:
             and key not in self._done
             and outcome["sample"] < exam.samples
             and (outcome["protocol"], outcome["problem_content"]) == (exam.protocol.fingerprint, problem.content)
-            and (outcome["reference"], outcome["grader"]) == (exam.references[problem.id], exam.grader)
+            and (outcome["reference"], outcome["grader"]) == exam.labels[problem.id]
         )
         if current:
             self._done.add(key)

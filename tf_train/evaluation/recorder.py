@@ -2,23 +2,17 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 from tf_train.evaluation.exam import Exam
 from tf_train.evaluation.shards import Shard
 from tf_train.results.store import Outcome, OutcomeStore
-from tf_train.tasks.problem import Problem
 
 _MOST_SHARDS_BEHIND = 256
 # Outcomes wait for others to share their file: for a hundredth of the sweep's age, and at most this long.
 _MOST_SECONDS_UNWRITTEN = 60.0
-
-
-def grade_all(exam: Exam, responses: Sequence[Outcome], problems: Sequence[Problem]) -> list[Outcome]:
-    with ThreadPoolExecutor() as threads:
-        return list(threads.map(exam.graded, responses, problems))
 
 
 class Recorder:
@@ -61,8 +55,9 @@ class Recorder:
         self._backlog.append(self._thread.submit(action))
 
     def _grade(self, shard: Shard, replies: list[Any]) -> None:
-        responses = shard.exam.responses(shard.checkpoint, shard.slots, replies)
-        graded = grade_all(shard.exam, responses, [problem for problem, _ in shard.slots])
+        exam = cast(Exam, shard.exam)
+        responses = exam.responses(shard.checkpoint, shard.slots, replies)
+        graded = exam.marker.mark_all(responses, [problem for problem, _ in shard.slots])
         self._unwritten.setdefault(shard.checkpoint.step, []).extend(graded)
         self._write_if_due()
 

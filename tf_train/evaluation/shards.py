@@ -5,11 +5,22 @@ from collections import Counter, deque
 from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from typing import Any, Protocol
 
-from tf_train.evaluation.exam import Exam, Slot
+from tf_train.engines.interface import Decoding
 from tf_train.trajectory.checkpoint import Checkpoint
 
-Lack = tuple[Checkpoint, Exam, Sequence[Slot]]
+
+class Questions(Protocol):
+    """What a checkpoint is asked: an exam, or whatever the judge or a reward model has to read."""
+
+    name: str
+    decoding: Decoding | None
+
+    def requests(self, checkpoint: Checkpoint, slots: Sequence[Any]) -> list[Any]: ...
+
+
+Lack = tuple[Checkpoint, Questions, Sequence[Any]]
 
 _MOST_OUTCOMES = 64
 _MOST_GENERATED_TOKENS = 65_536
@@ -19,8 +30,8 @@ _SHARDS_A_WORKER = 4
 @dataclass(eq=False)
 class Shard:
     checkpoint: Checkpoint
-    exam: Exam
-    slots: Sequence[Slot]
+    exam: Questions
+    slots: Sequence[Any]
     key: int = field(default_factory=count().__next__)
     failed_once: bool = False
 
@@ -30,12 +41,12 @@ def cut(lacks: Sequence[Lack], workers: int) -> list[Shard]:
 
     A shard of multiple choice takes seconds. Its size is fixed, so that the last digit of a score is too.
     """
-    generated = sum(len(slots) for _, exam, slots in lacks if exam.protocol.decoding)
+    generated = sum(len(slots) for _, exam, slots in lacks if exam.decoding)
     share = math.ceil(generated / (_SHARDS_A_WORKER * workers)) if workers > 1 else generated
     shards = []
     for checkpoint, exam, slots in lacks:
         size = _MOST_OUTCOMES
-        if decoding := exam.protocol.decoding:
+        if decoding := exam.decoding:
             size = max(1, min(size, share, _MOST_GENERATED_TOKENS // decoding.max_tokens))
         shards += [Shard(checkpoint, exam, slots[start : start + size]) for start in range(0, len(slots), size)]
     return shards

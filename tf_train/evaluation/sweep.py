@@ -13,7 +13,8 @@ from tf_train.evaluation.crew import Crew
 from tf_train.evaluation.dispatch import Dispatcher
 from tf_train.evaluation.exam import Exam
 from tf_train.evaluation.plan import Plan
-from tf_train.evaluation.recorder import Recorder, grade_all
+from tf_train.evaluation.recheck import recheck_rounds
+from tf_train.evaluation.recorder import Recorder
 from tf_train.evaluation.scratch import Scratch
 from tf_train.evaluation.shards import Lack
 from tf_train.evaluation.staffing import Staffing
@@ -22,7 +23,7 @@ from tf_train.evaluation.watch import Watch, Watching
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder import RunFolder
 from tf_train.tasks.problem import Task
-from tf_train.tasks.protocol import Protocol
+from tf_train.tasks.protocol import is_scored
 from tf_train.tasks.renderer import Renderer
 from tf_train.terminal import progress, say, warn
 from tf_train.trajectory.base_model import check_same_base
@@ -39,18 +40,15 @@ class Sweep:
     ) -> None:
         self._config, self._run, self._subject, settings = config, run, subject, config.eval
         self.renderer, self._store = Renderer(subject.prompting), OutcomeStore(run)
-        self._exams = []
-        for task in (replace(task, problems=task.problems[: settings.limit]) for task in tasks):
-            protocol = Protocol.of(task, settings, config.seed, self.renderer, staffing.engine, staffing.dtype)
-            self._exams.append(Exam(task, protocol, settings.samples, self.renderer))
-        history.check_task_names(config, self._exams, run)
+        self._exams = [Exam(t, settings, config.seed, self.renderer, staffing.engine, staffing.dtype) for t in tasks]
+        history.check_task_names(self._exams, run)
         self._base_folder = subject.base.folder if subject.base else run.tokenizer
         self._weights: dict[int, str] = {}  # of each step that has been read
         self.failed: dict[int, Exception] = {}
 
     def compare_prompts(self, phases: Sequence[dict[str, Any]]) -> None:
         trained = {self.renderer.uses_chat(p["chat_template"], False) for p in phases if p["method"] != "blend"}
-        scored = {exam.protocol.chat_template is not None for exam in self._exams if not exam.task.multiple_choice}
+        scored = {exam.protocol.chat_template is not None for exam in self._exams if not is_scored(exam.task)}
         if trained and scored - trained:
             how = "with" if True in scored else "without"
             warn(
@@ -70,6 +68,7 @@ class Sweep:
                 check_same_base(subject.base, run)
             trajectory.read(locations if not watching or run.record().get("checkpoints") else {})
             history.check_one_lineage(config, trajectory.checkpoints, run)
+            self._store.upgrade()
             history.record_start(config, self._exams, subject, run)
             if watching:  # from now on, each is read only once it is whole
                 trajectory = Trajectory(subject.base, self._base_folder, settings.allow_pickle)
@@ -84,12 +83,18 @@ class Sweep:
                 self._compute(lacks, crew, None)
             elif not self.failed:
                 say("Evaluation is already done: nothing is missing.")
+            if settings.recheck and trajectory.checkpoints and not self.failed:
+                again = OutcomeStore(RunFolder(run.recheck))
+                for lacks in recheck_rounds(list(trajectory.checkpoints.values()), self._exams, again):
+                    self._compute(lacks, crew, None, again)
 
     def raise_if_incomplete(self) -> None:
         if self.failed:
             errors, more = [error for _, error in sorted(self.failed.items())], len(self.failed) - 1
             kind = UserError if all(isinstance(error, UserError) for error in errors) else RunError
             raise kind(f"{'1 checkpoint is' if not more else f'{more + 1} checkpoints are'} not scored. {errors[0]}")
+        for exam in self._exams:
+            exam.marker.raise_if_failed()
 
     def _name_bad(self, trajectory: Trajectory) -> None:
         for step, message in sorted(trajectory.bad.items()):
@@ -110,11 +115,11 @@ class Sweep:
             say(f"{stale:,} outcomes do not match these settings, weights or answers. Moved to {run.superseded}.")
         source, named = source_run(self._config.checkpoints, run), run.record().get("reuses_outcomes_of")
         related = RunFolder(named) if named else source if source and source.path != run.path else None
-        if restored := plan.restore(grade_all, OutcomeStore(related) if related else None):
+        if restored := plan.restore(OutcomeStore(related) if related else None):
             say(f"{restored:,} stored responses are used again, graded anew.")
         return plan.missing()
 
-    def _compute(self, lacks: list[Lack], crew: Crew, watch: Watch | None) -> None:
+    def _compute(self, lacks: list[Lack], crew: Crew, watch: Watch | None, store: OutcomeStore | None = None) -> None:
         run, settings, staffing, log = self._run, self._config.eval, crew.staffing, self._run.log("eval.log")
         crew.assemble()
         spec = EngineSpec(staffing.engine, self._base_folder, staffing.dtype, staffing.gpus)
@@ -125,10 +130,10 @@ class Sweep:
         say(f"Scoring {what} with {spec.name} in {spec.dtype}. Log: {log}")
         with (
             Scratch(run.scratch, settings.scratch_gb * 1e9, staffing.workers + 2, spec.dtype) as scratch,
-            Recorder(self._store) as recorder,
+            Recorder(store or self._store) as recorder,
             progress("eval", total) as update,
         ):
-            dispatcher = Dispatcher(crew, spec, scratch, recorder, log, settings.stall_minutes, self._fail)
+            dispatcher = Dispatcher(crew, spec, scratch, recorder.add, log, settings.stall_minutes, self._fail)
             dispatcher.add(lacks)
             while dispatcher.busy or (watch and not watch.over):
                 stop_request.honour()
@@ -136,6 +141,7 @@ class Sweep:
                     self._take_in(news, dispatcher, recorder)
                 done, unfinished = dispatcher.done, len(dispatcher.queue.unfinished)
                 dispatcher.turn()
+                recorder.tick()
                 if dispatcher.done > done:
                     update(dispatcher.done, f"{len(dispatcher.queue.unfinished)} checkpoints to go", dispatcher.total)
                 if watch and len(dispatcher.queue.unfinished) < unfinished:

@@ -3,13 +3,33 @@
 import re
 from decimal import Decimal
 
+THOUGHT_OPENS, THOUGHT_CLOSES = "<think>", "</think>"
+
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
+_JOINT = re.compile(r"(?:[\s$,]|\\[()\[\], ]|\\q?quad)*(?:(?:\\text\s*\{\s*)?(?:and|or)\s*\}?)?(?:[\s$]|\\[(\[, ])*")
 _TEXT_COMMAND = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\s*\{([^{}]*)\}")
 # Between two operands, ** is a power.
 _EMPHASIS = re.compile(r"`|(?<![\w)])\*\*|\*\*(?![\w(])")
 _EXPONENT = re.compile(r"(?<![\w.^])[0-9]{1,30}(?:\.[0-9]{1,30})?[eE][-+]?[0-9]{1,2}(?![\w^])")
-_PROSE = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{2,}|[:\n]")
+_NOT_PROSE = re.compile(
+    r"\\(?:text[a-z]*|math[a-z]+|begin|end|mbox|operatorname)\s*\{[^{}]*\}|\\[A-Za-z]+|\b(?:and|or|sin|cos|tan|log|ln|sqrt|pi)\b"
+    r"|(?:^|(?<=[,;])|(?<=and))\s*[A-Za-z]{1,20}(?: \w{1,20})?\s*[:=]|(?<=[\d}])\s?:(?=\s?[\d\\])"
+)
+_PROSE = re.compile(
+    r"[A-Za-z]{4}|(?<![\w{(^])[A-Za-z]{2,} +[\w$]|[\w$] +[A-Za-z]{2,}(?![\w^(])|[:\n]|[^\W\d_a-zA-Z\u03c0]{2}"
+)
+_LONGEST_FORMULA = 2000
+
+
+def after_thought(response: str) -> str | None:
+    """What a reasoning model says once it has thought. None if the thought never closes."""
+    said = response.rpartition(THOUGHT_CLOSES)[2]
+    return None if THOUGHT_OPENS in said else said
+
+
+def has_box(text: str) -> bool:
+    return bool(_BOX.search(text) and marked_answer(text))
 
 
 def marked_answer(text: str) -> str | None:
@@ -18,15 +38,34 @@ def marked_answer(text: str) -> str | None:
     A box that never closes holds nothing: the response was cut off, and an earlier box was abandoned.
     """
     if boxes := list(_BOX.finditer(text)):
-        start, depth = boxes[-1].end(), 1
-        for brace in _BRACE.finditer(text, start):
-            depth += {"{": 1, "}": -1}.get(brace[0], 0)
-            if depth == 0:
-                return text[start : brace.start()].strip()
-        return ""
+        return _last_boxes(text, boxes)
     # Markdown headings start with #### too, but a response does not end on one.
     last_line = text.rstrip().rpartition("\n")[2]
     return last_line.rpartition("####")[2].strip() if "####" in last_line else None
+
+
+def _last_boxes(text: str, boxes: list[re.Match[str]]) -> str:
+    """Boxes with only a comma, "and" or "or" between them are the parts of one answer."""
+    parts: list[str] = []
+    limit = len(text)
+    for box in reversed(boxes[-20:]):
+        end = _closing_brace(text, box.end(), limit)
+        between = text[end + 1 : limit] if end is not None else ""
+        joined = len(between) < 40 and _JOINT.fullmatch(between) and re.search(r"(?<!\\),|and|or", between)
+        if end is None or (parts and not joined):
+            break
+        parts.insert(0, text[box.end() : end].strip())
+        limit = box.start()
+    return ", ".join(dict.fromkeys(parts))
+
+
+def _closing_brace(text: str, start: int, limit: int) -> int | None:
+    depth = 1
+    for brace in _BRACE.finditer(text, start, limit):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return brace.start()
+    return None
 
 
 def bare_reference(reference: str) -> str:
@@ -34,8 +73,8 @@ def bare_reference(reference: str) -> str:
 
 
 def is_bare_formula(text: str) -> bool:
-    """Whether the text is mathematics alone, with no sentence around it."""
-    return not _PROSE.search(text.strip())
+    """Whether the text is mathematics alone, perhaps with labels such as "Maximum =", and no sentence around it."""
+    return len(text) <= _LONGEST_FORMULA and not _PROSE.search(_NOT_PROSE.sub("#", text.strip()))
 
 
 def plain_notation(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Processes that run `symbolic`, shared by all threads and started when first needed."""
+"""Processes that run `server`, shared by all threads and started when first needed."""
 
 import atexit
 import json
@@ -10,10 +10,12 @@ import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from tf_train.errors import RunError
 
 _MOST_PROCESSES = 8
+_SERVE = "import sys; sys.path.append(sys.argv[1]); from tf_train.grading.server import serve; serve()"
 
 
 class Pool:
@@ -23,17 +25,16 @@ class Pool:
             self._idle.put(None)
         atexit.register(self._close, os.getpid())
 
-    def compare(self, text: str, is_formula: bool, reference: str) -> tuple[str | None, bool]:
-        """`symbolic.compare`, or TimeoutError."""
+    def ask(self, cpu_seconds: float, function: str, *arguments: str) -> Any:
+        """The result of one of the server's functions, or TimeoutError when it runs out of time or memory."""
         process = self._idle.get()
         try:
             process = process or _start()
             assert process.stdin and process.stdout
             with suppress(BrokenPipeError):
-                print(json.dumps([text, is_formula, reference]), file=process.stdin, flush=True)
+                print(json.dumps([cpu_seconds, function, arguments]), file=process.stdin, flush=True)
             if reply := process.stdout.readline():
-                answer, equal = json.loads(reply)
-                return answer, equal
+                return json.loads(reply)
             if process.wait() == -signal.SIGPROF:
                 raise TimeoutError
             raise RunError(f"the grader's process ended with status {process.returncode}.")
@@ -61,9 +62,9 @@ def _pool_of(_process: int) -> Pool:
 
 
 def _start() -> subprocess.Popen[str]:
-    # Run by path, not by multiprocessing, which would import an unguarded script again.
+    # Not by multiprocessing, which would import an unguarded script again.
     return subprocess.Popen(
-        [sys.executable, "-P", Path(__file__).with_name("symbolic.py")],
+        [sys.executable, "-P", "-c", _SERVE, Path(__file__).parents[2]],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

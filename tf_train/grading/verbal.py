@@ -19,6 +19,11 @@ _POLES = ({"yes", "no"}, {"true", "false"})
 _NEGATION = re.compile(r"not|or|never|\w+n['\u2019]t")
 
 
+def could_be_a_product(reference: str, marked: str | None) -> bool:
+    """A reference such as "ab" or "mn" beside "b \\cdot a" or "nm". Hardly any word of two letters is an answer."""
+    return bool(marked) and len(reference.strip("$ ")) == 2 and reference.strip("$ ").lower() not in ("no", "up")
+
+
 def chosen_letter(response: str, marked: str | None) -> str | None:
     *before, after = _STATEMENT.split(without_text_commands(marked or response))
     if before or marked:
@@ -29,6 +34,10 @@ def chosen_letter(response: str, marked: str | None) -> str | None:
     lines = after.strip().splitlines() or [""]
     found = _LEADING_LETTER.match(lines[0]) or _LEADING_LETTER.match(lines[-1])
     return found[1] if found else None
+
+
+def stated_letter(response: str) -> str | None:
+    return chosen_letter(response, None) if _STATEMENT.search(response) else None
 
 
 def grade_words(response: str, marked: str | None, reference: str) -> tuple[str | None, bool]:

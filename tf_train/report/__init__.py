@@ -1,1 +1,1 @@
-"""Tables, figures and the terminal summary."""
+"""Tables, findings, figures, the page and the terminal summary."""

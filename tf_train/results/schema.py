@@ -9,6 +9,7 @@ import pyarrow as pa
 from tf_train.run_folder import FORMAT_VERSION
 
 VERSION_KEY = b"tf_train_format_version"
+IMPORTED = "imported"  # as a grader, a judge or a reward's source
 
 SCHEMA = pa.schema(
     {
@@ -42,6 +43,7 @@ SCHEMA = pa.schema(
         "judge_correct": pa.bool_(),
         "reward_source": pa.string(),
         "step_rewards": pa.list_(pa.float64()),
+        "written_answer": pa.string(),  # since version 2
     },
     metadata={VERSION_KEY: str(FORMAT_VERSION)},
 )

@@ -1,44 +1,82 @@
 """From the names and files in `tasks=` to tasks."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from tf_train.config.per_task import check_task_names, settings_for
+from tf_train.config.schema import Eval
 from tf_train.errors import UserError, did_you_mean
-from tf_train.tasks.columns import HEADER_NAMES, problems_from_rows
-from tf_train.tasks.competitions import COMPETITIONS, competition_task
-from tf_train.tasks.harness import DEFINITIONS, harness_task
+from tf_train.grading.custom import FunctionGrader
+from tf_train.tasks.columns import problems_from_rows, read_problem_rows
+from tf_train.tasks.competitions import COMPETITIONS, competition_task, our_name
+from tf_train.tasks.definitions import built_in, definitions, is_yaml
+from tf_train.tasks.harness import DEFINITIONS, harness_task, study_task
 from tf_train.tasks.problem import Task
 from tf_train.tasks.sources import names_a_file
-from tf_train.tasks.table import read_table
 
 NAMES = (*DEFINITIONS, *COMPETITIONS)
 
 
-def load_tasks(sources: Sequence[str], data_dir: str | None, limit: int | None) -> list[Task]:
-    return [_load(source, data_dir, limit) for source in distinct_sources(sources)]
+def load_tasks(sources: Sequence[str], data_dir: str | None, settings: Eval) -> list[Task]:
+    tasks: dict[str, Task] = {}
+    for source in distinct_sources(sources):
+        for task in load_source(source, data_dir, settings):
+            if (other := tasks.setdefault(task.name, task)).problems != task.problems:
+                raise UserError(f"{other.source} and {source} both have a task named {task.name}, and they differ.")
+            tasks[task.name] = task if task.group else other
+    check_task_names(settings, {name for task in tasks.values() for name in (task.name, task.group) if name})
+    return list(tasks.values())
 
 
 def distinct_sources(sources: Sequence[str]) -> list[str]:
     if not sources:
         raise UserError("tasks is not set. Add 'tasks=[arc_easy]', for example.")
     by_name: dict[str, str] = {}
-    for source in sources:
-        if source not in NAMES and not names_a_file(source):
+    for source in map(our_name, sources):
+        if source not in NAMES and not names_a_file(source) and source not in built_in():
             raise UserError(
-                f"unknown task {source}.{did_you_mean(source, NAMES)} "
-                f"A task is one of {', '.join(NAMES)}, or a .jsonl, .csv or .parquet file."
+                f"unknown task {source}.{did_you_mean(source, NAMES) or did_you_mean(source, built_in())} "
+                f"A task is one of {', '.join(NAMES)}, any of lm-eval's, or a .jsonl, .csv, .parquet or .yaml file."
             )
-        name = Path(source).stem
-        if by_name.setdefault(name, source) != source:
+        if by_name.setdefault(name := name_of(source), source) != source:
             raise UserError(f"the tasks {by_name[name]} and {source} would both be named {name}. Rename a file.")
     return list(by_name.values())
 
 
-def _load(source: str, data_dir: str | None, limit: int | None) -> Task:
+def name_of(source: str) -> str:
+    return Path(source).stem if names_a_file(source) else our_name(source)
+
+
+def load_source(source: str, data_dir: str | None, settings: Eval) -> list[Task]:
+    name = name_of(source)
+    if source in NAMES or (names_a_file(source) and not is_yaml(source)):
+        tasks = [_single(source, data_dir, settings_for(settings, name))]
+    else:
+        members = definitions(source)
+        group = None if [each.name for each in members] == [name] else name
+        tasks = [
+            replace(harness_task(each, data_dir, settings_for(settings, each.name, group)), group=group)
+            for each in members
+        ]
+    return [_with_grader(replace(task, source=source), settings_for(settings, task.name, task.group)) for task in tasks]
+
+
+def _single(source: str, data_dir: str | None, settings: Eval) -> Task:
     if source in DEFINITIONS:
-        return harness_task(source, data_dir, limit)
+        return study_task(source, data_dir, settings)
+    if settings.few_shot:
+        raise UserError(
+            f"eval.few_shot: {source} has no examples to show. Set it for other tasks: eval.per_task.NAME.few_shot=5."
+        )
     if source in COMPETITIONS:
-        return competition_task(source, data_dir, limit)
+        return competition_task(source, data_dir, settings.limit)
     path = Path(source).expanduser()
-    problems = problems_from_rows(read_table(path, HEADER_NAMES))
-    return Task(path.stem, tuple(problems[:limit]), per_character=True)
+    problems = problems_from_rows(read_problem_rows(path, settings.columns), needs_answer=not settings.grader)
+    return Task(path.stem, tuple(problems[: settings.limit]), per_character=settings.metric != "acc")
+
+
+def _with_grader(task: Task, settings: Eval) -> Task:
+    if not settings.grader or task.multiple_choice:
+        return task
+    return replace(task, grader=FunctionGrader.find(settings.grader))

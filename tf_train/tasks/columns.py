@@ -4,15 +4,19 @@ import ast
 import json
 import re
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from tf_train.errors import UserError
 from tf_train.grading.choices import label
-from tf_train.tasks.problem import Choice, Problem
-from tf_train.tasks.table import Row, is_blank
+from tf_train.tasks.conversations import as_plain_text, read_turns
+from tf_train.tasks.gold import by_letter, gold_indices
+from tf_train.tasks.problem import Choice, Problem, Turns
+from tf_train.tasks.table import Row, is_blank, read_table
 from tf_train.terminal import warn
 
 QUESTION = ("problem", "question")
@@ -20,13 +24,40 @@ ANSWER = ("answer", "answerkey")
 HEADER_NAMES = ("problem", "question", "answer", "choices", "id", "messages", "prompt", "response")
 _OPTION_COLUMN = re.compile(r"(?:(?:choice|option)[ _-]?|answer[ _-])?([a-z])|(?:choice|option)[ _-]?(\d+)")
 _CHOICES = ("choices", "options")
+_IDS = ("id", "problem_id")
 _UNSHOWN = ("context", "passage")
 
 
-def problems_from_rows(rows: Sequence[Row]) -> list[Problem]:
+def read_problem_rows(path: Path, columns: Mapping[str, Any]) -> list[Row]:
+    """`columns` gives the file's names for ours. For `choices` that may be a list, with one column an option."""
+    theirs = {
+        ours: [str(each).strip().lower() for each in (name if isinstance(name, list) else [name])]
+        for ours, name in columns.items()
+    }
+    named = {name for names in theirs.values() for name in names}
+    rows = read_table(path, [*HEADER_NAMES, *sorted(named)])
+    for name in named.difference(*(row.cells for row in rows)):
+        raise UserError(f"eval.columns: {path} has no column '{name}'. Its columns are: {', '.join(rows[0].cells)}.")
+    return [replace(row, cells=_renamed(row.cells, theirs)) for row in rows] if theirs else rows
+
+
+def _renamed(cells: dict[str, Any], theirs: Mapping[str, list[str]]) -> dict[str, Any]:
+    renamed = dict(cells)
+    for ours, names in theirs.items():
+        for rival in next((each for each in (QUESTION, ANSWER, _CHOICES, _IDS) if ours in each), ()):
+            renamed.pop(rival, None)
+        values = [cells.get(name) for name in names]
+        while len(names) > 1 and values and is_blank(values[-1]):
+            values.pop()
+        renamed[ours] = values if len(names) > 1 else values[0]
+    return renamed
+
+
+def problems_from_rows(rows: Sequence[Row], needs_answer: bool = True) -> list[Problem]:
     """Problems with generated answers or, where the rows have choices, multiple choice with ARC's prompt."""
-    questions = [text(row, *QUESTION) for row in rows]
-    answers = [_answer(row) for row in rows]
+    turns = [_turns(row) for row in rows]
+    questions = [as_plain_text(each) if each else text(row, *QUESTION) for row, each in zip(rows, turns, strict=True)]
+    answers = [_answer(row) if needs_answer or not is_blank(row.cells.get("answer")) else "" for row in rows]
     options = [_options(row) for row in rows]
     ids = _ids(rows)
     for name in _UNSHOWN:
@@ -37,12 +68,23 @@ def problems_from_rows(rows: Sequence[Row]) -> list[Problem]:
             r"\bB[.):]", questions[0]
         ):
             warn(f"{rows[0].where}: answers are letters, but the model will see no options. Add a 'choices' column.")
-        return [Problem(*each) for each in zip(ids, questions, answers, strict=True)]
-    golds = _gold_indices(rows, answers, options)
+        return [Problem(ids[n], questions[n], answers[n], turns=turns[n], row=row.cells) for n, row in enumerate(rows)]
+    golds = gold_indices(rows, answers, options)
+    contexts = [f"Question: {question}\nAnswer:" for question in questions]
     return [
-        Problem(name, question, label(gold), tuple(Choice(o, f"Question: {question}\nAnswer:", o) for o in texts))
-        for name, question, gold, texts in zip(ids, questions, golds, options, strict=True)
+        Problem(ids[n], questions[n], label(gold), tuple(Choice(o, contexts[n], o, turns[n]) for o in options[n]))
+        for n, gold in enumerate(golds)
     ]
+
+
+def _turns(row: Row) -> Turns:
+    """Beside a question, `messages` is a worked answer for training."""
+    if is_blank(row.cells.get("messages")) or not all(is_blank(row.cells.get(name)) for name in QUESTION):
+        return ()
+    turns = read_turns(as_list(row, "messages"), row.where)
+    if turns[-1][0] not in ("user", "tool") or is_blank(turns[-1][1]):
+        raise UserError(f"{row.where}: a problem's 'messages' must end with the user's question, not with an answer.")
+    return turns
 
 
 def text(row: Row, *names: str) -> str:
@@ -50,6 +92,7 @@ def text(row: Row, *names: str) -> str:
     if not any(name in row.cells for name in names):
         raise UserError(
             f"{row.where}: no {' or '.join(map(repr, names))} column. Its columns are: {', '.join(row.cells)}."
+            + f" For a task, name the right one: eval.columns.{names[0]}=NAME." * (names in (QUESTION, ANSWER))
         )
     for name in names:
         if not is_blank(row.cells.get(name)):
@@ -124,70 +167,9 @@ def _one_option_a_column(row: Row) -> list[Any]:
     for order in (string.ascii_lowercase, range(100), range(1, 100)):
         values = [found[key] for key in takewhile(found.__contains__, order)]
         # Two bare columns a and b may be a sum's operands. They are options only if the answer is a letter.
-        operands = len(values) == 2 and "a" in row.cells and _by_letter(_answer(row), []) < 0
+        operands = len(values) == 2 and "a" in row.cells and by_letter(_answer(row), []) < 0
         if len(values) > 1 and not operands:
             while values and is_blank(values[-1]):
                 values.pop()
             return values
     return []
-
-
-def _by_text(answer: str, options: list[str]) -> int:
-    for fold in (str, str.casefold):
-        if fold(answer) in (folded := [fold(option) for option in options]):
-            return folded.index(fold(answer))
-    return -1
-
-
-def _by_letter(answer: str, _: list[str]) -> int:
-    letter = answer.strip("().").upper()
-    return string.ascii_uppercase.find(letter) if len(letter) == 1 else -1
-
-
-def _by_number(first: int) -> Callable[[str, list[str]], int]:
-    return lambda answer, _: int(float(answer)) - first if re.fullmatch(r"[0-9]{1,4}(\.0)?", answer) else -1
-
-
-_READINGS = {
-    "the choice's text": _by_text,
-    "a letter": _by_letter,
-    "a number from 0": _by_number(0),
-    "a number from 1": _by_number(1),
-}
-
-
-def _gold_indices(rows: Sequence[Row], answers: list[str], options: list[list[str]]) -> list[int]:
-    """Read the answer column in the one way that fits every row."""
-    for row, texts in zip(rows, options, strict=True):
-        if len(texts) < 2:
-            raise UserError(f"{row.where}: multiple choice needs two choices or more in every row.")
-    labelled = [_labelled_index(row, answer) for row, answer in zip(rows, answers, strict=True)]
-    if min(labelled) >= 0:
-        return labelled
-    readings = {name: list(map(read, answers, options)) for name, read in _READINGS.items()}
-    misfits = {
-        name: [n for n, index in enumerate(indices) if not 0 <= index < len(options[n])]
-        for name, indices in readings.items()
-    }
-    fitting = [name for name in readings if not misfits[name]]
-    if not fitting:
-        closest = min(misfits, key=lambda name: len(misfits[name]))
-        n = misfits[closest][0]
-        raise UserError(
-            f"{rows[n].where}: the answer '{answers[n]}' is none of its {len(options[n])} choices. "
-            "Give every row's answer in one way: as a letter, a number or the choice's text."
-        )
-    for other in fitting[1:]:
-        for n, (one, two) in enumerate(zip(readings[fitting[0]], readings[other], strict=True)):
-            if one != two:
-                raise UserError(
-                    f"{rows[n].where}: the answer '{answers[n]}' could be {fitting[0]} or {other}. "
-                    "Write the answers as letters, or else as the choices' text."
-                )
-    return readings[fitting[0]]
-
-
-def _labelled_index(row: Row, answer: str) -> int:
-    choices = row.cells.get("choices")
-    labels = [str(each) for each in choices.get("label") or []] if isinstance(choices, dict) else []
-    return labels.index(answer) if answer in labels else -1

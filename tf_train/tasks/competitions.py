@@ -1,12 +1,18 @@
-"""The competition mathematics of Li et al. 2025 (arXiv:2505.20196), with that study's prompt."""
+"""The competition mathematics of Li et al. 2025 (arXiv:2505.20196), with that study's prompt and sampling."""
 
+from tf_train.config.schema import PUBLISHED_NAMES
 from tf_train.tasks.columns import QUESTION, as_list, text
-from tf_train.tasks.problem import Problem, Task
+from tf_train.tasks.problem import Problem, Sampling, Task
 from tf_train.tasks.sources import DATA_SETS
 from tf_train.tasks.table import Row
 
 COMPETITIONS = ("aime24", "aime25", "amc", "olympiad", "math500")
 MATH_STOP = ("Problem:",)
+_SAMPLING = Sampling(max_tokens=16_000, top_p=0.95)
+
+
+def our_name(task: str) -> str:
+    return PUBLISHED_NAMES.get(task.lower(), task)
 
 
 def math_prompt(statement: str) -> str:
@@ -16,9 +22,15 @@ def math_prompt(statement: str) -> str:
     )
 
 
+def statement_in(question: str) -> str:
+    before, after = math_prompt("\0").split("\0")
+    return question.removeprefix(before).removesuffix(after) if question.startswith(before) else question
+
+
 def competition_task(name: str, data_dir: str | None, limit: int | None) -> Task:
     rows = DATA_SETS[name].rows("test", data_dir)[:limit]
-    return Task(name, tuple(_problem(str(number), row) for number, row in enumerate(rows)), stop=MATH_STOP)
+    problems = tuple(_problem(str(number), row) for number, row in enumerate(rows))
+    return Task(name, problems, MATH_STOP, sampling=_SAMPLING)
 
 
 def _problem(name: str, row: Row) -> Problem:
@@ -27,4 +39,4 @@ def _problem(name: str, row: Row) -> Problem:
         answer = ", ".join(map(str, as_list(row, "final_answer"))).replace("$", "")
     else:
         answer = text(row, "answer")
-    return Problem(name, math_prompt(statement), answer, statement=statement)
+    return Problem(name, math_prompt(statement), answer, statement=statement, row=row.cells)

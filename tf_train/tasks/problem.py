@@ -1,9 +1,14 @@
 """`Task` and `Problem`: what a checkpoint is asked."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from tf_train.digest import fingerprint
+from tf_train.grading.custom import CustomGrader
+
+Turns = tuple[tuple[str, str], ...]  # roles and their texts. A last turn of the assistant's is left open
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,13 @@ class Choice:
     text: str
     context: str
     continuation: str
+    turns: Turns = ()  # the context under a chat template, where that is more than one turn of the user's
+    gaps: tuple[str, str] = (" ", "")  # before the continuation, in plain text and under a template
+
+    @property
+    def seen(self) -> tuple[Any, ...]:
+        unusual = (self.turns, self.gaps) if self.turns or self.gaps != Choice.gaps else ()
+        return self.text, self.context, self.continuation, *unusual
 
 
 @dataclass(frozen=True)
@@ -26,11 +38,29 @@ class Problem:
     reference: str  # for multiple choice, the right option's label
     choices: tuple[Choice, ...] = ()
     statement: str = ""  # the question without the prompt around it, where it has one
+    turns: Turns = ()
+    completion: Choice | None = None  # as in LAMBADA: the text that greedy decoding must give, token for token
+    row: Mapping[str, Any] | None = field(default=None, compare=False)  # for a custom grader
 
     @cached_property
     def content(self) -> str:
         """A fingerprint of all that the model sees. Neither the id nor the reference can change a response."""
-        return fingerprint(self.question, [(c.text, c.context, c.continuation) for c in self.choices])
+        more = [self.turns] * bool(self.turns) + ([self.completion.seen] if self.completion else [])
+        return fingerprint(self.question, [choice.seen for choice in self.choices], *more)
+
+    @cached_property
+    def row_content(self) -> str:
+        return fingerprint(repr(self.row))
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """A task's own settings, which apply where the user gives none."""
+
+    max_tokens: int | None = None
+    temperature: float | None = None  # set only where even one sample is drawn at random
+    top_p: float = 1.0
+    top_k: int = 0
 
 
 @dataclass(frozen=True)
@@ -39,6 +69,10 @@ class Task:
     problems: tuple[Problem, ...]
     stop: tuple[str, ...] = ()
     per_character: bool = False  # options are compared by likelihood a character, lm-eval's acc_norm
+    sampling: Sampling = Sampling()
+    grader: CustomGrader | None = None  # instead of the rules
+    source: str = ""  # the entry of `tasks=` that it came from
+    group: str | None = None
 
     @property
     def multiple_choice(self) -> bool:

@@ -1,6 +1,7 @@
 """A task's protocol: all that can change a response, other than the weights and the problem, and nothing else."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,10 @@ from tf_train.tasks.problem import Task
 from tf_train.tasks.renderer import Renderer
 
 _MAX_TOKENS = 512
+_COMPLETION_TOKENS = 16
 _SAMPLING_TEMPERATURE = 0.6
+# Left out of the record while they are empty, so that responses from before these fields keep their identity.
+_OPTIONAL = ("system_prompt", "template_args", "stops_after_thought")
 
 
 @dataclass(frozen=True)
@@ -24,11 +28,19 @@ class Protocol:
     chat_template: str | None  # a question as the template wraps it, or None for plain text
     decoding: Decoding | None  # None for multiple choice
     seed: int | None  # None where nothing is drawn
+    system_prompt: str | None = None
+    template_args: Mapping[str, Any] = field(default_factory=dict)
+    stops_after_thought: tuple[str, ...] = ()  # a reasoning model may write the task's stop texts while it thinks
 
     @classmethod
     def of(cls, task: Task, settings: Eval, seed: int, renderer: Renderer, engine: str, dtype: str) -> "Protocol":
-        chat = renderer.uses_chat(settings.chat_template, task.multiple_choice)
-        decoding = None if task.multiple_choice else _decoding(task, settings, renderer, chat)
+        """`settings` and `renderer` are the task's own."""
+        chat = renderer.uses_chat(settings.chat_template, is_scored(task))
+        if settings.template_args and not chat and not is_scored(task):
+            raise UserError(f"eval.template_args has no effect on {task.name}, which uses no chat template.")
+        stops = task.stop if settings.stop is None else tuple(settings.stop)
+        thinks = chat and renderer.may_think
+        decoding = None if task.multiple_choice else _decoding(task, settings, renderer, chat, () if thinks else stops)
         return cls(
             engine=engine,
             dtype=dtype,
@@ -37,28 +49,39 @@ class Protocol:
             chat_template=renderer.prompt_text("{question}", chat=True) if chat else None,
             decoding=decoding,
             seed=seed if decoding and decoding.temperature else None,
+            system_prompt=settings.system_prompt,
+            template_args=settings.template_args if chat else {},
+            stops_after_thought=stops if thinks and decoding else (),
         )
 
     def record(self) -> dict[str, Any]:
-        return asdict(self)
+        return {key: value for key, value in asdict(self).items() if value or key not in _OPTIONAL}
 
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.record())
 
 
-def _decoding(task: Task, settings: Eval, renderer: Renderer, chat: bool) -> Decoding:
-    context = renderer.context_length
-    max_tokens = settings.max_tokens or min(_MAX_TOKENS, context // 2)
+def is_scored(task: Task) -> bool:
+    """Whether likelihoods decide it, so that nothing is drawn and the model does not think."""
+    return task.multiple_choice or task.problems[0].completion is not None
+
+
+def _decoding(task: Task, settings: Eval, renderer: Renderer, chat: bool, stops: tuple[str, ...]) -> Decoding:
+    context, own = renderer.context_length, task.sampling
+    if is_scored(task):
+        return Decoding(_COMPLETION_TOKENS)
+    max_tokens = settings.max_tokens or min(own.max_tokens or _MAX_TOKENS, context // 2)
     if max_tokens >= context:
         raise UserError(f"eval.max_tokens={max_tokens} leaves no room for a prompt in the model's {context}.")
     temperature = settings.temperature
     if temperature is None:
-        temperature = _SAMPLING_TEMPERATURE if settings.samples > 1 else 0
+        temperature = own.temperature or (_SAMPLING_TEMPERATURE if settings.samples > 1 else 0)
     return Decoding(
         max_tokens=max_tokens,
         temperature=float(temperature),
-        top_p=float(settings.top_p) if temperature else 1.0,
+        top_p=float(own.top_p if settings.top_p is None else settings.top_p) if temperature else 1.0,
+        top_k=(own.top_k if settings.top_k is None else settings.top_k) if temperature else 0,
         stop_tokens=renderer.stop_tokens(chat),
-        stop_texts=task.stop,
+        stop_texts=stops,
     )

@@ -1,15 +1,19 @@
 """Text to tokens. Training, rollouts and evaluation all come through here, so they see the same prompt."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from datetime import date
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError, first_line
+from tf_train.grading.extraction import THOUGHT_CLOSES, THOUGHT_OPENS
+from tf_train.tasks.problem import Turns
 
 Message = dict[str, str]
 
@@ -19,13 +23,19 @@ _CONTEXT_KEYS = ("n_positions", "max_position_embeddings", "n_ctx")
 _DEFAULT_CONTEXT = 2048
 
 
+def opens_a_thought(prompt: str) -> bool:
+    return prompt.rstrip().endswith(THOUGHT_OPENS)
+
+
 class Renderer:
     """The base model's tokenizer and chat template, which serve every checkpoint of its run."""
 
     def __init__(self, folder: Path) -> None:
         from transformers import AutoTokenizer
 
-        self._folder = folder
+        self._folder, self._thinking = folder, True
+        self._system_prompt: str | None = None
+        self._template_args: dict[str, Any] = {}
         try:
             self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         except Exception as error:  # each tokenizer backend has errors of its own
@@ -39,29 +49,62 @@ class Renderer:
             raise UserError(f"chat_template=true, but {self._folder} has no chat template. Set it to false.")
         return bool(self.tokenizer.chat_template) and not multiple_choice if setting is None else setting
 
+    def styled(self, system_prompt: str | None, template_args: Mapping[str, Any], thinking: bool) -> "Renderer":
+        """For one task. Without `thinking`, the text after a prompt is the answer itself."""
+        self.vocabulary  # noqa: B018  # worked out once, for all copies
+        other = copy(self)
+        other._system_prompt, other._thinking = system_prompt, thinking
+        other._template_args = {**template_args, **({} if thinking else {"enable_thinking": False})}
+        return other
+
     def prompt(self, question: str, chat: bool) -> list[int]:
         return self.encode(self.prompt_text(question, chat))
 
-    def prompt_text(self, question: str, chat: bool) -> str:
-        return self.chat_text([{"role": "user", "content": question}], open_turn=True) if chat else question
+    def prompt_text(self, question: str, chat: bool, turns: Turns = ()) -> str:
+        if not chat:
+            return f"{self._system_prompt}\n\n{question}" if self._system_prompt else question
+        messages = [{"role": role, "content": text} for role, text in turns or [("user", question)]]
+        if self._system_prompt:
+            own = [messages.pop(0)["content"]] if messages[0]["role"] == "system" else []
+            messages.insert(0, {"role": "system", "content": "\n\n".join([self._system_prompt, *own])})
+        begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
+        text = self.chat_text(messages, open_turn=True)
+        if opens_a_thought(text) and (begun or not self._thinking):  # this template has no switch for it
+            text = f"{text.rstrip()}\n\n{THOUGHT_CLOSES}\n\n"
+        return text + begun
 
-    def continuation(self, context: str, continuation: str, chat: bool) -> tuple[list[int], list[int]]:
+    @property
+    def may_think(self) -> bool:
+        knows = THOUGHT_CLOSES in str(self.tokenizer.chat_template) or opens_a_thought(self.prompt_text("Q", True))
+        return knows and not self.prompt_text("Q", chat=True).rstrip().endswith(THOUGHT_CLOSES)
+
+    def continuation(
+        self, context: str, continuation: str, chat: bool, turns: Turns = (), gap: str | None = None
+    ) -> tuple[list[int], list[int]]:
         """The tokens of both parts, split as lm-eval splits them."""
-        prompt = self.prompt_text(context, chat)
-        whole = self.encode(prompt + ("" if chat else " ") + continuation)
+        prompt, gap = self.prompt_text(context, chat, turns), " " * (not chat) if gap is None else gap
+        if not prompt:
+            start = self.tokenizer.bos_token_id
+            return [self.tokenizer.eos_token_id if start is None else start], self.encode_more(gap + continuation)
         head = self.encode(prompt.rstrip())
-        return head, whole[len(head) :]
+        return head, self.encode(prompt + gap + continuation)[len(head) :]
 
     def chat_text(self, messages: Sequence[Message], open_turn: bool) -> str:
+        ours = {"tokenize": False, "add_generation_prompt": open_turn, "strftime_now": _TEMPLATE_DATE.strftime}
         try:
-            return self.tokenizer.apply_chat_template(
-                list(messages),
-                tokenize=False,
-                add_generation_prompt=open_turn,
-                strftime_now=_TEMPLATE_DATE.strftime,
-            )
+            return self.tokenizer.apply_chat_template(list(messages), **self._template_args | ours)
         except jinja2.TemplateError as error:
             raise UserError(f"the model's chat template refuses a conversation: {first_line(error)}") from None
+
+    def as_data(self, text: str) -> str:
+        """With a space in anything that spells a special token, which could otherwise end the turn that quotes it."""
+        for token in self._special_texts:
+            text = text.replace(token, f"{token[0]} {token[1:]}")
+        return text
+
+    @cached_property
+    def _special_texts(self) -> list[str]:
+        return [each.content for each in self.tokenizer.added_tokens_decoder.values() if each.special]
 
     def encode(self, text: str) -> list[int]:
         """Tokens from the start of a sequence, with at most one BOS."""

@@ -29,15 +29,7 @@ class DataSet:
     def _from_folder(self, split: str, data_dir: Path) -> list[Row]:
         if not data_dir.is_dir():
             raise UserError(f"data_dir={data_dir}: no such folder.")
-        folder = data_dir / self.folder
-        # The hub names its shards like test-00000-of-00001.parquet.
-        found = [*folder.glob(f"{split}.*"), *folder.glob(f"{split}-*-of-*.*")]
-        files = sorted(path for path in found if path.suffix.lower() in SUFFIXES)
-        if not files:
-            raise UserError(f"{folder} has no {split}.jsonl, .csv or .parquet. Add it, or leave data_dir out.")
-        if len({(path.suffix, path.stem == split) for path in files}) > 1:
-            raise UserError(f"{folder} has its {split} split twice: {files[0].name} and {files[-1].name}. Keep one.")
-        return [row for path in files for row in read_table(path, HEADER_NAMES)]
+        return [row for path in split_files(data_dir / self.folder, split) for row in read_table(path, HEADER_NAMES)]
 
     def _from_hub(self, split: str, subset: Subset) -> list[Row]:
         import datasets
@@ -73,8 +65,19 @@ DATA_SETS = {
 }
 
 
+def split_files(folder: Path, split: str) -> list[Path]:
+    # The hub names its shards like test-00000-of-00001.parquet.
+    found = [*folder.glob(f"{split}.*"), *folder.glob(f"{split}-*-of-*.*")]
+    files = sorted(path for path in found if path.suffix.lower() in SUFFIXES)
+    if not files:
+        raise UserError(f"{folder} has no {split}.jsonl, .csv or .parquet. Add it, or leave data_dir out.")
+    if len({(path.suffix, path.stem == split) for path in files}) > 1:
+        raise UserError(f"{folder} has its {split} split twice: {files[0].name} and {files[-1].name}. Keep one.")
+    return files
+
+
 def names_a_file(source: str) -> bool:
     path = Path(source).expanduser()
     return source not in DATA_SETS and (
-        path.suffix.lower() in SUFFIXES or path.is_file() or source.startswith((".", "~", os.sep))
+        path.suffix.lower() in (*SUFFIXES, ".yaml", ".yml") or path.is_file() or source.startswith((".", "~", os.sep))
     )

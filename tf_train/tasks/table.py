@@ -35,6 +35,10 @@ class Row:
 
 def read_table(path: Path, header_names: Collection[str]) -> list[Row]:
     """The file's rows, without the empty ones. In CSV the header is the row that has some of `header_names`."""
+    return list(stream_rows(path, header_names))
+
+
+def stream_rows(path: Path, header_names: Collection[str]) -> Iterator[Row]:
     if not path.is_file():
         raise UserError(f"{path}: no such file.")
     if path.suffix.lower() not in SUFFIXES:
@@ -42,12 +46,13 @@ def read_table(path: Path, header_names: Collection[str]) -> list[Row]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise UserError(f"{path} is past the limit of {MAX_FILE_BYTES >> 30} GiB. Take a sample of its rows.")
     try:
-        rows = [row for row in SUFFIXES[path.suffix.lower()](path, header_names) if _has_content(row)]
+        rows = filter(_has_content, SUFFIXES[path.suffix.lower()](path, header_names))
+        if (first := next(rows, None)) is None:
+            raise UserError(f"{path} has no rows.")
+        yield first
+        yield from rows
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
-    if not rows:
-        raise UserError(f"{path} has no rows.")
-    return rows
 
 
 def is_blank(value: object) -> bool:
@@ -127,7 +132,7 @@ def _read_csv(path: Path, header_names: Collection[str]) -> Iterator[Row]:
                 raise UserError(
                     f"{where}: {len(cells)} cells under {named} columns. Quote each cell that holds {separator!r}."
                 )
-            if [_column(cell) for cell in cells] != header:
+            if not cells or _column(cells[0]) != header[0] or [_column(cell) for cell in cells] != header:
                 values = (cell.replace("\r\n", "\n").strip() for cell in cells)
                 named_cells = dict.fromkeys(header) | dict(zip(header, values, strict=False))
                 named_cells.pop("", None)

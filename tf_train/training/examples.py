@@ -7,20 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
+from tf_train.config.schema import Eval
 from tf_train.digest import derive_seed
 from tf_train.errors import UserError, did_you_mean
 from tf_train.grading.choices import label
 from tf_train.grading.extraction import bare_reference
 from tf_train.tasks.columns import ANSWER, HEADER_NAMES, QUESTION, as_list, problems_from_rows, text
 from tf_train.tasks.competitions import MATH_STOP, math_prompt
-from tf_train.tasks.harness import harness_task
+from tf_train.tasks.conversations import read_turns
+from tf_train.tasks.harness import study_task
 from tf_train.tasks.problem import Problem
 from tf_train.tasks.renderer import Message
 from tf_train.tasks.sources import DATA_SETS, DataSet, Subset, names_a_file
 from tf_train.tasks.table import Row, is_blank, read_table
 
 NAMES = ("gsm8k", "deepscaler", "arc_challenge", "arc_easy")
-_ROLES = ("system", "user", "assistant", "tool")
 _HUB_ID = re.compile(r"([\w.-]+/([\w.-]+))(?::([^:]*))?(?::([^:]+))?")
 
 
@@ -77,7 +78,7 @@ def load_examples(
 
 
 def _named(name: str, method: str, data_dir: str | None) -> list[Example]:
-    task = harness_task(name, data_dir, limit=None, split="train")
+    task = study_task(name, data_dir, Eval(), split="train")
     solutions = (_gsm8k_solution(problem.reference) if name == "gsm8k" else "" for problem in task.problems)
     return [replace(_from_problem(p, method, s), stop=task.stop) for p, s in zip(task.problems, solutions, strict=True)]
 
@@ -94,7 +95,7 @@ def _from_rows(rows: Sequence[Row], method: str, own_reward: bool) -> list[Examp
         return [Example(_turns(text(row, "prompt", *QUESTION), text(row, "response"))) for row in rows]
     if own_reward and not columns.keys() & set(ANSWER):
         return [Example(_turns(text(row, *QUESTION, "prompt"))) for row in rows]
-    if not columns.keys() & set(QUESTION):
+    if not columns.keys() & {*QUESTION, "messages"}:
         forms = "'problem' (or 'question') and 'answer'"
         if method == "sft":
             forms += ", or 'prompt' and 'response', or 'messages'"
@@ -121,7 +122,8 @@ def _posed(problem: Problem, method: str, solution: str) -> Example:
     if method == "sft":
         return Example(_turns(problem.question, solution or problem.reference))
     if not options:
-        return Example(_turns(problem.question), bare_reference(problem.reference))
+        turns = tuple({"role": role, "content": text} for role, text in problem.turns)
+        return Example(turns or _turns(problem.question), bare_reference(problem.reference))
     # A reward needs a generated answer, so the options are shown and a letter is asked for.
     question = problem.choices[0].context.removesuffix("\nAnswer:")
     listed = "\n".join(f"{letter}. {choice.text}" for letter, choice in options.items())
@@ -143,13 +145,7 @@ def _deepscaler(row: Row, method: str) -> Example:
 
 
 def _conversation(row: Row) -> tuple[Message, ...]:
-    messages = as_list(row, "messages")
-    for message in messages:
-        if not isinstance(message, dict) or not isinstance(message.get("content"), str):
-            raise UserError(f"{row.where}: each of 'messages' needs a 'role' and a text 'content'.")
-        if str(message.get("role")).lower() not in _ROLES:
-            raise UserError(f"{row.where}: the role '{message.get('role')}' is none of {', '.join(_ROLES)}.")
-    turns = tuple({"role": message["role"].lower(), "content": message["content"]} for message in messages)
+    turns = tuple({"role": role, "content": text} for role, text in read_turns(as_list(row, "messages"), row.where))
     if len(turns) < 2 or turns[-1]["role"] != "assistant" or is_blank(turns[-1]["content"]):
         raise UserError(f"{row.where}: 'messages' must start with a prompt and end with the assistant's response.")
     return turns

@@ -7,18 +7,18 @@ from tf_train.config.stored import absolute_if_file
 from tf_train.digest import fingerprint
 from tf_train.training.examples import Example, load_examples, random_subset
 from tf_train.training.plan import PhasePlan
-from tf_train.training.reward import RewardFunction
+from tf_train.user_function import UserFunction
 
 
 @dataclass(frozen=True)
 class PhaseData:
     plan: PhasePlan
     examples: dict[str, list[Example]]  # for each source
-    reward: RewardFunction | None
+    reward: UserFunction | None
 
     @classmethod
     def load(cls, plan: PhasePlan, data_dir: str | None) -> "PhaseData":
-        reward = RewardFunction.find(plan.reward) if plan.reward else None
+        reward = UserFunction.find(plan.reward, "train.reward") if plan.reward else None
         subset = random_subset(plan.max_rows, plan.seed)
         examples = {s: load_examples(s, plan.method, data_dir, subset, own_reward=bool(reward)) for s in plan.data}
         return cls(plan, examples, reward)

@@ -9,14 +9,16 @@ from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetr
 
 from tf_train import atomic
 from tf_train.digest import derive_seed
-from tf_train.engines.interface import up_to_stop
+from tf_train.engines.interface import readable, up_to_stop
 from tf_train.errors import root_cause
+from tf_train.grading.extraction import THOUGHT_OPENS
 from tf_train.grading.grader import grade
+from tf_train.tasks.renderer import opens_a_thought
 from tf_train.training.job import Job
-from tf_train.training.reward import RewardFunction
+from tf_train.user_function import UserFunction
 
 _read_job = cache(Job.read)
-_reward_function = cache(RewardFunction)
+_reward_function = cache(UserFunction)
 
 
 class GradedRollout(AgentLoopBase):
@@ -36,7 +38,8 @@ class GradedRollout(AgentLoopBase):
         if name := self._job.plan.reward:
             text = self.tokenizer.decode(prompt, skip_special_tokens=True)
             return await _reward_function(name, self._job.working_folder).score(response, reference, text)
-        return float((await asyncio.to_thread(grade, response, reference)).correct)
+        opened = THOUGHT_OPENS * opens_a_thought(self.tokenizer.decode(prompt[-8:]))
+        return float((await asyncio.to_thread(grade, opened + response, reference)).correct)
 
     async def _roll_out(self, sampling_params: dict[str, Any], row: dict[str, Any]) -> AgentLoopOutput:
         job = self._job
@@ -52,7 +55,7 @@ class GradedRollout(AgentLoopBase):
         )
         generated = time.monotonic()
         spoken = [token for token in output.token_ids if token not in job.stop_tokens]
-        response = up_to_stop(self.tokenizer.decode(spoken, skip_special_tokens=True), row["raw_prompt"]["stop"])
+        response = up_to_stop(readable(self.tokenizer, spoken), row["raw_prompt"]["stop"])
         reward = await self._reward(prompt, response, row["reward_model"]["ground_truth"])
         return AgentLoopOutput(
             prompt_ids=prompt,

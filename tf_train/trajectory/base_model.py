@@ -28,20 +28,24 @@ class BaseModel:
 def resolve_base(name: str, run: RunFolder, inherited: dict[str, Any] | None = None) -> BaseModel:
     """Find or download the model. A run keeps the hub revision that it, or the run it branches from, began with."""
     recorded = inherited or run.record().get("base", {})
+    base = find_model(name, "model", recorded.get("revision") if recorded.get("name") == name else None)
+    check_same_base(base, run)
+    return base
+
+
+def find_model(name: str, key: str, commit: str | None = None) -> BaseModel:
     folder, revision = Path(name).expanduser(), None
     if folder.is_dir():
         folder = folder.resolve()
         name = str(folder)
     elif folder.exists() or name.startswith((".", "~", "/")):
-        raise UserError(f"model={name}: no such folder.")
+        raise UserError(f"{key}={name}: no such folder.")
     else:
-        folder = download_model(name, recorded.get("revision") if recorded.get("name") == name else None)
+        folder = download_model(name, commit, key)
         revision = folder.name
     if is_adapter(folder):
-        raise UserError(f"model={name} is an adapter. Set model= to its base, or branch_from= to a run's checkpoint.")
-    base = BaseModel(name, revision, fingerprint_weights(folder), folder)
-    check_same_base(base, run)
-    return base
+        raise UserError(f"{key}={name} is an adapter. Set {key}= to its base, or branch_from= to a run's checkpoint.")
+    return BaseModel(name, revision, fingerprint_weights(folder), folder)
 
 
 def folder_without_download(name: str) -> Path | None:

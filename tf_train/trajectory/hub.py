@@ -48,10 +48,10 @@ class Download:
             Conversion(self.hub.repo, target, tuple(target / name for name in self.files)).write(folder, dtype)
 
 
-def download_model(name: str, commit: str | None) -> Path:
+def download_model(name: str, commit: str | None, key: str) -> Path:
     """Into the hub's cache, where it stays."""
     hub = HubName.of(name)
-    with _explaining(f"model={name}"):
+    with _explaining(f"{key}={name}"):
         return _snapshot(HubName(hub.repo, commit or hub.revision), [*SMALL_FILES, "model*.safetensors"])
 
 

@@ -122,16 +122,16 @@ def _expand(entry: str, may_be_empty: bool, alone: bool) -> list[Location]:
 
 def _on_the_hub(hub: HubName, alone: bool) -> list[Location]:
     if hub.revision and set(hub.revision) & set("*?["):
-        names = [name for name in revisions(hub.repo) if fnmatchcase(name, hub.revision) and _step(name) is not None]
+        names = [name for name in revisions(hub.repo) if fnmatchcase(name, hub.revision) and step_in(name) is not None]
         if not names:
             raise UserError(f"checkpoints: no revision of {hub.repo} matches {hub.revision} and names a step.")
-    elif alone and not hub.revision and _step(hub.repo) is None:
-        names = [name for name in revisions(hub.repo) if _step(name) is not None]
+    elif alone and not hub.revision and step_in(hub.repo) is None:
+        names = [name for name in revisions(hub.repo) if step_in(name) is not None]
     else:
         names = []
-    step = _step(hub.revision or "")
-    one = Location(_step(hub.repo) if step is None else step, hub)
-    return [Location(_step(name), HubName(hub.repo, name)) for name in names] or [one]
+    step = step_in(hub.revision or "")
+    one = Location(step_in(hub.repo) if step is None else step, hub)
+    return [Location(step_in(name), HubName(hub.repo, name)) for name in names] or [one]
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -140,10 +140,10 @@ def _subfolders(folder: Path) -> list[Path]:
 
 def _numbered_inside(folder: Path) -> list[Location]:
     inside = [path for path in _subfolders(folder) if path.name not in _PARTS and not _is_no_model(path)]
-    named = {_step(path.name) for path in inside}
+    named = {step_in(path.name) for path in inside}
     found = (Location(_folder_step(path), path) for path in inside)
     # `best` and `latest` are links to a numbered folder, or copies of one.
-    return [e for e in found if e.step is not None and (_step(Path(str(e)).name) is not None or e.step not in named)]
+    return [e for e in found if e.step is not None and (step_in(Path(str(e)).name) is not None or e.step not in named)]
 
 
 def _is_no_model(folder: Path) -> bool:
@@ -159,11 +159,11 @@ def _is_checkpoint(folder: Path) -> bool:
 def _folder_step(folder: Path) -> int | None:
     with suppress(OSError, ValueError, KeyError, TypeError):
         return int(json.loads((folder / MANIFEST).read_bytes())["step"])
-    if (step := _step(folder.name)) is not None:
+    if (step := step_in(folder.name)) is not None:
         return step
     return _folder_step(folder.parent) if folder.name in _PARTS else trainer_state(folder).get("global_step")
 
 
-def _step(name: str) -> int | None:
+def step_in(name: str) -> int | None:
     numbers = _STEP.findall(name.rpartition("/")[2])
     return int("".join(numbers[-1])) if numbers else None

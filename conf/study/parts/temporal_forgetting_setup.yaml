@@ -1,6 +1,5 @@
 # @package _global_
 # What the variants of Li et al. 2025 (arXiv:2505.20196) share. Values are the study's unless marked.
-# The study also sends rejected answers to a judge model. Here the rules alone grade, so scores may be lower.
 model: Qwen/Qwen2.5-7B
 tasks: [aime24, aime25, amc, olympiad, math500]
 
@@ -15,3 +14,12 @@ eval:
   top_p: 0.95
   max_tokens: 16000
   chat_template: true
+
+judge:
+  model: Qwen/Qwen2.5-32B-Instruct
+  gpus: 2         # our choice: its weights take 66 GB
+  optional: true  # our choice, so that a shrunk study runs on a small machine
+
+reward:
+  model: Qwen/Qwen2.5-Math-PRM-7B  # the study also uses the 72B
+  optional: true                   # our choice

@@ -16,8 +16,10 @@ from tf_train.trajectory.checkpoint import Checkpoint
 from tf_train.trajectory.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_json, tensor_shapes, weight_files
 
 
-def load_model(folder: Path, dtype: str, gpus: int = 0, name: str | None = None) -> Any:
-    model, loading = AutoModelForCausalLM.from_pretrained(
+def load_model(
+    folder: Path, dtype: str, gpus: int = 0, name: str | None = None, kind: Any = AutoModelForCausalLM
+) -> Any:
+    model, loading = kind.from_pretrained(
         folder,
         dtype=dtype,
         device_map={0: None, 1: "cuda"}.get(gpus, "balanced"),

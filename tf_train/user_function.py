@@ -1,4 +1,4 @@
-"""A user's own reward function, named as module:function or file.py:function."""
+"""A user's own reward or grader, named as module:function or file.py:function."""
 
 import asyncio
 import importlib
@@ -20,18 +20,19 @@ from tf_train.errors import UserError, root_cause
 
 
 @dataclass(frozen=True)
-class RewardFunction:
+class UserFunction:
     name: str
     folder: str  # the user's working folder, where the name starts
 
     @classmethod
-    def find(cls, name: str) -> "RewardFunction":
-        reward = cls(name, str(Path.cwd()))
+    def find(cls, name: str, key: str, **more: Any) -> "UserFunction":
+        """`more` are further arguments that its caller can pass."""
+        function = cls(name, str(Path.cwd()))
         try:
-            reward._arguments("", "", "")
+            function._arguments("", "", "", **more)
         except Exception as error:  # importing runs the user's code
-            raise UserError(f"train.reward={name}: {root_cause(error).rstrip('.')}.") from None
-        return reward
+            raise UserError(f"{key}={name}: {root_cause(error).rstrip('.')}.") from None
+        return function
 
     @property
     def path(self) -> Path:
@@ -41,6 +42,12 @@ class RewardFunction:
     def fingerprint(self) -> str:
         """Of the file that defines it. What that file imports is not covered."""
         return fingerprint(self._split()[1], self.path.read_bytes().hex())
+
+    def call(self, response: str, reference: str, prompt: str, **more: Any) -> Any:
+        bound = self._arguments(response, reference, prompt, **more)
+        value = self._loaded[0](*bound.args, **bound.kwargs)
+        value = asyncio.run(value) if inspect.iscoroutine(value) else value
+        return value.get("score") if isinstance(value, dict) else value
 
     async def score(self, response: str, reference: str, prompt: str) -> float:
         bound = self._arguments(response, reference, prompt)
@@ -52,9 +59,9 @@ class RewardFunction:
             raise ValueError(f"{self.name} returned {value!r}, and a reward must be a finite number")
         return float(value)
 
-    def _arguments(self, response: str, reference: str, prompt: str) -> inspect.BoundArguments:
+    def _arguments(self, response: str, reference: str, prompt: str, **more: Any) -> inspect.BoundArguments:
         signature = inspect.signature(self._loaded[0])
-        ours = {"response": response, "reference": reference, "prompt": prompt}
+        ours = {"response": response, "reference": reference, "prompt": prompt, **more}
         verls = {"solution_str": response, "ground_truth": reference, "data_source": "tf_train", "extra_info": {}}
         named = {name: value for name, value in (ours | verls).items() if name in signature.parameters}
         # Only by name: a guess by position could score the reference as if it were the response.

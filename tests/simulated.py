@@ -1,0 +1,35 @@
+"""Outcomes from arrays, and models whose chance on each problem is known."""
+
+import numpy as np
+import pandas as pd
+
+
+def outcomes(correct, phases=None, task="t", **columns):
+    """From arrays of problems by steps by samples. Steps count from 0."""
+    correct = np.asarray(correct, bool)
+    problem, step, sample = np.indices(correct.shape).reshape(3, -1)
+    table = {"task": task, "problem_id": problem, "step": step, "sample": sample, "correct": correct.ravel()}
+    table |= {name: np.ravel(values) for name, values in columns.items()}
+    return pd.DataFrame(table | ({"phase": np.array(phases)[step]} if phases else {}))
+
+
+def draw(chances, samples, random):
+    return random.random((*chances.shape, samples)) < chances[..., None]
+
+
+def unchanging(problems, steps, random):
+    """As on AIME: most problems are hopeless, and a few are easy."""
+    return np.repeat(random.beta(0.3, 0.9, (problems, 1)), steps, 1)
+
+
+def improving(problems, steps, random):
+    start = unchanging(problems, steps, random)
+    return start + (1 - start) * random.uniform(0, 0.4, (problems, 1)) * np.linspace(0, 1, steps)
+
+
+def forgetting_while_learning(problems, steps, random):
+    """A fifth of the problems fall from 0.9 to 0.4, and another fifth rise from 0.1 to 0.8."""
+    chances, fifth = unchanging(problems, steps, random), problems // 5
+    chances[:fifth] = np.where(np.arange(steps) < random.integers(1, steps, (fifth, 1)), 0.9, 0.4)
+    chances[fifth : 2 * fifth] = np.linspace(0.1, 0.8, steps)
+    return chances

@@ -1,0 +1,127 @@
+"""The analysis for notebooks: each function takes a DataFrame of outcomes and gives one of the report's tables.
+
+Outcomes need `step`, `problem_id` and `correct`, with a row for each sample. `task`, `phase`, `answer` and `reward` are
+used where they are present. docs/methods.md explains every column of the results.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import pandas as pd
+
+from tf_train.analysis.accuracy import accuracy_table
+from tf_train.analysis.advice import keep_table, ship_table
+from tf_train.analysis.forgetting import forgetting_table, problem_table, transition_table
+from tf_train.analysis.grid import Grid, grids
+from tf_train.analysis.phases import agreement_table, phase_table, selective_table
+from tf_train.analysis.recovery import recovery_table
+from tf_train.analysis.temporal import temporal_tables
+from tf_train.analysis.turns import turn_table
+from tf_train.config.checks import check_limits
+from tf_train.config.schema import Report
+from tf_train.errors import UserError
+from tf_train.terminal import warn
+
+_Targets = Mapping[str, str | Sequence[str]] | None
+
+
+def accuracy(outcomes: pd.DataFrame) -> pd.DataFrame:
+    """A row for each task and step, with a 95% interval."""
+    return joined(map(accuracy_table, _grids(outcomes)))
+
+
+def forgetting(outcomes: pd.DataFrame, *, checkpoints: int | None = None) -> pd.DataFrame:
+    """A row for each task: the published scores, their noise floors, `peak_drop` and the count of `forgotten`."""
+    _settings(checkpoints=checkpoints)
+    return joined(forgetting_table(grid, checkpoints) for grid in _grids(outcomes))
+
+
+def problems(outcomes: pd.DataFrame, *, checkpoints: int | None = None) -> pd.DataFrame:
+    """A row for each problem: its peak, its final score, and whether it is `forgotten`."""
+    _settings(checkpoints=checkpoints)
+    return joined(problem_table(grid, checkpoints) for grid in _grids(outcomes))
+
+
+def transitions(outcomes: pd.DataFrame) -> pd.DataFrame:
+    """For neighbouring checkpoints: the shares forgotten, learned, kept and never solved."""
+    return joined(map(transition_table, _grids(outcomes)))
+
+
+def phases(outcomes: pd.DataFrame, *, margin: float = Report.margin, trained_on: _Targets = None) -> pd.DataFrame:
+    """Each phase's change on each task, with a verdict. `trained_on` maps a phase to the tasks that it trained on."""
+    return phase_table(_grids(outcomes), _settings(margin=margin).margin, as_lists(trained_on or {}))
+
+
+def selective_degradation(
+    outcomes: pd.DataFrame, *, margin: float = Report.margin, trained_on: _Targets = None
+) -> pd.DataFrame:
+    """Each degraded task against each task that the phase did not train on."""
+    return selective_table(phases(outcomes, margin=margin, trained_on=trained_on))
+
+
+def recovery(outcomes: pd.DataFrame, *, control: pd.DataFrame | None = None) -> pd.DataFrame:
+    """The share recovered or kept in later phases. `control` holds the outcomes of the recovery phase alone."""
+    own = _grids(outcomes)
+    return recovery_table(own, phase_table(own, Report.margin, {}), [] if control is None else _grids(control))
+
+
+def turning_points(outcomes: pd.DataFrame) -> pd.DataFrame:
+    """Each task's decline and rebound, found in its curve."""
+    return turn_table(_grids(outcomes))
+
+
+def verdict_agreement(runs: Mapping[str, pd.DataFrame], *, margin: float = Report.margin) -> pd.DataFrame:
+    """Where the verdicts of several runs agree. `runs` maps a name to its outcomes."""
+    return agreement_table({name: phases(outcomes, margin=margin) for name, outcomes in runs.items()})
+
+
+def temporal_sampling(
+    outcomes: pd.DataFrame,
+    *,
+    max_k: int = Report.max_k,
+    max_t: int = Report.max_t,
+    checkpoints: int | None = None,
+    include_base: bool = False,
+    conventions: str = Report.conventions,
+    alone: bool = False,
+) -> pd.DataFrame:
+    """Pass, Maj and Best-of-N for each k and t, with their gains. With `alone`, the same for each single checkpoint."""
+    settings = _settings(
+        max_k=max_k, max_t=max_t, checkpoints=checkpoints, include_base=include_base, conventions=conventions
+    )
+    tables = (temporal_tables(grid, settings) for grid in _grids(outcomes))
+    return joined(each.alone if alone else each.mixed for each in tables)
+
+
+def checkpoints_to_keep(outcomes: pd.DataFrame, *, budget: int = Report.budget) -> pd.DataFrame:
+    """For each number of checkpoints: those to sample `budget` answers from, and the gain on held-out problems."""
+    return joined(keep_table(grid, _settings(budget=budget).budget, Report.max_t) for grid in _grids(outcomes))
+
+
+def checkpoint_to_ship(outcomes: pd.DataFrame, target: str, *, margin: float = Report.margin) -> pd.DataFrame:
+    """One row: the best `step` on `target` among those within `margin` of the base on every other task, or none."""
+    return ship_table(_grids(outcomes), target, _settings(margin=margin).margin)
+
+
+def joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat([table for table in tables if len(table)] or [pd.DataFrame()], ignore_index=True)
+
+
+def as_lists(targets: Mapping[str, object]) -> dict[str, list[str]]:
+    return {
+        phase: list(map(str, own)) if isinstance(own, list | tuple) else [str(own)] for phase, own in targets.items()
+    }
+
+
+def _settings(**values: object) -> Report:
+    check_limits(settings := Report(**values), "")  # type: ignore[arg-type]
+    return settings
+
+
+def _grids(outcomes: pd.DataFrame) -> list[Grid]:
+    if not (found := list(grids(outcomes))):
+        raise UserError("there are no graded outcomes to analyse.")
+    for grid in found:
+        if grid.left_out or grid.steps_left_out:
+            steps = f", and so are steps {grid.steps_left_out}" * bool(grid.steps_left_out)
+            warn(f"{grid.task}: {grid.left_out:,} problems are left out, because some step lacks them{steps}.")
+    return found

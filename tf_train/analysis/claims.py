@@ -1,0 +1,89 @@
+"""The five claims of the three-phase study, each set against the tables that test it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+_SUPPORTED, _REFUTED, _OPEN, _UNTESTED = "supported", "not supported", "inconclusive", "not tested"
+_MOST = 0.5  # a task has returned, or a gain has stayed, if more than this share of it has
+
+
+def claim_table(
+    phases: pd.DataFrame,
+    selective: pd.DataFrame,
+    recovery: pd.DataFrame,
+    agreement: pd.DataFrame,
+    overlaps: Sequence[Mapping[str, Any]],
+    protocols_differ: Sequence[str] | None,
+) -> pd.DataFrame:
+    """`protocols_differ` names tasks, and is None where protocols are not known."""
+    phases = phases[phases["group"].isna()]
+    first = phases[phases["phase"] == phases.loc[phases["to_step"].idxmin(), "phase"]]
+    after = (
+        recovery[(recovery["phase"] == first["phase"].iloc[0]) & recovery["task"].isin(first["task"])]
+        if len(recovery)
+        else recovery
+    )
+    claims = {
+        "One skill falls while others hold": _selective(first, selective),
+        "It returns without the earlier data": _returns(first, after, overlaps),
+        "The gains stay": _share(after, "gain_kept", set(first.loc[first["trained_on"], "task"]), "kept"),
+        "The models behave alike": _alike(agreement),
+        "One protocol throughout": _one_protocol(protocols_differ),
+    }
+    return pd.DataFrame([(claim, *result) for claim, result in claims.items()], columns=["claim", "result", "evidence"])
+
+
+def _selective(first: pd.DataFrame, selective: pd.DataFrame) -> tuple[str, str]:
+    pairs = selective[selective["phase"] == first["phase"].iloc[0]] if len(selective) else selective
+    if len(pairs) and len(found := pairs[pairs["selective"]]):
+        best = found.loc[found["p_value"].idxmin()]
+        return (
+            _SUPPORTED,
+            f"{best['task']} degraded, {best['other']} was {best['other_verdict']}, p = {best['p_value']:.2g}",
+        )
+    others = first[~first["trained_on"]]
+    evidence = ", ".join(f"{row.task} {row.verdict}" for row in others.itertuples())
+    if len(others) < 2:
+        return _UNTESTED, "it needs two tasks that the phase did not train on"
+    settled = others["verdict"].isin(["stable", "improved"]).all() or (others["verdict"] == "degraded").all()
+    return _REFUTED if settled else _OPEN, evidence
+
+
+def _returns(first: pd.DataFrame, after: pd.DataFrame, overlaps: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
+    result, evidence = _share(after, "recovered_share", set(first["task"]), "recovered")
+    recovering = set(after["recovery"]) if len(after) else set()
+    if result == _SUPPORTED and (shared := [each for each in overlaps if each["rows"] and each["phase"] in recovering]):
+        other = shared[0].get("task") or shared[0]["earlier_phase"]
+        return _OPEN, f"{evidence}, but {shared[0]['rows']:,} rows of {shared[0]['phase']} overlap {other}"
+    return result, evidence + ". Overlap of the data was not checked" * (result == _SUPPORTED and not overlaps)
+
+
+def _share(after: pd.DataFrame, measure: str, tasks: set[str], verb: str) -> tuple[str, str]:
+    """In the phase that comes straight after."""
+    rows = (
+        after[(after["measure"] == measure) & after["task"].isin(tasks)].drop_duplicates("task")
+        if len(after)
+        else after
+    )
+    if rows.empty:
+        return _UNTESTED, "no task degraded" if verb == "recovered" else "the task that was trained on did not improve"
+    evidence = ", ".join(f"{r.task} {verb} {r.value:.0%} ({r.low:.0%} to {r.high:.0%})" for r in rows.itertuples())
+    return _SUPPORTED if (rows["low"] > _MOST).all() else _REFUTED if (rows["high"] < _MOST).any() else _OPEN, evidence
+
+
+def _alike(agreement: pd.DataFrame) -> tuple[str, str]:
+    if agreement.empty:
+        return _UNTESTED, "it needs a second model: set other_models= or compare="
+    counts = agreement["agreement"].value_counts()
+    result = _REFUTED if "disagree" in counts else _OPEN if "undecided" in counts else _SUPPORTED
+    return result, "verdicts: " + ", ".join(f"{count} {name}" for name, count in counts.items())
+
+
+def _one_protocol(differ: Sequence[str] | None) -> tuple[str, str]:
+    if differ is None:
+        return _UNTESTED, "the imported results do not say how they were made"
+    if differ:
+        return _REFUTED, f"runs of one model differ on {', '.join(differ)}"
+    return _SUPPORTED, "each task has one protocol fingerprint at every step"

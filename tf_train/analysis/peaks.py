@@ -1,0 +1,40 @@
+"""Has a problem fallen from its best? The best of several checkpoints is partly luck, and both tests allow for it.
+
+Arrays are problems by checkpoints, and the last checkpoint is compared with all before it.
+"""
+
+import numpy as np
+import pandas as pd
+
+_HALVINGS = 20
+_LEAD = 0.25
+
+
+def peak_drops(right: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """Pick the peak on half of the samples, and measure the drop from it on the other half."""
+    chance, half, total = np.random.default_rng(0), drawn // 2, np.zeros(len(right))
+    mixed = (right > 0) & (right < drawn)
+    first, urn = np.where(right == drawn, half, 0), (right[mixed], (drawn - right)[mixed], half[mixed])
+    for _ in range(_HALVINGS):
+        first[mixed] = chance.hypergeometric(*urn)
+        one, other = (first / half).T, ((right - first) / (drawn - half)).T
+        total += _drop(one, other) + _drop(other, one)
+    return total / (2 * _HALVINGS)
+
+
+def _drop(picking: np.ndarray, scoring: np.ndarray) -> np.ndarray:
+    peak = picking[:-1].max(0)
+    best = picking[:-1] == peak
+    return (peak - picking[-1] > _LEAD + 1e-9) * ((scoring[:-1] * best).sum(0) / best.sum(0) - scoring[-1])
+
+
+def forgotten_p_values(right: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """Fisher's one-sided test of the best earlier checkpoint against the last, times the number of earlier ones."""
+    from scipy.stats import hypergeom
+
+    shares, rows = right[:, :-1] / drawn[:, :-1], np.arange(len(right))
+    best = np.where(shares == shares.max(1, keepdims=True), drawn[:, :-1], 0).argmax(1)
+    tables = pd.MultiIndex.from_arrays([right[rows, best], drawn[rows, best], right[:, -1], drawn[:, -1]])
+    number, distinct = tables.factorize()
+    then, of_then, now, of_now = (distinct.get_level_values(level).to_numpy() for level in range(4))
+    return np.minimum(hypergeom.sf(then - 1, of_then + of_now, then + now, of_then) * shares.shape[1], 1.0)[number]

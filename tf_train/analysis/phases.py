@@ -1,0 +1,137 @@
+"""What each phase did to each task, and whether one task fell while another held."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from tf_train.analysis.forgetting import by_cause
+from tf_train.analysis.grid import Grid
+from tf_train.analysis.uncertainty import LEVEL, Z, holm, mean_interval, normal_p, sign_flip_p, variance_of_mean
+
+COLUMNS = ["task", "phase", "before", "after", "change", "low", "high", "p_value", "verdict"]
+TrainedOn = Mapping[str, Collection[str]]  # the tasks whose kind of data a phase trained on
+
+
+@dataclass(frozen=True)
+class Span:
+    """A phase, by the places in a grid of the checkpoint that it started from and of its last."""
+
+    name: str
+    start: int
+    end: int
+    blend: bool
+
+
+def spans(grid: Grid) -> list[Span]:
+    found, start, seen = [], 0, Counter[str]()
+    for (name, blend), group in groupby(range(len(grid.steps)), lambda n: (grid.phases[n], grid.kinds[n] == "blend")):
+        if (end := max(group)) > start:
+            seen[name] += 1
+            found.append(Span(name if seen[name] == 1 else f"{name} ({seen[name]})", start, end, blend))
+        start = start if blend else end
+    return found
+
+
+def phase_table(grids: Sequence[Grid], margin: float, trained_on: TrainedOn) -> pd.DataFrame:
+    table = pd.DataFrame([_change(grid, span) for grid in grids for span in spans(grid)])
+    if table.empty:
+        return pd.DataFrame(columns=COLUMNS)
+    # A group's subjects are a family of their own, so that 57 of them do not blunt the test of every other task.
+    families = table.groupby(["phase", "group"], dropna=False)["p_uncorrected"]
+    table["p_value"], tested = families.transform(holm), families.transform("size")
+    within = (table["low"] >= -margin) & (table["high"] <= margin)
+    moved = np.where(table["change"] < 0, "degraded", "improved")
+    table["verdict"] = np.where(table["p_value"] < LEVEL, moved, np.where(within, "stable", "inconclusive"))
+    table["problems_needed"] = pd.array(
+        [
+            _problems_needed(row.change, row.variance, row.problems, margin, count)
+            if row.verdict == "inconclusive"
+            else None
+            for row, count in zip(table.itertuples(), tested, strict=True)
+        ],
+        "Int64",
+    )
+    table["trained_on"] = _trained_on(table, trained_on)
+    return table[[*COLUMNS, *table.columns.drop(COLUMNS)]]
+
+
+def _change(grid: Grid, span: Span) -> dict[str, object]:
+    before, after = grid.solved[:, span.start], grid.solved[:, span.end]
+    later = not span.blend and grid.line[-1] > span.end
+    return {
+        "task": grid.task,
+        "phase": span.name,
+        "before": before.mean(),
+        "after": after.mean(),
+        **dict(zip(("change", "low", "high"), map(float, mean_interval(after - before, 2)), strict=True)),
+        "p_uncorrected": sign_flip_p(after - before),
+        "from_step": int(grid.steps[span.start]),
+        "to_step": int(grid.steps[span.end]),
+        "problems": len(before),
+        "lost": (before * (1 - after)).mean(),
+        "gained": ((1 - before) * after).mean(),
+        **{f"lost_{cause}": share for cause, share in by_cause(grid, before, span.end).items()},
+        "backward_transfer": grid.solved[:, grid.line[-1]].mean() - after.mean() if later else np.nan,
+        "variance": float(variance_of_mean(after - before, 0)) * len(before),
+        "group": grid.group,
+    }
+
+
+def _problems_needed(change: float, variance: float, problems: int, margin: float, tasks: int) -> int:
+    """For either verdict, if the change and its spread stayed as they are."""
+
+    def needed(z: float, room: float) -> float:  # solves z² (variance / n + 2 / n²) = room²
+        return (
+            (variance + math.sqrt(variance**2 + 8 * (room / z) ** 2)) / (2 * (room / z) ** 2) if room > 0 else math.inf
+        )
+
+    fewest = min(needed(float(ndtri(1 - LEVEL / 2 / tasks)), abs(change)), needed(Z, margin - abs(change)))
+    return max(problems + 1, math.ceil(min(fewest * 1.05, 1e9)))
+
+
+def _trained_on(table: pd.DataFrame, known: TrainedOn) -> pd.Series:
+    """Where nothing says what a phase trained on, its most improved task is taken for it."""
+    rising = table[(table["verdict"] == "improved") & table["group"].isna()].sort_values("change")
+    guessed = {phase: [task] for phase, task in zip(rising["phase"], rising["task"], strict=True)}
+    targets = guessed | {
+        phase: tasks for phase, tasks in known.items() if set(tasks) & {*table["task"], *table["group"]}
+    }
+    return table.apply(lambda row: bool({row["task"], row["group"]} & set(targets.get(row["phase"], ()))), axis=1)
+
+
+def selective_table(phases: pd.DataFrame) -> pd.DataFrame:
+    """Each degraded task against each other one that the phase did not train on."""
+    rows = []
+    for phase, tasks in phases[phases["group"].isna()].groupby("phase", sort=False) if len(phases) else ():
+        for fallen in tasks[tasks["verdict"] == "degraded"].itertuples():
+            for other in tasks[~tasks["trained_on"] & (tasks["task"] != fallen.task)].itertuples():
+                difference = fallen.change - other.change
+                error = math.sqrt(sum(row.variance / row.problems + 2 / row.problems**2 for row in (fallen, other)))
+                row = {"phase": phase, "task": fallen.task, "other": other.task, "other_verdict": other.verdict}
+                row |= {"difference": difference, "low": difference - Z * error, "high": difference + Z * error}
+                rows.append(row | {"p_value": normal_p(difference / error)})
+    if len(table := pd.DataFrame(rows)):
+        table["p_value"] = table.groupby("phase")["p_value"].transform(holm)
+        table["selective"] = table["other_verdict"].isin(["stable", "improved"]) & (table["p_value"] < LEVEL)
+    return table
+
+
+def agreement_table(runs: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """From each run's phase table. An inconclusive verdict neither agrees nor disagrees."""
+    verdicts = [table.assign(run=name) for name, table in runs.items() if len(table)]
+    rows = []
+    for (task, phase), own in pd.concat(verdicts).groupby(["task", "phase"], sort=False) if verdicts else ():
+        if len(own) > 1:
+            decided = set(own["verdict"]) - {"inconclusive"}
+            agreement = (
+                "disagree" if len(decided) > 1 else "agree" if own["verdict"].isin(decided).all() else "undecided"
+            )
+            listed = "; ".join(f"{row.run}: {row.verdict}" for row in own.itertuples())
+            rows.append({"task": task, "phase": phase, "agreement": agreement, "verdicts": listed})
+    return pd.DataFrame(rows)

@@ -1,0 +1,110 @@
+"""Temporal Sampling offline: what k samples from the t newest checkpoints give, beside one checkpoint alone."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tf_train.analysis import votes
+from tf_train.analysis.exact import Ranking, pass_curve
+from tf_train.analysis.grid import Grid
+from tf_train.analysis.pool import counted
+from tf_train.analysis.uncertainty import held_out_best, mean_interval
+from tf_train.config.schema import Report
+
+COLUMNS = ["task", "metric", "k", "t", "value"]
+_SAMPLES_AT_ONCE = 32_768
+Plan = tuple[list[int], int]  # checkpoints by their place from the newest, and the largest k that they can give
+
+# Li et al. 2025, on AIME 2024, in percent, at t = 1, 2, 4 and 8.
+_PUBLISHED = {
+    ("pass", 8): (19.2, 26.5, 25.9, 28.2),
+    ("pass", 64): (23.3, 36.5, 40.6, 42.0),
+    ("maj", 64): (13.3, 16.0, 17.8, 21.3),
+    ("bon", 64): (20, 26, 26, 28),
+}
+
+
+@dataclass(frozen=True)
+class TemporalTables:
+    mixed: pd.DataFrame
+    alone: pd.DataFrame
+
+
+def temporal_tables(grid: Grid, settings: Report) -> TemporalTables:
+    places = ([0] * (grid.has_base and settings.include_base) + counted(grid, settings.checkpoints))[::-1]
+    if not places:
+        return TemporalTables(pd.DataFrame(), pd.DataFrame())
+    fewest = grid.drawn[:, places].min(0)
+    mixes = [_plan(list(range(t)), fewest, settings.max_k) for t in range(1, min(len(places), settings.max_t) + 1)]
+    plans = [*mixes, *(_plan([place], fewest, settings.max_k) for place in range(1, len(places)))]
+    mixed, alone, steps = [], [], grid.steps[places]
+    for metric, curves in _curves(grid, places, plans, settings.conventions == "paper"):
+        singles = [curves[0], *curves[len(mixes) :]]
+        width = max(curve.shape[1] for curve in singles)
+        best = held_out_best(np.stack([_widened(curve, width) for curve in singles], 1, dtype=np.float32))
+        for t, curve in enumerate(curves[: len(mixes)], 1):
+            most = curve.shape[1]
+            row = {"task": grid.task, "metric": metric, "k": np.arange(1, most + 1), "t": t, "value": curve.mean(0)}
+            row |= _gain("gain", curve - _widened(curves[0], most), exact=t == 1)
+            row |= {"best_single": _widened(best, most).mean(0)} | _gain("gain_over_best", curve - _widened(best, most))
+            mixed.append(pd.DataFrame(row | {"steps": " ".join(map(str, steps[:t]))}))
+        for step, curve in zip(steps, singles, strict=True):
+            row = {"task": grid.task, "metric": metric, "k": np.arange(1, curve.shape[1] + 1), "step": step}
+            alone.append(pd.DataFrame(row | {"value": curve.mean(0)}))
+    table = pd.concat(mixed, ignore_index=True)
+    if settings.conventions == "paper":
+        table["published"] = [_published(*row) for row in table[COLUMNS[:4]].itertuples(index=False)]
+    return TemporalTables(table, pd.concat(alone, ignore_index=True))
+
+
+def missing_rewards(grid: Grid, places: list[int]) -> str | None:
+    """Why there is no Best-of-N, if there is none."""
+    if grid.rows["reward_source"].nunique() > 1:
+        return "its rewards come from several models. `tf-train grade` finishes the change"
+    lacking = grid.steps[places][grid.share(grid.rows["reward"].notna())[:, places].mean(0) < 0.5]
+    return f"most responses of step {lacking[0]} have no reward" if len(lacking) else None
+
+
+def _plan(columns: list[int], fewest: np.ndarray, most_k: int) -> Plan:
+    return columns, min(most_k, *(int(fewest[column]) * len(columns) + turn for turn, column in enumerate(columns)))
+
+
+def _curves(grid: Grid, places: list[int], plans: list[Plan], as_published: bool) -> Iterator[tuple[str, list]]:
+    """Each metric that the outcomes allow, with its value for each plan by problem and k."""
+    right, drawn, rows = grid.right[:, places], grid.drawn[:, places], grid.rows
+    yield "pass", [pass_curve(right[:, columns], drawn[:, columns], most_k) for columns, most_k in plans]
+    starts = (np.cumsum(grid.drawn) - grid.drawn.ravel()).reshape(grid.drawn.shape)[:, places]
+    at_once, correct = max(1, _SAMPLES_AT_ONCE // (len(places) * drawn.max())), rows["correct"].to_numpy(bool)
+
+    def blocks(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        for some in (slice(start, start + at_once) for start in range(0, len(drawn), at_once)):
+            index = starts[some, :, None] + np.minimum(np.arange(drawn[some].max()), drawn[some, :, None] - 1)
+            yield values[index], correct[index], drawn[some]
+
+    if rows["answer"].notna().any() or (rows["failure"] == "no_answer").any():
+        answers = rows["written_answer" if as_published else "answer"].cat.codes.to_numpy(np.int32)
+        each, chance = math.ceil(votes.DRAWS / len(drawn)), np.random.default_rng(0)
+        yield "maj", _joined([votes.majority(*block, plans, each, chance, as_published) for block in blocks(answers)])
+    if not missing_rewards(grid, places):
+        yield "bon", _joined([Ranking(*block).best_of_n(plans) for block in blocks(rows["reward"].to_numpy())])
+
+
+def _joined(blocks: list[list[np.ndarray]]) -> list[np.ndarray]:
+    return [np.clip(np.concatenate(parts), 0, 1) for parts in zip(*blocks, strict=True)]
+
+
+def _widened(curve: np.ndarray, width: int) -> np.ndarray:
+    return np.pad(curve[:, :width], [(0, 0), (0, max(0, width - curve.shape[1]))], constant_values=np.nan)
+
+
+def _gain(name: str, differences: np.ndarray, exact: bool = False) -> dict[str, np.ndarray]:
+    values = [differences.mean(0)] * 3 if exact else mean_interval(differences, 1)
+    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+
+
+def _published(task: str, metric: str, k: int, t: int) -> float:
+    known = task.lower() in ("aime", "aime24") and (metric, k) in _PUBLISHED and t in (1, 2, 4, 8)
+    return _PUBLISHED[metric, k][int(math.log2(t))] / 100 if known else np.nan

@@ -1,0 +1,106 @@
+"""Intervals and tests. The problem is always the unit: 64 samples of 30 problems are 30 observations."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import special
+
+LEVEL = 0.05
+Z = float(special.ndtri(1 - LEVEL / 2))
+_MOST_FLIPS_COUNTED = 400
+_FINEST_SHARE = 1024
+_FOLDS, _SHUFFLES = 5, 4
+
+
+def wilson_interval(share: float, problems: float) -> tuple[float, float]:
+    """A share of samples varies less than one right or wrong does, so with several this errs on the wide side."""
+    pull = Z**2 / problems
+    centre = (share + pull / 2) / (1 + pull)
+    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return max(0.0, min(share, centre - reach)), min(1.0, max(share, centre + reach))
+
+
+def variance_of_mean(values: np.ndarray, padding: float) -> np.ndarray:
+    """`padding` stands for the rare changes that a few problems may fail to show, so that it is never 0."""
+    count = len(values)
+    return (values.var(0, ddof=1) / count if count > 1 else np.zeros(values.shape[1:])) + padding / count**2
+
+
+def quantile(problems: int, level: float = LEVEL) -> float:
+    return float(special.stdtrit(problems - 1, 1 - level / 2)) if problems > 1 else math.inf
+
+
+def mean_interval(values: np.ndarray, padding: float, level: float = LEVEL) -> tuple[np.ndarray, ...]:
+    """The mean over the first axis of differences between shares, and its bounds."""
+    mean, reach = values.mean(0), quantile(len(values), level) * np.sqrt(variance_of_mean(values, padding))
+    return mean, np.maximum(mean - reach, -1.0), np.minimum(mean + reach, 1.0)
+
+
+def ratio_interval(above: np.ndarray, below: np.ndarray) -> tuple[float, float, float]:
+    """Fieller's interval for the ratio of two paired means. It is endless where the lower may be 0."""
+    a, b, count, t2 = above.mean(), below.mean(), len(above), quantile(len(above)) ** 2
+    shared = np.cov(above, below)[0, 1] / count if count > 1 else 0.0
+    square = b * b - t2 * variance_of_mean(below, 1)
+    if not square > 0:
+        return a / b, -math.inf, math.inf
+    middle, rest = a * b - t2 * shared, a * a - t2 * variance_of_mean(above, 2)
+    reach = math.sqrt(max(middle**2 - square * rest, 0))
+    return a / b, (middle - reach) / square, (middle + reach) / square
+
+
+def sign_flip_p(differences: np.ndarray) -> float:
+    """Two-sided. For single outcomes this is McNemar's exact test."""
+    changed = differences[np.abs(differences) > 1e-12]
+    sizes = np.abs(changed)
+    if not len(changed) or np.ptp(sizes) < 1e-12:
+        return min(1.0, 2 * float(special.bdtr(min((changed > 0).sum(), (changed < 0).sum()), len(changed), 0.5)))
+    if len(changed) > _MOST_FLIPS_COUNTED:
+        return normal_p(changed.sum() / math.sqrt((changed**2).sum()))
+    distinct = np.unique(sizes.round(12))
+    whole = (n for n in range(2, _FINEST_SHARE) if np.abs(distinct * n - np.rint(distinct * n)).max() < 1e-7)
+    units = np.maximum(np.rint(sizes * next(whole, _FINEST_SHARE)), 1).astype(int)
+    tail = int(min(units[changed > 0].sum(), units[changed < 0].sum()))
+    chances = np.zeros(tail + 1)  # of each sum of the flipped ones, up to the smaller side's
+    chances[0] = 1
+    for unit in units:
+        chances[unit:] += chances[: max(tail + 1 - unit, 0)].copy()
+        chances /= 2
+    return min(1.0, 2 * float(chances.sum()))
+
+
+def normal_p(z: float) -> float:
+    return 2 * float(special.ndtr(-abs(z)))
+
+
+def holm(p_values: Sequence[float] | np.ndarray) -> np.ndarray:
+    order = np.argsort(p_values := np.asarray(p_values, float), kind="stable")
+    corrected = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(corrected, 1.0)[np.argsort(order)]
+
+
+def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
+    order = np.argsort(-p_values, kind="stable")
+    corrected = np.minimum.accumulate(p_values[order] * len(order) / np.arange(len(order), 0, -1))
+    return np.minimum(corrected, 1.0)[np.argsort(order)]
+
+
+def folds(problems: int, shuffles: int = _SHUFFLES) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Problems to choose on, and others to score the choice on. Each is scored `shuffles` times."""
+    chance = np.random.default_rng(0)
+    for _ in range(shuffles):
+        fold = chance.permutation(problems) % _FOLDS
+        for number in range(min(_FOLDS, problems)):
+            yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+
+
+def held_out_best(values: np.ndarray) -> np.ndarray:
+    """For problems by candidates (by anything): each problem's value at the candidate that is best on others."""
+    if len(values) < 2:
+        return np.full(values[:, 0].shape, np.nan)
+    scored, total = np.zeros(values[:, 0].shape), values.sum(0, dtype=float)
+    for _, scoring in folds(len(values)):
+        own = values[scoring]
+        best = np.nan_to_num(total - own.sum(0, dtype=float), nan=-np.inf).round(9).argmax(0)
+        scored[scoring] += np.take_along_axis(own, np.asarray(best)[None, None], 1)[:, 0]
+    return scored / _SHUFFLES

@@ -1,0 +1,34 @@
+"""Grade stored responses again: rules, judge and reward model. Nothing is generated."""
+
+from tf_train.cluster import survey
+from tf_train.commands import report
+from tf_train.config.checks import require
+from tf_train.config.schema import Config
+from tf_train.config.stored import config_record, continue_from
+from tf_train.errors import UserError
+from tf_train.evaluation.regrading import Regrading
+from tf_train.evaluation.scorers import Scorers
+from tf_train.results.store import OutcomeStore
+from tf_train.run_folder import RunFolder
+
+_GRADING_KEYS = ("grader", "metric", "filter", "columns", "per_task")
+
+
+def main(config: Config, given: set[str]) -> None:
+    run = RunFolder.existing(require(config.out, "out", "runs/first"))
+    if not any(run.outcomes.glob("*.parquet")):
+        raise UserError(f"{run.path} has no responses to grade. Run `tf-train eval` on it first.")
+    named = bool(config.tasks)
+    config = continue_from(run.record(), config, given, same_settings=True)
+    if config.dry_run:
+        return print(f"Would grade {run.path}. Judge: {config.judge.model}. Reward: {config.reward.model}.")
+    scorers = Scorers(config, given, survey(config.ray_address, run.path, []))
+    runs = [each for each in (run, *run.runs_inside()) if any(each.outcomes.glob("*.parquet"))]
+    regradings = [Regrading(config, named, each) for each in runs]
+    for each, regrading in zip(runs, regradings, strict=True):
+        with each.working("eval"):
+            OutcomeStore(each).upgrade()
+            chosen = {key: config_record(config)["eval"][key] for key in _GRADING_KEYS}
+            each.update_record({"eval": each.record().get("eval", {}) | chosen})
+            regrading.run()
+    return report.after_scoring(runs, scorers, [each.raise_if_incomplete for each in regradings], config, given)

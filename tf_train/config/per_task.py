@@ -1,0 +1,46 @@
+"""`eval.per_task.NAME.*`: one task's own values for some of the `eval.*` keys."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, cast
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from tf_train.config.schema import PER_TASK, PUBLISHED_NAMES, Eval
+from tf_train.errors import UserError, did_you_mean, first_line
+
+
+def settings_for(settings: Eval, task: str, group: str | None = None) -> Eval:
+    by_name = {PUBLISHED_NAMES.get(name.lower(), name): name for name in settings.per_task}
+    for name in (group, task):
+        if name in by_name:
+            settings = replace(settings, **_own_values(by_name[name], settings.per_task[by_name[name]]))
+    return settings
+
+
+def unlimited(settings: Eval) -> Eval:
+    per_task = {name: {k: v for k, v in own.items() if k != "limit"} for name, own in settings.per_task.items()}
+    return replace(settings, limit=None, per_task=per_task)
+
+
+def _own_values(name: str, values: Any) -> dict[str, Any]:
+    if not isinstance(values, dict):
+        raise UserError(f"eval.per_task.{name} takes keys, such as eval.per_task.{name}.max_tokens=64.")
+    for key in values.keys() - PER_TASK:
+        hint = did_you_mean(key, PER_TASK)
+        raise UserError(f"unknown key eval.per_task.{name}.{key}.{hint} A task can set: {', '.join(PER_TASK)}.")
+    values = values | ({"stop": [values["stop"]]} if isinstance(values.get("stop"), str) else {})
+    texts = {key: value for key, value in values.items() if key == "system_prompt" and isinstance(value, str)}
+    try:
+        others = {key: value for key, value in values.items() if key not in texts}
+        typed = cast(Eval, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Eval), others)))
+    except OmegaConfBaseException as error:
+        raise UserError(f"eval.per_task.{name}.{error.full_key}: {first_line(error)}") from None
+    return {key: getattr(typed, key) for key in others} | texts
+
+
+def check_task_names(settings: Eval, names: Collection[str]) -> None:
+    for name in settings.per_task:
+        if PUBLISHED_NAMES.get(name.lower(), name) not in names:
+            raise UserError(f"eval.per_task.{name}: there is no such task in tasks=.{did_you_mean(name, names)}")

@@ -1,0 +1,102 @@
+"""Graders that are someone else's code: an lm-eval metric, or a user's function.
+
+They run on the main thread of a second process. Many set a signal for their time limit, which fails on any other
+thread, and catch that failure as a wrong answer.
+"""
+
+import numbers
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Protocol
+
+from tf_train.errors import root_cause
+from tf_train.grading.extraction import marked_answer
+from tf_train.grading.grader import Grade
+from tf_train.helper_process import HelperProcess
+from tf_train.user_function import UserFunction
+
+SECONDS_AN_ANSWER = 60.0
+_helper, _turn = HelperProcess(), threading.Lock()
+_warm: set[str] = set()
+
+
+class GraderFailed(Exception):
+    """There is no verdict. That is never the same as a wrong answer."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    response: Any  # text, or for multiple choice each option's log-likelihood
+    reference: str
+    prompt: str
+    row: Mapping[str, Any] | None
+
+
+class CustomGrader(Protocol):
+    @property
+    def name(self) -> str:
+        """It changes whenever a grade can."""
+
+    def prepare(self) -> None:
+        """Import what it needs, outside the time limit."""
+
+    def score(self, attempt: Attempt) -> tuple[str | None, object]:
+        """The answer that it found, and its value for it."""
+
+
+@dataclass(frozen=True)
+class FunctionGrader:
+    function: UserFunction
+    name: str
+
+    @classmethod
+    def find(cls, path: str) -> "FunctionGrader":
+        found = UserFunction.find(path, "eval.grader", row=None)
+        return cls(UserFunction(found.name, found.folder), f"function:{found.fingerprint}")
+
+    def prepare(self) -> None:
+        _kept(self).fingerprint  # noqa: B018
+
+    def score(self, attempt: Attempt) -> tuple[str | None, object]:
+        text = attempt.response
+        value = _kept(self).call(text, attempt.reference, attempt.prompt, row=dict(attempt.row or {}))
+        marked = marked_answer(text)
+        return text.strip().rpartition("\n")[2].strip() if marked is None else marked, value
+
+
+@cache
+def _kept(grader: FunctionGrader) -> UserFunction:
+    """So that its file runs once."""
+    return grader.function
+
+
+def grade_with(grader: CustomGrader, attempt: Attempt) -> Grade:
+    with _turn:
+        try:
+            if grader.name not in _warm:
+                _helper.submit(grader.prepare).result()
+                _warm.add(grader.name)
+            scoring = _helper.submit(_score, grader, attempt)
+            try:
+                answer, value = scoring.result(SECONDS_AN_ANSWER)
+            except TimeoutError:
+                _helper.kill()
+                _warm.clear()
+                return Grade(None, False, timed_out=True)
+        except (Exception, SystemExit) as error:
+            error.__cause__ = None  # the other process's traceback
+            raise GraderFailed(str(error) if isinstance(error, GraderFailed) else root_cause(error)) from None
+    return Grade(answer or None, value)
+
+
+def _score(grader: CustomGrader, attempt: Attempt) -> tuple[str | None, bool]:
+    try:
+        answer, value = grader.score(attempt)
+    except Exception as error:  # one of the user's own classes could not be sent back
+        raise GraderFailed(root_cause(error)) from None
+    value = value.item() if hasattr(value, "item") else value
+    if not isinstance(value, numbers.Real) or value not in (0, 1):
+        raise GraderFailed(f"it gave {value!r:.60}, which is neither right (1) nor wrong (0)")
+    return answer, bool(value)

@@ -1,0 +1,61 @@
+"""How a response is put to a reward model, and how its scores become one reward."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+from tf_train.engines.interface import Reading, is_qwen_reward_model
+from tf_train.errors import UserError
+from tf_train.grading.extraction import after_thought, has_box
+from tf_train.tasks.renderer import Renderer
+from tf_train.trajectory.weights import read_json
+
+OWN_LOG_PROB = "log_prob"
+_STEP_TAG = "<extra_0>"
+# What Qwen's reward models were trained under, from their model cards.
+_QWEN_SYSTEM = "Please reason step by step, and put your final answer within \\boxed{}."
+
+
+class RewardReader:
+    def __init__(self, folder: Path, name: str, max_tokens: int | None) -> None:
+        config = read_json(folder / "config.json")
+        architecture, self._qwen = str((config.get("architectures") or [""])[0]), is_qwen_reward_model(folder)
+        if not self._qwen and not architecture.endswith("ForSequenceClassification"):
+            raise UserError(f"reward.model={name} is a {architecture}, and no sequence classifier or PRM of Qwen's.")
+        if len(config.get("id2label") or ()) > 2:
+            raise UserError(f"reward.model={name} has {len(config['id2label'])} classes. A reward needs one or two.")
+        self.by_steps, self._renderer = "Process" in architecture, Renderer(folder)
+        stated = self._renderer.tokenizer.model_max_length if not self._renderer.tokenizer.chat_template else 1 << 30
+        self.max_tokens = max_tokens or min(self._renderer.context_length, stated)
+        self._tag = self._renderer.encode_more(_STEP_TAG)
+        if self.by_steps and len(self._tag) != 1:
+            raise UserError(f"reward.model={name}: its tokenizer lacks the step tag {_STEP_TAG}.")
+
+    def is_worthless(self, response: str) -> bool:
+        """As in Li et al. 2025, a PRM gives 0 to a response with no boxed answer."""
+        return self.by_steps and not has_box(after_thought(response) or "")
+
+    def reading(self, problem: str, response: str) -> Reading | None:
+        """None if it is too long. A reasoning model's thought is left out, where it ends."""
+        renderer, said = self._renderer, after_thought(response)
+        problem, said = renderer.as_data(problem), renderer.as_data(response if said is None else said)
+        if self.by_steps:
+            steps = re.split(r"\n\s*\n", said.replace(_STEP_TAG, "< extra_0>"))
+            said = "".join(step.strip() + _STEP_TAG for step in steps if step.strip())
+        if renderer.tokenizer.chat_template:
+            turns = [("system", _QWEN_SYSTEM)] * self._qwen + [("user", problem), ("assistant", said)]
+            text = renderer.chat_text([{"role": role, "content": each} for role, each in turns], open_turn=False)
+            tokens = renderer.encode(text) if self._qwen else renderer.encode_more(text)
+            reading = Reading(tokens, [n for n, token in enumerate(tokens) if self.by_steps and [token] == self._tag])
+        elif self.by_steps:
+            tokens = renderer.encode(f"{problem}\n\n{said}")
+            reading = Reading(tokens, [n for n, token in enumerate(tokens) if [token] == self._tag])
+        else:
+            pair = renderer.tokenizer(problem, said, verbose=False)
+            reading = Reading(pair["input_ids"], segments=pair.get("token_type_ids", []))
+        return reading if len(reading.tokens) <= self.max_tokens else None
+
+
+def aggregate(scores: Sequence[float], how: str) -> float:
+    return 0.0 if not scores else fmean(scores) if how == "mean" else scores[-1]

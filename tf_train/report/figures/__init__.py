@@ -1,0 +1,1 @@
+"""Figures for a paper, in colours that colour-blind readers can tell apart."""

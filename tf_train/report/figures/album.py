@@ -1,0 +1,52 @@
+"""All of a report's figures, each as PNG and SVG."""
+
+import json
+from collections.abc import Iterator
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from tf_train.report.comparison import Comparison
+from tf_train.report.figures import curves, scores
+from tf_train.report.figures.style import MOST_PANELS, Picture, save, styled
+
+_NAMES = ("accuracy", "training", "responses", "forgetting", "problems", "temporal_sampling", "runs", "trade_off")
+_MOST_PAGES = 10
+
+
+def write_figures(comparison: Comparison) -> list[Picture]:
+    folder = comparison.main.run.report
+    with styled():
+        pictures = [save(figure, folder, name) for name, figure in _figures(comparison) if figure]
+    ours = [*_NAMES, *(f"accuracy_{page}" for page in range(2, _MOST_PAGES + 1))]
+    for name in set(ours) - {picture.name for picture in pictures}:  # from an earlier report
+        for suffix in ("png", "svg"):
+            (folder / f"{name}.{suffix}").unlink(missing_ok=True)
+    return pictures
+
+
+def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure | None]]:
+    tables = comparison.main
+    curves_of = tables.accuracy.groupby("task")["accuracy"]
+    moved = (curves_of.max() - curves_of.min()).sort_values(ascending=False, kind="stable")
+    many = len(tables.main_tasks) > MOST_PANELS
+    main = [task for task in moved.index if task in tables.main_tasks] if many else tables.main_tasks
+    members = [task for task in moved.index if task not in main]
+    pages = [
+        each[start : start + MOST_PANELS] for each in (main, members) for start in range(0, len(each), MOST_PANELS)
+    ]
+    for number, tasks in enumerate(pages[:_MOST_PAGES], 1):
+        yield "accuracy" if number == 1 else f"accuracy_{number}", curves.accuracy_figure(tables.accuracy, tasks)
+    main, lines = main[:MOST_PANELS], tables.run.metrics_up_to(2**62).splitlines()
+    metrics = pd.DataFrame(
+        [{k: line.get(k) for k in ("step", "phase", "loss", "reward")} for line in map(json.loads, lines)]
+    )
+    yield "training", curves.training_figure(metrics) if lines else None
+    yield "responses", curves.responses_figure(tables.accuracy, main)
+    yield "forgetting", scores.forgetting_figure(tables.forgetting[tables.forgetting["task"].isin(main)])
+    yield "problems", scores.map_figure([grid for grid in tables.grids if grid.task in main[:6]])
+    yield "temporal_sampling", scores.sampling_figure(tables.temporal_sampling, main)
+    if len(comparison.runs) > 1:
+        named = {"this run" if name == "." else name: each.accuracy for name, each in comparison.runs.items()}
+        yield "runs", curves.runs_figure(named, main)
+    yield "trade_off", scores.trade_off_figure(comparison.trade_off)

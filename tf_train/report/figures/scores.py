@@ -1,0 +1,153 @@
+"""Figures of forgetting, Temporal Sampling and the trade-off between tasks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
+
+from tf_train.analysis.grid import Grid
+from tf_train.report.figures.style import BLUE, GREY, RED, SERIES, as_percent, panels, shared_legend, short
+from tf_train.report.views import METRICS
+
+_MAP_ROWS = 600
+
+
+def forgetting_figure(forgetting: pd.DataFrame) -> Figure | None:
+    if not len(rows := forgetting[forgetting["checkpoints"] > 0]):
+        return None
+    parts = {
+        "Temporal forgetting": ("temporal_forgetting", "noise_floor"),
+        "Lost since the base": ("lost", "lost_noise_floor"),
+    }
+    parts = {title: names for title, names in parts.items() if rows[names[0]].notna().any()}
+    figure, all_axes = panels(len(parts) + bool(rows["peak_drop"].notna().any()), height=1.1 + 0.42 * len(rows))
+    places = np.arange(len(rows))
+    for axes, (title, (score, floor)) in zip(all_axes, parts.items(), strict=False):
+        axes.barh(places - 0.18, rows[score], 0.34, color=RED, label="measured")
+        if rows[floor].notna().any():
+            axes.barh(
+                places + 0.18,
+                rows[floor],
+                0.34,
+                color="#DDDDDD",
+                edgecolor=GREY,
+                hatch="////",
+                linewidth=0,
+                label="luck alone",
+            )
+        for place in places[rows[floor].isna()]:
+            axes.text(0, place + 0.2, " luck not measured", va="center", color=GREY, size=8)
+        axes.set(title=title, xlim=(0, max(0.02, axes.get_xlim()[1])))
+    for axes in all_axes[len(parts) :]:
+        errors = [rows["peak_drop"] - rows["peak_drop_low"], rows["peak_drop_high"] - rows["peak_drop"]]
+        axes.errorbar(
+            rows["peak_drop"], places, xerr=errors, fmt="o", color=BLUE, capsize=3, label="with its 95% interval"
+        )
+        axes.axvline(0, color=GREY, linewidth=1)
+        axes.set_title("Peak drop")
+    for number, axes in enumerate(all_axes):
+        axes.set(
+            yticks=places,
+            yticklabels=[short(task, 24) * (number == 0) for task in rows["task"]],
+            ylim=(len(rows) - 0.4, -0.6),
+        )
+        axes.xaxis.set(major_locator=MaxNLocator(4, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1))
+        axes.grid(axis="x")
+    shared_legend(figure)
+    return figure
+
+
+def sampling_figure(table: pd.DataFrame, tasks: Sequence[str]) -> Figure | None:
+    table = table[table["task"].isin(tasks)]
+    tasks = [task for task in tasks if table.loc[(table["task"] == task) & (table["t"] == 1), "k"].max() > 1][:4]
+    if not tasks:
+        return None
+    metrics = [metric for metric in METRICS if metric in set(table.loc[table["task"].isin(tasks), "metric"])]
+    figure, all_axes = panels(len(tasks) * len(metrics), across=len(metrics), height=2.8)
+    shown = sorted({t for t in table["t"] if t & (t - 1) == 0} | {table["t"].max()})
+    colours = colormaps["viridis"](np.linspace(0.8, 0.05, len(shown)))
+    for axes, (task, metric) in zip(all_axes, ((task, metric) for task in tasks for metric in metrics), strict=True):
+        own = table[(table["task"] == task) & (table["metric"] == metric)]
+        if own.empty:
+            axes.set_visible(False)
+            continue
+        for t, colour, (_, marker) in zip(shown, colours, SERIES, strict=False):
+            rows = own[own["t"] == t]
+            marked = [place for place, k in enumerate(rows["k"]) if k & (k - 1) == 0]
+            label = "t = 1 (the last)" if t == 1 else f"t = {t}"
+            axes.plot(
+                rows["k"], rows["value"], color=colour, marker=marker, markersize=4.5, markevery=marked, label=label
+            )
+        rows = own[own["t"] == 1]
+        axes.plot(rows["k"], rows["best_single"], "--", color=RED, linewidth=1.2, label="best single")
+        axes.set(title=f"{short(task, 20)}: {METRICS[metric]}@k", xlabel="samples, k", xscale="log")
+        axes.xaxis.set(
+            major_locator=FixedLocator(list(2 ** np.arange(10))), major_formatter=FuncFormatter(lambda k, _: f"{k:g}")
+        )
+        axes.xaxis.set_minor_locator(NullLocator())
+        as_percent(axes)
+    shared_legend(figure)
+    return figure
+
+
+def map_order(grid: Grid) -> np.ndarray:
+    """Problems that were lost come first, then those that dipped, then the learned ones, then the rest."""
+    solved = grid.solved[:, grid.line]
+    when = (solved * np.arange(solved.shape[1])).sum(1) / np.maximum(solved.sum(1), 1e-9)
+    group = np.select(
+        [solved.max(1) - solved[:, -1] >= 0.5, fall(grid) >= 0.5, np.ptp(solved, axis=1) >= 0.5], [0, 1, 2], 3
+    )
+    return np.lexsort([np.where(group == 3, -solved.mean(1), np.where(group == 2, when, -when)), group])
+
+
+def fall(grid: Grid) -> np.ndarray:
+    """Each problem's largest drop from one step to a later one."""
+    solved = grid.solved[:, grid.line]
+    return (np.maximum.accumulate(solved, 1) - solved).max(1)
+
+
+def map_figure(grids: Sequence[Grid]) -> Figure | None:
+    if not (grids := [grid for grid in grids if len(grid.steps) > 1]):
+        return None
+    figure, all_axes = panels(len(grids), height=3.2)
+    for axes, grid in zip(all_axes, grids, strict=True):
+        order = map_order(grid)
+        shown = grid.solved[order[:: -(-len(order) // _MAP_ROWS)]]
+        image = axes.imshow(shown, aspect="auto", cmap="Blues", vmin=0, vmax=1, interpolation="none")
+        ticks = np.unique(np.linspace(0, len(grid.steps) - 1, min(len(grid.steps), 6)).round().astype(int))
+        label = f"{len(order):,} problems" if len(shown) == len(order) else f"{len(shown):,} of {len(order):,} problems"
+        axes.set(
+            title=short(grid.task),
+            xlabel="training step",
+            ylabel=label,
+            yticks=[],
+            xticks=ticks,
+            xticklabels=grid.steps[ticks],
+        )
+    figure.colorbar(image, ax=all_axes, format=PercentFormatter(1), label="samples right", shrink=0.8, aspect=30)
+    return figure
+
+
+def trade_off_figure(table: pd.DataFrame) -> Figure | None:
+    if table.empty or table["retention"].isna().all():
+        return None
+    figure, (axes,) = panels(1, height=3.8)
+    for (name, rows), (colour, marker) in zip(table.groupby("run", sort=False), SERIES, strict=False):
+        label = "this run" if name == "." else short(name)
+        axes.plot(
+            100 * rows["gain"], rows["retention"], color=colour, marker=marker, markersize=4, linewidth=1, label=label
+        )
+        end = 100 * rows["gain"].iloc[-1], rows["retention"].iloc[-1]
+        axes.plot(*end, color=colour, marker=marker, markersize=9)
+        axes.annotate(f"step {rows['step'].iloc[-1]}", end, xytext=(7, 5), textcoords="offset points", size=9)
+    axes.axhline(1, color=GREY, linewidth=0.8)
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.margins(0.12)
+    axes.set(title="Gain against retention", xlabel=f"gain on {short(table['target'].iloc[0])}, in points")
+    axes.set_ylabel("other tasks, as a share of the base")
+    as_percent(axes)
+    shared_legend(figure)
+    return figure

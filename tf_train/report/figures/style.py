@@ -1,0 +1,113 @@
+"""What all figures share. The colours are those of Okabe and Ito, and no meaning rests on colour alone."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from tf_train import atomic
+from tf_train.terminal import printable
+
+BLUE, RED, GREEN, ORANGE, PURPLE, SKY, GREY = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#E69F00",
+    "#CC79A7",
+    "#56B4E9",
+    "#666666",
+)
+SERIES = list(zip((BLUE, RED, GREEN, ORANGE, PURPLE, SKY, GREY), "os^DvPX", strict=True))
+MOST_PANELS = 12
+_STYLE = {
+    "font.size": 10,
+    "axes.titlesize": 11,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.axisbelow": True,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    "text.parse_math": False,  # names are text
+    "svg.fonttype": "none",
+    "svg.hashsalt": "tf-train",
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    svg: bytes
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph|constrained_layout")
+        yield
+
+
+def panels(count: int, across: int | None = None, height: float = 3.0) -> tuple[Figure, list[Axes]]:
+    across = across or (2 if count == 4 else min(count, 3))
+    down = math.ceil(count / across)
+    figure = Figure(figsize=(max(6.4, 3.9 * across), height * down + 0.45), layout="constrained")
+    return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
+
+
+def short(name: object, most: int = 34) -> str:
+    text = printable(str(name)).lstrip("_")  # a legend hides a label that starts so
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
+
+
+def as_percent(axes: Axes) -> None:
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(
+        PercentFormatter(1, decimals=0 if axes.get_ylim()[1] - axes.get_ylim()[0] > 0.05 else 1)
+    )
+    axes.grid(axis="y")
+
+
+def by_step(axes: Axes, rows: pd.DataFrame) -> None:
+    """An axis of training steps, with every other phase shaded."""
+    axes.set_xlabel("training step")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    rows = rows[rows["step"] > 0].drop_duplicates("step").sort_values("step")
+    ends = rows[rows["phase"] != rows["phase"].shift(-1)]
+    if not 1 < len(ends) <= 12:
+        return
+    for number, (start, end, phase) in enumerate(zip([0, *ends["step"]], ends["step"], ends["phase"], strict=False)):
+        axes.axvspan(start, end, color="#000000", alpha=0.055 * (number % 2 == 0), linewidth=0)
+        if end - start >= ends["step"].iloc[-1] / 8:
+            place = {"transform": axes.get_xaxis_transform(), "ha": "center", "va": "top"}
+            axes.text((start + end) / 2, 0.985, short(phase, 14), color=GREY, size=9, **place)  # type: ignore[arg-type]
+
+
+def shared_legend(figure: Figure, order: Sequence[str] = ()) -> None:
+    entries = {
+        label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    labels = [label for label in order if label in entries] or list(entries)
+    across = max(1, int(figure.get_figwidth() * 12 / (max(map(len, labels), default=1) + 8)))
+    figure.legend(
+        [entries[each] for each in labels], labels, loc="outside lower center", ncols=min(len(labels), across) or 1
+    )
+
+
+def save(figure: Figure, folder: Path, name: str) -> Picture:
+    with atomic.replacing(folder / f"{name}.png") as scratch:
+        figure.savefig(scratch, format="png", dpi=200)
+    figure.set_layout_engine("none")
+    figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+    atomic.write_text(folder / f"{name}.svg", svg.getvalue().decode())
+    return Picture(name, svg.getvalue())

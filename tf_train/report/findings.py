@@ -1,0 +1,173 @@
+"""What the tables say, in plain sentences with their uncertainty."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import pandas as pd
+
+from tf_train.report.tables import Tables
+from tf_train.report.wording import counted, listed, percent, points, share_with_interval, with_interval
+
+_MOST_OF_A_KIND = 6
+_VERDICTS = {"degraded": "fell", "improved": "rose", "stable": "held", "inconclusive": "too close to call"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    text: str
+
+
+def findings(tables: Tables) -> list[Finding]:
+    found = []
+    for part in (_curves, _verdicts, _turns, _recoveries, _forgetting, _sampling, _advice):
+        for kind, group in groupby(part(tables), lambda each: each.kind):
+            own = list(group)
+            more = [Finding(kind, f"{len(own) - _MOST_OF_A_KIND} more like these are in the tables.")]
+            found += own[:_MOST_OF_A_KIND] + more * (len(own) > _MOST_OF_A_KIND)
+    return found
+
+
+def _rows(tables: Tables, table: pd.DataFrame) -> list[Any]:
+    return list(table[table["task"].isin(tables.main_tasks)].itertuples()) if len(table) else []
+
+
+def _curves(tables: Tables) -> Iterator[Finding]:
+    """For tasks that have nothing to test: one step, or scores of the whole task alone."""
+    tested, curves = set(tables.phases["task"]), dict(list(tables.accuracy.groupby("task")))
+    untested = [curves[task] for task in tables.main_tasks if task not in tested]
+    for rows in sorted(untested, key=lambda rows: -abs(rows["accuracy"].iloc[-1] - rows["accuracy"].iloc[0])):
+        first, last = rows.iloc[0], rows.iloc[-1]
+        bounds = f" (95% interval {percent(last['low'])} to {percent(last['high'])})" * bool(pd.notna(last["low"]))
+        start = f", from {percent(first['accuracy'])} at step {first['step']}" * (len(rows) > 1)
+        yield Finding(
+            "scored", f"{last['task']} is at {percent(last['accuracy'])}{bounds} at step {last['step']}{start}."
+        )
+
+
+def _verdicts(tables: Tables) -> Iterator[Finding]:
+    rows = _rows(tables, tables.phases)
+    for phase in dict.fromkeys(row.phase for row in sorted(rows, key=lambda row: row.to_step)):
+        for verdict, kind in _VERDICTS.items():
+            for row in sorted(
+                (r for r in rows if (r.phase, r.verdict) == (phase, verdict)), key=lambda r: -abs(r.change)
+            ):
+                when = f"From step {row.from_step} to {row.to_step}" if tables.one_phase else f"In phase {phase}"
+                verb = kind if verdict in ("degraded", "improved") else "went"
+                text = f"{when}, {row.task} {verb} from {percent(row.before)} to {percent(row.after)}: "
+                text += f"{with_interval(row.change, row.low, row.high)}."
+                if verdict == "inconclusive":
+                    text += f" About {row.problems_needed:,} problems would decide it, and there are {row.problems:,}."
+                if verdict == "degraded" and (unanswered := row.lost_cut_off + row.lost_no_answer) > row.lost / 3:
+                    text += (
+                        f" {unanswered / row.lost:.0%} of its losses are responses that were cut off or gave no answer."
+                    )
+                yield Finding(kind, text)
+    if len(pairs := tables.selective):
+        for (phase, task), held in pairs[pairs["selective"]].groupby(["phase", "task"], sort=False):
+            others = listed(held["other"].tolist())
+            yield Finding(
+                "selective",
+                f"The fall of {task} in phase {phase} is its own: {others} held or rose without being trained on.",
+            )
+
+
+def _turns(tables: Tables) -> Iterator[Finding]:
+    for row in _rows(tables, tables.turning_points):
+        if row.declined:
+            text = f"{row.task} fell between steps {row.peak_step} and {row.trough_step}: "
+            yield Finding(
+                "fell",
+                f"{text}{with_interval(row.decline, row.decline_low, row.decline_high)}, allowing for the search.",
+            )
+        if row.rebounded:
+            text = f"{row.task} rose again between steps {row.trough_step} and {row.rebound_step}: "
+            yield Finding("came back", f"{text}{with_interval(row.rebound, row.rebound_low, row.rebound_high)}.")
+
+
+def _recoveries(tables: Tables) -> Iterator[Finding]:
+    for row in sorted(_rows(tables, tables.recovery), key=lambda row: row.measure == "gain_kept"):
+        share = share_with_interval(row.value, row.low, row.high)
+        if row.measure == "gain_kept":
+            yield Finding(
+                "gain kept", f"After phase {row.recovery}, {row.task} has {share} of its gain from phase {row.phase}."
+            )
+            continue
+        text = f"After phase {row.recovery}, {row.task} has regained {share} of what it lost in phase {row.phase}."
+        if pd.notna(getattr(row, "control_after", None)):
+            text += (
+                f" It is at {percent(row.after)}, and the control, with that phase alone, at "
+                f"{percent(row.control_after)}."
+            )
+        yield Finding("came back" if row.low > 0 else "not shown to return", text)
+
+
+def _forgetting(tables: Tables) -> Iterator[Finding]:
+    rows = [row for row in _rows(tables, tables.forgetting) if pd.notna(row.peak_drop) or row.forgotten > 0]
+    for row in sorted(rows, key=lambda row: not (row.peak_drop_low > 0 or row.forgotten > 0)):
+        found = row.peak_drop_low > 0 or row.forgotten > 0
+        text = f"On {row.task}, the drop from each problem's best checkpoint to the last is "
+        text += f"{with_interval(row.peak_drop, row.peak_drop_low, row.peak_drop_high)}, and "
+        text += f"{counted(int(row.forgotten), 'problem')} of {row.problems:,} can be named as forgotten."
+        if pd.notna(row.noise_floor) and row.checkpoints > 1:
+            text += (
+                f" Temporal forgetting is {percent(row.temporal_forgetting)}, where luck alone gives "
+                f"{percent(row.noise_floor)}."
+            )
+        yield Finding("forgot" if found else "no forgetting shown", text)
+
+
+def headline_budget(rows: pd.DataFrame, budget: int) -> pd.DataFrame:
+    """One task's rows at the largest k within the budget, and then the largest t, that the last checkpoint has too."""
+    rows = rows[(rows["t"] > 1) & (rows["k"] >= rows["t"]) & (rows["k"] <= budget) & rows["gain"].notna()]
+    rows = rows[rows["k"] == rows["k"].max()]
+    return rows[rows["t"] == rows["t"].max()]
+
+
+def _sampling(tables: Tables) -> Iterator[Finding]:
+    table = tables.temporal_sampling
+    for task, rows in table[table["task"].isin(tables.main_tasks)].groupby("task") if len(table) else ():
+        for row in headline_budget(rows[rows["metric"] == "pass"], tables.settings.budget).itertuples():
+            text = (
+                f"On {task}, {row.k} samples from the {row.t} newest checkpoints give a Pass@{row.k} of "
+                f"{percent(row.value)}: "
+            )
+            text += f"{with_interval(row.gain, row.gain_low, row.gain_high)} over the last checkpoint alone"
+            best = with_interval(row.gain_over_best, row.gain_over_best_low, row.gain_over_best_high)
+            yield Finding(
+                "temporal sampling",
+                f"{text}, and {best} over the best single one." if pd.notna(row.gain_over_best) else f"{text}.",
+            )
+
+
+def _advice(tables: Tables) -> Iterator[Finding]:
+    keep = tables.keep
+    for task, rows in keep[keep["task"].isin(tables.main_tasks)].groupby("task") if len(keep) else ():
+        rows = rows[(rows["k"] == rows["last_k"]) & (rows["low"] > 0) & (rows["k"] > 1)]
+        for row in rows[rows["gain"] >= rows["gain"].max() - 0.01].head(1).itertuples():
+            steps = row.steps.split()
+            text = (
+                f"For {row.k} samples on {task}, draw from step{'s' * (len(steps) > 1)} {listed(steps, 8)}. On "
+                "held-out problems, "
+            )
+            yield Finding(
+                "keep",
+                (
+                    f"{text}that changes Pass@{row.k} by {with_interval(row.gain, row.low, row.high)} against the "
+                    "last checkpoint."
+                ),
+            )
+    for row in tables.ship.itertuples():
+        if pd.isna(row.step):
+            yield Finding("ship", f"For {row.target}, ship none: {row.reason}.")
+            continue
+        text = (
+            f"For {row.target}, ship step {row.step}: {with_interval(row.gain, row.low, row.high)} over the base, "
+            "on held-out problems."
+        )
+        if worst := getattr(row, "worst_task", None):
+            text += f" No other task is over {100 * row.margin:g} points down"
+            text += f", though {worst} could be at {points(row.worst_low)}." if row.worst_low < -row.margin else "."
+        yield Finding("ship", text)

@@ -1,0 +1,132 @@
+"""What to keep in mind when reading a run's numbers, and how to get those that are missing."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from tf_train.analysis.grid import Grid
+from tf_train.analysis.pool import counted
+from tf_train.analysis.temporal import missing_rewards
+from tf_train.report.tables import Tables
+from tf_train.report.wording import listed, percent
+from tf_train.terminal import step_list
+
+_FEW_SAMPLES = 16
+_RATES = {
+    "cut_off": "of responses were cut off, at eval.max_tokens or in mid-thought",
+    "no_answer": "of responses had no answer",
+    "timed_out": "of answers ran past the grader's time limit and count as wrong",
+    "prompt_truncated": "of prompts were too long and lost their start",
+}
+
+
+def notes(tables: Tables, saved_steps: Collection[int]) -> list[str]:
+    """A note that holds for several tasks stands once."""
+    tasks_of, main, curves = defaultdict(list), set(tables.main_tasks), dict(list(tables.accuracy.groupby("task")))
+    saved_steps = saved_steps if not tables.record.get("imported") else set(tables.accuracy["step"])
+    said = list(tables.record.get("imported", {}).get("notes", []))
+    for grid in (grid for grid in tables.grids if grid.task in main):
+        rows = curves[grid.task].set_index("step").loc[grid.steps]
+        if unscored := sorted(set(saved_steps) - set(grid.steps)):
+            said.append(
+                f"{grid.task} is not scored at {len(unscored)} of the steps (first: {unscored[0]}), "
+                f"and its last checkpoint here is step {grid.steps[-1]}."
+                + " `tf-train eval` scores those that exist."
+                * (not tables.record.get("imported"))
+            )
+        for note in (*_gaps(grid, tables), *_power(grid, tables), *_graders(grid, tables)):
+            tasks_of[note].append(grid.task)
+        for rate, meaning in _RATES.items():
+            low, high = percent(rows[rate].min()), percent(rows[rate].max())
+            if rows[rate].max() > 0:
+                tasks_of[f"{low if low == high else f'{low} to {high}'} {meaning} (by step in accuracy.csv)."].append(
+                    grid.task
+                )
+        if rows["at_chance"].any():
+            steps = (
+                "every step" if rows["at_chance"].all() else f"step {step_list(list(rows.index[rows['at_chance']]))}"
+            )
+            tasks_of[
+                f"no better than chance ({percent(rows['chance'].iloc[0])}) at {steps}, where answers flip by luck."
+            ].append(grid.task)
+    if whole := sorted(main - {grid.task for grid in tables.grids}):
+        said.append(
+            f"{listed(whole)}: only the score of the whole task is known. Forgetting, verdicts, recovery and Temporal "
+            "Sampling need per-problem results: run lm-eval with --log_samples."
+        )
+    return said + [f"{listed(tasks)}: {note}" for note, tasks in tasks_of.items()]
+
+
+def _gaps(grid: Grid, tables: Tables) -> Iterator[str]:
+    if grid.left_out:
+        yield (
+            f"{grid.left_out:,} problems are left out, because they are missing at some step. The other "
+            f"{len(grid.problems):,} are compared."
+        )
+    if grid.steps_left_out:
+        yield f"step {step_list(grid.steps_left_out)} is left out, because it shares no problem with all the others."
+    if ungraded := tables.ungraded.get(grid.task, 0):
+        yield f"{ungraded:,} outcomes have no grade. They are missing, and not counted as wrong."
+    if not grid.has_base:
+        yield "there is no step 0, so `lost` is empty, and changes count from the first checkpoint."
+
+
+def _power(grid: Grid, tables: Tables) -> Iterator[str]:
+    places = counted(grid, tables.settings.checkpoints)
+    if not places:
+        return
+    if len(places) < len(grid.line) - grid.has_base:
+        yield (
+            f"forgetting and Temporal Sampling count {len(places)} evenly spaced checkpoints: "
+            f"{step_list(list(grid.steps[places]))}."
+        )
+    samples, more = int(grid.drawn[:, places].min()), f"eval.samples={max(_FEW_SAMPLES, len(places))}"
+    noise = tables.forgetting.set_index("task").get("engine_noise", {}).get(grid.task, float("nan"))
+    if noise == noise:
+        yield (
+            f"{percent(noise)} of the last checkpoint's outcomes flipped when it was scored again. That is the "
+            "engine's own noise."
+        )
+    elif samples == 1:
+        way = (
+            "More samples would give them"
+            if tables.record.get("imported")
+            else f"For generated answers, {more} gives them"
+        )
+        yield (
+            "with one outcome a problem there is no noise floor and no peak_drop, and no problem can be named as "
+            f"forgotten. {way}."
+            + " eval.recheck=true measures the engine's own noise."
+            * (not tables.record.get("imported"))
+        )
+    elif samples < max(_FEW_SAMPLES, len(places)):
+        floor = f", and the noise floor needs {len(places)}" * (samples < len(places))
+        yield f"with {samples} samples, an empty list of forgotten problems means little{floor}. {more} would do."
+
+
+def _graders(grid: Grid, tables: Tables) -> Iterator[str]:
+    rows, places = grid.rows, counted(grid, tables.settings.checkpoints)
+    if grid.awaiting_judge:
+        yield (
+            f"{grid.awaiting_judge:,} answers await the judge, so the rules alone count at every step. `tf-train "
+            "grade` goes on."
+        )
+    elif (rows["judge_correct"] == 1).any() and rows["rule_correct"].notna().any():
+        accepted = int(((rows["judge_correct"] == 1) & (rows["rule_correct"] == 0)).sum())
+        yield (
+            f"the judge accepted {accepted:,} answers that the rules rejected. rule_accuracy in accuracy.csv is "
+            "without them."
+        )
+    if unread := int((rows["judged"] & rows["judge_correct"].isna() & (rows["rule_correct"] == 0)).sum()):
+        yield (
+            f"{unread:,} answers have no verdict from the judge, which could not read them. The rules' verdict stands."
+        )
+    if places and rows["reward"].notna().any():
+        if reason := missing_rewards(grid, places):
+            yield f"there is no Best-of-N, because {reason}."
+        elif lacking := int(rows["reward"][rows["cell"] % len(grid.steps) >= places[0]].isna().sum()):
+            yield (
+                f"{lacking:,} responses have no reward, as when they are too long for its model. Best-of-N "
+                "ranks them last."
+            )
+    elif places and grid.drawn.max() > 1 and not tables.record.get("imported"):
+        yield "Best-of-N needs rewards: `tf-train grade reward.model=log_prob`, or a reward model."

@@ -1,0 +1,144 @@
+"""The tables that a person reads, with their numbers written out. The terminal and the page show the same ones."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from tf_train.analysis.pool import evenly_spaced
+from tf_train.report.comparison import Comparison
+from tf_train.report.findings import headline_budget
+from tf_train.report.wording import interval, p_value, percent, points
+
+_MOST_STEPS_SHOWN = 12
+METRICS = {"pass": "Pass", "maj": "Maj", "bon": "BoN"}
+Columns = Mapping[str, Callable[[Any], object]]
+
+
+@dataclass(frozen=True)
+class View:
+    key: str
+    title: str
+    headers: list[str]
+    rows: list[list[str]]
+    labels: int  # the first columns are names, and the others numbers
+    legend: str = ""
+
+
+def _view(key: str, title: str, table: pd.DataFrame, labels: int, columns: Columns, legend: str = "") -> View:
+    rows = [[str(write(row)) for write in columns.values()] for row in table.itertuples()]
+    return View(key, title, list(columns), rows, labels, legend)
+
+
+def _named(*names: str) -> dict[str, Callable[[Any], object]]:
+    return {name: lambda row, name=name: getattr(row, name) for name in names}  # type: ignore[misc]
+
+
+def _shares(names: Mapping[str, str]) -> dict[str, Callable[[Any], object]]:
+    return {header: lambda row, name=name: percent(getattr(row, name)) for header, name in names.items()}  # type: ignore[misc]
+
+
+def views(comparison: Comparison) -> list[View]:
+    return [view for view in _views(comparison) if view.rows]
+
+
+def _views(comparison: Comparison) -> Iterator[View]:
+    tables = comparison.main
+    accuracy, forgetting = tables.accuracy, tables.forgetting[tables.forgetting["checkpoints"] > 0]
+    judged = "rule_accuracy" in accuracy and (accuracy["accuracy"] - accuracy["rule_accuracy"]).abs().max() > 1e-9
+    columns = _named("task", "phase", "step") | _shares({"accuracy": "accuracy"})
+    columns |= {"95% interval": lambda row: f"{percent(row.low)} to {percent(row.high)}"}
+    columns |= _shares({"by rules alone": "rule_accuracy"} if judged else {})
+    yield _view("accuracy", "Accuracy", _some_steps(accuracy), 2, columns)
+
+    columns = _named("task", "phase", "verdict") | _shares({"before": "before", "after": "after"})
+    columns |= {"change": lambda row: points(row.change), "95% interval": lambda row: interval(row.low, row.high)}
+    columns |= {"p": lambda row: p_value(row.p_value)} | _shares({"lost": "lost", "gained": "gained"})
+    legend = (
+        f"Changes are in points, paired by problem. stable: within {100 * tables.settings.margin:g} points. p is "
+        "corrected over tasks."
+    )
+    in_order = tables.phases.sort_values("to_step", kind="stable") if len(tables.phases) else tables.phases
+    yield _view("phases", "Verdicts", in_order, 3, columns, legend)
+
+    scores = {"base": "base", "final": "final", "learned": "gained", "lost": "lost"}
+    counts = {"problems": lambda row: f"{row.problems:,}"}
+    columns = _named("task") | counts | _named("checkpoints") | _shares(scores)
+    columns |= _shares({"ever correct": "ever_correct", "temporal forgetting": "temporal_forgetting"})
+    legend = (
+        "lost: right at the base, wrong at the last checkpoint. temporal forgetting: right at some checkpoint, "
+        "wrong at the last. Luck alone makes both positive."
+    )
+    yield _view("forgetting", "Learned and forgotten", forgetting, 1, columns, legend)
+
+    columns = _named("task") | {"peak drop": lambda row: points(row.peak_drop)}
+    columns |= {"95% interval": lambda row: interval(row.peak_drop_low, row.peak_drop_high)}
+    columns |= {"forgotten": lambda row: f"{row.forgotten:,.0f}"} | _shares({"noise floor": "noise_floor"})
+    columns |= {
+        "excess": lambda row: points(row.excess),
+        "its interval": lambda row: interval(row.excess_low, row.excess_high),
+    }
+    columns |= _shares({"floor of lost": "lost_noise_floor"})
+    legend = (
+        "peak drop: from each problem's best checkpoint to the last, free of luck. excess: temporal forgetting "
+        "above its noise floor."
+    )
+    yield _view("luck", "Forgetting beside luck", forgetting.dropna(subset="peak_drop"), 1, columns, legend)
+
+    columns = _named("task", "phase", "recovery") | {"measure": lambda row: row.measure.replace("_", " ")}
+    columns |= {"share": lambda row: f"{row.value:.0%}", "95% interval": lambda row: f"{row.low:.0%} to {row.high:.0%}"}
+    columns |= _shares(
+        {"after": "after"} | ({"control": "control_after"} if "control_after" in tables.recovery else {})
+    )
+    legend = ""
+    if "return_difference" in tables.recovery:
+        columns |= {"same problems return": _returned}
+        legend = (
+            "same problems return: how many points more often lost problems return than ones that were never right."
+        )
+    yield _view("recovery", "Recovery", tables.recovery, 4, columns, legend)
+
+    yield from _sampling(comparison)
+    yield _view("claims", "The three-phase claims", comparison.claims, 3, _named("claim", "result", "evidence"))
+    columns = _named("task", "run") | counts | {"last step": lambda row: row.steps.rpartition(" ")[2] or "0"}
+    yield _view("runs", "Runs side by side", comparison.scores, 2, columns | _shares(scores))
+    yield _view(
+        "agreement", "Verdicts across runs", comparison.agreement, 4, _named("task", "phase", "agreement", "verdicts")
+    )
+
+
+def _sampling(comparison: Comparison) -> Iterator[View]:
+    tables = comparison.main
+    table, columns = tables.temporal_sampling, _named("task") | {"metric": lambda row: f"{METRICS[row.metric]}@{row.k}"}
+    columns |= _named("t") | _shares({"value": "value"})
+    if "published" in table:
+        title = "Beside Li et al. 2025 (Qwen2.5-7B, GRPO)"
+        yield _view(
+            "published", title, table.dropna(subset="published"), 2, columns | _shares({"published": "published"})
+        )
+    shown = [headline_budget(rows, tables.settings.budget) for _, rows in table.groupby("task")]
+    columns |= {
+        "over the last": lambda row: points(row.gain),
+        "95% interval": lambda row: interval(row.gain_low, row.gain_high),
+    }
+    columns |= {"over the best": lambda row: points(row.gain_over_best)}
+    columns |= {"its interval": lambda row: interval(row.gain_over_best_low, row.gain_over_best_high)}
+    legend = "k samples from the t newest checkpoints, against k from one. The best one is chosen on other problems."
+    yield _view("sampling", "Temporal Sampling", pd.concat(shown or [table]), 2, columns, legend)
+
+
+def _returned(row: Any) -> str:
+    return (
+        "-"
+        if pd.isna(row.return_difference)
+        else f"{points(row.return_difference)} ({interval(row.return_low, row.return_high)})"
+    )
+
+
+def _some_steps(accuracy: pd.DataFrame) -> pd.DataFrame:
+    shown = []
+    for _, rows in accuracy.groupby("task"):
+        steps, ends = rows["step"].tolist(), rows.groupby("phase")["step"].max().head(_MOST_STEPS_SHOWN)
+        shown.append(rows[rows["step"].isin([steps[0], *ends, *evenly_spaced(steps, _MOST_STEPS_SHOWN)])])
+    return pd.concat(shown)

@@ -1,0 +1,40 @@
+"""Numbers as the report writes them."""
+
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+
+
+def percent(share: float) -> str:
+    return "-" if pd.isna(share) else f"{share:.1%}"
+
+
+def points(change: float) -> str:
+    return "-" if pd.isna(change) else f"{round(100 * change, 1) + 0.0:+.1f}"
+
+
+def interval(low: float, high: float) -> str:
+    return "-" if pd.isna(low) else f"{points(low)} to {points(high)}"
+
+
+def with_interval(change: float, low: float, high: float) -> str:
+    return f"{points(change)} points (95% interval {interval(low, high)})"
+
+
+def share_with_interval(share: float, low: float, high: float) -> str:
+    bounds = f"95% interval {low:.0%} to {high:.0%}" if math.isfinite(low) else "with no useful interval"
+    return f"{share:.0%} ({bounds})"
+
+
+def p_value(value: float) -> str:
+    return "-" if pd.isna(value) else "< 0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def listed(names: Sequence[object], most: int = 4) -> str:
+    shown = [*map(str, names[: most - 1]), f"{len(names) - most + 1} more"] if len(names) > most else [*map(str, names)]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

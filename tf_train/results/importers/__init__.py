@@ -1,0 +1,1 @@
+"""Results that other tools wrote, as outcomes. No model is needed."""

@@ -1,0 +1,44 @@
+"""What the cells of a results table mean. Each reader raises ValueError with what it expected."""
+
+import math
+import re
+from typing import Any
+
+_TRUE = {"true", "t", "yes", "y", "1", "correct", "right", "wahr", "vrai", "verdadero"}
+_FALSE = {"false", "f", "no", "n", "0", "incorrect", "wrong", "falsch", "faux", "falso"}
+_ABSENT = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+_WHOLE = re.compile(r"(?:(?:global_)?step|checkpoint)?[-_ ]?(?<!^-)(\d{1,15})(?:[.,]0{1,2})?")
+
+
+def text(cell: Any) -> str | None:
+    return (str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()) or None
+
+
+def verbatim(cell: Any) -> str:
+    return str(cell)
+
+
+def truth(cell: Any) -> float | None:
+    if (word := re.sub(r"(?<=^[01])[.,]0+$", "", str(cell).strip().lower())) not in _TRUE | _FALSE | _ABSENT:
+        raise ValueError("true or false, or 1 or 0, with a row for each sample")
+    return None if word in _ABSENT else float(word in _TRUE)
+
+
+def whole_number(cell: Any) -> int | None:
+    if not (word := str(cell).strip().lower()):
+        return None
+    if word in ("base", "baseline"):
+        return 0
+    if not (match := _WHOLE.fullmatch(word)):
+        raise ValueError("a whole number, 0 or more, with no separator for thousands")
+    return int(match[1])
+
+
+def number(cell: Any) -> float | None:
+    if (word := str(cell).strip().lower()) in _ABSENT:
+        return None
+    try:
+        value = float(word.replace(",", ".") if word.count(",") == 1 else word)
+    except ValueError:
+        raise ValueError("a number") from None
+    return None if math.isnan(value) else value

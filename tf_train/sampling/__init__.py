@@ -1,0 +1,1 @@
+"""Temporal Sampling at inference time."""

@@ -1,0 +1,127 @@
+"""Finding lm-eval's task definitions: by name, in a user's YAML file, or as the members of a group."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tf_train.errors import UserError, first_line
+
+_GROUP_KEYS = {"group", "group_alias", "task", "aggregate_metric_list", "metadata", "tag"}
+_DEEPEST_GROUP = 10
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    path: Path | None  # None where a group's file spells the task out
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # a group's, with each !function still a path
+
+    def read(self, functions: bool) -> dict[str, Any]:
+        """With `functions`, the Python files that it names are run."""
+        own = _load(self.path, functions) if self.path else {}
+        return own | (_resolved(dict(self.overrides)) if functions else dict(self.overrides)) | {"task": self.name}
+
+
+def built_in_folder() -> Path:
+    spec = find_spec("lm_eval")
+    assert spec and spec.origin
+    return Path(spec.origin).parent / "tasks"
+
+
+@cache
+def built_in() -> dict[str, Any]:
+    """This reads thousands of files, and takes seconds."""
+    from lm_eval.tasks._index import TaskIndex
+
+    logging.getLogger("lm_eval").setLevel(logging.ERROR)
+    return TaskIndex.build([built_in_folder()])
+
+
+def definitions(source: str) -> list[Definition]:
+    """One for a task. For a group or a tag, one for each member."""
+    if not is_yaml(source):
+        found = _members(source, {}, {}, 0)
+    elif "group" not in (config := _load(path := Path(source).expanduser().absolute(), functions=False)):
+        return [Definition(path.stem, path)]
+    else:
+        found = _group(config, {}, _beside(path), 0)
+    if not (members := list({each.name: each for each in found}.values())):
+        raise UserError(f"the group {source} has no tasks.")
+    return members
+
+
+def is_yaml(source: str) -> bool:
+    return Path(source).suffix.lower() in (".yaml", ".yml")
+
+
+def _members(name: str, overrides: Mapping[str, Any], own: Mapping[str, Any], depth: int) -> Iterator[Definition]:
+    if not (entry := own.get(name) or built_in().get(name)):
+        if not overrides.keys() & {"dataset_path", "custom_dataset"}:
+            raise UserError(f"a group names the task {name}, which is neither lm-eval's nor in a file beside it.")
+        yield Definition(name, None, overrides)
+    elif entry.kind.name == "TAG":
+        for member in sorted(entry.tags):
+            yield from _members(member, overrides, own, depth + 1)
+    elif entry.kind.name == "GROUP":
+        yield from _group(entry.cfg, overrides, own, depth + 1)
+    else:
+        yield Definition(name, entry.yaml_path, overrides)
+
+
+def _group(
+    config: Mapping[str, Any], overrides: Mapping[str, Any], own: Mapping[str, Any], depth: int
+) -> Iterator[Definition]:
+    if depth > _DEEPEST_GROUP:
+        raise UserError(f"the group {config['group']} contains itself.")
+    shared = {key: value for key, value in config.items() if key not in _GROUP_KEYS} | dict(overrides)
+    for item in listed if isinstance(listed := config.get("task") or [], list) else [listed]:
+        if isinstance(item, str):
+            yield from _members(item, shared, own, depth)
+        elif isinstance(item, dict) and "group" in item and isinstance(item.get("task"), list):
+            yield from _group(item, shared, own, depth + 1)
+        elif isinstance(item, dict) and (name := item.get("group") or item.get("task")):
+            yield from _members(name, shared | {k: v for k, v in item.items() if k not in _GROUP_KEYS}, own, depth)
+        else:
+            raise UserError(f"the group {config['group']} has a member with no 'task'.")
+
+
+def _beside(path: Path) -> dict[str, Any]:
+    from lm_eval.tasks._index import TaskIndex
+
+    index: dict[str, Any] = {}
+    for other in sorted({*path.parent.glob("*.y*ml"), *path.parent.glob("*/*.y*ml")}):
+        try:
+            TaskIndex.process_cfg(_load(other, functions=False), other, index)
+        except (ValueError, TypeError):  # not a task's file
+            continue
+    return index
+
+
+def _load(path: Path, functions: bool) -> dict[str, Any]:
+    from lm_eval.tasks._yaml_loader import load_yaml
+
+    try:
+        return load_yaml(path, resolve_func=functions)
+    except FileNotFoundError as error:
+        raise UserError(f"{error.filename}: no such file.") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    except Exception as error:  # its functions may import anything
+        raise UserError(f"{path} cannot be loaded: {first_line(error).rstrip('.')}.") from None
+
+
+def _resolved(value: Any) -> Any:
+    from lm_eval.tasks._yaml_loader import _import_fun_from_str
+
+    if isinstance(value, dict):
+        return {key: _resolved(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_resolved(each) for each in value]
+    is_function = isinstance(value, str) and value.startswith("/") and Path(value).with_suffix(".py").is_file()
+    return _import_fun_from_str(value) if is_function and not Path(value).exists() else value
