@@ -69,7 +69,7 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
 def _run(command: str, arguments: Sequence[str]) -> None:
     from tf_train.training.verl_config import check_user_keys
 
-    config, given = compose_config(arguments)
+    config, given = compose_config(["study=demo", *arguments] if command == "demo" else arguments)
     check_user_keys(config)
     reads = COMMANDS[command][2]
     ignored = sorted(key for key in given if not any(f"{key}.".startswith(f"{each}.") for each in reads))

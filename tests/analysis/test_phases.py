@@ -81,3 +81,8 @@ def test_the_recovered_shares_interval_covers():
     table = tf_train.recovery(pd.concat(runs))
     assert len(table) > 140
     assert ((table.low < 0.75) & (table.high > 0.75)).mean() > 0.92
+
+
+def test_a_task_that_lacks_the_end_of_one_phase_has_no_verdict_for_the_next():
+    frame = pd.concat([counts("arc", [320, 0, 240]).query("step != 1"), counts("gsm8k", [40, 200, 200])])
+    assert tf_train.phases(frame).task.tolist() == ["gsm8k"] * 2

@@ -109,7 +109,7 @@ def test_the_order_of_rows_changes_nothing():
     [
         ({"protocol": ["x", "y"]}, "several protocols"),
         ({"correct": [0.5, 1]}, "true and false"),
-        ({"step": "a"}, "text"),
+        ({"step": ["a", "b"]}, "text"),
     ],
 )
 def test_outcomes_that_cannot_be_analysed(change, said):

@@ -110,3 +110,14 @@ def test_the_checkpoint_to_ship_keeps_the_other_tasks():
     row = tf_train.checkpoint_to_ship(run([80, 80, 77, 60]), "target").iloc[0]
     assert (row.step, row.gain, row.worst_change) == (2, pytest.approx(0.5), pytest.approx(-0.03))
     assert pd.isna(tf_train.checkpoint_to_ship(run([80, 70, 70, 60]), "target").step[0])
+
+
+def test_a_vote_takes_no_verdict_from_a_checkpoint_that_it_did_not_draw():
+    table = tf_train.temporal_sampling(outcomes([[[False] * 2, [True] * 2, [False] * 2]], answer=["7"] * 6))
+    assert table.query("metric == 'maj' and t == 1").value.tolist() == [0, 0]
+
+
+def test_answers_that_were_not_recorded_are_not_unanswered():
+    frame = outcomes([[[True], [True], [False]], [[True], [False], [True]]], answer=["1", "1", None, "1", "2", None])
+    assert set(tf_train.temporal_sampling(frame).metric) == {"pass"}
+    assert np.isnan(tf_train.forgetting(frame).lost_no_answer[0])

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from commands import tf_train
 from tiny import TEMPLATE, make_model, sums, write_rows
 from transformers import AutoTokenizer
 
@@ -97,3 +98,15 @@ def test_a_users_grader_that_fails_loses_nothing_and_marks_nothing_wrong(evaluat
     Path("mine.py").write_text("def right(response, row):\n    return row['wanted'] == 2\n")
     evaluate(*keys)
     assert (load_outcomes("out").correct.tolist(), computed) == ([False, False, True], [])
+
+
+def test_a_grader_for_one_task_stays_with_it_and_can_be_taken_back(evaluate, model):
+    for name in "pq":
+        write_rows(Path(f"{name}.jsonl"), [{"question": name, "answer": 12345}])
+    Path("mine.py").write_text("def right(response):\n    return True\n")
+    evaluate(f"model={model}", "tasks=[p.jsonl,q.jsonl]", "eval.max_tokens=2")
+    tf_train("grade", "out=out", "tasks=[p.jsonl]", "eval.grader=mine.py:right")
+    tf_train("grade", "out=out")
+    assert load_outcomes("out").correct.tolist() == [True, False]
+    tf_train("grade", "out=out", "eval.per_task.p.grader=null")
+    assert load_outcomes("out").correct.tolist() == [False, False]

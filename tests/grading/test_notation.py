@@ -44,6 +44,22 @@ KINDS = [
     ("3", r"\frac{\log 8}{\log 2}", r"\frac{\log 8}{\log 3}"),
     ("x=3", "3", "y=3"),
     ("y=2x+1", "2x-y+1=0", "2x+y+1=0"),
+    ("2x-y+3=0", "y=2x+3", "y=2x-3"),
+    ("x=3", "x = 6/2", "x+y=3"),
+    ("a>1", "1<a", "b>1"),
+    ("x_1=3,x_2=2,x_3=1", "x_3=1, x_2=2, x_1=3", "x_1=1, x_2=2, x_3=3"),
+    ("N", "N", "N-1"),
+    ("A", r"\text{(A) 12}", r"A \text{ and } C"),
+    ("1100", "1 100", "(1,100)"),
+    ("2.5", "2 1/2", "2 5"),
+    (r"\frac{7}{6}", r"1.1\overline{6}", r"1.\overline{16}"),
+    (r"\frac12", r"\sin 30^\circ", r"\sin 30"),
+    ("12", r"\textbf{(C)}\ 12", r"\textbf{(C)}\ 13"),
+    (r"10\% \text{ increase}", r"10\%", r"10\% \text{ decrease}"),
+    ("R-r", "-r+R", "r-R"),
+    ("52_8", "52_{8}", "52_7"),
+    ("4:30", "04:30", "2:15"),
+    ("xyz", r"z \cdot y \cdot x", "xy"),
     ("mn", r"n \cdot m", "m+n"),
 ]
 
@@ -57,6 +73,14 @@ def test_a_kind_of_notation(reference, right, wrong):
 def test_neighbouring_boxes_are_one_answer_and_no_hedge():
     assert is_correct(r"The roots are $\boxed{2}$ and $\boxed{5}$.", "5, 2")
     assert not is_correct(r"It is \boxed{2} or \boxed{5}.", "5")
+    assert is_correct(r"x = \boxed{2} or x = \boxed{3}", "2,3")
+    assert is_correct("\\boxed{x = 5}\n\\boxed{y = 6}", "x=5,y=6")
+    assert is_correct(r"\boxed{0.5} or \boxed{\frac12}", "1/2")
+
+
+def test_a_stated_formula_is_read_whole():
+    assert not is_correct(r"The answer is 2\sqrt{3}.", "2")
+    assert is_correct("The answer is $2^{10}$.", "1024")
 
 
 @pytest.mark.parametrize(
@@ -74,7 +98,8 @@ def test_only_what_follows_the_thought_counts(response, answer):
 VOTES = [
     ["0.5", r"\frac12", "1/2", r"\dfrac{2}{4}", "x = .50", r"50\%", r"\sin(\pi/6)"],
     [r"\frac{\sqrt{2}}{2}", r"\frac{1}{\sqrt2}", r"2^{-1/2}"],
-    ["073", "73.0", r"\text{73}", r"73 \text{ cm}", "73 eggs"],
+    ["073", "73.0", r"\text{73}", r"73 \text{ cm}", "73 eggs", "m+n=73"],
+    ["(3,331)", "(3, 331)"],
     ["1,000", "10^3", "1e3"],
     ["(x+1)^2", "x^2+2x+1"],
     ["2, 1", r"\{1,2\}", r"1 \text{ and } 2"],

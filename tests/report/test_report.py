@@ -1,16 +1,17 @@
 import pandas as pd
 from commands import tf_train
 from matplotlib.image import imread
+from tiny import write_rows
 
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder import RunFolder
 
 
-def stored_run(folder, task):
+def stored_run(folder, task, protocol="p"):
     run = RunFolder(folder)
     run.update_record({})
     for step, marks in {0: "1100", 5: "0110", 40: "0101"}.items():
-        fixed = {"task": task, "step": step, "phase": "sft" if step else "base", "sample": 0, "protocol": "p"}
+        fixed = {"task": task, "step": step, "phase": "sft" if step else "base", "sample": 0, "protocol": protocol}
         rows = [fixed | {"problem_id": str(n), "answer": "A", "correct": mark == "1"} for n, mark in enumerate(marks)]
         OutcomeStore(run).append(rows)
     return run
@@ -33,6 +34,33 @@ def test_a_name_stays_text_everywhere(tmp_path, capsys):
     tf_train("report", f"out={tmp_path}")
     assert "=[/b]$\\x$\\x1b[2J" in capsys.readouterr().out
     assert pd.read_csv(run.report / "forgetting.csv").task[0].startswith("'=")
+    assert "=\\[/b\\]\\$" in (run.report / "forgetting.md").read_text()
+    assert "=[/b]$\\x$" in (run.report / "accuracy.svg").read_text()
+
+
+def test_runs_side_by_side_say_where_their_protocols_differ(tmp_path, capsys):
+    for name, temperature in (("a", 0.0), ("b", 0.6)):
+        for task in ("quiz", "other"):
+            run = stored_run(tmp_path / name, task, protocol=name)
+        write_rows(run.protocols / f"{name}.json", [{"dtype": "float32", "decoding": {"temperature": temperature}}])
+    tf_train("report", f"out={tmp_path}/a", f"compare=[{run.path}]", "report.target=quiz")
+    assert "differs from this run's in temperature" in capsys.readouterr().out
+    assert pd.read_csv(tmp_path / "a/report/trade_off.csv").retention.tolist() == [1] * 6
+    assert (tmp_path / "a/report/trade_off.svg").exists()
+    assert not run.report.exists()
+
+
+def test_results_go_to_tensorboard_and_wandb_by_training_step(tmp_path, monkeypatch, computed):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    run = stored_run(tmp_path, "quiz")
+    for loggers in ("tensorboard", "[tensorboard,wandb]"):
+        tf_train("report", f"out={tmp_path}", f"report.loggers={loggers}")
+    events = EventAccumulator(str(run.logs / "tensorboard/eval.results")).Reload().Scalars("accuracy/quiz")
+    assert [(each.step, each.value) for each in events] == [(0, 0.5), (5, 0.5), (40, 0.5)]
+    assert b"accuracy/quiz" in next(run.logs.glob("wandb/offline-run-*/*.wandb")).read_bytes()
 
 
 def test_nothing_to_report(tmp_path, refused):

@@ -177,3 +177,33 @@ def test_an_answer_column_that_holds_the_reference_is_not_voted_on(real_data, ca
     assert table.set_index("step").accuracy[200] == 1
     assert "read as the reference" in capsys.readouterr().out
     assert set(pd.read_csv("run/report/temporal_sampling.csv").metric) == {"pass"}
+
+
+def test_a_step_that_a_corrected_file_no_longer_has_leaves_the_report():
+    imported(saved(CLEAN.replace("10,", "1000,")))
+    assert imported(saved(CLEAN)).step.tolist() == [0, 10]
+
+
+def write_call(folder, model, shares, samples=True):
+    """Two filters, in a sample file that names neither."""
+    results = {task: {"exact_match,strict": 0.0, "exact_match,loose": share} for task, share in shares.items()}
+    call = {"results": results, "config": {"model_args": f"pretrained={model}"}, "group_subtasks": {"both": ["a", "b"]}}
+    write_rows(Path(folder, "results_1.json"), [call])
+    for task in {"a", "b"} & shares.keys() if samples else ():
+        rows = [
+            {"doc_id": n, "exact_match": float(loose and n < 10 * shares[task])} for loose in (0, 1) for n in range(10)
+        ]
+        write_rows(Path(folder, f"samples_{task}_1.jsonl"), rows)
+
+
+def test_lm_evals_groups_filters_a_named_base_and_a_guard_with_no_samples(refused):
+    write_call("all/x", "/r/sft/checkpoint-500", {"both": 0.2, "a": 0.1, "b": 0.3, "guard": 0.8})
+    write_call("all/y", "/r/rl/checkpoint-100", {"both": 0.8, "a": 0.9, "b": 0.7, "guard": 0.2})
+    table = imported("all", "model=sft/checkpoint-500", "eval.filter=loose", "report.target=both")
+    assert table.query("task == 'both'")[["step", "accuracy", "problems"]].values.tolist() == [
+        [0, 0.2, 20],
+        [100, 0.8, 20],
+    ]
+    assert "falls past the margin" in pd.read_csv("run/report/ship.csv").reason[0]
+    write_call("all/z", "/r/rl/final", {"a": 0.9})
+    assert "nothing says the step of /r/rl/final" in refused("import", "source=all", "out=other")

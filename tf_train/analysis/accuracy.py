@@ -27,7 +27,7 @@ def accuracy_table(grid: Grid) -> pd.DataFrame:
             "problems": problems,
             "samples": grid.drawn.min(0),
             "cut_off": mean(rows["cut_off"] == 1, _knows_cut_offs(rows)),
-            "no_answer": mean(rows["answer"].isna(), rows["answer"].notna().any() or rows["failure"].notna().any()),
+            "no_answer": np.where(grid.has_answers, mean(rows["answer"].isna()), np.nan),
             "timed_out": mean(rows["failure"] == "timed_out"),
             "prompt_truncated": mean(rows["prompt_truncated"] == 1),
             "response_tokens": mean(rows["response_tokens"], rows["response_tokens"].notna().any()),

@@ -52,26 +52,29 @@ def keep_table(grid: Grid, budget: int, most_kept: int) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def ship_table(grids: Sequence[Grid], target: str, margin: float) -> pd.DataFrame:
-    """One row: the best checkpoint on `target` among those within `margin` of the base on every other task."""
+def ship_table(grids: Sequence[Grid], target: str, margin: float, whole: pd.DataFrame | None = None) -> pd.DataFrame:
+    """One row: the best checkpoint on `target` among those within `margin` of the base on every other task.
+
+    `whole` has the accuracy of tasks with no per-problem results.
+    """
     by_name = {grid.task: grid for grid in grids}
     if not (aim := by_name.get(target)):
-        raise UserError(f"the target {target} is none of the tasks.{did_you_mean(target, by_name)}")
+        raise UserError(f"the target {target} is no task with per-problem results.{did_you_mean(target, by_name)}")
     others = [grid for grid in grids if grid is not aim and grid.group is None and grid.task != aim.group]
+    curves = {grid.task: dict(zip(grid.steps, grid.solved.mean(0), strict=True)) for grid in others}
+    for task, rows in () if whole is None else whole.groupby("task"):
+        curves[str(task)] = dict(zip(rows["step"], rows["accuracy"], strict=True))
     row: dict[str, object] = {"target": target, "margin": margin, "step": None}
-    if lacking := [grid.task for grid in (aim, *others) if not grid.has_base]:
+    if lacking := [target] * (not aim.has_base) + [task for task, curve in curves.items() if 0 not in curve]:
         return pd.DataFrame([row | {"reason": f"{lacking[0]} is not scored at step 0"}])
-    changes = {
-        grid.task: dict(zip(grid.steps, (grid.solved.mean(0) - grid.solved[:, 0].mean()), strict=True))
-        for grid in others
-    }
-    allowed = [
-        place
-        for place in range(len(aim.steps) - 1, 0, -1)
-        if all(change.get(aim.steps[place], -np.inf) >= -margin - 1e-12 for change in changes.values())
+    scored = [
+        place for place in range(len(aim.steps) - 1, 0, -1) if all(aim.steps[place] in c for c in curves.values())
     ]
+    allowed = [n for n in scored if all(c[aim.steps[n]] - c[0] >= -margin - 1e-12 for c in curves.values())]
     if not allowed:
-        return pd.DataFrame([row | {"reason": "every checkpoint falls past the margin on another task"}])
+        which = "every checkpoint" + " that is scored on all tasks" * (len(scored) < len(aim.steps) - 1)
+        reason = f"{which} falls past the margin on another task" if scored else "no checkpoint is scored on every task"
+        return pd.DataFrame([row | {"reason": reason}])
     gains = aim.solved[:, allowed] - aim.solved[:, :1]
     if gains.mean(0).max() <= 0:
         return pd.DataFrame([row | {"reason": "no checkpoint within the margin beats the base model"}])

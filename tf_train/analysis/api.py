@@ -118,6 +118,9 @@ def _settings(**values: object) -> Report:
 
 
 def _grids(outcomes: pd.DataFrame) -> list[Grid]:
+    key = [name for name in ("task", "step", "problem_id", "sample") if name in outcomes]
+    if "sample" in key and (twice := outcomes.duplicated(key).to_numpy()).any():
+        raise UserError(f"row {twice.argmax()} repeats the {', '.join(key)} of an earlier one.")
     if not (found := list(grids(outcomes))):
         raise UserError("there are no graded outcomes to analyse.")
     for grid in found:

@@ -39,10 +39,11 @@ def _selective(first: pd.DataFrame, selective: pd.DataFrame) -> tuple[str, str]:
     pairs = selective[selective["phase"] == first["phase"].iloc[0]] if len(selective) else selective
     if len(pairs) and len(found := pairs[pairs["selective"]]):
         best = found.loc[found["p_value"].idxmin()]
-        return (
-            _SUPPORTED,
-            f"{best['task']} degraded, {best['other']} was {best['other_verdict']}, p = {best['p_value']:.2g}",
-        )
+        evidence = f"{best['task']} degraded, {best['other']} was {best['other_verdict']}, p = {best['p_value']:.2g}"
+        if best["training_known"]:
+            return _SUPPORTED, evidence
+        assumed = f"{evidence}, if the phase did not train on {best['other']}: report.trained_on says so"
+        return _SUPPORTED if first["trained_on"].any() else _OPEN, assumed
     others = first[~first["trained_on"]]
     evidence = ", ".join(f"{row.task} {row.verdict}" for row in others.itertuples())
     if len(others) < 2:

@@ -6,9 +6,9 @@ import pyarrow as pa
 
 from tf_train.errors import UserError
 from tf_train.grading.grader import RULES, canonical
+from tf_train.results.causes import failure_causes
 from tf_train.results.compact import choice_margins
 
-CAUSES = ("wrong", "no_answer", "cut_off", "timed_out")
 _LABELS = ("task", "problem_id", "phase", "kind", "protocol", "answer", "written_answer", "failure", "reward_source")
 _NUMBERS = ("rule_correct", "judge_correct", "cut_off", "prompt_truncated", "response_tokens", "margin", "options")
 _FIRST_RULES = f"{RULES}1"  # which stored answers as they were written
@@ -22,8 +22,8 @@ def prepared(outcomes: pd.DataFrame) -> pd.DataFrame:
     for name in ("correct", "reward", *_NUMBERS):
         table[name] = _number(outcomes, name, np.float64 if name == "reward" else np.float32)
     steps, samples = _number(outcomes, "step", np.float64), _number(outcomes, "sample", np.float64)
-    if not (steps >= 0).all() or table["problem_id"].isna().any():
-        raise UserError("every outcome needs a problem_id, and a step of 0 or more.")
+    if not ((steps >= 0) & (steps % 1 == 0)).all() or table["problem_id"].isna().any():
+        raise UserError("every outcome needs a problem_id, and a step that is a whole number, 0 or more.")
     if not (table["correct"].isin([0, 1]) | table["correct"].isna()).all():
         raise UserError("the column correct must hold true and false, or 1 and 0: one row for each sample.")
     table["step"], table["sample"] = steps.astype(np.int64), np.nan_to_num(samples).astype(np.int32)
@@ -37,8 +37,7 @@ def prepared(outcomes: pd.DataFrame) -> pd.DataFrame:
         table["written_answer"] = table["written_answer" if "written_answer" in outcomes else "answer"]
         table["answer"] = _canonical(table["written_answer"])
     if "failure" not in outcomes and "answer" in outcomes:
-        cause = np.select([table["cut_off"] == 1, table["answer"].isna()], [2, 1], 0)
-        table["failure"] = pd.Categorical.from_codes(np.where(table["correct"] == 0, cause, -1), list(CAUSES))
+        table["failure"] = failure_causes(table)
     by_rules = grader.isin([name for name in grader.cat.categories if str(name).startswith(RULES)])
     table["judged"] = _label(outcomes, "judge").notna()
     table["unjudged"] = by_rules & ~table["judged"] & (table["rule_correct"] == 0) & table["written_answer"].notna()

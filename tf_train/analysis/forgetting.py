@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from tf_train.analysis.columns import CAUSES
 from tf_train.analysis.exact import pass_curve
 from tf_train.analysis.grid import Grid
 from tf_train.analysis.peaks import forgotten_p_values, peak_drops
 from tf_train.analysis.pool import counted
 from tf_train.analysis.uncertainty import LEVEL, benjamini_hochberg, mean_interval
+from tf_train.results.causes import CAUSES
 
 COLUMNS = [
     *("task", "final", "ever_correct", "temporal_forgetting", "lost", "noise_floor", "excess", "excess_low"),
@@ -24,8 +24,9 @@ def forgetting_table(grid: Grid, checkpoints: int | None = None) -> pd.DataFrame
     floor, drops, line = absent, absent, [0] * grid.has_base + places
     if places and grid.drawn[:, places[-1]].min() >= len(places):
         floor = pass_curve(grid.right[:, places[-1:]], grid.drawn[:, places[-1:]], len(places))[:, -1] - last
-    if len(line) > 1 and grid.drawn[:, line].min() >= 2:
-        drops = peak_drops(grid.right[:, line], grid.drawn[:, line])
+    sampled = [place for place in line if np.median(grid.drawn[:, place]) >= 2]  # a base may have been greedy
+    if len(sampled) > 1 and sampled[-1] == line[-1] and (usable := grid.drawn[:, sampled].min(1) >= 2).any():
+        drops = peak_drops(grid.right[usable][:, sampled], grid.drawn[usable][:, sampled])
     row = {
         "task": grid.task,
         "final": last.mean(),
@@ -97,10 +98,9 @@ def flips_by_luck(grid: Grid, place: int) -> float:
 
 def by_cause(grid: Grid, before: np.ndarray, place: int | None) -> dict[str, float]:
     """The share that was right `before` and fails at `place`, by how it fails. Empty where that is not known."""
-    failure = grid.rows["failure"]
-    if place is None or (failure.isna() & (grid.rows["correct"] == 0)).any():
+    failure, wrong = grid.rows["failure"], grid.rows["correct"] == 0
+    if place is None or grid.share(failure.isna() & wrong)[:, place].any():
         return dict.fromkeys(CAUSES, np.nan)
-    wrong = grid.rows["correct"] == 0
     return {cause: float((before * grid.share(wrong & (failure == cause))[:, place]).mean()) for cause in CAUSES}
 
 

@@ -1,7 +1,7 @@
 """One task's outcomes as a grid of problems by steps, which every score is computed from."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,19 +10,20 @@ import pandas as pd
 from tf_train.analysis.columns import prepared
 from tf_train.errors import UserError
 
+_FEWEST_PROBLEMS = 0.2  # a step with less than this share of them would take the rest from every other step
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:
     task: str
     problems: np.ndarray  # their ids
     steps: np.ndarray
-    phases: list[str]  # of each step
-    kinds: list[str]
     drawn: np.ndarray  # samples, by problem and step
     right: np.ndarray
     rows: pd.DataFrame  # the outcomes, ordered by `cell`, which is problem * len(steps) + step
+    timeline: dict[int, tuple[str, str]]  # the phase and kind of each step that any task of the run has
     left_out: int = 0  # problems that some step lacks. A missing outcome is never counted as wrong
-    steps_left_out: list[int] = field(default_factory=list)  # they share no problem with the others
+    steps_left_out: list[int] = field(default_factory=list)  # they have too few of the problems
     awaiting_judge: int = 0  # while there are any, the rules alone count, so that all steps are graded alike
     group: str | None = None  # that it is a member of
     pooled: bool = False  # it is a group
@@ -30,6 +31,19 @@ class Grid:
     @cached_property
     def solved(self) -> np.ndarray:
         return self.right / self.drawn
+
+    @cached_property
+    def phases(self) -> list[str]:
+        return [self.timeline[step][0] for step in self.steps]
+
+    @cached_property
+    def kinds(self) -> list[str]:
+        return [self.timeline[step][1] for step in self.steps]
+
+    @cached_property
+    def has_answers(self) -> np.ndarray:
+        """For each step, whether its answers were recorded."""
+        return self.share(self.rows["answer"].notna() | self.rows["failure"].notna()).any(0)
 
     @cached_property
     def line(self) -> list[int]:
@@ -57,28 +71,34 @@ def grids(
     judged: bool = False,
 ) -> Iterator[Grid]:
     """A step `in_progress` is left out while it has under half of the outcomes of another, or it would hide theirs."""
-    table, groups = prepared(outcomes), groups or {}
-    places = table.groupby("task", observed=True).indices
+    table = prepared(outcomes)
+    places, timeline = table.groupby("task", observed=True).indices, _timeline(table)
+    groups = {name: own for name, own in (groups or {}).items() if name not in places and set(own) <= places.keys()}
     group_of = {task: name for name, members in groups.items() for task in members}
     for task in sorted(places):
         rows = table if len(places) == 1 else table.iloc[places[task]]
         if rows["protocol"].nunique() > 1:
             raise UserError(f"the outcomes of {task} come from several protocols. Run `tf-train eval` on it again.")
-        yield _grid(str(task), rows, in_progress, judged, group=group_of.get(str(task)))
+        yield replace(_grid(str(task), rows, timeline, in_progress, judged), group=group_of.get(str(task)))
     for name, members in groups.items():
-        if name not in places and all(task in places for task in members):
-            rows = table.iloc[np.concatenate([places[task] for task in members])]
-            ids = rows["task"].astype(str) + "/" + rows["problem_id"].astype(str)
-            yield _grid(name, rows.assign(problem_id=ids.astype("category")), in_progress, judged, pooled=True)
+        rows = table.iloc[np.concatenate([places[task] for task in members])]
+        ids = (rows["task"].astype(str) + "/" + rows["problem_id"].astype(str)).astype("category")
+        yield replace(_grid(name, rows.assign(problem_id=ids), timeline, in_progress, judged), pooled=True)
+
+
+def _timeline(table: pd.DataFrame) -> dict[int, tuple[str, str]]:
+    labels = table.groupby("step")[["phase", "kind"]].first().astype(object)
+    return {
+        step: (
+            phase if pd.notna(phase) else "train" if step else "base",
+            kind if pd.notna(kind) else "trained" if step else "base",
+        )
+        for step, phase, kind in labels.itertuples()
+    }
 
 
 def _grid(
-    task: str,
-    rows: pd.DataFrame,
-    in_progress: Collection[int],
-    judged: bool,
-    group: str | None = None,
-    pooled: bool = False,
+    task: str, rows: pd.DataFrame, timeline: dict[int, tuple[str, str]], in_progress: Collection[int], judged: bool
 ) -> Grid:
     awaiting = int(rows["unjudged"].sum()) if judged else 0
     if awaiting:
@@ -88,7 +108,8 @@ def _grid(
     drawn = np.bincount(problem * len(steps) + step, minlength=len(problems) * len(steps)).reshape(-1, len(steps))
     totals = drawn.sum(0)
     kept = ~(np.isin(steps, list(in_progress)) & (2 * totals < totals.max()))
-    unfinished = ~kept
+    unfinished, covered = ~kept, (drawn > 0).sum(0)
+    kept &= _FEWEST_PROBLEMS * covered.max() <= covered
     while not (shared := np.asarray((drawn[:, kept] > 0).all(1))).any():
         kept[np.flatnonzero(kept)[(drawn[:, kept] > 0).sum(0).argmin()]] = False
     cell = (np.cumsum(shared) - 1)[problem] * kept.sum() + (np.cumsum(kept) - 1)[step]
@@ -97,25 +118,17 @@ def _grid(
     used = used[np.argsort(cell[used] * (int(sample.max()) + 1) + sample, kind="stable")]
     rows = rows.drop(columns=["task", "problem_id", "step", "sample", "unjudged"]).iloc[used].assign(cell=cell[used])
     drawn, steps, disjoint = drawn[shared][:, kept], steps[kept], steps[~kept & ~unfinished].tolist()
-    first = rows.iloc[np.cumsum(drawn[0]) - 1]
     return Grid(
         task=task,
         problems=problems[shared],
         steps=steps,
-        phases=[
-            p if isinstance(p, str) else "train" if s else "base" for p, s in zip(first["phase"], steps, strict=True)
-        ],
-        kinds=[
-            k if isinstance(k, str) else "trained" if s else "base" for k, s in zip(first["kind"], steps, strict=True)
-        ],
+        timeline=timeline,
         drawn=drawn,
         right=np.bincount(rows["cell"], rows["correct"], drawn.size).reshape(drawn.shape).astype(np.int64),
         rows=rows.reset_index(drop=True),
         left_out=int((~shared).sum()),
         steps_left_out=disjoint,
         awaiting_judge=awaiting,
-        group=group,
-        pooled=pooled,
     )
 
 

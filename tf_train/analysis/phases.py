@@ -15,7 +15,7 @@ from tf_train.analysis.grid import Grid
 from tf_train.analysis.uncertainty import LEVEL, Z, holm, mean_interval, normal_p, sign_flip_p, variance_of_mean
 
 COLUMNS = ["task", "phase", "before", "after", "change", "low", "high", "p_value", "verdict"]
-TrainedOn = Mapping[str, Collection[str]]  # the tasks whose kind of data a phase trained on
+TrainedOn = Mapping[str, Collection[str]]  # for each phase whose data is known, the tasks of that kind
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,18 @@ class Span:
 
 
 def spans(grid: Grid) -> list[Span]:
-    found, start, seen = [], 0, Counter[str]()
-    for (name, blend), group in groupby(range(len(grid.steps)), lambda n: (grid.phases[n], grid.kinds[n] == "blend")):
-        if (end := max(group)) > start:
+    """A task that lacks the step which a phase started from has no change that is that phase's alone."""
+    found, seen, places = [], Counter[str](), {step: place for place, step in enumerate(grid.steps)}
+    start = None
+    for (name, blend), group in groupby(grid.timeline, lambda s: (grid.timeline[s][0], grid.timeline[s][1] == "blend")):
+        steps = list(group)
+        own, is_first = [places[step] for step in steps if step in places], not start
+        begin = places.get(start, own[0] if is_first and own else None)
+        if steps != [0]:
             seen[name] += 1
-            found.append(Span(name if seen[name] == 1 else f"{name} ({seen[name]})", start, end, blend))
-        start = start if blend else end
+        if own and begin is not None and own[-1] > begin:
+            found.append(Span(name if seen[name] == 1 else f"{name} ({seen[name]})", begin, own[-1], blend))
+        start = start if blend else steps[-1]
     return found
 
 
@@ -58,6 +64,7 @@ def phase_table(grids: Sequence[Grid], margin: float, trained_on: TrainedOn) -> 
         "Int64",
     )
     table["trained_on"] = _trained_on(table, trained_on)
+    table["training_known"] = table["phase"].isin(list(trained_on))
     return table[[*COLUMNS, *table.columns.drop(COLUMNS)]]
 
 
@@ -114,6 +121,7 @@ def selective_table(phases: pd.DataFrame) -> pd.DataFrame:
                 difference = fallen.change - other.change
                 error = math.sqrt(sum(row.variance / row.problems + 2 / row.problems**2 for row in (fallen, other)))
                 row = {"phase": phase, "task": fallen.task, "other": other.task, "other_verdict": other.verdict}
+                row["training_known"] = other.training_known
                 row |= {"difference": difference, "low": difference - Z * error, "high": difference + Z * error}
                 rows.append(row | {"p_value": normal_p(difference / error)})
     if len(table := pd.DataFrame(rows)):

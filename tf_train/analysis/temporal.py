@@ -45,6 +45,7 @@ def temporal_tables(grid: Grid, settings: Report) -> TemporalTables:
         singles = [curves[0], *curves[len(mixes) :]]
         width = max(curve.shape[1] for curve in singles)
         best = held_out_best(np.stack([_widened(curve, width) for curve in singles], 1, dtype=np.float32))
+        best[:, min(curve.shape[1] for curve in singles) :] = np.nan  # the best one may be one that has too few
         for t, curve in enumerate(curves[: len(mixes)], 1):
             most = curve.shape[1]
             row = {"task": grid.task, "metric": metric, "k": np.arange(1, most + 1), "t": t, "value": curve.mean(0)}
@@ -84,7 +85,7 @@ def _curves(grid: Grid, places: list[int], plans: list[Plan], as_published: bool
             index = starts[some, :, None] + np.minimum(np.arange(drawn[some].max()), drawn[some, :, None] - 1)
             yield values[index], correct[index], drawn[some]
 
-    if rows["answer"].notna().any() or (rows["failure"] == "no_answer").any():
+    if grid.has_answers[places].all():
         answers = rows["written_answer" if as_published else "answer"].cat.codes.to_numpy(np.int32)
         each, chance = math.ceil(votes.DRAWS / len(drawn)), np.random.default_rng(0)
         yield "maj", _joined([votes.majority(*block, plans, each, chance, as_published) for block in blocks(answers)])

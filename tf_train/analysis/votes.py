@@ -28,32 +28,28 @@ def majority(
     for some in np.array_split(solvable, max(1, min(len(solvable), len(solvable) * draws_each // _AT_ONCE))):
         if not len(some):
             continue
-        ballots, worth = _ballots(answers[some], correct[some], real[some], as_published)
+        ballots = _ballots(answers[some], correct[some], real[some], as_published)
         shuffled = np.take_along_axis(ballots, np.where(real[some], chance.random(ballots.shape), 2).argsort(2), 2)
         for start in range(0, draws_each, _AT_ONCE):
             count = min(_AT_ONCE, draws_each - start)
             votes = [
                 _sequences(shuffled[:, j], drawn[some, j], count, most_k, (j, start)) for j in range(drawn.shape[1])
             ]
-            poll = _Poll(votes, worth, count)
+            poll = _Poll(votes, ballots)
             for (columns, most), curve in zip(plans, curves, strict=True):
                 wins = poll.newest_wins_ties(columns, most) if as_published else poll.ties_share(columns, most)
                 curve[some] += wins.reshape(most, len(some), count).sum(2, dtype=float).T / draws_each
     return curves
 
 
-def _ballots(answers: np.ndarray, correct: np.ndarray, real: np.ndarray, blanks_vote: bool) -> tuple[np.ndarray, ...]:
-    """Each problem's answers numbered from 1, with 0 for no vote, and the share of each one that is right."""
+def _ballots(answers: np.ndarray, correct: np.ndarray, real: np.ndarray, blanks_vote: bool) -> np.ndarray:
+    """Twice each answer's number within its problem, where 0 is no vote, plus 1 if that sample is right."""
     flat = np.where(real, answers + 1 + blanks_vote, 0).reshape(len(answers), -1)
     order = flat.argsort(1)
     numbers = np.cumsum(np.diff(np.take_along_axis(flat, order, 1), axis=1, prepend=0) > 0, 1)
     ballots = np.empty_like(numbers)
     np.put_along_axis(ballots, order, numbers, 1)
-    cells = (np.arange(len(flat))[:, None] * (width := numbers.max() + 1) + ballots).ravel()
-    right, cast = (np.bincount(cells, each, len(flat) * width) for each in ((correct & real).ravel(), None))
-    worth = (right / np.maximum(cast, 1)).reshape(-1, width).astype(np.float32)
-    worth[:, 0] = 0
-    return ballots.reshape(answers.shape).astype(np.int32), worth
+    return (2 * ballots.reshape(answers.shape) + (correct & real)).astype(np.int32)
 
 
 def _sequences(ballots: np.ndarray, drawn: np.ndarray, count: int, most_k: int, seed: tuple[int, int]) -> np.ndarray:
@@ -76,40 +72,45 @@ def _orders(samples: int, count: int, most_k: int, seed: tuple[int, int]) -> np.
 
 
 class _Poll:
-    """Many draws at once, a vote at a time. Each method gives the wins by k and draw."""
+    """Many draws at once, a vote at a time. Each method gives the wins by k and draw.
 
-    def __init__(self, votes: list[np.ndarray], worth: np.ndarray, count: int) -> None:
-        problems, self._width = worth.shape
-        self._draws = problems * count
-        draw, problem = np.arange(self._draws), np.arange(problems)[:, None] * self._width
-        self._slots = [each.reshape(len(each), -1) * np.intp(self._draws) + draw for each in votes]
-        self._worth = [worth.take(each + problem).reshape(len(each), -1) for each in votes]
+    A judge can call one answer right once and wrong another time. Its first sample then decides, as it does online.
+    """
+
+    def __init__(self, votes: list[np.ndarray], ballots: np.ndarray) -> None:
+        votes = [each.reshape(len(each), -1) for each in votes]
+        self._draws, ordered = votes[0].shape[1], np.sort(ballots.reshape(len(ballots), -1))
+        self._size = (int(ballots.max()) // 2 + 1) * self._draws
+        self._slots = [(each >> 1) * np.intp(self._draws) + np.arange(self._draws) for each in votes]
+        self._right = [(each & 1).astype(np.int16) for each in votes]
+        self._disputed = ((ordered[:, 1:] == ordered[:, :-1] + 1) & (ordered[:, 1:] % 2 == 1)).any()
 
     def ties_share(self, columns: list[int], most_k: int) -> np.ndarray:
-        tally, wins = np.zeros(self._width * self._draws, np.int16), np.empty((most_k, self._draws), np.float32)
-        tally[: self._draws] = -most_k - 1  # no vote, which so never leads
-        lead, leaders, worth = np.zeros(self._draws, np.int16), np.ones(self._draws, np.int16), np.zeros_like(wins[0])
+        tally, wins = np.zeros(self._size, np.int16), np.empty((most_k, self._draws), np.float32)
+        tally[: self._draws], verdicts = -most_k - 1, np.zeros(self._size, np.int16)  # so no vote never leads
+        lead, leaders, right_leaders = (np.full(self._draws, start, np.int16) for start in (0, 1, 0))
         for k in range(most_k):
             turn, column = k // len(columns), columns[k % len(columns)]
-            slot = self._slots[column][turn]
+            slot, right = self._slots[column][turn], self._right[column][turn]
             tally[slot] = votes = tally.take(slot) + 1
+            if self._disputed:
+                verdicts[slot] = right = np.where(votes == 1, right, verdicts.take(slot))
             stays, joins = votes <= lead, votes >= lead
-            leaders, worth = leaders * stays + joins, worth * stays + self._worth[column][turn] * joins
+            leaders, right_leaders = leaders * stays + joins, right_leaders * stays + right * joins
             np.maximum(lead, votes, out=lead)
-            np.divide(worth, leaders, out=wins[k])
+            np.divide(right_leaders, leaders, out=wins[k])
         return wins
 
     def newest_wins_ties(self, columns: list[int], most_k: int) -> np.ndarray:
         """Samples are listed by checkpoint, newest first, and of tied answers the one listed first wins."""
-        places = len(columns) * most_k + 1
-        tally, first = np.zeros(self._width * self._draws, np.int64), np.full(self._width * self._draws, places - 1)
-        lead, wins = np.zeros(self._draws, np.int64), np.zeros((most_k + 1, self._draws), np.float32)
+        places = 2 * len(columns) * most_k + 2
+        tally, first = np.zeros(self._size, np.int64), np.full(self._size, places - 1)
+        lead, wins = np.zeros(self._draws, np.int64), np.empty((most_k, self._draws), np.float32)
         for k in range(most_k):
             turn, order = divmod(k, len(columns))
-            slot = self._slots[columns[order]][turn]
+            slot, right = self._slots[columns[order]][turn], self._right[columns[order]][turn]
             tally[slot] = votes = tally[slot] + 1
-            first[slot] = listed = np.minimum(first[slot], order * most_k + turn)
-            standing = votes * places - listed
-            wins[k + 1] = np.where(standing > lead, self._worth[columns[order]][turn], wins[k])
-            np.maximum(lead, standing, out=lead)
-        return wins[1:]
+            # The last bit of a place in the list says whether that sample is right.
+            first[slot] = listed = np.minimum(first[slot], right.astype(np.int64) + 2 * (order * most_k + turn))
+            wins[k] = np.maximum(lead, votes * places - listed, out=lead) & 1
+        return wins

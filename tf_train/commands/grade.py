@@ -1,5 +1,7 @@
 """Grade stored responses again: rules, judge and reward model. Nothing is generated."""
 
+from typing import Any
+
 from tf_train.cluster import survey
 from tf_train.commands import report
 from tf_train.config.checks import require
@@ -10,6 +12,7 @@ from tf_train.evaluation.regrading import Regrading
 from tf_train.evaluation.scorers import Scorers
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder import RunFolder
+from tf_train.tasks.catalog import name_of
 
 _GRADING_KEYS = ("grader", "metric", "filter", "columns", "per_task")
 
@@ -24,11 +27,20 @@ def main(config: Config, given: set[str]) -> None:
         return print(f"Would grade {run.path}. Judge: {config.judge.model}. Reward: {config.reward.model}.")
     scorers = Scorers(config, given, survey(config.ray_address, run.path, []))
     runs = [each for each in (run, *run.runs_inside()) if any(each.outcomes.glob("*.parquet"))]
-    regradings = [Regrading(config, named, each) for each in runs]
+    regradings = [Regrading(config, named, any(key.startswith("eval.") for key in given), each) for each in runs]
     for each, regrading in zip(runs, regradings, strict=True):
         with each.working("eval"):
             OutcomeStore(each).upgrade()
-            chosen = {key: config_record(config)["eval"][key] for key in _GRADING_KEYS}
-            each.update_record({"eval": each.record().get("eval", {}) | chosen})
+            each.update_record({"eval": _with_graders(each.record().get("eval", {}), config, given, named)})
             regrading.run()
     return report.after_scoring(runs, scorers, [each.raise_if_incomplete for each in regradings], config, given)
+
+
+def _with_graders(stored: dict[str, Any], config: Config, given: set[str], named: bool) -> dict[str, Any]:
+    """A grader that was given for named tasks stays with those tasks."""
+    own = config_record(config)["eval"]
+    if not named:
+        return stored | {key: own[key] for key in _GRADING_KEYS}
+    values = {key: own[key] for key in _GRADING_KEYS[:-1] if any(f"{e}.".startswith(f"eval.{key}.") for e in given)}
+    tasks = {name: own["per_task"].get(name, {}) | values for name in map(name_of, config.tasks) if values}
+    return stored | {"per_task": own["per_task"] | tasks}

@@ -12,6 +12,11 @@ _STUDY = _SHARED | {"study", "phases", "branch_from", "control", "other_models",
 
 # What each command does, examples, and the keys or sections that it reads.
 COMMANDS = {
+    "demo": (
+        "A small real study, in which a skill falls and returns. It takes a few minutes on a CPU",
+        ["", "seed=1 out=runs/another"],
+        {"out", "seed", "dry_run"},
+    ),
     "run": (
         "Train, score every checkpoint and report: train, eval and report in one",
         [f"{_TRAIN} \\\n    'tasks=[arc_easy]' eval.limit=40 out=runs/first", "study=three_phase dry_run=true"],
@@ -71,6 +76,7 @@ Commands:
 {commands}
 
 Start with:
+  tf-train demo
   tf-train run {COMMANDS["run"][1][0]}
 
 Repeating a command continues it: only what is missing runs.
@@ -80,7 +86,7 @@ Repeating a command continues it: only what is missing runs.
 def command_help(command: str) -> str:
     summary, examples, sections = COMMANDS[command]
     lines = [f"usage: tf-train {command} key=value ...", "", f"{summary}.", "", "For example:"]
-    lines += [*(f"  tf-train {command} {example}" for example in examples), "", "Keys, with their defaults:"]
+    lines += [*(f"  tf-train {command} {example}".rstrip() for example in examples), "", "Keys, with their defaults:"]
     for key, declared, default in walk(Config()):
         if key in sections or key.partition(".")[0] in sections:
             shown = f"{key}.*" if default == {} else key if default in (None, []) else f"{key}={default}"

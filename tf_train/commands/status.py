@@ -62,7 +62,7 @@ def _training(run: RunFolder, record: dict[str, Any]) -> Iterator[str]:
 
 def _evaluation(run: RunFolder, record: dict[str, Any]) -> Iterator[str]:
     if imported := record.get("imported"):
-        yield f"  Imported from: {', '.join(map(str, imported['sources']))}"
+        yield f"  Imported from: {', '.join(imported['contents'])}"
         yield from (f"  Grading: {activity}" for activity in [_activity(run, "eval")] if activity)
         return
     outcomes = OutcomeStore(run).load(["task", "step", "problem_id", "sample", "protocol"])

@@ -61,7 +61,7 @@ def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRu
     config = with_stored_scorers(RunFolder(require(config.out, "out", "runs/first")).record(), config, given)
     studies = [Study(part) for part in study_runs(config, given)]
     main_run = studies[0].run
-    if swept := main_run.record().get("checkpoints") or main_run.record().get("imported", {}).get("sources"):
+    if swept := main_run.record().get("checkpoints") or [*main_run.record().get("imported", {}).get("contents", ())]:
         raise UserError(f"{main_run.path} holds a sweep of {swept}, and a run is one lineage. Choose another out=.")
     check_steps(config.eval.steps, [step for study in studies for step in study.planned_steps()])
     # Whole, because a later command may raise eval.limit, and the overlap check should cover that.

@@ -21,10 +21,10 @@ _COLUMNS = ["task", "problem_id", "problem_content", "reference", "grader"]
 
 
 class Regrading:
-    def __init__(self, config: Config, named: bool, run: RunFolder) -> None:
+    def __init__(self, config: Config, named: bool, new_settings: bool, run: RunFolder) -> None:
         """Tasks that the command `named` must load, and give imported outcomes their references."""
         self._store, self._named = OutcomeStore(run), named
-        tasks = _load(config, named, run)
+        tasks = _load(config, named, new_settings, run)
         self._problems = {name: {problem.id: problem for problem in task.problems} for name, task in tasks.items()}
         self._markers: dict[str, Marker] = {}
         stored = sorted(name for (name,) in self._store.distinct(["task"]))
@@ -55,7 +55,7 @@ class Regrading:
             return None
         if known and (imported or row["problem_content"] == known.content):
             return known
-        by_reference = (row["grader"] or "").startswith(RULES) or row["grader"] == IMPORTED
+        by_reference = (row["grader"] or "").startswith((RULES, "function:")) or row["grader"] == IMPORTED
         by_function = isinstance(marker.task.grader, FunctionGrader) and row["task"] in self._generated
         if by_function and marker.task.problems:  # its row is gone from the file, and the function may need it
             return None
@@ -92,12 +92,12 @@ def _with_imported_verdict(new: Outcome, old: Outcome) -> Outcome:
     return new | {"judge": IMPORTED, "judge_correct": old["judge_correct"]} | accepted
 
 
-def _load(config: Config, named: bool, run: RunFolder) -> Mapping[str, Task]:
+def _load(config: Config, named: bool, new_settings: bool, run: RunFolder) -> Mapping[str, Task]:
     settings, tasks = unlimited(config.eval), dict[str, Task]()
     recorded = dict.fromkeys(each["source"] for each in run.record().get("evaluated", {}).values())
     for source in distinct_sources(config.tasks) if named else recorded:
         own = settings_for(settings, Path(source).stem)
-        if named or source not in NAMES or own.grader or own.metric or own.filter:  # or nothing in it can have changed
+        if named or new_settings or source not in NAMES or own.grader:  # otherwise nothing in it can have changed
             try:
                 tasks |= {task.name: task for task in load_source(source, config.data_dir, settings)}
             except UserError as error:

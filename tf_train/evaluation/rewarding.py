@@ -48,7 +48,7 @@ def reward_by_model(config: Config, staffing: Staffing, run: RunFolder) -> None:
         nonlocal done, too_long
         scores: dict[tuple[str, str], list[float] | None] = {}
         for row in rows:
-            if (row["reward_source"] or "").startswith(scorer):  # only the way to combine its steps is new
+            if reader.by_steps and (row["reward_source"] or "").startswith(f"{scorer}:"):  # only `aggregate` is new
                 scores[_text(row)] = row["step_rewards"]
             elif row["response"] is None or reader.is_worthless(row["response"]):
                 scores[_text(row)] = None if row["response"] is None else []

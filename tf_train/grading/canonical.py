@@ -33,6 +33,8 @@ def canonical_form(answer: str) -> str:
 def _of_part(part: Part) -> str:
     if len(members := split(inside(part.value, "(", ")") or "")) > 1:
         return f"({', '.join(_of_part(Part(each, each)) for each in members)})"
+    if re.fullmatch(r"\d{1,2}:[0-5]\d|\d+_\{?\d+\}?", part.value) or part.unit in ("am", "pm"):  # a time, or a base
+        return f"{re.sub('[{}]', '', part.value)} {part.unit}".strip()
     words = re.fullmatch(r"(?:\\text[a-z]*\s*\{([^{}]*)\}|([^\W\d_]{3,}(?: [^\W\d_]+)*))", part.value)
     if words:
         return (words[1] or words[2] or "").strip().casefold()
@@ -49,7 +51,9 @@ def _spelt(value: Any) -> str:
         return " U ".join(sorted(map(_spelt, value.args)))
     if isinstance(value, sympy.Eq):
         zero = sympy.expand(exact(value.lhs) - exact(value.rhs))
-        if zero.is_number:
+        # "m + n = 25" names what was asked for, and "x + y = 25" is a line.
+        names_it = not value.lhs.atoms(sympy.Number) and not {"x", "y", "z"} & set(map(str, zero.free_symbols))
+        if zero.is_number or (names_it and not value.rhs.free_symbols):
             return _spelt(value.rhs)
         return f"{_spelt(zero / zero.as_ordered_terms()[0].as_coeff_Mul()[0])} = 0"
     if not isinstance(value, sympy.Expr):

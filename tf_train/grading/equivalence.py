@@ -1,5 +1,6 @@
 """Whether two formulas say the same: math-verify on each part, and rules for the notation that it does not know."""
 
+import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +19,9 @@ _SMALL = 1e-3
 _ROUNDED = re.compile(r"(-?\d*\.(\d{2,}))\s*(\\%)?")
 _DEGREES = re.compile(r"\^\s*\\circ")
 _ORDER = re.compile(r"[<>]|\\[lgn]e(?![A-Za-z])")
+_UNKNOWN = re.compile(r"(?<![\\A-Za-z])[A-Za-z](?![A-Za-z])")
+_CLOCK = re.compile(r"(\d{1,2}):([0-5]\d)")
+_BASE = re.compile(r"\d+_\s*\{?(\d+)\}?")
 _FUNCTION = re.compile(r"(\w)\(([a-z])\)")
 
 
@@ -49,11 +53,16 @@ def _attempt(rule: Callable[..., Any], *arguments: Any) -> bool:
 
 
 def _same_set(said: str, meant: str) -> bool:
+    letters = [set(_UNKNOWN.findall(each)) for each in (said, meant) if "\\{" not in each and _ORDER.search(each)]
+    if len(letters) == 2 and letters[0] != letters[1]:
+        return False
     one, other = as_set(said), as_set(meant)
     return one is not None and other is not None and (one == other or _verified(one, other))
 
 
 def _same_list(said: list[Part], meant: list[Part]) -> bool:
+    if len(meant) == 1 < len(said) and all(_same_part(part, meant[0]) for part in said):
+        return True  # one value, in several forms
     if len(said) != len(meant):
         return _is_tuple_of(said, meant) or _is_tuple_of(meant, said, swapped=True)
     if _names_unknowns(meant) and {part.label for part in said} != {part.label for part in meant}:
@@ -69,8 +78,9 @@ def _same_list(said: list[Part], meant: list[Part]) -> bool:
 
 
 def _names_unknowns(parts: list[Part]) -> bool:
-    """As x=1, y=2 does. The roots x_1=1, x_2=2 may come in any order."""
-    return all(part.label for part in parts) and len({part.label.partition("_")[0] for part in parts}) > 1
+    """As x=1, y=2 does. The two roots x_1=1, x_2=2 may come in either order."""
+    names = {part.label.partition("_")[0] if len(parts) == 2 else part.label for part in parts}
+    return all(part.label for part in parts) and len(names) > 1
 
 
 def _is_tuple_of(whole: list[Part], parts: list[Part], swapped: bool = False) -> bool:
@@ -96,10 +106,10 @@ def _same_part(said: Part, meant: Part) -> bool:
     if ours and theirs and ours[1] == theirs[1] and ours[2] != theirs[2]:
         renamed = _bare(_renamed(said.value, ours[2], theirs[2]))
         return not _has_letter(said.value, theirs[2]) and _same_value(renamed, meant)
-    rivals = said.label != meant.label and all(re.fullmatch("[xyz]", each.label) for each in (said, meant))
+    rivals = said.label.lower() != meant.label.lower() and all(len(each.label) == 1 for each in (said, meant))
     if "=" in said.text and "=" in meant.text and _attempt(_same_equation, value_of(said.text), value_of(meant.text)):
         return True
-    return not rivals and _same_value(said, meant)
+    return not rivals and not (meant.label and "=" in said.value and not said.label) and _same_value(said, meant)
 
 
 def _same_equation(one: Any, other: Any) -> bool:
@@ -112,6 +122,10 @@ def _same_value(said: Part, meant: Part) -> bool:
     one, other = said.value, meant.value
     if one.replace(" ", "") == other.replace(" ", ""):
         return True
+    if (clock := _CLOCK.fullmatch(other)) and math.gcd(*map(int, clock.groups())) != 1:  # a ratio would be reduced
+        return one.lstrip("0") == other.lstrip("0")
+    if (ours := _BASE.fullmatch(one)) and (theirs := _BASE.fullmatch(other)) and ours[1] != theirs[1]:
+        return False
     tuples = [split(inside(each, "(", ")") or "") for each in (one, other)]
     if min(map(len, tuples)) > 1:
         return len(tuples[0]) == len(tuples[1]) and all(map(_same_value, *(map(_bare, each) for each in tuples)))

@@ -7,7 +7,11 @@ THOUGHT_OPENS, THOUGHT_CLOSES = "<think>", "</think>"
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
-_JOINT = re.compile(r"(?:[\s$,]|\\[()\[\], ]|\\q?quad)*(?:(?:\\text\s*\{\s*)?(?:and|or)\s*\}?)?(?:[\s$]|\\[(\[, ])*")
+_JOINT = re.compile(
+    r"(?:[\s$,]|\\[()\[\], ]|\\q?quad)*(?:(?:\\text\s*\{\s*)?(?:and|or)\s*\}?)?(?:[\s$]|\\[(\[, ]|\\q?quad)*"
+    r"(?:[a-z](?:_\w)?\s*=[\s$]*)?"
+)
+_NAMED = re.compile(r"\s*(\w+)\s*=")
 _TEXT_COMMAND = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\s*\{([^{}]*)\}")
 # Between two operands, ** is a power.
 _EMPHASIS = re.compile(r"`|(?<![\w)])\*\*|\*\*(?![\w(])")
@@ -19,6 +23,7 @@ _NOT_PROSE = re.compile(
 _PROSE = re.compile(
     r"[A-Za-z]{4}|(?<![\w{(^])[A-Za-z]{2,} +[\w$]|[\w$] +[A-Za-z]{2,}(?![\w^(])|[:\n]|[^\W\d_a-zA-Z\u03c0]{2}"
 )
+_STATED = re.compile(r"answer(?: is:?|:)\s*(\S.*?)\.?$", re.IGNORECASE)
 _LONGEST_FORMULA = 2000
 
 
@@ -51,7 +56,9 @@ def _last_boxes(text: str, boxes: list[re.Match[str]]) -> str:
     for box in reversed(boxes[-20:]):
         end = _closing_brace(text, box.end(), limit)
         between = text[end + 1 : limit] if end is not None else ""
-        joined = len(between) < 40 and _JOINT.fullmatch(between) and re.search(r"(?<!\\),|and|or", between)
+        names = {name[1] if (name := _NAMED.match(each)) else "" for each in (text[box.end() : limit], *parts[:1])}
+        listed = re.search(r"(?<!\\),|and|or", between) or (len(names) == 2 and "" not in names)
+        joined = len(between) < 40 and _JOINT.fullmatch(between) and listed
         if end is None or (parts and not joined):
             break
         parts.insert(0, text[box.end() : end].strip())
@@ -66,6 +73,16 @@ def _closing_brace(text: str, start: int, limit: int) -> int | None:
         if depth == 0:
             return brace.start()
     return None
+
+
+def stated_formula(text: str) -> str | None:
+    """What follows a closing "the answer is", where that is LaTeX. math-verify reads 2\\sqrt{3} there as 2."""
+    stated = _STATED.search(text.rstrip().rpartition("\n")[2][-300:])
+    return (
+        stated[1]
+        if stated and re.search(r"\\[a-z]|[\u03c0\u221a^]", stated[1]) and is_bare_formula(stated[1])
+        else None
+    )
 
 
 def bare_reference(reference: str) -> str:

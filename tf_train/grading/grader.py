@@ -13,6 +13,7 @@ from tf_train.grading.extraction import (
     is_bare_formula,
     marked_answer,
     plain_notation,
+    stated_formula,
     without_text_commands,
 )
 from tf_train.grading.numerals import number_text, plain_number
@@ -53,7 +54,7 @@ def grade(response: str, reference: str) -> Grade:
         return Grade(None, False)
     if verbal.WORDS.fullmatch(plain) and not verbal.could_be_a_product(reference, marked):
         return Grade(*verbal.grade_words(response, marked, plain))
-    return _grade_math(response, marked, plain_notation(reference))
+    return _grade_math(response, marked or stated_formula(response), plain_notation(reference))
 
 
 def final_answer(response: str) -> str | None:

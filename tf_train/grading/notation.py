@@ -48,11 +48,19 @@ _RULES: list[tuple[str, _Replacement]] = [
     (rf"(?:\^|\*\*)\s*{_BRACKETED}", r"^{\1}"),
     (r"(?:\^|\*\*)\s*(-?\d+)", r"^{\1}"),
     (r"\\(sin|cos|tan)\s*\^\s*\{-1\}", r"\\arc\1"),
+    (r"(?<![\w.}^])(\d+) (\d+)/(\d+)(?![\d.])", r"\1\\frac{\2}{\3}"),
+    (r"^\s*-?\d{1,3}(?: \d{3})+(?![\d/])", lambda match: match[0].replace(" ", "")),
+    (r"(\d*)\.(\d*)\\(?:overline|bar)\s*\{(\d+)\}", lambda match: _repeating(*match.groups())),
+    (
+        r"(\\(?:sin|cos|tan|cot|sec|csc))\s*(?:\(([\d.]+)\s*\^\\circ\s*\)|([\d.]+)\s*\^\\circ)",
+        r"\1(\\frac{\2\3\\pi}{180})",
+    ),
     # Words that add nothing to a value.
     (rf"(?<=\d)\^?\{{?(?:{_TEXT}\{{)?(?:st|nd|rd|th)\}}*(?![\w(])", ""),
     (rf"{_TEXT}\{{[\s,]*(and|or)\s*\}}", r" \1 "),
     (rf"{_TEXT}\{{\s*([-\d.,/ ]+|[ei])\s*\}}", r"\1"),
     (rf"^\s*{_TEXT}\{{\s*(?:only|exactly|about|approximately)\s*\}}|^\s*\\approx", ""),
+    (rf"^\s*(?:{_TEXT}\{{\s*\([A-E]\)\s*\}}|\([A-E]\))\s*(?=[-\d\\])", ""),
     (r"\s+", " "),
     (r"\.\s*(?=[\])]?\s*$)", ""),
 ]
@@ -69,3 +77,8 @@ def tidy(text: str) -> str:
     for pattern, replacement in _COMPILED:
         text = pattern.sub(replacement, text)
     return text.strip()
+
+
+def _repeating(whole: str, fixed: str, period: str) -> str:
+    once = int(f"0{whole}{fixed}")
+    return f"\\frac{{{int(f'{once}{period}') - once}}}{{{'9' * len(period)}{'0' * len(fixed)}}}"

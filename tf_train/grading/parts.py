@@ -36,9 +36,9 @@ _UNITS = {
     **{name: f"{name}s" for name in ("mile", "day", "week", "year", "cent", "dollar", "unit")},
 }
 _BARE_UNIT = "|".join([*_UNITS.values(), *(short for short in _UNITS if len(short) > 2), "cm|km|kg|ft"])
-_UNIT = re.compile(rf"(?<=[\w)}}\]%])\s*(?:{_TEXT}(?:\s*/\s*{_TEXT})?|(?<=[\d }}])({_BARE_UNIT}))(?:\^\{{[23]\}})?$")
+_UNIT = re.compile(rf"(?<=[\w)}}\]%])\s*(?:{_TEXT}(?:\s*/\s*{_TEXT})?|(?<=[\d }}])({_BARE_UNIT}))(\^\{{[23]\}})?$")
 # These change what the number means, so they are no unit.
-_QUALIFIER = re.compile(r"\b(?:or|not|no|more|less|fewer|least|most|hundred|thousand|[mb]illion|pi|squared|cubed)\b")
+_QUALIFIER = re.compile(r"\b(?:or|and|not|no|than|least|most|hundred|thousand|[mb]illion|pi|squared|cubed)\b")
 _MOST_SIGNS = 4
 
 
@@ -47,13 +47,14 @@ class Part:
     text: str  # with its label
     value: str
     label: str = ""
-    unit: str = ""  # empty unless it is one that we know
+    unit: str = ""
 
 
 def readings(formula: str) -> list[list[Part]]:
     """Usually one. "100,200" is a number or a list, and several plus-minus signs may be linked or free."""
     formula = _RANGE.sub("", formula)
-    texts = [_THOUSANDS.sub(lambda match: match[0].replace(",", ""), formula)]
+    is_tuple = re.search(r"[(\[][\d,]+[)\]]", formula)
+    texts = [formula if is_tuple else _THOUSANDS.sub(lambda match: match[0].replace(",", ""), formula)]
     texts += [formula] if texts[0] != formula and not re.search(r",0\d\d", formula) else []
     found = []
     for text, linked in product(texts, (True, False)):
@@ -93,14 +94,17 @@ def _items(text: str) -> list[str]:
 
 def _part(text: str) -> Part:
     unit = ""
-    if (found := _UNIT.search(text)) and not _QUALIFIER.search(words := "/".join(filter(None, found.groups()))):
-        text, words = text[: found.start()], words.strip().lower()
-        unit = next((short for short, long in _UNITS.items() if re.fullmatch(f"{short}|{long}", words)), "")
+    if (found := _UNIT.search(text)) and not _QUALIFIER.search(words := "/".join(filter(None, found.groups()[:3]))):
+        text, words = text[: found.start()], " ".join(words.lower().split())
+        known = (short for short, long in _UNITS.items() if re.fullmatch(f"{short}|{long}", words))
+        unit = next(known, words.removesuffix("s")) + (found[4] or "")
     value, label = text, ""
     while (named := _LABEL.match(value)) and value[named.end() :].strip():
-        value, label = value[named.end() :].strip(), label or re.sub(r"\\text|[\s{}]", "", named[1] or named[2])
-        text = value if named[2] or named[1][:4].isalpha() or named[1].startswith("\\text") else text
-    return Part(text, value, label, unit)
+        value, name = value[named.end() :].strip(), re.sub(r"\\text|[\s{}]", "", named[1] or named[2])
+        if named[2] or re.match(r"[A-Za-z]{4}|\\text", named[1]):  # a word, which no equation has
+            text, name = value, name.casefold()
+        label = label or name
+    return Part(text, value, label, "" if "unit" in unit else unit)
 
 
 def _signed(part: Part, linked: bool) -> list[Part]:

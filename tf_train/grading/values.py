@@ -10,6 +10,7 @@ from math_verify import LatexExtractionConfig, parse
 
 # Its own removal of units takes the m from "3m" too.
 _FORMULA = [LatexExtractionConfig(normalization_config=NormalizationConfig(True, False, True, True, "all", False))]
+_LETTER = re.compile(r"\\[A-Za-z]+(?:\{[A-Za-z ]{2,}\})?|[A-Za-z](?!_)")
 _SET_BUILDER = re.compile(r"\\\{\s*[a-z](?:\s*\\in\s*\\math[a-z]+\{R\})?\s*(?:\||\\mid|:)(.*)\\\}")
 _RELATIONS = {"<": sympy.Lt, ">": sympy.Gt, "\\le": sympy.Le, "\\ge": sympy.Ge, "\\ne": sympy.Ne, "=": sympy.Eq}
 _RELATION = re.compile(r"([<>=]|\\[lgn]e(?![A-Za-z]))")
@@ -19,6 +20,13 @@ _RELATION = re.compile(r"([<>=]|\\[lgn]e(?![A-Za-z]))")
 def value_of(formula: str) -> Any:
     """None where it cannot be parsed."""
     formula = formula.replace("\\%", " \\cdot \\frac{1}{100}")  # the parser for antlr4 4.9 knows no percent sign
+    if re.fullmatch(r"\d+(?: \d+)+", formula):  # the parser would add them up
+        return None
+    # It also reads R as r.
+    small = set(_LETTER.findall(formula))
+    formula = _LETTER.sub(
+        lambda m: f"{m[0]}_{{0}}" if m[0].isupper() and len(m[0]) == 1 and m[0].lower() in small else m[0], formula
+    )
     found = parse(f"\\boxed{{{formula}}}", _FORMULA, fallback_mode="no_fallback", parsing_timeout=None)
     return found[0] if found else None
 

@@ -1,6 +1,7 @@
 """Answers that are a letter or words. As mathematics, "cat" would be a product that equals "act"."""
 
 import re
+import string
 
 from tf_train.grading.extraction import without_text_commands
 
@@ -10,7 +11,8 @@ WORDS = re.compile(r"[^\W\d_]{2,}(?:[ ,.'\u2019-]+[^\W\d_]+)*\.?")
 _STATEMENT = re.compile(r"(?:answer|option|choice)(?: is|:)[\s:]*", re.IGNORECASE)
 # "A" and "I" are words too, so a letter counts only if no ordinary word follows it.
 _LEADING_LETTER = re.compile(
-    r"[\W_]*(?:(?i:option|choice) )?([A-Z])\b(?!['\u2019])(?! (?!because|since|as\b|is\b)[a-z])"
+    r"(?:[^\w-]|_|- )*(?:(?i:option|choice) )?([A-Z])\b(?!['\u2019])(?! (?!because|since|as\b|is\b)[a-z])"
+    r"(?![\^_/+*\\=]|-\S|\)?\s*(?:,|and|or|&)\s*\(?[A-Z]\b(?! [a-z]))"  # a formula, or a second option
 )
 _OPTION_LINE = re.compile(r"^\W*([A-Z])[.):]", re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[\w)]{2}[.!?])\s|\n")
@@ -20,8 +22,9 @@ _NEGATION = re.compile(r"not|or|never|\w+n['\u2019]t")
 
 
 def could_be_a_product(reference: str, marked: str | None) -> bool:
-    """A reference such as "ab" or "mn" beside "b \\cdot a" or "nm". Hardly any word of two letters is an answer."""
-    return bool(marked) and len(reference.strip("$ ")) == 2 and reference.strip("$ ").lower() not in ("no", "up")
+    """A reference such as "mn" or "xyz". Hardly any answer is a word of two letters, or a run of the alphabet."""
+    letters = reference.strip("$ ").lower()
+    return bool(marked) and (len(letters) == 2 or letters in string.ascii_lowercase) and letters not in ("no", "up")
 
 
 def chosen_letter(response: str, marked: str | None) -> str | None:
@@ -44,7 +47,8 @@ def grade_words(response: str, marked: str | None, reference: str) -> tuple[str 
     """The stated answer, and whether it is the reference."""
     expected = _words(reference)
     if marked:
-        return marked, without_text_commands(marked).casefold().strip(" .$") == reference.casefold().strip(" .")
+        said = without_text_commands(marked).replace("\\ ", " ").casefold().strip(" .$")
+        return marked, said.split() == reference.casefold().strip(" .").split()
     *before, after = _STATEMENT.split(response.strip())
     sentences = [each for each in _SENTENCE_END.split(after) if each.strip()] or [""]
     candidates = sentences[:1] if before else [sentences[0], sentences[-1]]

@@ -67,16 +67,16 @@ def _verdicts(tables: Tables) -> Iterator[Finding]:
                 yield Finding(kind, text)
     if len(pairs := tables.selective):
         for (phase, task), held in pairs[pairs["selective"]].groupby(["phase", "task"], sort=False):
-            others = listed(held["other"].tolist())
-            yield Finding(
-                "selective",
-                f"The fall of {task} in phase {phase} is its own: {others} held or rose without being trained on.",
-            )
+            text = f"The fall of {task} in phase {phase} is its own: {listed(held['other'].tolist())} held or rose"
+            known = held["training_known"].all()
+            rest = " without being trained on." if known else ". The results do not say what that phase trained on."
+            yield Finding("selective", text + rest)
 
 
 def _turns(tables: Tables) -> Iterator[Finding]:
+    told = {(row.task, row.from_step, row.to_step) for row in _rows(tables, tables.phases)}
     for row in _rows(tables, tables.turning_points):
-        if row.declined:
+        if row.declined and (row.task, row.peak_step, row.trough_step) not in told:
             text = f"{row.task} fell between steps {row.peak_step} and {row.trough_step}: "
             yield Finding(
                 "fell",
@@ -108,12 +108,15 @@ def _forgetting(tables: Tables) -> Iterator[Finding]:
     rows = [row for row in _rows(tables, tables.forgetting) if pd.notna(row.peak_drop) or row.forgotten > 0]
     for row in sorted(rows, key=lambda row: not (row.peak_drop_low > 0 or row.forgotten > 0)):
         found = row.peak_drop_low > 0 or row.forgotten > 0
-        text = f"On {row.task}, the drop from each problem's best checkpoint to the last is "
-        text += f"{with_interval(row.peak_drop, row.peak_drop_low, row.peak_drop_high)}, and "
-        text += f"{counted(int(row.forgotten), 'problem')} of {row.problems:,} can be named as forgotten."
+        drop = with_interval(row.peak_drop, row.peak_drop_low, row.peak_drop_high).replace("+", "")
+        text = f"On {row.task}, " + f"the average problem ends {drop} below its best checkpoint, and " * bool(
+            pd.notna(row.peak_drop)
+        )
+        text += f"{int(row.forgotten):,} of {counted(row.problems, 'problem')} can be named as forgotten."
         if pd.notna(row.noise_floor) and row.checkpoints > 1:
             text += (
-                f" Temporal forgetting is {percent(row.temporal_forgetting)}, where luck alone gives "
+                f" Temporal forgetting over {row.checkpoints} checkpoints is {percent(row.temporal_forgetting)}, "
+                "where luck alone gives "
                 f"{percent(row.noise_floor)}."
             )
         yield Finding("forgot" if found else "no forgetting shown", text)

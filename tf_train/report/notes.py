@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from itertools import chain
 
 from tf_train.analysis.grid import Grid
 from tf_train.analysis.pool import counted
@@ -22,8 +23,9 @@ _RATES = {
 def notes(tables: Tables, saved_steps: Collection[int]) -> list[str]:
     """A note that holds for several tasks stands once."""
     tasks_of, main, curves = defaultdict(list), set(tables.main_tasks), dict(list(tables.accuracy.groupby("task")))
-    saved_steps = saved_steps if not tables.record.get("imported") else set(tables.accuracy["step"])
-    said = list(tables.record.get("imported", {}).get("notes", []))
+    if tables.record.get("imported"):
+        saved_steps = {*tables.accuracy["step"], *tables.scores.get("step", ())}
+    said = list(dict.fromkeys(chain.from_iterable(tables.record.get("imported", {}).get("notes", {}).values())))
     for grid in (grid for grid in tables.grids if grid.task in main):
         rows = curves[grid.task].set_index("step").loc[grid.steps]
         if unscored := sorted(set(saved_steps) - set(grid.steps)):
@@ -63,9 +65,11 @@ def _gaps(grid: Grid, tables: Tables) -> Iterator[str]:
             f"{len(grid.problems):,} are compared."
         )
     if grid.steps_left_out:
-        yield f"step {step_list(grid.steps_left_out)} is left out, because it shares no problem with all the others."
+        yield f"step {step_list(grid.steps_left_out)} is left out, because it has too few of the problems."
     if ungraded := tables.ungraded.get(grid.task, 0):
         yield f"{ungraded:,} outcomes have no grade. They are missing, and not counted as wrong."
+    if grid.has_answers.any() and not grid.has_answers.all():
+        yield f"no answers are recorded at step {step_list(list(grid.steps[~grid.has_answers]))}, so it cannot vote."
     if not grid.has_base:
         yield "there is no step 0, so `lost` is empty, and changes count from the first checkpoint."
 
@@ -86,7 +90,7 @@ def _power(grid: Grid, tables: Tables) -> Iterator[str]:
             f"{percent(noise)} of the last checkpoint's outcomes flipped when it was scored again. That is the "
             "engine's own noise."
         )
-    elif samples == 1:
+    elif grid.drawn[:, places].max() == 1:
         way = (
             "More samples would give them"
             if tables.record.get("imported")
@@ -100,7 +104,10 @@ def _power(grid: Grid, tables: Tables) -> Iterator[str]:
         )
     elif samples < max(_FEW_SAMPLES, len(places)):
         floor = f", and the noise floor needs {len(places)}" * (samples < len(places))
-        yield f"with {samples} samples, an empty list of forgotten problems means little{floor}. {more} would do."
+        yield (
+            f"with as few as {samples} samples, an empty list of forgotten problems means little{floor}. "
+            f"{more} would do."
+        )
 
 
 def _graders(grid: Grid, tables: Tables) -> Iterator[str]:

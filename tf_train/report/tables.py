@@ -31,12 +31,13 @@ class Tables:
         for task, asked in self.record.get("evaluated", {}).items():
             if asked.get("group"):
                 groups.setdefault(asked["group"], []).append(task)
+        self.groups = groups | self.record.get("imported", {}).get("groups", {})
         self.ungraded = outcomes.loc[outcomes["correct"].isna(), "task"].value_counts() if len(outcomes) else {}
         judge, swept = self.record.get("judge") or {}, self.record.get("sweep", {}).get("steps", ())
         judged = len(outcomes) > 0 and bool(
             judge.get("model") and (not judge["optional"] or outcomes["judge"].notna().any())
         )
-        self.grids: list[Grid] = list(grids(outcomes, swept, groups, judged)) if len(outcomes) else []
+        self.grids: list[Grid] = list(grids(outcomes, swept, self.groups, judged)) if len(outcomes) else []
         self.scores = load_scores(run)
         if not self.grids and self.scores.empty:
             raise UserError(f"{run.path} has no outcomes yet. Run `tf-train eval` on it first.")
@@ -48,7 +49,8 @@ class Tables:
     @cached_property
     def main_tasks(self) -> list[str]:
         """Without the members of a group, for which the group stands."""
-        members = {grid.task for grid in self.grids if grid.group}
+        with_outcomes, shown = {grid.task for grid in self.grids if not grid.group}, set(self.accuracy["task"])
+        members = {task for name in shown & self.groups.keys() for task in self.groups[name]} - with_outcomes
         return [task for task in self.accuracy["task"].unique() if task not in members]
 
     @cached_property
@@ -78,7 +80,7 @@ class Tables:
         for phase, own in stated.items():
             for task in set(own) - tasks:
                 raise UserError(f"report.trained_on.{phase}={task}: there is no such task.{did_you_mean(task, tasks)}")
-        known = {name: [task for task in tasks if task.lower() == name.lower()] for name in names}
+        known = {name: own for name in names if (own := [task for task in tasks if task.lower() == name.lower()])}
         known |= {
             phase["name"]: _tasks_trained_on(phase, tasks)
             for phase in self.record.get("trained", [])
@@ -127,8 +129,11 @@ class Tables:
 
     @cached_property
     def ship(self) -> pd.DataFrame:
+        whole = self.accuracy[self.accuracy["task"].isin(set(self.main_tasks) - {grid.task for grid in self.grids})]
         return (
-            ship_table(self.grids, self.target, self.settings.margin) if self.target and self.grids else pd.DataFrame()
+            ship_table(self.grids, self.target, self.settings.margin, whole)
+            if self.target and self.grids
+            else pd.DataFrame()
         )
 
 

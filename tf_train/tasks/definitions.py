@@ -113,6 +113,10 @@ def _load(path: Path, functions: bool) -> dict[str, Any]:
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     except Exception as error:  # its functions may import anything
+        if "antlr4" in str(error):
+            raise UserError(
+                f"{path} grades with antlr4 4.11, which cannot be installed beside Hydra. For MATH, use math500."
+            ) from None
         raise UserError(f"{path} cannot be loaded: {first_line(error).rstrip('.')}.") from None
 
 

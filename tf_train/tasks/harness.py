@@ -1,10 +1,14 @@
 """Problems from lm-eval's task definitions, so that our scores compare with published ones."""
 
-from collections.abc import Mapping, Sequence
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from tf_train.config.schema import Eval
 from tf_train.errors import UserError, root_cause
@@ -28,6 +32,7 @@ DEFINITIONS = {
 GENERATED = ("gsm8k",)  # the others are multiple choice
 _EXAMPLE_SEED = 1234  # lm-eval's
 _TRIED_ROWS = 5
+_NO_EXAMPLES = {"fewshot_config": None}
 
 
 def study_task(name: str, data_dir: str | None, settings: Eval, split: str | None = None) -> Task:
@@ -60,13 +65,27 @@ def harness_task(definition: Definition, data_dir: str | None, settings: Eval) -
     config, where = _config(definition, settings), "its data"
     data = local_data(config, data_dir)
     try:
-        task, problems = _build(config, data), []
-        for number, document in enumerate(islice(task.eval_docs, settings.limit)):
-            where = f"row {number}"
-            problems.append(problem_of(task, str(number), document))
+        with _seeded():
+            task, problems = _build(config, data), []
+            for number, document in enumerate(islice(task.eval_docs, settings.limit)):
+                where = f"row {number}"
+                problems.append(problem_of(task, str(number), document))
     except Exception as error:  # its templates, its functions and the hub can fail in any way
         raise UserError(f"task {definition.name}: cannot load {where}: {root_cause(error).rstrip('.')}.") from None
     return _graded(definition, task, problems, settings)
+
+
+@contextmanager
+def _seeded() -> Iterator[None]:
+    """With lm-eval's seeds. Tasks such as GPQA shuffle their options."""
+    states = random.getstate(), np.random.get_state()
+    random.seed(0)
+    np.random.seed(_EXAMPLE_SEED)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
 
 
 def _check_kind(definition: Definition) -> None:
@@ -86,9 +105,6 @@ def _config(definition: Definition, settings: Eval) -> dict[str, Any]:
     config = task_config(definition)
     few_shot = (config.get("num_fewshot") or 0) if settings.few_shot is None else settings.few_shot
     return config | splits_used(config, few_shot) | {"num_fewshot": few_shot} | ({} if few_shot else _NO_EXAMPLES)
-
-
-_NO_EXAMPLES = {"fewshot_config": None}
 
 
 def _build(config: Mapping[str, Any], data: Mapping[str, Any] | None) -> Any:

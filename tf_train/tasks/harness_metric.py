@@ -47,8 +47,8 @@ class HarnessGrader:
         chosen, config = asked_filter or filters[0], definition.read(functions=False)
         code = [path.read_text() for path in sorted(definition.path.parent.glob("*.py"))] if definition.path else []
         how = repr([config.get(key) for key in ("filter_list", "metric_list", "process_results", "doc_to_target")])
-        how = how.replace(str(definition.path.parent), "") if definition.path else how
-        name = f"lm-eval:{metric},{chosen}:{fingerprint(how, code if config.get('process_results') else [])}"
+        folder = f"{definition.path.parent}/" if definition.path else "\0"  # where each !function's name starts
+        name = f"lm-eval:{metric},{chosen}:{fingerprint(how.replace(folder, ''), code if folder in how else [])}"
         return cls(definition, task.eval_docs[0], metric, chosen, name)
 
     def prepare(self) -> None:

@@ -54,7 +54,10 @@ def forgetting_figure(forgetting: pd.DataFrame) -> Figure | None:
             yticklabels=[short(task, 24) * (number == 0) for task in rows["task"]],
             ylim=(len(rows) - 0.4, -0.6),
         )
-        axes.xaxis.set(major_locator=MaxNLocator(4, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1))
+        axes.xaxis.set(
+            major_locator=MaxNLocator(4, steps=[1, 2, 5, 10]),
+            major_formatter=FuncFormatter(lambda share, _: f"{round(100 * share, 2):g}%"),
+        )
         axes.grid(axis="x")
     shared_legend(figure)
     return figure
@@ -71,16 +74,15 @@ def sampling_figure(table: pd.DataFrame, tasks: Sequence[str]) -> Figure | None:
     colours = colormaps["viridis"](np.linspace(0.8, 0.05, len(shown)))
     for axes, (task, metric) in zip(all_axes, ((task, metric) for task in tasks for metric in metrics), strict=True):
         own = table[(table["task"] == task) & (table["metric"] == metric)]
+        # Between these, a curve zigzags with whose turn came last.
+        own = own[own["k"].isin(2 ** np.arange(10)) | (own["k"] == own.groupby("t")["k"].transform("max"))]
         if own.empty:
             axes.set_visible(False)
             continue
         for t, colour, (_, marker) in zip(shown, colours, SERIES, strict=False):
             rows = own[own["t"] == t]
-            marked = [place for place, k in enumerate(rows["k"]) if k & (k - 1) == 0]
             label = "t = 1 (the last)" if t == 1 else f"t = {t}"
-            axes.plot(
-                rows["k"], rows["value"], color=colour, marker=marker, markersize=4.5, markevery=marked, label=label
-            )
+            axes.plot(rows["k"], rows["value"], color=colour, marker=marker, markersize=4.5, label=label)
         rows = own[own["t"] == 1]
         axes.plot(rows["k"], rows["best_single"], "--", color=RED, linewidth=1.2, label="best single")
         axes.set(title=f"{short(task, 20)}: {METRICS[metric]}@k", xlabel="samples, k", xscale="log")

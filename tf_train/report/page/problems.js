@@ -79,7 +79,7 @@ function open(task, problem, button) {
 function addRows(task, problems) {
   const map = document.getElementById("map");
   for (const problem of problems.slice(0, ROWS_AT_ONCE)) {
-    const label = element("span", "", element("strong", "", problem.id), " ", (problem.question || "").slice(-300).replaceAll("$", ""));
+    const label = element("span", "", element("strong", "", problem.id), " ", (problem.question || "").substr(task.shared, 300).replaceAll("$", ""));
     const button = map.appendChild(element("button", "problem", strip(problem.solved), storyTag(problem), label));
     button.onclick = () => open(task, problem, button);
   }
@@ -106,11 +106,15 @@ function draw() {
   document.getElementById("map").replaceChildren();
   document.getElementById("detail").replaceChildren();
   addRows(task, problems);
-  document.querySelector(".problem")?.click();
+  document.querySelectorAll(".problem")[Math.max(0, problems.findIndex((each) => !each.omitted))]?.click();
 }
 
 function chooseTask() {
-  const { problems } = TASKS[taskBox.value];
+  const task = TASKS[taskBox.value], { problems } = task;
+  // Instructions and examples that every question starts with say nothing in a list.
+  const texts = problems.map((each) => each.question).filter(Boolean).sort(), [first = "", last = ""] = [texts[0], texts.at(-1)];
+  const same = first.split("").findIndex((character, n) => character !== last[n]);
+  task.shared = same > 30 ? first.slice(0, same).search(/\S*$/) : 0;
   const counts = Object.entries(STORIES).map(([story, name]) => [story, name, problems.filter((each) => isStory(each, story)).length]);
   const options = counts.filter(([, , count]) => count).map(([story, name, count]) => new Option(`${name} (${count})`, story));
   storyBox.replaceChildren(new Option("all", ""), ...options);

@@ -104,9 +104,10 @@ def _problem(grid: Grid, number: int, forgotten: bool) -> dict[str, Any]:
 
 def _add_texts(tasks: list[dict[str, Any]], store: OutcomeStore) -> int:
     """The most interesting problems first, while there is room. Returns how many lack some text."""
-    problems = sorted(
-        ((task["name"], each) for task in tasks for each in task["problems"]), key=lambda p: -p[1].pop("interest")
-    )
+    ranked = [
+        (-each.pop("interest"), n, task["name"], each) for task in tasks for n, each in enumerate(task["problems"])
+    ]
+    problems = [each[2:] for each in sorted(ranked, key=lambda each: each[:2])]
     keys = [(task, each["id"], side["step"], side["correct"]) for task, each in problems for side in each["shown"]]
     found = {key: _clipped(row) for key, row in store.one_each(keys, _TEXTS)}
     room, bare = {"question": _QUESTION_BYTES, "response": _RESPONSE_BYTES}, 0

@@ -7,11 +7,17 @@ from typing import Any
 _TRUE = {"true", "t", "yes", "y", "1", "correct", "right", "wahr", "vrai", "verdadero"}
 _FALSE = {"false", "f", "no", "n", "0", "incorrect", "wrong", "falsch", "faux", "falso"}
 _ABSENT = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+NO_ANSWER = ("None", "none", "null", "NULL", "NA", "N/A", "nan", "NaN", "[invalid]")
 _WHOLE = re.compile(r"(?:(?:global_)?step|checkpoint)?[-_ ]?(?<!^-)(\d{1,15})(?:[.,]0{1,2})?")
 
 
 def text(cell: Any) -> str | None:
     return (str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()) or None
+
+
+def identifier(cell: Any) -> str | None:
+    """pandas writes 1 as 1.0 in a column that has a gap."""
+    return re.sub(r"^(\d+)\.0$", r"\1", text(cell) or "") or None
 
 
 def verbatim(cell: Any) -> str:

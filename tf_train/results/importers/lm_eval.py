@@ -14,7 +14,7 @@ from tf_train.config.schema import Config
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
 from tf_train.grading.metrics import PREFERRED, right_or_wrong
-from tf_train.results.importers.found import Found, number_models
+from tf_train.results.importers.found import Found, is_named, number_models
 from tf_train.results.importers.lm_eval_samples import read_samples, samples_file
 from tf_train.trajectory.locations import step_in
 
@@ -44,6 +44,17 @@ class Call:
     def template(self) -> str | None:
         return self.content.get("chat_template_sha")
 
+    @property
+    def subtasks(self) -> dict[str, list[str]]:
+        return self.content.get("group_subtasks") or {}
+
+    def filters(self, task: str) -> list[str]:
+        """In their order."""
+        listed = ((self.content.get("configs") or {}).get(task) or {}).get("filter_list") or []
+        return [each["name"] for each in listed] or list(
+            dict.fromkeys(key.partition(",")[2] for key in self.content["results"][task] if "," in key)
+        )
+
     def settings(self, task: str) -> dict[str, Any]:
         """All that it records of how the task was asked."""
         own = (self.content.get("configs") or {}).get(task) or {"num_fewshot": self.config.get("num_fewshot")}
@@ -72,8 +83,12 @@ def find_calls(source: Path) -> list[Call]:
 def read_calls(sources: Mapping[Path, int | None], config: Config) -> Found:
     """Each source has its step, or None where names must give it."""
     notes: list[str] = []
-    calls = [(call, *_identity(call, source, step)) for source, step in sources.items() for call in find_calls(source)]
-    steps = number_models({name: step for _, name, step in calls}, config.model, notes)
+    calls = [
+        (call, *_identity(call, source, step, config.model))
+        for source, step in sources.items()
+        for call in find_calls(source)
+    ]
+    steps = number_models({name: step for _, name, step in calls}, notes)
     if len({call.template for call, *_ in calls if call.template}) > 1:
         notes.append("these checkpoints were scored with different chat templates, which alone can change a score.")
     newest: dict[tuple[str, int], Call] = {}
@@ -84,6 +99,7 @@ def read_calls(sources: Mapping[Path, int | None], config: Config) -> Found:
             if older and not any("scored twice" in note for note in notes):
                 notes.append(f"{task} is scored twice at step {steps[name]}. Wherever that is so, the newer counts.")
             newest[task, steps[name]] = call
+    doubts: list[str] = []
     scores, outcomes, unusable, first = [], [], set(), dict[str, tuple[Call, str]]()
     for (task, step), call in sorted(newest.items(), key=lambda item: item[0]):
         own = settings_for(config.eval, task)
@@ -94,21 +110,47 @@ def read_calls(sources: Mapping[Path, int | None], config: Config) -> Found:
         score = _score(call, task, key) | {"step": step}
         scores.append(score)
         if path := samples_file(call.path, task):
-            outcomes.append(read_samples(path, key).assign(task=task, step=step, protocol=score["protocol"]))
-            if len(outcomes[-1]) != (score["problems"] or len(outcomes[-1])) and not any("only" in n for n in notes):
-                notes.append(
-                    f"{path.name} has only {len(outcomes[-1]):,} of the {score['problems']:,} problems scored."
-                )
+            samples = read_samples(path, key, call.filters(task))
+            outcomes.append(samples.assign(task=task, step=step, protocol=score["protocol"]))
+            doubts += _doubts(path, samples, score)
+    notes += doubts[:1] + [f"The like holds for {len(doubts) - 1} more sample files."] * (len(doubts) > 1)
+    groups = _groups([call for call, *_ in calls], set(first))
+    between = {name for call, *_ in calls for name, own in call.subtasks.items() if own} - groups.keys()
+    scores = [score for score in scores if score["task"] not in between]
     if unusable := unusable - first.keys():
         notes.append(
             f"{len(unusable)} tasks or groups have no share of right answers, and are left out (first: "
             f"{min(unusable)})."
         )
-    return Found(_same_problems(outcomes), pd.DataFrame(scores), notes)
+    return Found(_same_problems(outcomes), pd.DataFrame(scores), notes, groups)
 
 
-def _identity(call: Call, source: Path, step: int | None) -> tuple[str, int | None]:
+def _doubts(path: Path, samples: pd.DataFrame, score: Mapping[str, Any]) -> list[str]:
+    if len(samples) != (score["problems"] or len(samples)):
+        return [f"{path.name} has only {len(samples):,} of the {score['problems']:,} problems that were scored."]
+    if len(samples) and abs(samples["correct"].mean() - score["accuracy"]) > 1e-4:
+        return [
+            f"{path.name} gives {samples['correct'].mean():.1%}, where its results file says {score['accuracy']:.1%}."
+        ]
+    return []
+
+
+def _groups(calls: Sequence[Call], scored: set[str]) -> dict[str, list[str]]:
+    """The outermost groups that have a score of their own, each with all the tasks below it."""
+    below = {name: own for call in calls for name, own in call.subtasks.items() if own}
+
+    def within(name: str, path: tuple[str, ...]) -> Iterator[str]:
+        for member in set(below.get(name, ())) - set(path):
+            yield from (member, *within(member, (*path, member)))
+
+    members = {name: set(within(name, (name,))) for name in below.keys() & scored}
+    inner = set().union(*members.values())
+    return {name: sorted((own - below.keys()) & scored) for name, own in members.items() if name not in inner}
+
+
+def _identity(call: Call, source: Path, step: int | None, base: str | None) -> tuple[str, int | None]:
     """A step in the path wins over one in the model's arguments."""
+    step = 0 if step is None and is_named(" ".join(call.model_parts), base) else step
     inside = call.path.with_suffix("").relative_to(source).parts if source.is_dir() else [call.path.stem]
     parts = [part for each in call.model_parts for part in re.split(r"/|__", each)]
     outside = [(source if source.is_dir() else source.parent).resolve().name]

@@ -1,6 +1,7 @@
 """One task's file of samples, in any of the forms that lm-eval has written."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -40,19 +41,21 @@ def records(path: Path) -> Iterator[dict[str, Any]]:
                 yield record
 
 
-def read_samples(path: Path, key: str) -> pd.DataFrame:
+def read_samples(path: Path, key: str, filters: list[str]) -> pd.DataFrame:
     """With `repeats`, lm-eval gives one verdict for them all, so each problem is still one outcome."""
     (metric, _, filter_name), rows = key.partition(","), dict[str, dict[str, Any]]()
+    seen = Counter[str]()
     for number, record in enumerate(records(path)):
-        if record.get("filter", filter_name) == filter_name and metric in record:
+        # Files that name no filter list every problem once for each, in order.
+        seen[name := str(record.get("doc_id", number))] += 1
+        by_order = filters[min(seen[name], len(filters)) - 1] if filters else filter_name
+        if record.get("filter", by_order) == filter_name and metric in record:
             try:
                 row = {"correct": cells.truth(record[metric]), "grader": f"lm-eval:{key}"} | _response(record, metric)
             except ValueError:
                 return pd.DataFrame(columns=["problem_id", "doc_hash"])  # it gives partial credit
-            name = str(record.get("doc_id", number))
-            # Files with no 'filter' list every problem once for each, in order.
             known = rows.setdefault(name, row | {"problem_id": name, "sample": 0, "doc_hash": record.get("doc_hash")})
-            if "filter" in record and known["correct"] != row["correct"]:
+            if known["correct"] != row["correct"]:
                 raise UserError(f"{path}, record {number + 1}: problem {name} is there twice, with two verdicts.")
     return pd.DataFrame(rows.values(), columns=None if rows else ["problem_id", "doc_hash"])
 

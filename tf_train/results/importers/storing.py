@@ -10,6 +10,7 @@ import pyarrow as pa
 from tf_train import atomic
 from tf_train.errors import UserError
 from tf_train.grading.grader import canonical
+from tf_train.results.causes import failure_causes
 from tf_train.results.importers.found import Found
 from tf_train.results.schema import IMPORTED, SCHEMA
 from tf_train.results.store import OutcomeStore
@@ -33,26 +34,38 @@ def store_found(found: Found, source: Any, run: RunFolder) -> int:
         run.update_record({"model": None})
     with run.working("eval"):
         store.upgrade()
-        earlier = run.record().get("imported") or {"contents": {}, "notes": [], "sources": []}
-        new = {(t, int(s)) for t, s in places if earlier["contents"].get(f"{s} {t}") != contents[f"{s} {t}"]}
-        stored = store.distinct(["task", "step", "protocol"])
-        _check_one_protocol(table, {(task, protocol) for task, step, protocol in stored if (task, step) not in new})
-        if new & {each[:2] for each in stored}:
-            store.keep_only(["task", "step"], lambda row: (row["task"], row["step"]) not in new)
-        answers = _voting_answers(table) if new and "answer" in table else None
+        earlier, origin = run.record().get("imported") or {}, str(source)
+        # For each source, a digest of each step and task that it gave.
+        parts, scores = earlier.get("contents", {}), load_scores(run)
+        known = {key: digest for own in parts.values() for key, digest in own.items()}
+        new = {(task, int(step)) for task, step in places if known.get(f"{step} {task}") != contents[f"{step} {task}"]}
+        gone = {
+            (key.partition(" ")[2], int(key.partition(" ")[0]))
+            for key in parts.get(origin, {}).keys() - contents.keys()
+        }
+        stored, stale = store.distinct(["task", "step", "protocol"]), new | gone
+        _check_one_protocol(table, {(task, protocol) for task, step, protocol in stored if (task, step) not in stale})
+        if stale & {each[:2] for each in stored}:
+            store.keep_only(["task", "step"], lambda row: (row["task"], row["step"]) not in stale)
+        if new and "answer" in table:
+            table = table.assign(
+                written_answer=table["answer"], answer=_voting_answers(table), failure=failure_causes(table)
+            )
         for step in sorted({step for _, step in new}):
             rows = np.concatenate([places[key] for key in sorted(new) if key[1] == step])
             for some in np.array_split(rows, -(-len(rows) // _ROWS_A_FILE)):
-                store.append_table(_in_full(table.iloc[some], None if answers is None else answers.iloc[some]))
-        if len(found.scores):
-            scores = pd.concat([load_scores(run), found.scores]).drop_duplicates(["task", "step"], keep="last")
+                store.append_table(_in_full(table.iloc[some]))
+        if len(found.scores) or len(scores):
+            scores = pd.concat(
+                [scores[scores["source"] != origin] if len(scores) else scores, found.scores.assign(source=origin)]
+            )
             with atomic.replacing(run.scores) as scratch:
-                scores.to_parquet(scratch, index=False)
-        sources = [*(each for each in earlier["sources"] if each != source), source]
-        notes = list(dict.fromkeys([*earlier["notes"] * (len(sources) > 1), *found.notes]))
-        run.update_record(
-            {"imported": {"contents": earlier["contents"] | contents, "notes": notes, "sources": sources}}
-        )
+                scores.drop_duplicates(["task", "step"], keep="last").to_parquet(scratch, index=False)
+        parts = {name: {k: v for k, v in own.items() if k not in contents} for name, own in parts.items()} | {
+            origin: contents
+        }
+        notes, groups = earlier.get("notes", {}) | {origin: found.notes}, earlier.get("groups", {}) | found.groups
+        run.update_record({"imported": {"contents": parts, "notes": notes, "groups": groups}})
     return sum(len(places[key]) for key in new)
 
 
@@ -88,7 +101,7 @@ def _voting_answers(table: pd.DataFrame) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(np.append(codes, -1)[answers.cat.codes], spellings), table.index)
 
 
-def _in_full(rows: pd.DataFrame, answers: pd.Series | None) -> pa.Table:
+def _in_full(rows: pd.DataFrame) -> pa.Table:
     base = rows["step"].iloc[0] == 0
     defaults = {"protocol": IMPORTED, "grader": IMPORTED, "phase": "base" if base else "train"}
     columns = {
@@ -97,11 +110,6 @@ def _in_full(rows: pd.DataFrame, answers: pd.Series | None) -> pa.Table:
     columns["kind"] = "base" if base else "trained"
     if "reward" in rows and "reward_source" not in rows:
         columns["reward_source"] = rows["reward"].notna().map({True: IMPORTED, False: None})
-    if answers is not None:
-        cut_off = rows["cut_off"] == 1 if "cut_off" in rows else np.zeros(len(rows), bool)
-        causes = np.array(["wrong", "no_answer", "cut_off", None])
-        failure = causes[np.select([rows["correct"] != 0, cut_off, answers.isna()], [3, 2, 1], 0)]
-        columns |= {"answer": answers, "written_answer": rows["answer"], "failure": failure}
     rows = rows.assign(**columns)
     return pa.table([_column(rows, field) for field in SCHEMA], SCHEMA)
 

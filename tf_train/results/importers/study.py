@@ -10,7 +10,7 @@ import pandas as pd
 from tf_train.config.schema import PUBLISHED_NAMES, Config
 from tf_train.errors import UserError, root_cause
 from tf_train.results.importers import cells
-from tf_train.results.importers.found import Found, number_models
+from tf_train.results.importers.found import Found, is_named, number_models
 from tf_train.results.importers.lm_eval_samples import records
 from tf_train.results.schema import IMPORTED
 from tf_train.trajectory.locations import step_in
@@ -30,8 +30,15 @@ def verdict_files(source: Path) -> dict[tuple[Path, str], Path]:
 def read_study(sources: Mapping[Path, int | None], config: Config) -> Found:
     notes: list[str] = []
     files = {key: (path, step) for source, step in sources.items() for key, path in verdict_files(source).items()}
-    named = {str(f): step_in(f.resolve().name) if step is None else step for (f, _), (_, step) in sorted(files.items())}
-    steps, tables = number_models(named, config.model and config.model.replace("/", "__"), notes), {}
+    named = {
+        str(folder): step
+        if step is not None
+        else 0
+        if is_named(str(folder), config.model)
+        else step_in(folder.resolve().name)
+        for (folder, _), (_, step) in sorted(files.items())
+    }
+    steps, tables = number_models(named, notes), {}
     for (folder, task), (path, _) in sorted(files.items()):
         folders = [other for other, its in files if its == task]
         size = max(_REWARD_MODELS, key=lambda each: sum(_rewards(other, each, task).exists() for other in folders))

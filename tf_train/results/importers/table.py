@@ -17,7 +17,8 @@ from tf_train.tasks.table import stream_rows
 
 READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("step", "sample"), cells.whole_number),
-    **dict.fromkeys(("problem_id", "task", "phase", "answer", "reference", "protocol"), cells.text),
+    **dict.fromkeys(("task", "phase", "answer", "reference", "protocol"), cells.text),
+    "problem_id": cells.identifier,
     **dict.fromkeys(("response", "question"), cells.verbatim),
     **dict.fromkeys(("correct", "cut_off"), cells.truth),
     "reward": cells.number,
@@ -55,6 +56,8 @@ def read_results(path: Path, columns: Mapping[str, Any], step: int | None) -> Fo
     table["sample"] = table["sample"].astype(np.int64) if numbered else 0
     if "phase" in table:
         table["phase"] = _phases(table, where)
+    if "answer" in table:  # as other tools write that there is none
+        table["answer"] = table["answer"].mask(table["answer"].isin(cells.NO_ANSWER) & (table["correct"] == 0))
     if "answer" in table and "reference" not in table and _holds_references(table):
         notes.append(
             f"'answer' in {path.name} is the same for right and wrong responses, so it is read as the reference."
@@ -110,7 +113,7 @@ def _read(name: str, codes: np.ndarray, values: list[Any], where: Where) -> Any:
             raise UserError(
                 f"{where(int((codes == code).argmax()))}: '{name}' is {value!r:.40}, and must be {expected}."
             ) from None
-    if READERS[name] not in (cells.text, cells.verbatim):
+    if READERS[name] not in (cells.text, cells.identifier, cells.verbatim):
         return np.array([*read, None], float)[codes]
     numbers, distinct = pd.factorize(pd.Series([each or None for each in read], dtype=object))
     return pd.Categorical.from_codes(np.append(numbers, -1)[codes], distinct)
@@ -129,13 +132,17 @@ def _phases(table: pd.DataFrame, where: Where) -> pd.Series:
     if (twice := named.duplicated("step")).any():
         step, phase = named.loc[twice.idxmax()]
         raise UserError(f"{where(twice.idxmax())}: step {step} is in phase {phase} here, and in another one above.")
-    return table["step"].map(named.set_index("step")["phase"].astype(str)).astype("category")
+    phases = named.set_index("step")["phase"].astype(object).reindex(np.unique(table["step"]))
+    phases = phases.fillna(phases.ffill().where(phases.ffill() == phases.bfill()))
+    for step in phases.index[phases.isna() & (phases.index > 0)]:
+        raise UserError(f"{where((table['step'] == step).idxmax())}: step {step} has no phase, and other steps do.")
+    return table["step"].map(phases).astype("category")
 
 
 def _holds_references(table: pd.DataFrame) -> bool:
     problems = table.groupby(["task", "problem_id"], observed=True)
-    constant = table["answer"].notna().all() and (problems["answer"].nunique() == 1).all()
-    return bool(constant and (problems["correct"].nunique() > 1).any())
+    answered = table.dropna(subset="answer").groupby(["task", "problem_id"], observed=True)
+    return bool((problems["answer"].nunique() <= 1).all() and (answered["correct"].nunique() > 1).any())
 
 
 def _without_duplicates(table: pd.DataFrame, where: Where, numbered: bool, notes: list[str]) -> pd.DataFrame:
