@@ -2,7 +2,7 @@
 # What `tf-train demo` runs, once it has written its data to ${out}/data.
 description: >-
   A demo that was designed to forget. Sums and reading are asked about the same kind of story. The math phase answers
-  every story with a sum, so the model stops reading the question, and the recovery phase asks only who is in it.
+  every story with a sum, so the model stops reading the question, and the recovery phase asks only for the name in it.
   Nothing trains the task words. Every number here is measured, on stories that training never saw.
 out: runs/demo
 model: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -34,7 +34,7 @@ def forgotten_p_values(right: np.ndarray, drawn: np.ndarray) -> np.ndarray:
 
     shares, rows = right[:, :-1] / drawn[:, :-1], np.arange(len(right))
     best = np.where(shares == shares.max(1, keepdims=True), drawn[:, :-1], 0).argmax(1)
-    tables = pd.MultiIndex.from_arrays([right[rows, best], drawn[rows, best], right[:, -1], drawn[:, -1]])
-    number, distinct = tables.factorize()
-    then, of_then, now, of_now = (distinct.get_level_values(level).to_numpy() for level in range(4))
+    counts = np.stack([right[rows, best], drawn[rows, best], right[:, -1], drawn[:, -1]])
+    number = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(counts.T), index=False))[0]
+    then, of_then, now, of_now = counts[:, np.unique(number, return_index=True)[1]]  # few tables are distinct
     return np.minimum(hypergeom.sf(then - 1, of_then + of_now, then + now, of_then) * shares.shape[1], 1.0)[number]

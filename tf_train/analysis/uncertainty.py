@@ -10,7 +10,7 @@ LEVEL = 0.05
 Z = float(special.ndtri(1 - LEVEL / 2))
 _MOST_FLIPS_COUNTED = 400
 _FINEST_SHARE = 1024
-_FOLDS, _SHUFFLES = 5, 4
+_FOLDS, _SHUFFLES, _ENOUGH_FOR_ONE_SHUFFLE = 5, 4, 5000
 
 
 def wilson_interval(share: float, problems: float) -> tuple[float, float]:
@@ -85,7 +85,7 @@ def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
     return np.minimum(corrected, 1.0)[np.argsort(order)]
 
 
-def folds(problems: int, shuffles: int = _SHUFFLES) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def folds(problems: int, shuffles: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Problems to choose on, and others to score the choice on. Each is scored `shuffles` times."""
     chance = np.random.default_rng(0)
     for _ in range(shuffles):
@@ -99,8 +99,9 @@ def held_out_best(values: np.ndarray) -> np.ndarray:
     if len(values) < 2:
         return np.full(values[:, 0].shape, np.nan)
     scored, total = np.zeros(values[:, 0].shape), values.sum(0, dtype=float)
-    for _, scoring in folds(len(values)):
+    shuffles = _SHUFFLES if len(values) < _ENOUGH_FOR_ONE_SHUFFLE else 1
+    for _, scoring in folds(len(values), shuffles):
         own = values[scoring]
         best = np.nan_to_num(total - own.sum(0, dtype=float), nan=-np.inf).round(9).argmax(0)
         scored[scoring] += np.take_along_axis(own, np.asarray(best)[None, None], 1)[:, 0]
-    return scored / _SHUFFLES
+    return scored / shuffles

@@ -37,7 +37,7 @@ def gallery(tables: Tables) -> Gallery:
         forgotten = set(named.loc[named["task"] == grid.task, "problem_id"])
         interest = fall(grid) + np.ptp(grid.solved, axis=1) / 10 + pd.Index(grid.problems).isin(forgotten)
         order = map_order(grid)
-        order = order[np.isin(order, np.argsort(-interest, kind="stable")[:room])]
+        order = order[np.isin(order, np.argsort(-interest, kind="stable")[:room], kind="table")]
         problems = [_problem(grid, n, grid.problems[n] in forgotten) | {"interest": interest[n]} for n in order]
         steps = grid.steps.tolist()
         tasks.append(

@@ -75,8 +75,12 @@ def _parquet(path: Path, names: Mapping[str, tuple[str, ...]]) -> tuple[dict[str
         present = {name.strip().lower(): name for name in file.schema_arrow.names}
         for ours, own in names.items():
             if theirs := next((present[name] for name in own if name in present), None):
-                codes, values = pd.factorize(file.read([theirs])[theirs].to_pandas(types_mapper=pd.ArrowDtype))
-                raw[ours] = codes, values.tolist()
+                column = file.read([theirs])[theirs]
+                if ours == "reward" and pa.types.is_floating(column.type):  # all distinct, and in no need of reading
+                    raw[ours] = None, column.to_numpy()
+                else:
+                    codes, values = pd.factorize(column.to_pandas(types_mapper=pd.ArrowDtype))
+                    raw[ours] = codes, values.tolist()
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} is not a readable Parquet file: {first_line(error)}") from None
     return raw, list(present), lambda row: f"{path}, row {row + 1}"
@@ -104,7 +108,9 @@ def _hashable(cell: Any) -> Any:
     return str(cell) if isinstance(cell, list | dict | bool) else cell
 
 
-def _read(name: str, codes: np.ndarray, values: list[Any], where: Where) -> Any:
+def _read(name: str, codes: np.ndarray | None, values: Any, where: Where) -> Any:
+    if codes is None:
+        return values.astype(float)
     read = []
     for code, value in enumerate(values):
         try:
