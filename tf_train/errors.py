@@ -27,8 +27,8 @@ def root_cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {first_line(error)}"
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word, list(known), n=1)
+def did_you_mean(word: str, known: Iterable[str], closeness: float = 0.6) -> str:
+    close = difflib.get_close_matches(word, list(known), n=1, cutoff=closeness)
     return f" Did you mean {close[0]}?" if close else ""
 
 

@@ -53,7 +53,7 @@ def test_verl_keys_need_no_plus():
 
 
 def test_help_lists_every_key(capsys):
-    assert execute(["run", "--help"]) == execute(["eval", "--help"]) == 0
+    assert {execute([command, "--help"]) for command in ("run", "eval", "import", "sample")} == {0}
     text = capsys.readouterr().out
     assert [key for key, _, _ in walk(Config()) if f"  {key}" not in text] == []
 
@@ -64,6 +64,7 @@ def test_help_lists_every_key(capsys):
         ("import tf_train", "torch ray verl pandas sympy hydra"),
         ("from tf_train.cli import execute; execute(['run', 'train.verl.sft.optim.x=1'])", "torch ray verl"),
         ("import tf_train.commands.report", "torch ray verl transformers"),
+        ("import tf_train.commands.import_, tf_train.analysis.api", "torch ray verl transformers"),
         ("import tf_train.commands.run", "torch ray verl transformers"),
     ],
 )
@@ -80,3 +81,16 @@ def test_eval_continues_the_last_evaluation_only_if_it_names_no_tasks():
     assert (more.model, more.tasks, more.eval.temperature, more.eval.limit, more.seed) == ("m/n", ["gsm8k"], 0.7, 10, 3)
     other = continue_from(record, *compose_config(["tasks=arc_easy"]))
     assert (other.model, other.tasks, other.eval.temperature, other.seed) == ("m/n", ["arc_easy"], None, 9)
+
+
+def test_the_released_study_trains_nothing(capsys):
+    assert execute(["run", "study=temporal_forgetting_released", "dry_run=true"]) == 0
+    plan = capsys.readouterr().out
+    assert "Step 256: UWNSL/Qwen2.5-7B-deepscaler_4k_step_256" in plan
+    assert f"Generations in all: {9 * 64 * (30 + 30 + 40 + 674 + 500):,}" in plan
+    assert "Judge: Qwen/Qwen2.5-32B-Instruct" in plan
+
+
+def test_a_judge_that_the_user_names_is_not_left_out_like_the_presets():
+    config = continue_from({}, *compose_config(["study=temporal_forgetting_released", "judge.model=a/small"]))
+    assert (config.judge.optional, config.judge.gpus, config.reward.optional) == (False, None, True)

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from commands import TF_TRAIN
+from commands import TF_TRAIN, tf_train
+from stored_outcomes import store_responses
 from tiny import make_adapter, make_model, sums, write_rows
 
-from tf_train import load_outcomes
+from tf_train import TemporalSampler, load_outcomes
 
 pytestmark = pytest.mark.vllm
 
@@ -27,3 +28,16 @@ def test_adapters_and_full_weights_in_one_sweep(vllm_on_cpu, evaluate):
     pd.testing.assert_frame_equal(ours[same], theirs[same], atol=1e-4)
     assert set(ours.protocol).isdisjoint(theirs.protocol)
     assert Path("vllm/logs/eval.log").read_text().count("starting vllm") == 2, "once for each kind of checkpoint"
+
+
+def test_the_judge_and_the_sampler(vllm_on_cpu, computed, tmp_path):
+    base = make_model(tmp_path / "base", head_dim=32)
+    adapters = [make_adapter(tmp_path / f"checkpoint-{step}", base, step) for step in (1, 2)]
+    results = []
+    for engine in ("vllm", "transformers"):
+        run = store_responses(tmp_path / engine, [f"\\boxed{{{n}}}" for n in range(5, 15)])
+        tf_train("grade", f"out={run.path}", f"judge.model={base}", f"eval.engine={engine}")
+        with TemporalSampler(adapters, k=3, include_base=True, temperature=0, max_tokens=6, engine=engine) as sampler:
+            texts = [(each.step, each.text) for each in sampler.sample("1+1=")[0].responses]
+        results.append((load_outcomes(run.path).judge_correct.tolist(), texts))
+    assert results[0] == results[1]

@@ -32,7 +32,7 @@ def test_a_tasks_own_settings_are_its_protocol_and_no_other_tasks(evaluate, comp
     assert prompts(computed, model) == ["<s><system>Be brief.<end>\n<user>1+2=<end>\n<assistant>"] * 2
     assert (computed[0].decoding.top_k, computed[0].decoding.stop_texts) == (3, ("\n\n",))
     assert load_outcomes("out").groupby("task").size().to_dict() == {"a": 1, "b": 2}
-    assert "no such task in tasks=" in evaluate(*keys, "eval.per_task.c.samples=2", status=2)
+    assert "no such task in tasks=" in evaluate(*keys, "eval.per_task.A.samples=2", status=2)
     assert "Did you mean samples" in evaluate(*keys, "eval.per_task.b.sample=2", status=2)
     assert "eval.per_task.b.samples=0" in evaluate(*keys, "eval.per_task.b.samples=0", status=2)
 

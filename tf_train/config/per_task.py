@@ -9,6 +9,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from tf_train.config.schema import PER_TASK, PUBLISHED_NAMES, Eval
 from tf_train.errors import UserError, did_you_mean, first_line
+from tf_train.terminal import warn
 
 
 def settings_for(settings: Eval, task: str, group: str | None = None) -> Eval:
@@ -41,6 +42,10 @@ def _own_values(name: str, values: Any) -> dict[str, Any]:
 
 
 def check_task_names(settings: Eval, names: Collection[str]) -> None:
+    """A study may have settings for a task that this command leaves out. A near miss is a mistake."""
     for name in settings.per_task:
         if PUBLISHED_NAMES.get(name.lower(), name) not in names:
-            raise UserError(f"eval.per_task.{name}: there is no such task in tasks=.{did_you_mean(name, names)}")
+            absent = f"eval.per_task.{name}: there is no such task in tasks=."
+            if hint := did_you_mean(name.lower(), set(names) - settings.per_task.keys(), closeness=0.8):
+                raise UserError(absent + hint)
+            warn(f"{absent} Its settings have no effect.")

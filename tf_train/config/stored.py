@@ -54,7 +54,7 @@ def continue_from(record: dict[str, Any], config: Config, given: set[str], same_
     One that names none goes on with the run's last evaluation, and so does one with `same_settings`.
     """
     if not record:
-        return config
+        return with_stored_scorers(record, config, given)
     inherited: dict[str, Any] = {key: record.get(key) for key in ("model", "checkpoints", "data_dir")}
     if same_settings or not given & {"tasks", "study"} or not config.tasks:
         kept = {f.name for f in fields(Eval) if f.name in record.get("eval", {}) and f"eval.{f.name}" not in given}
@@ -74,11 +74,12 @@ def with_stored_scorers(record: dict[str, Any], config: Config, given: set[str])
     for section in ("judge", "reward"):
         own, stored = getattr(config, section), record.get(section) or {}
         named = {key.partition(".")[2] for key in given if key.startswith(f"{section}.")}
-        if "model" in named or section in given:
-            own = own if "optional" in named else replace(own, optional=False)
-        elif stored.get("model"):
+        chosen = bool(named & {"model", "url"}) or section in given
+        if stored.get("model") and "model" not in named and section not in given:
             own = replace(own, **{f.name: stored[f.name] for f in fields(own) if f.name in stored.keys() - named})
-        config = replace(config, **{section: replace(own, optional=False) if "url" in named else own})
+        if chosen and own.optional and "optional" not in named:  # those settings were for a preset's own model
+            own = replace(own, optional=False, gpus=own.gpus if "gpus" in named else None)
+        config = replace(config, **{section: own})
     return config
 
 

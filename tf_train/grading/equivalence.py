@@ -2,6 +2,7 @@
 
 import math
 import re
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from fractions import Fraction
@@ -155,10 +156,20 @@ def _renamed(formula: str, old: str, new: str) -> str:
 
 
 def _verified(said: Any, meant: Any) -> bool:
-    if said is None or meant is None:
+    if said is None or meant is None or _attempt(_far_apart, said, meant):
         return False
     equal = verify(meant, said, timeout_seconds=None) or _attempt(_equal_numbers, said, meant)
     return equal and not _attempt(_small_and_different, said, meant)
+
+
+def _far_apart(one: Any, other: Any) -> bool:
+    """Most answers are plainly wrong, and one evaluation shows it far sooner than simplifying does."""
+    point = {
+        letter: 1 + zlib.crc32(letter.name.lower().encode()) % 997 / 1009
+        for letter in one.free_symbols | other.free_symbols
+    }
+    a, b = (complex(each.doit().evalf(30, subs=point)) for each in (one, other))
+    return abs(a - b) > 0.01 * max(1, abs(a))
 
 
 def _equal_numbers(one: Any, other: Any) -> bool:

@@ -10,7 +10,7 @@ from tf_train.errors import UserError, did_you_mean
 from tf_train.grading.custom import FunctionGrader
 from tf_train.tasks.columns import problems_from_rows, read_problem_rows
 from tf_train.tasks.competitions import COMPETITIONS, competition_task, our_name
-from tf_train.tasks.definitions import built_in, definitions, is_yaml
+from tf_train.tasks.definitions import built_in_folder, definitions, is_built_in, is_yaml
 from tf_train.tasks.harness import DEFINITIONS, harness_task, study_task
 from tf_train.tasks.problem import Task
 from tf_train.tasks.sources import names_a_file
@@ -34,9 +34,10 @@ def distinct_sources(sources: Sequence[str]) -> list[str]:
         raise UserError("tasks is not set. Add 'tasks=[arc_easy]', for example.")
     by_name: dict[str, str] = {}
     for source in map(our_name, sources):
-        if source not in NAMES and not names_a_file(source) and source not in built_in():
+        if source not in NAMES and not names_a_file(source) and not is_built_in(source):
+            known = [*NAMES, *(path.name for path in built_in_folder().iterdir() if path.is_dir())]
             raise UserError(
-                f"unknown task {source}.{did_you_mean(source, NAMES) or did_you_mean(source, built_in())} "
+                f"unknown task {source}.{did_you_mean(source, known)} "
                 f"A task is one of {', '.join(NAMES)}, any of lm-eval's, or a .jsonl, .csv, .parquet or .yaml file."
             )
         if by_name.setdefault(name := name_of(source), source) != source:

@@ -1,6 +1,7 @@
 """Finding lm-eval's task definitions: by name, in a user's YAML file, or as the members of a group."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -41,6 +42,13 @@ def built_in() -> dict[str, Any]:
 
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
     return TaskIndex.build([built_in_folder()])
+
+
+def is_built_in(name: str) -> bool:
+    """A misspelt name is in none of the files, which is far quicker to learn than the index is."""
+    word = re.compile(rb"(?<![\w-])" + re.escape(name.encode()) + rb"(?![\w-])")
+    contents = (path.read_bytes() for path in built_in_folder().rglob("*yaml") if path.is_file())
+    return any(name.encode() in each and word.search(each) for each in contents) and name in built_in()
 
 
 def definitions(source: str) -> list[Definition]:
