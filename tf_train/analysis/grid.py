@@ -43,7 +43,7 @@ class Grid:
     @cached_property
     def has_answers(self) -> np.ndarray:
         """For each step, whether its answers were recorded."""
-        return self.share(self.rows["answer"].notna() | self.rows["failure"].notna()).any(0)
+        return self.share(self.rows["answer"].notna() | self.rows["failure"].notna()).sum(0) > 0
 
     @cached_property
     def line(self) -> list[int]:
