@@ -1,7 +1,6 @@
 """What a repeated or changed command computes. The real engine runs here in the test's own process."""
 
 import shutil
-import signal
 
 import pandas as pd
 import pytest
@@ -48,21 +47,22 @@ def test_only_what_is_missing_runs(sweep, model, tmp_path):
 
 
 def test_an_interrupted_sweep_reports_the_whole_span_and_goes_on(sweep, computed, capsys):
-    def interrupt(job):
-        if len(computed) == 8:  # three shards each at steps 0 and 4, and two at step 2
-            raise KeyboardInterrupt
+    def interrupt_after(jobs):
+        def interfere(job):
+            if len(computed) == jobs:
+                raise KeyboardInterrupt
+
+        return interfere
 
     write_rows(sweep.task, sums((n, 1) for n in range(150)))
-    computed.interfere = interrupt
+    computed.interfere = interrupt_after(8)  # three shards each at steps 0 and 4, and two at step 2
     with pytest.raises(AssertionError):
         sweep("eval.max_tokens=1")
     computed.interfere = lambda _: None
     assert sweep("eval.max_tokens=1") == 150 - 2 * 64
 
     sweep.run = make_run(sweep.run.path.with_name("early"), sweep.run.record()["model"])
-    computed.interfere = lambda job: (
-        job.checkpoint.step == 2 and len(computed) == 7 and signal.raise_signal(signal.SIGINT)
-    )
+    computed.interfere = interrupt_after(7)
     with pytest.raises(AssertionError):
         sweep("eval.max_tokens=1")
     tf_train("report", f"out={sweep.run.path}")

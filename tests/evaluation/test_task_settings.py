@@ -91,11 +91,11 @@ def test_messages_and_mapped_columns(evaluate, computed, model):
 
 def test_a_users_grader_that_fails_loses_nothing_and_marks_nothing_wrong(evaluate, computed, model):
     write_rows(Path("t.jsonl"), [{"question": f"q{n}", "wanted": n} for n in range(3)])
-    Path("mine.py").write_text("def right(response, row):\n    return 1 / row['wanted']\n")
-    keys = [f"model={model}", "tasks=[t.jsonl]", "eval.max_tokens=2", "eval.grader=mine.py:right"]
+    Path("verdict.py").write_text("def right(response, row):\n    return 1 / row['wanted']\n")
+    keys = [f"model={model}", "tasks=[t.jsonl]", "eval.max_tokens=2", "eval.grader=verdict.py:right"]
     assert "failed on 2 responses" in evaluate(*keys, status=1)
     assert load_outcomes("out").correct.tolist() == [None, True, None]
-    Path("mine.py").write_text("def right(response, row):\n    return row['wanted'] == 2\n")
+    Path("verdict.py").write_text("def right(response, row):\n    return row['wanted'] == 2\n")
     evaluate(*keys)
     assert (load_outcomes("out").correct.tolist(), computed) == ([False, False, True], [])
 
@@ -103,9 +103,9 @@ def test_a_users_grader_that_fails_loses_nothing_and_marks_nothing_wrong(evaluat
 def test_a_grader_for_one_task_stays_with_it_and_can_be_taken_back(evaluate, model):
     for name in "pq":
         write_rows(Path(f"{name}.jsonl"), [{"question": name, "answer": 12345}])
-    Path("mine.py").write_text("def right(response):\n    return True\n")
+    Path("verdict.py").write_text("def right(response):\n    return True\n")
     evaluate(f"model={model}", "tasks=[p.jsonl,q.jsonl]", "eval.max_tokens=2")
-    tf_train("grade", "out=out", "tasks=[p.jsonl]", "eval.grader=mine.py:right")
+    tf_train("grade", "out=out", "tasks=[p.jsonl]", "eval.grader=verdict.py:right")
     tf_train("grade", "out=out")
     assert load_outcomes("out").correct.tolist() == [True, False]
     tf_train("grade", "out=out", "eval.per_task.p.grader=null")

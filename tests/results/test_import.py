@@ -180,7 +180,7 @@ def test_an_answer_column_that_holds_the_reference_is_not_voted_on(real_data, ca
 
 
 def test_a_step_that_a_corrected_file_no_longer_has_leaves_the_report():
-    imported(saved(CLEAN.replace("10,", "1000,")))
+    assert imported(saved(CLEAN.replace("10,", '"1,000",'))).step.tolist() == [0, 1000]
     assert imported(saved(CLEAN)).step.tolist() == [0, 10]
 
 

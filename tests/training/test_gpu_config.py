@@ -47,7 +47,7 @@ def validate_grpo(config):
 
 
 @pytest.mark.parametrize("nodes", [1, 2])
-@pytest.mark.parametrize("study", [each for each in shipped_studies() if not each.endswith("_released")])
+@pytest.mark.parametrize("study", sorted(set(shipped_studies()) - {"demo", "temporal_forgetting_released"}))
 def test_every_shipped_study_passes_verls_validation(model, tmp_path, study, nodes):
     config, _ = compose_config([f"study={study}", *(["train.data=gsm8k"] if study in ("sft", "grpo") else [])])
     for plan in plan_phases(config):

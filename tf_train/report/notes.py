@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import chain
 
+import pandas as pd
+
 from tf_train.analysis.grid import Grid
 from tf_train.analysis.pool import counted
 from tf_train.analysis.temporal import missing_rewards
@@ -23,39 +25,35 @@ _RATES = {
 def notes(tables: Tables, saved_steps: Collection[int]) -> list[str]:
     """A note that holds for several tasks stands once."""
     tasks_of, main, curves = defaultdict(list), set(tables.main_tasks), dict(list(tables.accuracy.groupby("task")))
-    if tables.record.get("imported"):
-        saved_steps = {*tables.accuracy["step"], *tables.scores.get("step", ())}
-    said = list(dict.fromkeys(chain.from_iterable(tables.record.get("imported", {}).get("notes", {}).values())))
+    imported = tables.record.get("imported", {})
+    steps = {*tables.accuracy["step"], *tables.scores.get("step", ())} if imported else set(saved_steps)
+    said = list(dict.fromkeys(chain.from_iterable(imported.get("notes", {}).values())))
     for grid in (grid for grid in tables.grids if grid.task in main):
-        rows = curves[grid.task].set_index("step").loc[grid.steps]
-        if unscored := sorted(set(saved_steps) - set(grid.steps)):
+        if unscored := sorted(steps - set(grid.steps)):
+            way = "" if imported else " `tf-train eval` scores those that exist."
             said.append(
                 f"{grid.task} is not scored at {len(unscored)} of the steps (first: {unscored[0]}), "
-                f"and its last checkpoint here is step {grid.steps[-1]}."
-                + " `tf-train eval` scores those that exist."
-                * (not tables.record.get("imported"))
+                f"and its last checkpoint here is step {grid.steps[-1]}.{way}"
             )
-        for note in (*_gaps(grid, tables), *_power(grid, tables), *_graders(grid, tables)):
+        curve = curves[grid.task].set_index("step").loc[grid.steps]
+        for note in chain(_gaps(grid, tables), _power(grid, tables), _graders(grid, tables), _rates(curve)):
             tasks_of[note].append(grid.task)
-        for rate, meaning in _RATES.items():
-            low, high = percent(rows[rate].min()), percent(rows[rate].max())
-            if rows[rate].max() > 0:
-                tasks_of[f"{low if low == high else f'{low} to {high}'} {meaning} (by step in accuracy.csv)."].append(
-                    grid.task
-                )
-        if rows["at_chance"].any():
-            steps = (
-                "every step" if rows["at_chance"].all() else f"step {step_list(list(rows.index[rows['at_chance']]))}"
-            )
-            tasks_of[
-                f"no better than chance ({percent(rows['chance'].iloc[0])}) at {steps}, where answers flip by luck."
-            ].append(grid.task)
     if whole := sorted(main - {grid.task for grid in tables.grids}):
         said.append(
             f"{listed(whole)}: only the score of the whole task is known. Forgetting, verdicts, recovery and Temporal "
             "Sampling need per-problem results: run lm-eval with --log_samples."
         )
     return said + [f"{listed(tasks)}: {note}" for note, tasks in tasks_of.items()]
+
+
+def _rates(curve: pd.DataFrame) -> Iterator[str]:
+    for rate, meaning in _RATES.items():
+        low, high = percent(curve[rate].min()), percent(curve[rate].max())
+        if curve[rate].max() > 0:
+            yield f"{low if low == high else f'{low} to {high}'} {meaning} (by step in accuracy.csv)."
+    if steps := list(curve.index[curve["at_chance"].astype(bool)]):
+        where = "every step" if len(steps) == len(curve) else f"step {step_list(steps)}"
+        yield f"no better than chance ({percent(curve['chance'].iloc[0])}) at {where}, where answers flip by luck."
 
 
 def _gaps(grid: Grid, tables: Tables) -> Iterator[str]:
@@ -66,7 +64,7 @@ def _gaps(grid: Grid, tables: Tables) -> Iterator[str]:
         )
     if grid.steps_left_out:
         yield f"step {step_list(grid.steps_left_out)} is left out, because it has too few of the problems."
-    if ungraded := tables.ungraded.get(grid.task, 0):
+    if ungraded := sum(tables.ungraded.get(task, 0) for task in tables.groups.get(grid.task, [grid.task])):
         yield f"{ungraded:,} outcomes have no grade. They are missing, and not counted as wrong."
     if grid.has_answers.any() and not grid.has_answers.all():
         yield f"no answers are recorded at step {step_list(list(grid.steps[~grid.has_answers]))}, so it cannot vote."
@@ -84,23 +82,17 @@ def _power(grid: Grid, tables: Tables) -> Iterator[str]:
             f"{step_list(list(grid.steps[places]))}."
         )
     samples, more = int(grid.drawn[:, places].min()), f"eval.samples={max(_FEW_SAMPLES, len(places))}"
-    noise = tables.forgetting.set_index("task").get("engine_noise", {}).get(grid.task, float("nan"))
-    if noise == noise:
+    noise = tables.forgetting.set_index("task").get("engine_noise", {}).get(grid.task)
+    if pd.notna(noise):
         yield (
             f"{percent(noise)} of the last checkpoint's outcomes flipped when it was scored again. That is the "
             "engine's own noise."
         )
     elif grid.drawn[:, places].max() == 1:
-        way = (
-            "More samples would give them"
-            if tables.record.get("imported")
-            else f"For generated answers, {more} gives them"
-        )
+        ways = f"For generated answers, {more} gives them. eval.recheck=true measures the engine's own noise."
         yield (
             "with one outcome a problem there is no noise floor and no peak_drop, and no problem can be named as "
-            f"forgotten. {way}."
-            + " eval.recheck=true measures the engine's own noise."
-            * (not tables.record.get("imported"))
+            f"forgotten. {'More samples would give them.' if tables.record.get('imported') else ways}"
         )
     elif samples < max(_FEW_SAMPLES, len(places)):
         floor = f", and the noise floor needs {len(places)}" * (samples < len(places))

@@ -9,11 +9,14 @@ import pandas as pd
 from tf_train.analysis.pool import evenly_spaced
 from tf_train.report.comparison import Comparison
 from tf_train.report.findings import headline_budget
+from tf_train.report.tables import Tables
 from tf_train.report.wording import interval, p_value, percent, points
 
 _MOST_STEPS_SHOWN = 12
 METRICS = {"pass": "Pass", "maj": "Maj", "bon": "BoN"}
 Columns = Mapping[str, Callable[[Any], object]]
+_SCORES = {"base": "base", "final": "final", "learned": "gained", "lost": "lost"}
+_PROBLEMS = {"problems": lambda row: f"{row.problems:,}"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,11 @@ def views(comparison: Comparison) -> list[View]:
 
 def _views(comparison: Comparison) -> Iterator[View]:
     tables = comparison.main
-    accuracy, forgetting = tables.accuracy, tables.forgetting[tables.forgetting["checkpoints"] > 0]
+    yield from (*_changes(tables), *_forgetting(tables), _recovery(tables), *_sampling(tables), *_across(comparison))
+
+
+def _changes(tables: Tables) -> Iterator[View]:
+    accuracy = tables.accuracy
     judged = "rule_accuracy" in accuracy and (accuracy["accuracy"] - accuracy["rule_accuracy"]).abs().max() > 1e-9
     columns = _named("task", "phase", "step") | _shares({"accuracy": "accuracy"})
     columns |= {"95% interval": lambda row: f"{percent(row.low)} to {percent(row.high)}"}
@@ -62,9 +69,10 @@ def _views(comparison: Comparison) -> Iterator[View]:
     in_order = tables.phases.sort_values("to_step", kind="stable") if len(tables.phases) else tables.phases
     yield _view("phases", "Verdicts", in_order, 3, columns, legend)
 
-    scores = {"base": "base", "final": "final", "learned": "gained", "lost": "lost"}
-    counts = {"problems": lambda row: f"{row.problems:,}"}
-    columns = _named("task") | counts | _named("checkpoints") | _shares(scores)
+
+def _forgetting(tables: Tables) -> Iterator[View]:
+    forgetting = tables.forgetting[tables.forgetting["checkpoints"] > 0]
+    columns = _named("task") | _PROBLEMS | _named("checkpoints") | _shares(_SCORES)
     columns |= _shares({"ever correct": "ever_correct", "temporal forgetting": "temporal_forgetting"})
     legend = (
         "lost: right at the base, wrong at the last checkpoint. temporal forgetting: right at some checkpoint, "
@@ -86,6 +94,8 @@ def _views(comparison: Comparison) -> Iterator[View]:
     )
     yield _view("luck", "Forgetting beside luck", forgetting.dropna(subset="peak_drop"), 1, columns, legend)
 
+
+def _recovery(tables: Tables) -> View:
     columns = _named("task", "phase", "recovery") | {"measure": lambda row: row.measure.replace("_", " ")}
     columns |= {"share": lambda row: f"{row.value:.0%}", "95% interval": lambda row: f"{row.low:.0%} to {row.high:.0%}"}
     columns |= _shares(
@@ -95,21 +105,22 @@ def _views(comparison: Comparison) -> Iterator[View]:
     if "return_difference" in tables.recovery:
         columns |= {"same problems return": _returned}
         legend = (
-            "same problems return: how many points more often lost problems return than ones that were never right."
+            "same problems return: how many points more often lost problems return than those wrong at the "
+            "baseline too."
         )
-    yield _view("recovery", "Recovery", tables.recovery, 4, columns, legend)
+    return _view("recovery", "Recovery", tables.recovery, 4, columns, legend)
 
-    yield from _sampling(comparison)
+
+def _across(comparison: Comparison) -> Iterator[View]:
     yield _view("claims", "The three-phase claims", comparison.claims, 3, _named("claim", "result", "evidence"))
-    columns = _named("task", "run") | counts | {"last step": lambda row: row.steps.rpartition(" ")[2] or "0"}
-    yield _view("runs", "Runs side by side", comparison.scores, 2, columns | _shares(scores))
+    columns = _named("task", "run") | _PROBLEMS | {"last step": lambda row: row.steps.rpartition(" ")[2] or "0"}
+    yield _view("runs", "Runs side by side", comparison.scores, 2, columns | _shares(_SCORES))
     yield _view(
         "agreement", "Verdicts across runs", comparison.agreement, 4, _named("task", "phase", "agreement", "verdicts")
     )
 
 
-def _sampling(comparison: Comparison) -> Iterator[View]:
-    tables = comparison.main
+def _sampling(tables: Tables) -> Iterator[View]:
     table, columns = tables.temporal_sampling, _named("task") | {"metric": lambda row: f"{METRICS[row.metric]}@{row.k}"}
     columns |= _named("t") | _shares({"value": "value"})
     if "published" in table:

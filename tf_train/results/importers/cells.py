@@ -8,6 +8,7 @@ _TRUE = {"true", "t", "yes", "y", "1", "correct", "right", "wahr", "vrai", "verd
 _FALSE = {"false", "f", "no", "n", "0", "incorrect", "wrong", "falsch", "faux", "falso"}
 _ABSENT = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 NO_ANSWER = ("None", "none", "null", "NULL", "NA", "N/A", "nan", "NaN", "[invalid]")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:[,\s]\d{3})+")
 _WHOLE = re.compile(r"(?:(?:global_)?step|checkpoint)?[-_ ]?(?<!^-)(\d{1,15})(?:[.,]0{1,2})?")
 
 
@@ -35,8 +36,9 @@ def whole_number(cell: Any) -> int | None:
         return None
     if word in ("base", "baseline"):
         return 0
+    word = re.sub(r"\D", "", word) if _THOUSANDS.fullmatch(word) else word
     if not (match := _WHOLE.fullmatch(word)):
-        raise ValueError("a whole number, 0 or more, with no separator for thousands")
+        raise ValueError("a whole number, 0 or more, with no point for thousands")
     return int(match[1])
 
 
