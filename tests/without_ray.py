@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import Future
 
+from tf_train.analysis import votes
 from tf_train.evaluation import scratch
 from tf_train.evaluation.crew import Crew, Hand
 from tf_train.evaluation.worker import Worker
@@ -55,5 +56,7 @@ def install(patch):
         patch.setattr(Crew, method.__name__, method)
     patch.setattr(Worker, "_write_to", lambda *_: None)
     patch.setattr(scratch, "HelperProcess", Helper)
-    patch.setattr(writing, "draw", lambda *_: None)  # figures take seconds, and have tests of their own
+    # Figures and precise votes take seconds, and have tests of their own.
+    patch.setattr(writing, "draw", lambda *_: None)
+    patch.setattr(votes, "DRAWS", 200)
     return computed
