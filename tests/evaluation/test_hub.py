@@ -50,9 +50,9 @@ class Hub(BaseHTTPRequestHandler):
                 content, 200, {"X-Repo-Commit": commit(folder), "ETag": hashlib.sha256(content).hexdigest()}
             )
         files = [described(each) for each in folder.iterdir()]
-        return self.reply(
-            json.dumps(files if kind == "tree" else {"id": repo, "sha": commit(folder), "siblings": files}).encode()
-        )
+        siblings = [{"rfilename": each["path"]} for each in files] if self.server.is_mirror else files
+        model = {"id": repo, "sha": commit(folder), "siblings": siblings}
+        return self.reply(json.dumps(files if kind == "tree" else model).encode())
 
     do_HEAD = do_GET
 
@@ -71,6 +71,7 @@ class Hub(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.root, server.downloads, address = tmp_path / "hub", [], f"http://127.0.0.1:{server.server_port}"
+        server.is_mirror = False
         monkeypatch.setattr(constants, "ENDPOINT", address)
         monkeypatch.setattr(
             constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
@@ -123,3 +124,11 @@ def test_revisions_as_pythia_and_olmo_name_them(hub, evaluate, model, monkeypatc
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     evaluate("checkpoints=org/m@step8*", "out=c")  # from the cache, where `model=` left it
     assert stored_scores("c") == {8: stored_scores("b")[0]}
+
+
+def test_a_mirror_that_lists_no_checksums(hub, evaluate, model):
+    hub.is_mirror = True
+    folders = {step: make_model(hub.root / f"org/m/step{step}", seed=step) for step in (1, 2)}
+    evaluate("checkpoints=org/m")
+    assert stored_scores("out") == {step: pytest.approx(plain_scores(model, each)) for step, each in folders.items()}
+    assert load_outcomes("out").weights.tolist() == [fingerprint_weights(each) for each in folders.values()]

@@ -29,6 +29,7 @@ _NUMBER = re.compile(r"-?[0-9][0-9,]*(\.[0-9]*[1-9])?[.0]*")
 _SCIENTIFIC = re.compile(r"\\(?:times|cdot)\s*10\s*\^")
 _OPERATION = re.compile(r"[\d)}]\s*(?:[-+*^\u00d7\u00f7]|\\times|\\cdot|\\div)\s*[-\d({\\]|\\sqrt")
 _NAME = re.compile(r"[A-Za-z]{3}|[A-Za-z]+_?\d+")  # as a product, it would equal its anagrams
+_SUM_WORKED_OUT = re.compile(r"^[-\d\s.+*/()]+=\s*(?=\S)")
 _COUNTED = re.compile(r"(\\?\$?-?[\d.,/]+)(?: +(?!or\b|and\b|pi\b|[mb]illion|thousand|percent|degree)[A-Za-z]{2,})+")
 
 
@@ -60,7 +61,8 @@ def grade(response: str, reference: str) -> Grade:
 def final_answer(response: str) -> str | None:
     """The answer as it is written, where there is no reference to say what kind of answer to look for."""
     said = after_thought(response) or ""
-    return marked_answer(said) or verbal.stated_letter(said) or grade(response, "").answer
+    answer = marked_answer(said) or verbal.stated_letter(said) or grade(response, "").answer
+    return answer and _SUM_WORKED_OUT.sub("", answer)
 
 
 def canonical(answer: str) -> str:

@@ -91,11 +91,21 @@ def look_up(hub: HubName) -> tuple[Path, Download | None]:
         if all(path.name in listed for path in paths):
             if all(path.exists() for path in paths):
                 return folder, None
-            files = [listed[path.name] for path in paths]
-            digests = tuple(file.lfs.sha256 if file.lfs else str(file.blob_id) for file in files)
-            size = sum(file.size or 0 for file in files) * (1 + pickled)
+            digests, sizes = zip(*(_describe(pinned, listed[path.name]) for path in paths), strict=True)
+            size = sum(sizes) * (1 + pickled)
             return folder, Download(pinned, folder, tuple(path.name for path in paths), digests, size, pickled)
     raise UserError(f"{hub} has no {weight_files(folder)[0].name}, nor any other weights that transformers loads.")
+
+
+def _describe(pinned: HubName, file: Any) -> tuple[str, int]:
+    """A file's checksum and size. Some mirrors list neither, and different weights must never look alike."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    if (digest := file.lfs.sha256 if file.lfs else file.blob_id) and file.size:
+        return digest, file.size
+    with _explaining(str(pinned)):
+        header = get_hf_file_metadata(hf_hub_url(pinned.repo, file.rfilename, revision=pinned.revision))
+    return header.etag or f"{pinned}/{file.rfilename}", header.size or 0
 
 
 def _snapshot(hub: HubName, patterns: list[str], **options: Any) -> Path:

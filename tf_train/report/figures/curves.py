@@ -36,7 +36,7 @@ def accuracy_figure(accuracy: pd.DataFrame, tasks: Sequence[str]) -> Figure:
         if pd.notna(first.get("chance")):
             axes.axhline(first["chance"], color=GREY, linestyle=":", linewidth=1.2, label="chance")
         size = f"  (n = {first['problems']:,.0f})" if pd.notna(first["problems"]) else ""
-        _finish(axes, rows, short(task, 26) + size)
+        _finish(axes, rows, short(task, 36 - len(size)) + size)
     shared_legend(figure)
     return figure
 

@@ -12,7 +12,7 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from tf_train import atomic
 from tf_train.terminal import printable
@@ -82,6 +82,8 @@ def by_step(axes: Axes, rows: pd.DataFrame) -> None:
     """An axis of training steps, with every other phase shaded."""
     axes.set_xlabel("training step")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    if axes.get_xlim()[1] >= 10_000:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     rows = rows[rows["step"] > 0].drop_duplicates("step").sort_values("step")
     ends = rows[rows["phase"] != rows["phase"].shift(-1)]
     if not 1 < len(ends) <= 12:
