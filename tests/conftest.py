@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,6 +11,7 @@ from tiny import make_model
 from tf_train.cli import execute
 from tf_train.tasks.renderer import Renderer
 
+gc.set_threshold(100_000)  # as the command does: scanning the objects of torch and transformers is slow
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
 
