@@ -16,7 +16,7 @@ import numpy as np
 from grading_accuracy import plain_math_verify
 
 from tf_train.config.schema import Eval
-from tf_train.evaluation.marking import Marker
+from tf_train.evaluation.grades.marking import Marker
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.problem import Task
 

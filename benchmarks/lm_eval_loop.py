@@ -75,7 +75,7 @@ def write_tasks(folder: Path, data_dir: Path, samples: int, max_tokens: int) -> 
     """lm-eval's own definitions, over the rows in `data_dir`."""
     import lm_eval
 
-    from tf_train.tasks.harness import DEFINITIONS
+    from tf_train.tasks.harness.loading import DEFINITIONS
 
     folder.mkdir()
     for name, definition in DEFINITIONS.items():

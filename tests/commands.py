@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tf_train.cli import execute
-from tf_train.ray_session import PRIVATE_ENVIRONMENT
+from tf_train.runtime.ray_session import PRIVATE_ENVIRONMENT
 
 TF_TRAIN = [sys.executable, "-m", "tf_train"]
 CHECKOUT = Path(__file__).parents[1]

@@ -1,6 +1,6 @@
 """A run that holds given responses, as if they had been generated."""
 
-from tf_train.evaluation.marking import Marker
+from tf_train.evaluation.grades.marking import Marker
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder import RunFolder
 from tf_train.tasks.problem import Problem, Task

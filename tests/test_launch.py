@@ -14,7 +14,7 @@ import pytest
 from commands import CHECKOUT, PATH, in_namespace, metrics, wait_until
 from grpo_study import KEYS, check_learning, make_study
 
-from tf_train.ray_session import PRIVATE_ENVIRONMENT
+from tf_train.runtime.ray_session import PRIVATE_ENVIRONMENT
 from tf_train.training.processes import kill_family
 
 

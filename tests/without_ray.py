@@ -4,9 +4,9 @@ import time
 from concurrent.futures import Future
 
 from tf_train.analysis import votes
-from tf_train.evaluation import scratch
-from tf_train.evaluation.crew import Crew, Hand
-from tf_train.evaluation.worker import Worker
+from tf_train.evaluation.workers import scratch
+from tf_train.evaluation.workers.crew import Crew, Hand
+from tf_train.evaluation.workers.worker import Worker
 from tf_train.report import writing
 
 

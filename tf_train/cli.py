@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from importlib import import_module, metadata
 from pathlib import Path
 
-from tf_train import stop_request
 from tf_train.commands.help import COMMANDS, command_help, overview
 from tf_train.config.compose import compose_config
 from tf_train.errors import RunError, UserError, did_you_mean, disk_full_message
+from tf_train.runtime import stop_request
 from tf_train.terminal import say, warn
 
 _QUIET_LIBRARIES = {

@@ -12,7 +12,7 @@ import yaml
 
 from tf_train import atomic
 from tf_train.errors import RunError, UserError
-from tf_train.lease import Lease
+from tf_train.runtime.lease import Lease
 
 FORMAT_VERSION = 2
 _PACKAGES = {"tf-train", "torch", "transformers", "peft", "verl", "ray", "lm-eval", "math-verify", "vllm"}

@@ -14,7 +14,7 @@ from lm_eval.tasks._yaml_loader import load_yaml
 from tiny import make_run, write_rows
 
 from tf_train import load_outcomes
-from tf_train.tasks.harness import DEFINITIONS
+from tf_train.tasks.harness.loading import DEFINITIONS
 
 LIMIT, MAX_TOKENS = 12, 12
 

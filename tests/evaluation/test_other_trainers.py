@@ -17,8 +17,8 @@ from tiny import TEMPLATE, change_tensors, load_plainly, make_adapter, make_mode
 from trainers import plain_scores, stored_scores, write_shards
 
 from tf_train import load_outcomes
-from tf_train.evaluation import scratch
-from tf_train.helper_process import HelperProcess
+from tf_train.evaluation.workers import scratch
+from tf_train.runtime.helper_process import HelperProcess
 
 
 def assert_scores(model, folders, tolerance=1e-4):

@@ -19,10 +19,10 @@ from tf_train import load_outcomes
 from tf_train.config.schema import Eval
 from tf_train.engines.interface import Decoding
 from tf_train.errors import UserError
-from tf_train.evaluation import staffing
-from tf_train.evaluation.shards import ShardQueue, cut
-from tf_train.evaluation.staffing import Staffing
-from tf_train.machine import Machine
+from tf_train.evaluation.workers import staffing
+from tf_train.evaluation.workers.shards import ShardQueue, cut
+from tf_train.evaluation.workers.staffing import Staffing
+from tf_train.runtime.machine import Machine
 
 LONG_ANSWERS = SimpleNamespace(decoding=Decoding(16_000))
 

@@ -14,9 +14,9 @@ from tf_train.config.schema import Eval
 from tf_train.errors import UserError
 from tf_train.evaluation import watch
 from tf_train.evaluation.companion import last_gpus
-from tf_train.evaluation.staffing import Staffing
 from tf_train.evaluation.sweep import Sweep
-from tf_train.machine import Machine
+from tf_train.evaluation.workers.staffing import Staffing
+from tf_train.runtime.machine import Machine
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ from tiny import write_rows
 from tf_train import load_outcomes
 from tf_train.config.schema import Eval
 from tf_train.errors import UserError
-from tf_train.evaluation.marking import Marker
+from tf_train.evaluation.grades.marking import Marker
 from tf_train.tasks.catalog import load_tasks
 
 ROWS = [

@@ -10,11 +10,11 @@ from tf_train.errors import UserError
 from tf_train.evaluation.exam import Exam
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.renderer import Renderer
-from tf_train.training.encoding import encode_conversation, encode_prompt
-from tf_train.training.examples import Example, load_examples, random_subset
-from tf_train.training.phase_data import PhaseData
+from tf_train.training.data.encoding import encode_conversation, encode_prompt
+from tf_train.training.data.examples import Example, load_examples, random_subset
+from tf_train.training.data.phase_data import PhaseData
+from tf_train.training.data.schedule import Schedule, ScheduledRows
 from tf_train.training.plan import plan_phases
-from tf_train.training.schedule import Schedule, ScheduledRows
 from tf_train.trajectory.checkpoint import Checkpoint
 
 

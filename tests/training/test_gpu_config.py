@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 from tf_train.config.compose import compose_config, shipped_studies
 from tf_train.config.schema import Train
 from tf_train.errors import UserError
-from tf_train.machine import Machine
+from tf_train.runtime.machine import Machine
 from tf_train.training.job import Job, Placement
 from tf_train.training.placement import place
 from tf_train.training.plan import plan_phases
@@ -35,7 +35,7 @@ def validate_sft(config):
 
 
 def validate_grpo(config):
-    from tf_train.training.grpo import validate
+    from tf_train.training.trainers.grpo import validate
 
     if config.actor_rollout_ref.model.lora_rank and not find_spec("vllm"):
         # The last check of all asks vLLM whether it takes this rank.
@@ -88,7 +88,7 @@ def test_grpo_passes_verls_validation(model, tmp_path, rank):
 
 
 def test_verls_validation_can_fail(model, tmp_path):
-    from tf_train.training.grpo import validate
+    from tf_train.training.trainers.grpo import validate
 
     bad = "train.verl.grpo.actor_rollout_ref.actor.use_dynamic_bsz=false"
     with pytest.raises(Exception, match="ppo_micro_batch_size"):

@@ -12,7 +12,7 @@ from tf_train.errors import RunError
 from tf_train.training import ledger
 from tf_train.training.job import Job, Placement
 from tf_train.training.plan import plan_phases
-from tf_train.training.saver import Saver
+from tf_train.training.trainers.saver import Saver
 from tf_train.trajectory.checkpoint import saved_steps
 
 

@@ -1,8 +1,8 @@
 from tf_train.config.schema import Eval
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.problem import Problem, Task
-from tf_train.training.examples import Example, load_examples
-from tf_train.training.overlap import count_overlaps
+from tf_train.training.data.examples import Example, load_examples
+from tf_train.training.data.overlap import count_overlaps
 
 LONG = "Ann has 12 pens and gives 5 of them to Bo. How many pens are left?"
 

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tf_train.errors import UserError
-from tf_train.user_function import UserFunction
+from tf_train.grading.user_function import UserFunction
 
 SOURCE = """
 def two(reference, response): return reference > response

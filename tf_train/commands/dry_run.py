@@ -9,16 +9,16 @@ from tf_train.config.checks import require
 from tf_train.config.per_task import settings_for
 from tf_train.config.runs import StudyRun, study_runs
 from tf_train.config.schema import Config
-from tf_train.machine import Machine
 from tf_train.run_folder import RunFolder
+from tf_train.runtime.machine import Machine
 from tf_train.tasks.catalog import NAMES, distinct_sources, load_source, name_of
 from tf_train.tasks.competitions import COMPETITIONS
-from tf_train.tasks.definitions import is_yaml
-from tf_train.tasks.harness import GENERATED
+from tf_train.tasks.harness.definitions import is_yaml
+from tf_train.tasks.harness.loading import GENERATED
 from tf_train.tasks.sources import DATA_SETS, names_a_file
 from tf_train.terminal import printable, step_list
 from tf_train.training import verl_config
-from tf_train.training.examples import check_source
+from tf_train.training.data.examples import check_source
 from tf_train.training.footprint import Footprint, ModelSize, in_units, peak_bytes
 from tf_train.training.job import Job
 from tf_train.training.origin import Origin

@@ -3,19 +3,19 @@
 from dataclasses import replace
 from pathlib import Path
 
-from tf_train.cluster import survey
 from tf_train.commands import dry_run, report
 from tf_train.config.checks import require
 from tf_train.config.schema import Config
 from tf_train.config.stored import continue_from
-from tf_train.evaluation.crew import Crew
+from tf_train.evaluation.grades.scorers import Scorers
 from tf_train.evaluation.history import default_engine
-from tf_train.evaluation.scorers import Scorers
-from tf_train.evaluation.staffing import Staffing, engine_that_adapts
 from tf_train.evaluation.subject import Subject
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.watch import Watching
+from tf_train.evaluation.workers.crew import Crew
+from tf_train.evaluation.workers.staffing import Staffing, engine_that_adapts
 from tf_train.run_folder import RunFolder
+from tf_train.runtime.cluster import survey
 from tf_train.tasks.catalog import load_tasks
 from tf_train.terminal import say
 from tf_train.trajectory.locations import locate, source_run

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from tf_train.cluster import survey
 from tf_train.commands import report
 from tf_train.config.checks import require
 from tf_train.config.schema import Config
 from tf_train.config.stored import config_record, continue_from
 from tf_train.errors import UserError
-from tf_train.evaluation.regrading import Regrading
-from tf_train.evaluation.scorers import Scorers
+from tf_train.evaluation.grades.regrading import Regrading
+from tf_train.evaluation.grades.scorers import Scorers
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder import RunFolder
+from tf_train.runtime.cluster import survey
 from tf_train.tasks.catalog import name_of
 
 _GRADING_KEYS = ("grader", "metric", "filter", "columns", "per_task")

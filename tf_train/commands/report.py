@@ -8,7 +8,7 @@ from tf_train.config.checks import require
 from tf_train.config.runs import control_of, runs_not_started
 from tf_train.config.schema import Config, Report
 from tf_train.errors import RunError, UserError
-from tf_train.evaluation.scorers import Scorers
+from tf_train.evaluation.grades.scorers import Scorers
 from tf_train.report.comparison import Comparison
 from tf_train.report.loggers import send
 from tf_train.report.summary import print_summary

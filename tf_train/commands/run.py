@@ -4,8 +4,8 @@ from tf_train.commands import dry_run, report, train
 from tf_train.commands import eval as evaluate
 from tf_train.config.schema import Config
 from tf_train.evaluation.companion import scoring_alongside
-from tf_train.evaluation.crew import Crew
 from tf_train.evaluation.subject import Subject
+from tf_train.evaluation.workers.crew import Crew
 
 
 def main(config: Config, given: set[str]) -> None:

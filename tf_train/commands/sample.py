@@ -16,7 +16,7 @@ from tf_train.grading.grader import grade
 from tf_train.run_folder import RunFolder
 from tf_train.sampling.sampler import TemporalSampler
 from tf_train.tasks.catalog import load_tasks
-from tf_train.tasks.columns import problems_from_rows, read_problem_rows
+from tf_train.tasks.files.columns import problems_from_rows, read_problem_rows
 from tf_train.tasks.problem import Problem, Task
 from tf_train.tasks.protocol import is_scored
 from tf_train.tasks.sources import names_a_file

@@ -8,12 +8,12 @@ import pandas as pd
 from tf_train.config.checks import require
 from tf_train.config.runs import runs_not_started
 from tf_train.config.schema import Config
-from tf_train.lease import Lease
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder import RunFolder
+from tf_train.runtime.lease import Lease
 from tf_train.terminal import printable, step_list
 from tf_train.training import ledger
-from tf_train.training.overlap import overlap_warning
+from tf_train.training.data.overlap import overlap_warning
 from tf_train.trajectory.checkpoint import saved_steps
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tf_train.cluster import survey
 from tf_train.commands import dry_run
 from tf_train.config.checks import require
 from tf_train.config.per_task import unlimited
@@ -11,13 +10,14 @@ from tf_train.config.runs import study_runs
 from tf_train.config.schema import Config, Eval
 from tf_train.config.stored import continue_from, with_stored_scorers
 from tf_train.errors import UserError
+from tf_train.evaluation.grades.scorers import Scorers
 from tf_train.evaluation.history import default_engine
-from tf_train.evaluation.scorers import Scorers
-from tf_train.evaluation.staffing import Staffing, engine_that_adapts
 from tf_train.evaluation.subject import Subject
 from tf_train.evaluation.sweep import Sweep
-from tf_train.machine import Machine
+from tf_train.evaluation.workers.staffing import Staffing, engine_that_adapts
 from tf_train.run_folder import RunFolder
+from tf_train.runtime.cluster import survey
+from tf_train.runtime.machine import Machine
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.problem import Task
 from tf_train.tasks.renderer import Renderer

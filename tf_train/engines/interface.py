@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from tf_train.errors import UserError
-from tf_train.grading.extraction import THOUGHT_CLOSES, THOUGHT_OPENS
+from tf_train.grading.rules.extraction import THOUGHT_CLOSES, THOUGHT_OPENS
 from tf_train.trajectory.checkpoint import Checkpoint
 from tf_train.trajectory.weights import read_json
 

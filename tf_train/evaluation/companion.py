@@ -5,16 +5,16 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from tf_train import stop_request
 from tf_train.config.schema import Config
 from tf_train.errors import first_line
-from tf_train.evaluation.crew import Crew
-from tf_train.evaluation.staffing import Staffing
 from tf_train.evaluation.subject import Subject
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.watch import Watching
-from tf_train.helper_process import HelperProcess
+from tf_train.evaluation.workers.crew import Crew
+from tf_train.evaluation.workers.staffing import Staffing
 from tf_train.run_folder import RunFolder
+from tf_train.runtime import stop_request
+from tf_train.runtime.helper_process import HelperProcess
 from tf_train.tasks.problem import Task
 from tf_train.terminal import say, warn
 

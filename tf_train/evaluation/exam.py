@@ -10,8 +10,8 @@ from tf_train.config.schema import Eval
 from tf_train.digest import derive_seed
 from tf_train.engines.interface import Continuation, Generation, Prompt, up_to_stop
 from tf_train.errors import UserError
-from tf_train.evaluation.marking import Marker
-from tf_train.grading.extraction import THOUGHT_OPENS, after_thought
+from tf_train.evaluation.grades.marking import Marker
+from tf_train.grading.rules.extraction import THOUGHT_OPENS, after_thought
 from tf_train.results.store import Outcome
 from tf_train.tasks.problem import Choice, Problem, Task
 from tf_train.tasks.protocol import Protocol, is_scored

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from tf_train.evaluation.exam import Exam
-from tf_train.evaluation.shards import Lack
+from tf_train.evaluation.workers.shards import Lack
 from tf_train.results.store import Outcome, OutcomeStore
 from tf_train.tasks.problem import Problem
 from tf_train.trajectory.checkpoint import Checkpoint

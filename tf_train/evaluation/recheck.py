@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tf_train.evaluation.exam import Exam
 from tf_train.evaluation.plan import Plan
-from tf_train.evaluation.shards import Lack
+from tf_train.evaluation.workers.shards import Lack
 from tf_train.results.store import OutcomeStore
 from tf_train.trajectory.checkpoint import Checkpoint
 

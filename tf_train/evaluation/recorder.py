@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, cast
 
 from tf_train.evaluation.exam import Exam
-from tf_train.evaluation.shards import Shard
+from tf_train.evaluation.workers.shards import Shard
 from tf_train.results.store import Outcome, OutcomeStore
 
 _MOST_SHARDS_BEHIND = 256

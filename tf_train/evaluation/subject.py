@@ -4,11 +4,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tf_train import stop_request
 from tf_train.config.schema import Config
 from tf_train.errors import UserError
 from tf_train.evaluation.watch import SETTLE_SECONDS
 from tf_train.run_folder import RunFolder
+from tf_train.runtime import stop_request
 from tf_train.terminal import say
 from tf_train.trajectory.base_model import BaseModel, resolve_base
 from tf_train.trajectory.layouts import read_layout

@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tf_train import stop_request
 from tf_train.config.schema import Config
 from tf_train.engines.interface import EngineSpec
 from tf_train.errors import RunError, UserError
 from tf_train.evaluation import history
-from tf_train.evaluation.crew import Crew
-from tf_train.evaluation.dispatch import Dispatcher
 from tf_train.evaluation.exam import Exam
 from tf_train.evaluation.plan import Plan
 from tf_train.evaluation.recheck import recheck_rounds
 from tf_train.evaluation.recorder import Recorder
-from tf_train.evaluation.scratch import Scratch
-from tf_train.evaluation.shards import Lack
-from tf_train.evaluation.staffing import Staffing
 from tf_train.evaluation.subject import Subject
 from tf_train.evaluation.watch import Watch, Watching
+from tf_train.evaluation.workers.crew import Crew
+from tf_train.evaluation.workers.dispatch import Dispatcher
+from tf_train.evaluation.workers.scratch import Scratch
+from tf_train.evaluation.workers.shards import Lack
+from tf_train.evaluation.workers.staffing import Staffing
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder import RunFolder
+from tf_train.runtime import stop_request
 from tf_train.tasks.problem import Task
 from tf_train.tasks.protocol import is_scored
 from tf_train.tasks.renderer import Renderer

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tf_train.config.schema import Config
 from tf_train.errors import UserError
-from tf_train.lease import Lease
 from tf_train.run_folder import RunFolder
+from tf_train.runtime.lease import Lease
 from tf_train.terminal import say
 from tf_train.trajectory.checkpoint import MANIFEST, Checkpoint
 from tf_train.trajectory.locations import Location, locate, source_run, trainer_state

@@ -12,10 +12,10 @@ from functools import cache
 from typing import Any, Protocol
 
 from tf_train.errors import root_cause
-from tf_train.grading.extraction import marked_answer
 from tf_train.grading.grader import Grade
-from tf_train.helper_process import HelperProcess
-from tf_train.user_function import UserFunction
+from tf_train.grading.rules.extraction import marked_answer
+from tf_train.grading.user_function import UserFunction
+from tf_train.runtime.helper_process import HelperProcess
 
 SECONDS_AN_ANSWER = 60.0
 _helper, _turn = HelperProcess(), threading.Lock()

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from tf_train.grading import verbal
-from tf_train.grading.extraction import (
+from tf_train.grading.rules import verbal
+from tf_train.grading.rules.extraction import (
     after_thought,
     bare_reference,
     is_bare_formula,
@@ -16,8 +16,8 @@ from tf_train.grading.extraction import (
     stated_formula,
     without_text_commands,
 )
-from tf_train.grading.numerals import number_text, plain_number
-from tf_train.grading.pool import shared_pool
+from tf_train.grading.rules.numerals import number_text, plain_number
+from tf_train.grading.rules.pool import shared_pool
 
 RULES = "rules-"
 # Raise this with any change that can alter a grade. Stored responses are then graded again.

@@ -10,8 +10,8 @@ import httpx
 
 from tf_train.config.schema import Judge
 from tf_train.errors import RunError, first_line
-from tf_train.grading.extraction import after_thought
 from tf_train.grading.judge import Pair, Verdict, question
+from tf_train.grading.rules.extraction import after_thought
 
 PAUSES = (1.0, 4.0)  # seconds before each further try
 _AT_ONCE = 32

@@ -12,7 +12,7 @@ import jinja2
 
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError, first_line
-from tf_train.grading.extraction import THOUGHT_CLOSES, THOUGHT_OPENS
+from tf_train.grading.rules.extraction import THOUGHT_CLOSES, THOUGHT_OPENS
 from tf_train.tasks.problem import Turns
 
 Message = dict[str, str]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tf_train.errors import UserError, first_line
-from tf_train.tasks.columns import HEADER_NAMES
-from tf_train.tasks.table import SUFFIXES, Row, read_table
+from tf_train.tasks.files.columns import HEADER_NAMES
+from tf_train.tasks.files.table import SUFFIXES, Row, read_table
 
 Subset = Callable[[int], Sequence[int]]  # from the number of rows to the numbers of those to keep
 

@@ -84,7 +84,7 @@ class Job:
             "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "0",
         }
         if self.placement.device == "cpu":
-            plugin = {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "tf_train.training.cpu.platform"}
+            plugin = {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "tf_train.training.trainers.cpu.platform"}
             environment |= plugin | {"TQ_NUM_THREADS": "1"}
         return environment
 

@@ -4,15 +4,16 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from tf_train import atomic, stop_request
+from tf_train import atomic
 from tf_train.errors import RunError, UserError
 from tf_train.run_folder import RunFolder
+from tf_train.runtime import stop_request
 from tf_train.terminal import progress, say, warn
 from tf_train.training import ledger, verl_config
+from tf_train.training.data.schedule import Schedule
 from tf_train.training.job import Job, Placement
 from tf_train.training.plan import PhasePlan
 from tf_train.training.processes import run_job
-from tf_train.training.schedule import Schedule
 
 
 def resume_step(plan: PhasePlan, placement: Placement, run: RunFolder) -> int:

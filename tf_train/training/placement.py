@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from tf_train.config.schema import Train
 from tf_train.errors import UserError
-from tf_train.machine import Machine
+from tf_train.runtime.machine import Machine
 from tf_train.terminal import warn
 from tf_train.training.job import Placement
 from tf_train.training.plan import PhasePlan

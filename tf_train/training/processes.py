@@ -14,7 +14,7 @@ from urllib.parse import quote
 import psutil
 
 from tf_train.errors import RunError, disk_full_message
-from tf_train.ray_session import PRIVATE_ENVIRONMENT
+from tf_train.runtime.ray_session import PRIVATE_ENVIRONMENT
 from tf_train.training.job import Job
 
 
@@ -27,7 +27,7 @@ def run_job(job: Job, lock: int, on_tick: Callable[[], None]) -> None:
         try:
             for environment in _environments(job, meeting):
                 process = subprocess.Popen(
-                    [sys.executable, "-P", "-u", "-m", "tf_train.training.entry", job.folder],
+                    [sys.executable, "-P", "-u", "-m", "tf_train.training.trainers.entry", job.folder],
                     stdin=theirs.fileno(),
                     stdout=log,
                     stderr=log,

@@ -5,28 +5,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tf_train import stop_request
 from tf_train.config.checks import require
 from tf_train.config.runs import StudyRun
 from tf_train.config.stored import config_record
 from tf_train.errors import UserError
-from tf_train.lease import Lease
-from tf_train.machine import Machine
+from tf_train.runtime import stop_request
+from tf_train.runtime.lease import Lease
+from tf_train.runtime.machine import Machine
 from tf_train.tasks.problem import Task
 from tf_train.tasks.renderer import Renderer
 from tf_train.terminal import say, warn
 from tf_train.training import ledger
-from tf_train.training.examples import Example, load_examples, random_subset
+from tf_train.training.data.examples import Example, load_examples, random_subset
+from tf_train.training.data.overlap import count_overlaps, overlap_warning
+from tf_train.training.data.phase_data import PhaseData
+from tf_train.training.data.schedule import Schedule
 from tf_train.training.footprint import Footprint, ModelSize
 from tf_train.training.identity import continued_records
 from tf_train.training.job import Job, Placement
 from tf_train.training.origin import Origin
-from tf_train.training.overlap import count_overlaps, overlap_warning
 from tf_train.training.phase import resume_step, train_phase
-from tf_train.training.phase_data import PhaseData
 from tf_train.training.placement import check_can_start, place
 from tf_train.training.plan import BlendPlan, PhasePlan, Plan, plan_phases
-from tf_train.training.schedule import Schedule
 from tf_train.trajectory.base_model import BaseModel, check_architecture, check_same_base, resolve_base
 from tf_train.trajectory.checkpoint import MANIFEST, step_folder
 

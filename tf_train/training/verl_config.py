@@ -59,7 +59,7 @@ def _common_keys(model: str, optim: str, checkpoint: str, strategy: str) -> Ours
         "data.train_max_samples": ("train.steps", lambda _: -1),
         "data.train_batch_size": ("train.batch_size", lambda job: job.plan.batch_size),
         "data.apply_chat_template_kwargs": ("train.chat_template", lambda _: {}),
-        "data.custom_cls.path": ("train.data", lambda _: "pkg://tf_train.training.verl_datasets"),
+        "data.custom_cls.path": ("train.data", lambda _: "pkg://tf_train.training.trainers.verl_datasets"),
         "data.custom_cls.name": ("train.data", lambda job: f"{job.plan.method.title()}Dataset"),
         "trainer.total_training_steps": ("train.steps", lambda job: job.plan.steps),
         "trainer.total_epochs": ("train.steps", lambda _: 1),

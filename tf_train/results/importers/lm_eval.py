@@ -13,7 +13,7 @@ from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Config
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
-from tf_train.grading.metrics import PREFERRED, right_or_wrong
+from tf_train.grading.lm_eval_metrics import PREFERRED, right_or_wrong
 from tf_train.results.importers.found import Found, is_named, number_models
 from tf_train.results.importers.lm_eval_samples import read_samples, samples_file
 from tf_train.trajectory.locations import step_in

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from tf_train.errors import UserError, first_line
 from tf_train.results.importers import cells
 from tf_train.results.importers.found import Found
-from tf_train.tasks.table import stream_rows
+from tf_train.tasks.files.table import stream_rows
 
 READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("step", "sample"), cells.whole_number),

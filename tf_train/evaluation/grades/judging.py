@@ -1,0 +1,103 @@
+"""Send the answers that the rules rejected to the judge, each distinct one once, and store its verdicts."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tf_train.config.schema import Config
+from tf_train.engines.interface import Continuation
+from tf_train.evaluation.workers.errand import Errand
+from tf_train.evaluation.workers.staffing import Staffing
+from tf_train.grading.grader import RULES
+from tf_train.grading.judge import Pair, Verdict, Verdicts, judge_name, question
+from tf_train.results.store import Outcome, OutcomeStore
+from tf_train.run_folder import RunFolder
+from tf_train.tasks.renderer import Renderer
+from tf_train.terminal import progress, say, warn
+from tf_train.trajectory.base_model import BaseModel, find_model
+
+_COLUMNS = ["written_answer", "reference", "rule_correct", "grader", "judge"]
+_YES, _NO = ("Yes", "yes"), ("No", "no")
+
+
+def judge_run(config: Config, staffing: Staffing | None, run: RunFolder) -> None:
+    """With no `staffing`, the judge is at `judge.url`."""
+    store, judge = OutcomeStore(run), config.judge
+    rejected = [row for each in store.distinct(_COLUMNS) if _is_rejected(row := dict(zip(_COLUMNS, each, strict=True)))]
+    if not rejected:
+        return
+    model = find_model(str(judge.model), "judge.model") if staffing else None
+    name = judge_name(model.name, model.fingerprint) if model else judge_name(str(judge.model), str(judge.url))
+    verdicts = Verdicts(run.verdicts, name)
+    new = sorted({_pair(row) for row in rejected if row["judge"] != name} - verdicts.keys())
+    try:
+        if new:
+            say(f"Judging {len(new):,} distinct answers that the rules rejected, with {judge.model}.")
+            with progress("judge", len(new)) as update:
+                before = len(verdicts)
+
+                def keep(given: Sequence[tuple[Pair, Verdict]]) -> None:
+                    verdicts.add(given)
+                    update(len(verdicts) - before, "")
+
+                if model and staffing:
+                    _ask_locally(model, new, keep, Errand("the judge", model, staffing, run, config.eval.stall_minutes))
+                else:
+                    from tf_train.grading.remote_judge import ask_server
+
+                    for given in ask_server(judge, new):
+                        keep(given)
+    finally:
+        store.revise(
+            _COLUMNS,
+            lambda row: _is_rejected(row) and row["judge"] != name and (row["judge"] or _pair(row) in verdicts),
+            lambda rows: [_judged(r, name if _pair(r) in verdicts else None, verdicts.get(_pair(r))) for r in rows],
+            valuable="judge",
+        )
+    if unread := sum(verdicts[pair] is None for pair in new):
+        warn(f"{unread:,} distinct answers are too long for the judge. The rules' verdict on them stands.")
+
+
+def dismiss_judge(run: RunFolder) -> None:
+    OutcomeStore(run).revise(
+        ["judge"], lambda row: row["judge"], lambda rows: [_judged(row, None, None) for row in rows], valuable="judge"
+    )
+
+
+def _is_rejected(row: Outcome) -> bool:
+    by_rules = (row["grader"] or "").startswith(RULES)
+    return bool(by_rules and row["rule_correct"] is False and row["written_answer"] and row["reference"])
+
+
+def _pair(row: Outcome) -> Pair:
+    return row["written_answer"], row["reference"]
+
+
+def _judged(row: Outcome, judge: str | None, verdict: Verdict) -> Outcome:
+    correct = bool(verdict or row["rule_correct"])
+    failure = None if correct else row["failure"] or ("cut_off" if row["cut_off"] else "wrong")
+    return row | {"judge": judge, "judge_correct": verdict, "correct": correct, "failure": failure}
+
+
+def _ask_locally(
+    model: BaseModel, pairs: Sequence[Pair], keep: Callable[[Sequence[tuple[Pair, Verdict]]], None], errand: Errand
+) -> None:
+    renderer = Renderer(model.folder).styled(None, {}, thinking=False)
+    chat = renderer.uses_chat(None, multiple_choice=False)
+
+    def requests(pair: Pair) -> list[Continuation]:
+        text = question((renderer.as_data(pair[0]), renderer.as_data(pair[1]))) + "\nAnswer:" * (not chat)
+        return [Continuation(*renderer.continuation(text, word, chat)) for word in (*_YES, *_NO)]
+
+    def read(items: Sequence[Any], replies: list[float]) -> None:
+        scores = np.logaddexp.reduce(np.reshape(replies, (len(items), 2, -1)), axis=-1)
+        keep([(pair, bool(yes > no)) for pair, (yes, no) in zip(items, scores, strict=True)])
+
+    lengths = {pair: max(len(each.read) for each in requests(pair)) for pair in pairs}
+    keep([(pair, None) for pair in pairs if lengths[pair] > renderer.context_length])
+    readable = [pair for pair in pairs if lengths[pair] <= renderer.context_length]
+    if errand.staffing.engine == "vllm":
+        errand.longest = max((lengths[pair] for pair in readable), default=0) + 1
+    with errand.workers() as ask:
+        ask(readable, requests, read)

@@ -1,0 +1,1 @@
+"""How the rules read and compare answers. All that needs SymPy runs in `server`, under a time limit."""

@@ -1,0 +1,1 @@
+"""Users' own files: their rows, and what their columns mean."""

@@ -1,0 +1,1 @@
+"""lm-eval's tasks: their definitions, data, prompts and metrics."""

@@ -1,0 +1,1 @@
+"""From a data set to the tokens of every step, before any trainer starts."""

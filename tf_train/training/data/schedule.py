@@ -1,0 +1,136 @@
+"""Every row that a phase trains on, in order, decided before the trainer starts.
+
+VERL sees the whole phase as one unshuffled epoch. So the order depends on the seed alone, not on the number
+of GPUs, and no resume can land on an epoch's end, where VERL's data loader loses its place.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tf_train import atomic
+from tf_train.digest import derive_seed
+from tf_train.errors import UserError
+from tf_train.tasks.renderer import Renderer
+from tf_train.terminal import warn
+from tf_train.training.data.encoding import Encoded, encode_conversation, encode_prompt
+from tf_train.training.data.examples import Example
+from tf_train.training.data.phase_data import PhaseData
+from tf_train.training.plan import PhasePlan
+from tf_train.training.verl_config import token_limit
+
+_ROWS = pa.schema(
+    {
+        "tokens": pa.large_list(pa.int32()),
+        "learn": pa.large_list(pa.bool_()),
+        "reference": pa.string(),
+        "stop": pa.list_(pa.string()),
+    }
+)
+
+
+@dataclass
+class Schedule:
+    """Only the rows that are drawn get tokenised, each once."""
+
+    plan: PhasePlan
+    renderer: Renderer
+    token_limit: int  # on the sequence in SFT, on the prompt in GRPO
+    chat: bool = False  # whether any of its data uses the template
+    order: list[int] = field(default_factory=list)
+    longest: int = 0
+    _rows: list[tuple[np.ndarray, np.ndarray, str, Sequence[str]]] = field(default_factory=list)
+    _fates: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+    @classmethod
+    def of(cls, data: PhaseData, renderer: Renderer) -> "Schedule":
+        plan, context = data.plan, renderer.context_length
+        room = context if plan.method == "sft" else context - plan.max_tokens
+        if room < 1:
+            raise UserError(f"train.max_tokens={plan.max_tokens} leaves no room for a prompt in the model's {context}.")
+        schedule = cls(plan, renderer, min(token_limit(plan), room))
+        schedule._fill(data.examples)
+        for warning in schedule._warnings():
+            warn(warning)
+        return schedule
+
+    def _fill(self, examples: dict[str, list[Example]]) -> None:
+        """Each row comes from the source that is furthest behind its share, so every batch has the mixture."""
+        streams = {source: self._draw(n, source, rows) for n, (source, rows) in enumerate(examples.items())}
+        owed = dict.fromkeys(streams, 0.0)
+        for _ in range(self.plan.steps * self.plan.batch_size):
+            for source, share in self.plan.data.items():
+                owed[source] += share
+            source = max(owed, key=owed.__getitem__)
+            owed[source] -= 1
+            self.order.append(next(streams[source]))
+
+    def _draw(self, number: int, source: str, examples: Sequence[Example]) -> Iterator[int]:
+        chat = self.renderer.uses_chat(self.plan.chat_template, examples[0].multiple_choice)
+        self.chat |= chat
+        places: dict[int, int | None] = {}
+        # RandomState's stream is frozen across NumPy releases, and Generator's is not.
+        shuffle = np.random.RandomState(derive_seed(self.plan.seed, self.plan.name, number) % 2**32)
+        while True:
+            for index in shuffle.permutation(len(examples)).tolist():
+                if index not in places:
+                    places[index] = self._add(examples[index], chat, self._fates[source])
+                if (place := places[index]) is not None:
+                    yield place
+            if self._fates[source]["skipped"] == len(examples):
+                raise UserError(f"{source}: no row is usable: each {self._skip_reason}")
+
+    def _add(self, example: Example, chat: bool, fates: Counter[str]) -> int | None:
+        sft = self.plan.method == "sft"
+        row: Encoded = (encode_conversation if sft else encode_prompt)(example, self.renderer, chat)
+        too_long = len(row.tokens) > self.token_limit
+        if sft:
+            usable = bool(example.messages[-1]["content"]) and any(row.learn[: self.token_limit])
+        else:
+            usable = bool(row.reference or self.plan.reward) and not too_long
+        fates["skipped" if not usable else "cut" if too_long else "whole"] += 1
+        if not usable:
+            return None
+        tokens, learn = np.array(row.tokens[: self.token_limit], np.int32), np.array(row.learn[: self.token_limit])
+        self.longest = max(self.longest, len(tokens))
+        self._rows.append((tokens, learn, row.reference, row.stop))
+        return len(self._rows) - 1
+
+    @property
+    def _skip_reason(self) -> str:
+        key = "train.max_tokens" if self.plan.method == "sft" else "train.verl.grpo.data.max_prompt_length"
+        return f"has no answer, or a prompt that does not fit in {self.token_limit} tokens ({key})."
+
+    def _warnings(self) -> Iterator[str]:
+        for source, fates in self._fates.items():
+            drawn = f"of the {fates.total()} rows drawn from {source}"
+            if fates["skipped"]:
+                yield f"{fates['skipped']} {drawn} are left out: each {self._skip_reason}"
+            if fates["cut"]:
+                yield f"{fates['cut']} {drawn} are cut at {self.token_limit} tokens."
+
+    def write(self, folder: Path) -> None:
+        with atomic.replacing(folder / "rows.parquet") as scratch:
+            columns = dict(zip(_ROWS.names, zip(*self._rows, strict=True), strict=True))
+            pq.write_table(pa.table(columns, schema=_ROWS), scratch)
+        with atomic.replacing(folder / "order.parquet") as scratch:
+            pq.write_table(pa.table({"row": self.order}), scratch)
+
+
+class ScheduledRows:
+    """A written schedule, by position."""
+
+    def __init__(self, folder: Path) -> None:
+        self._rows = pq.read_table(folder / "rows.parquet")
+        self._order = pq.read_table(folder / "order.parquet")["row"].to_numpy()
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __getitem__(self, position: int) -> Encoded:
+        return Encoded(**self._rows.slice(int(self._order[position]), 1).to_pylist()[0])

@@ -1,0 +1,101 @@
+"""VERL's GRPO trainer, with our saving. This process is its controller, and Ray runs the rest."""
+
+import os
+from typing import Any
+
+import ray
+import transfer_queue
+from omegaconf import DictConfig, OmegaConf
+from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
+from verl.trainer.ppo.utils import need_critic, need_reference_policy
+from verl.trainer.ppo.v1 import AgentLoopManagerTQ
+from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
+from verl.utils import tensordict_utils
+from verl.utils.config import validate_config
+
+from tf_train import atomic
+from tf_train.errors import RunError
+from tf_train.runtime.ray_session import ray_session
+from tf_train.training.job import Job
+from tf_train.training.trainers.grpo_worker import ExportingWorker
+from tf_train.training.trainers.saver import Saver
+from tf_train.training.verl_config import AGENT_LOOP, grpo_cpus
+
+
+class SavingGrpoTrainer(PPOTrainerSync):
+    def __init__(self, config: DictConfig, job: Job) -> None:
+        super().__init__(config)
+        self._job = job
+        self.replay_buffer.poll_interval = 0.2
+
+    @property
+    def _step(self) -> int:
+        return self._job.plan.start + self.global_steps
+
+    def _init_resource_pool_mgr(self) -> None:
+        super()._init_resource_pool_mgr()
+        for role in self.role_worker_mapping:
+            if role.name.startswith("Actor"):
+                self.role_worker_mapping[role] = ray.remote(ExportingWorker)
+
+    def _fetch_one_gen_batch(self) -> Any:
+        """Name each prompt by its place in the schedule. VERL's random names would shuffle the batch."""
+        batch = super()._fetch_one_gen_batch()
+        names = [f"{self.global_steps}-{position:012d}" for position in batch.pop("position").flatten().tolist()]
+        tensordict_utils.assign_non_tensor_stack(batch, "uid", names)
+        return batch
+
+    def _balance_batch(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        expected = self.config.data.train_batch_size * self.config.actor_rollout_ref.rollout.n
+        if len(batch) != expected:  # VERL would pad the batch and train on
+            raise RunError(f"{expected - len(batch)} of the {expected} rollouts of step {self._step} failed")
+        # Rollouts arrive as they finish, and their order decides the mini-batches.
+        batch.reorder(sorted(range(len(batch)), key=batch.keys.__getitem__))
+        return super()._balance_batch(batch, *args, **kwargs)
+
+    def on_train_begin(self) -> None:
+        self._saver = Saver(self._job)  # its clocks start after VERL's set-up
+
+    def on_step_end(self) -> None:
+        """Save before the rollout engine wakes and takes its memory back, as VERL does."""
+        if self._saver.is_due(self._step):
+            with self._saver.saving(self._step) as folder:
+                self._save_checkpoint()
+                if folder:
+                    self.actor_rollout_wg.export_checkpoint(self._job, folder)
+        super().on_step_end()
+
+    def _compute_metrics(self, batch: Any, metrics: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+        super()._compute_metrics(batch, metrics, *args, **kwargs)
+        self._saver.end_step(self._step, {k: v for k, v in metrics.items() if not isinstance(v, dict)})
+
+
+def validate(config: DictConfig) -> None:
+    validate_config(config, use_reference_policy=need_reference_policy(config), use_critic=need_critic(config))
+
+
+def train(config: DictConfig, job: Job) -> None:
+    if job.placement.device == "cpu":
+        import tf_train.training.trainers.cpu.replica  # noqa: F401
+    validate(config)
+    OmegaConf.resolve(config)
+    loop = {"name": AGENT_LOOP, "_target_": "tf_train.training.trainers.rollout_loop.GradedRollout"}
+    atomic.write_text(job.folder / "agent_loop.yaml", OmegaConf.to_yaml([loop]))
+    environment = (
+        get_ppo_ray_runtime_env(config)["env_vars"] | job.worker_environment() | {"TRANSFER_QUEUE_ENABLE": "1"}
+    )
+    placement = job.placement
+    cpus = max(grpo_cpus(job.plan, placement), len(os.sched_getaffinity(0)))
+    with ray_session(placement.address, cpus, placement.processes, environment, echo_workers=True):
+        transfer_queue.init(config.transfer_queue)
+        trainer = SavingGrpoTrainer(config, job)
+        trainer.init()
+        rollouts = AgentLoopManagerTQ.create(
+            config=config,
+            llm_client=trainer.get_llm_client(),
+            teacher_client=None,
+            reward_loop_worker_handles=None,
+        )
+        trainer.fit(rollouts)
+        trainer.logger.finish()
+        transfer_queue.close()

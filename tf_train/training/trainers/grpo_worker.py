@@ -1,0 +1,24 @@
+"""VERL's GRPO worker, seeded and able to export a checkpoint. One of these runs on each GPU."""
+
+from pathlib import Path
+
+from verl.single_controller.base.decorator import Dispatch, register
+from verl.utils.device import get_device_name
+from verl.workers.engine_workers import ActorRolloutRefWorker
+
+from tf_train.training.job import Job
+from tf_train.training.trainers.export import export_checkpoint
+from tf_train.training.trainers.worker_setup import prepare_worker
+
+
+class ExportingWorker(ActorRolloutRefWorker):
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def init_model(self) -> None:
+        if get_device_name() == "cpu":
+            import tf_train.training.trainers.cpu.rollout  # noqa: F401
+        prepare_worker(self.config.rollout.seed)
+        super().init_model()
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def export_checkpoint(self, job: Job, folder: Path) -> None:
+        export_checkpoint(self.actor.engine.module, job, folder)

@@ -1,0 +1,71 @@
+"""One GRPO rollout: our prompt tokens, a seed of its own, and its reward."""
+
+import asyncio
+import time
+from functools import cache
+from typing import Any
+
+from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
+
+from tf_train import atomic
+from tf_train.digest import derive_seed
+from tf_train.engines.interface import readable, up_to_stop
+from tf_train.errors import root_cause
+from tf_train.grading.grader import grade
+from tf_train.grading.rules.extraction import THOUGHT_OPENS
+from tf_train.grading.user_function import UserFunction
+from tf_train.tasks.renderer import opens_a_thought
+from tf_train.training.job import Job
+
+_read_job = cache(Job.read)
+_reward_function = cache(UserFunction)
+
+
+class GradedRollout(AgentLoopBase):
+    def __init__(self, trainer_config: Any, server_manager: Any, tokenizer: Any, **_: Any) -> None:
+        # VERL makes one of these a rollout. Its own set-up prepares a chat template, which we have applied already.
+        self.server_manager, self.tokenizer = server_manager, tokenizer
+        self._job = _read_job(trainer_config.config.data.train_files)
+
+    async def run(self, sampling_params: dict[str, Any], **row: Any) -> AgentLoopOutput:
+        try:
+            return await self._roll_out(sampling_params, row)
+        except Exception as error:
+            atomic.write_text(self._job.rollout_error, f"a rollout or its reward raised {root_cause(error)}")
+            raise
+
+    async def _reward(self, prompt: list[int], response: str, reference: str) -> float:
+        if name := self._job.plan.reward:
+            text = self.tokenizer.decode(prompt, skip_special_tokens=True)
+            return await _reward_function(name, self._job.working_folder).score(response, reference, text)
+        opened = THOUGHT_OPENS * opens_a_thought(self.tokenizer.decode(prompt[-8:]))
+        return float((await asyncio.to_thread(grade, opened + response, reference)).correct)
+
+    async def _roll_out(self, sampling_params: dict[str, Any], row: dict[str, Any]) -> AgentLoopOutput:
+        job = self._job
+        prompt, name = list(row["raw_prompt"]["tokens"]), f"{row['uid']}-{row['session_id']}"
+        ours = {
+            "seed": derive_seed(job.plan.seed, job.plan.name, name),
+            "max_tokens": job.plan.max_tokens,
+            "stop_token_ids": job.stop_tokens,
+        }
+        started = time.monotonic()
+        output = await self.server_manager.generate(
+            request_id=name, prompt_ids=prompt, sampling_params=sampling_params | ours
+        )
+        generated = time.monotonic()
+        spoken = [token for token in output.token_ids if token not in job.stop_tokens]
+        response = up_to_stop(readable(self.tokenizer, spoken), row["raw_prompt"]["stop"])
+        reward = await self._reward(prompt, response, row["reward_model"]["ground_truth"])
+        return AgentLoopOutput(
+            prompt_ids=prompt,
+            response_ids=output.token_ids,
+            response_mask=[1] * len(output.token_ids),
+            response_logprobs=output.log_probs,
+            reward_score=reward,
+            num_turns=2,
+            metrics=AgentLoopMetrics(
+                generate_sequences=generated - started, compute_score=time.monotonic() - generated
+            ),
+            extra_fields=output.extra_fields | {"reward_extra_info": {"acc": reward}},
+        )

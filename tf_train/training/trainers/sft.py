@@ -1,0 +1,70 @@
+"""VERL's SFT trainer for one node, with our seed, data order and saving. One of these runs on each GPU."""
+
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from omegaconf import DictConfig
+from verl.trainer.sft_trainer import SFTTrainer
+from verl.utils import tensordict_utils
+from verl.utils.distributed import destroy_global_process_group, initialize_global_process_group
+
+from tf_train.training.job import Job
+from tf_train.training.trainers.export import export_checkpoint
+from tf_train.training.trainers.saver import Saver
+from tf_train.training.trainers.worker_setup import prepare_worker
+
+
+class SavesAfterSteps:
+    """For both of VERL's SFT trainers. Their loops have no hook after a step, so we wrap the call that makes one."""
+
+    train_sampler: Any
+    train_dataloader: Any
+    training_client: Any
+    ckpt_handler: Any
+
+    def take_over_saving(self, job: Job) -> None:
+        self._job, self._step, self._saver = job, job.resume_step, Saver(job)
+        self.train_sampler.shuffle = False
+        # Starting to iterate draws a number. From the global generator, that would shift dropout after a resume.
+        self.train_dataloader.generator = torch.Generator()
+        # VERL takes the step from the first "global_step_N" anywhere in the state's path.
+        self.resume_global_step = job.resume_step - job.plan.start
+        self._train_batch, self.training_client.train_batch = self.training_client.train_batch, self._train_step
+        self._state_handler, self.ckpt_handler = self.ckpt_handler, SimpleNamespace(save_checkpoint=lambda step: None)
+
+    def _train_step(self, data: Any) -> Any:
+        raise NotImplementedError
+
+    def _save(self, export: Any) -> None:
+        with self._saver.saving(self._step) as folder:
+            self._state_handler.save_checkpoint(step=self._step - self._job.plan.start)
+            if folder:
+                export(folder)
+
+
+class NodeSftTrainer(SavesAfterSteps, SFTTrainer):
+    def _train_step(self, data: Any) -> Any:
+        output = self._train_batch(data=data)
+        self._step += 1
+        # The first process decides, since timers differ.
+        due = torch.tensor(self._saver.is_due(self._step), dtype=torch.int32)
+        torch.distributed.broadcast(due, src=0)
+        if due:
+            self._save(self._export)
+        if self.rank == 0:
+            self._saver.end_step(self._step, tensordict_utils.get(output, "metrics"))
+        return output
+
+    def _export(self, folder: Path) -> None:
+        export_checkpoint(self.engine.module, self._job, folder)
+
+
+def train(config: DictConfig, job: Job) -> None:
+    initialize_global_process_group()
+    prepare_worker(job.plan.seed)
+    trainer = NodeSftTrainer(config)
+    trainer.take_over_saving(job)
+    trainer.fit()
+    destroy_global_process_group()

@@ -1,0 +1,44 @@
+"""A written schedule as the data sets that VERL's trainers load."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.data import Dataset
+
+from tf_train.training.data.schedule import ScheduledRows
+
+
+class SftDataset(Dataset):
+    def __init__(self, parquet_files: str, **_: Any) -> None:
+        self._rows = ScheduledRows(Path(parquet_files))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, position: int) -> dict[str, torch.Tensor]:
+        row = self._rows[position]
+        return {
+            "input_ids": torch.tensor(row.tokens),
+            "position_ids": torch.arange(len(row.tokens)),
+            "loss_mask": torch.tensor(row.learn, dtype=torch.long),
+        }
+
+
+class GrpoDataset(Dataset):
+    def __init__(self, data_files: str, **_: Any) -> None:
+        self._rows = ScheduledRows(Path(data_files))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, position: int) -> dict[str, Any]:
+        row = self._rows[position]
+        return {
+            "raw_prompt": {"tokens": row.tokens, "stop": row.stop},
+            "reward_model": {"ground_truth": row.reference},
+            "data_source": "tf_train",
+            "index": position,
+            # VERL takes a batch's size from its tensors.
+            "position": torch.tensor([position]),
+        }

@@ -1,0 +1,14 @@
+"""What each process that holds the model does before VERL builds it."""
+
+import numpy as np
+import torch
+from verl.utils.device import get_device_name
+
+
+def prepare_worker(seed: int) -> None:
+    if get_device_name() == "cpu":
+        import tf_train.training.trainers.cpu.engine  # noqa: F401
+    # torch's safe loader is forced on. VERL's state holds NumPy's random generator, as an array of integers.
+    rebuild_array = np.empty(0).__reduce__()[0]
+    torch.serialization.add_safe_globals([rebuild_array, np.ndarray, np.dtype, np.dtypes.UInt32DType])
+    torch.manual_seed(seed)  # LoRA's initial weights
