@@ -77,6 +77,15 @@ class RunFolder:
             record = {**self.record(), **values, "format_version": FORMAT_VERSION, "versions": versions}
             atomic.write_text(self.config, yaml.safe_dump(record, sort_keys=False, allow_unicode=True))
 
+    def read_metrics(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
+        """The whole lines of metrics.jsonl from byte `offset` on, and the offset after them."""
+        if not self.metrics.exists():
+            return [], 0
+        with self.metrics.open("rb") as file:
+            file.seek(offset)
+            lines = [line for line in file if line.endswith(b"\n")]
+        return [json.loads(line) for line in lines], offset + sum(map(len, lines))
+
     def metrics_up_to(self, step: int) -> bytes:
         """The start of metrics.jsonl, without a line that a crash cut short."""
         lines = self.metrics.read_bytes().splitlines(keepends=True) if self.metrics.exists() else []

@@ -25,6 +25,10 @@ def warn(message: str) -> None:
     say(f"warning: {message}")
 
 
+def number_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def step_list(steps: Sequence[int]) -> str:
     return ", ".join(map(str, steps if len(steps) <= 12 else [*steps[:3], "...", *steps[-2:]]))
 

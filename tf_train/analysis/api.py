@@ -4,15 +4,15 @@ Outcomes need `step`, `problem_id` and `correct`, with a row for each sample. `t
 used where they are present. docs/methods.md explains every column of the results.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from tf_train.analysis.accuracy import accuracy_table
 from tf_train.analysis.advice import keep_table, ship_table
 from tf_train.analysis.forgetting import forgetting_table, problem_table, transition_table
-from tf_train.analysis.grid import Grid, grids
-from tf_train.analysis.phases import agreement_table, phase_table, selective_table
+from tf_train.analysis.grid import Grid, grids, joined
+from tf_train.analysis.phases import agreement_table, as_lists, phase_table, selective_table
 from tf_train.analysis.recovery import recovery_table
 from tf_train.analysis.temporal import temporal_tables
 from tf_train.analysis.turns import turn_table
@@ -100,16 +100,6 @@ def checkpoints_to_keep(outcomes: pd.DataFrame, *, budget: int = Report.budget) 
 def checkpoint_to_ship(outcomes: pd.DataFrame, target: str, *, margin: float = Report.margin) -> pd.DataFrame:
     """One row: the best `step` on `target` among those within `margin` of the base on every other task, or none."""
     return ship_table(_grids(outcomes), target, _settings(margin=margin).margin)
-
-
-def joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat([table for table in tables if len(table)] or [pd.DataFrame()], ignore_index=True)
-
-
-def as_lists(targets: Mapping[str, object]) -> dict[str, list[str]]:
-    return {
-        phase: list(map(str, own)) if isinstance(own, list | tuple) else [str(own)] for phase, own in targets.items()
-    }
 
 
 def _settings(**values: object) -> Report:

@@ -1,5 +1,6 @@
 """The five claims of the three-phase study, each set against the tables that test it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ def claim_table(
     claims = {
         "One skill falls while others hold": _selective(first, selective),
         "It returns without the earlier data": _returns(first, after, overlaps),
-        "The gains stay": _share(after, "gain_kept", set(first.loc[first["trained_on"], "task"]), "kept"),
+        "The gains stay": _stays(first, after),
         "The models behave alike": _alike(agreement),
         "One protocol throughout": _one_protocol(protocols_differ),
     }
@@ -53,23 +54,39 @@ def _selective(first: pd.DataFrame, selective: pd.DataFrame) -> tuple[str, str]:
 
 
 def _returns(first: pd.DataFrame, after: pd.DataFrame, overlaps: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
-    result, evidence = _share(after, "recovered_share", set(first["task"]), "recovered")
-    recovering = set(after["recovery"]) if len(after) else set()
-    if result == _SUPPORTED and (shared := [each for each in overlaps if each["rows"] and each["phase"] in recovering]):
-        other = shared[0].get("task") or shared[0]["earlier_phase"]
-        return _OPEN, f"{evidence}, but {shared[0]['rows']:,} rows of {shared[0]['phase']} overlap {other}"
-    return result, evidence + ". Overlap of the data was not checked" * (result == _SUPPORTED and not overlaps)
-
-
-def _share(after: pd.DataFrame, measure: str, tasks: set[str], verb: str) -> tuple[str, str]:
-    """In the phase that comes straight after."""
-    rows = (
-        after[(after["measure"] == measure) & after["task"].isin(tasks)].drop_duplicates("task")
-        if len(after)
-        else after
-    )
+    rows = _next_phase(after, "recovered_share", set(first["task"]))
     if rows.empty:
-        return _UNTESTED, "no task degraded" if verb == "recovered" else "the task that was trained on did not improve"
+        return _UNTESTED, "no task degraded"
+    result, evidence = _share(rows, "recovered")
+    if result != _SUPPORTED or not overlaps:
+        return result, evidence + ". Overlap of the data was not checked" * (result == _SUPPORTED)
+    shared = [each for each in overlaps if each["rows"] and each["phase"] in set(after["recovery"])]
+    if _could_explain(shared, rows.merge(first[["task", "problems"]])):
+        most = max(shared, key=lambda each: ("problems" not in each, each["rows"]))
+        other = most.get("task") or most["earlier_phase"]
+        return _OPEN, f"{evidence}, but {most['rows']:,} rows of {most['phase']} overlap {other}"
+    return result, evidence + ". Too few test problems match its training rows to explain that" * bool(shared)
+
+
+def _could_explain(overlaps: Sequence[Mapping[str, Any]], recovered: pd.DataFrame) -> bool:
+    """At worst, every test problem that matches a row returned by memory alone. Replay has no such bound."""
+    matching = sum(each.get("problems", math.inf) for each in overlaps)
+    by_memory = matching / recovered["problems"] / (recovered["baseline"] - recovered["before"])
+    return bool((recovered["low"] - by_memory <= _MOST).any())
+
+
+def _stays(first: pd.DataFrame, after: pd.DataFrame) -> tuple[str, str]:
+    rows = _next_phase(after, "gain_kept", set(first.loc[first["trained_on"], "task"]))
+    return _share(rows, "kept") if len(rows) else (_UNTESTED, "the task that was trained on did not improve")
+
+
+def _next_phase(after: pd.DataFrame, measure: str, tasks: set[str]) -> pd.DataFrame:
+    if after.empty:
+        return after
+    return after[(after["measure"] == measure) & after["task"].isin(tasks)].drop_duplicates("task")
+
+
+def _share(rows: pd.DataFrame, verb: str) -> tuple[str, str]:
     evidence = ", ".join(f"{r.task} {verb} {r.value:.0%} ({r.low:.0%} to {r.high:.0%})" for r in rows.itertuples())
     return _SUPPORTED if (rows["low"] > _MOST).all() else _REFUTED if (rows["high"] < _MOST).any() else _OPEN, evidence
 

@@ -1,6 +1,6 @@
 """One task's outcomes as a grid of problems by steps, which every score is computed from."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -84,6 +84,11 @@ def grids(
         rows = table.iloc[np.concatenate([places[task] for task in members])]
         ids = (rows["task"].astype(str) + "/" + rows["problem_id"].astype(str)).astype("category")
         yield replace(_grid(name, rows.assign(problem_id=ids), timeline, in_progress, judged), pooled=True)
+
+
+def joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """The tables of several grids as one."""
+    return pd.concat([table for table in tables if len(table)] or [pd.DataFrame()], ignore_index=True)
 
 
 def _timeline(table: pd.DataFrame) -> dict[int, tuple[str, str]]:

@@ -44,6 +44,12 @@ def spans(grid: Grid) -> list[Span]:
     return found
 
 
+def as_lists(trained_on: Mapping[str, object]) -> dict[str, list[str]]:
+    """A user may give a phase one task, or several."""
+    listed = {phase: own if isinstance(own, list | tuple) else [own] for phase, own in trained_on.items()}
+    return {phase: list(map(str, tasks)) for phase, tasks in listed.items()}
+
+
 def phase_table(grids: Sequence[Grid], margin: float, trained_on: TrainedOn) -> pd.DataFrame:
     table = pd.DataFrame([_change(grid, span) for grid in grids for span in spans(grid)])
     if table.empty:

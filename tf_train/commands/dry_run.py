@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from omegaconf import OmegaConf
 
-from tf_train.config.checks import require
 from tf_train.config.per_task import settings_for
 from tf_train.config.runs import StudyRun, study_runs
 from tf_train.config.schema import Config
@@ -21,7 +20,7 @@ from tf_train.training import verl_config
 from tf_train.training.data.examples import check_source
 from tf_train.training.footprint import Footprint, ModelSize, in_units, peak_bytes
 from tf_train.training.job import Job
-from tf_train.training.origin import Origin
+from tf_train.training.origin import Origin, model_and_rank
 from tf_train.training.placement import place
 from tf_train.training.plan import PhasePlan, plan_phases
 from tf_train.trajectory.base_model import folder_without_download
@@ -69,7 +68,7 @@ def _describe_run(part: StudyRun, machine: Machine, lines: list[str], jobs: list
     """Adds to `lines` and `jobs`, and returns the number of models to score and the disk that they need."""
     config, run = part.config, part.folder
     origin = Origin.find(config.branch_from, run)
-    model = require(config.model or (origin.base["name"] if origin else None), "model", "Qwen/Qwen2.5-7B")
+    model, rank = model_and_rank(config, origin)
     folder, plans, device = folder_without_download(model), plan_phases(config, origin), "cpu"
     lines.append(f"Run {run.path}: {model}" + (f", from step {origin.step} of {origin.run}" if origin else ""))
     for plan in plans:
@@ -85,9 +84,7 @@ def _describe_run(part: StudyRun, machine: Machine, lines: list[str], jobs: list
             rollouts = plan.steps * plan.batch_size * verl_config.rollouts_a_prompt(plan, device)
             lines.append(f"    on {placement.describe()}" + f", with {rollouts:,} rollouts" * (plan.method == "grpo"))
     size = ModelSize.of_folder(folder) if folder else ModelSize.from_name(model)
-    footprint = (
-        Footprint.of(plans, size, device, origin.lora_rank if origin else config.train.lora_rank) if size else None
-    )
+    footprint = Footprint.of(plans, size, device, rank) if size else None
     if size and footprint:
         lines.append(
             f"  Disk: {in_units(footprint.checkpoints)} of checkpoints and {in_units(footprint.state)} of trainer state"

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import redirect_stdout
+from contextlib import closing, redirect_stdout
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from tf_train.digest import fingerprint
 from tf_train.errors import UserError
 from tf_train.grading.grader import grade
 from tf_train.run_folder import RunFolder
-from tf_train.sampling.sampler import TemporalSampler
+from tf_train.sampling.session import Session
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.files.columns import problems_from_rows, read_problem_rows
 from tf_train.tasks.problem import Problem, Task
@@ -30,16 +30,16 @@ def main(config: Config, given: set[str]) -> None:
     tasks, record = _tasks(config), run.record() if run else {}
     inherited = continue_from(record, config, given)
     config = replace(config, model=inherited.model, checkpoints=inherited.checkpoints or str(config.out))
-    with TemporalSampler._of(config) as sampler:
-        say(f"Samples by step: {', '.join(f'{step}: {count}' for step, count in sampler.budget.items())}.")
+    with closing(Session(config)) as session:
+        say(f"Samples by step: {', '.join(f'{step}: {count}' for step, count in session.budget.items())}.")
         if config.dry_run:
             return
         asked = [[problem.content, problem.id, problem.reference] for task in tasks for problem in task.problems]
         settings = [asdict(section) for section in (config.eval, config.reward, replace(config.sample, output=None))]
-        name = fingerprint(asked, settings, config.seed, [each.weights for each in sampler._checkpoints])
+        name = fingerprint(asked, settings, config.seed, [each.weights for each in session.checkpoints])
         kept = run.path / "samples" / f"{name}.jsonl" if run else None
         with redirect_stdout(sys.stderr):  # vLLM logs to standard output
-            text = kept.read_text() if kept and kept.exists() else "".join(_lines(sampler, task) for task in tasks)
+            text = kept.read_text() if kept and kept.exists() else "".join(_lines(session, task) for task in tasks)
     for path in filter(None, [kept, Path(config.sample.output).expanduser() if config.sample.output else None]):
         atomic.write_text(path, text)
         say(f"Every response is in {path}")
@@ -72,9 +72,9 @@ def _from_file(path: Path, config: Config) -> list[Problem]:
     return problems_from_rows(rows, needs_answer=False)
 
 
-def _lines(sampler: TemporalSampler, task: Task) -> str:
+def _lines(session: Session, task: Task) -> str:
     lines = []
-    for problem, answer in zip(task.problems, sampler._answer(task), strict=False):
+    for problem, answer in zip(task.problems, session.answer(task), strict=False):
         line = {"task": task.name, "problem_id": problem.id} | asdict(answer)
         if problem.reference and not task.grader:
             line["correct"] = bool(answer.chosen and grade(answer.chosen.text, problem.reference).correct)

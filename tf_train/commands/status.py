@@ -46,7 +46,7 @@ def _training(run: RunFolder, record: dict[str, Any]) -> Iterator[str]:
     if origin := record.get("origin"):
         yield f"    branched from step {origin['step']} of {origin['run']}"
     running = activity is not None and activity.startswith("running")
-    reached = max([saved, *(line["step"] for line in ledger.read_metrics(run)[0][-1:] if running)])
+    reached = max([saved, *(line["step"] for line in run.read_metrics()[0][-1:] if running)])
     for phase in phases:
         start, end = phase["start"], phase["start"] + phase["steps"]
         if saved >= end:

@@ -84,8 +84,11 @@ def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRu
             sweep = Sweep(study.config, study.run, tasks, Subject.of_base(base), staffing)
             sweep.compare_prompts(study.records)
             scoring = Scoring(sweep, tasks, staffing, aside, scorers)
-        study.prepare(scoring.sweep.renderer if scoring else Renderer(base.folder), machine, tasks)
+        study.prepare(scoring.sweep.renderer if scoring else Renderer(base.folder), machine)
         ready.append(ReadyRun(study, base, scoring))
+    # A study's controls and other models train on the same rows.
+    for warning in dict.fromkeys(warning for study in studies for warning in study.find_overlaps(tasks)):
+        warn(warning)
     for each in ready:
         if len(ready) > 1:
             say(f"Run {each.study.run.path}: {each.base.name}")

@@ -28,7 +28,7 @@ def default_engine(record: Mapping[str, Any]) -> str | None:
     return record["sweep"]["default_engine"] if "sweep" in record else older
 
 
-def check_task_names(exams: Sequence[Exam], run: RunFolder) -> None:
+def check_task_sources(exams: Sequence[Exam], run: RunFolder) -> None:
     """A file under another path may take a task's name only as a copy or a revision of it."""
     evaluated = run.record().get("evaluated", {})
     for exam in exams:

@@ -25,7 +25,7 @@ from tf_train.runtime import stop_request
 from tf_train.tasks.problem import Task
 from tf_train.tasks.protocol import is_scored
 from tf_train.tasks.renderer import Renderer
-from tf_train.terminal import progress, say, warn
+from tf_train.terminal import number_of, progress, say, warn
 from tf_train.trajectory.base_model import check_same_base
 from tf_train.trajectory.checkpoint import Checkpoint
 from tf_train.trajectory.locations import left_out, locate, source_run
@@ -41,7 +41,7 @@ class Sweep:
         self._config, self._run, self._subject, settings = config, run, subject, config.eval
         self.renderer, self._store = Renderer(subject.prompting), OutcomeStore(run)
         self._exams = [Exam(t, settings, config.seed, self.renderer, staffing.engine, staffing.dtype) for t in tasks]
-        history.check_task_names(self._exams, run)
+        history.check_task_sources(self._exams, run)
         self._base_folder = subject.base.folder if subject.base else run.tokenizer
         self._weights: dict[int, str] = {}  # of each step that has been read
         self.failed: dict[int, Exception] = {}
@@ -126,7 +126,7 @@ class Sweep:
         if spec.name == "vllm":
             spec = replace(spec, longest=max(exam.longest() for exam in self._exams), options=settings.vllm)
         total, steps = sum(len(slots) for *_, slots in lacks), len({checkpoint.step for checkpoint, *_ in lacks})
-        what = "checkpoints as they appear" if watch else f"{total:,} outcomes at {steps} checkpoint{'s' * (steps > 1)}"
+        what = "checkpoints as they appear" if watch else f"{total:,} outcomes at {number_of(steps, 'checkpoint')}"
         say(f"Scoring {what} with {spec.name} in {spec.dtype}. Log: {log}")
         with (
             Scratch(run.scratch, settings.scratch_gb * 1e9, staffing.workers + 2, spec.dtype) as scratch,
@@ -143,7 +143,8 @@ class Sweep:
                 dispatcher.turn()
                 recorder.tick()
                 if dispatcher.done > done:
-                    update(dispatcher.done, f"{len(dispatcher.queue.unfinished)} checkpoints to go", dispatcher.total)
+                    left = number_of(len(dispatcher.queue.unfinished), "checkpoint")
+                    update(dispatcher.done, f"{left} to go", dispatcher.total)
                 if watch and len(dispatcher.queue.unfinished) < unfinished:
                     recorder.when_stored(watch.announce)
 

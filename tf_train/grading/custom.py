@@ -54,6 +54,7 @@ class FunctionGrader:
     @classmethod
     def find(cls, path: str) -> "FunctionGrader":
         found = UserFunction.find(path, "eval.grader", row=None)
+        # A copy that has not loaded its code, since it must travel to another process.
         return cls(UserFunction(found.name, found.folder), f"function:{found.fingerprint}")
 
     def prepare(self) -> None:

@@ -46,15 +46,12 @@ class UserFunction:
     def call(self, response: str, reference: str, prompt: str, **more: Any) -> Any:
         bound = self._arguments(response, reference, prompt, **more)
         value = self._loaded[0](*bound.args, **bound.kwargs)
-        value = asyncio.run(value) if inspect.iscoroutine(value) else value
-        return value.get("score") if isinstance(value, dict) else value
+        return _plain(asyncio.run(value) if inspect.iscoroutine(value) else value)
 
     async def score(self, response: str, reference: str, prompt: str) -> float:
         bound = self._arguments(response, reference, prompt)
         value: Any = await asyncio.to_thread(self._loaded[0], *bound.args, **bound.kwargs)
-        value = await value if inspect.isawaitable(value) else value
-        value = value.get("score") if isinstance(value, dict) else value
-        value = value.item() if isinstance(value, np.generic) else value
+        value = _plain(await value if inspect.isawaitable(value) else value)
         if not isinstance(value, numbers.Real) or not math.isfinite(value):
             raise ValueError(f"{self.name} returned {value!r}, and a reward must be a finite number")
         return float(value)
@@ -91,3 +88,9 @@ class UserFunction:
         if not callable(names.get(function)):
             raise ValueError(f"{where} has no function {function}")
         return names[function], Path(names["__file__"])
+
+
+def _plain(value: Any) -> Any:
+    """Functions in VERL's form may return a dict."""
+    value = value.get("score") if isinstance(value, dict) else value
+    return value.item() if isinstance(value, np.generic) else value

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from tf_train.analysis.api import joined
 from tf_train.analysis.claims import claim_table
+from tf_train.analysis.grid import joined
 from tf_train.analysis.phases import agreement_table
 from tf_train.config.keys import flatten
 from tf_train.report.tables import Tables

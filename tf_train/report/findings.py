@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from tf_train.report.tables import Tables
-from tf_train.report.wording import counted, listed, percent, points, share_with_interval, with_interval
+from tf_train.report.wording import listed, percent, points, share_with_interval, with_interval
+from tf_train.terminal import number_of
 
 _MOST_OF_A_KIND = 6
 _VERDICTS = {"degraded": "fell", "improved": "rose", "stable": "held", "inconclusive": "too close to call"}
@@ -112,7 +113,7 @@ def _forgetting(tables: Tables) -> Iterator[Finding]:
         text = f"On {row.task}, " + f"the average problem ends {drop} below its best checkpoint, and " * bool(
             pd.notna(row.peak_drop)
         )
-        text += f"{int(row.forgotten):,} of {counted(row.problems, 'problem')} can be named as forgotten."
+        text += f"{int(row.forgotten):,} of {number_of(row.problems, 'problem')} can be named as forgotten."
         if pd.notna(row.noise_floor) and row.checkpoints > 1:
             text += (
                 f" Temporal forgetting over {row.checkpoints} checkpoints is {percent(row.temporal_forgetting)}, "

@@ -31,9 +31,8 @@ def _to_tensorboard(by_step: dict[int, dict[str, float]], run: RunFolder) -> Non
     from tensorboard.compat.proto.summary_pb2 import Summary
     from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-    shutil.rmtree(
-        folder := run.logs / "tensorboard" / "eval.results", ignore_errors=True
-    )  # or each step would stand twice
+    folder = run.logs / "tensorboard" / "eval.results"
+    shutil.rmtree(folder, ignore_errors=True)  # or each step would stand twice
     writer = EventFileWriter(str(folder))
     for step, values in by_step.items():
         summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()])

@@ -9,10 +9,9 @@ import pandas as pd
 from tf_train.analysis import phases, temporal
 from tf_train.analysis.accuracy import accuracy_table, reported_accuracy
 from tf_train.analysis.advice import keep_table, ship_table
-from tf_train.analysis.api import as_lists, joined
 from tf_train.analysis.forgetting import COLUMNS as FORGETTING_COLUMNS
 from tf_train.analysis.forgetting import forgetting_table, problem_table, transition_table
-from tf_train.analysis.grid import Grid, grids
+from tf_train.analysis.grid import Grid, grids, joined
 from tf_train.analysis.recovery import recovery_table
 from tf_train.analysis.turns import turn_table
 from tf_train.config.schema import Report
@@ -75,7 +74,7 @@ class Tables:
 
     @cached_property
     def phases(self) -> pd.DataFrame:
-        tasks, stated = {grid.task for grid in self.grids}, as_lists(self.settings.trained_on)
+        tasks, stated = {grid.task for grid in self.grids}, phases.as_lists(self.settings.trained_on)
         names = {span.name for grid in self.grids for span in phases.spans(grid)}
         for phase, own in stated.items():
             for task in set(own) - tasks:

@@ -34,7 +34,3 @@ def p_value(value: float) -> str:
 def listed(names: Sequence[object], most: int = 4) -> str:
     shown = [*map(str, names[: most - 1]), f"{len(names) - most + 1} more"] if len(names) > most else [*map(str, names)]
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

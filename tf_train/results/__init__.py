@@ -1,1 +1,1 @@
-"""The outcome store."""
+"""The outcome store, and importers."""

@@ -11,9 +11,8 @@ def failure_causes(table: pd.DataFrame) -> pd.Categorical:
     answered, right = table["answer"].notna(), table["correct"] == 1
     steps = [table["task"], table["step"]]
     recorded = answered.groupby(steps, observed=True).transform("any")
-    none_given = answered.groupby(table["task"], observed=True).transform("any") & ~right.groupby(
-        steps, observed=True
-    ).transform("any")
+    task_has_answers = answered.groupby(table["task"], observed=True).transform("any")
+    none_given = task_has_answers & ~right.groupby(steps, observed=True).transform("any")
     cut_off = table["cut_off"] == 1 if "cut_off" in table else np.zeros(len(table), bool)
     unknown = (table["correct"] != 0) | ~(recorded | none_given)
     return pd.Categorical.from_codes(np.select([unknown, cut_off, ~answered], [-1, 2, 1], 0).astype(np.int8), CAUSES)

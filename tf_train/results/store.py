@@ -59,13 +59,10 @@ class OutcomeStore:
         ids = pa.array(list({key[1] for key in keys}), pa.string())
         for path in _files(self._run.outcomes):
             table = _read(path, names)
-            table = table.append_column("place", pa.array(np.arange(len(table)))).filter(
-                pc.is_in(table["problem_id"], ids)
-            )
-            firsts = table.group_by(names).aggregate([("place", "min")]).to_pylist()
-            if places := {
-                key: row["place_min"] for row in firsts if (key := tuple(row[name] for name in names)) in left
-            }:
+            table = table.append_column("place", pa.array(np.arange(len(table))))
+            firsts = table.filter(pc.is_in(table["problem_id"], ids)).group_by(names).aggregate([("place", "min")])
+            found = {tuple(row[name] for name in names): row["place_min"] for row in firsts.to_pylist()}
+            if places := {key: place for key, place in found.items() if key in left}:
                 left -= places.keys()
                 yield from zip(places, _read(path, columns).take(list(places.values())).to_pylist(), strict=True)
 

@@ -1,1 +1,1 @@
-"""Turn a phase into a VERL job: data, reward, saving. Only this package imports VERL."""
+"""Turn each phase of a study into a VERL job, and keep what it saves."""

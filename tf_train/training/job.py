@@ -8,6 +8,7 @@ from typing import Any
 
 from tf_train import atomic
 from tf_train.run_folder import RunFolder
+from tf_train.runtime.machine import KEEP_FREED_MEMORY
 from tf_train.training.plan import PhasePlan
 from tf_train.trajectory.checkpoint import step_folder
 
@@ -26,9 +27,8 @@ class Placement:
 
     def describe(self) -> str:
         one, many = ("GPU", "GPUs") if self.device == "cuda" else ("CPU process", "CPU processes")
-        return f"{self.world_size} {many if self.world_size > 1 else one}" + f" of {self.nodes} nodes" * (
-            self.nodes > 1
-        )
+        where = f" of {self.nodes} nodes" if self.nodes > 1 else ""
+        return f"{self.world_size} {many if self.world_size > 1 else one}{where}"
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Job:
         }
         if self.placement.device == "cpu":
             plugin = {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "tf_train.training.trainers.cpu.platform"}
-            environment |= plugin | {"TQ_NUM_THREADS": "1"}
+            environment |= plugin | KEEP_FREED_MEMORY | {"TQ_NUM_THREADS": "1"}
         return environment
 
     def state_folder(self, step: int) -> Path:

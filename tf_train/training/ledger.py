@@ -60,16 +60,6 @@ def log_step(job: Job, step: int, metrics: Mapping[str, Any]) -> None:
         file.write(json.dumps({"step": step, "phase": job.plan.name, **headlines, **numbers}) + "\n")
 
 
-def read_metrics(run: RunFolder, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
-    """The whole lines from byte `offset` on, and the offset after them."""
-    if not run.metrics.exists():
-        return [], 0
-    with run.metrics.open("rb") as file:
-        file.seek(offset)
-        lines = [line for line in file if line.endswith(b"\n")]
-    return [json.loads(line) for line in lines], offset + sum(map(len, lines))
-
-
 def commit(job: Job, step: int) -> None:
     """Called by one process, once all have written their part of the save."""
     run, plan = job.run, job.plan

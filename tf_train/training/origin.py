@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tf_train import atomic
-from tf_train.config.schema import Train
+from tf_train.config.checks import require
+from tf_train.config.schema import Config, Train
 from tf_train.errors import UserError
 from tf_train.run_folder import RunFolder
 from tf_train.trajectory.checkpoint import MANIFEST, saved_steps, step_folder
@@ -84,6 +85,12 @@ class Origin:
             return 0
         folders = (step_folder(RunFolder(self.run), step) for step in set(self.steps) - set(saved_steps(run)))
         return sum(path.stat().st_size for folder in folders for path in folder.iterdir())
+
+
+def model_and_rank(config: Config, origin: Origin | None) -> tuple[str, int]:
+    """What a run trains: its base model, and its adapter's rank. A branch has those of its origin."""
+    model = require(config.model or (origin.base["name"] if origin else None), "model", "Qwen/Qwen2.5-7B")
+    return model, origin.lora_rank if origin else config.train.lora_rank
 
 
 def _link_or_copy(source: str, target: str) -> None:

@@ -41,13 +41,13 @@ def train_phase(job: Job, schedule: Schedule, lock: int) -> None:
         f"Training {plan.name}: {plan.describe()}, steps {job.resume_step + 1} to {plan.end}, "
         f"on {job.placement.describe()}. Log: {run.log('train.log')}"
     )
-    offset, asked_to_save = ledger.read_metrics(run)[1], False
+    offset, asked_to_save = run.read_metrics()[1], False
     try:
         with progress(f"train {plan.name}", plan.steps, job.resume_step - plan.start) as update:
 
             def watch() -> None:
                 nonlocal offset, asked_to_save
-                lines, offset = ledger.read_metrics(run, offset)
+                lines, offset = run.read_metrics(offset)
                 for line in lines:
                     update(line["step"] - plan.start, _note(line))
                 if stop_request.received.is_set() and not asked_to_save:
@@ -62,7 +62,7 @@ def train_phase(job: Job, schedule: Schedule, lock: int) -> None:
         ledger.settle(run)
     if ledger.last_step(run) != plan.end:
         raise RunError(f"the trainer stopped before step {plan.end}. Log: {run.log('train.log')}")
-    for warning in _metric_warnings([line for line in ledger.read_metrics(run)[0] if line["phase"] == plan.name]):
+    for warning in _metric_warnings([line for line in run.read_metrics()[0] if line["phase"] == plan.name]):
         warn(warning)
 
 

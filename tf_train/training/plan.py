@@ -17,7 +17,7 @@ _MOST_ROWS_DRAWN = 100_000_000
 
 
 @dataclass(frozen=True)
-class Span:
+class _Steps:
     name: str
     method: str
     start: int  # its first step is the one after this
@@ -33,7 +33,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class PhasePlan(Span):
+class PhasePlan(_Steps):
     """All that decides a training phase's result, on any machine."""
 
     data: dict[str, float]  # each source's share of the rows
@@ -77,7 +77,7 @@ class PhasePlan(Span):
 
 
 @dataclass(frozen=True)
-class BlendPlan(Span):
+class BlendPlan(_Steps):
     """Each weight gives one checkpoint, which takes one step's number."""
 
     toward: int

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from tf_train.config.checks import require
 from tf_train.config.runs import StudyRun
 from tf_train.config.stored import config_record
 from tf_train.errors import UserError
@@ -16,14 +14,13 @@ from tf_train.tasks.problem import Task
 from tf_train.tasks.renderer import Renderer
 from tf_train.terminal import say, warn
 from tf_train.training import ledger
-from tf_train.training.data.examples import Example, load_examples, random_subset
-from tf_train.training.data.overlap import count_overlaps, overlap_warning
+from tf_train.training.data.overlap import Count, count_overlaps, inherited_examples, overlap_warning, still_holding
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.schedule import Schedule
 from tf_train.training.footprint import Footprint, ModelSize
 from tf_train.training.identity import continued_records
 from tf_train.training.job import Job, Placement
-from tf_train.training.origin import Origin
+from tf_train.training.origin import Origin, model_and_rank
 from tf_train.training.phase import resume_step, train_phase
 from tf_train.training.placement import check_can_start, place
 from tf_train.training.plan import BlendPlan, PhasePlan, Plan, plan_phases
@@ -37,15 +34,14 @@ class Study:
     def __init__(self, part: StudyRun) -> None:
         self.run, self._same_base_as = part.folder, part.same_base_as
         self._origin = Origin.find(part.config.branch_from, self.run)
-        model = part.config.model or (self._origin.base["name"] if self._origin else None)
-        self.config = replace(part.config, model=require(model, "model", "Qwen/Qwen2.5-7B"))
-        self.lora_rank = self._origin.lora_rank if self._origin else self.config.train.lora_rank
+        model, self.lora_rank = model_and_rank(part.config, self._origin)
+        self.config = replace(part.config, model=model)
         self._plans = plan_phases(self.config, self._origin)
         self._data = {p.name: PhaseData.load(p, self.config.data_dir) for p in self._plans if isinstance(p, PhasePlan)}
         self.records = [self._data.get(plan.name, plan).record() for plan in self._plans]
         continued_records(self.records, self._origin, self.run)
         self._prepared: dict[str, tuple[Schedule, Placement]] = {}
-        self._findings: dict[str, Any] = {}
+        self._overlaps: list[Count] = []
 
     def find_base(self) -> BaseModel:
         base = resolve_base(str(self.config.model), self.run, self._origin.base if self._origin else None)
@@ -63,8 +59,8 @@ class Study:
     def files_read_by_workers(self) -> list[Path]:
         return [data.reward.path for data in self._data.values() if data.reward]
 
-    def prepare(self, renderer: Renderer, machine: Machine, tasks: Sequence[Task]) -> None:
-        """Tokenise and place the unfinished phases, and look for overlap."""
+    def prepare(self, renderer: Renderer, machine: Machine) -> None:
+        """Tokenise and place the unfinished phases."""
         for plan in self._unfinished():
             if isinstance(plan, PhasePlan):
                 placement = place(plan, machine, self.config.train)
@@ -74,8 +70,17 @@ class Study:
                     warn(
                         f"phase {plan.name}: with LoRA, GRPO's KL reference is the base model, not step {plan.parent}."
                     )
-        if self._prepared:
-            self._find_overlaps(tasks)
+
+    def find_overlaps(self, tasks: Sequence[Task]) -> list[str]:
+        """Returns a warning for each that is new, or is about to be trained on."""
+        record, reached = self.run.record(), ledger.last_step(self.run)
+        stored, unfinished = record.get("overlap", []), {plan.name for plan in self._unfinished()}
+        inherited = inherited_examples(self._origin.phases if self._origin else [], self.config.data_dir)
+        own = {name: [row for rows in data.examples.values() for row in rows] for name, data in self._data.items()}
+        counts = count_overlaps(own, inherited, tasks)
+        started = [phase["name"] for phase in record.get("trained", []) if phase["start"] < reached]
+        self._overlaps = still_holding(stored, counts, started) + counts
+        return [overlap_warning(c) for c in counts if c["rows"] and (c["phase"] in unfinished or c not in stored)]
 
     def footprint(self, base: BaseModel, machine: Machine) -> Footprint:
         """The disk that the unfinished phases need."""
@@ -113,31 +118,6 @@ class Study:
         reached = ledger.last_step(self.run)
         return [plan for plan in self._plans if plan.end > reached]
 
-    def _find_overlaps(self, tasks: Sequence[Task]) -> None:
-        inherited: dict[str, list[Example]] = {}
-        for phase in self._origin.phases if self._origin else []:
-            try:
-                for source in phase.get("data", {}):
-                    subset, own_reward = random_subset(phase["max_rows"], phase["seed"]), bool(phase["reward"])
-                    rows = load_examples(source, phase["method"], self.config.data_dir, subset, own_reward)
-                    inherited.setdefault(phase["name"], []).extend(rows)
-            except UserError as error:
-                warn(f"overlap with the inherited phase {phase['name']} is not checked: {error}")
-        own = {name: [row for rows in data.examples.values() for row in rows] for name, data in self._data.items()}
-        counts = count_overlaps(own, inherited, tasks)
-        # A count against a task that this command does not name still holds for a phase that has trained.
-        reached, names = ledger.last_step(self.run), {task.name for task in tasks}
-        started = {plan.name for plan in self._plans if plan.start < reached}
-        kept = [
-            c
-            for c in self.run.record().get("overlap", [])
-            if c["phase"] in started and c.get("task", "") not in {"", *names}
-        ]
-        self._findings["overlap"] = kept + counts
-        for count in counts:
-            if count["rows"] and count["phase"] in self._prepared:
-                warn(overlap_warning(count))
-
     def _claim(self, base: BaseModel) -> None:
         run, origin = self.run, self._origin
         # Another command may have written here since we looked.
@@ -148,7 +128,7 @@ class Study:
             record |= {key: value for key, value in run.record().items() if key in ("tasks", "eval")}
         related = origin.run if origin else str(self._same_base_as.path) if self._same_base_as else None
         lineage = {"base": base.record(), "origin": origin.record() if origin else None, "reuses_outcomes_of": related}
-        run.update_record(record | lineage | {"trained": trained} | self._findings)
+        run.update_record(record | lineage | {"trained": trained, "overlap": self._overlaps})
 
     def _check_starting_weights(self, plan: Plan) -> None:
         for step in (plan.parent, plan.toward if isinstance(plan, BlendPlan) else 0):

@@ -88,10 +88,11 @@ def _verl(folder: Path, name: str) -> Layout:
     if len(sizes) != 1:
         raise UserError(f"{name} has {'shards of several world sizes' if sizes else 'no weights and no FSDP shards'}.")
     size = sizes.pop()
-    shards = (folder / f"model_world_size_{size}_rank_{rank}.pt" for rank in range(size))
-    if absent := next((path for path in shards if not path.exists()), None):
-        raise UserError(f"{name} lacks the shard {absent.name}. Did every node write to this folder?")
-    files = [folder / f"model_world_size_{size}_rank_{rank}.pt" for rank in range(size)]
+    files = []
+    for rank in range(size):
+        files.append(shard := folder / f"model_world_size_{size}_rank_{rank}.pt")
+        if not shard.exists():
+            raise UserError(f"{name} lacks the shard {shard.name}. Did every node write to this folder?")
     if _lora_meta(folder):
         return _with_adapter(name, exported, folder, files)
     return Layout(name, exported, read_config(exported, name), tuple(files), needs_conversion=True)

@@ -11,7 +11,7 @@ from tf_train.evaluation.workers.staffing import Staffing
 from tf_train.grading.rewards import OWN_LOG_PROB
 from tf_train.run_folder import RunFolder
 from tf_train.runtime.machine import Machine
-from tf_train.terminal import warn
+from tf_train.terminal import number_of, warn
 from tf_train.trajectory.base_model import folder_without_download
 
 
@@ -45,7 +45,7 @@ class Scorers:
     def _staff(self, key: str, own: Judge | Reward) -> Staffing | None:
         machine, needs = self._machine, 1 if own.gpus is None else own.gpus
         if own.optional and machine.gpus < max(needs, 1):
-            warn(f"{key}.model={own.model} is left out: it needs {needs} GPU{'s' * (needs != 1)} on one node.")
+            warn(f"{key}.model={own.model} is left out: it needs {number_of(needs, 'GPU')} on one node.")
             return None
         if own.gpus and own.gpus > (has := machine.gpus or machine.ray_gpus):
             raise UserError(f"{key}.gpus={own.gpus}, and a node here has {has}.")

@@ -10,16 +10,12 @@ from typing import Any
 from tf_train.engines.interface import EngineSpec, Job
 from tf_train.errors import root_cause
 from tf_train.evaluation.workers.staffing import Staffing
-from tf_train.evaluation.workers.worker import Report, Worker
+from tf_train.evaluation.workers.worker import Update, Worker
+from tf_train.runtime.machine import KEEP_FREED_MEMORY
 from tf_train.runtime.ray_session import ray_session
 
 _ENVIRONMENT = {"HF_HUB_OFFLINE": "1"}
-_ON_A_CPU = {
-    "TORCHDYNAMO_DISABLE": "1",
-    # glibc would hand each large tensor back to the kernel, and fault its pages in again for the next.
-    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
-}
+_ON_A_CPU = {"TORCHDYNAMO_DISABLE": "1", **KEEP_FREED_MEMORY}
 
 
 @dataclass(eq=False)
@@ -59,8 +55,8 @@ class Crew:
     def ask(self, hand: Hand, spec: EngineSpec, log: Path, job: Job | None, until_room: bool) -> None:
         hand.question, hand.asked_at = hand.actor.advance.remote(spec, log, job, until_room), time.monotonic()
 
-    def answers(self, wait_seconds: float, stall_seconds: float) -> Iterator[tuple[Hand, Report | str]]:
-        """A report from each worker that has answered, or the cause of its loss."""
+    def answers(self, wait_seconds: float, stall_seconds: float) -> Iterator[tuple[Hand, Update | str]]:
+        """An update from each worker that has answered, or the cause of its loss."""
         import ray
 
         asked = {hand.question: hand for hand in self.hands if hand.question is not None}

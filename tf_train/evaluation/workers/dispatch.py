@@ -11,7 +11,7 @@ from tf_train.errors import RunError
 from tf_train.evaluation.workers.crew import Crew, Hand
 from tf_train.evaluation.workers.scratch import Scratch
 from tf_train.evaluation.workers.shards import Lack, Shard, ShardQueue, cut
-from tf_train.evaluation.workers.worker import Report
+from tf_train.evaluation.workers.worker import Update
 from tf_train.terminal import warn
 from tf_train.trajectory.checkpoint import Checkpoint
 
@@ -78,9 +78,9 @@ class Dispatcher:
         if self.queue.held_by(hand):
             self._crew.ask(hand, self.spec, self._log, job, until_room=bool(job) or not hand.has_room)
 
-    def _hear(self, hand: Hand, report: Report) -> None:
-        hand.has_room = report.has_room
-        for key, replies in report.replies.items():
+    def _hear(self, hand: Hand, update: Update) -> None:
+        hand.has_room = update.has_room
+        for key, replies in update.replies.items():
             if isinstance(replies, Exception):
                 checkpoint = self.queue.held_by(hand)[key].checkpoint
                 if self.queue.unfinished.get(checkpoint.step) is checkpoint:
@@ -89,7 +89,7 @@ class Dispatcher:
             elif shard := self.queue.finish(hand, key):
                 self._on_replies(shard, replies)
                 self.done += len(shard.slots)
-        if report.needs_new_process:
+        if update.needs_new_process:
             self.queue.take_back(hand)
             self._crew.replace(hand)
 

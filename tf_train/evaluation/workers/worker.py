@@ -14,11 +14,11 @@ from typing import Any
 from tf_train.engines.interface import Engine, EngineSpec, Job, NeedsNewProcess, engine_class, require_numbers
 from tf_train.errors import UserError
 
-_SECONDS_BETWEEN_REPORTS = 1.0
+_SECONDS_BETWEEN_UPDATES = 1.0
 
 
 @dataclass
-class Report:
+class Update:
     replies: dict[int, list[Any] | UserError] = field(default_factory=dict)  # by the job's key
     has_room: bool = True
     needs_new_process: bool = False
@@ -32,8 +32,8 @@ class Worker:
         self._step: int | None = None
         self._names: dict[int, str] = {}
 
-    def greet(self) -> Report:
-        return Report()
+    def greet(self) -> Update:
+        return Update()
 
     def warm_up(self, engine: str) -> None:
         """Import the engine's libraries while the command still loads its tokenizer."""
@@ -45,19 +45,19 @@ class Worker:
             gc.freeze()
             gc.enable()
 
-    def advance(self, spec: EngineSpec, log: Path, job: Job | None, until_room: bool) -> Report:
+    def advance(self, spec: EngineSpec, log: Path, job: Job | None, until_room: bool) -> Update:
         """Take `job`, and work for a moment. The engine keeps what is unfinished, so a long silence means a hang."""
         self._write_to(log)
         try:
             return self._advance(self._engine_for(spec), job, until_room)
         except NeedsNewProcess:
-            return Report(needs_new_process=True)
+            return Update(needs_new_process=True)
         except Exception:
             traceback.print_exc()
             raise
 
-    def _advance(self, engine: Engine, job: Job | None, until_room: bool) -> Report:
-        report = Report()
+    def _advance(self, engine: Engine, job: Job | None, until_room: bool) -> Update:
+        update = Update()
         if job:
             try:
                 engine.submit(job)
@@ -66,17 +66,17 @@ class Worker:
                     self._step = job.checkpoint.step
                     _log(f"loaded step {self._step}")
             except UserError as error:
-                report.replies[job.key] = error
-        deadline = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+                update.replies[job.key] = error
+        deadline = time.monotonic() + _SECONDS_BETWEEN_UPDATES
         while engine.busy and not (until_room and engine.has_room) and time.monotonic() < deadline:
             for key, replies in engine.step().items():
                 try:
                     require_numbers(replies, self._names.pop(key))
-                    report.replies[key] = replies
+                    update.replies[key] = replies
                 except UserError as error:
-                    report.replies[key] = error
-        report.has_room = engine.has_room
-        return report
+                    update.replies[key] = error
+        update.has_room = engine.has_room
+        return update
 
     def _engine_for(self, spec: EngineSpec) -> Engine:
         if self._engine is None or self._spec is None:

@@ -1,6 +1,5 @@
 """All of a report's figures, each as PNG and SVG."""
 
-import json
 from collections.abc import Iterator
 
 import pandas as pd
@@ -37,10 +36,8 @@ def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure | None]]:
     ]
     for number, tasks in enumerate(pages[:_MOST_PAGES], 1):
         yield "accuracy" if number == 1 else f"accuracy_{number}", curves.accuracy_figure(tables.accuracy, tasks)
-    main, lines = main[:MOST_PANELS], tables.run.metrics_up_to(2**62).splitlines()
-    metrics = pd.DataFrame(
-        [{k: line.get(k) for k in ("step", "phase", "loss", "reward")} for line in map(json.loads, lines)]
-    )
+    main, lines = main[:MOST_PANELS], tables.run.read_metrics()[0]
+    metrics = pd.DataFrame(lines, columns=["step", "phase", "loss", "reward"])
     yield "training", curves.training_figure(metrics) if lines else None
     yield "responses", curves.responses_figure(tables.accuracy, main)
     yield "forgetting", scores.forgetting_figure(tables.forgetting[tables.forgetting["task"].isin(main)])

@@ -79,9 +79,9 @@ def _finish(axes: Axes, rows: pd.DataFrame, title: str) -> None:
 
 def training_figure(metrics: pd.DataFrame) -> Figure | None:
     """A GRPO step is shown by its reward, since its loss says little."""
-    rewarded = metrics["reward"].notna() if "reward" in metrics else pd.Series(False, metrics.index)
+    rewarded = metrics["reward"].notna()
     parts = {"loss": metrics[~rewarded], "reward": metrics[rewarded]}
-    if not (parts := {name: rows for name, rows in parts.items() if len(rows) and name in rows}):
+    if not (parts := {name: rows for name, rows in parts.items() if len(rows)}):
         return None
     figure, all_axes = panels(len(parts), height=2.4)
     for axes, (name, rows) in zip(all_axes, parts.items(), strict=True):

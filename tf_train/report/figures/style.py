@@ -3,7 +3,7 @@
 import io
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -95,15 +95,11 @@ def by_step(axes: Axes, rows: pd.DataFrame) -> None:
             axes.text((start + end) / 2, 0.985, short(phase, 14), color=GREY, size=9, **place)  # type: ignore[arg-type]
 
 
-def shared_legend(figure: Figure, order: Sequence[str] = ()) -> None:
-    entries = {
-        label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    labels = [label for label in order if label in entries] or list(entries)
-    across = max(1, int(figure.get_figwidth() * 12 / (max(map(len, labels), default=1) + 8)))
-    figure.legend(
-        [entries[each] for each in labels], labels, loc="outside lower center", ncols=min(len(labels), across) or 1
-    )
+def shared_legend(figure: Figure) -> None:
+    pairs = (pair for axes in figure.axes for pair in zip(*axes.get_legend_handles_labels(), strict=True))
+    entries = {label: handle for handle, label in pairs}
+    across = max(1, int(figure.get_figwidth() * 12 / (max(map(len, entries), default=1) + 8)))
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=min(len(entries), across) or 1)
 
 
 def save(figure: Figure, folder: Path, name: str) -> Picture:

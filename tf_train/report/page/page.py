@@ -14,7 +14,8 @@ from tf_train.report.findings import Finding
 from tf_train.report.page.problems import gallery
 from tf_train.report.tables import Tables
 from tf_train.report.views import View
-from tf_train.report.wording import counted, listed
+from tf_train.report.wording import listed
+from tf_train.terminal import number_of
 
 _MOST_ROWS = 1500
 _FIGURE_BYTES = 3_000_000
@@ -59,11 +60,11 @@ def _about(tables: Tables) -> list[str]:
     steps, model = tables.accuracy["step"], tables.model
     parts = [Path(model).name if model and model.startswith("/") else model]
     parts += [
-        f"{counted(steps.nunique(), 'checkpoint')}, steps {steps.min():,} to {steps.max():,}",
+        f"{number_of(steps.nunique(), 'checkpoint')}, steps {steps.min():,} to {steps.max():,}",
         listed(tables.main_tasks),
     ]
     outcomes = sum(len(grid.rows) for grid in tables.grids if not grid.pooled)
-    return [part for part in [*parts, outcomes and counted(outcomes, "outcome")] if part]
+    return [part for part in [*parts, outcomes and number_of(outcomes, "outcome")] if part]
 
 
 def _protocols(tables: Tables) -> list[dict[str, Any]]:

@@ -61,9 +61,8 @@ def store_found(found: Found, source: Any, run: RunFolder) -> int:
             )
             with atomic.replacing(run.scores) as scratch:
                 scores.drop_duplicates(["task", "step"], keep="last").to_parquet(scratch, index=False)
-        parts = {name: {k: v for k, v in own.items() if k not in contents} for name, own in parts.items()} | {
-            origin: contents
-        }
+        parts = {name: {k: v for k, v in own.items() if k not in contents} for name, own in parts.items()}
+        parts[origin] = contents
         notes, groups = earlier.get("notes", {}) | {origin: found.notes}, earlier.get("groups", {}) | found.groups
         run.update_record({"imported": {"contents": parts, "notes": notes, "groups": groups}})
     return sum(len(places[key]) for key in new)

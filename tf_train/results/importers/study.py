@@ -30,14 +30,7 @@ def verdict_files(source: Path) -> dict[tuple[Path, str], Path]:
 def read_study(sources: Mapping[Path, int | None], config: Config) -> Found:
     notes: list[str] = []
     files = {key: (path, step) for source, step in sources.items() for key, path in verdict_files(source).items()}
-    named = {
-        str(folder): step
-        if step is not None
-        else 0
-        if is_named(str(folder), config.model)
-        else step_in(folder.resolve().name)
-        for (folder, _), (_, step) in sorted(files.items())
-    }
+    named = {str(folder): _step(folder, given, config.model) for (folder, _), (_, given) in sorted(files.items())}
     steps, tables = number_models(named, notes), {}
     for (folder, task), (path, _) in sorted(files.items()):
         folders = [other for other, its in files if its == task]
@@ -53,6 +46,12 @@ def read_study(sources: Mapping[Path, int | None], config: Config) -> Found:
             ) from None
         tables[key] = table.assign(task=key[0], step=key[1])
     return Found(pd.concat(tables.values(), ignore_index=True), notes=notes)
+
+
+def _step(folder: Path, given: int | None, base: str | None) -> int | None:
+    if given is not None:
+        return given
+    return 0 if is_named(str(folder), base) else step_in(folder.resolve().name)
 
 
 def _rewards(folder: Path, size: str, task: str) -> Path:

@@ -127,9 +127,8 @@ def _read(name: str, codes: np.ndarray | None, values: Any, where: Where) -> Any
 
 def _one_case(labels: pd.Series) -> pd.Series:
     first: dict[str, str] = {}
-    return labels.map({name: first.setdefault(name.casefold(), name) for name in labels.cat.categories}).astype(
-        "category"
-    )
+    spellings = {name: first.setdefault(name.casefold(), name) for name in labels.cat.categories}
+    return labels.map(spellings).astype("category")
 
 
 def _phases(table: pd.DataFrame, where: Where) -> pd.Series:

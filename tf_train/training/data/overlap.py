@@ -2,16 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from tf_train.errors import UserError
 from tf_train.tasks.problem import Task
-from tf_train.training.data.examples import Example
+from tf_train.terminal import warn
+from tf_train.training.data.examples import Example, load_examples, random_subset
 
 # Words, numbers and operators. Spacing, punctuation, letter case and LaTeX's brackets make no difference.
 _TOKEN = re.compile(r"[^\W\d_]+|\d+|[-+*/=<>^]")
 # A shorter statement must be the whole row, since it could lie inside another question by chance.
 _OPENING = 12
+_MOST_IDS = 10
+Count = dict[str, Any]  # as config.yaml holds it
 
 
 def _tokens(statement: str) -> tuple[str, ...]:
@@ -19,42 +23,81 @@ def _tokens(statement: str) -> tuple[str, ...]:
 
 
 class Statements:
-    """Finds one of many statements inside a row, in time that grows with the row alone."""
+    """Finds any of many statements inside a row, in time that grows with the row alone."""
 
     def __init__(self, statements: Iterable[str]) -> None:
-        # For each opening, the statements that start so, by their length.
-        self._known: dict[tuple[str, ...], dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
-        for tokens in filter(None, map(_tokens, statements)):
-            self._known[tokens[:_OPENING]][len(tokens)].add(hash(tokens))
+        # For each opening, the statements that start so, by their length: their hashes, and the places of each.
+        self._known: dict[tuple[str, ...], dict[int, dict[int, list[int]]]] = defaultdict(lambda: defaultdict(dict))
+        for place, tokens in enumerate(map(_tokens, statements)):
+            if tokens:
+                self._known[tokens[:_OPENING]][len(tokens)].setdefault(hash(tokens), []).append(place)
 
-    def occur_in(self, row: tuple[str, ...]) -> bool:
-        return any(
-            hash(row[start : start + length]) in hashes
-            for start in range(max(1, len(row) - _OPENING + 1))
-            for length, hashes in self._known.get(row[start : start + _OPENING], {}).items()
-        )
+    def match(self, rows: Iterable[tuple[str, ...]]) -> tuple[int, list[int]]:
+        """How many rows hold a statement, and the places of the statements that they hold."""
+        matching, found = 0, dict[int, list[int]]()
+        for row in rows:
+            own = {
+                places[0]: places
+                for start in range(max(1, len(row) - _OPENING + 1))
+                for length, hashes in self._known.get(row[start : start + _OPENING], {}).items()
+                if (places := hashes.get(hash(row[start : start + length])))
+            }
+            matching += bool(own)
+            found |= own
+        return matching, sorted(place for places in found.values() for place in places)
 
 
 def count_overlaps(
     phases: Mapping[str, Sequence[Example]], inherited: Mapping[str, Sequence[Example]], tasks: Sequence[Task]
-) -> list[dict[str, Any]]:
+) -> list[Count]:
     """A count for each phase against each task and each phase before it, zeros included."""
-    others = {("task", task.name): Statements(p.statement or p.question for p in task.problems) for task in tasks}
-    counts = []
+    tested = [(task, Statements(p.statement or p.question for p in task.problems)) for task in tasks]
+    earlier, counts = dict[str, Statements](), list[Count]()
     for name, examples in {**inherited, **phases}.items():
-        if name in phases:
-            rows = [_tokens(example.statement) for example in examples] if others else []
+        if name in phases and (tested or earlier):
+            rows = [_tokens(example.statement) for example in examples]
+            for task, statements in tested:
+                matching, places = statements.match(rows)
+                ids = [task.problems[place].id for place in places[:_MOST_IDS]]
+                found = {"problems": len(places), "problem_ids": ids} if places else {}
+                counts.append({"phase": name, "task": task.name, "rows": matching, "of": len(rows), **found})
             counts += [
-                {"phase": name, kind: other, "rows": sum(map(statements.occur_in, rows)), "of": len(examples)}
-                for (kind, other), statements in others.items()
+                {"phase": name, "earlier_phase": other, "rows": statements.match(rows)[0], "of": len(rows)}
+                for other, statements in earlier.items()
             ]
         if name != list(phases)[-1]:
-            others["earlier_phase", name] = Statements(example.statement for example in examples)
+            earlier[name] = Statements(example.statement for example in examples)
     return counts
 
 
-def overlap_warning(count: dict[str, Any]) -> str:
+def inherited_examples(phases: Sequence[Mapping[str, Any]], data_dir: str | None) -> dict[str, list[Example]]:
+    """The rows of the phases that a branch takes over, from their records."""
+    examples: dict[str, list[Example]] = {}
+    for phase in phases:
+        try:
+            for source in phase.get("data", {}):
+                subset, own_reward = random_subset(phase["max_rows"], phase["seed"]), bool(phase["reward"])
+                rows = load_examples(source, phase["method"], data_dir, subset, own_reward)
+                examples.setdefault(phase["name"], []).extend(rows)
+        except UserError as error:
+            warn(f"overlap with the inherited phase {phase['name']} is not checked: {error}")
+    return examples
+
+
+def still_holding(stored: Sequence[Count], new: Sequence[Count], started: Collection[str]) -> list[Count]:
+    """Counts of phases that have trained, against whatever this command does not name."""
+    renewed = set(map(_compared, new))
+    return [count for count in stored if count["phase"] in started and _compared(count) not in renewed]
+
+
+def _compared(count: Count) -> tuple[str | None, ...]:
+    return tuple(map(count.get, ("phase", "task", "earlier_phase")))
+
+
+def overlap_warning(count: Count) -> str:
     rows = f"{count['rows']:,} of the {count['of']:,} training rows of phase {count['phase']}"
-    if "task" in count:
-        return f"{rows} match a test problem of {count['task']}. Its score may rise by memory."
-    return f"{rows} match the data of phase {count['earlier_phase']}. That is replay, if you meant it."
+    if "task" not in count:
+        return f"{rows} match the data of phase {count['earlier_phase']}. That is replay, if you meant it."
+    ids = count.get("problem_ids", [])
+    which = f" (problem_id {', '.join(ids)}{', ...' * (count['problems'] > len(ids))})" if ids else ""
+    return f"{rows} match a test problem of {count['task']}{which}. Its score may rise by memory."

@@ -14,8 +14,7 @@ from verl.plugin.platform.platform_manager import PlatformRegistry
 class _DeviceModule(ModuleType):
     """`torch.cpu`, with the parts of `torch.cuda` that VERL calls on any device."""
 
-    get_rng_state = staticmethod(torch.get_rng_state)
-    set_rng_state = staticmethod(torch.set_rng_state)
+    set_rng_state = staticmethod(torch.set_rng_state)  # on resuming
 
     def __getattr__(self, name: str) -> Any:
         return getattr(torch.cpu, name)
