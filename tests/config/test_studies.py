@@ -144,3 +144,12 @@ def test_the_example_study_plans(model, monkeypatch, capsys):
     monkeypatch.chdir(CHECKOUT)
     tf_train("run", "study=examples/math_then_recovery.yaml", f"model={model}", "dry_run=true")
     assert "Generations in all: 144" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "generations"), [("small_three_phase", 3 * 60), ("small_temporal_sampling", 9 * 40 * 16)]
+)
+def test_the_real_studies_plan(name, generations, model, real_data, monkeypatch, capsys):
+    monkeypatch.chdir(CHECKOUT)
+    tf_train("run", f"study=examples/{name}.yaml", f"model={model}", f"data_dir={real_data}", "dry_run=true")
+    assert f"Generations in all: {generations:,}" in capsys.readouterr().out
