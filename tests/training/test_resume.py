@@ -13,7 +13,7 @@ from tiny import make_model, sums, write_rows
 
 from tf_train.run_folder import RunFolder
 from tf_train.training.job import Job
-from tf_train.training.ledger import last_step, read_metrics, read_state
+from tf_train.training.ledger import last_step, read_state
 from tf_train.trajectory.checkpoint import saved_steps
 
 pytestmark = pytest.mark.trainer
@@ -70,7 +70,7 @@ def test_any_stop_resumes_to_the_same_weights(tmp_path, refused, capsys):
         wait_until(lambda: (run.logs / "train.log").exists(), process)
         assert f"Training: running (process {process.pid}" in status()
         assert "in use by another tf-train train" in refused(*keys, f"out={run.path}")
-        stop(process, signal.SIGKILL, lambda: last_step(run) >= 30 and len(read_metrics(run)[0]) > 33)
+        stop(process, signal.SIGKILL, lambda: last_step(run) >= 30 and len(run.read_metrics()[0]) > 33)
     assert "Training: stopped" in status()
     assert f"it would resume after step {last_step(run)}" in status()
     published = snapshot(run.checkpoints)
@@ -90,7 +90,7 @@ def test_any_stop_resumes_to_the_same_weights(tmp_path, refused, capsys):
     (tmp_path / "scontrol").chmod(0o755)
     slurm = os.environ | {"PATH": f"{tmp_path}:{PATH}", "SLURM_JOB_ID": "17", "SLURM_JOB_NUM_NODES": "1"}
     with running([CHECKOUT / "launch/slurm.sh", *keys, f"out={run.path}"], env=slurm) as process:
-        stop(process, signal.SIGUSR1, lambda: len(read_metrics(run)[0]) > before)
+        stop(process, signal.SIGUSR1, lambda: len(run.read_metrics()[0]) > before)
     assert (process.returncode, (tmp_path / "asked").read_text()) == (75, "requeue 17\n")
     assert before < read_state(run).step == len(metrics(run.path))
 

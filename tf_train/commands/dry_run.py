@@ -39,7 +39,8 @@ def main(config: Config, given: set[str], train: bool, evaluate: bool) -> None:
     else:
         run = RunFolder(config.out or "OUT")
         checkpoints = _describe_checkpoints(config, run, lines)
-        checkpoints += sum(1 + len(saved_steps(each)) for each in run.runs_inside())
+        for each in run.runs_inside():
+            checkpoints += len(saved_steps(each)) + (0 if each.record().get("reuses_outcomes_of") else 1)
     if evaluate:
         lines += _describe_tasks(config, checkpoints)
     if train and (known := [each for each in footprints if each]):
@@ -92,8 +93,8 @@ def _describe_run(part: StudyRun, machine: Machine, lines: list[str], jobs: list
         )
     else:
         lines.append("  Disk: unknown until the model is downloaded")
-    inherited = len(origin.steps) if origin else 0
-    return 1 + inherited + sum(len(plan.saved_steps) for plan in plans), footprint
+    base, inherited = 0 if part.same_base_as else 1, len(origin.steps) if origin else 0
+    return base + inherited + sum(len(plan.saved_steps) for plan in plans), footprint
 
 
 def _describe_tasks(config: Config, checkpoints: int) -> Sequence[str]:

@@ -24,7 +24,7 @@ class Hand:
     actor: Any
     question: Any = None  # the call that it has yet to answer
     asked_at: float = 0.0
-    greeted: bool = False  # until then Ray may still be looking for a free GPU
+    greeted: bool = False  # until then Ray may still be looking for a free GPU, or the worker importing
     has_room: bool = True
 
 
@@ -96,6 +96,5 @@ class Crew:
         if nodes := self.staffing.machine.node_ids:
             options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(nodes[seat % len(nodes)], soft=True)
         actor = ray.remote(Worker).options(**options).remote()
-        hand = Hand(seat, actor, actor.greet.remote(), time.monotonic())
-        actor.warm_up.remote(self.staffing.engine)
-        return hand
+        actor.warm_up.remote(self.staffing.engine)  # before the greeting, so that slow imports are not taken for a hang
+        return Hand(seat, actor, actor.greet.remote(), time.monotonic())
