@@ -13,6 +13,7 @@ train:
   steps: 64
   save_every: 8
   batch_size: 4
+  verl: {sft: {engine: {mixed_precision: {param_dtype: bf16}}}}  # remove this on a CPU without AVX-512 BF16
 
 eval:
   limit: 40

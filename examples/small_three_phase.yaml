@@ -12,6 +12,7 @@ train:
   save_every: 48
   batch_size: 8
   chat_template: null  # these are chat models: on for GSM8K, off for multiple choice
+  verl: {sft: {engine: {mixed_precision: {param_dtype: bf16}}}}  # remove this on a CPU without AVX-512 BF16
 
 eval:
   chat_template: null
