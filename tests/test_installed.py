@@ -27,18 +27,18 @@ def install(requirement, folder):
     return folder / "bin/tf-train"
 
 
-def check_run(out, problems):
+def check_run(out):
     adapters = sorted(path.parent.name for path in out.glob("checkpoints/*/adapter_model.safetensors"))
     assert adapters == ["step_2", "step_4", "step_6"]
     outcomes = pd.read_parquet(out / "outcomes")
-    assert outcomes.groupby("step").size().to_dict() == dict.fromkeys([0, 2, 4, 6], problems)
+    assert outcomes.groupby("step").size().to_dict() == dict.fromkeys([0, 2, 4, 6], 5)
     accuracy = pd.read_csv(out / "report/accuracy.csv")
     assert accuracy.accuracy.tolist() == pytest.approx(outcomes.groupby("step").correct.mean().tolist())
     assert pd.read_csv(out / "report/forgetting.csv").final[0] == accuracy.accuracy.iloc[-1]
     return accuracy
 
 
-KEYS = ["study=sft", "train.steps=6", "train.batch_size=4", "train.save_every=2", "train.lora_rank=4", "out=r"]
+KEYS = ["study=sft", "train.steps=6", "train.batch_size=1", "train.save_every=2", "train.lora_rank=4", "out=r"]
 
 
 def test_the_wheel_runs_the_main_job_and_nothing_leaves_the_machine(model, tmp_path):
@@ -50,7 +50,7 @@ def test_the_wheel_runs_the_main_job_and_nothing_leaves_the_machine(model, tmp_p
     write_rows(tmp_path / "data/arc_easy/test.jsonl", [row] * 5)
     command = [tf_train, "run", *KEYS, f"model={model}", "train.data=sums.jsonl", "data_dir=data", "tasks=[arc_easy]"]
     assert beyond_loopback(run_watched(command, tmp_path)) == set()
-    check_run(tmp_path / "r", problems=5)
+    check_run(tmp_path / "r")
 
 
 def test_the_git_url_runs_the_main_job_on_a_real_model(real_model, real_data, tmp_path):
@@ -59,10 +59,10 @@ def test_the_git_url_runs_the_main_job_on_a_real_model(real_model, real_data, tm
     tf_train = install(f"git+{CHECKOUT.as_uri()}", tmp_path / "environment")
     work = tmp_path / "work"
     work.mkdir()
-    keys = [f"model={real_model}", f"data_dir={real_data}", "train.data=gsm8k", "tasks=[arc_easy]", "eval.limit=10"]
+    keys = [f"model={real_model}", f"data_dir={real_data}", "train.data=gsm8k", "tasks=[arc_easy]", "eval.limit=5"]
     done = subprocess.run([tf_train, "run", *KEYS, *keys], cwd=work, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    check_run(work / "r", problems=10)
+    check_run(work / "r")
     assert [path.name for path in work.iterdir()] == ["r"]
     assert "Learned and forgotten" in done.stdout
     ours = ("Training ", "train sft ", "Scoring ", "eval ", "Tables ")

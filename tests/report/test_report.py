@@ -1,16 +1,20 @@
+import re
+
 import pandas as pd
+import pytest
 from commands import tf_train
 from matplotlib.image import imread
-from tiny import write_rows
+from tiny import make_run, sums, write_rows
 
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder import RunFolder
+from tf_train.training.study import Study
 
 
-def stored_run(folder, task, protocol="p"):
+def stored_run(folder, task, protocol="p", steps=None):
     run = RunFolder(folder)
     run.update_record({})
-    for step, marks in {0: "1100", 5: "0110", 40: "0101"}.items():
+    for step, marks in (steps or {0: "1100", 5: "0110", 40: "0101"}).items():
         fixed = {"task": task, "step": step, "phase": "sft" if step else "base", "sample": 0, "protocol": protocol}
         rows = [fixed | {"problem_id": str(n), "answer": "A", "correct": mark == "1"} for n, mark in enumerate(marks)]
         OutcomeStore(run).append(rows)
@@ -50,6 +54,25 @@ def test_runs_side_by_side_say_where_their_protocols_differ(tmp_path, capsys):
     assert not run.report.exists()
 
 
+@pytest.mark.parametrize(
+    ("other_model", "labels"),
+    [("b/large", ["small", "small, control", "large"]), ("a/small", ["study", "study, control", "runs/other"])],
+)
+def test_a_run_is_labelled_by_its_model_where_that_tells_it_apart(other_model, labels, tmp_path):
+    for folder, model in {".": "a/small", "runs/control": "a/small", "runs/other": other_model}.items():
+        stored_run(tmp_path / "study" / folder, "quiz").update_record({"model": model})
+    tf_train("report", f"out={tmp_path}/study")
+    assert re.findall(r">([^<>]+)</text>", (tmp_path / "study/report/runs.svg").read_text())[-3:] == labels
+
+
+@pytest.mark.parametrize(("learned", "said"), [(1, "step 5 scores best, but shows no clear gain"), (50, "ship step 5")])
+def test_only_a_clear_gain_is_a_reason_to_ship(learned, said, tmp_path, capsys):
+    marks = {0: "1" * 10 + "0" * 90, 5: "1" * (10 + learned) + "0" * (90 - learned)}
+    stored_run(tmp_path, "quiz", steps=marks)
+    tf_train("report", f"out={tmp_path}", "report.target=quiz")
+    assert said in capsys.readouterr().out
+
+
 def test_results_go_to_tensorboard_and_wandb_by_training_step(tmp_path, monkeypatch, computed):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -67,3 +90,17 @@ def test_nothing_to_report(tmp_path, refused):
     assert "no run here" in refused("report", f"out={tmp_path}")
     RunFolder(tmp_path).update_record({})
     assert "no outcomes yet" in refused("report", f"out={tmp_path}")
+
+
+def test_a_scored_run_has_a_report_before_the_next_one_trains(model, tmp_path, monkeypatch, computed):
+    reported = []
+
+    def train(study, base):
+        reported.append((tmp_path / "out/report/accuracy.csv").exists())
+        make_run(study.run.path, model, steps=(1,))
+
+    monkeypatch.setattr(Study, "train", train)
+    data = write_rows(tmp_path / "sums.jsonl", sums([(1, 1), (1, 2)]))
+    keys = [f"model={model}", f"train.data={data}", f"tasks=[{data}]", "train.steps=1", "eval.max_tokens=1"]
+    tf_train("run", "study=sft", *keys, "control=[sft]", f"out={tmp_path}/out")
+    assert reported == [False, True]

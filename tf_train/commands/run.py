@@ -17,6 +17,8 @@ def main(config: Config, given: set[str]) -> None:
     for ready in train.prepare(config, given, evaluate=True):
         study, scoring = ready.study, ready.scoring
         assert scoring
+        if runs and not study.is_done():  # the study's other runs may take days
+            report.refresh(runs[-1])
         if scoring.aside and not study.is_done():
             with scoring_alongside(
                 study.config, scoring.tasks, Subject.of_base(ready.base), scoring.aside, report.refresh

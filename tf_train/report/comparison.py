@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -21,6 +22,21 @@ class Comparison:
         self.runs, self.main = runs, next(iter(runs.values()))
 
     @cached_property
+    def labels(self) -> dict[str, str]:
+        """What a reader sees for each run: its model where that tells the runs apart, and otherwise its folder."""
+        controls = {name: of for of, one in self.runs.items() for name, two in self.runs.items() if one.control is two}
+        models = {name: Path(each.model or "").name for name, each in self.runs.items() if name not in controls}
+        folders = {name: self.main.run.path.name if name == "." else name for name in models}
+        labels = next(
+            (each for each in (models, folders) if len(set(each.values()) - {""}) == len(each)),
+            {name: name for name in models},
+        )
+        return {
+            name: f"{labels.get(controls[name], controls[name])}, control" if name in controls else labels[name]
+            for name in self.runs
+        }
+
+    @cached_property
     def scores(self) -> pd.DataFrame:
         """Each run's forgetting scores, by task."""
         table = joined(
@@ -36,7 +52,7 @@ class Comparison:
     def agreement(self) -> pd.DataFrame:
         """A control had other training, and a branch shares this run's, so neither is a repetition."""
         repeats = {
-            name: each.phases
+            self.labels[name]: each.phases
             for name, each in self.runs.items()
             if each is self.main or not each.record.get("reuses_outcomes_of")
         }

@@ -167,10 +167,9 @@ def _advice(tables: Tables) -> Iterator[Finding]:
         if pd.isna(row.step):
             yield Finding("ship", f"For {row.target}, ship none: {row.reason}.")
             continue
-        text = (
-            f"For {row.target}, ship step {row.step}: {with_interval(row.gain, row.low, row.high)} over the base, "
-            "on held-out problems."
-        )
+        choice = f"ship step {row.step}" if row.low > 0 else f"step {row.step} scores best, but shows no clear gain"
+        gain = with_interval(row.gain, row.low, row.high)
+        text = f"For {row.target}, {choice}: {gain} over the base, on held-out problems."
         if worst := getattr(row, "worst_task", None):
             text += f" No other task is over {100 * row.margin:g} points down"
             text += f", though {worst} could be at {points(row.worst_low)}." if row.worst_low < -row.margin else "."

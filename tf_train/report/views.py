@@ -113,7 +113,8 @@ def _recovery(tables: Tables) -> View:
 
 def _across(comparison: Comparison) -> Iterator[View]:
     yield _view("claims", "The three-phase claims", comparison.claims, 3, _named("claim", "result", "evidence"))
-    columns = _named("task", "run") | _PROBLEMS | {"last step": lambda row: row.steps.rpartition(" ")[2] or "0"}
+    columns = _named("task") | {"run": lambda row: comparison.labels[row.run]}
+    columns |= _PROBLEMS | {"last step": lambda row: row.steps.rpartition(" ")[2] or "0"}
     yield _view("runs", "Runs side by side", comparison.scores, 2, columns | _shares(_SCORES))
     yield _view(
         "agreement", "Verdicts across runs", comparison.agreement, 4, _named("task", "phase", "agreement", "verdicts")

@@ -44,6 +44,6 @@ def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure | None]]:
     yield "problems", scores.map_figure([grid for grid in tables.grids if grid.task in main[:6]])
     yield "temporal_sampling", scores.sampling_figure(tables.temporal_sampling, main)
     if len(comparison.runs) > 1:
-        named = {"this run" if name == "." else name: each.accuracy for name, each in comparison.runs.items()}
+        named = {comparison.labels[name]: each.accuracy for name, each in comparison.runs.items()}
         yield "runs", curves.runs_figure(named, main)
-    yield "trade_off", scores.trade_off_figure(comparison.trade_off)
+    yield "trade_off", scores.trade_off_figure(comparison.trade_off, comparison.labels)

@@ -1,6 +1,6 @@
 """Figures of forgetting, Temporal Sampling and the trade-off between tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -133,12 +133,12 @@ def map_figure(grids: Sequence[Grid]) -> Figure | None:
     return figure
 
 
-def trade_off_figure(table: pd.DataFrame) -> Figure | None:
+def trade_off_figure(table: pd.DataFrame, labels: Mapping[str, str]) -> Figure | None:
     if table.empty or table["retention"].isna().all():
         return None
     figure, (axes,) = panels(1, height=3.8)
     for (name, rows), (colour, marker) in zip(table.groupby("run", sort=False), SERIES, strict=False):
-        label = "this run" if name == "." else short(name)
+        label = short(labels[name])
         axes.plot(
             100 * rows["gain"], rows["retention"], color=colour, marker=marker, markersize=4, linewidth=1, label=label
         )
