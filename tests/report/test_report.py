@@ -11,10 +11,10 @@ from tf_train.run_folder import RunFolder
 from tf_train.training.study import Study
 
 
-def stored_run(folder, task, protocol="p", steps=None):
+def stored_run(folder, task, protocol="p"):
     run = RunFolder(folder)
     run.update_record({})
-    for step, marks in (steps or {0: "1100", 5: "0110", 40: "0101"}).items():
+    for step, marks in {0: "1100", 5: "0110", 40: "0101"}.items():
         fixed = {"task": task, "step": step, "phase": "sft" if step else "base", "sample": 0, "protocol": protocol}
         rows = [fixed | {"problem_id": str(n), "answer": "A", "correct": mark == "1"} for n, mark in enumerate(marks)]
         OutcomeStore(run).append(rows)
@@ -63,14 +63,6 @@ def test_a_run_is_labelled_by_its_model_where_that_tells_it_apart(other_model, l
         stored_run(tmp_path / "study" / folder, "quiz").update_record({"model": model})
     tf_train("report", f"out={tmp_path}/study")
     assert re.findall(r">([^<>]+)</text>", (tmp_path / "study/report/runs.svg").read_text())[-3:] == labels
-
-
-@pytest.mark.parametrize(("learned", "said"), [(1, "step 5 scores best, but shows no clear gain"), (50, "ship step 5")])
-def test_only_a_clear_gain_is_a_reason_to_ship(learned, said, tmp_path, capsys):
-    marks = {0: "1" * 10 + "0" * 90, 5: "1" * (10 + learned) + "0" * (90 - learned)}
-    stored_run(tmp_path, "quiz", steps=marks)
-    tf_train("report", f"out={tmp_path}", "report.target=quiz")
-    assert said in capsys.readouterr().out
 
 
 def test_results_go_to_tensorboard_and_wandb_by_training_step(tmp_path, monkeypatch, computed):

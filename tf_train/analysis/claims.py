@@ -17,6 +17,7 @@ def claim_table(
     agreement: pd.DataFrame,
     overlaps: Sequence[Mapping[str, Any]],
     protocols_differ: Sequence[str] | None,
+    models_named: bool = True,
 ) -> pd.DataFrame:
     """`protocols_differ` names tasks, and is None where protocols are not known."""
     phases = phases[phases["group"].isna()]
@@ -30,7 +31,7 @@ def claim_table(
         "One skill falls while others hold": _selective(first, selective),
         "It returns without the earlier data": _returns(first, after, overlaps),
         "The gains stay": _stays(first, after),
-        "The models behave alike": _alike(agreement),
+        "The models behave alike": _alike(agreement, models_named),
         "One protocol throughout": _one_protocol(protocols_differ),
     }
     return pd.DataFrame([(claim, *result) for claim, result in claims.items()], columns=["claim", "result", "evidence"])
@@ -43,7 +44,7 @@ def _selective(first: pd.DataFrame, selective: pd.DataFrame) -> tuple[str, str]:
         evidence = f"{best['task']} degraded, {best['other']} was {best['other_verdict']}, p = {best['p_value']:.2g}"
         if best["training_known"]:
             return _SUPPORTED, evidence
-        assumed = f"{evidence}, if the phase did not train on {best['other']}: report.trained_on says so"
+        assumed = f"{evidence}, if the phase did not train on {best['other']}, which report.trained_on can confirm"
         return _SUPPORTED if first["trained_on"].any() else _OPEN, assumed
     others = first[~first["trained_on"]]
     evidence = ", ".join(f"{row.task} {row.verdict}" for row in others.itertuples())
@@ -56,7 +57,7 @@ def _selective(first: pd.DataFrame, selective: pd.DataFrame) -> tuple[str, str]:
 def _returns(first: pd.DataFrame, after: pd.DataFrame, overlaps: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
     rows = _next_phase(after, "recovered_share", set(first["task"]))
     if rows.empty:
-        return _UNTESTED, "no task degraded"
+        return _UNTESTED, f"no task degraded in phase {first['phase'].iloc[0]}"
     result, evidence = _share(rows, "recovered")
     if result != _SUPPORTED or not overlaps:
         return result, evidence + ". Overlap of the data was not checked" * (result == _SUPPORTED)
@@ -91,12 +92,13 @@ def _share(rows: pd.DataFrame, verb: str) -> tuple[str, str]:
     return _SUPPORTED if (rows["low"] > _MOST).all() else _REFUTED if (rows["high"] < _MOST).any() else _OPEN, evidence
 
 
-def _alike(agreement: pd.DataFrame) -> tuple[str, str]:
+def _alike(agreement: pd.DataFrame, models_named: bool) -> tuple[str, str]:
     if agreement.empty:
         return _UNTESTED, "it needs a second model: set other_models= or compare="
     counts = agreement["agreement"].value_counts()
     result = _REFUTED if "disagree" in counts else _OPEN if "undecided" in counts else _SUPPORTED
-    return result, "verdicts: " + ", ".join(f"{count} {name}" for name, count in counts.items())
+    evidence = "verdicts: " + ", ".join(f"{count} {name}" for name, count in counts.items())
+    return result, evidence + ", if the runs are of different models, which they do not say" * (not models_named)
 
 
 def _one_protocol(differ: Sequence[str] | None) -> tuple[str, str]:

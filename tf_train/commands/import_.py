@@ -1,5 +1,7 @@
 """Read another tool's results into a run, then write the report."""
 
+from dataclasses import asdict
+
 from tf_train.commands import report
 from tf_train.config.checks import require
 from tf_train.config.schema import Config
@@ -22,6 +24,8 @@ def main(config: Config, given: set[str]) -> None:
     if config.dry_run:
         return print(f"Would import {counts}.")
     new = store_found(found, absolute_entries(config.source), run)
+    if any(key.startswith("report.") for key in given):
+        run.update_record({"report": asdict(config.report)})
     say(
         f"Read {counts}." + f" {len(found.outcomes) - new:,} outcomes were already there." * (new < len(found.outcomes))
     )

@@ -6,6 +6,7 @@ from tf_train.config.schema import Config
 from tf_train.evaluation.companion import scoring_alongside
 from tf_train.evaluation.subject import Subject
 from tf_train.evaluation.workers.crew import Crew
+from tf_train.run_folder import RunFolder
 
 
 def main(config: Config, given: set[str]) -> None:
@@ -13,7 +14,7 @@ def main(config: Config, given: set[str]) -> None:
         return evaluate.main(config, given)
     if config.dry_run:
         return dry_run.main(config, given, train=True, evaluate=True)
-    runs, checks = [], []
+    runs, checks = list[RunFolder](), []
     for ready in train.prepare(config, given, evaluate=True):
         study, scoring = ready.study, ready.scoring
         assert scoring

@@ -1,7 +1,7 @@
 """A run beside others: its study's controls and other models, and those that `compare=` names."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from tf_train.analysis.grid import joined
 from tf_train.analysis.phases import agreement_table
 from tf_train.config.keys import flatten
 from tf_train.report.tables import Tables
+from tf_train.report.wording import listed
 from tf_train.results.schema import IMPORTED
 
 
@@ -50,11 +51,14 @@ class Comparison:
 
     @cached_property
     def agreement(self) -> pd.DataFrame:
+        return self._agreement(lambda _: True)
+
+    def _agreement(self, counts: Callable[[Tables], bool]) -> pd.DataFrame:
         """A control had other training, and a branch shares this run's, so neither is a repetition."""
         repeats = {
             self.labels[name]: each.phases
             for name, each in self.runs.items()
-            if each is self.main or not each.record.get("reuses_outcomes_of")
+            if each is self.main or (counts(each) and not each.record.get("reuses_outcomes_of"))
         }
         return agreement_table(repeats)
 
@@ -66,26 +70,36 @@ class Comparison:
         known = all(grid.protocol not in (IMPORTED, "") for grid in main.grids)
         differing = sorted({task for task, other, _ in self._differences() if self.runs[other].model == main.model})
         overlaps = main.record.get("overlap", [])
+        models = self._agreement(lambda other: not main.model or other.model != main.model)
+        named = all(each.model for each in self.runs.values())
         return claim_table(
-            main.phases, main.selective, main.recovery, self.agreement, overlaps, differing if known else None
+            main.phases, main.selective, main.recovery, models, overlaps, differing if known else None, named
         )
 
     @cached_property
     def trade_off(self) -> pd.DataFrame:
-        """At each step: the gain on the target, and the mean change on the other tasks that all runs have."""
-        shared = set.intersection(*(set(each.main_tasks) for each in self.runs.values()))
-        target, tables = self.main.target or self._most_improved(shared), []
-        for name, each in self.runs.items() if target in shared and len(shared) > 1 else ():
-            curves = each.accuracy.pivot(index="step", columns="task", values="accuracy")[sorted(shared)].dropna()
+        """At each step: the gain on the target, and the mean change on the other tasks that the runs share."""
+        (names, shared), tables = self._with_shared_tasks, []
+        target = self.main.target or self._most_improved(shared)
+        for name in names if target else ():
+            accuracy = self.runs[name].accuracy
+            curves = accuracy.pivot(index="step", columns="task", values="accuracy")[sorted(shared)].dropna()
             if len(curves) > 1:
-                change, others = curves - curves.iloc[0], curves.drop(columns=target).mean(axis=1)
-                row = {"run": name, "target": target, "step": curves.index, "gain": change[target]}
-                row |= {
-                    "others_change": others - others.iloc[0],
-                    "retention": others / (others.iloc[0] or float("nan")),
-                }
+                others = curves.drop(columns=target).mean(axis=1)
+                row = {"run": name, "target": target, "step": curves.index, "gain": curves[target] - curves[target][0]}
+                row |= {"others_change": others - others[0], "retention": others / (others[0] or float("nan"))}
                 tables.append(pd.DataFrame(row))
         return joined(tables)
+
+    @cached_property
+    def _with_shared_tasks(self) -> tuple[list[str], set[str]]:
+        """The runs that have a base model's score on the target and on another task in common, and those tasks."""
+        names, shared = list[str](), set(self.main.main_tasks)
+        for name, each in self.runs.items():
+            both = shared & set(each.accuracy.loc[each.accuracy["step"] == 0, "task"])
+            if len(both) > 1 and self.main.target in {None, *both}:
+                names, shared = [*names, name], both
+        return names, shared
 
     def notes(self) -> Iterator[str]:
         for task, name, how in self._differences():
@@ -105,6 +119,12 @@ class Comparison:
                 yield f"{name} does not have the same judge as this run."
             if not set(other.main_tasks) & set(self.main.main_tasks):
                 yield f"{name} shares no task with this run."
+        left_out = [label for name, label in self.labels.items() if name not in self._with_shared_tasks[0]]
+        if left_out and len(self.runs) > 1 and len(self.main.main_tasks) > 1:
+            yield (
+                f"gain against retention leaves out {listed(left_out)}: it needs the target and one more shared task "
+                "at step 0."
+            )
 
     def _most_improved(self, tasks: set[str]) -> str | None:
         curves = self.main.accuracy[self.main.accuracy["task"].isin(tasks)].groupby("task")["accuracy"]

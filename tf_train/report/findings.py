@@ -23,7 +23,7 @@ class Finding:
 
 def findings(tables: Tables) -> list[Finding]:
     found = []
-    for part in (_curves, _verdicts, _turns, _recoveries, _forgetting, _sampling, _advice):
+    for part in (_curves, _verdicts, _turns, _recoveries, _forgetting, _sampling, _keep, _ship):
         for kind, group in groupby(part(tables), lambda each: each.kind):
             own = list(group)
             more = [Finding(kind, f"{len(own) - _MOST_OF_A_KIND} more like these are in the tables.")]
@@ -68,9 +68,11 @@ def _verdicts(tables: Tables) -> Iterator[Finding]:
                 yield Finding(kind, text)
     if len(pairs := tables.selective):
         for (phase, task), held in pairs[pairs["selective"]].groupby(["phase", "task"], sort=False):
-            text = f"The fall of {task} in phase {phase} is its own: {listed(held['other'].tolist())} held or rose"
+            text = f"The fall of {task} in phase {phase} is selective: {listed(held['other'].tolist())} held or rose"
             known = held["training_known"].all()
-            rest = " without being trained on." if known else ". The results do not say what that phase trained on."
+            rest = (
+                " without being trained on." if known else ". Set report.trained_on to say what that phase trained on."
+            )
             yield Finding("selective", text + rest)
 
 
@@ -92,9 +94,8 @@ def _recoveries(tables: Tables) -> Iterator[Finding]:
     for row in sorted(_rows(tables, tables.recovery), key=lambda row: row.measure == "gain_kept"):
         share = share_with_interval(row.value, row.low, row.high)
         if row.measure == "gain_kept":
-            yield Finding(
-                "gain kept", f"After phase {row.recovery}, {row.task} has {share} of its gain from phase {row.phase}."
-            )
+            text = f"After phase {row.recovery}, {row.task} has {share} of its gain from phase {row.phase}."
+            yield Finding("gain kept" if row.low > 0 else "not shown to stay", text)
             continue
         text = f"After phase {row.recovery}, {row.task} has regained {share} of what it lost in phase {row.phase}."
         if pd.notna(getattr(row, "control_after", None)):
@@ -120,7 +121,14 @@ def _forgetting(tables: Tables) -> Iterator[Finding]:
                 "where luck alone gives "
                 f"{percent(row.noise_floor)}."
             )
-        yield Finding("forgot" if found else "no forgetting shown", text)
+        yield Finding("forgot" if found else "no forgetting shown", text + _among(tables, row.task))
+
+
+def _among(tables: Tables, task: str) -> str:
+    if task not in tables.thinned:
+        return ""
+    some, every = tables.thinned[task]
+    return f" That is among {some} evenly spaced checkpoints alone: report.checkpoints={every} counts them all."
 
 
 def headline_budget(rows: pd.DataFrame, budget: int) -> pd.DataFrame:
@@ -140,13 +148,11 @@ def _sampling(tables: Tables) -> Iterator[Finding]:
             )
             text += f"{with_interval(row.gain, row.gain_low, row.gain_high)} over the last checkpoint alone"
             best = with_interval(row.gain_over_best, row.gain_over_best_low, row.gain_over_best_high)
-            yield Finding(
-                "temporal sampling",
-                f"{text}, and {best} over the best single one." if pd.notna(row.gain_over_best) else f"{text}.",
-            )
+            text += f", and {best} over the best single one." if pd.notna(row.gain_over_best) else "."
+            yield Finding("temporal sampling", text + _among(tables, row.task))
 
 
-def _advice(tables: Tables) -> Iterator[Finding]:
+def _keep(tables: Tables) -> Iterator[Finding]:
     keep = tables.keep
     for task, rows in keep[keep["task"].isin(tables.main_tasks)].groupby("task") if len(keep) else ():
         rows = rows[(rows["k"] == rows["last_k"]) & (rows["low"] > 0) & (rows["k"] > 1)]
@@ -163,14 +169,17 @@ def _advice(tables: Tables) -> Iterator[Finding]:
                     "last checkpoint."
                 ),
             )
+
+
+def _ship(tables: Tables) -> Iterator[Finding]:
     for row in tables.ship.itertuples():
         if pd.isna(row.step):
-            yield Finding("ship", f"For {row.target}, ship none: {row.reason}.")
+            yield Finding("ship", f"For {row.target}, no checkpoint can be advised: {row.reason}.")
             continue
-        choice = f"ship step {row.step}" if row.low > 0 else f"step {row.step} scores best, but shows no clear gain"
-        gain = with_interval(row.gain, row.low, row.high)
-        text = f"For {row.target}, {choice}: {gain} over the base, on held-out problems."
-        if worst := getattr(row, "worst_task", None):
-            text += f" No other task is over {100 * row.margin:g} points down"
-            text += f", though {worst} could be at {points(row.worst_low)}." if row.worst_low < -row.margin else "."
+        among = f" of those that keep the other tasks within {100 * row.margin:g} points" * (len(tables.main_tasks) > 1)
+        text = f"For {row.target}, step {row.step} is the best{among}. On held-out problems, choosing so gives "
+        text += f"{with_interval(row.gain, row.low, row.high)} over the base"
+        text += ": ship it." if row.low > 0 else ", which is no clear gain."
+        if (worst := getattr(row, "worst_task", None)) and row.worst_low < -row.margin:
+            text += f" The change on {worst} could be as low as {points(row.worst_low)} points."
         yield Finding("ship", text)

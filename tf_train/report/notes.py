@@ -43,6 +43,9 @@ def notes(tables: Tables, saved_steps: Collection[int]) -> list[str]:
             f"{listed(whole)}: only the score of the whole task is known. Forgetting, verdicts, recovery and Temporal "
             "Sampling need per-problem results: run lm-eval with --log_samples."
         )
+    phases = {*tables.phases["phase"], *(tables.record.get("phases") or ())}
+    if unknown := sorted(tables.settings.trained_on.keys() - phases):
+        said.append(f"report.trained_on has no effect for {listed(unknown)}: this run has no such phase.")
     return said + [f"{listed(tasks)}: {note}" for note, tasks in tasks_of.items()]
 
 
@@ -76,7 +79,7 @@ def _power(grid: Grid, tables: Tables) -> Iterator[str]:
     places = counted(grid, tables.settings.checkpoints)
     if not places:
         return
-    if len(places) < len(grid.line) - grid.has_base:
+    if grid.task in tables.thinned:
         yield (
             f"forgetting and Temporal Sampling count {len(places)} evenly spaced checkpoints: "
             f"{step_list(list(grid.steps[places]))}."

@@ -12,6 +12,7 @@ from tf_train.analysis.advice import keep_table, ship_table
 from tf_train.analysis.forgetting import COLUMNS as FORGETTING_COLUMNS
 from tf_train.analysis.forgetting import forgetting_table, problem_table, transition_table
 from tf_train.analysis.grid import Grid, grids, joined
+from tf_train.analysis.pool import counted
 from tf_train.analysis.recovery import recovery_table
 from tf_train.analysis.turns import turn_table
 from tf_train.config.schema import Report
@@ -20,6 +21,7 @@ from tf_train.results.compact import load_compact
 from tf_train.results.importers.storing import load_scores
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder import RunFolder
+from tf_train.tasks.sources import DATA_SETS
 
 
 class Tables:
@@ -53,6 +55,12 @@ class Tables:
         return [task for task in self.accuracy["task"].unique() if task not in members]
 
     @cached_property
+    def thinned(self) -> dict[str, tuple[int, int]]:
+        """For tasks where forgetting and Temporal Sampling count only some checkpoints: how many, and of how many."""
+        sizes = {g.task: (len(counted(g, self.settings.checkpoints)), len(g.line) - g.has_base) for g in self.grids}
+        return {task: (some, every) for task, (some, every) in sizes.items() if some < every}
+
+    @cached_property
     def accuracy(self) -> pd.DataFrame:
         own = joined(map(accuracy_table, self.grids))
         return joined([own, reported_accuracy(self.scores, own)]).sort_values(["task", "step"], ignore_index=True)
@@ -80,11 +88,10 @@ class Tables:
             for task in set(own) - tasks:
                 raise UserError(f"report.trained_on.{phase}={task}: there is no such task.{did_you_mean(task, tasks)}")
         known = {name: own for name in names if (own := [task for task in tasks if task.lower() == name.lower()])}
-        known |= {
-            phase["name"]: _tasks_trained_on(phase, tasks)
-            for phase in self.record.get("trained", [])
-            if "name" in phase
-        }
+        for phase in (phase for phase in self.record.get("trained", []) if "name" in phase):
+            # The name of a file or a hub id that matches no task does not say what is in it.
+            if (own := _tasks_trained_on(phase, tasks)) or set(phase.get("data") or ()) <= DATA_SETS.keys():
+                known[phase["name"]] = own
         return phases.phase_table(self.grids, self.settings.margin, known | stated)
 
     @property
@@ -141,9 +148,11 @@ def _or_empty(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
 
 
 def _tasks_trained_on(phase: dict[str, Any], tasks: set[str]) -> list[str]:
-    """By name: gsm8k for gsm8k, and sums for sums_train.csv."""
-    sources = [Path(source).stem.lower() for source in phase.get("data") or ()]
-    return sorted(t for t in tasks if any(t.lower() in (each, each.removesuffix("_train")) for each in sources))
+    """By name: sums for sums_train.csv, gsm8k for openai/gsm8k:main, and arc_easy for allenai/ai2_arc:ARC-Easy."""
+    names = {Path(part).stem for source in phase.get("data") or () for part in source.split(":")[:2]}
+    names = {name.lower().replace("-", "_") for name in names}
+    names |= {name.removesuffix("_train") for name in names}
+    return sorted(task for task in tasks if task.lower().replace("-", "_") in names)
 
 
 def _flips_in_recheck(run: RunFolder) -> pd.Series:

@@ -89,8 +89,8 @@ def _forgetting(tables: Tables) -> Iterator[View]:
     }
     columns |= _shares({"floor of lost": "lost_noise_floor"})
     legend = (
-        "peak drop: from each problem's best checkpoint to the last, free of luck. excess: temporal forgetting "
-        "above its noise floor."
+        "peak drop: from each problem's best counted checkpoint to the last, free of luck. excess: temporal "
+        "forgetting above its noise floor."
     )
     yield _view("luck", "Forgetting beside luck", forgetting.dropna(subset="peak_drop"), 1, columns, legend)
 
@@ -136,7 +136,9 @@ def _sampling(tables: Tables) -> Iterator[View]:
     }
     columns |= {"over the best": lambda row: points(row.gain_over_best)}
     columns |= {"its interval": lambda row: interval(row.gain_over_best_low, row.gain_over_best_high)}
-    legend = "k samples from the t newest checkpoints, against k from one. The best one is chosen on other problems."
+    legend = (
+        "k samples from the t newest counted checkpoints, against k from one. The best is chosen on other problems."
+    )
     yield _view("sampling", "Temporal Sampling", pd.concat(shown or [table]), 2, columns, legend)
 
 

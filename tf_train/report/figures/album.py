@@ -41,8 +41,9 @@ def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure | None]]:
     yield "training", curves.training_figure(metrics) if lines else None
     yield "responses", curves.responses_figure(tables.accuracy, main)
     yield "forgetting", scores.forgetting_figure(tables.forgetting[tables.forgetting["task"].isin(main)])
-    yield "problems", scores.map_figure([grid for grid in tables.grids if grid.task in main[:6]])
-    yield "temporal_sampling", scores.sampling_figure(tables.temporal_sampling, main)
+    by_change = [task for task in moved.index if task in main]
+    yield "problems", scores.map_figure([grid for grid in tables.grids if grid.task in by_change[:6]])
+    yield "temporal_sampling", scores.sampling_figure(tables.temporal_sampling, by_change)
     if len(comparison.runs) > 1:
         named = {comparison.labels[name]: each.accuracy for name, each in comparison.runs.items()}
         yield "runs", curves.runs_figure(named, main)

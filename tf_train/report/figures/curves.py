@@ -11,9 +11,10 @@ from tf_train.report.figures.style import (
     GREEN,
     GREY,
     RED,
-    SERIES,
     as_percent,
     by_step,
+    legend_labels,
+    looks,
     panels,
     shared_legend,
     short,
@@ -25,7 +26,7 @@ def accuracy_figure(accuracy: pd.DataFrame, tasks: Sequence[str]) -> Figure:
     for axes, task in zip(all_axes, tasks, strict=True):
         rows = accuracy[accuracy["task"] == task]
         line, blends, first = rows[rows["kind"] != "blend"], rows[rows["kind"] == "blend"], rows.iloc[0]
-        _curve(axes, line, "accuracy", *SERIES[0])
+        _curve(axes, line, "accuracy", *next(looks()))
         if len(blends):
             axes.vlines(blends["step"], blends["low"], blends["high"], color=RED, alpha=0.3)
             axes.plot(blends["step"], blends["accuracy"], "D", color=RED, markersize=5, label="blend")
@@ -44,14 +45,8 @@ def accuracy_figure(accuracy: pd.DataFrame, tasks: Sequence[str]) -> Figure:
 def runs_figure(runs: Mapping[str, pd.DataFrame], tasks: Sequence[str]) -> Figure:
     figure, all_axes = panels(len(tasks))
     for axes, task in zip(all_axes, tasks, strict=True):
-        for (name, accuracy), look in zip(runs.items(), SERIES, strict=False):
-            _curve(
-                axes,
-                accuracy[(accuracy["task"] == task) & (accuracy["kind"] != "blend")],
-                short(name),
-                *look,
-                band=None,
-            )
+        for label, accuracy, look in zip(legend_labels(runs), runs.values(), looks(), strict=False):
+            _curve(axes, accuracy[(accuracy["task"] == task) & (accuracy["kind"] != "blend")], label, *look, band=None)
         _finish(axes, accuracy.head(0), short(task))
     shared_legend(figure)
     return figure
@@ -103,7 +98,7 @@ def responses_figure(accuracy: pd.DataFrame, tasks: Sequence[str]) -> Figure | N
         return None
     figure, all_axes = panels(len(titles), height=2.6)
     for axes, (name, title) in zip(all_axes, titles.items(), strict=True):
-        for task, (colour, marker) in zip(tasks, SERIES, strict=False):
+        for task, label, (colour, marker) in zip(tasks, legend_labels(tasks), looks(), strict=False):
             rows = written[written["task"] == task]
             axes.plot(
                 rows["step"],
@@ -112,7 +107,7 @@ def responses_figure(accuracy: pd.DataFrame, tasks: Sequence[str]) -> Figure | N
                 marker=marker,
                 markersize=4,
                 markevery=-(-len(rows) // 20),
-                label=short(task),
+                label=label,
             )
         top = max(axes.get_ylim()[1], 0.1) * 1.12
         axes.set(title=title, ylabel="tokens" if name == "response_tokens" else "of responses", ylim=(-0.02 * top, top))

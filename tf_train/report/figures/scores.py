@@ -9,7 +9,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
 from tf_train.analysis.grid import Grid
-from tf_train.report.figures.style import BLUE, GREY, RED, SERIES, as_percent, panels, shared_legend, short
+from tf_train.report.figures.style import (
+    BLUE,
+    FEWEST_TASKS_SHOWN,
+    GREY,
+    RED,
+    as_percent,
+    legend_labels,
+    looks,
+    panels,
+    shared_legend,
+    short,
+)
 from tf_train.report.views import METRICS
 
 _MAP_ROWS = 600
@@ -65,8 +76,8 @@ def forgetting_figure(forgetting: pd.DataFrame) -> Figure | None:
 
 def sampling_figure(table: pd.DataFrame, tasks: Sequence[str]) -> Figure | None:
     table = table[table["task"].isin(tasks)]
-    tasks = [task for task in tasks if table.loc[(table["task"] == task) & (table["t"] == 1), "k"].max() > 1][:4]
-    if not tasks:
+    tasks = [task for task in tasks if table.loc[(table["task"] == task) & (table["t"] == 1), "k"].max() > 1]
+    if not (tasks := tasks[:FEWEST_TASKS_SHOWN]):
         return None
     metrics = [metric for metric in METRICS if metric in set(table.loc[table["task"].isin(tasks), "metric"])]
     figure, all_axes = panels(len(tasks) * len(metrics), across=len(metrics), height=2.8)
@@ -79,7 +90,7 @@ def sampling_figure(table: pd.DataFrame, tasks: Sequence[str]) -> Figure | None:
         if own.empty:
             axes.set_visible(False)
             continue
-        for t, colour, (_, marker) in zip(shown, colours, SERIES, strict=False):
+        for t, colour, (_, marker) in zip(shown, colours, looks(), strict=False):
             rows = own[own["t"] == t]
             label = "t = 1 (the last)" if t == 1 else f"t = {t}"
             axes.plot(rows["k"], rows["value"], color=colour, marker=marker, markersize=4.5, label=label)
@@ -137,8 +148,9 @@ def trade_off_figure(table: pd.DataFrame, labels: Mapping[str, str]) -> Figure |
     if table.empty or table["retention"].isna().all():
         return None
     figure, (axes,) = panels(1, height=3.8)
-    for (name, rows), (colour, marker) in zip(table.groupby("run", sort=False), SERIES, strict=False):
-        label = short(labels[name])
+    for name, label, (colour, marker) in zip(labels, legend_labels(labels.values()), looks(), strict=False):
+        if (rows := table[table["run"] == name]).empty:
+            continue
         axes.plot(
             100 * rows["gain"], rows["retention"], color=colour, marker=marker, markersize=4, linewidth=1, label=label
         )

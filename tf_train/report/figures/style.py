@@ -3,9 +3,10 @@
 import io
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 import matplotlib as mpl
@@ -26,8 +27,8 @@ BLUE, RED, GREEN, ORANGE, PURPLE, SKY, GREY = (
     "#56B4E9",
     "#666666",
 )
-SERIES = list(zip((BLUE, RED, GREEN, ORANGE, PURPLE, SKY, GREY), "os^DvPX", strict=True))
-MOST_PANELS = 12
+_COLOURS, _MARKERS = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY, GREY), "os^DvPX"
+MOST_PANELS, FEWEST_TASKS_SHOWN = 12, 4
 _STYLE = {
     "font.size": 10,
     "axes.titlesize": 11,
@@ -58,16 +59,28 @@ def styled() -> Iterator[None]:
         yield
 
 
-def panels(count: int, across: int | None = None, height: float = 3.0) -> tuple[Figure, list[Axes]]:
-    across = across or (2 if count == 4 else min(count, 3))
-    down = math.ceil(count / across)
+def panels(number: int, across: int | None = None, height: float = 3.0) -> tuple[Figure, list[Axes]]:
+    across = across or (2 if number == 4 else min(number, 3))
+    down = math.ceil(number / across)
     figure = Figure(figsize=(max(6.4, 3.9 * across), height * down + 0.45), layout="constrained")
-    return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
+    return figure, [figure.add_subplot(down, across, place + 1) for place in range(number)]
 
 
 def short(name: object, most: int = 34) -> str:
     text = printable(str(name)).lstrip("_")  # a legend hides a label that starts so
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
+
+
+def legend_labels(names: Iterable[str]) -> list[str]:
+    """As short as they can be while they still differ."""
+    names = list(names)
+    tries = ([short(name, most) for name in names] for most in range(34, 400, 8))
+    return next((labels for labels in tries if len(set(labels)) == len(labels)), list(map(printable, names)))
+
+
+def looks() -> Iterator[tuple[str, str]]:
+    """A colour and a marker for each series. No pair comes again before the fiftieth."""
+    return ((_COLOURS[n % 7], _MARKERS[(n + n // 7) % 7]) for n in count())
 
 
 def as_percent(axes: Axes) -> None:

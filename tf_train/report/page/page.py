@@ -9,7 +9,7 @@ import jinja2
 
 from tf_train import atomic
 from tf_train.report.comparison import Comparison, protocol_record
-from tf_train.report.figures.style import MOST_PANELS, Picture
+from tf_train.report.figures.style import FEWEST_TASKS_SHOWN, Picture
 from tf_train.report.findings import Finding
 from tf_train.report.page.problems import gallery
 from tf_train.report.tables import Tables
@@ -34,9 +34,7 @@ def write_page(
             figures[picture.name] = base64.b64encode(picture.svg).decode()
     left_out = [*shown.left_out] if shown.tasks else []
     left_out += [f"{len(pictures) - len(figures)} figures, which are beside it"] * (len(figures) < len(pictures))
-    left_out += [f"all but the {MOST_PANELS} tasks that moved most, in figures other than accuracy"] * (
-        len(tables.main_tasks) > MOST_PANELS
-    )
+    left_out += ["the tasks that moved least, in some figures"] * (len(tables.main_tasks) > FEWEST_TASKS_SHOWN)
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     page = environment.get_template("page.html").render(

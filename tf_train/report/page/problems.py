@@ -76,7 +76,7 @@ def _problem(grid: Grid, number: int, forgotten: bool) -> dict[str, Any]:
     fell, ever = drops.max() >= 0.5, solved.max() > 0
     stories = {
         "lost": solved.max() - solved[-1] >= 0.5,
-        "returned": fell,
+        "returned": fell and solved[-1] - solved[later] >= drops.max() / 2,
         "learned": solved[-1] - solved[0] >= 0.5,
         "never": not ever,
         "always": solved.min() == 1,

@@ -1,0 +1,108 @@
+"""A sentence or a figure says no more than the numbers do."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import tf_train
+from simulated import outcomes
+
+from tf_train.config.schema import Report
+from tf_train.report.comparison import Comparison
+from tf_train.report.figures import curves
+from tf_train.report.findings import findings
+from tf_train.report.page.problems import gallery
+from tf_train.report.tables import Tables
+from tf_train.run_folder import RunFolder
+
+PHASES = ["base", "math", "recovery"]
+
+
+@pytest.fixture
+def imported(tmp_path, computed):
+    """A run from each task's number of right problems in 100, by step."""
+
+    def make(name, right, *keys, phases=None, first_step=0, samples=1, **record):
+        solved = {task: np.arange(100)[:, None, None] < np.array(each)[:, None] for task, each in right.items()}
+        table = pd.concat(outcomes(each.repeat(samples, 2), phases, task) for task, each in solved.items())
+        table.assign(step=table.step + first_step).to_csv(tmp_path / f"{name}.csv", index=False)
+        tf_train("import", f"source={tmp_path / name}.csv", f"out={tmp_path / name}", *keys)
+        RunFolder(tmp_path / name).update_record(record)
+        return Tables(RunFolder(tmp_path / name), Report())
+
+    return make
+
+
+def said(tables):
+    return " ".join(f"{each.kind}: {each.text}" for each in findings(tables))
+
+
+def test_thinned_checkpoints_are_named_beside_the_number(imported):
+    tables = imported("long", {"t": [30] * 16 + [90, 30]}, samples=2)
+    assert said(tables).count("among 8 evenly spaced checkpoints alone: report.checkpoints=17") == 2
+
+
+@pytest.mark.parametrize(("gsm", "verdict"), [(21, "which is no clear gain"), (70, "ship it")])
+def test_shipping_names_its_margin_and_needs_a_clear_gain(imported, capsys, gsm, verdict):
+    tables = imported("a", {"gsm": [20, gsm, 80], "arc": [60, 60, 30]}, "report.target=gsm")
+    capsys.readouterr()
+    tf_train("report", f"out={tables.run.path}")
+    assert re.search(f"step 1 is the best of those that keep .* within 3 points.*{verdict}", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    ("data", "trained_on", "known"),
+    [
+        ("openai/gsm8k:main", ["gsm8k"], True),
+        ("allenai/ai2_arc:ARC-Easy:train", ["arc_easy"], True),
+        ("/data/gsm8k_train.csv", ["gsm8k"], True),
+        ("deepscaler", [], True),
+        ("/data/mine.csv", [], False),
+    ],
+)
+def test_what_a_phase_trained_on_is_known_only_from_a_name_that_says_it(imported, data, trained_on, known):
+    trained = [{"name": "tune", "data": {data: 1}}]
+    table = imported("a", {"gsm8k": [50, 50], "arc_easy": [60, 20]}, phases=["base", "tune"], trained=trained).phases
+    assert (table.task[table.trained_on].tolist(), set(table.training_known)) == (trained_on, {known})
+
+
+def test_a_lost_gain_and_a_mistyped_phase(imported, capsys):
+    tables = imported("a", {"gsm": [20, 60, 10]}, "report.trained_on.maths=gsm", phases=PHASES)
+    assert "not shown to stay: After phase recovery, gsm has -25%" in said(tables)
+    assert "report.trained_on has no effect for maths" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("models", "result", "evidence"),
+    [(("a", "b"), "supported", "2 agree$"), (("a", "a"), "not tested", "second"), ((None, None), "supported", ", if")],
+)
+def test_models_behave_alike_only_if_there_are_two(imported, models, result, evidence):
+    runs = {str(n): imported(str(n), {"t": [60, 20, 60]}, phases=PHASES, model=each) for n, each in enumerate(models)}
+    claim = Comparison(runs).claims.iloc[3]
+    assert claim.result == result
+    assert re.search(evidence, claim.evidence)
+
+
+def test_gain_against_retention_names_the_runs_that_it_cannot_place(imported):
+    both = {"gsm": [20, 60], "arc": [60, 30]}
+    runs = {"a": imported("a", both), "late": imported("late", both, first_step=5)}
+    comparison = Comparison(runs | {"narrow": imported("narrow", {"gsm": [20, 30]})})
+    assert comparison.trade_off[["run", "retention"]].values.tolist() == [["a", 1], ["a", 0.5]]
+    assert any("leaves out late and narrow" in note for note in comparison.notes())
+
+
+def test_every_run_has_its_own_legend_entry(imported):
+    accuracy = imported("a", {"t": [20, 60]}).accuracy
+    names = [f"experiments/qwen2.5-lr{n}e-5-sft-gsm8k-lora-seed0" for n in range(9)]
+    figure = curves.runs_figure(dict.fromkeys(names, accuracy), ["t"])
+    assert len(figure.legends[0].texts) == 9
+    assert len({(line.get_color(), line.get_marker()) for line in figure.axes[0].lines}) == 9
+
+
+def test_a_problem_is_back_only_if_it_regained_half_of_its_fall(tmp_path, computed):
+    right = np.array([[8, 0, 1], [16, 8, 9], [16, 2, 14]])
+    outcomes(np.arange(16) < right[..., None]).to_csv(tmp_path / "a.csv", index=False)
+    tf_train("import", f"source={tmp_path}/a.csv", f"out={tmp_path}/a")
+    (task,) = gallery(Tables(RunFolder(tmp_path / "a"), Report())).tasks
+    assert {each["id"]: each["story"] for each in task["problems"]} == {"0": "mixed", "1": "mixed", "2": "returned"}
