@@ -1,7 +1,7 @@
 # Temporal Sampling at a size for two CPU cores. docs/findings.md has its results, and makes its data_dir.
 description: >-
   SFT with a LoRA adapter on short GSM8K problems with two-line solutions, which this model sometimes solves.
-model: HuggingFaceTB/SmolLM2-360M-Instruct
+model: HuggingFaceTB/SmolLM2-135M-Instruct
 tasks: [gsm8k]
 
 phases:
@@ -13,7 +13,6 @@ train:
   steps: 64
   save_every: 8
   batch_size: 4
-  verl: {sft: {engine: {mixed_precision: {param_dtype: bf16}}}}  # remove this on a CPU without AVX-512 BF16
 
 eval:
   limit: 40

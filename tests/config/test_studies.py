@@ -147,7 +147,7 @@ def test_the_example_study_plans(model, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    ("name", "generations"), [("small_three_phase", 4 * 100), ("small_temporal_sampling", 9 * 40 * 16)]
+    ("name", "generations"), [("small_three_phase", 4 * 60), ("small_temporal_sampling", 9 * 40 * 16)]
 )
 def test_the_real_studies_plan(name, generations, model, real_data, monkeypatch, capsys):
     monkeypatch.chdir(CHECKOUT)
