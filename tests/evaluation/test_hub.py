@@ -9,11 +9,13 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 import pytest
-from huggingface_hub import constants
-from tiny import make_model
+from huggingface_hub import constants, hf_hub_download
+from tiny import make_adapter, make_model
 from trainers import plain_scores, stored_scores
 
 from tf_train import load_outcomes
+from tf_train.errors import UserError
+from tf_train.trajectory.base_model import find_model
 from tf_train.trajectory.weights import fingerprint_weights
 
 
@@ -43,6 +45,8 @@ class Hub(BaseHTTPRequestHandler):
             return self.reply(json.dumps({"branches": refs, "tags": [], "converts": []}).encode())
         if folder is None:
             return self.reply(b"{}", 404, {"X-Error-Code": "RepoNotFound"})
+        if kind == "resolve" and not (folder / name).exists():
+            return self.reply(b"{}", 404, {"X-Error-Code": "EntryNotFound"})
         if kind == "resolve":
             self.server.downloads += [folder.name] * (self.command == "GET" and name.endswith("safetensors"))
             content = (folder / name).read_bytes()
@@ -51,7 +55,7 @@ class Hub(BaseHTTPRequestHandler):
             )
         files = [described(each) for each in folder.iterdir()]
         siblings = [{"rfilename": each["path"]} for each in files] if self.server.is_mirror else files
-        model = {"id": repo, "sha": commit(folder), "siblings": siblings}
+        model = {"id": repo, "sha": self.server.listed_commit or commit(folder), "siblings": siblings}
         return self.reply(json.dumps(files if kind == "tree" else model).encode())
 
     do_HEAD = do_GET
@@ -71,7 +75,7 @@ class Hub(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.root, server.downloads, address = tmp_path / "hub", [], f"http://127.0.0.1:{server.server_port}"
-        server.is_mirror = False
+        server.is_mirror, server.listed_commit = False, None
         monkeypatch.setattr(constants, "ENDPOINT", address)
         monkeypatch.setattr(
             constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
@@ -132,3 +136,26 @@ def test_a_mirror_that_lists_no_checksums(hub, evaluate, model):
     evaluate("checkpoints=org/m")
     assert stored_scores("out") == {step: pytest.approx(plain_scores(model, each)) for step, each in folders.items()}
     assert load_outcomes("out").weights.tolist() == [fingerprint_weights(each) for each in folders.values()]
+
+
+def test_a_mirror_that_lists_a_model_at_another_commit_than_its_files(hub):
+    hub.listed_commit = "0" * 40
+    folder = make_model(hub.root / "org/m/main")
+    base = find_model("org/m", "model")
+    assert (base.revision, base.fingerprint) == (commit(folder), fingerprint_weights(folder))
+
+
+def test_a_run_resumes_offline_from_a_cache_filled_file_by_file(hub, monkeypatch):
+    folder = make_model(hub.root / "org/m/main")
+    for path in folder.iterdir():
+        hf_hub_download("org/m", path.name)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    first = find_model("org/m", "model")
+    assert find_model("org/m", "model", first.revision) == first
+    assert first.fingerprint == fingerprint_weights(folder)
+
+
+def test_an_adapter_on_the_hub_is_no_base_model(hub, model):
+    make_adapter(hub.root / "org/lora/main", model, 0)
+    with pytest.raises(UserError, match="If it is an adapter, set model= to its base"):
+        find_model("org/lora", "model")

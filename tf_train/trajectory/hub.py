@@ -49,10 +49,23 @@ class Download:
 
 
 def download_model(name: str, commit: str | None, key: str) -> Path:
-    """Into the hub's cache, where it stays."""
-    hub = HubName.of(name)
+    """Into the hub's cache, where it stays. As in transformers, config.json decides which commit a name means."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
+
+    hub, patterns = HubName.of(name), [*SMALL_FILES, "model*.safetensors"]
     with _explaining(f"{key}={name}"):
-        return _snapshot(HubName(hub.repo, commit or hub.revision), [*SMALL_FILES, "model*.safetensors"])
+        try:
+            folder = Path(hf_hub_download(hub.repo, "config.json", revision=commit or hub.revision)).parent
+        except RemoteEntryNotFoundError:
+            raise UserError(f"{key}={name} has no config.json. If it is an adapter, set {key}= to its base.") from None
+        pinned = HubName(hub.repo, folder.name)
+        try:
+            return _snapshot(pinned, patterns)
+        except (*_no_network(), HfHubHTTPError):  # a cache that transformers filled has no list of the files
+            if not all(path.exists() for path in weight_files(folder)):
+                raise
+            return _snapshot(pinned, patterns, local_files_only=True)
 
 
 def revisions(repo: str) -> list[str]:
@@ -127,6 +140,8 @@ def _no_network() -> tuple[type[Exception], ...]:
 def _explaining(name: str) -> Iterator[None]:
     try:
         yield
+    except UserError:
+        raise
     except Exception as error:  # the hub client raises its own errors, httpx's and the system's
         raise UserError(
             f"{name} is not a folder, and cannot be fetched from the hub: {first_line(error).rstrip('.')}. "
