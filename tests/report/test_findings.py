@@ -106,3 +106,21 @@ def test_a_problem_is_back_only_if_it_regained_half_of_its_fall(tmp_path, comput
     tf_train("import", f"source={tmp_path}/a.csv", f"out={tmp_path}/a")
     (task,) = gallery(Tables(RunFolder(tmp_path / "a"), Report())).tasks
     assert {each["id"]: each["story"] for each in task["problems"]} == {"0": "mixed", "1": "mixed", "2": "returned"}
+
+
+def test_an_interval_that_leaves_out_zero_without_a_verdict_is_explained(imported):
+    """Six gains and no loss: McNemar's p is 2 / 2**6, and Holm's correction for two tasks doubles it."""
+    text = said(imported("a", {"gsm": [20, 26], "arc": [60, 60]}))
+    assert re.findall(r"leaves out 0, .*? p = (0\.\d+)", text) == [f"{4 / 2**6:.3f}"]
+
+
+@pytest.mark.parametrize(("tasks", "shown", "counted"), [(7, 7, []), (8, 6, ["2"])])
+def test_a_count_never_stands_for_a_single_finding(imported, tasks, shown, counted):
+    text = said(imported("a", {f"t{number}": [20, 60] for number in range(tasks)}))
+    assert (text.count(" rose from "), re.findall(r"(\d+) more like these", text)) == (shown, counted)
+
+
+def test_a_comparison_says_whose_findings_it_opens_with(imported):
+    runs = {name: imported(name, {"gsm": [20, 60]}) for name in ("small", "large")}
+    assert "the findings are about small alone. Each run's folder has its own: large." in Comparison(runs).notes()
+    assert not list(Comparison({"small": runs["small"]}).notes())

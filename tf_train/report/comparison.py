@@ -102,6 +102,9 @@ class Comparison:
         return names, shared
 
     def notes(self) -> Iterator[str]:
+        if others := list(self.runs)[1:]:
+            own = next(iter(self.labels.values()))
+            yield f"the findings are about {own} alone. Each run's folder has its own: {listed(others)}."
         for task, name, how in self._differences():
             yield (
                 f"{task}: the protocol of {name} differs from this run's{f' in {how}' * bool(how)}, so they compare "

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from tf_train.report.tables import Tables
-from tf_train.report.wording import listed, percent, points, share_with_interval, with_interval
+from tf_train.report.wording import listed, p_value, percent, points, share_with_interval, with_interval
 from tf_train.terminal import number_of
 
 _MOST_OF_A_KIND = 6
@@ -26,8 +26,9 @@ def findings(tables: Tables) -> list[Finding]:
     for part in (_curves, _verdicts, _turns, _recoveries, _forgetting, _sampling, _keep, _ship):
         for kind, group in groupby(part(tables), lambda each: each.kind):
             own = list(group)
-            more = [Finding(kind, f"{len(own) - _MOST_OF_A_KIND} more like these are in the tables.")]
-            found += own[:_MOST_OF_A_KIND] + more * (len(own) > _MOST_OF_A_KIND)
+            if (more := len(own) - _MOST_OF_A_KIND) > 1:
+                own[_MOST_OF_A_KIND:] = [Finding(kind, f"{more} more like these are in the tables.")]
+            found += own
     return found
 
 
@@ -59,6 +60,8 @@ def _verdicts(tables: Tables) -> Iterator[Finding]:
                 verb = kind if verdict in ("degraded", "improved") else "went"
                 text = f"{when}, {row.task} {verb} from {percent(row.before)} to {percent(row.after)}: "
                 text += f"{with_interval(row.change, row.low, row.high)}."
+                if verdict in ("stable", "inconclusive") and row.low * row.high > 0:
+                    text += f" That leaves out 0, but the test, corrected over tasks, gives p = {p_value(row.p_value)}."
                 if verdict == "inconclusive":
                     text += f" About {row.problems_needed:,} problems would decide it, and there are {row.problems:,}."
                 if verdict == "degraded" and (unanswered := row.lost_cut_off + row.lost_no_answer) > row.lost / 3:

@@ -55,7 +55,7 @@ def _rates(curve: pd.DataFrame) -> Iterator[str]:
         if curve[rate].max() > 0:
             yield f"{low if low == high else f'{low} to {high}'} {meaning} (by step in accuracy.csv)."
     if steps := list(curve.index[curve["at_chance"].astype(bool)]):
-        where = "every step" if len(steps) == len(curve) else f"step {step_list(steps)}"
+        where = "any step" if len(steps) == len(curve) else f"step {step_list(steps)}"
         yield f"not clearly above chance ({percent(curve['chance'].iloc[0])}) at {where}, so answers flip by luck."
 
 
