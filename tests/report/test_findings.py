@@ -111,7 +111,16 @@ def test_a_problem_is_back_only_if_it_regained_half_of_its_fall(tmp_path, comput
 def test_an_interval_that_leaves_out_zero_without_a_verdict_is_explained(imported):
     """Six gains and no loss: McNemar's p is 2 / 2**6, and Holm's correction for two tasks doubles it."""
     text = said(imported("a", {"gsm": [20, 26], "arc": [60, 60]}))
-    assert re.findall(r"leaves out 0, .*? p = (0\.\d+)", text) == [f"{4 / 2**6:.3f}"]
+    assert re.findall(r"leaves out 0, .*?p: (0\.\d+)", text) == [f"{4 / 2**6:.3f}"]
+
+
+def test_a_verdict_whose_interval_includes_zero_is_explained(tmp_path, computed):
+    """Ten problems each gain one sample in 16: the sign test's p is 2 / 2**10, and the padding alone is 32 points."""
+    right = np.broadcast_to(np.arange(16) < np.array([4, 5])[:, None], (10, 2, 16))
+    outcomes(right, None, "gsm").to_csv(tmp_path / "few.csv", index=False)
+    tf_train("import", f"source={tmp_path / 'few.csv'}", f"out={tmp_path / 'few'}")
+    text = said(Tables(RunFolder(tmp_path / "few"), Report()))
+    assert re.findall(r"rose from .*? includes 0, .*?p: (0\.\d+)", text) == [f"{2 / 2**10:.3f}"]
 
 
 @pytest.mark.parametrize(("tasks", "shown", "counted"), [(7, 7, []), (8, 6, ["2"])])

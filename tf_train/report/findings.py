@@ -59,9 +59,7 @@ def _verdicts(tables: Tables) -> Iterator[Finding]:
                 when = f"From step {row.from_step} to {row.to_step}" if tables.one_phase else f"In phase {phase}"
                 verb = kind if verdict in ("degraded", "improved") else "went"
                 text = f"{when}, {row.task} {verb} from {percent(row.before)} to {percent(row.after)}: "
-                text += f"{with_interval(row.change, row.low, row.high)}."
-                if verdict in ("stable", "inconclusive") and row.low * row.high > 0:
-                    text += f" That leaves out 0, but the test, corrected over tasks, gives p = {p_value(row.p_value)}."
+                text += f"{with_interval(row.change, row.low, row.high)}.{_test_against_interval(row)}"
                 if verdict == "inconclusive":
                     text += f" About {row.problems_needed:,} problems would decide it, and there are {row.problems:,}."
                 if verdict == "degraded" and (unanswered := row.lost_cut_off + row.lost_no_answer) > row.lost / 3:
@@ -77,6 +75,16 @@ def _verdicts(tables: Tables) -> Iterator[Finding]:
                 " without being trained on." if known else ". Set report.trained_on to say what that phase trained on."
             )
             yield Finding("selective", text + rest)
+
+
+def _test_against_interval(row: Any) -> str:
+    """The test decides the verdict. Where the interval suggests another, a reader needs to know why."""
+    moved, p = row.verdict in ("degraded", "improved"), p_value(row.p_value)
+    if moved == (row.low * row.high > 0):
+        return ""
+    if moved:
+        return f" That includes 0, because it is widened for few problems. The test decides (p: {p})."
+    return f" That leaves out 0, but the test, corrected over tasks, decides (p: {p})."
 
 
 def _turns(tables: Tables) -> Iterator[Finding]:
