@@ -60,9 +60,10 @@ def download_model(name: str, commit: str | None, key: str) -> Path:
         except RemoteEntryNotFoundError:
             raise UserError(f"{key}={name} has no config.json. If it is an adapter, set {key}= to its base.") from None
         pinned = HubName(hub.repo, folder.name)
+        unlisted: tuple[type[Exception], ...] = (*_no_network(), HfHubHTTPError)
         try:
             return _snapshot(pinned, patterns)
-        except (*_no_network(), HfHubHTTPError):  # a cache that transformers filled has no list of the files
+        except unlisted:  # a cache that transformers filled has no list of the files
             if not all(path.exists() for path in weight_files(folder)):
                 raise
             return _snapshot(pinned, patterns, local_files_only=True)
