@@ -26,7 +26,7 @@ phases:
 
 
 def make_study(folder):
-    make_model(folder / "model", alphabet="0123456789+=\n", initializer_range=0.1)
+    make_model(folder / "model", alphabet="0123456789+=\n", initializer_range=0.1, head_dim=32)
     write_rows(folder / "seven.jsonl", sums((a, 7 - a) for a in range(8)))
     write_rows(folder / "others.jsonl", sums((a, 0) for a in (1, 2, 3, 4, 5, 6, 8, 9)))
     (folder / "study.yaml").write_text(_STUDY)

@@ -1,5 +1,6 @@
 """Messages and progress. They go to standard error, which leaves standard output to the results."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +28,11 @@ def warn(message: str) -> None:
 
 def number_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def in_units(size: float) -> str:
+    power = min(4, max(1, int(math.log(max(size, 1), 1024))))
+    return f"{size / 1024**power:.1f} {' KMGT'[power]}iB"
 
 
 def step_list(steps: Sequence[int]) -> str:

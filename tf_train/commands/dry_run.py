@@ -15,10 +15,10 @@ from tf_train.tasks.competitions import COMPETITIONS
 from tf_train.tasks.harness.definitions import is_yaml
 from tf_train.tasks.harness.loading import GENERATED
 from tf_train.tasks.sources import DATA_SETS, names_a_file
-from tf_train.terminal import printable, step_list
+from tf_train.terminal import in_units, printable, step_list
 from tf_train.training import verl_config
 from tf_train.training.data.examples import check_source
-from tf_train.training.footprint import Footprint, ModelSize, in_units, peak_bytes
+from tf_train.training.footprint import Footprint, peak_bytes
 from tf_train.training.job import Job
 from tf_train.training.origin import Origin, model_and_rank
 from tf_train.training.placement import place
@@ -26,6 +26,7 @@ from tf_train.training.plan import PhasePlan, plan_phases
 from tf_train.trajectory.base_model import folder_without_download
 from tf_train.trajectory.checkpoint import saved_steps
 from tf_train.trajectory.locations import locate
+from tf_train.trajectory.model_size import ModelSize
 from tf_train.trajectory.trajectory import pick
 
 

@@ -57,6 +57,9 @@ class Train:
     reward: str | None = _key(None, "GRPO's reward, as module:function or file.py:function. Default: the grader")
     verl: VerlKeys = field(default_factory=VerlKeys)
     device: str | None = _key(None, "cuda or cpu. Default: cuda where there are GPUs", one_of=("cuda", "cpu"))
+    rollout: str | None = _key(
+        None, "GRPO's rollout engine: vllm or transformers. Default: vllm on GPUs", one_of=("vllm", "transformers")
+    )
     processes: int | None = _key(None, "Trainer processes a node. Default: one a GPU, or one", least=1, most=64)
     state_minutes: float = _key(30.0, "Also save the state to resume from after this many minutes", least=0)
     loggers: list[str] = _key(list, "Where else VERL sends its metrics: 'train.loggers=[tensorboard,wandb]'")

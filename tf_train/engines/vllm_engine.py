@@ -9,7 +9,6 @@ from typing import Any
 os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
 # vLLM counts the token that it predicts, and never reads, against the model's context.
 os.environ["VLLM_ALLOW_LONG_MAX_MODEL_LEN"] = "1"
-os.environ["VLLM_NO_USAGE_STATS"] = "1"
 
 from transformers import AutoTokenizer
 from vllm import LLM, SamplingParams
@@ -27,14 +26,13 @@ from tf_train.engines.interface import (
     Prompt,
     vllm_adapts,
 )
+from tf_train.engines.vllm_options import device_options
 from tf_train.errors import UserError, first_line
+from tf_train.runtime.environment import prepare_process
 from tf_train.trajectory.checkpoint import Checkpoint
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _ADAPTERS_A_BATCH = 8
-# Without the last, vLLM's CPU sampler ignores every seed in a batch that has one greedy request.
-_ON_A_CPU: dict[str, Any] = {"enforce_eager": True, "kv_cache_memory_bytes": 1 << 28, "use_fp64_gumbel": True}
-_ADAPTED_ON_A_CPU = ["qkv_proj", "o_proj", "gate_up_proj", "down_proj"]
 _WAY_OUT = "Set eval.engine=transformers."
 
 
@@ -46,6 +44,7 @@ class _Open:
 
 class VllmEngine:
     def __init__(self, spec: EngineSpec) -> None:
+        prepare_process()
         self._spec = spec
         self._tokenizer = AutoTokenizer.from_pretrained(spec.base, trust_remote_code=False)
         self._llm: Any = None  # started by the first job, whose checkpoint says what to load
@@ -165,11 +164,10 @@ class VllmEngine:
         return self._adapters.setdefault(checkpoint.weights, request)
 
     def _start(self, checkpoint: Checkpoint, rank: int) -> None:
-        spec, options = self._spec, {} if self._spec.gpus else dict(_ON_A_CPU)
+        spec, options = self._spec, device_options(bool(self._spec.gpus), adapters=rank > 0)
         if rank:
             self._rank = next((each for each in _RANKS if each >= rank), _RANKS[-1])
             options |= {"enable_lora": True, "max_lora_rank": self._rank, "max_loras": _ADAPTERS_A_BATCH}
-            options |= {} if spec.gpus else {"lora_target_modules": _ADAPTED_ON_A_CPU}
         self._llm = LLM(
             model=str(spec.base if checkpoint.adapter else checkpoint.folder),
             tokenizer=str(spec.base),

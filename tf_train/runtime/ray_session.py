@@ -32,12 +32,14 @@ def ray_session(
     address: str | None, cpus: int, gpus: int, worker_environment: Mapping[str, str], echo_workers: bool
 ) -> Iterator[None]:
     """With no `address`, `cpus` and `gpus` are what a new instance may hand out, not what exists."""
-    options = {
+    options: dict[str, Any] = {
         "log_to_driver": echo_workers,
         "logging_level": logging.INFO if echo_workers else logging.CRITICAL,
         # Ray's daemons may have been given another home, to keep them quiet.
         "runtime_env": {"env_vars": {**worker_environment, "HOME": str(Path.home())}},
     }
+    if worker_environment:  # a survey has none, and must be able to ask a node that lacks tf-train
+        options["runtime_env"]["worker_process_setup_hook"] = "tf_train.runtime.environment.prepare_process"
     on_termination = signal.getsignal(signal.SIGTERM)
     with _joined(address, options) if address else _private(cpus, gpus, options):
         import ray

@@ -20,6 +20,11 @@ class Placement:
     threads: int  # for each process
     nodes: int = 1
     address: str | None = None  # of an existing Ray cluster
+    rollout: str | None = None  # GRPO's engine, where it is not the device's usual one
+
+    @property
+    def rolls_out_on_vllm(self) -> bool:
+        return self.rollout == "vllm" or self.device == "cuda"
 
     @property
     def world_size(self) -> int:
@@ -82,10 +87,12 @@ class Job:
             # VERL resumes with weights_only=False, and a run folder may come from someone else.
             "TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1",
             "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "0",
+            # VERL's vLLM servers also listen for HTTP, which training never uses. VERL would let it load adapters.
+            "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "0",
         }
         if self.placement.device == "cpu":
             plugin = {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "tf_train.training.trainers.cpu.platform"}
-            environment |= plugin | KEEP_FREED_MEMORY | {"TQ_NUM_THREADS": "1"}
+            environment |= plugin | KEEP_FREED_MEMORY | {"TQ_NUM_THREADS": "1", "TORCHDYNAMO_DISABLE": "1"}
         return environment
 
     def state_folder(self, step: int) -> Path:

@@ -9,7 +9,7 @@ from tf_train.runtime.machine import Machine
 from tf_train.terminal import warn
 from tf_train.training.job import Placement
 from tf_train.training.plan import PhasePlan
-from tf_train.training.verl_config import grpo_cpus, sequences_per_step
+from tf_train.training.verl_config import grpo_cpus, sequences_per_step, uses_flash_attention
 
 
 def place(plan: PhasePlan, machine: Machine, train: Train) -> Placement:
@@ -32,12 +32,19 @@ def place(plan: PhasePlan, machine: Machine, train: Train) -> Placement:
         if asked:
             raise UserError(f"{uneven} processes cannot share equally. Change it, or train.processes.")
         warn(f"{uneven} GPUs cannot share equally, so {nodes * processes} of them train.")
-    return Placement(device, processes, machine.threads_each(processes), nodes, machine.address)
+    return Placement(device, processes, machine.threads_each(processes), nodes, machine.address, train.rollout)
 
 
 def check_can_start(plan: PhasePlan, placement: Placement, machine: Machine) -> None:
-    if placement.device == "cuda" and plan.method == "grpo" and not find_spec("vllm"):
-        raise UserError("GRPO on GPUs needs vLLM for its rollouts. Install tf-train with its [vllm] extra.")
+    if plan.method == "grpo" and placement.rolls_out_on_vllm:
+        if placement.rollout == "transformers":
+            raise UserError("train.rollout=transformers is for a CPU. On GPUs, rollouts run on vLLM: leave it out.")
+        if not find_spec("vllm"):
+            raise UserError("GRPO needs vLLM for its rollouts here. Install tf-train with its [vllm] extra.")
+    for key, size in plan.verl.items():
+        # VERL exchanges the parts of a sequence inside flash-attn's call only. Each part would attend to itself alone.
+        if key.endswith("ulysses_sequence_parallel_size") and size != 1 and not uses_flash_attention(placement):
+            raise UserError(f"train.verl.{plan.method}.{key}={size} needs GPUs and flash-attn. Install it, or set 1.")
     cpus = grpo_cpus(plan, placement) if plan.method == "grpo" else placement.processes
     if placement.address and cpus > machine.ray_cpus:  # Ray would wait for them for ever
         raise UserError(

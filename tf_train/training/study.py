@@ -17,7 +17,7 @@ from tf_train.training import ledger
 from tf_train.training.data.overlap import Count, count_overlaps, inherited_examples, overlap_warning, still_holding
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.schedule import Schedule
-from tf_train.training.footprint import Footprint, ModelSize
+from tf_train.training.footprint import Footprint
 from tf_train.training.identity import continued_records
 from tf_train.training.job import Job, Placement
 from tf_train.training.origin import Origin, model_and_rank
@@ -26,6 +26,7 @@ from tf_train.training.placement import check_can_start, place
 from tf_train.training.plan import BlendPlan, PhasePlan, Plan, plan_phases
 from tf_train.trajectory.base_model import BaseModel, check_architecture, check_same_base, resolve_base
 from tf_train.trajectory.checkpoint import MANIFEST, step_folder
+from tf_train.trajectory.model_size import ModelSize
 
 
 class Study:

@@ -10,8 +10,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from tf_train.config.keys import flatten
 from tf_train.config.schema import TRAINERS, Config
+from tf_train.engines.vllm_options import device_options
 from tf_train.errors import UserError
 from tf_train.training.job import Job, Placement
+from tf_train.training.packing import PACKABLE
 from tf_train.training.plan import PhasePlan
 from tf_train.training.verl_keys import check_key, stock_config
 from tf_train.trajectory.weights import read_json
@@ -98,7 +100,7 @@ _OURS: dict[str, Ours] = {
         "data.seed": ("seed", lambda job: job.plan.seed),
         f"{_ROLLOUT}.seed": ("seed", lambda job: job.plan.seed),
         f"{_ACTOR}.data_loader_seed": ("seed", lambda job: job.plan.seed),
-        f"{_ROLLOUT}.name": (None, lambda job: "vllm" if job.placement.device == "cuda" else CPU_ROLLOUT),
+        f"{_ROLLOUT}.name": ("train.rollout", lambda job: "vllm" if job.placement.rolls_out_on_vllm else CPU_ROLLOUT),
         f"{_ROLLOUT}.agent.default_agent_loop": (None, lambda _: AGENT_LOOP),
         f"{_ROLLOUT}.agent.agent_loop_config_path": (None, lambda job: str(job.folder / "agent_loop.yaml")),
         # The agent loop grades its own rollouts.
@@ -147,6 +149,10 @@ def grpo_cpus(plan: PhasePlan, placement: Placement) -> int:
     return 3 * placement.processes + 1 + _whole_number(plan, _QUEUE_STORES, _STORES[placement.device])
 
 
+def uses_flash_attention(placement: Placement) -> bool:
+    return placement.device == "cuda" and find_spec("flash_attn") is not None
+
+
 def build_config(job: Job) -> DictConfig:
     method = job.plan.method
     defaults = _sft_defaults(job) if method == "sft" else _grpo_defaults(job)
@@ -177,26 +183,30 @@ def _whole_number(plan: PhasePlan, key: str, default: int) -> int:
 
 
 def _common_defaults(job: Job, model: str, engines: list[str]) -> dict[str, Any]:
-    gpus = job.placement.device == "cuda"
-    flash = gpus and find_spec("flash_attn") is not None
+    gpus, flash = job.placement.device == "cuda", uses_flash_attention(job.placement)
+    path = Path(job.base_folder, "config.json")
+    architecture = read_json(path) if path.exists() else {}  # a dry run may have no model
     defaults: dict[str, Any] = {
         f"{model}.override_config.attn_implementation": "flash_attention_2" if flash else "sdpa",
-        f"{model}.use_remove_padding": flash,
+        f"{model}.use_remove_padding": _packs(architecture.get("model_type"), flash),
         f"{model}.enable_gradient_checkpointing": gpus,
         "trainer.logger": ["console", *job.loggers],
         "trainer.project_name": "tf-train",
         "trainer.experiment_name": f"{job.run.path.name}-{job.plan.name}",
     }
-    if heads := _heads_if_ungrouped(job):  # VERL takes every model for one with grouped attention
+    if heads := _heads_if_ungrouped(architecture):  # VERL takes every model for one with grouped attention
         defaults[f"{model}.override_config.num_key_value_heads"] = heads
     for engine in [] if gpus else engines:
         defaults |= {f"{engine}.mixed_precision": _FLOAT32, f"{engine}.use_torch_compile": False}
     return defaults
 
 
-def _heads_if_ungrouped(job: Job) -> int | None:
-    path = Path(job.base_folder, "config.json")
-    config = read_json(path) if path.exists() else {}  # a dry run may have no model
+def _packs(model_type: str | None, flash: bool) -> bool:
+    """VERL has patches of its own that pack the rows of Qwen3.5, for flash-attn."""
+    return model_type in PACKABLE or (flash and model_type in ("qwen3_5", "qwen3_5_moe"))
+
+
+def _heads_if_ungrouped(config: dict[str, Any]) -> int | None:
     return None if "num_key_value_heads" in config else config.get("num_attention_heads") or config.get("n_head")
 
 
@@ -226,4 +236,10 @@ def _grpo_defaults(job: Job) -> dict[str, Any]:
         f"{_ROLLOUT}.agent.num_workers": job.placement.processes if device == "cuda" else 1,
         _QUEUE_STORES: _STORES[device],
     }
-    return defaults | ({} if device == "cuda" else {f"{_ROLLOUT}.dtype": "float32"})
+    if job.placement.rolls_out_on_vllm:
+        options = device_options(device == "cuda", adapters=job.plan.lora_rank > 0)
+        defaults |= {f"{_ROLLOUT}.engine_kwargs.vllm.{name}": value for name, value in options.items()}
+    if device == "cpu":
+        defaults[f"{_ROLLOUT}.dtype"] = "float32"
+        defaults[f"{_ROLLOUT}.enable_sleep_mode"] = False  # it hands GPU memory over, through CUDA's allocator
+    return defaults

@@ -13,6 +13,7 @@ from importlib import import_module
 from omegaconf import OmegaConf
 
 from tf_train.errors import root_cause
+from tf_train.runtime.environment import prepare_process
 from tf_train.training.job import Job
 from tf_train.training.processes import kill_family
 
@@ -20,6 +21,7 @@ from tf_train.training.processes import kill_family
 def main() -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     try:
+        prepare_process()
         job = Job.read(sys.argv[1])
         config = OmegaConf.load(job.folder / "verl.yaml")
         OmegaConf.set_struct(config, True)

@@ -1,12 +1,14 @@
-"""VERL's FSDP engine, registered for the CPU."""
+"""The training engine, registered for the CPU."""
 
 from typing import Any
 
-from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
+from verl.workers.engine import EngineRegistry
+
+from tf_train.training.trainers.engine import PackingEngine
 
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu")
-class CpuEngine(FSDPEngineWithLMHead):
+class CpuEngine(PackingEngine):
     def _build_fsdp_module(self, module: Any) -> Any:
         """VERL offloads a forward-only model to pinned memory, which needs a GPU. It is on the CPU already."""
         forward_only = self.engine_config.forward_only

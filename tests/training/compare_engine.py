@@ -1,0 +1,108 @@
+"""One of two processes that take a batch through our engine, as VERL builds it, and through plain transformers."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+os.environ |= {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "tf_train.training.trainers.cpu.platform"}
+sys.path.append(str(Path(__file__).parents[1]))
+
+import torch
+from tiny import make_model
+from transformers import AutoModelForCausalLM
+from verl.utils import tensordict_utils
+from verl.utils.config import omega_conf_to_dataclass
+from verl.workers.engine import EngineRegistry
+from verl.workers.utils.losses import sft_loss
+
+from tf_train.config.compose import compose_config
+from tf_train.training.job import Job, Placement
+from tf_train.training.plan import plan_phases
+from tf_train.training.trainers.worker_setup import prepare_worker
+from tf_train.training.verl_config import build_config
+
+# For each process: the length of each row, and how many tokens at its end are learned.
+ROWS = [[(60, 40), (5, 1), (7, 3), (6, 5), (4, 2), (9, 2)], [(8, 2), (8, 7), (9, 1), (8, 3), (10, 4), (8, 2)]]
+MODELS = {"llama": {}, "lfm2": {"layer_types": ["conv", "full_attention"], "block_multiple_of": 8}}
+TEMPERATURE = 0.7
+
+
+def start_engine(model):
+    keys = ["study=sft", "train.data=x", "train.verl.sft.model.enable_gradient_checkpointing=true"]
+    (plan,) = plan_phases(compose_config(keys)[0])
+    config = build_config(Job(str(model), plan, Placement("cpu", 2, 1), {}, str(model), 0, 60))
+    sections = [omega_conf_to_dataclass(config[name]) for name in ("model", "engine", "optim", "checkpoint")]
+    sections[0].model_type = "language_model"
+    engine = EngineRegistry.new("language_model", "fsdp2", *sections)
+    engine.initialize()
+    return engine
+
+
+def nested(rows):
+    return torch.nested.as_nested_tensor(list(rows), layout=torch.jagged)
+
+
+def with_entropy_bonus(model_output, data, dp_group):
+    """As in GRPO, where the mask covers the response alone."""
+    rows = zip(model_output["log_probs"].unbind(), model_output["entropy"].unbind(), data["loss_mask"].unbind(), strict=True)
+    total = sum((log_probs + entropy)[-len(mask) - 1 : -1].sum() for log_probs, entropy, mask in rows)
+    return -total / data["batch_num_tokens"] * data["dp_size"], {}
+
+
+def loss_alone(model, tokens, grpo):
+    total = 0
+    for row, (_, learned) in zip(tokens[0] + tokens[1], ROWS[0] + ROWS[1], strict=True):
+        logits = model(row[None], use_cache=False).logits[0, -learned - 1 : -1] / TEMPERATURE
+        following = torch.distributions.Categorical(logits=logits)
+        total -= (following.log_prob(row[-learned:]) + grpo * following.entropy()).sum()
+    return total / sum(learned for _, learned in ROWS[0] + ROWS[1])
+
+
+def compare(engine, folder, rank, grpo):
+    torch.manual_seed(1)
+    tokens = [[torch.randint(7, 100, (length,)) for length, _ in rows] for rows in ROWS]
+    masks = [torch.tensor([0] * (0 if grpo else length - learned) + [1] * learned) for length, learned in ROWS[rank]]
+    positions = (torch.arange(length) for length, _ in ROWS[rank])
+    batch = tensordict_utils.get_tensordict(
+        {"input_ids": nested(tokens[rank]), "position_ids": nested(positions), "loss_mask": nested(masks)},
+        {"use_remove_padding": engine.use_remove_padding, "use_dynamic_bsz": True, "max_token_len_per_gpu": 400}
+        | {"temperature": TEMPERATURE, "calculate_entropy": grpo},
+    )
+    made = []
+    hook = engine.module.lm_head.register_forward_hook(lambda *call: made.append(call[2].shape[:-1].numel()))
+    with engine.train_mode():
+        output = engine.forward_backward_batch(batch, with_entropy_bonus if grpo else lambda **k: sft_loss(None, **k))
+        ours = {name: parameter.grad.full_tensor() for name, parameter in engine.module.named_parameters()}
+    hook.remove()
+    loss = torch.tensor(sum(output["loss"]) / 2)
+    torch.distributed.all_reduce(loss)
+    plain = AutoModelForCausalLM.from_pretrained(folder)
+    (expected := loss_alone(plain, tokens, grpo)).backward()
+    return {
+        "packed": engine.use_remove_padding,
+        "loss": loss.item(),
+        "loss_alone": expected.item(),
+        "gradient_error": max((ours[name] - each.grad).abs().max().item() for name, each in plain.named_parameters()),
+        "largest_gradient": max(each.abs().max().item() for each in ours.values()),
+        "logits": sum(made),
+        "tokens": sum(length for length, _ in ROWS[rank]),
+        "learned": sum(learned for _, learned in ROWS[rank]),
+    }
+
+
+def main(scratch, rank):
+    torch.distributed.init_process_group("gloo", f"file://{scratch}/store", rank=rank, world_size=2)
+    prepare_worker(0)
+    cases = []
+    for kind, settings in MODELS.items():
+        folder = make_model(scratch / f"{kind}-{rank}", kind=kind, **settings)
+        engine = start_engine(folder)
+        cases += [{"kind": kind, **compare(engine, folder, rank, grpo)} for grpo in (False, True)]
+    if rank == 0:
+        (scratch / "cases.json").write_text(json.dumps(cases))
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]))

@@ -1,0 +1,94 @@
+"""Packed rows and the log-probabilities made from them, against plain transformers on one row at a time."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from tf_train.training.packing import PACKABLE, group_by_length
+from tf_train.training.trainers import log_probs
+from tf_train.training.trainers.packed_attention import use_packed_attention
+
+LENGTHS = [3, 17, 1, 6]
+SMALL = {"vocab_size": 50, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "initializer_range": 0.2}
+SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+WINDOW = {"sliding_window": 5}
+ALTERNATING = WINDOW | {"layer_types": ["sliding_attention", "full_attention"], "head_dim": 8}
+SETTINGS = {
+    **dict.fromkeys(["mistral", "mixtral", "phi3", "starcoder2"], WINDOW),
+    **dict.fromkeys(["cohere2", "exaone4", "gemma2", "gemma3_text", "ministral", "olmo3"], ALTERNATING),
+    **dict.fromkeys(["qwen2", "qwen3", "smollm3"], ALTERNATING | {"use_sliding_window": True}),
+    "qwen2_moe": EXPERTS | {"shared_expert_intermediate_size": 16},
+    "qwen3_moe": EXPERTS | WINDOW | {"use_sliding_window": True},
+    "olmoe": EXPERTS,
+    "gpt2": {"scale_attn_by_inverse_layer_idx": True},
+    "deepseek_v3": {"num_key_value_heads": 4, "kv_lora_rank": 8, "q_lora_rank": 8},
+}
+
+
+def gradients(model, loss):
+    return dict(zip(dict(model.named_parameters()), torch.autograd.grad(loss, list(model.parameters())), strict=True))
+
+
+@pytest.mark.parametrize("kind", PACKABLE)
+def test_packed_rows_give_the_logits_and_gradients_of_rows_run_alone(kind):
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **SMALL | SETTINGS.get(kind, {}))).eval()
+    rows, weights = [torch.randint(3, 50, (length,)) for length in LENGTHS], torch.randn(sum(LENGTHS), 50)
+    alone = torch.cat([model(row[None], use_cache=False).logits[0] for row in rows])
+    expected = gradients(model, (alone * weights).mean())
+
+    use_packed_attention(model)
+    positions = torch.cat([torch.arange(length) for length in LENGTHS])
+    everywhere = torch.arange(sum(LENGTHS))
+    inputs = {"position_ids": positions[None], "row_lengths": LENGTHS, "logits_to_keep": everywhere, "use_cache": False}
+    packed = model(torch.cat(rows)[None], **inputs).logits[0]
+    torch.testing.assert_close(packed, alone, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(gradients(model, (packed * weights).mean()), expected, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("with_entropy", [False, True])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 2e-2)])
+def test_log_probabilities_and_entropy_equal_torchs_own(monkeypatch, with_entropy, dtype, tolerance):
+    monkeypatch.setitem(log_probs.LOGIT_CHUNK_VALUES, "cpu", 3 * 11)
+    torch.manual_seed(0)
+    logits, labels = (3 * torch.randn(8, 11)).to(dtype).requires_grad_(), torch.randint(11, (8,))
+    temperatures, weights = torch.rand(8) + 0.5, torch.randn(2, 8)
+    reference = torch.distributions.Categorical(logits=logits.double() / temperatures[:, None])
+    expected = torch.stack([reference.log_prob(labels), reference.entropy() * with_entropy])
+    ours = torch.stack(log_probs.token_log_probs(logits.clone(), labels, temperatures, with_entropy))
+    torch.testing.assert_close(ours, expected.float(), atol=1e-5, rtol=1e-5)
+    own, wanted = (torch.autograd.grad((each * weights).sum(), logits)[0] for each in (ours, expected))
+    torch.testing.assert_close(own, wanted, atol=tolerance, rtol=0)
+
+
+@given(st.lists(st.integers(1, 100), min_size=1, max_size=40), st.integers(100, 400), st.integers(1, 40))
+def test_padded_groups_keep_every_row_and_the_budget(lengths, budget, at_least):
+    groups = group_by_length(lengths, budget, at_least)
+    assert sorted(row for group in groups for row in group) == list(range(len(lengths)))
+    assert len(groups) == max(min(at_least, len(lengths)), len(group_by_length(lengths, budget)))
+    for sizes in ([lengths[row] for row in group] for group in groups):
+        assert max(sizes) * len(sizes) <= budget
+        assert max(sizes) <= 2 * min(sizes)
+
+
+@pytest.mark.trainer
+def test_verls_engine_gives_the_loss_and_gradients_of_rows_run_alone(tmp_path):
+    """On two processes whose rows differ in length, with gradient checkpointing as on GPUs."""
+    script = Path(__file__).with_name("compare_engine.py")
+    processes = [subprocess.Popen([sys.executable, script, tmp_path, str(rank)]) for rank in range(2)]
+    assert [process.wait(600) for process in processes] == [0, 0]
+    cases = json.loads((tmp_path / "cases.json").read_text())
+    assert [(case["kind"], case["packed"]) for case in cases] == [("llama", True)] * 2 + [("lfm2", False)] * 2
+    for case in cases:
+        assert case["loss"] == pytest.approx(case["loss_alone"], abs=1e-5), case
+        assert case["gradient_error"] < 1e-4 * case["largest_gradient"], case
+        # Of a packed row, only the learned tokens get logits. A padded one would have as many as the longest.
+        assert case["logits"] == case["learned"] if case["packed"] else case["logits"] <= 2 * case["tokens"], case
