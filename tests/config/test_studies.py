@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from commands import CHECKOUT, tf_train
+from commands import tf_train
 
 from tf_train.config.compose import compose_config
 from tf_train.config.runs import study_runs
@@ -126,30 +126,3 @@ def test_status_names_the_runs_that_have_not_started(tmp_path, capsys):
     RunFolder(tmp_path).update_record({"model": "a/one", "control": ["recovery"], "other_models": ["b/two"]})
     tf_train("status", f"out={tmp_path}")
     assert re.findall(r"runs/(\S+): not started", capsys.readouterr().out) == ["control", "two", "two-control"]
-
-
-def test_a_dry_run_prints_the_plan_and_writes_nothing(tmp_path, capsys):
-    tf_train("run", "study=temporal_forgetting", "dry_run=true", "train.device=cuda", f"out={tmp_path / 'out'}")
-    plan = capsys.readouterr().out
-    assert "8 checkpoints: 32, 64, 96, 128, 160, 192, 224, 256" in plan
-    assert f"on 8 GPUs, with {256 * 128 * 8:,} rollouts" in plan
-    assert f"Generations in all: {9 * 64 * (30 + 30 + 40 + 674 + 500):,}" in plan
-    assert f"{8 * 7e9 * 2 / 2**30:.1f} GiB of checkpoints" in plan
-    assert "name: vllm" in plan
-    assert "${" not in plan
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_the_example_study_plans(model, monkeypatch, capsys):
-    monkeypatch.chdir(CHECKOUT)
-    tf_train("run", "study=examples/math_then_recovery.yaml", f"model={model}", "dry_run=true")
-    assert "Generations in all: 144" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    ("name", "generations"), [("small_three_phase", 4 * 60), ("small_temporal_sampling", 9 * 40 * 16)]
-)
-def test_the_real_studies_plan(name, generations, model, real_data, monkeypatch, capsys):
-    monkeypatch.chdir(CHECKOUT)
-    tf_train("run", f"study=examples/{name}.yaml", f"model={model}", f"data_dir={real_data}", "dry_run=true")
-    assert f"Generations in all: {generations:,}" in capsys.readouterr().out

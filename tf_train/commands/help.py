@@ -8,7 +8,7 @@ from tf_train.config.schema import Config
 _TRAIN = """study=sft model=HuggingFaceTB/SmolLM2-135M-Instruct train.data=gsm8k \\
     train.steps=6 train.batch_size=4 train.save_every=2 train.lora_rank=4"""
 _SHARED = {"out", "description", "model", "tasks", "data_dir", "seed", "dry_run", "ray_address"}
-_STUDY = _SHARED | {"study", "phases", "branch_from", "control", "other_models", "train"}
+_STUDY = _SHARED | {"study", "phases", "branch_from", "control", "other_models", "train", "plan"}
 
 # What each command does, examples, and the keys or sections that it reads.
 COMMANDS = {
@@ -34,7 +34,7 @@ COMMANDS = {
             "checkpoints=trainer_output model=Qwen/Qwen2.5-7B 'tasks=[aime24]' out=runs/theirs",
             "out=runs/first eval.limit=200    # the last evaluation, on more problems",
         ],
-        _SHARED | {"study", "checkpoints", "eval", "judge", "reward", "report", "compare"},
+        _SHARED | {"study", "checkpoints", "eval", "judge", "reward", "report", "compare", "plan"},
     ),
     "grade": (
         "Grade stored responses again, by the rules, a judge or a reward model. Nothing is generated",

@@ -134,7 +134,7 @@ class Judge:
     model: str | None = _key(None, "Compares answers that the rules reject with the reference. null turns it off")
     url: str | None = _key(None, "An OpenAI-compatible address that serves it, such as http://host:8000/v1")
     key_variable: str = _key("OPENAI_API_KEY", "The environment variable that holds that server's key")
-    gpus: int | None = _key(None, "GPUs for each copy of the judge. Default: 1 where there are GPUs", least=0)
+    gpus: int | None = _key(None, "GPUs for each copy of the judge. Default: as many as it needs", least=0)
     optional: bool = _key(False, "Go on without the judge, with a warning, where the machine lacks its GPUs")
 
 
@@ -142,7 +142,7 @@ class Judge:
 class Reward:
     model: str | None = _key(None, "For Best-of-N: Qwen's PRM, a sequence classifier, or log_prob for the model's own")
     aggregate: str = _key("mean", "A PRM's reward: the mean of its steps, or the last", one_of=("mean", "last"))
-    gpus: int | None = _key(None, "GPUs for each copy of the reward model. Default: 1 where there are GPUs", least=0)
+    gpus: int | None = _key(None, "GPUs for each copy of the reward model. Default: as many as it needs", least=0)
     max_tokens: int | None = _key(None, "Longer inputs get no reward. Default: the reward model's context", least=1)
     optional: bool = _key(False, "Go on without rewards, with a warning, where the machine lacks their GPUs")
 
@@ -172,6 +172,14 @@ class Sample:
     include_base: bool = _key(False, "Count the base model as the oldest checkpoint")
     select: str = _key("vote", "vote, or reward: by reward.model, or else by log_prob", one_of=("vote", "reward"))
     output: str | None = _key(None, "Also write the answers to this JSON Lines file")
+
+
+@dataclass
+class DryRun:
+    gpus: int | None = _key(None, "Plan a dry run for nodes of this many GPUs. Default: this machine", least=1, most=64)
+    gpu_gb: float | None = _key(None, "The memory of each of those GPUs. Default: this machine's, or 80", least=1)
+    nodes: int = _key(1, "The number of those nodes", least=1, most=1024)
+    verl_config: bool = _key(False, "After the plan, print the whole config that VERL would get")
 
 
 @dataclass
@@ -211,3 +219,4 @@ class Config:
     reward: Reward = field(default_factory=Reward)
     report: Report = field(default_factory=Report)
     sample: Sample = field(default_factory=Sample)
+    plan: DryRun = field(default_factory=DryRun)

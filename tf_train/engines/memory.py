@@ -24,7 +24,7 @@ class MemoryEstimate:
         return self.needed <= self.available
 
     def describe(self) -> str:
-        return f"{in_units(self.needed)} of {in_units(self.available)}"
+        return f"{self.work} {in_units(self.needed)} of {in_units(self.available)}"
 
     def warning(self) -> str:
         return (

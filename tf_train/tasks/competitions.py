@@ -8,7 +8,7 @@ from tf_train.tasks.sources import DATA_SETS
 
 COMPETITIONS = ("aime24", "aime25", "amc", "olympiad", "math500")
 MATH_STOP = ("Problem:",)
-_SAMPLING = Sampling(max_tokens=16_000, top_p=0.95)
+SAMPLING = Sampling(max_tokens=16_000, top_p=0.95)
 
 
 def our_name(task: str) -> str:
@@ -30,7 +30,7 @@ def statement_in(question: str) -> str:
 def competition_task(name: str, data_dir: str | None, limit: int | None) -> Task:
     rows = DATA_SETS[name].rows("test", data_dir)[:limit]
     problems = tuple(_problem(str(number), row) for number, row in enumerate(rows))
-    return Task(name, problems, MATH_STOP, sampling=_SAMPLING)
+    return Task(name, problems, MATH_STOP, sampling=SAMPLING)
 
 
 def _problem(name: str, row: Row) -> Problem:

@@ -18,6 +18,7 @@ class DataSet:
     hub_id: str
     config: str | None = None
     test_rows: int = 0  # on the hub, so that a dry run can count without downloading
+    train_rows: int = 0
     hub_split: str | None = None  # where the hub keeps test problems under another name
 
     def rows(self, split: str, data_dir: str | None, subset: Subset = range) -> list[Row]:
@@ -53,10 +54,10 @@ DATA_SETS = {
         DataSet("aime24", "Maxwell-Jia/AIME_2024", test_rows=30, hub_split="train"),
         DataSet("aime25", "math-ai/aime25", test_rows=30),
         DataSet("amc", "math-ai/amc23", test_rows=40),
-        DataSet("arc_challenge", "allenai/ai2_arc", "ARC-Challenge", test_rows=1172),
-        DataSet("arc_easy", "allenai/ai2_arc", "ARC-Easy", test_rows=2376),
-        DataSet("deepscaler", "agentica-org/DeepScaleR-Preview-Dataset"),
-        DataSet("gsm8k", "openai/gsm8k", "main", test_rows=1319),
+        DataSet("arc_challenge", "allenai/ai2_arc", "ARC-Challenge", test_rows=1172, train_rows=1119),
+        DataSet("arc_easy", "allenai/ai2_arc", "ARC-Easy", test_rows=2376, train_rows=2251),
+        DataSet("deepscaler", "agentica-org/DeepScaleR-Preview-Dataset", train_rows=40_315),
+        DataSet("gsm8k", "openai/gsm8k", "main", test_rows=1319, train_rows=7473),
         DataSet("hellaswag", "Rowan/hellaswag", test_rows=10042),
         DataSet("math500", "HuggingFaceH4/MATH-500", test_rows=500),
         DataSet("olympiad", "math-ai/olympiadbench", test_rows=674),

@@ -120,6 +120,6 @@ def _estimate_rollouts(rollout: DictConfig, size: ModelSize, longest: int, resid
     if needed > min(share, room * gpu_bytes):
         cures.append(f"{prefix}rollout.tensor_model_parallel_size={2 * rollout.tensor_model_parallel_size}")
     if needed > share:
-        return MemoryEstimate("rollouts, within vLLM's share of a GPU,", needed, share, cures)
+        return MemoryEstimate("vLLM, within its share,", needed, share, cures)
     offload = " with ".join(f"{prefix}actor.fsdp_config.{part}_offload=true" for part in ("param", "optimizer"))
     return MemoryEstimate("rollouts", share + beside, gpu_bytes, [*cures, offload])

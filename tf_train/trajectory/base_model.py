@@ -1,5 +1,6 @@
 """The model that a run starts from, fetched once and then held fixed."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,8 @@ from tf_train.errors import UserError
 from tf_train.run_folder import RunFolder
 from tf_train.trajectory.checkpoint import Checkpoint
 from tf_train.trajectory.hub import HubName, download_model
-from tf_train.trajectory.weights import fingerprint_weights, is_adapter, read_json, weight_files
+from tf_train.trajectory.model_size import ModelSize
+from tf_train.trajectory.weights import fingerprint_weights, is_adapter, read_json
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ def find_model(name: str, key: str, commit: str | None = None) -> BaseModel:
 
 
 def folder_without_download(name: str) -> Path | None:
+    """Where its config is, if that is on this machine. The weights may not be there yet."""
     from huggingface_hub import try_to_load_from_cache
 
     if Path(name).expanduser().is_dir():
@@ -59,8 +62,15 @@ def folder_without_download(name: str) -> Path | None:
         config = try_to_load_from_cache((hub := HubName.of(name)).repo, "config.json", revision=hub.revision)
     except ValueError:
         raise UserError(f"model={name} is neither a folder nor a hub id.") from None
-    folder = Path(config).parent if isinstance(config, str) else None
-    return folder if folder and all(path.exists() for path in weight_files(folder)) else None
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def size_without_download(name: str) -> ModelSize | None:
+    """None where nothing says. Whatever is wrong with the name is refused when the model is needed."""
+    with suppress(ValueError):  # ours, or that of transformers for an architecture that it does not know
+        if folder := folder_without_download(name):
+            return ModelSize.of_folder(folder)
+    return ModelSize.from_name(name)
 
 
 def check_same_base(base: BaseModel, run: RunFolder) -> None:

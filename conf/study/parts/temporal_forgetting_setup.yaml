@@ -21,5 +21,5 @@ judge:
   optional: true  # our choice, so that a shrunk study runs on a small machine
 
 reward:
-  model: Qwen/Qwen2.5-Math-PRM-7B  # the study also uses the 72B
+  model: Qwen/Qwen2.5-Math-PRM-7B  # the study also uses the 72B, which takes 4 GPUs of 80 GB
   optional: true                   # our choice
