@@ -18,6 +18,7 @@ from tf_train.evaluation.workers.staffing import Staffing, engine_that_adapts
 from tf_train.run_folder import RunFolder
 from tf_train.runtime.cluster import survey
 from tf_train.runtime.machine import Machine
+from tf_train.runtime.preflight import preflight
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.problem import Task
 from tf_train.tasks.renderer import Renderer
@@ -73,6 +74,8 @@ def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRu
     adapted = [base.folder for study, base in zip(studies, bases, strict=True) if study.lora_rank]
     engine = default_engine(main_run.record()) or engine_that_adapts(adapted)
     staffing, aside = _staffing(config.eval, machine, engine) if evaluate else (None, None)
+    if staffing and not all(study.is_done() for study in studies):  # now, and not after days of training
+        preflight(machine, staffing.needs())
     scorers = Scorers(config, given, machine) if evaluate else None
     machine = aside.left_for_training() if aside else machine
     footprints = [study.footprint(base, machine) for study, base in zip(studies, bases, strict=True)]

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import psutil
 
+from tf_train.runtime.node_facts import NodeFacts
+
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's, and that of WSL
 # For torch on a CPU. glibc would hand each large tensor back to the kernel, and fault its pages in again for the next.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
@@ -23,6 +25,7 @@ class Machine:
     ray_gpus: int = 0
     ray_cpus: int = 0
     node_ids: tuple[str, ...] = ()
+    facts: tuple[NodeFacts, ...] = ()  # of those nodes
 
     @classmethod
     def here(cls) -> "Machine":

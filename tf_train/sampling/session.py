@@ -21,6 +21,7 @@ from tf_train.grading.rules.extraction import after_thought
 from tf_train.results.store import Outcome
 from tf_train.run_folder import RunFolder
 from tf_train.runtime.machine import Machine
+from tf_train.runtime.preflight import preflight
 from tf_train.sampling.answers import Answer, Response, select
 from tf_train.sampling.choosing import newest_checkpoints
 from tf_train.tasks.competitions import statement_in
@@ -100,6 +101,7 @@ class Session:
         return replace(spec, options=options | self._config.eval.vllm)
 
     def _run(self, spec: EngineSpec, jobs: Sequence[Job]) -> dict[int, list[Any]]:
+        preflight(self._staffing.machine, self._staffing.needs(on_ray=False))
         engine = self._engines[spec.name] = self._engines.get(spec.name) or spec.start()
         replies: dict[int, list[Any]] = {}
         try:

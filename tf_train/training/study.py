@@ -10,6 +10,7 @@ from tf_train.errors import UserError
 from tf_train.runtime import stop_request
 from tf_train.runtime.lease import Lease
 from tf_train.runtime.machine import Machine
+from tf_train.runtime.preflight import preflight, training_needs
 from tf_train.tasks.problem import Task
 from tf_train.tasks.renderer import Renderer
 from tf_train.terminal import say, warn
@@ -64,6 +65,7 @@ class Study:
         """Tokenise and place the unfinished phases."""
         for plan in self._unfinished():
             if isinstance(plan, PhasePlan):
+                preflight(machine, training_needs(machine, self.config.train, plan.method, plan.verl))
                 placement = place(plan, machine, self.config.train)
                 check_can_start(plan, placement, machine)
                 self._prepared[plan.name] = Schedule.of(self._data[plan.name], renderer), placement

@@ -12,6 +12,7 @@ from tf_train.errors import root_cause
 from tf_train.evaluation.workers.staffing import Staffing
 from tf_train.evaluation.workers.worker import Update, Worker
 from tf_train.runtime.machine import KEEP_FREED_MEMORY
+from tf_train.runtime.preflight import preflight
 from tf_train.runtime.ray_session import ray_session
 
 _ENVIRONMENT = {"HF_HUB_OFFLINE": "1"}
@@ -46,6 +47,7 @@ class Crew:
     def assemble(self) -> None:
         if not self.hands:
             staffing, machine = self.staffing, self.staffing.machine
+            preflight(machine, staffing.needs())
             environment = _ENVIRONMENT | ({} if staffing.gpus else _ON_A_CPU)
             environment["OMP_NUM_THREADS"] = str(machine.threads_each(staffing.workers_a_node))
             gpus = staffing.workers * staffing.reserved

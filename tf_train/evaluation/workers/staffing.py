@@ -9,6 +9,7 @@ from pathlib import Path
 from tf_train.config.schema import Eval
 from tf_train.engines.interface import vllm_adapts
 from tf_train.errors import UserError
+from tf_train.runtime.diagnosis import Needs
 from tf_train.runtime.machine import Machine
 from tf_train.terminal import warn
 
@@ -47,6 +48,16 @@ class Staffing:
     @property
     def workers_a_node(self) -> int:
         return math.ceil(self.workers / self.machine.nodes)
+
+    def needs(self, on_ray: bool = True) -> Needs:
+        vllm = self.engine == "vllm"
+        return Needs(
+            gpus=self.workers_a_node * self.gpus,
+            nccl=vllm and self.gpus > 1,
+            bfloat16=self.dtype == "bfloat16",
+            vllm_dtype=self.dtype if vllm else None,
+            starts_ray=on_ray and not self.machine.address,
+        )
 
     def left_for_training(self) -> Machine:
         machine, taken = self.machine, self.workers_a_node * self.reserved

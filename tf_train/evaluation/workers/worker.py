@@ -80,7 +80,8 @@ class Worker:
 
     def _engine_for(self, spec: EngineSpec) -> Engine:
         if self._engine is None or self._spec is None:
-            _log(f"starting {spec.name} on {socket.gethostname()}")
+            gpus = f" with GPUs {os.environ.get('CUDA_VISIBLE_DEVICES', 'unknown')}" if spec.gpus else ""
+            _log(f"starting {spec.name} on {socket.gethostname()}{gpus}")
             self._engine, self._spec = spec.start(), spec
         if replace(spec, adapter_rank=self._spec.adapter_rank) != self._spec:
             raise NeedsNewProcess
