@@ -76,6 +76,14 @@ def workers(log):
     return {int(pid) for pid in re.findall(r"worker (\d+): loaded", log.read_text())} if log.exists() else set()
 
 
+def test_the_doctor_looks_at_every_node(cluster, tmp_path):
+    doctor = [CHECKOUT / "launch/cluster.sh", "doctor"]
+    assert cluster([*doctor, "dry_run=true", "out=new/out"]).returncode == 0
+    assert not (tmp_path / "new").exists()
+    assert cluster([*doctor, "out=unshared"]).returncode == 1
+    assert f"does not share {tmp_path}/unshared" in (tmp_path / "unshared/tf-train-doctor.txt").read_text()
+
+
 @pytest.mark.trainer
 def test_a_lora_study_runs_on_two_nodes_and_its_sweep_survives_the_loss_of_one(cluster, tmp_path):
     make_study(tmp_path)

@@ -73,7 +73,7 @@ def _run(command: str, arguments: Sequence[str]) -> None:
     check_user_keys(config)
     reads = COMMANDS[command][2]
     ignored = sorted(key for key in given if not any(f"{key}.".startswith(f"{each}.") for each in reads))
-    if command in ("report", "status", "import") and ignored:
+    if command in ("report", "status", "import", "doctor") and ignored:
         warn(f"{command} has no use for {', '.join(ignored)}, and ignores {'it' if len(ignored) == 1 else 'them'}.")
     try:
         import_module(f"tf_train.commands.{command}{'_' * keyword.iskeyword(command)}").main(config, given)

@@ -4,6 +4,7 @@ import textwrap
 
 from tf_train.config.keys import walk
 from tf_train.config.schema import Config
+from tf_train.doctor import PASSED_ON
 
 _TRAIN = """study=sft model=HuggingFaceTB/SmolLM2-135M-Instruct train.data=gsm8k \\
     train.steps=6 train.batch_size=4 train.save_every=2 train.lora_rank=4"""
@@ -62,6 +63,17 @@ COMMANDS = {
         _SHARED - {"ray_address"} | {"checkpoints", "sample", "eval", "reward"},
     ),
     "status": ("Show what is done, running, failed and left", ["out=runs/first"], {"out"}),
+    "doctor": (
+        "Check that this machine or cluster can train and sweep, by trying it on a tiny model",
+        ["", "dry_run=true    # only the quick checks", "ray_address=auto out=/shared/runs"],
+        {"out", "dry_run", *PASSED_ON},
+    ),
+}
+# Where a key means something else to one command.
+_OWN_HELP = {
+    ("doctor", "out"): "The folder whose disk and sharing are checked, and where the file for a bug report goes. "
+    "A run there is left alone. Default: the working folder",
+    ("doctor", "dry_run"): "Do only the quick checks, and write nothing",
 }
 
 
@@ -76,6 +88,7 @@ Commands:
 {commands}
 
 Start with:
+  tf-train doctor
   tf-train demo
   tf-train run {COMMANDS["run"][1][0]}
 
@@ -90,6 +103,6 @@ def command_help(command: str) -> str:
     for key, declared, default in walk(Config()):
         if key in sections or key.partition(".")[0] in sections:
             shown = f"{key}.*" if default == {} else key if default in (None, []) else f"{key}={default}"
-            text = declared.metadata["help"]
+            text = _OWN_HELP.get((command, key), declared.metadata["help"])
             lines.append(textwrap.fill(text, 100, initial_indent=f"  {shown:<23} ", subsequent_indent=" " * 26))
     return "\n".join(lines)

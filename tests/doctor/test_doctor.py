@@ -1,0 +1,69 @@
+"""The command, for real."""
+
+import subprocess
+
+import pytest
+from commands import TF_TRAIN, snapshot
+from nodes import TWO_GPUS, put_on_path
+from tiny import make_run
+
+from tf_train.cli import execute
+from tf_train.config.schema import Eval
+from tf_train.doctor.trial import Trial
+from tf_train.evaluation.workers.staffing import Staffing
+from tf_train.runtime.machine import Machine
+
+
+@pytest.mark.trainer
+def test_the_cpu_path_passes_and_leaves_a_run_alone(model, tmp_path):
+    run = make_run(tmp_path / "run", model)
+    before = snapshot(run.path)
+    done = subprocess.run([*TF_TRAIN, "doctor", f"out={run.path}"], capture_output=True, text=True)
+    report = run.path / "tf-train-doctor.txt"
+    assert done.returncode == 0, report.read_text()
+    for words in ("the loss fell", "from the current weights", "4 models score differently", "1 of 1 scored"):
+        assert words in done.stdout and words in report.read_text()
+    report.unlink()
+    assert snapshot(run.path) == before
+
+
+@pytest.mark.vllm
+def test_vllm_is_compared_with_transformers(vllm_on_cpu, tmp_path):
+    trial = Trial(tmp_path, {}, 1, False, Staffing.of(Eval(engine="vllm"), Machine.here()))
+    found = list(trial.sweeps())
+    assert [(each.check, each.failed) for each in found] == [("sweep", False), ("workers", False), ("engines", False)]
+    assert found[-1].cause.startswith("vLLM is within")
+    assert "starting vllm" in (tmp_path / "sweep/logs/eval.log").read_text()
+
+
+def test_a_stage_that_fails_is_explained_and_its_log_kept(tmp_path):
+    trial = Trial(tmp_path, {"train.processes": 3}, 2, False, Staffing.of(Eval(), Machine(0, 1)))
+    found = trial.sft()
+    assert found.failed and "3 processes cannot share equally" in found.cause
+    assert "error: train.batch_size=8" in trial.logs["SFT: output"]
+
+
+def test_a_dry_run_checks_and_writes_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert execute(["doctor", "dry_run=true", "out=runs/first"]) == 0
+    assert f"free for {tmp_path}/runs/first" in capsys.readouterr().out
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_gpus_that_would_go_unused_fail_it(tmp_path, monkeypatch, capsys):
+    put_on_path(monkeypatch, tmp_path, "nvidia-smi", TWO_GPUS)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert execute(["doctor", f"out={tmp_path}/out"]) == 1
+    said = capsys.readouterr()
+    assert "FAILED  GPUs           the work would run on the CPU" in said.out
+    assert said.err.endswith("error: these checks failed: GPUs.\n")
+    assert "NVIDIA A100" in (tmp_path / "out/tf-train-doctor.txt").read_text()
+
+
+def test_a_folder_that_cannot_be_made_fails_it(tmp_path, monkeypatch, capsys):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert execute(["doctor", f"out={tmp_path}/file/out"]) == 1
+    (report,) = tmp_path.glob("tf-train-*/tf-train-doctor.txt")
+    assert str(report) in capsys.readouterr().err
+    assert f"cannot write {tmp_path}/file/out" in report.read_text()
