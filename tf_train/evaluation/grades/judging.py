@@ -11,9 +11,9 @@ from tf_train.evaluation.workers.errand import Errand
 from tf_train.evaluation.workers.staffing import Staffing
 from tf_train.grading.grader import RULES
 from tf_train.grading.judge import Pair, Verdict, Verdicts, judge_name, question
+from tf_train.prompting.renderer import Renderer
 from tf_train.results.store import Outcome, OutcomeStore
 from tf_train.run_folder import RunFolder
-from tf_train.tasks.renderer import Renderer
 from tf_train.terminal import progress, say, warn
 from tf_train.trajectory.base_model import BaseModel, find_model
 

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from tf_train.config.schema import Config, Judge, Reward
-from tf_train.errors import UserError
+from tf_train.errors import RunError, UserError
 from tf_train.evaluation.grades.judging import dismiss_judge, judge_run
 from tf_train.evaluation.grades.rewarding import reward_by_log_prob, reward_by_model
 from tf_train.evaluation.workers.staffing import Staffing
@@ -32,15 +32,27 @@ class Scorers:
         with run.working("eval"):
             run.update_record({"judge": _record(config.judge), "reward": _record(config.reward)})
             try:
-                if self._dismissed:
-                    dismiss_judge(run)
-                elif config.judge.model and (self._judges or config.judge.url):
-                    judge_run(config, self._judges, run)
-            finally:
-                if config.reward.model == OWN_LOG_PROB:
-                    reward_by_log_prob(run)
-            if self._rewarders:
-                reward_by_model(config, self._rewarders, run)
+                self._judge(run)
+            except (RunError, UserError) as failure:
+                # Rewards do not depend on verdicts, so they need not wait until the judge is mended.
+                try:
+                    self._reward(run)
+                except (RunError, UserError) as second:
+                    raise RunError(f"{failure} The reward model failed too: {second}") from second
+                raise
+            self._reward(run)
+
+    def _judge(self, run: RunFolder) -> None:
+        if self._dismissed:
+            dismiss_judge(run)
+        elif self._config.judge.model and (self._judges or self._config.judge.url):
+            judge_run(self._config, self._judges, run)
+
+    def _reward(self, run: RunFolder) -> None:
+        if self._config.reward.model == OWN_LOG_PROB:
+            reward_by_log_prob(run)
+        elif self._rewarders:
+            reward_by_model(self._config, self._rewarders, run)
 
     def _staff(self, key: str, own: Judge | Reward) -> Staffing | None:
         machine, needs = self._machine, 1 if own.gpus is None else own.gpus
