@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from tf_train.prompting.renderer import Renderer
 from tf_train.tasks.problem import Task
-from tf_train.tasks.renderer import Renderer
 
 
 def best_rate() -> float:

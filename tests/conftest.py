@@ -9,7 +9,7 @@ from hypothesis import settings
 from tiny import make_model
 
 from tf_train.cli import execute
-from tf_train.tasks.renderer import Renderer
+from tf_train.prompting.renderer import Renderer
 
 gc.set_threshold(100_000)  # as the command does: scanning the objects of torch and transformers is slow
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)

@@ -11,8 +11,9 @@ from tf_train import load_outcomes
 from tf_train.config.schema import Eval
 from tf_train.engines.interface import Generation
 from tf_train.evaluation.exam import Exam
+from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.responses import readable
 from tf_train.tasks.problem import Choice, Problem, Task
-from tf_train.tasks.renderer import Renderer
 
 SWITCH = TEMPLATE + "{% if enable_thinking is false %}<think></think>{% endif %}"  # as in Qwen 3
 OPENER = TEMPLATE + "{% if add_generation_prompt %}<think>\n{% endif %}"  # as in DeepSeek-R1
@@ -71,8 +72,6 @@ def test_a_thought_that_the_template_opened(tmp_path, text, correct, failure):
 
 
 def test_special_thought_tokens_stay_in_the_response(model):
-    from tf_train.engines.interface import readable
-
     tokenizer = AutoTokenizer.from_pretrained(model)
     tokenizer.add_tokens(["<think>", "</think>"], special_tokens=True)
     assert readable(tokenizer, tokenizer.encode("<think>a</think>b<end>")) == "<think>a</think>b"

@@ -8,8 +8,8 @@ from tf_train.config.compose import compose_config
 from tf_train.config.schema import Eval
 from tf_train.errors import UserError
 from tf_train.evaluation.exam import Exam
+from tf_train.prompting.renderer import Renderer
 from tf_train.tasks.catalog import load_tasks
-from tf_train.tasks.renderer import Renderer
 from tf_train.training.data.encoding import encode_conversation, encode_prompt
 from tf_train.training.data.examples import Example, load_examples, random_subset
 from tf_train.training.data.phase_data import PhaseData
@@ -66,7 +66,7 @@ def test_training_rollout_and_evaluation_see_the_same_tokens(renderer, model, tm
     sft = encode_conversation(load_examples(source, "sft", data_dir)[0], renderer, chat)
     rollout = encode_prompt(load_examples(source, "grpo", data_dir)[0], renderer, chat)
     assert prompt.tokens == rollout.tokens == sft.tokens[: sft.learn.index(True)]
-    assert rollout.stop == exam.decoding.stop_texts
+    assert rollout.response_format.stop_texts == exam.decoding.stop_texts
     assert prompt.tokens.count(renderer.tokenizer.bos_token_id) == 1
 
 

@@ -21,9 +21,9 @@ KEYS = ["study=sft", "train.steps=7", f"train.batch_size={len(TRAIN)}", "train.s
 LORA = ["train.lora_rank=8", "train.lora_alpha=24"]
 
 
-def response_loss(base, folder, rows):
+def response_loss(base, folder, rows, end="<end>"):
     model, encode = load_plainly(base, folder), AutoTokenizer.from_pretrained(base).encode
-    pairs = [(encode(f"<user>{r['problem']}<end>\n<assistant>"), encode(f"{r['answer']}<end>")[1:]) for r in rows]
+    pairs = [(encode(f"<user>{r['problem']}<end>\n<assistant>"), encode(f"{r['answer']}{end}")[1:]) for r in rows]
     return -sum(log_likelihood(model, *pair) for pair in pairs) / sum(len(response) for _, response in pairs)
 
 
@@ -53,9 +53,12 @@ def test_checkpoints_give_the_trainers_own_loss_and_it_falls_on_unseen_rows(trai
     assert sorted(path.name for path in (out / "checkpoints").iterdir()) == ["step_3", "step_6", "step_7"]
     losses = {line["step"]: line["loss"] for line in metrics(out)}
     assert list(losses) == [1, 2, 3, 4, 5, 6, 7]
+    end = "</s>" if LORA[0] in keys else "<end>"  # an adapter learns a token that its base stops at
     for step, folder in {0: model, 3: out / "checkpoints/step_3", 6: out / "checkpoints/step_6"}.items():
-        assert response_loss(model, folder, TRAIN) == pytest.approx(losses[step + 1], abs=1e-5)
-    assert response_loss(model, out / "checkpoints/step_7", UNSEEN) < 0.8 * response_loss(model, model, UNSEEN)
+        assert response_loss(model, folder, TRAIN, end) == pytest.approx(losses[step + 1], abs=1e-5)
+    assert response_loss(model, out / "checkpoints/step_7", UNSEEN, end) < 0.8 * response_loss(
+        model, model, UNSEEN, end
+    )
 
 
 @pytest.mark.parametrize("keys", [[], ["train.processes=2"], [*LORA, "train.processes=2"]], ids=str)

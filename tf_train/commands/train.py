@@ -15,13 +15,13 @@ from tf_train.evaluation.history import default_engine
 from tf_train.evaluation.subject import Subject
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.workers.staffing import Staffing, engine_that_adapts
+from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder import RunFolder
 from tf_train.runtime.cluster import survey
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import preflight
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.problem import Task
-from tf_train.tasks.renderer import Renderer
 from tf_train.terminal import say, step_list, warn
 from tf_train.training.footprint import check_free_space, peak_bytes
 from tf_train.training.study import Study

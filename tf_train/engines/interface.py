@@ -6,14 +6,12 @@ An engine takes jobs while it works on others, so its batch stays full when resp
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from importlib import import_module
-from itertools import groupby
 from pathlib import Path
 from typing import Any, Protocol
 
 from tf_train.errors import UserError
-from tf_train.grading.rules.extraction import THOUGHT_CLOSES, THOUGHT_OPENS
+from tf_train.prompting.responses import decode_response
 from tf_train.trajectory.checkpoint import Checkpoint
 from tf_train.trajectory.weights import read_json
 
@@ -74,8 +72,8 @@ class Generation:
     def of(
         cls, tokens: list[int], log_probs: list[float], cut_off: bool, tokenizer: Any, decoding: Decoding
     ) -> "Generation":
-        text = readable(tokenizer, [token for token in tokens if token not in decoding.stop_tokens])
-        return cls(up_to_stop(text, decoding.stop_texts), tokens, log_probs, cut_off)
+        text = decode_response(tokenizer, tokens, decoding.stop_tokens, decoding.stop_texts)
+        return cls(text, tokens, log_probs, cut_off)
 
 
 @dataclass(frozen=True)
@@ -144,24 +142,6 @@ def vllm_adapts(base: Path) -> bool:
 def is_qwen_reward_model(folder: Path) -> bool:
     architectures = read_json(folder / "config.json").get("architectures") or [""]
     return architectures[0] in ("Qwen2ForProcessRewardModel", "Qwen2ForRewardModel")
-
-
-def readable(tokenizer: Any, tokens: Sequence[int]) -> str:
-    """Without special tokens, but for those round a thought, which the grader must see."""
-    runs = groupby(tokens, _thought_marks(tokenizer).__contains__)
-    return "".join(tokenizer.decode(list(run), skip_special_tokens=not is_mark) for is_mark, run in runs)
-
-
-@lru_cache(maxsize=4)
-def _thought_marks(tokenizer: Any) -> set[int]:
-    added = tokenizer.added_tokens_decoder.items()
-    return {token for token, each in added if each.special and each.content in (THOUGHT_OPENS, THOUGHT_CLOSES)}
-
-
-def up_to_stop(text: str, stop_texts: Sequence[str]) -> str:
-    for stop in stop_texts:
-        text = text.partition(stop)[0]
-    return text
 
 
 def require_numbers(replies: Sequence[Any], name: str) -> None:

@@ -1,21 +1,21 @@
 """A task under a protocol: from problems to an engine's requests, and from its replies to outcomes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
 from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Eval
 from tf_train.digest import derive_seed
-from tf_train.engines.interface import Continuation, Generation, Prompt, up_to_stop
+from tf_train.engines.interface import Continuation, Generation, Prompt
 from tf_train.errors import UserError
 from tf_train.evaluation.grades.marking import Marker
-from tf_train.grading.rules.extraction import THOUGHT_OPENS, after_thought
+from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.responses import ResponseFormat
 from tf_train.results.store import Outcome
 from tf_train.tasks.problem import Choice, Problem, Task
 from tf_train.tasks.protocol import Protocol, is_scored
-from tf_train.tasks.renderer import Renderer, opens_a_thought
 from tf_train.trajectory.checkpoint import Checkpoint
 
 Slot = tuple[Problem, int]  # a problem, and a sample's number
@@ -26,7 +26,7 @@ class _Tokens:
     prompt: list[int]
     options: list[Continuation]
     truncated: bool
-    in_thought: bool = False  # the template has opened one
+    response_format: ResponseFormat = field(default_factory=ResponseFormat)
 
 
 class Exam:
@@ -81,16 +81,12 @@ class Exam:
         if tokens.options:  # as many tokens as the completion has
             written = generation.tokens[: len(tokens.options[0].tokens)]
             return {"response": self._renderer.tokenizer.decode(written), "response_tokens": len(written)}
-        # With the template's opening, a stored response shows by itself whether its thought was closed.
-        text, cut_off = f"{THOUGHT_OPENS}\n" * tokens.in_thought + generation.text, generation.cut_off
-        if (stops := self.protocol.stops_after_thought) and (said := after_thought(text)):
-            kept = up_to_stop(said.lstrip(), stops)
-            text, cut_off = text.removesuffix(said.lstrip()) + kept, cut_off and kept == said.lstrip()
+        text, stopped = tokens.response_format.complete(generation.text)
         return {
             "response": text,
             "response_tokens": len(generation.tokens),
             "mean_log_prob": fmean(generation.log_probs),
-            "cut_off": cut_off,
+            "cut_off": generation.cut_off and not stopped,
         }
 
     def _seed(self, checkpoint: Checkpoint, problem: Problem, sample: int) -> int:
@@ -108,10 +104,14 @@ class Exam:
         options = [Continuation(head[-(context + 1 - len(tail)) :], tail) for head, tail in pairs]
         tokens = _Tokens([], options, any(len(head) + len(tail) > context + 1 for head, tail in pairs))
         if self.decoding:
-            text = "" if pairs else self._renderer.prompt_text(problem.question, chat, problem.turns)
-            whole = pairs[0][0] if pairs else self._renderer.encode(text)
+            if pairs:
+                whole, response_format = pairs[0][0], ResponseFormat()
+            else:
+                stops = (*self.decoding.stop_texts, *self.protocol.stops_after_thought)
+                asked = self._renderer.generation_prompt(problem.question, chat, problem.turns, stops)
+                whole, response_format = asked.tokens, asked.response_format
             prompt = whole[-(context - self.decoding.max_tokens) :]
-            tokens = _Tokens(prompt, options, len(prompt) < len(whole), chat and opens_a_thought(text))
+            tokens = _Tokens(prompt, options, len(prompt) < len(whole), response_format)
         return self._tokens.setdefault(problem.id, tokens)
 
     def _split(self, problem: Problem, choice: Choice) -> tuple[list[int], list[int]]:

@@ -19,12 +19,12 @@ from tf_train.evaluation.workers.dispatch import Dispatcher
 from tf_train.evaluation.workers.scratch import Scratch
 from tf_train.evaluation.workers.shards import Lack
 from tf_train.evaluation.workers.staffing import Staffing
+from tf_train.prompting.renderer import Renderer
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder import RunFolder
 from tf_train.runtime import stop_request
 from tf_train.tasks.problem import Task
 from tf_train.tasks.protocol import is_scored
-from tf_train.tasks.renderer import Renderer
 from tf_train.terminal import number_of, progress, say, warn
 from tf_train.trajectory.base_model import check_same_base
 from tf_train.trajectory.checkpoint import Checkpoint

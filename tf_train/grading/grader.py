@@ -8,7 +8,6 @@ from typing import Any
 
 from tf_train.grading.rules import verbal
 from tf_train.grading.rules.extraction import (
-    after_thought,
     bare_reference,
     is_bare_formula,
     marked_answer,
@@ -18,6 +17,7 @@ from tf_train.grading.rules.extraction import (
 )
 from tf_train.grading.rules.numerals import number_text, plain_number
 from tf_train.grading.rules.pool import shared_pool
+from tf_train.prompting.responses import after_thought
 
 RULES = "rules-"
 # Raise this with any change that can alter a grade. Stored responses are then graded again.

@@ -7,8 +7,9 @@ from statistics import fmean
 
 from tf_train.engines.interface import Reading, is_qwen_reward_model
 from tf_train.errors import UserError
-from tf_train.grading.rules.extraction import after_thought, has_box
-from tf_train.tasks.renderer import Renderer
+from tf_train.grading.rules.extraction import has_box
+from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.responses import after_thought
 from tf_train.trajectory.weights import read_json
 
 OWN_LOG_PROB = "log_prob"

@@ -6,10 +6,14 @@ from dataclasses import replace
 from typing import Any, Self
 
 from tf_train.config.schema import Config, Eval, Reward, Sample
+from tf_train.prompting.messages import as_plain_text
+from tf_train.run_folder import RunFolder
 from tf_train.sampling.answers import Answer
 from tf_train.sampling.session import Session
-from tf_train.tasks.files.conversations import as_plain_text, read_turns
+from tf_train.sampling.settings import with_run_settings
+from tf_train.tasks.files.conversations import read_turns
 from tf_train.tasks.problem import Problem, Task
+from tf_train.trajectory.locations import source_run
 
 Prompt = str | Sequence[Mapping[str, str]]
 
@@ -20,6 +24,7 @@ class TemporalSampler:
     `checkpoints` is a run, a trainer's folder, or a list of folders or hub ids. `select` is "vote" or "reward", and
     `reward_model` a PRM, a sequence classifier, or "log_prob". `steps` names the checkpoints instead of `t`. Further
     keywords are the `eval.*` keys that shape a response, such as `max_tokens`, `temperature`, `top_p` and `engine`.
+    Where `checkpoints` is a run, the seed and the keys that shape a prompt or a response are by default its own.
     """
 
     def __init__(
@@ -33,13 +38,16 @@ class TemporalSampler:
         include_base: bool = False,
         select: str = "vote",
         reward_model: str | os.PathLike[str] | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         **settings: Any,
     ) -> None:
         sample = Sample(k=k, t=t, steps=list(steps), include_base=include_base, select=select)
         reward = Reward(os.fspath(reward_model) if reward_model else None)
-        config = Config(model=os.fspath(model) if model else None, checkpoints=_as_text(checkpoints), seed=seed)
-        self._session = Session(replace(config, eval=Eval(**settings), sample=sample, reward=reward))
+        config = Config(model=os.fspath(model) if model else None, checkpoints=_as_text(checkpoints), seed=seed or 0)
+        config = replace(config, eval=Eval(**settings), sample=sample, reward=reward)
+        given = {f"eval.{key}" for key in settings} | (set() if seed is None else {"seed"})
+        run = source_run(config.checkpoints, RunFolder(".")) if config.checkpoints else None
+        self._session = Session(with_run_settings(config, given, run.record() if run else {}))
 
     @property
     def budget(self) -> dict[int, int]:

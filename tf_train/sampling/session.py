@@ -17,7 +17,8 @@ from tf_train.evaluation.exam import Exam
 from tf_train.evaluation.workers.staffing import Staffing, engine_that_adapts
 from tf_train.grading.grader import canonical, final_answer
 from tf_train.grading.rewards import OWN_LOG_PROB, RewardReader, aggregate
-from tf_train.grading.rules.extraction import after_thought
+from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.responses import after_thought
 from tf_train.results.store import Outcome
 from tf_train.run_folder import RunFolder
 from tf_train.runtime.machine import Machine
@@ -26,7 +27,6 @@ from tf_train.sampling.answers import Answer, Response, select
 from tf_train.sampling.choosing import newest_checkpoints
 from tf_train.tasks.competitions import statement_in
 from tf_train.tasks.problem import Task
-from tf_train.tasks.renderer import Renderer
 from tf_train.trajectory.base_model import find_model
 from tf_train.trajectory.checkpoint import Checkpoint
 

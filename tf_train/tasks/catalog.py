@@ -1,6 +1,6 @@
 """From the names and files in `tasks=` to tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,14 +18,18 @@ from tf_train.tasks.sources import names_a_file
 NAMES = (*DEFINITIONS, *COMPETITIONS)
 
 
-def load_tasks(sources: Sequence[str], data_dir: str | None, settings: Eval) -> list[Task]:
+def load_tasks(
+    sources: Sequence[str], data_dir: str | None, settings: Eval, inherited: Collection[str] = ()
+) -> list[Task]:
+    """`inherited` are names in `settings.per_task` that this command did not give, and that need not be a task."""
     tasks: dict[str, Task] = {}
     for source in distinct_sources(sources):
         for task in load_source(source, data_dir, settings):
             if (other := tasks.setdefault(task.name, task)).problems != task.problems:
                 raise UserError(f"{other.source} and {source} both have a task named {task.name}, and they differ.")
             tasks[task.name] = task if task.group else other
-    check_task_names(settings, {name for task in tasks.values() for name in (task.name, task.group) if name})
+    named = replace(settings, per_task={name: own for name, own in settings.per_task.items() if name not in inherited})
+    check_task_names(named, {name for task in tasks.values() for name in (task.name, task.group) if name})
     return list(tasks.values())
 
 

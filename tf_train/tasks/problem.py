@@ -7,8 +7,7 @@ from typing import Any
 
 from tf_train.digest import fingerprint
 from tf_train.grading.custom import CustomGrader
-
-Turns = tuple[tuple[str, str], ...]  # roles and their texts. A last turn of the assistant's is left open
+from tf_train.prompting.messages import Turns
 
 
 @dataclass(frozen=True)

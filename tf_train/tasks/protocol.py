@@ -9,8 +9,8 @@ from tf_train.config.schema import Eval
 from tf_train.digest import fingerprint
 from tf_train.engines.interface import Decoding
 from tf_train.errors import UserError
+from tf_train.prompting.renderer import Renderer
 from tf_train.tasks.problem import Task
-from tf_train.tasks.renderer import Renderer
 
 _MAX_TOKENS = 512
 _COMPLETION_TOKENS = 16
@@ -39,8 +39,8 @@ class Protocol:
         if settings.template_args and not chat and not is_scored(task):
             raise UserError(f"eval.template_args has no effect on {task.name}, which uses no chat template.")
         stops = task.stop if settings.stop is None else tuple(settings.stop)
-        thinks = chat and renderer.may_think
-        decoding = None if task.multiple_choice else _decoding(task, settings, renderer, chat, () if thinks else stops)
+        anywhere, after_thought = renderer.split_stops(stops, chat)
+        decoding = None if task.multiple_choice else _decoding(task, settings, renderer, chat, anywhere)
         return cls(
             engine=engine,
             dtype=dtype,
@@ -51,7 +51,7 @@ class Protocol:
             seed=seed if decoding and decoding.temperature else None,
             system_prompt=settings.system_prompt,
             template_args=settings.template_args if chat else {},
-            stops_after_thought=stops if thinks and decoding else (),
+            stops_after_thought=after_thought if decoding else (),
         )
 
     def record(self) -> dict[str, Any]:

@@ -9,7 +9,9 @@ from safetensors.torch import load_file, save_file
 
 from tf_train import atomic
 from tf_train.engines.hf.swapping import load_model
+from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder import RunFolder
+from tf_train.training.generation_config import write_generation_config
 from tf_train.training.plan import BlendPlan
 from tf_train.trajectory.base_model import BaseModel
 from tf_train.trajectory.checkpoint import MANIFEST, step_folder, write_manifest
@@ -27,6 +29,8 @@ def write_blend(plan: BlendPlan, step: int, base: BaseModel, run: RunFolder) -> 
             _blend_adapters({last: 1 - weight} | ({earlier: weight} if earlier else {}), staging)
         else:
             _blend_models(last, earlier or base.folder, weight, manifest["dtype"], staging)
+            taught = Renderer(base.folder).stop_tokens(bool(manifest.get("chat_template")))
+            write_generation_config(staging, [last, earlier or base.folder], taught)
         own = {"step": step, "phase": plan.name, "kind": "blend", "method": "blend", "parent": plan.parent}
         write_manifest(staging, manifest | own | {"kl_reference": None, "toward": plan.toward, "weight": weight})
         atomic.move(staging, step_folder(run, step))

@@ -51,6 +51,7 @@ class Job:
     loggers: list[str] = field(default_factory=list)
     working_folder: str = "."
     lease_token: str | None = None
+    template_end: bool = False  # see `encode_example`
 
     @property
     def run(self) -> RunFolder:

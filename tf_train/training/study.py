@@ -7,12 +7,12 @@ from pathlib import Path
 from tf_train.config.runs import StudyRun
 from tf_train.config.stored import config_record
 from tf_train.errors import UserError
+from tf_train.prompting.renderer import Renderer
 from tf_train.runtime import stop_request
 from tf_train.runtime.lease import Lease
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import preflight, training_needs
 from tf_train.tasks.problem import Task
-from tf_train.tasks.renderer import Renderer
 from tf_train.terminal import say, warn
 from tf_train.training import ledger
 from tf_train.training.data.overlap import Count, count_overlaps, inherited_examples, overlap_warning, still_holding
@@ -28,6 +28,7 @@ from tf_train.training.plan import BlendPlan, PhasePlan, Plan, plan_phases
 from tf_train.trajectory.base_model import BaseModel, check_architecture, check_same_base, resolve_base
 from tf_train.trajectory.checkpoint import MANIFEST, step_folder
 from tf_train.trajectory.model_size import ModelSize
+from tf_train.trajectory.weights import read_json
 
 
 class Study:
@@ -68,11 +69,21 @@ class Study:
                 preflight(machine, training_needs(machine, self.config.train, plan.method, plan.verl))
                 placement = place(plan, machine, self.config.train)
                 check_can_start(plan, placement, machine)
-                self._prepared[plan.name] = Schedule.of(self._data[plan.name], renderer), placement
+                schedule = Schedule.of(self._data[plan.name], renderer, self._began_with_template_end(plan))
+                self._prepared[plan.name] = schedule, placement
                 if plan.kl_reference not in (None, plan.parent):
                     warn(
                         f"phase {plan.name}: with LoRA, GRPO's KL reference is the base model, not step {plan.parent}."
                     )
+        notices = (schedule.end_of_turn_notice() for schedule, _ in self._prepared.values())
+        for notice in dict.fromkeys(filter(None, notices)):
+            warn(notice)
+
+    def _began_with_template_end(self, plan: PhasePlan) -> bool:
+        """A phase that is resumed goes on teaching the end of turn that it began with. Older jobs do not say."""
+        folder = self.run.trainer / plan.name
+        is_resumed = ledger.last_step(self.run) > plan.start and (folder / "job.json").exists()
+        return is_resumed and read_json(folder / "job.json").get("template_end", True)
 
     def find_overlaps(self, tasks: Sequence[Task]) -> list[str]:
         """Returns a warning for each that is new, or is about to be trained on."""
@@ -162,4 +173,5 @@ class Study:
             loggers=train.loggers,
             working_folder=str(Path.cwd()),
             lease_token=Lease(self.run.path, "train").token(),
+            template_end=schedule.template_end,
         )

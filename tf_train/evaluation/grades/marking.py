@@ -8,7 +8,8 @@ from tf_train.errors import RunError
 from tf_train.grading import grader as rules
 from tf_train.grading.choices import label, pick
 from tf_train.grading.custom import Attempt, GraderFailed, grade_with
-from tf_train.grading.rules.extraction import after_thought, bare_reference
+from tf_train.grading.rules.extraction import bare_reference
+from tf_train.prompting.responses import after_thought
 from tf_train.results.store import Outcome
 from tf_train.tasks.problem import Problem, Task
 

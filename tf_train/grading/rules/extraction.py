@@ -3,8 +3,6 @@
 import re
 from decimal import Decimal
 
-THOUGHT_OPENS, THOUGHT_CLOSES = "<think>", "</think>"
-
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _JOINT = re.compile(
@@ -25,12 +23,6 @@ _PROSE = re.compile(
 )
 _STATED = re.compile(r"answer(?: is:?|:)\s*(\S.*?)\.?$", re.IGNORECASE)
 _LONGEST_FORMULA = 2000
-
-
-def after_thought(response: str) -> str | None:
-    """What a reasoning model says once it has thought. None if the thought never closes."""
-    said = response.rpartition(THOUGHT_CLOSES)[2]
-    return None if THOUGHT_OPENS in said else said
 
 
 def has_box(text: str) -> bool:

@@ -13,27 +13,25 @@ from typing import Any
 
 from tf_train.errors import UserError
 from tf_train.grading.choices import label
-from tf_train.tasks.files.conversations import as_plain_text, read_turns
+from tf_train.prompting.messages import Turns, as_plain_text
+from tf_train.tasks.files.conversations import read_turns
 from tf_train.tasks.files.gold import by_letter, gold_indices
 from tf_train.tasks.files.table import Row, is_blank, read_table
-from tf_train.tasks.problem import Choice, Problem, Turns
+from tf_train.tasks.problem import Choice, Problem
 from tf_train.terminal import warn
 
 QUESTION = ("problem", "question")
 ANSWER = ("answer", "answerkey")
 HEADER_NAMES = ("problem", "question", "answer", "choices", "id", "messages", "prompt", "response")
 _OPTION_COLUMN = re.compile(r"(?:(?:choice|option)[ _-]?|answer[ _-])?([a-z])|(?:choice|option)[ _-]?(\d+)")
-_CHOICES = ("choices", "options")
+CHOICES = ("choices", "options")
 _IDS = ("id", "problem_id")
 _UNSHOWN = ("context", "passage")
 
 
 def read_problem_rows(path: Path, columns: Mapping[str, Any]) -> list[Row]:
     """`columns` gives the file's names for ours. For `choices` that may be a list, with one column an option."""
-    theirs = {
-        ours: [str(each).strip().lower() for each in (name if isinstance(name, list) else [name])]
-        for ours, name in columns.items()
-    }
+    theirs = _their_names(columns)
     named = {name for names in theirs.values() for name in names}
     rows = read_table(path, [*HEADER_NAMES, *sorted(named)])
     for name in named.difference(*(row.cells for row in rows)):
@@ -41,10 +39,25 @@ def read_problem_rows(path: Path, columns: Mapping[str, Any]) -> list[Row]:
     return [replace(row, cells=_renamed(row.cells, theirs)) for row in rows] if theirs else rows
 
 
+def columns_present(path: Path, columns: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of `columns` whose names the file has."""
+    theirs = _their_names(columns)
+    rows = read_table(path, [*HEADER_NAMES, *(name for names in theirs.values() for name in names)])
+    present = {name for row in rows for name in row.cells}
+    return {ours: columns[ours] for ours, names in theirs.items() if present.issuperset(names)}
+
+
+def _their_names(columns: Mapping[str, Any]) -> dict[str, list[str]]:
+    return {
+        ours: [str(each).strip().lower() for each in (name if isinstance(name, list) else [name])]
+        for ours, name in columns.items()
+    }
+
+
 def _renamed(cells: dict[str, Any], theirs: Mapping[str, list[str]]) -> dict[str, Any]:
     renamed = dict(cells)
     for ours, names in theirs.items():
-        for rival in next((each for each in (QUESTION, ANSWER, _CHOICES, _IDS) if ours in each), ()):
+        for rival in next((each for each in (QUESTION, ANSWER, CHOICES, _IDS) if ours in each), ()):
             renamed.pop(rival, None)
         values = [cells.get(name) for name in names]
         while len(names) > 1 and values and is_blank(values[-1]):
@@ -55,7 +68,7 @@ def _renamed(cells: dict[str, Any], theirs: Mapping[str, list[str]]) -> dict[str
 
 def problems_from_rows(rows: Sequence[Row], needs_answer: bool = True) -> list[Problem]:
     """Problems with generated answers or, where the rows have choices, multiple choice with ARC's prompt."""
-    turns = [_turns(row) for row in rows]
+    turns = [question_turns(row) for row in rows]
     questions = [as_plain_text(each) if each else text(row, *QUESTION) for row, each in zip(rows, turns, strict=True)]
     answers = [_answer(row) if needs_answer or not is_blank(row.cells.get("answer")) else "" for row in rows]
     options = [_options(row) for row in rows]
@@ -77,7 +90,7 @@ def problems_from_rows(rows: Sequence[Row], needs_answer: bool = True) -> list[P
     ]
 
 
-def _turns(row: Row) -> Turns:
+def question_turns(row: Row) -> Turns:
     """Beside a question, `messages` is a worked answer for training."""
     if is_blank(row.cells.get("messages")) or not all(is_blank(row.cells.get(name)) for name in QUESTION):
         return ()
@@ -133,7 +146,7 @@ def _as_text(row: Row, name: str, value: object) -> str:
 
 def _answer(row: Row) -> str:
     answer = text(row, *ANSWER)
-    if row.decimal_commas and not row.cells.keys() & set(_CHOICES) and re.fullmatch(r"-?[\d.]+,\d+", answer):
+    if row.decimal_commas and not row.cells.keys() & set(CHOICES) and re.fullmatch(r"-?[\d.]+,\d+", answer):
         raise UserError(
             f"{row.where}: the answer {answer} could be a decimal, a list or a number with thousands. "
             "Write decimals with a point, and lists with a space after the comma."
@@ -153,7 +166,7 @@ def _ids(rows: Sequence[Row]) -> list[str]:
 
 
 def _options(row: Row) -> list[str]:
-    column = next((name for name in _CHOICES if not is_blank(row.cells.get(name))), None)
+    column = next((name for name in CHOICES if not is_blank(row.cells.get(name))), None)
     values = as_list(row, column) if column else _one_option_a_column(row)
     if any(is_blank(value) for value in values):
         raise UserError(f"{row.where}: one of the choices is empty.")

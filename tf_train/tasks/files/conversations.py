@@ -3,7 +3,7 @@
 from typing import Any
 
 from tf_train.errors import UserError
-from tf_train.tasks.problem import Turns
+from tf_train.prompting.messages import Turns
 
 _ROLES = ("system", "user", "assistant", "tool")
 
@@ -18,7 +18,3 @@ def read_turns(messages: list[Any], where: str) -> Turns:
             raise UserError(f"{where}: the role '{fields.get('role')}' is none of {', '.join(_ROLES)}.")
         turns.append((role, fields["content"]))
     return tuple(turns)
-
-
-def as_plain_text(turns: Turns) -> str:
-    return "\n\n".join(text for _, text in turns)

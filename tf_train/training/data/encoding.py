@@ -1,11 +1,13 @@
 """An example as the tokens that a trainer sees."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from tf_train.errors import UserError
-from tf_train.tasks.renderer import Renderer
+from tf_train.prompting.messages import as_plain_text, as_turns
+from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.responses import ResponseFormat
+from tf_train.prompting.supervised import choice_row, conversation_row
 from tf_train.training.data.examples import Example
+from tf_train.training.plan import PhasePlan
 
 
 @dataclass(frozen=True)
@@ -13,51 +15,31 @@ class Encoded:
     tokens: list[int]
     learn: list[bool]  # SFT's loss falls on these tokens
     reference: str = ""
-    stop: Sequence[str] = ()
+    response_format: ResponseFormat = field(default_factory=ResponseFormat)  # of GRPO's rollouts
+    unlearned_turns: int = 0
+
+
+def encode_example(example: Example, renderer: Renderer, plan: PhasePlan, template_end: bool = False) -> Encoded:
+    """The row that the phase trains on, before it is cut to length.
+
+    With `template_end`, an adapter learns the template's end of turn even if the base model does not stop there.
+    """
+    chat = renderer.uses_chat(plan.chat_template, example.multiple_choice)
+    if plan.method == "grpo":
+        return encode_prompt(example, renderer, chat)
+    return encode_conversation(example, renderer, chat, adapter=plan.lora_rank > 0 and not template_end)
 
 
 def encode_prompt(example: Example, renderer: Renderer, chat: bool) -> Encoded:
-    tokens = renderer.prompt(example.messages[0]["content"], chat)
-    return Encoded(tokens, [False] * len(tokens), example.reference, example.stop)
+    turns = as_turns(example.messages)
+    prompt = renderer.generation_prompt(as_plain_text(turns), chat, example.turns or turns, example.stop)
+    return Encoded(prompt.tokens, [False] * len(prompt.tokens), example.reference, prompt.response_format)
 
 
-def encode_conversation(example: Example, renderer: Renderer, chat: bool) -> Encoded:
-    if chat and not example.multiple_choice:
-        return _encode_turns(example, renderer)
-    if [message["role"] for message in example.messages] != ["user", "assistant"]:
-        raise UserError("a conversation with a system prompt or several turns needs a model with a chat template.")
-    prompt, response = renderer.continuation(example.messages[0]["content"], example.messages[1]["content"], chat)
-    if not example.multiple_choice and renderer.tokenizer.eos_token_id is not None:
-        response.append(renderer.tokenizer.eos_token_id)
-    return Encoded(prompt + response, [False] * len(prompt) + [True] * len(response))
-
-
-def _encode_turns(example: Example, renderer: Renderer) -> Encoded:
-    """Each of the assistant's turns follows exactly the tokens that it would be generated from."""
-    messages, end = example.messages, renderer.end_of_turn
-    whole = renderer.chat_text(messages, open_turn=False)
-    tokens: list[int] = []
-    learn: list[bool] = []
-    done = 0
-    for turn, message in enumerate(messages):
-        if message["role"] != "assistant" or turn == 0:
-            continue
-        last = turn == len(messages) - 1
-        prompt = renderer.chat_text(messages[:turn], open_turn=True)
-        closed = whole if last else renderer.chat_text(messages[: turn + 1], open_turn=False)
-        if not closed.startswith(prompt) or not whole.startswith(closed):
-            if not last:
-                continue  # the template rewrites earlier turns, as when it drops their thinking
-            # Such a template opens the thought itself, and removes it from a finished turn.
-            opened = prompt.rstrip().endswith("<think>")
-            closed = prompt + (message["content"].removeprefix("<think>").lstrip() if opened else message["content"])
-        before = renderer.encode_more(prompt[done:]) if done else renderer.encode(prompt)
-        response = renderer.encode_more(closed[len(prompt) :])
-        if last and end not in response:
-            response.append(renderer.tokenizer.eos_token_id if end is None else end)
-        learned = response.index(end) + 1 if end in response else len(response)
-        response = response[:learned] if last else response
-        tokens += before + response
-        learn += [False] * len(before) + [True] * learned + [False] * (len(response) - learned)
-        done = len(closed)
-    return Encoded(tokens, learn)
+def encode_conversation(example: Example, renderer: Renderer, chat: bool, adapter: bool = False) -> Encoded:
+    if example.multiple_choice:
+        context, option = (message["content"] for message in example.messages)
+        row = choice_row(renderer, context, option, chat, example.turns)
+    else:
+        row = conversation_row(renderer, example.messages, chat, renderer.end_of_answer(chat, adapter))
+    return Encoded(row.tokens, row.learn, unlearned_turns=row.unlearned_turns)

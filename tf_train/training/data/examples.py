@@ -1,8 +1,9 @@
 """Training rows as text: from a named data set, a file or a hub id."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,24 @@ from tf_train.digest import derive_seed
 from tf_train.errors import UserError, did_you_mean
 from tf_train.grading.choices import label
 from tf_train.grading.rules.extraction import bare_reference
+from tf_train.prompting.messages import Message, Turns, as_messages, as_plain_text
 from tf_train.tasks.competitions import MATH_STOP, math_prompt
-from tf_train.tasks.files.columns import ANSWER, HEADER_NAMES, QUESTION, as_list, problems_from_rows, text
+from tf_train.tasks.files.columns import (
+    ANSWER,
+    CHOICES,
+    HEADER_NAMES,
+    QUESTION,
+    as_list,
+    problems_from_rows,
+    question_turns,
+    text,
+)
 from tf_train.tasks.files.conversations import read_turns
 from tf_train.tasks.files.table import Row, is_blank, read_table
 from tf_train.tasks.harness.loading import study_task
 from tf_train.tasks.problem import Problem
-from tf_train.tasks.renderer import Message
 from tf_train.tasks.sources import DATA_SETS, DataSet, Subset, names_a_file
+from tf_train.terminal import warn
 
 NAMES = ("gsm8k", "deepscaler", "arc_challenge", "arc_easy")
 _HUB_ID = re.compile(r"([\w.-]+/([\w.-]+))(?::([^:]*))?(?::([^:]+))?")
@@ -34,6 +45,7 @@ class Example:
     multiple_choice: bool = False  # the response is an option's text, which evaluation scores by likelihood
     stop: tuple[str, ...] = ()  # as in evaluation, a response is graded up to the first of these
     bare_question: str = field(default="", compare=False)
+    turns: Turns = ()  # multiple choice: the prompt under a chat template, where `messages` has it as plain text
 
     @property
     def statement(self) -> str:
@@ -90,19 +102,55 @@ def _file(path: str, method: str, own_reward: bool) -> list[Example]:
 def _from_rows(rows: Sequence[Row], method: str, own_reward: bool) -> list[Example]:
     columns = rows[0].cells
     if method == "sft" and "messages" in columns:
-        return [Example(_conversation(row)) for row in rows]
+        return _each_in_its_form(rows, _awaits_its_answer, method, _conversation)
     if method == "sft" and "response" in columns:
         return [Example(_turns(text(row, "prompt", *QUESTION), text(row, "response"))) for row in rows]
     if own_reward and not columns.keys() & set(ANSWER):
-        return [Example(_turns(text(row, *QUESTION, "prompt"))) for row in rows]
+        for name in columns.keys() & set(CHOICES):
+            warn(f"{rows[0].where}: with no 'answer', the model will not see '{name}'. Put them into the question.")
+        return [_unanswered(row) for row in rows]
     if not columns.keys() & {*QUESTION, "messages"}:
         forms = "'problem' (or 'question') and 'answer'"
         if method == "sft":
             forms += ", or 'prompt' and 'response', or 'messages'"
         raise UserError(f"{rows[0].where}: {method.upper()} needs the columns {forms}. It has: {', '.join(columns)}.")
+    if own_reward:
+        return _each_in_its_form(rows, _has_answer, method, _unanswered)
+    return _from_problem_rows(rows, method)
+
+
+def _from_problem_rows(rows: Sequence[Row], method: str) -> list[Example]:
     # Training has no use for ids, so repeated ones do no harm.
     unnamed = [Row(r.where, r.cells | {"id": None, "problem_id": None}, r.decimal_commas) for r in rows]
     return [_from_problem(problem, method) for problem in problems_from_rows(unnamed)]
+
+
+def _each_in_its_form(
+    rows: Sequence[Row], is_problem: Callable[[Row], bool], method: str, read_other: Callable[[Row], Example]
+) -> list[Example]:
+    """Problems are read together, since only all of their answers show how choices are numbered."""
+    marks = list(map(is_problem, rows))
+    problems = iter(_from_problem_rows(list(compress(rows, marks)), method) if any(marks) else ())
+    return [next(problems) if marked else read_other(row) for row, marked in zip(rows, marks, strict=True)]
+
+
+def _has_answer(row: Row) -> bool:
+    return not all(is_blank(row.cells.get(name)) for name in ANSWER)
+
+
+def _unanswered(row: Row) -> Example:
+    """For a user's own reward. A `prompt` comes before `messages`, which beside it hold a worked answer."""
+    if is_blank(row.cells.get("prompt")) and (turns := question_turns(row)):
+        return Example(as_messages(turns), bare_question=as_plain_text(turns))
+    return Example(_turns(text(row, *QUESTION, "prompt")))
+
+
+def _awaits_its_answer(row: Row) -> bool:
+    """Whether a row of an SFT file with `messages` is a problem, as evaluation reads them."""
+    if not _has_answer(row) or not is_blank(row.cells.get("response")):
+        return False
+    turns = () if is_blank(row.cells.get("messages")) else read_turns(as_list(row, "messages"), row.where)
+    return not turns or turns[-1][0] != "assistant"
 
 
 def _turns(prompt: str, response: str | None = None) -> tuple[Message, ...]:
@@ -118,16 +166,21 @@ def _posed(problem: Problem, method: str, solution: str) -> Example:
     options = {label(index): choice for index, choice in enumerate(problem.choices)}
     if method == "sft" and options:
         gold = options[problem.reference]
-        return Example(_turns(gold.context, gold.continuation), multiple_choice=True)
+        return Example(_turns(gold.context, gold.continuation), multiple_choice=True, turns=gold.turns)
+    asked = problem.turns or (("user", problem.question),)
     if method == "sft":
-        return Example(_turns(problem.question, solution or problem.reference))
+        return Example(as_messages([*asked, ("assistant", solution or problem.reference)]))
     if not options:
-        turns = tuple({"role": role, "content": text} for role, text in problem.turns)
-        return Example(turns or _turns(problem.question), bare_reference(problem.reference))
+        return Example(as_messages(asked), bare_reference(problem.reference))
     # A reward needs a generated answer, so the options are shown and a letter is asked for.
-    question = problem.choices[0].context.removesuffix("\nAnswer:")
     listed = "\n".join(f"{letter}. {choice.text}" for letter, choice in options.items())
-    return Example(_turns(f"{question}\n{listed}\nGive the letter of the right choice.\nAnswer:"), problem.reference)
+    request = f"\n{listed}\nGive the letter of the right choice.\nAnswer:"
+    first = problem.choices[0]
+    plain = Example(_turns(first.context.removesuffix("\nAnswer:") + request), problem.reference)
+    if not first.turns:
+        return plain
+    *history, (role, question) = first.turns
+    return replace(plain, turns=(*history, (role, f"Question: {question}{request}")))
 
 
 def _gsm8k_solution(answer: str) -> str:
@@ -144,8 +197,13 @@ def _deepscaler(row: Row, method: str) -> Example:
     return Example(_turns(math_prompt(question), solution if answer else ""), bare_question=question)
 
 
-def _conversation(row: Row) -> tuple[Message, ...]:
-    turns = tuple({"role": role, "content": text} for role, text in read_turns(as_list(row, "messages"), row.where))
-    if len(turns) < 2 or turns[-1]["role"] != "assistant" or is_blank(turns[-1]["content"]):
-        raise UserError(f"{row.where}: 'messages' must start with a prompt and end with the assistant's response.")
-    return turns
+def _conversation(row: Row) -> Example:
+    turns = read_turns(as_list(row, "messages"), row.where)
+    if turns and turns[-1][0] != "assistant" and not is_blank(row.cells.get("response")):
+        turns = (*turns, ("assistant", text(row, "response")))
+    if len(turns) < 2 or turns[-1][0] != "assistant" or is_blank(turns[-1][1]):
+        raise UserError(
+            f"{row.where}: 'messages' must start with a prompt and end with the assistant's response, "
+            "unless the row has that as its 'answer' or 'response'."
+        )
+    return Example(as_messages(turns))

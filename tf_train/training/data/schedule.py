@@ -6,8 +6,9 @@ of GPUs, and no resume can land on an epoch's end, where VERL's data loader lose
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +17,10 @@ import pyarrow.parquet as pq
 from tf_train import atomic
 from tf_train.digest import derive_seed
 from tf_train.errors import UserError
-from tf_train.tasks.renderer import Renderer
+from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.responses import ResponseFormat
 from tf_train.terminal import warn
-from tf_train.training.data.encoding import Encoded, encode_conversation, encode_prompt
+from tf_train.training.data.encoding import Encoded, encode_example
 from tf_train.training.data.examples import Example
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.plan import PhasePlan
@@ -29,7 +31,13 @@ _ROWS = pa.schema(
         "tokens": pa.large_list(pa.int32()),
         "learn": pa.large_list(pa.bool_()),
         "reference": pa.string(),
-        "stop": pa.list_(pa.string()),
+        "response_format": pa.struct(
+            {
+                "stop_texts": pa.list_(pa.string()),
+                "stops_after_thought": pa.list_(pa.string()),
+                "in_thought": pa.bool_(),
+            }
+        ),
     }
 )
 
@@ -41,19 +49,22 @@ class Schedule:
     plan: PhasePlan
     renderer: Renderer
     token_limit: int  # on the sequence in SFT, on the prompt in GRPO
+    template_end: bool = False  # see `encode_example`
     chat: bool = False  # whether any of its data uses the template
     order: list[int] = field(default_factory=list)
     longest: int = 0
-    _rows: list[tuple[np.ndarray, np.ndarray, str, Sequence[str]]] = field(default_factory=list)
+    _rows: list[tuple[np.ndarray, np.ndarray, str, dict[str, Any]]] = field(default_factory=list)
     _fates: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    _partly_learned: Counter[str] = field(default_factory=Counter)  # rows, for each source
+    _answers_in_chat: set[bool] = field(default_factory=set)  # of the sources whose answers are generated
 
     @classmethod
-    def of(cls, data: PhaseData, renderer: Renderer) -> "Schedule":
+    def of(cls, data: PhaseData, renderer: Renderer, template_end: bool = False) -> "Schedule":
         plan, context = data.plan, renderer.context_length
         room = context if plan.method == "sft" else context - plan.max_tokens
         if room < 1:
             raise UserError(f"train.max_tokens={plan.max_tokens} leaves no room for a prompt in the model's {context}.")
-        schedule = cls(plan, renderer, min(token_limit(plan), room))
+        schedule = cls(plan, renderer, min(token_limit(plan), room), template_end)
         schedule._fill(data.examples)
         for warning in schedule._warnings():
             warn(warning)
@@ -73,21 +84,23 @@ class Schedule:
     def _draw(self, number: int, source: str, examples: Sequence[Example]) -> Iterator[int]:
         chat = self.renderer.uses_chat(self.plan.chat_template, examples[0].multiple_choice)
         self.chat |= chat
+        if not examples[0].multiple_choice:
+            self._answers_in_chat.add(chat)
         places: dict[int, int | None] = {}
         # RandomState's stream is frozen across NumPy releases, and Generator's is not.
         shuffle = np.random.RandomState(derive_seed(self.plan.seed, self.plan.name, number) % 2**32)
         while True:
             for index in shuffle.permutation(len(examples)).tolist():
                 if index not in places:
-                    places[index] = self._add(examples[index], chat, self._fates[source])
+                    places[index] = self._add(examples[index], source)
                 if (place := places[index]) is not None:
                     yield place
             if self._fates[source]["skipped"] == len(examples):
                 raise UserError(f"{source}: no row is usable: each {self._skip_reason}")
 
-    def _add(self, example: Example, chat: bool, fates: Counter[str]) -> int | None:
-        sft = self.plan.method == "sft"
-        row: Encoded = (encode_conversation if sft else encode_prompt)(example, self.renderer, chat)
+    def _add(self, example: Example, source: str) -> int | None:
+        sft, fates = self.plan.method == "sft", self._fates[source]
+        row = encode_example(example, self.renderer, self.plan, self.template_end)
         too_long = len(row.tokens) > self.token_limit
         if sft:
             usable = bool(example.messages[-1]["content"]) and any(row.learn[: self.token_limit])
@@ -98,7 +111,8 @@ class Schedule:
             return None
         tokens, learn = np.array(row.tokens[: self.token_limit], np.int32), np.array(row.learn[: self.token_limit])
         self.longest = max(self.longest, len(tokens))
-        self._rows.append((tokens, learn, row.reference, row.stop))
+        self._rows.append((tokens, learn, row.reference, asdict(row.response_format)))
+        self._partly_learned[source] += bool(row.unlearned_turns)
         return len(self._rows) - 1
 
     @property
@@ -113,6 +127,27 @@ class Schedule:
                 yield f"{fates['skipped']} {drawn} are left out: each {self._skip_reason}"
             if fates["cut"]:
                 yield f"{fates['cut']} {drawn} are cut at {self.token_limit} tokens."
+            if partly := self._partly_learned[source]:
+                yield (
+                    f"{partly} {drawn} have earlier turns of the assistant's that are read but not learned, because "
+                    "the chat template rewrites them or none is used. To learn such a turn, end a row with it."
+                )
+
+    def end_of_turn_notice(self) -> str | None:
+        """What the user of an adapter must know about where its responses end."""
+        if not self.plan.lora_rank or not self._answers_in_chat:
+            return None
+        renderer, chat = self.renderer, any(self._answers_in_chat)
+        usual = renderer.end_of_answer(chat)
+        taught = renderer.end_of_answer(chat, adapter=self.plan.method == "sft" and not self.template_end)
+        if usual is None or taught is None or usual in renderer.base_stop_tokens:
+            return None
+        cause = f"the base model does not stop at {renderer.token_text(usual)}, and an adapter cannot change that"
+        if taught != usual:
+            cause += f". So SFT with LoRA ends each answer with {renderer.token_text(taught)} instead"
+        if taught in renderer.base_stop_tokens:
+            return f"{cause}."
+        return f"{cause}. Outside tf-train, generate with eos_token_id={list(renderer.stop_tokens(chat))}."
 
     def write(self, folder: Path) -> None:
         with atomic.replacing(folder / "rows.parquet") as scratch:
@@ -133,4 +168,5 @@ class ScheduledRows:
         return len(self._order)
 
     def __getitem__(self, position: int) -> Encoded:
-        return Encoded(**self._rows.slice(int(self._order[position]), 1).to_pylist()[0])
+        (row,) = self._rows.slice(int(self._order[position]), 1).to_pylist()
+        return Encoded(**row | {"response_format": ResponseFormat(**row["response_format"])})

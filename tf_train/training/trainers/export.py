@@ -4,7 +4,6 @@ VERL's own `hf_model` output is float32 under a bfloat16 config, and for LoRA it
 """
 
 import dataclasses
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from torch.distributed.tensor import DTensor
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from verl.utils.device import get_device_id
 
+from tf_train.training.generation_config import write_generation_config
 from tf_train.training.job import Job
 from tf_train.trajectory.hub import HubName
 from tf_train.trajectory.weights import ADAPTER_WEIGHTS
@@ -71,5 +71,6 @@ def _write_model(tensors: dict[str, torch.Tensor], job: Job, folder: Path) -> No
     model.tie_weights()
     model.save_pretrained(folder)
     AutoTokenizer.from_pretrained(job.base_folder).save_pretrained(folder)
-    if (generation := Path(job.base_folder, "generation_config.json")).exists():
-        shutil.copyfile(generation, folder / generation.name)
+    # An earlier phase may have taught an end of turn that this one does not use.
+    sources = [Path(source) for source in (job.base_folder, job.start_folder) if source]
+    write_generation_config(folder, sources, job.stop_tokens)

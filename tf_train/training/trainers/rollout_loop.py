@@ -1,6 +1,5 @@
 """One GRPO rollout: our prompt tokens, a seed of its own, and its reward."""
 
-import asyncio
 import time
 from functools import cache
 from typing import Any
@@ -9,13 +8,10 @@ from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetr
 
 from tf_train import atomic
 from tf_train.digest import derive_seed
-from tf_train.engines.interface import readable, up_to_stop
 from tf_train.errors import root_cause
-from tf_train.grading.grader import grade
-from tf_train.grading.rules.extraction import THOUGHT_OPENS
 from tf_train.grading.user_function import UserFunction
-from tf_train.tasks.renderer import opens_a_thought
 from tf_train.training.job import Job
+from tf_train.training.reward import RolloutReward
 
 _read_job = cache(Job.read)
 _reward_function = cache(UserFunction)
@@ -34,13 +30,6 @@ class GradedRollout(AgentLoopBase):
             atomic.write_text(self._job.rollout_error, f"a rollout or its reward raised {root_cause(error)}")
             raise
 
-    async def _reward(self, prompt: list[int], response: str, reference: str) -> float:
-        if name := self._job.plan.reward:
-            text = self.tokenizer.decode(prompt, skip_special_tokens=True)
-            return await _reward_function(name, self._job.working_folder).score(response, reference, text)
-        opened = THOUGHT_OPENS * opens_a_thought(self.tokenizer.decode(prompt[-8:]))
-        return float((await asyncio.to_thread(grade, opened + response, reference)).correct)
-
     async def _roll_out(self, sampling_params: dict[str, Any], row: dict[str, Any]) -> AgentLoopOutput:
         job = self._job
         prompt, name = list(row["raw_prompt"]["tokens"]), f"{row['uid']}-{row['session_id']}"
@@ -54,9 +43,8 @@ class GradedRollout(AgentLoopBase):
             request_id=name, prompt_ids=prompt, sampling_params=sampling_params | ours
         )
         generated = time.monotonic()
-        spoken = [token for token in output.token_ids if token not in job.stop_tokens]
-        response = up_to_stop(readable(self.tokenizer, spoken), row["raw_prompt"]["stop"])
-        reward = await self._reward(prompt, response, row["reward_model"]["ground_truth"])
+        function = _reward_function(job.plan.reward, job.working_folder) if job.plan.reward else None
+        reward = await RolloutReward(self.tokenizer, job.stop_tokens, function).score(row, output.token_ids)
         return AgentLoopOutput(
             prompt_ids=prompt,
             response_ids=output.token_ids,

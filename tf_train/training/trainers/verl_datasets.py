@@ -1,5 +1,6 @@
 """A written schedule as the data sets that VERL's trainers load."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ class GrpoDataset(Dataset):
     def __getitem__(self, position: int) -> dict[str, Any]:
         row = self._rows[position]
         return {
-            "raw_prompt": {"tokens": row.tokens, "stop": row.stop},
+            "raw_prompt": {"tokens": row.tokens, "response_format": asdict(row.response_format)},
             "reward_model": {"ground_truth": row.reference},
             "data_source": "tf_train",
             "index": position,

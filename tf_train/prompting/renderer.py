@@ -1,8 +1,9 @@
-"""Text to tokens. Training, rollouts and evaluation all come through here, so they see the same prompt."""
+"""Prompts and choices as tokens, and the tokens that end a response."""
 
 import json
 from collections.abc import Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +13,10 @@ import jinja2
 
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError, first_line
-from tf_train.grading.rules.extraction import THOUGHT_CLOSES, THOUGHT_OPENS
-from tf_train.tasks.problem import Turns
+from tf_train.prompting.messages import Message, Turns, as_messages
+from tf_train.prompting.responses import THOUGHT_CLOSES, ResponseFormat, opens_a_thought, with_empty_thought
 
-Message = dict[str, str]
+GENERATION_CONFIG = "generation_config.json"
 
 # Some templates print today's date, which would give each day's checkpoints another prompt.
 _TEMPLATE_DATE = date(2025, 1, 1)
@@ -23,8 +24,10 @@ _CONTEXT_KEYS = ("n_positions", "max_position_embeddings", "n_ctx")
 _DEFAULT_CONTEXT = 2048
 
 
-def opens_a_thought(prompt: str) -> bool:
-    return prompt.rstrip().endswith(THOUGHT_OPENS)
+@dataclass(frozen=True)
+class GenerationPrompt:
+    tokens: list[int]
+    response_format: ResponseFormat
 
 
 class Renderer:
@@ -57,20 +60,36 @@ class Renderer:
         other._template_args = {**template_args, **({} if thinking else {"enable_thinking": False})}
         return other
 
+    def without_thinking(self) -> "Renderer":
+        return self.styled(self._system_prompt, self._template_args, thinking=False)
+
+    def generation_prompt(
+        self, question: str, chat: bool, turns: Turns = (), stops: Sequence[str] = ()
+    ) -> GenerationPrompt:
+        """`turns` are the question under a template, where that is more than one turn of the user's."""
+        text = self.prompt_text(question, chat, turns)
+        anywhere, after_thought = self.split_stops(stops, chat)
+        in_thought = chat and opens_a_thought(text)
+        return GenerationPrompt(self.encode(text), ResponseFormat(anywhere, after_thought, in_thought))
+
+    def split_stops(self, stops: Sequence[str], chat: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The stop texts that apply anywhere in a response, and those that apply only after its thought."""
+        return ((), tuple(stops)) if stops and chat and self.may_think else (tuple(stops), ())
+
     def prompt(self, question: str, chat: bool) -> list[int]:
         return self.encode(self.prompt_text(question, chat))
 
     def prompt_text(self, question: str, chat: bool, turns: Turns = ()) -> str:
         if not chat:
             return f"{self._system_prompt}\n\n{question}" if self._system_prompt else question
-        messages = [{"role": role, "content": text} for role, text in turns or [("user", question)]]
+        messages = list(as_messages(turns or [("user", question)]))
         if self._system_prompt:
             own = [messages.pop(0)["content"]] if messages[0]["role"] == "system" else []
             messages.insert(0, {"role": "system", "content": "\n\n".join([self._system_prompt, *own])})
         begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
         text = self.chat_text(messages, open_turn=True)
         if opens_a_thought(text) and (begun or not self._thinking):  # this template has no switch for it
-            text = f"{text.rstrip()}\n\n{THOUGHT_CLOSES}\n\n"
+            text = with_empty_thought(text)
         return text + begun
 
     @property
@@ -125,13 +144,36 @@ class Renderer:
         return next((t for t in self.encode_more(after) if t in added and added[t].content.strip()), None)
 
     def stop_tokens(self, chat: bool) -> tuple[int, ...]:
-        declared = self._json("generation_config.json").get("eos_token_id")
-        tokens = {self.tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
-        return tuple(sorted(token for token in tokens | {self.end_of_turn if chat else None} if token is not None))
+        """Where evaluation, sampling and rollouts end a response."""
+        declared = _eos_tokens(_read_json(self._folder / GENERATION_CONFIG))
+        tokens = {self.tokenizer.eos_token_id, *declared, self.end_of_turn if chat else None}
+        return tuple(sorted(token for token in tokens if token is not None))
+
+    @cached_property
+    def base_stop_tokens(self) -> tuple[int, ...]:
+        """Where plain transformers ends a response of the base model, and so of any adapter on it."""
+        return declared_stop_tokens(self._folder)
+
+    def end_of_answer(self, chat: bool, adapter: bool = False) -> int | None:
+        """The token that SFT teaches after an answer.
+
+        An adapter has no generation config of its own. It also leaves the output layer frozen, and that may be
+        unable to single out a token that the base was never trained on. So it learns one that the base stops at.
+        """
+        eos = self.tokenizer.eos_token_id
+        usual = self.end_of_turn if chat and self.end_of_turn is not None else eos
+        if not adapter:
+            return usual
+        everywhere = [token for token in self.base_stop_tokens if token in self.stop_tokens(chat=False)]
+        candidates = (token for token in (usual, eos, *everywhere) if token in self.base_stop_tokens)
+        return next(candidates, usual if eos is None else eos)
+
+    def token_text(self, token: int) -> str:
+        return self.tokenizer.convert_ids_to_tokens(token)
 
     @cached_property
     def context_length(self) -> int:
-        config = self._json("config.json")
+        config = _read_json(self._folder / "config.json")
         config = config.get("text_config") or config
         return next((config[key] for key in _CONTEXT_KEYS if config.get(key)), _DEFAULT_CONTEXT)
 
@@ -141,6 +183,19 @@ class Renderer:
         probe = self.encode("Two  spaces, Ünïcode, 12345 and\n\na new line.")
         return fingerprint(self.tokenizer.get_vocab(), probe)
 
-    def _json(self, name: str) -> dict:
-        path = self._folder / name
-        return json.loads(path.read_bytes()) if path.exists() else {}
+
+def declared_stop_tokens(folder: Path) -> tuple[int, ...]:
+    """As transformers finds them: in a model's generation config or, if it has no such file, in its config."""
+    if (folder / GENERATION_CONFIG).exists():
+        return _eos_tokens(_read_json(folder / GENERATION_CONFIG))
+    config = _read_json(folder / "config.json")
+    return _eos_tokens(config) or _eos_tokens(config.get("text_config") or {})
+
+
+def _eos_tokens(config: Mapping[str, Any]) -> tuple[int, ...]:
+    declared = config.get("eos_token_id")
+    return tuple(token for token in (declared if isinstance(declared, list) else [declared]) if token is not None)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_bytes()) if path.exists() else {}
