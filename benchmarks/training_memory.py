@@ -71,7 +71,9 @@ def start_engine(case: dict, folder: Path):
     config.engine.mixed_precision = {"param_dtype": case["dtype"]}
     sections = [omega_conf_to_dataclass(config[name]) for name in ("model", "engine", "optim", "checkpoint")]
     sections[0].model_type = "language_model"
-    engine = (FSDPEngineWithLMHead if case["padded"] else partial(EngineRegistry.new, "language_model", "fsdp2"))(*sections)
+    engine = (FSDPEngineWithLMHead if case["padded"] else partial(EngineRegistry.new, "language_model", "fsdp2"))(
+        *sections
+    )
     engine.initialize()
     return engine
 
@@ -148,10 +150,9 @@ def main(parts: list[str]) -> None:
             settings = (case[name] for name in ("rank", "dtype", "checkpointing"))
             estimate = TrainingStep(size, case["processes"], tokens, *settings, device=DEVICE).peak_bytes
             shown = {name: value for name, value in own.items() if name != "lengths"}
-            print(
-                f"{shown}, {size.weights / 1e6:.0f}M weights: peak {peak / 2**20:.0f} MiB in {seconds:.1f} s, "
-                f"estimate {estimate / 2**20:.0f} MiB ({estimate / peak:.2f} times)"
-            )
+            line = f"{shown}, {size.weights / 1e6:.0f}M weights: peak {peak / 2**20:.0f} MiB in {seconds:.1f} s"
+            estimated = f", estimate {estimate / 2**20:.0f} MiB ({estimate / peak:.2f} times)"
+            print(line if case["padded"] else line + estimated, flush=True)
 
 
 if __name__ == "__main__":

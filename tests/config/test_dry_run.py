@@ -101,7 +101,9 @@ def test_the_first_row_is_shown_as_the_model_sees_it(plan, model, tmp_path):
     write_rows(tmp_path / "chat.jsonl", [{"messages": [{"role": r, "content": c} for r, c in turns]}] * 5)
     text, _ = plan("study=sft", f"model={model}", "train.data=chat.jsonl", "train.batch_size=2", command="train")
     assert "5 rows, 40 epochs" in text
-    assert r"<s><system>Be brief.<end>\n<user>Hi<end>\n<assistant>«Yo<end>»\n<user>1+1?<end>\n<assistant>«2<end>»" in text
+    assert (
+        r"<s><system>Be brief.<end>\n<user>Hi<end>\n<assistant>«Yo<end>»\n<user>1+1?<end>\n<assistant>«2<end>»" in text
+    )
     write_rows(tmp_path / "sums.jsonl", sums([(1, 2)]))
     text, _ = plan("study=grpo", f"model={model}", "train.data=sums.jsonl", command="train")
     assert r"<s><user>1+2=<end>\n<assistant>«the rollout, rewarded for the answer 3»" in text

@@ -45,7 +45,9 @@ def nested(rows):
 
 def with_entropy_bonus(model_output, data, dp_group):
     """As in GRPO, where the mask covers the response alone."""
-    rows = zip(model_output["log_probs"].unbind(), model_output["entropy"].unbind(), data["loss_mask"].unbind(), strict=True)
+    rows = zip(
+        model_output["log_probs"].unbind(), model_output["entropy"].unbind(), data["loss_mask"].unbind(), strict=True
+    )
     total = sum((log_probs + entropy)[-len(mask) - 1 : -1].sum() for log_probs, entropy, mask in rows)
     return -total / data["batch_num_tokens"] * data["dp_size"], {}
 

@@ -20,7 +20,9 @@ SLURM = {"ROCR_VISIBLE_DEVICES": "0"}
 
 
 def run(folder, *arguments):
-    subprocess.run([*TF_TRAIN, *arguments, "train.rollout=vllm", "out=out"], cwd=folder, env=os.environ | SLURM, check=True)
+    subprocess.run(
+        [*TF_TRAIN, *arguments, "train.rollout=vllm", "out=out"], cwd=folder, env=os.environ | SLURM, check=True
+    )
     assert "vLLMHttpServer" in (folder / "out/logs/train.log").read_text()
 
 
@@ -37,7 +39,16 @@ def test_grpo_with_lora_on_rows_with_a_system_turn_is_swept_and_reported(vllm_on
     write_rows(tmp_path / "chat.jsonl", [{"messages": messages, "answer": "7"} for messages in turns])
     training = ["train.data=chat.jsonl", "train.steps=4", "train.save_every=2", "train.batch_size=8", "train.lr=0.02"]
     training += ["train.lora_rank=4", "train.max_tokens=1", "train.verl.grpo.actor_rollout_ref.rollout.n=8"]
-    run(tmp_path, "run", "study=grpo", "model=model", *training, "tasks=[chat.jsonl]", "eval.engine=vllm", "eval.max_tokens=1")
+    run(
+        tmp_path,
+        "run",
+        "study=grpo",
+        "model=model",
+        *training,
+        "tasks=[chat.jsonl]",
+        "eval.engine=vllm",
+        "eval.max_tokens=1",
+    )
 
     out, tokenizer = tmp_path / "out", AutoTokenizer.from_pretrained(tmp_path / "model")
     prompts = [tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"] for messages in turns]

@@ -1,4 +1,4 @@
-"""`dry_run=true`: print what a command would do, and whether it fits. It needs no GPU, and downloads and writes nothing."""
+"""`dry_run=true`: print what a command would do, and whether it fits. It needs no GPU, download or writing."""
 
 import shutil
 import textwrap
@@ -143,8 +143,8 @@ class _Plan:
         if plan.method == "grpo":
             rollouts = plan.steps * plan.batch_size * verl_config.rollouts_a_prompt(plan, placement.device)
             line += f", with {rollouts:,} rollouts"
-        if placement.device == "cuda" and size:
-            estimates = estimate_training(job, size, gpu_memory(self._machine))
+        if placement.device == "cuda" and size and (gpu_bytes := gpu_memory(self._machine)):
+            estimates = estimate_training(job, size, gpu_bytes)
             line += f". Memory a GPU: {', '.join(self._checked(each, f'phase {plan.name}: ') for each in estimates)}"
         return line
 
@@ -161,7 +161,9 @@ class _Plan:
             how = f"{task.samples} generated for each" if task.samples else "multiple choice"
             self._lines.append(f"  {task.name}: {task.problems:,} problems, {how}")
         if uncounted:
-            self._lines.append(f"  {', '.join(uncounted)}: from lm-eval, and not counted, since that may need a download")
+            self._lines.append(
+                f"  {', '.join(uncounted)}: from lm-eval, and not counted, since that may need a download"
+            )
         generations = self._checkpoints * sum(task.problems * task.samples for task in tasks)
         self._lines.append(f"  Generations in all: {generations:,}")
         try:
@@ -174,9 +176,9 @@ class _Plan:
         if config.eval.watch and self._jobs:
             staffing = staff_study(config.eval, self._machine, None)[0]
         line = f"Scores on {staffing.describe()}"
-        if staffing.gpus and (sizes := [size for size in self._sizes if size]):
-            largest = max(sizes, key=lambda size: size.weights)
-            line += f". Memory a GPU: {self._checked(staffing.estimate(largest, longest, 'eval.gpus_per_worker'))}"
+        largest = max(filter(None, self._sizes), key=lambda size: size.weights, default=None)
+        if estimate := staffing.estimate(largest, longest, "eval.gpus_per_worker"):
+            line += f". Memory a GPU: {self._checked(estimate)}"
         self._lines.append(line)
         self._lines += Scorers(config, self._given, self._machine).describe()
 
@@ -202,7 +204,7 @@ def _planned_machine(config: Config) -> Machine:
     if not (asked.gpus or asked.gpu_gb or asked.nodes > 1 or (config.train.device == "cuda" and not here.gpus)):
         return here
     gpus = asked.gpus or here.gpus or max(_NODE_GPUS, config.train.processes or 0)
-    each = int(asked.gpu_gb * 2**30) if asked.gpu_gb else gpu_memory(here) if here.gpus else _GPU_GB << 30
+    each = int(asked.gpu_gb * 2**30) if asked.gpu_gb else gpu_memory(here) or _GPU_GB << 30
     return replace(here, gpus=gpus, nodes=asked.nodes, planned_gpu_bytes=each)
 
 
@@ -239,4 +241,6 @@ def _task_sizes(config: Config) -> Iterator[_TaskSize]:
             problems, generated = len(task.problems), not task.multiple_choice
         cap = settings.max_tokens or (SAMPLING.max_tokens if source in COMPETITIONS else None)
         tokens = _USUAL_TOKENS + (cap or 0) * generated
-        yield _TaskSize(name_of(source), min(problems, settings.limit or problems), settings.samples * generated, tokens)
+        yield _TaskSize(
+            name_of(source), min(problems, settings.limit or problems), settings.samples * generated, tokens
+        )

@@ -1,24 +1,23 @@
 """Train the study and save its checkpoints."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tf_train.commands import dry_run
 from tf_train.config.checks import require
 from tf_train.config.per_task import unlimited
 from tf_train.config.runs import study_runs
-from tf_train.config.schema import Config, Eval
+from tf_train.config.schema import Config
 from tf_train.config.stored import continue_from, with_stored_scorers
 from tf_train.errors import UserError
 from tf_train.evaluation.grades.scorers import Scorers
 from tf_train.evaluation.history import default_engine
 from tf_train.evaluation.subject import Subject
 from tf_train.evaluation.sweep import Sweep
-from tf_train.evaluation.workers.staffing import Staffing, engine_that_adapts
+from tf_train.evaluation.workers.staffing import Staffing, engine_that_adapts, staff_study
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder import RunFolder
 from tf_train.runtime.cluster import survey
-from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import preflight
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.problem import Task
@@ -73,7 +72,7 @@ def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRu
     machine = survey(config.ray_address, main_run.path, shared)
     adapted = [base.folder for study, base in zip(studies, bases, strict=True) if study.lora_rank]
     engine = default_engine(main_run.record()) or engine_that_adapts(adapted)
-    staffing, aside = _staffing(config.eval, machine, engine) if evaluate else (None, None)
+    staffing, aside = staff_study(config.eval, machine, engine) if evaluate else (None, None)
     if staffing and not all(study.is_done() for study in studies):  # now, and not after days of training
         preflight(machine, staffing.needs())
     scorers = Scorers(config, given, machine) if evaluate else None
@@ -87,7 +86,7 @@ def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRu
             sweep = Sweep(study.config, study.run, tasks, Subject.of_base(base), staffing)
             sweep.compare_prompts(study.records)
             scoring = Scoring(sweep, tasks, staffing, aside, scorers)
-        study.prepare(scoring.sweep.renderer if scoring else Renderer(base.folder), machine)
+        study.prepare(base, scoring.sweep.renderer if scoring else Renderer(base.folder), machine)
         ready.append(ReadyRun(study, base, scoring))
     # A study's controls and other models train on the same rows.
     for warning in dict.fromkeys(warning for study in studies for warning in study.find_overlaps(tasks)):
@@ -96,14 +95,6 @@ def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRu
         if len(ready) > 1:
             say(f"Run {each.study.run.path}: {each.base.name}")
         yield each
-
-
-def _staffing(settings: Eval, machine: Machine, engine: str | None) -> tuple[Staffing, Staffing | None]:
-    """The workers after training, and those during it. `eval.workers` counts the second kind, where there is one."""
-    if not settings.watch:
-        return Staffing.of(settings, machine, engine), None
-    aside = Staffing.of(replace(settings, workers=settings.workers or machine.nodes), machine, engine)
-    return Staffing.of(replace(settings, workers=None), machine, aside.engine) if aside.gpus else aside, aside
 
 
 def _earlier_tasks(run: RunFolder) -> list[Task]:

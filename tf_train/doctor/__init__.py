@@ -5,6 +5,7 @@ PASSED_ON = (
     "ray_address",
     "train.device",
     "train.processes",
+    "train.rollout",
     "eval.engine",
     "eval.workers",
     "eval.gpus_per_worker",

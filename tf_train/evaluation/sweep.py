@@ -29,6 +29,7 @@ from tf_train.terminal import number_of, progress, say, warn
 from tf_train.trajectory.base_model import check_same_base
 from tf_train.trajectory.checkpoint import Checkpoint
 from tf_train.trajectory.locations import left_out, locate, source_run
+from tf_train.trajectory.model_size import ModelSize
 from tf_train.trajectory.trajectory import Trajectory, coarse_to_fine, pick
 
 
@@ -125,6 +126,10 @@ class Sweep:
         spec = EngineSpec(staffing.engine, self._base_folder, staffing.dtype, staffing.gpus)
         if spec.name == "vllm":
             spec = replace(spec, longest=max(exam.longest() for exam in self._exams), options=settings.vllm)
+        if staffing.gpus:
+            size, longest = ModelSize.of_folder(self._base_folder), max(exam.longest() for exam in self._exams)
+            if (estimate := staffing.estimate(size, longest, "eval.gpus_per_worker")) and not estimate.fits:
+                warn(estimate.warning())
         total, steps = sum(len(slots) for *_, slots in lacks), len({checkpoint.step for checkpoint, *_ in lacks})
         what = "checkpoints as they appear" if watch else f"{total:,} outcomes at {number_of(steps, 'checkpoint')}"
         say(f"Scoring {what} with {spec.name} in {spec.dtype}. Log: {log}")

@@ -22,7 +22,8 @@ def survey(address: str | None, out: Path, shared: Sequence[Path]) -> Machine:
     """Every node must have this release of tf-train, write to `out` and read `shared`, all at the same paths."""
     if address is None:
         return Machine.here()
-    with ray_session(address, 0, 0, _SEE_ALL_GPUS, echo_workers=False):
+    # Unprepared workers, since a node may lack tf-train.
+    with ray_session(address, 0, 0, _SEE_ALL_GPUS, echo_workers=False, prepare_workers=False):
         import ray
 
         nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]

@@ -26,6 +26,7 @@ class Machine:
     ray_cpus: int = 0
     node_ids: tuple[str, ...] = ()
     facts: tuple[NodeFacts, ...] = ()  # of those nodes
+    planned_gpu_bytes: int | None = None  # of each GPU, on a machine that a dry run only imagines
 
     @classmethod
     def here(cls) -> "Machine":

@@ -39,7 +39,7 @@ def preflight(machine: Machine, needs: Needs) -> None:
 def training_needs(machine: Machine, train: Train, method: str, verl_keys: Mapping[str, Any]) -> Needs:
     on_gpus = machine.gpus > 0 and train.device != "cpu"
     gpus = (train.processes or machine.gpus) if on_gpus else 0
-    rolls_out_on_vllm = on_gpus and method == "grpo"
+    rolls_out_on_vllm = method == "grpo" and (on_gpus or train.rollout == "vllm")
     return Needs(
         gpus=gpus,
         cpu_chosen=train.device == "cpu",
@@ -49,6 +49,17 @@ def training_needs(machine: Machine, train: Train, method: str, verl_keys: Mappi
         vllm_dtype=verl_keys.get("actor_rollout_ref.rollout.dtype", "bfloat16") if rolls_out_on_vllm else None,
         starts_ray=method == "grpo" and not machine.address,
     )
+
+
+def gpu_memory(machine: Machine) -> int | None:
+    """The bytes of its smallest GPU. None where nothing says, as under MIG or on other makers' GPUs."""
+    if machine.planned_gpu_bytes or not machine.gpus:
+        return machine.planned_gpu_bytes
+    sizes = []
+    for node in machine.facts or [_facts_here()]:
+        usable = [gpu for gpu in node.gpus if node.torch and gpu.uuid in node.torch.uuids]
+        sizes += [gpu.total_memory << 20 for gpu in usable or node.gpus if gpu.total_memory]
+    return min(sizes, default=None)
 
 
 @cache

@@ -29,7 +29,12 @@ PRIVATE_ENVIRONMENT = {
 
 @contextmanager
 def ray_session(
-    address: str | None, cpus: int, gpus: int, worker_environment: Mapping[str, str], echo_workers: bool
+    address: str | None,
+    cpus: int,
+    gpus: int,
+    worker_environment: Mapping[str, str],
+    echo_workers: bool,
+    prepare_workers: bool = True,
 ) -> Iterator[None]:
     """With no `address`, `cpus` and `gpus` are what a new instance may hand out, not what exists."""
     options: dict[str, Any] = {
@@ -38,7 +43,7 @@ def ray_session(
         # Ray's daemons may have been given another home, to keep them quiet.
         "runtime_env": {"env_vars": {**worker_environment, "HOME": str(Path.home())}},
     }
-    if worker_environment:  # a survey has none, and must be able to ask a node that lacks tf-train
+    if prepare_workers:
         options["runtime_env"]["worker_process_setup_hook"] = "tf_train.runtime.environment.prepare_process"
     on_termination = signal.getsignal(signal.SIGTERM)
     with _joined(address, options) if address else _private(cpus, gpus, options):

@@ -95,14 +95,18 @@ def estimate_training(job: Job, size: ModelSize, gpu_bytes: int) -> list[MemoryE
     def on_a_gpu(step: TrainingStep) -> int:
         return int(step.peak_bytes * _FRAGMENTATION) + RUNTIME_BYTES + _SLEEPING_VLLM_BYTES * (plan.method == "grpo")
 
-    shorter = f"{prefix}{keys['tokens']}={longest}" if longest < step.tokens else f"train.max_tokens={plan.max_tokens // 2}"
+    shorter = (
+        f"{prefix}{keys['tokens']}={longest}" if longest < step.tokens else f"train.max_tokens={plan.max_tokens // 2}"
+    )
     changes = {
         f"{prefix}{keys['model']}.enable_gradient_checkpointing=true": replace(step, checkpointing=True),
         shorter: replace(step, tokens=longest if longest < step.tokens else longest - plan.max_tokens // 2),
         "train.lora_rank=32": replace(step, lora_rank=step.lora_rank or 32),
         f"{prefix}{keys['engine']}.offload_policy=true": replace(step, offloaded=True),
     }
-    cures = [f"{key} (about {in_units(on_a_gpu(each))})" for key, each in changes.items() if on_a_gpu(each) <= gpu_bytes]
+    cures = [
+        f"{key} (about {in_units(on_a_gpu(each))})" for key, each in changes.items() if on_a_gpu(each) <= gpu_bytes
+    ]
     training = MemoryEstimate("training", on_a_gpu(step), gpu_bytes, [*cures, "more GPUs"])
     if plan.method == "sft":
         return [training]
@@ -110,7 +114,9 @@ def estimate_training(job: Job, size: ModelSize, gpu_bytes: int) -> list[MemoryE
     return [training, _estimate_rollouts(config.actor_rollout_ref.rollout, size, longest, resident, gpu_bytes)]
 
 
-def _estimate_rollouts(rollout: DictConfig, size: ModelSize, longest: int, resident: int, gpu_bytes: int) -> MemoryEstimate:
+def _estimate_rollouts(
+    rollout: DictConfig, size: ModelSize, longest: int, resident: int, gpu_bytes: int
+) -> MemoryEstimate:
     """vLLM takes a fixed share of each GPU, beside the trainer's weights and optimiser, and must fit within it."""
     prefix = "train.verl.grpo.actor_rollout_ref."
     share, beside = int(rollout.gpu_memory_utilization * gpu_bytes), resident + RUNTIME_BYTES

@@ -11,7 +11,7 @@ from tf_train.prompting.renderer import Renderer
 from tf_train.runtime import stop_request
 from tf_train.runtime.lease import Lease
 from tf_train.runtime.machine import Machine
-from tf_train.runtime.preflight import preflight, training_needs
+from tf_train.runtime.preflight import gpu_memory, preflight, training_needs
 from tf_train.tasks.problem import Task
 from tf_train.terminal import say, warn
 from tf_train.training import ledger
@@ -21,6 +21,7 @@ from tf_train.training.data.schedule import Schedule
 from tf_train.training.footprint import Footprint
 from tf_train.training.identity import continued_records
 from tf_train.training.job import Job, Placement
+from tf_train.training.memory import estimate_training
 from tf_train.training.origin import Origin, model_and_rank
 from tf_train.training.phase import resume_step, train_phase
 from tf_train.training.placement import check_can_start, place
@@ -62,7 +63,7 @@ class Study:
     def files_read_by_workers(self) -> list[Path]:
         return [data.reward.path for data in self._data.values() if data.reward]
 
-    def prepare(self, renderer: Renderer, machine: Machine) -> None:
+    def prepare(self, base: BaseModel, renderer: Renderer, machine: Machine) -> None:
         """Tokenise and place the unfinished phases."""
         for plan in self._unfinished():
             if isinstance(plan, PhasePlan):
@@ -71,6 +72,7 @@ class Study:
                 check_can_start(plan, placement, machine)
                 schedule = Schedule.of(self._data[plan.name], renderer, self._began_with_template_end(plan))
                 self._prepared[plan.name] = schedule, placement
+                self._warn_of_memory(plan, base, machine)
                 if plan.kl_reference not in (None, plan.parent):
                     warn(
                         f"phase {plan.name}: with LoRA, GRPO's KL reference is the base model, not step {plan.parent}."
@@ -78,6 +80,15 @@ class Study:
         notices = (schedule.end_of_turn_notice() for schedule, _ in self._prepared.values())
         for notice in dict.fromkeys(filter(None, notices)):
             warn(notice)
+
+    def _warn_of_memory(self, plan: PhasePlan, base: BaseModel, machine: Machine) -> None:
+        """Only a warning: an estimate may be too high."""
+        schedule, placement = self._prepared[plan.name]
+        if placement.device == "cuda" and (gpu_bytes := gpu_memory(machine)):
+            job = Job(str(self.run.path), plan, placement, {}, str(base.folder), plan.start, schedule.longest)
+            for estimate in estimate_training(job, ModelSize.of_folder(base.folder), gpu_bytes):
+                if not estimate.fits:
+                    warn(f"phase {plan.name}: {estimate.warning()}")
 
     def _began_with_template_end(self, plan: PhasePlan) -> bool:
         """A phase that is resumed goes on teaching the end of turn that it began with. Older jobs do not say."""

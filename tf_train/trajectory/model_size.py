@@ -42,7 +42,8 @@ class ModelSize:
             hidden=hidden,
             intermediate=experts * (_first(config, "moe_intermediate_size", "intermediate_size") or 4 * hidden),
             vocabulary=_first(config, "vocab_size"),
-            key_width=(_first(config, "num_key_value_heads") or heads) * (_first(config, "head_dim") or hidden // heads),
+            key_width=(_first(config, "num_key_value_heads") or heads)
+            * (_first(config, "head_dim") or hidden // heads),
             tied=not any(re.search("lm_head|embed_out", name) for name in shapes),
         )
 

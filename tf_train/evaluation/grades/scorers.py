@@ -1,9 +1,11 @@
 """The judge and the reward model, which read stored responses once the sweep has freed the GPUs."""
 
+import math
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from tf_train.config.schema import Config, Judge, Reward
+from tf_train.engines.memory import gpus_to_serve
 from tf_train.errors import RunError, UserError
 from tf_train.evaluation.grades.judging import dismiss_judge, judge_run
 from tf_train.evaluation.grades.rewarding import reward_by_log_prob, reward_by_model
@@ -11,8 +13,11 @@ from tf_train.evaluation.workers.staffing import Staffing
 from tf_train.grading.rewards import OWN_LOG_PROB
 from tf_train.run_folder import RunFolder
 from tf_train.runtime.machine import Machine
+from tf_train.runtime.preflight import gpu_memory
 from tf_train.terminal import number_of, warn
-from tf_train.trajectory.base_model import folder_without_download
+from tf_train.trajectory.base_model import folder_without_download, size_without_download
+
+_USUAL_TOKENS = 4096  # of a problem and its response
 
 
 class Scorers:
@@ -26,6 +31,17 @@ class Scorers:
         self._judges = self._staff("judge", judge) if judge.model and not judge.url else None
         rewarders = self._staff("reward", reward) if reward.model not in (None, OWN_LOG_PROB) else None
         self._rewarders = rewarders and replace(rewarders, engine="reward")
+
+    def describe(self) -> list[str]:
+        judge, reward, lines = self._config.judge, self._config.reward, []
+        if judge.model:
+            where = f"at {judge.url}" if judge.url else _describe_place(self._judges)
+            lines.append(f"Judge: {judge.model}, {where}")
+        if reward.model == OWN_LOG_PROB:
+            lines.append("Reward: each response's own log-probability")
+        elif reward.model:
+            lines.append(f"Reward: {reward.model}, {_describe_place(self._rewarders)}")
+        return lines
 
     def apply(self, run: RunFolder) -> None:
         config = self._config
@@ -55,7 +71,10 @@ class Scorers:
             reward_by_model(self._config, self._rewarders, run)
 
     def _staff(self, key: str, own: Judge | Reward) -> Staffing | None:
-        machine, needs = self._machine, 1 if own.gpus is None else own.gpus
+        machine, gpu_bytes = self._machine, gpu_memory(self._machine)
+        size = size_without_download(str(own.model)) if gpu_bytes else None
+        enough = gpus_to_serve(size, _USUAL_TOKENS, "bfloat16", gpu_bytes) if size and gpu_bytes else 1
+        needs = enough if own.gpus is None else own.gpus
         if own.optional and machine.gpus < max(needs, 1):
             warn(f"{key}.model={own.model} is left out: it needs {number_of(needs, 'GPU')} on one node.")
             return None
@@ -65,7 +84,17 @@ class Scorers:
             folder_without_download(str(own.model))
         except UserError as error:
             raise UserError(f"{key}.{error}") from None
-        return Staffing.of(replace(self._config.eval, workers=None, gpus_per_worker=own.gpus, dtype=None), machine)
+        gpus = own.gpus
+        if gpus is None and machine.gpus:
+            gpus = min(enough, 2 ** int(math.log2(machine.gpus)))
+        staffing = Staffing.of(replace(self._config.eval, workers=None, gpus_per_worker=gpus, dtype=None), machine)
+        if (estimate := staffing.estimate(size, _USUAL_TOKENS, f"{key}.gpus")) and not estimate.fits:
+            warn(f"{key}.model={own.model}: {estimate.warning()}")
+        return staffing
+
+
+def _describe_place(staffing: Staffing | None) -> str:
+    return f"on {staffing.describe_devices()}" if staffing else "left out on this machine"
 
 
 def _record(settings: Judge | Reward) -> dict[str, object]:

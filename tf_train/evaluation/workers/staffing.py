@@ -8,10 +8,13 @@ from pathlib import Path
 
 from tf_train.config.schema import Eval
 from tf_train.engines.interface import vllm_adapts
+from tf_train.engines.memory import USABLE_SHARE, MemoryEstimate, gpus_to_serve, serving_bytes
 from tf_train.errors import UserError
 from tf_train.runtime.diagnosis import Needs
 from tf_train.runtime.machine import Machine
-from tf_train.terminal import warn
+from tf_train.runtime.preflight import gpu_memory
+from tf_train.terminal import number_of, warn
+from tf_train.trajectory.model_size import ModelSize
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,8 @@ class Staffing:
         on_gpus = bool(each and machine.gpus)
         # Many CPUs have no bfloat16 instructions, and are several times faster in float32.
         dtype = settings.dtype or ("bfloat16" if on_gpus else "float32")
-        return cls(workers, each, machine, _engine(settings.engine or default_engine, on_gpus, dtype), dtype)
+        has_vllm = bool(machine.planned_gpu_bytes or find_spec("vllm"))
+        return cls(workers, each, machine, _engine(settings.engine or default_engine, on_gpus, dtype, has_vllm), dtype)
 
     @property
     def gpus(self) -> int:
@@ -59,6 +63,26 @@ class Staffing:
             starts_ray=on_ray and not self.machine.address,
         )
 
+    def describe_devices(self) -> str:
+        if not self.gpus:
+            return number_of(self.workers, "CPU worker")
+        total = number_of(self.workers * self.gpus, "GPU")
+        return f"{total}, {self.gpus} for each copy" if self.gpus > 1 else total
+
+    def describe(self) -> str:
+        return f"{self.describe_devices()}{',' if self.gpus > 1 else ''} with {self.engine} in {self.dtype}"
+
+    def estimate(self, size: ModelSize | None, longest: int, key: str) -> MemoryEstimate | None:
+        """For one worker's GPUs, whose number `key` sets. None on a CPU, or where a size is unknown."""
+        if not self.gpus or not size or not (gpu_bytes := gpu_memory(self.machine)):
+            return None
+        enough = gpus_to_serve(size, longest, self.dtype, gpu_bytes)
+        cure = (
+            f"{key}={enough}" if enough <= self.machine.gpus else f"a node with {enough} such GPUs, and {key}={enough}"
+        )
+        needed = serving_bytes(size, longest, self.dtype, self.gpus)
+        return MemoryEstimate("inference", needed, int(USABLE_SHARE * gpu_bytes), [cure])
+
     def left_for_training(self) -> Machine:
         machine, taken = self.machine, self.workers_a_node * self.reserved
         if taken >= (machine.gpus or machine.ray_gpus) > 0:
@@ -66,13 +90,20 @@ class Staffing:
         return replace(machine, gpus=max(0, machine.gpus - taken), ray_gpus=max(0, machine.ray_gpus - taken))
 
 
+def staff_study(settings: Eval, machine: Machine, engine: str | None) -> tuple[Staffing, Staffing | None]:
+    """The workers after training, and those during it. `eval.workers` counts the second kind, where there is one."""
+    if not settings.watch:
+        return Staffing.of(settings, machine, engine), None
+    aside = Staffing.of(replace(settings, workers=settings.workers or machine.nodes), machine, engine)
+    return Staffing.of(replace(settings, workers=None), machine, aside.engine) if aside.gpus else aside, aside
+
+
 def engine_that_adapts(bases: Iterable[Path]) -> str | None:
     """The default for a sweep of adapters over these, where it cannot be vLLM."""
     return None if all(map(vllm_adapts, bases)) else "transformers"
 
 
-def _engine(asked: str | None, on_gpus: bool, dtype: str) -> str:
-    installed = find_spec("vllm") is not None
+def _engine(asked: str | None, on_gpus: bool, dtype: str, installed: bool) -> str:
     if asked == "vllm" and not installed:
         raise UserError("eval.engine=vllm, but vLLM is not installed. Install tf-train with its [vllm] extra.")
     if asked or not on_gpus or dtype == "float32":  # vLLM has no float32 kernels for adapters

@@ -74,6 +74,13 @@ def check_source(source: str) -> None:
         )
 
 
+def is_on_disk(source: str, data_dir: str | None) -> bool:
+    """Whether `load_examples` needs no download."""
+    if names_a_file(source) or source in NAMES:
+        return names_a_file(source) or bool(data_dir)
+    return bool(data_dir and Path(data_dir, _HUB_ID.findall(source)[0][1]).expanduser().is_dir())
+
+
 def load_examples(
     source: str, method: str, data_dir: str | None, subset: Subset = range, own_reward: bool = False
 ) -> list[Example]:
@@ -85,7 +92,7 @@ def load_examples(
         examples = _named(source, method, data_dir) if source in NAMES else _file(source, method, own_reward)
         return [examples[number] for number in subset(len(examples))]
     hub_id, folder, config, split = _HUB_ID.findall(source)[0]
-    local = data_dir if data_dir and Path(data_dir, folder).expanduser().is_dir() else None
+    local = data_dir if is_on_disk(source, data_dir) else None
     return _from_rows(DataSet(folder, hub_id, config or None).rows(split or "train", local, subset), method, own_reward)
 
 

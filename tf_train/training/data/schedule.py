@@ -149,6 +149,10 @@ class Schedule:
             return f"{cause}."
         return f"{cause}. Outside tf-train, generate with eos_token_id={list(renderer.stop_tokens(chat))}."
 
+    def first_row(self) -> Encoded:
+        tokens, learn, reference, response_format = self._rows[self.order[0]]
+        return Encoded(tokens.tolist(), learn.tolist(), reference, ResponseFormat(**response_format))
+
     def write(self, folder: Path) -> None:
         with atomic.replacing(folder / "rows.parquet") as scratch:
             columns = dict(zip(_ROWS.names, zip(*self._rows, strict=True), strict=True))
