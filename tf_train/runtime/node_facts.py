@@ -1,7 +1,6 @@
 """What a node has: GPUs, driver, packages, a compiler, shared memory and disk. `node_checks` judges it."""
 
 import csv
-import json
 import os
 import re
 import resource
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+import msgspec
 from packaging.requirements import Requirement
 
 from tf_train.errors import first_line
@@ -142,8 +142,7 @@ def _ask_torch() -> TorchFacts | None:
     answers = re.findall(r"^facts: (.*)", done.stdout, re.MULTILINE)
     if not answers:
         return None
-    values = json.loads(answers[-1])
-    return TorchFacts(**{key: tuple(value) if isinstance(value, list) else value for key, value in values.items()})
+    return msgspec.json.decode(answers[-1], type=TorchFacts)
 
 
 def _version(package: str) -> str | None:

@@ -35,7 +35,7 @@ def _attention(
 ) -> tuple[torch.Tensor, None]:
     """The tensors are (1, heads, tokens, size), and the result is (1, tokens, heads, size)."""
     rows = zip(*(each.split(list(row_lengths), dim=2) for each in (query, key, value)), strict=True)
-    outputs = [_attend(*row, scaling, dropout, sliding_window).transpose(1, 2) for row in rows]
+    outputs = [_attend(q, k, v, scaling, dropout, sliding_window).transpose(1, 2) for q, k, v in rows]
     return torch.cat(outputs, dim=1), None
 
 
