@@ -16,8 +16,8 @@ import numpy as np
 from grading_accuracy import plain_math_verify
 
 from tf_train.config.schema import Eval
-from tf_train.evaluation.grades.marking import Marker
 from tf_train.tasks.catalog import load_tasks
+from tf_train.tasks.outcome_grader import OutcomeGrader
 from tf_train.tasks.problem import Task
 
 
@@ -30,7 +30,7 @@ def compare(task: Task, texts: list[str], wrong: list[str]) -> None:
             responses.append(f"{texts[chance.integers(len(texts))]}\n\nFinal Answer: $\\boxed{{{answer}}}$")
             problems.append(problem)
     started = time.monotonic()
-    ours = Marker(task).mark_all([{"response": each} for each in responses], problems)
+    ours = OutcomeGrader(task).grade_all([{"response": each} for each in responses], problems)
     seconds, started = time.monotonic() - started, time.monotonic()
     theirs = [plain_math_verify(each, problem.reference) for each, problem in zip(responses, problems, strict=True)]
     peer = time.monotonic() - started

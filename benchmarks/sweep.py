@@ -19,9 +19,9 @@ from lm_eval_loop import SAMPLING, Loop, write_tasks
 from trajectories import make_checkpoints
 
 import tf_train
+from tf_train.checkpoints.base_model import folder_without_download
 from tf_train.config.schema import Eval
 from tf_train.tasks.catalog import load_tasks
-from tf_train.trajectory.base_model import folder_without_download
 
 WORK = {"choices": (["arc_challenge", "hellaswag", "winogrande"], 100), "gsm8k": (["gsm8k"], 8)}
 

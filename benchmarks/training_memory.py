@@ -60,12 +60,12 @@ def start_engine(case: dict, folder: Path):
     from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
 
     from tf_train.config.compose import compose_config
-    from tf_train.training.job import Job, Placement
+    from tf_train.training.job import Placement, TrainerJob
     from tf_train.training.plan import plan_phases
     from tf_train.training.verl_config import build_config
 
     (plan,) = plan_phases(compose_config(["study=sft", "train.data=x", f"train.lora_rank={case['rank']}"])[0])
-    config = build_config(Job(str(folder), plan, Placement(DEVICE, case["processes"], 1), {}, str(folder), 0, 1))
+    config = build_config(TrainerJob(str(folder), plan, Placement(DEVICE, case["processes"], 1), {}, str(folder), 0, 1))
     config.model.enable_gradient_checkpointing = case["checkpointing"]
     config.model.use_remove_padding = not case["padded"]
     config.engine.mixed_precision = {"param_dtype": case["dtype"]}
@@ -136,8 +136,8 @@ def run_case(case: dict, folder: Path) -> tuple[int, float]:
 
 
 def main(parts: list[str]) -> None:
+    from tf_train.checkpoints.model_size import ModelSize
     from tf_train.training.memory import TrainingStep
-    from tf_train.trajectory.model_size import ModelSize
 
     SHAPES["small"] = {"hidden_size": 128, "intermediate_size": 64, "num_hidden_layers": 1, "vocab_size": 64}
     with tempfile.TemporaryDirectory() as scratch:

@@ -2,9 +2,10 @@
 
 from itertools import count
 
-from tf_train.engines.interface import Continuation, Job
-from tf_train.trajectory.checkpoint import Checkpoint
-from tf_train.trajectory.weights import fingerprint_weights, read_config
+from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.checkpoints.weights import fingerprint_weights, read_config
+from tf_train.engines.interface import EngineJob
+from tf_train.prompting.requests import Continuation
 
 QUESTION = [1, 20, 21, 22]
 PAIRS = [
@@ -25,7 +26,7 @@ def ask_all(engine, *jobs):
     """Each job is a folder, requests and perhaps a decoding. They are all submitted before the first step."""
     keys, done = [next(_keys) for _ in jobs], {}
     for key, (folder, *rest) in zip(keys, jobs, strict=True):
-        engine.submit(Job(key, at(folder), *rest))
+        engine.submit(EngineJob(key, at(folder), *rest))
     while engine.busy:
         done |= engine.step()
     return [done[key] for key in keys]

@@ -1,8 +1,8 @@
 """A run that holds given responses, as if they had been generated."""
 
-from tf_train.evaluation.grades.marking import Marker
 from tf_train.results.store import OutcomeStore
-from tf_train.run_folder import RunFolder
+from tf_train.run_folder.folder import RunFolder
+from tf_train.tasks.outcome_grader import OutcomeGrader
 from tf_train.tasks.problem import Problem, Task
 
 
@@ -18,5 +18,5 @@ def store_responses(out, responses, reference="4", step=1):
         "protocol": "p",
     }
     rows = [fixed | {"sample": n, "response": each, "mean_log_prob": -1.0 - n} for n, each in enumerate(responses)]
-    OutcomeStore(run).append(Marker(Task("t", (problem,))).mark_all(rows, [problem] * len(rows)))
+    OutcomeStore(run).append(OutcomeGrader(Task("t", (problem,))).grade_all(rows, [problem] * len(rows)))
     return run

@@ -57,7 +57,7 @@ def test_import(small):
 
 
 def test_the_demo_trains_and_tests_on_different_stories(tmp_path, monkeypatch, capsys):
-    from tf_train.tasks.demo_data import write_demo_data
+    from tf_train.pipeline.demo import write_demo_data
 
     write_demo_data(tmp_path / "data")
     questions = {path.stem: set(pd.read_json(path, lines=True).question) for path in (tmp_path / "data").iterdir()}

@@ -8,9 +8,9 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from tf_train.run_folder import RunFolder
-from tf_train.trajectory.base_model import resolve_base
-from tf_train.trajectory.checkpoint import step_folder, write_manifest
+from tf_train.checkpoints.base_model import resolve_base
+from tf_train.checkpoints.checkpoint import step_folder, write_manifest
+from tf_train.run_folder.folder import RunFolder
 
 # As in Llama 3: the template writes the BOS that the tokenizer also adds, and a turn does not end with EOS.
 TEMPLATE = (

@@ -4,8 +4,8 @@ import time
 from concurrent.futures import Future
 
 from tf_train.analysis import votes
-from tf_train.evaluation.workers import scratch
-from tf_train.evaluation.workers.crew import Crew, Hand
+from tf_train.evaluation.workers import checkpoint_cache
+from tf_train.evaluation.workers.pool import WorkerHandle, WorkerPool
 from tf_train.evaluation.workers.worker import Worker
 from tf_train.report import writing
 
@@ -33,29 +33,31 @@ class Helper:
 def install(patch):
     computed = Computed()
 
-    def assemble(crew):
-        crew.hands = crew.hands or [Hand(seat, Worker(), greeted=True) for seat in range(crew.staffing.workers)]
+    def start(pool):
+        pool.workers = pool.workers or [
+            WorkerHandle(rank, Worker(), is_ready=True) for rank in range(pool.resources.workers)
+        ]
 
-    def ask(crew, hand, spec, log, job, until_room):
-        hand.question = spec, log, job, until_room
+    def ask(pool, worker, spec, log, job, until_room):
+        worker.call = spec, log, job, until_room
 
-    def answers(crew, *_):
+    def answers(pool, *_):
         time.sleep(0.002)
-        for hand in [each for each in crew.hands if each.question]:
-            question, hand.question = hand.question, None
-            if (job := question[2]) and (cause := computed.interfere(job)):
-                yield hand, cause
+        for worker in [each for each in pool.workers if each.call]:
+            call, worker.call = worker.call, None
+            if (job := call[2]) and (cause := computed.interfere(job)):
+                yield worker, cause
             else:
                 computed.extend([job] if job else [])
-                yield hand, hand.actor.advance(*question)
+                yield worker, worker.actor.advance(*call)
 
-    def replace(crew, hand):
-        crew.hands[hand.seat] = Hand(hand.seat, Worker(), greeted=True)
+    def replace(pool, worker):
+        pool.workers[worker.rank] = WorkerHandle(worker.rank, Worker(), is_ready=True)
 
-    for method in (assemble, ask, answers, replace):
-        patch.setattr(Crew, method.__name__, method)
+    for method in (start, ask, answers, replace):
+        patch.setattr(WorkerPool, method.__name__, method)
     patch.setattr(Worker, "_write_to", lambda *_: None)
-    patch.setattr(scratch, "HelperProcess", Helper)
+    patch.setattr(checkpoint_cache, "HelperProcess", Helper)
     # Figures and precise votes take seconds, and have tests of their own.
     patch.setattr(writing, "draw", lambda *_: None)
     patch.setattr(votes, "DRAWS", 200)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
         turning_points,
         verdict_agreement,
     )
-    from tf_train.sampling.sampler import TemporalSampler
+    from tf_train.pipeline.temporal_sampler import TemporalSampler
 
 __all__ = [
     "TemporalSampler",
@@ -63,7 +63,7 @@ def __dir__() -> list[str]:
 def load_outcomes(out: str | os.PathLike[str]) -> pd.DataFrame:
     """The current outcomes of the run folder `out`: a row for each sample of each problem at each checkpoint."""
     from tf_train.results.store import OutcomeStore
-    from tf_train.run_folder import RunFolder
+    from tf_train.run_folder.folder import RunFolder
 
     return OutcomeStore(RunFolder.existing(out)).load()
 

@@ -7,7 +7,7 @@ from tf_train.cli import execute
 from tf_train.config.compose import compose_config
 from tf_train.config.keys import walk
 from tf_train.config.schema import Config
-from tf_train.config.stored import config_record, continue_from
+from tf_train.pipeline.settings import config_record, continue_from
 
 
 @pytest.mark.parametrize(
@@ -63,9 +63,9 @@ def test_help_lists_every_key(capsys):
     [
         ("import tf_train", "torch ray verl pandas sympy hydra"),
         ("from tf_train.cli import execute; execute(['run', 'train.verl.sft.optim.x=1'])", "torch ray verl"),
-        ("import tf_train.commands.report", "torch ray verl transformers"),
-        ("import tf_train.commands.import_, tf_train.analysis.api", "torch ray verl transformers"),
-        ("import tf_train.commands.run", "torch ray verl transformers"),
+        ("import tf_train.pipeline.report", "torch ray verl transformers"),
+        ("import tf_train.pipeline.import_results, tf_train.analysis.api", "torch ray verl transformers"),
+        ("import tf_train.pipeline.run", "torch ray verl transformers"),
     ],
 )
 def test_heavy_libraries_load_only_when_used(code, absent):

@@ -10,7 +10,7 @@ from tiny import make_run
 from tf_train.cli import execute
 from tf_train.config.schema import Eval
 from tf_train.doctor.trial import Trial
-from tf_train.evaluation.workers.staffing import Staffing
+from tf_train.engines.resources import WorkerResources
 from tf_train.runtime.machine import Machine
 
 
@@ -29,7 +29,7 @@ def test_the_cpu_path_passes_and_leaves_a_run_alone(model, tmp_path):
 
 @pytest.mark.vllm
 def test_vllm_is_compared_with_transformers(vllm_on_cpu, tmp_path):
-    trial = Trial(tmp_path, {}, 1, False, Staffing.of(Eval(engine="vllm"), Machine.here()))
+    trial = Trial(tmp_path, {}, 1, False, WorkerResources.of(Eval(engine="vllm"), Machine.here()))
     found = list(trial.sweeps())
     assert [(each.check, each.failed) for each in found] == [("sweep", False), ("workers", False), ("engines", False)]
     assert found[-1].cause.startswith("vLLM is within")
@@ -37,7 +37,7 @@ def test_vllm_is_compared_with_transformers(vllm_on_cpu, tmp_path):
 
 
 def test_a_stage_that_fails_is_explained_and_its_log_kept(tmp_path):
-    trial = Trial(tmp_path, {"train.processes": 3}, 2, False, Staffing.of(Eval(), Machine(0, 1)))
+    trial = Trial(tmp_path, {"train.processes": 3}, 2, False, WorkerResources.of(Eval(), Machine(0, 1)))
     found = trial.sft()
     assert found.failed and "3 processes cannot share equally" in found.cause
     assert "error: train.batch_size=8" in trial.logs["SFT: output"]

@@ -13,9 +13,10 @@ from scipy.stats import chisquare
 from tiny import change_tensors, load_plainly, log_likelihood, make_adapter, make_model
 from transformers import TopPLogitsWarper
 
-from tf_train.engines.interface import Continuation, Decoding, EngineSpec, Job, NeedsNewProcess, Prompt, require_numbers
+from tf_train.checkpoints.weights import stamp
+from tf_train.engines.interface import EngineJob, EngineSpec, NeedsNewProcess, require_numbers
 from tf_train.errors import UserError
-from tf_train.trajectory.weights import stamp
+from tf_train.prompting.requests import Continuation, Decoding, Prompt
 
 CONTEXT = 256
 SHAPE = {"head_dim": 32, "max_position_embeddings": CONTEXT}  # vLLM has no smaller heads
@@ -199,7 +200,7 @@ def test_weights_that_change_after_their_fingerprint_are_not_scored_under_it(sta
     checkpoint = replace(at(folder), files=files, stamp=stamp(files))
     shutil.copytree(make_adapter(tmp_path / "other", base, 12), folder, dirs_exist_ok=True)
     with pytest.raises(UserError, match="was changed"):
-        start(8).submit(Job(-1, checkpoint, PAIRS))
+        start(8).submit(EngineJob(-1, checkpoint, PAIRS))
 
 
 def test_vllm_serves_adapters_and_their_base_in_one_batch(start, base, tmp_path):
@@ -208,7 +209,7 @@ def test_vllm_serves_adapters_and_their_base_in_one_batch(start, base, tmp_path)
     folders = [base, *(make_adapter(tmp_path / str(seed), base, seed) for seed in (21, 22))]
     engine = start(8)
     for key, folder in enumerate(folders):
-        engine.submit(Job(-2 - key, at(folder), PAIRS))
+        engine.submit(EngineJob(-2 - key, at(folder), PAIRS))
     assert not engine.has_room
     assert engine.step() == {-2 - key: expected(base, folder) for key, folder in enumerate(folders)}
 
@@ -219,7 +220,7 @@ def test_more_adapters_than_vllm_has_slots_each_answer_as_themselves(start, base
     engine, request, done, room = start(8), ([Prompt([1, 20], 0)], Decoding(30)), {}, []
     folders = [make_adapter(tmp_path / str(seed), base, seed) for seed in range(30, 40)]
     for key, folder in enumerate(folders):
-        engine.submit(Job(-10 - key, at(folder), *request))
+        engine.submit(EngineJob(-10 - key, at(folder), *request))
         done |= engine.step()
         room.append(engine.has_room)
     while engine.busy:

@@ -12,11 +12,12 @@ from scipy.stats import chisquare
 from tiny import load_plainly, log_likelihood, make_adapter, make_model
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
-from tf_train.engines.hf import cache, plain, prefix_tree, rolling
+from tf_train.engines.hf import cache, continuous_batch, plain, prefix_tree
 from tf_train.engines.hf.batching import finish
-from tf_train.engines.hf.drawing import draw
 from tf_train.engines.hf.packing import PACKABLE, can_pack
-from tf_train.engines.interface import Continuation, Decoding, EngineSpec, Job, Prompt
+from tf_train.engines.hf.token_sampling import draw
+from tf_train.engines.interface import EngineJob, EngineSpec
+from tf_train.prompting.requests import Continuation, Decoding, Prompt
 
 DECODING = Decoding(20, temperature=1.0, top_p=0.9, stop_tokens=tuple(range(20, 30)))
 PROMPTS = [Prompt([1, *range(40, 40 + n % 3 * 33)], seed=n) for n in range(9)]
@@ -98,14 +99,14 @@ def test_a_question_is_read_once_for_its_choices_and_a_prompt_once_for_its_sampl
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_batch_that_is_refilled_as_responses_end_writes_the_same(model, monkeypatch, seed):
-    monkeypatch.setitem(rolling._MOST_ROWS, "cpu", 3 + seed)
+    monkeypatch.setitem(continuous_batch._MOST_ROWS, "cpu", 3 + seed)
     chance, engine, done, sizes = random.Random(seed), engine_on(model), {}, []
     prompts = [Prompt([1, *[40 + chance.randrange(3)] * chance.randrange(4) * 5], n) for n in range(40)]
     for key in range(0, 40, 4):
-        engine.submit(Job(key, at(model), prompts[key : key + 4], DECODING))
+        engine.submit(EngineJob(key, at(model), prompts[key : key + 4], DECODING))
         while not engine.has_room:
             done |= engine.step()
-            sizes.append(len(engine._rolling._running) if engine._rolling else 0)
+            sizes.append(len(engine._batch._running) if engine._batch else 0)
     while engine.busy:
         done |= engine.step()
     assert_same([each for key in sorted(done) for each in done[key]], plainly(engine, model, model, prompts))

@@ -14,9 +14,9 @@ from tiny import make_adapter, make_model
 from trainers import plain_scores, stored_scores
 
 from tf_train import load_outcomes
+from tf_train.checkpoints.base_model import find_model
+from tf_train.checkpoints.weights import fingerprint_weights
 from tf_train.errors import UserError
-from tf_train.trajectory.base_model import find_model
-from tf_train.trajectory.weights import fingerprint_weights
 
 
 def commit(folder):

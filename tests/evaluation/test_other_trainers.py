@@ -17,7 +17,7 @@ from tiny import TEMPLATE, change_tensors, load_plainly, make_adapter, make_mode
 from trainers import plain_scores, stored_scores, write_shards
 
 from tf_train import load_outcomes
-from tf_train.evaluation.workers import scratch
+from tf_train.evaluation.workers import checkpoint_cache
 from tf_train.runtime.helper_process import HelperProcess
 
 
@@ -164,7 +164,7 @@ class Hostile:
 
 
 def test_shards_are_data_and_a_missing_one_is_named(evaluate, model, monkeypatch):
-    monkeypatch.setattr(scratch, "HelperProcess", HelperProcess)
+    monkeypatch.setattr(checkpoint_cache, "HelperProcess", HelperProcess)
     hostile, partial, _ = (
         write_shards(Path(f"theirs/global_step_{n}"), load_plainly(model, model), model) for n in (1, 2, 3)
     )

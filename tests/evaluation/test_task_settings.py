@@ -9,10 +9,10 @@ from transformers import AutoTokenizer
 
 from tf_train import load_outcomes
 from tf_train.config.schema import Eval
-from tf_train.engines.interface import Generation
-from tf_train.evaluation.exam import Exam
 from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.requests import Generation
 from tf_train.prompting.responses import readable
+from tf_train.tasks.prepared import PreparedTask
 from tf_train.tasks.problem import Choice, Problem, Task
 
 SWITCH = TEMPLATE + "{% if enable_thinking is false %}<think></think>{% endif %}"  # as in Qwen 3
@@ -38,36 +38,38 @@ def test_a_tasks_own_settings_are_its_protocol_and_no_other_tasks(evaluate, comp
     assert "eval.per_task.b.samples=0" in evaluate(*keys, "eval.per_task.b.samples=0", status=2)
 
 
-def exam(tmp_path, template, problem, **settings):
+def prepared(tmp_path, template, problem, **settings):
     renderer = Renderer(make_model(tmp_path / "thinker", template=template))
     task = Task("t", (problem,), stop=("Q:",))
-    return Exam(task, Eval(chat_template=True, **settings), 0, renderer, "transformers", "float32"), renderer
+    return PreparedTask(task, Eval(chat_template=True, **settings), 0, renderer, "transformers", "float32"), renderer
 
 
-@pytest.mark.parametrize("template", [SWITCH, OPENER])
+@pytest.grade.parametrize("template", [SWITCH, OPENER])
 def test_thinking_is_off_for_likelihoods(tmp_path, template):
     problem = Problem("0", "q", "A", (Choice("x", "q", "x"), Choice("y", "q", "y")))
-    asked, renderer = exam(tmp_path, template, problem)
+    asked, renderer = prepared(tmp_path, template, problem)
     request = asked.requests(None, [(problem, 0)])[0]
     assert renderer.tokenizer.decode(request.context).endswith("</think>")
 
 
 def test_template_arguments_reach_the_template(tmp_path):
     problem = Problem("0", "q", "4")
-    thinking, quiet = (exam(tmp_path, SWITCH, problem, template_args=a)[0] for a in ({}, {"enable_thinking": False}))
+    thinking, quiet = (
+        prepared(tmp_path, SWITCH, problem, template_args=a)[0] for a in ({}, {"enable_thinking": False})
+    )
     assert quiet.protocol.chat_template == f"{thinking.protocol.chat_template}<think></think>"
     assert (thinking.decoding.stop_texts, quiet.decoding.stop_texts) == ((), ("Q:",))
 
 
-@pytest.mark.parametrize(
+@pytest.grade.parametrize(
     ("text", "correct", "failure"),
     [(r"so \boxed{4}", False, "cut_off"), ("Q: 5?</think>It is 4. Q: 6", True, None), ("4</think>5", False, "wrong")],
 )
 def test_a_thought_that_the_template_opened(tmp_path, text, correct, failure):
     problem = Problem("0", "q", "4")
-    asked, _ = exam(tmp_path, OPENER, problem)
+    asked, _ = prepared(tmp_path, OPENER, problem)
     outcome = asked._generated(Generation(text, [1], [0.0], cut_off=False), asked._tokenise(problem))
-    marked = asked.marker.mark(outcome, problem)
+    marked = asked.grader.grade(outcome, problem)
     assert (marked["correct"], marked["failure"], marked["cut_off"]) == (correct, failure, failure == "cut_off")
 
 

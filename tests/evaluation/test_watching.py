@@ -11,11 +11,11 @@ from transformers import Trainer, TrainingArguments
 
 from tf_train import load_outcomes
 from tf_train.config.schema import Eval
+from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError
 from tf_train.evaluation import watch
-from tf_train.evaluation.companion import last_gpus
 from tf_train.evaluation.sweep import Sweep
-from tf_train.evaluation.workers.staffing import Staffing
+from tf_train.pipeline.concurrent_eval import last_gpus
 from tf_train.runtime.machine import Machine
 
 
@@ -96,10 +96,10 @@ def test_it_waits_for_the_first_checkpoint_and_scores_a_rewritten_one_again(eval
 def test_training_and_scoring_get_different_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,2,4,5,6,7")
     node = Machine(gpus=6, cores=64)
-    aside = Staffing.of(Eval(workers=1, gpus_per_worker=2, engine="transformers"), node)
-    assert (aside.left_for_training().gpus, last_gpus(aside)) == (4, "6,7")
+    concurrent = WorkerResources.of(Eval(workers=1, gpus_per_worker=2, engine="transformers"), node)
+    assert (concurrent.left_for_training().gpus, last_gpus(concurrent)) == (4, "6,7")
     with pytest.raises(UserError, match="leaves none for training"):
-        Staffing.of(Eval(workers=6, engine="transformers"), node).left_for_training()
+        WorkerResources.of(Eval(workers=6, engine="transformers"), node).left_for_training()
 
 
 def test_old_outcomes_do_not_return_while_a_rewritten_checkpoint_waits(evaluate, model, monkeypatch):

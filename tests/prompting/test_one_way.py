@@ -13,22 +13,22 @@ from tiny import TEMPLATE, make_model, make_run, write_rows
 from transformers import AutoTokenizer
 
 from tf_train import TemporalSampler
+from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.config.compose import compose_config
 from tf_train.config.schema import Eval
-from tf_train.engines.hf.drawing import Draft
 from tf_train.engines.hf.engine import TransformersEngine
-from tf_train.evaluation.exam import Exam
+from tf_train.engines.hf.token_sampling import Draft
 from tf_train.grading.user_function import UserFunction
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.supervised import conversation_row
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.competitions import MATH_STOP
+from tf_train.tasks.prepared import PreparedTask
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.schedule import Schedule, ScheduledRows
 from tf_train.training.plan import plan_phases
 from tf_train.training.reward import RolloutReward
 from tf_train.training.trainers.verl_datasets import GrpoDataset
-from tf_train.trajectory.checkpoint import Checkpoint
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -90,7 +90,7 @@ class Family:
         keys = ["study=sft", "train.data=x", "train.steps=1", "train.batch_size=1", "train.max_tokens=500"]
         (self._plan,) = plan_phases(compose_config(keys)[0])
         (self.folder / "recorder.py").write_text(RECORDER)
-        self.recorder = f"{self.folder}/recorder.py:score"
+        self.writer = f"{self.folder}/recorder.py:score"
 
     def __repr__(self):
         return self.name
@@ -110,20 +110,20 @@ class Family:
         Schedule.of(data, self.renderer).write(self.folder)
         return ScheduledRows(self.folder)[0] if method == "sft" else GrpoDataset(str(self.folder))[0]
 
-    def exam(self, row, chat, stop=()):
+    def prepared(self, row, chat, stop=()):
         own = Eval(chat_template=chat, stop=list(stop))
         (task,) = load_tasks([str(write_rows(self.folder / "test.jsonl", [row]))], None, own)
-        return Exam(task, own, 0, self.renderer, "transformers", "float32"), [(task.problems[0], 0)]
+        return PreparedTask(task, own, 0, self.renderer, "transformers", "float32"), [(task.problems[0], 0)]
 
     def evaluate(self, row, chat, tokens, stop=()):
         """The graded outcome of a model that writes `tokens`, for as long as the engine lets it."""
-        exam, slots = self.exam(row, chat, stop)
-        draft = Draft(exam.requests(BASE, slots)[0], self.renderer.tokenizer, exam.decoding)
+        prepared, slots = self.prepared(row, chat, stop)
+        draft = Draft(prepared.requests(BASE, slots)[0], self.renderer.tokenizer, prepared.decoding)
         for token in tokens:
             if not draft.ended:
                 draft.add(token, -1.0)
-        (outcome,) = exam.responses(BASE, slots, [draft.finish()])
-        return exam.marker.mark(outcome, slots[0][0])
+        (outcome,) = prepared.responses(BASE, slots, [draft.finish()])
+        return prepared.grader.grade(outcome, slots[0][0])
 
     def reward(self, row, chat, tokens, stop=(), function=None):
         reward = RolloutReward(self.tokenizer, self.renderer.stop_tokens(chat), function)
@@ -165,11 +165,11 @@ def learned(row):
 def test_all_four_give_the_templates_own_prompt(case, sampled_prompt, messages):
     family, chat = case
     row, expected = {"messages": messages, "answer": "21"}, family.expected_prompt(messages, chat)
-    exam, slots = family.exam(row, chat)
-    assert exam.requests(BASE, slots)[0].tokens == expected
+    prepared, slots = family.prepared(row, chat)
+    assert prepared.requests(BASE, slots)[0].tokens == expected
     assert sampled_prompt(messages) == expected
     assert family.schedule(row, "grpo", chat)["raw_prompt"]["tokens"] == expected
-    unanswered = family.schedule({"messages": messages}, "grpo", chat, reward=family.recorder)
+    unanswered = family.schedule({"messages": messages}, "grpo", chat, reward=family.writer)
     assert unanswered["raw_prompt"]["tokens"] == expected
 
     finished = {"messages": [*messages, {"role": "assistant", "content": "21"}]}
@@ -208,8 +208,8 @@ def test_sft_learns_the_answers_that_the_template_leaves_as_they_were_generated(
 def test_multiple_choice_keeps_its_turns(case, messages):
     family, chat = case
     row = {"messages": messages, "choices": ["x", "yy"], "answer": "B"}
-    exam, slots = family.exam(row, chat)
-    scored, sft = exam.requests(BASE, slots)[1], family.schedule(row, "sft", chat)
+    prepared, slots = family.prepared(row, chat)
+    scored, sft = prepared.requests(BASE, slots)[1], family.schedule(row, "sft", chat)
     assert (sft.tokens, learned(sft)) == (scored.context + scored.tokens, scored.tokens)
 
     request = "\nA. x\nB. yy\nGive the letter of the right choice.\nAnswer:"
@@ -228,11 +228,11 @@ def test_a_rollout_is_rewarded_as_evaluation_grades_it(case, pieces, ends):
     tokens = family.encode("".join(pieces) + (family.end if chat else "</s>") * ends)
     outcome = family.evaluate(row, chat, tokens, MATH_STOP)
     assert family.reward(row, chat, tokens, MATH_STOP) == outcome["correct"]
-    family.reward(row, chat, tokens, MATH_STOP, UserFunction(family.recorder, "."))
+    family.reward(row, chat, tokens, MATH_STOP, UserFunction(family.writer, "."))
     assert json.loads((family.folder / "seen.json").read_text()) == outcome["response"]
 
 
-@pytest.mark.parametrize(
+@pytest.grade.parametrize(
     ("name", "response", "right"),
     [
         ("opens_think", "Restate the Problem: add one to twenty.</think>\\boxed{21}", True),

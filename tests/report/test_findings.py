@@ -13,8 +13,8 @@ from tf_train.report.comparison import Comparison
 from tf_train.report.figures import curves
 from tf_train.report.findings import findings
 from tf_train.report.page.problems import gallery
-from tf_train.report.tables import Tables
-from tf_train.run_folder import RunFolder
+from tf_train.report.run_analysis import RunAnalysis
+from tf_train.run_folder.folder import RunFolder
 
 PHASES = ["base", "math", "recovery"]
 
@@ -29,7 +29,7 @@ def imported(tmp_path, computed):
         table.assign(step=table.step + first_step).to_csv(tmp_path / f"{name}.csv", index=False)
         tf_train("import", f"source={tmp_path / name}.csv", f"out={tmp_path / name}", *keys)
         RunFolder(tmp_path / name).update_record(record)
-        return Tables(RunFolder(tmp_path / name), Report())
+        return RunAnalysis(RunFolder(tmp_path / name), Report())
 
     return make
 
@@ -104,7 +104,7 @@ def test_a_problem_is_back_only_if_it_regained_half_of_its_fall(tmp_path, comput
     right = np.array([[8, 0, 1], [16, 8, 9], [16, 2, 14]])
     outcomes(np.arange(16) < right[..., None]).to_csv(tmp_path / "a.csv", index=False)
     tf_train("import", f"source={tmp_path}/a.csv", f"out={tmp_path}/a")
-    (task,) = gallery(Tables(RunFolder(tmp_path / "a"), Report())).tasks
+    (task,) = gallery(RunAnalysis(RunFolder(tmp_path / "a"), Report())).tasks
     assert {each["id"]: each["story"] for each in task["problems"]} == {"0": "mixed", "1": "mixed", "2": "returned"}
 
 
@@ -119,7 +119,7 @@ def test_a_verdict_whose_interval_includes_zero_is_explained(tmp_path, computed)
     right = np.broadcast_to(np.arange(16) < np.array([4, 5])[:, None], (10, 2, 16))
     outcomes(right, None, "gsm").to_csv(tmp_path / "few.csv", index=False)
     tf_train("import", f"source={tmp_path / 'few.csv'}", f"out={tmp_path / 'few'}")
-    text = said(Tables(RunFolder(tmp_path / "few"), Report()))
+    text = said(RunAnalysis(RunFolder(tmp_path / "few"), Report()))
     assert re.findall(r"rose from .*? includes 0, .*?p: (0\.\d+)", text) == [f"{2 / 2**10:.3f}"]
 
 

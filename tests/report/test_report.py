@@ -7,8 +7,8 @@ from matplotlib.image import imread
 from tiny import make_run, sums, write_rows
 
 from tf_train.results.store import OutcomeStore
-from tf_train.run_folder import RunFolder
-from tf_train.training.study import Study
+from tf_train.run_folder.folder import RunFolder
+from tf_train.training.run_trainer import RunTrainer
 
 
 def stored_run(folder, task, protocol="p"):
@@ -91,7 +91,7 @@ def test_a_scored_run_has_a_report_before_the_next_one_trains(model, tmp_path, m
         reported.append((tmp_path / "out/report/accuracy.csv").exists())
         make_run(study.run.path, model, steps=(1,))
 
-    monkeypatch.setattr(Study, "train", train)
+    monkeypatch.setattr(RunTrainer, "train", train)
     data = write_rows(tmp_path / "sums.jsonl", sums([(1, 1), (1, 2)]))
     keys = [f"model={model}", f"train.data={data}", f"tasks=[{data}]", "train.steps=1", "eval.max_tokens=1"]
     tf_train("run", "study=sft", *keys, "control=[sft]", f"out={tmp_path}/out")

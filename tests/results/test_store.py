@@ -6,7 +6,7 @@ from tf_train import load_outcomes
 from tf_train.errors import UserError
 from tf_train.results.schema import SCHEMA
 from tf_train.results.store import OutcomeStore
-from tf_train.run_folder import RunFolder
+from tf_train.run_folder.folder import RunFolder
 
 ROW = {"step": 0, "task": "t", "problem_id": "0", "sample": 0}
 

@@ -6,8 +6,8 @@ import pytest
 from nodes import GIB, HEALTHY, TORCH, node
 
 from tf_train.config.schema import Eval, Train
+from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError
-from tf_train.evaluation.workers.staffing import Staffing
 from tf_train.runtime.diagnosis import Needs, Severity
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.node_checks import check_node, check_nodes
@@ -17,7 +17,7 @@ from tf_train.runtime.preflight import SKIP_VARIABLE, preflight, training_needs
 OK, WARNING, FAILURE, FATAL = Severity
 MACHINE = Machine(gpus=2, cores=16)
 SFT, GRPO = (training_needs(MACHINE, Train(), method, {}) for method in ("sft", "grpo"))
-VLLM, TRANSFORMERS = (Staffing(2, 1, MACHINE, engine, "bfloat16").needs() for engine in ("vllm", "transformers"))
+VLLM, TRANSFORMERS = (WorkerResources(2, 1, MACHINE, engine, "bfloat16").needs() for engine in ("vllm", "transformers"))
 NO_CUDA = TorchFacts(cuda="13.0", error="No CUDA GPUs are available")
 CPU_WHEEL = TorchFacts(error="Torch not compiled with CUDA enabled")
 
@@ -104,6 +104,6 @@ def test_a_cpu_job_hears_only_of_idle_gpus(capsys):
     machine = Machine(0, 16, facts=(node(torch=CPU_WHEEL, open_files=999),))
     preflight(machine, training_needs(machine, Train(device="cpu"), "sft", {}))
     assert capsys.readouterr().err == ""
-    preflight(machine, Staffing.of(Eval(), machine).needs())
+    preflight(machine, WorkerResources.of(Eval(), machine).needs())
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("warning: the work would run on the CPU, because nvidia-smi lists 2 GPUs")

@@ -6,10 +6,10 @@ from commands import tf_train
 from tiny import make_run, sums, write_rows
 
 from tf_train import TemporalSampler, load_outcomes, temporal_sampling
+from tf_train.checkpoints.checkpoint import step_folder, write_manifest
 from tf_train.engines.hf import swapping
 from tf_train.errors import UserError
 from tf_train.sampling.answers import Response, select
-from tf_train.trajectory.checkpoint import step_folder, write_manifest
 
 
 @pytest.fixture(scope="module")

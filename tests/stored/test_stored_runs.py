@@ -9,7 +9,7 @@ from commands import tf_train
 
 from tf_train import load_outcomes
 from tf_train.evaluation.history import default_engine
-from tf_train.run_folder import RunFolder
+from tf_train.run_folder.folder import RunFolder
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from tiny import write_rows
 from tf_train import load_outcomes
 from tf_train.config.schema import Eval
 from tf_train.errors import UserError
-from tf_train.evaluation.grades.marking import Marker
 from tf_train.tasks.catalog import load_tasks
+from tf_train.tasks.outcome_grader import OutcomeGrader
 
 ROWS = [
     {"q": f"Take {n}?", "options": ["up", "down there", "no"], "gold": n % 3, "word": "xy"[n % 2]} for n in range(6)
@@ -103,7 +103,7 @@ def test_ifeval_is_right_when_every_instruction_is_followed_strictly():
     (task,) = load_tasks(["ifeval"], "data", Eval())
     # Loose accuracy would drop the first line of the third.
     responses = ["I like tea.", "Tea, please.", "Sure, here:\nI like tea.", "I like milk.", "<think>a, b</think>tea"]
-    marked = Marker(task).mark_all([{"response": each} for each in responses], task.problems * 5)
+    marked = OutcomeGrader(task).grade_all([{"response": each} for each in responses], task.problems * 5)
     assert [each["correct"] for each in marked] == [True, False, False, False, True]
     assert task.sampling.max_tokens == 1280
 
@@ -116,7 +116,10 @@ def test_a_metric_may_set_a_signal():
     define("timed", doc_to_target="word", metric_list=[{"metric": "em", "aggregation": "mean", "higher_is_better": 1}])
     Path("timed.yaml").write_text(Path("timed.yaml").read_text() + "process_results: !function own.score\n")
     (task,) = load_tasks(["timed.yaml"], None, Eval(limit=2))
-    assert [each["correct"] for each in Marker(task).mark_all([{"response": "x"}] * 2, task.problems)] == [True, False]
+    assert [each["correct"] for each in OutcomeGrader(task).grade_all([{"response": "x"}] * 2, task.problems)] == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from verl.workers.engine import EngineRegistry
 from verl.workers.utils.losses import sft_loss
 
 from tf_train.config.compose import compose_config
-from tf_train.training.job import Job, Placement
+from tf_train.training.job import Placement, TrainerJob
 from tf_train.training.plan import plan_phases
 from tf_train.training.trainers.worker_setup import prepare_worker
 from tf_train.training.verl_config import build_config
@@ -31,7 +31,7 @@ TEMPERATURE = 0.7
 def start_engine(model):
     keys = ["study=sft", "train.data=x", "train.verl.sft.model.enable_gradient_checkpointing=true"]
     (plan,) = plan_phases(compose_config(keys)[0])
-    config = build_config(Job(str(model), plan, Placement("cpu", 2, 1), {}, str(model), 0, 60))
+    config = build_config(TrainerJob(str(model), plan, Placement("cpu", 2, 1), {}, str(model), 0, 60))
     sections = [omega_conf_to_dataclass(config[name]) for name in ("model", "engine", "optim", "checkpoint")]
     sections[0].model_type = "language_model"
     engine = EngineRegistry.new("language_model", "fsdp2", *sections)

@@ -2,13 +2,13 @@ import pytest
 import torch
 from tiny import load_plainly, make_adapter, make_model
 
-from tf_train.run_folder import RunFolder
+from tf_train.checkpoints.base_model import resolve_base
+from tf_train.checkpoints.checkpoint import step_folder, write_manifest
+from tf_train.checkpoints.locations import locate
+from tf_train.checkpoints.trajectory import Trajectory
+from tf_train.run_folder.folder import RunFolder
 from tf_train.training.blend import write_blend
 from tf_train.training.plan import BlendPlan
-from tf_train.trajectory.base_model import resolve_base
-from tf_train.trajectory.checkpoint import step_folder, write_manifest
-from tf_train.trajectory.locations import locate
-from tf_train.trajectory.trajectory import Trajectory
 
 
 @pytest.mark.parametrize("toward", [0, 2])

@@ -4,18 +4,18 @@ from dataclasses import replace
 import pytest
 from tiny import TEMPLATE, make_model, sums, write_rows
 
+from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.config.compose import compose_config
 from tf_train.config.schema import Eval
 from tf_train.errors import UserError
-from tf_train.evaluation.exam import Exam
 from tf_train.prompting.renderer import Renderer
 from tf_train.tasks.catalog import load_tasks
+from tf_train.tasks.prepared import PreparedTask
 from tf_train.training.data.encoding import encode_conversation, encode_prompt
 from tf_train.training.data.examples import Example, load_examples, random_subset
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.schedule import Schedule, ScheduledRows
 from tf_train.training.plan import plan_phases
-from tf_train.trajectory.checkpoint import Checkpoint
 
 
 def turns(*texts):
@@ -60,13 +60,13 @@ def test_training_rollout_and_evaluation_see_the_same_tokens(renderer, model, tm
         path = write_rows(tmp_path / f"gsm8k/{split}.jsonl", [{"question": "1+1?", "answer": "<<1+1=2>>2\n#### 2"}])
     source, data_dir = "gsm8k" if named else str(path), str(tmp_path)
     (task,) = load_tasks([source], data_dir, Eval())
-    exam = Exam(task, Eval(chat_template=chat), 0, renderer, "transformers", "float32")
+    prepared = PreparedTask(task, Eval(chat_template=chat), 0, renderer, "transformers", "float32")
     base = Checkpoint(0, "base", "base", "base", model, "")
-    (prompt,) = exam.requests(base, [(task.problems[0], 0)])
+    (prompt,) = prepared.requests(base, [(task.problems[0], 0)])
     sft = encode_conversation(load_examples(source, "sft", data_dir)[0], renderer, chat)
     rollout = encode_prompt(load_examples(source, "grpo", data_dir)[0], renderer, chat)
     assert prompt.tokens == rollout.tokens == sft.tokens[: sft.learn.index(True)]
-    assert rollout.response_format.stop_texts == exam.decoding.stop_texts
+    assert rollout.response_format.stop_texts == prepared.decoding.stop_texts
     assert prompt.tokens.count(renderer.tokenizer.bos_token_id) == 1
 
 

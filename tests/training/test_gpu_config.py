@@ -10,7 +10,7 @@ from tf_train.config.compose import compose_config, shipped_studies
 from tf_train.config.schema import Train
 from tf_train.errors import UserError
 from tf_train.runtime.machine import Machine
-from tf_train.training.job import Job, Placement
+from tf_train.training.job import Placement, TrainerJob
 from tf_train.training.placement import place
 from tf_train.training.plan import plan_phases
 from tf_train.training.verl_config import build_config
@@ -24,7 +24,7 @@ def plan_of(*keys):
 
 
 def job_of(model, tmp_path, *keys):
-    return Job(str(tmp_path), plan_of(*keys), Placement("cuda", 8, 8), {}, str(model), 0, 900)
+    return TrainerJob(str(tmp_path), plan_of(*keys), Placement("cuda", 8, 8), {}, str(model), 0, 900)
 
 
 def validate_sft(config):
@@ -53,7 +53,9 @@ def test_every_shipped_study_passes_verls_validation(model, tmp_path, study, nod
     for plan in plan_phases(config):
         placement = place(plan, Machine(8, 64, nodes, "auto", 8, 64), config.train)
         assert placement.world_size == 8 * nodes
-        built = build_config(Job(str(tmp_path), replace(plan, parent=0), placement, {}, str(model), plan.start, 1024))
+        built = build_config(
+            TrainerJob(str(tmp_path), replace(plan, parent=0), placement, {}, str(model), plan.start, 1024)
+        )
         {"sft": validate_sft, "grpo": validate_grpo}[plan.method](built)
 
 

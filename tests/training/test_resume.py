@@ -11,10 +11,10 @@ from commands import CHECKOUT, PATH, TF_TRAIN, metrics, snapshot, tf_train, wait
 from safetensors.torch import load_file
 from tiny import make_model, sums, write_rows
 
-from tf_train.run_folder import RunFolder
-from tf_train.training.job import Job
-from tf_train.training.ledger import last_step, read_state
-from tf_train.trajectory.checkpoint import saved_steps
+from tf_train.checkpoints.checkpoint import saved_steps
+from tf_train.run_folder.folder import RunFolder
+from tf_train.training.checkpoint_commit import last_step, read_state
+from tf_train.training.job import TrainerJob
 
 pytestmark = pytest.mark.trainer
 
@@ -78,7 +78,7 @@ def test_any_stop_resumes_to_the_same_weights(tmp_path, refused, capsys):
     # The trainer is killed in a save.
     before = last_step(run)
     with running(command) as process:
-        wait_until(lambda: Job.read(run.trainer / "first").resume_step == before and process.children(), process)
+        wait_until(lambda: TrainerJob.read(run.trainer / "first").resume_step == before and process.children(), process)
         (trainer,) = process.children()
         wait_until((run.trainer / f"first/global_step_{before + 30}").exists, process)
         trainer.kill()

@@ -11,7 +11,7 @@ from commands import metrics, snapshot, tf_train
 from tiny import sums, write_rows
 
 from tf_train import load_outcomes
-from tf_train.training.study import Study
+from tf_train.training.run_trainer import RunTrainer
 
 pytestmark = pytest.mark.trainer
 
@@ -33,7 +33,7 @@ def test_a_study_grows(model, tmp_path, monkeypatch, refused, capsys, computed):
     (tmp_path / "study.yaml").write_text(STUDY)
     out, keys = tmp_path / "out", ["study=study.yaml", f"model={model}", "out=out"]
 
-    def train_and_wait(study, base, train=Study.train):
+    def train_and_wait(study, base, train=RunTrainer.train):
         train(study, base)
         table, deadline = study.run.report / "accuracy.csv", time.monotonic() + 300
         while not (table.exists() and f"new,{study.planned_steps()[-1]}," in table.read_text()):
@@ -41,7 +41,7 @@ def test_a_study_grows(model, tmp_path, monkeypatch, refused, capsys, computed):
             time.sleep(0.1)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Study, "train", train_and_wait)
+        patch.setattr(RunTrainer, "train", train_and_wait)
         tf_train("run", *keys, "train.loggers=[tensorboard]", "eval.watch=true")
     assert not computed, "every checkpoint was scored by the process that watched"
     assert "Runs side by side" in capsys.readouterr().out

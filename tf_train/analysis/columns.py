@@ -6,8 +6,7 @@ import pyarrow as pa
 
 from tf_train.errors import UserError
 from tf_train.grading.grader import RULES, canonical
-from tf_train.results.causes import failure_causes
-from tf_train.results.compact import choice_margins
+from tf_train.results.compact import choice_margins, failure_causes
 
 _LABELS = ("task", "problem_id", "phase", "kind", "protocol", "answer", "written_answer", "failure", "reward_source")
 _NUMBERS = ("rule_correct", "judge_correct", "cut_off", "prompt_truncated", "response_tokens", "margin", "options")

@@ -8,7 +8,7 @@ from tf_train.analysis.grid import Grid
 from tf_train.analysis.peaks import forgotten_p_values, peak_drops
 from tf_train.analysis.pool import counted
 from tf_train.analysis.uncertainty import LEVEL, benjamini_hochberg, mean_interval
-from tf_train.results.causes import CAUSES
+from tf_train.results.compact import CAUSES
 
 COLUMNS = [
     *("task", "final", "ever_correct", "temporal_forgetting", "lost", "noise_floor", "excess", "excess_low"),

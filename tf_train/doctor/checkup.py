@@ -10,8 +10,8 @@ from pathlib import Path
 from tf_train.config.schema import Config
 from tf_train.doctor import PASSED_ON
 from tf_train.doctor.trial import Trial
+from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError, first_line
-from tf_train.evaluation.workers.staffing import Staffing
 from tf_train.runtime.cluster import survey
 from tf_train.runtime.diagnosis import Diagnosis, Needs, Severity
 from tf_train.runtime.machine import Machine
@@ -43,12 +43,12 @@ class Checkup:
         try:
             if config.train.device == "cuda" and not trains_on.gpus:
                 raise UserError("train.device=cuda, but there is no GPU here.")
-            staffing = Staffing.of(config.eval, machine)
+            resources = WorkerResources.of(config.eval, machine)
         except UserError as error:
             yield from self._without_a_trial("keys", error)
             return
         training = training_needs(trains_on, config.train, "grpo", {})
-        quick = check_nodes(self.nodes, _both(training, staffing.needs()))
+        quick = check_nodes(self.nodes, _both(training, resources.needs()))
         yield from quick
         if config.dry_run:
             return
@@ -58,7 +58,7 @@ class Checkup:
         processes = config.train.processes or training.gpus or trains_on.ray_gpus or 1
         self._out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".doctor-", dir=self._out, ignore_cleanup_errors=True) as folder:
-            trial = Trial(Path(folder), self.keys, trains_on.nodes * processes, training.gpus > 0, staffing)
+            trial = Trial(Path(folder), self.keys, trains_on.nodes * processes, training.gpus > 0, resources)
             self.logs = trial.logs
             yield from trial.run()
 

@@ -7,15 +7,15 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
 from tf_train.doctor import tiny_study, verification
 from tf_train.doctor.causes import explain
 from tf_train.doctor.stage import run_stage
 from tf_train.doctor.verification import WrongResult
-from tf_train.evaluation.workers.staffing import Staffing
-from tf_train.run_folder import RunFolder
+from tf_train.engines.resources import WorkerResources
+from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.diagnosis import Diagnosis, Severity
 from tf_train.terminal import number_of, say
-from tf_train.trajectory.checkpoint import MANIFEST, saved_steps, step_folder
 
 # A first start from a network file system, with nothing compiled yet, can take several minutes.
 LIMIT_SECONDS = 900
@@ -30,13 +30,13 @@ class Trial:
     """`keys` are the user's own, and `trainers` counts the processes that train, on all nodes."""
 
     def __init__(
-        self, folder: Path, keys: Mapping[str, object], trainers: int, trains_on_gpus: bool, staffing: Staffing
+        self, folder: Path, keys: Mapping[str, object], trainers: int, trains_on_gpus: bool, resources: WorkerResources
     ) -> None:
-        self._folder, self._keys, self._staffing = folder, keys, staffing
+        self._folder, self._keys, self._resources = folder, keys, resources
         self._trainers, self._trains_on_gpus = trainers, trains_on_gpus
         self._checkpoints = 0
         self.logs: dict[str, str] = {}  # of the stages that failed or were warned of, by title
-        tiny_study.write_study(folder, _PROBLEMS_A_WORKER * staffing.workers)
+        tiny_study.write_study(folder, _PROBLEMS_A_WORKER * resources.workers)
 
     def run(self) -> Iterator[Diagnosis]:
         """No stage needs the one before it."""
@@ -53,23 +53,23 @@ class Trial:
         return self._train("GRPO", keys, lambda run: verification.verify_grpo(run.read_metrics()[0], dtype))
 
     def sweeps(self) -> Iterator[Diagnosis]:
-        staffing = self._staffing
+        resources = self._resources
         self._collect_checkpoints()
 
         def verify(run: RunFolder) -> str:
             scores = verification.read_scores(run.path)
-            return verification.verify_checkpoints_differ(scores, self._checkpoints, staffing.dtype)
+            return verification.verify_checkpoints_differ(scores, self._checkpoints, resources.dtype)
 
         def compare(run: RunFolder) -> str:
             scores = [verification.read_scores(path) for path in (self._run_of("sweep").path, run.path)]
-            return verification.verify_engines_agree(scores[0], scores[1], staffing.dtype)
+            return verification.verify_engines_agree(scores[0], scores[1], resources.dtype)
 
         tasks = f"tasks=[{tiny_study.CHOICES},{tiny_study.QUESTIONS}]"
-        sweep = self._sweep("sweep", staffing.engine, [tasks, "eval.samples=2", "eval.max_tokens=4"], verify)
+        sweep = self._sweep("sweep", resources.engine, [tasks, "eval.samples=2", "eval.max_tokens=4"], verify)
         yield sweep
         if not sweep.failed:
             yield self._check_workers()
-        if staffing.engine == "vllm":
+        if resources.engine == "vllm":
             # Without vLLM's scores, it still shows whether the other engine is a way out.
             check = "transformers" if sweep.failed else "engines"
             yield self._sweep(
@@ -84,9 +84,9 @@ class Trial:
         return self._stage(check, ["train", *self._own_keys("train"), *keys], f"on {where}", several_gpus, verify)
 
     def _sweep(self, check: str, engine: str, keys: list[str], verify: Callable[[RunFolder], str]) -> Diagnosis:
-        staffing = self._staffing
+        resources = self._resources
         arguments = ["eval", *self._own_keys("eval"), "checkpoints=to_score", f"eval.engine={engine}", *keys]
-        return self._stage(check, arguments, f"with {engine} in {staffing.dtype}", staffing.gpus > 1, verify)
+        return self._stage(check, arguments, f"with {engine} in {resources.dtype}", resources.gpus > 1, verify)
 
     def _stage(
         self, check: str, arguments: list[str], how: str, several_gpus: bool, verify: Callable[[RunFolder], str]
@@ -105,20 +105,20 @@ class Trial:
 
     def _check_workers(self) -> Diagnosis:
         """A sweep hands a broken worker's share to the others, and so ends well with a GPU that does not work."""
-        staffing = self._staffing
+        resources = self._resources
         scored = verification.workers_that_scored(self._run_of("sweep").log("eval.log").read_text(errors="replace"))
         retry = re.search(r"trying part of step .* again: (.*)\.", self._output_of("sweep").read_text(errors="replace"))
-        if scored >= staffing.workers and not retry:
-            gpus = f", on {number_of(staffing.workers * staffing.gpus, 'GPU')}" if staffing.gpus else ""
-            return Diagnosis("workers", Severity.OK, f"{staffing.workers} of {staffing.workers} scored{gpus}")
+        if scored >= resources.workers and not retry:
+            gpus = f", on {number_of(resources.workers * resources.gpus, 'GPU')}" if resources.gpus else ""
+            return Diagnosis("workers", Severity.OK, f"{resources.workers} of {resources.workers} scored{gpus}")
         self._keep_logs("sweep")
         cure = "The workers' log, in the doctor's file, names each one's node and GPUs."
         if retry:
             return Diagnosis("workers", Severity.FAILURE, f"a worker failed, and its work was redone: {retry[1]}", cure)
         # transformers starts so fast that the first workers may finish everything before the last is up.
-        severity = Severity.FAILURE if staffing.engine == "vllm" else Severity.WARNING
+        severity = Severity.FAILURE if resources.engine == "vllm" else Severity.WARNING
         cure = f"See whether other jobs hold GPUs in Ray. {cure}"
-        return Diagnosis("workers", severity, f"only {scored} of {staffing.workers} scored anything", cure)
+        return Diagnosis("workers", severity, f"only {scored} of {resources.workers} scored anything", cure)
 
     def _collect_checkpoints(self) -> None:
         """Those of both trainers as one trajectory, so without the manifests that give each its own step."""

@@ -94,4 +94,4 @@ def workers_that_scored(log: str) -> int:
     for process, host, gpus in re.findall(r"worker (\d+): starting \w+ on (\S+)(?: with GPUs (\S+))?", log):
         seats[host, process] = host, gpus or process
     scored = set(re.findall(r"worker (\d+): loaded step", log))
-    return len({seat for (_, process), seat in seats.items() if process in scored})
+    return len({rank for (_, process), rank in seats.items() if process in scored})

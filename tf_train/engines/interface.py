@@ -10,10 +10,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
+from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
-from tf_train.prompting.responses import decode_response
-from tf_train.trajectory.checkpoint import Checkpoint
-from tf_train.trajectory.weights import read_json
+from tf_train.prompting.requests import Decoding, Generation
 
 _CLASSES = {
     "transformers": ("tf_train.engines.hf.engine", "TransformersEngine"),
@@ -24,60 +24,7 @@ _NO_ADAPTERS_IN_VLLM = ("bloom", "falcon", "gpt2", "gpt_neox", "gptj", "mamba", 
 
 
 @dataclass(frozen=True)
-class Continuation:
-    context: list[int]
-    tokens: list[int]
-
-    @property
-    def read(self) -> tuple[int, ...]:
-        """What the model reads. The last token is only predicted."""
-        return (*self.context, *self.tokens[:-1])
-
-
-@dataclass(frozen=True)
-class Prompt:
-    tokens: list[int]
-    seed: int
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A reward model's input."""
-
-    tokens: list[int]
-    marks: list[int] = field(default_factory=list)  # the places of a PRM's step tags
-    segments: list[int] = field(default_factory=list)  # for BERT and its kin: which text each token is from
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """All that steers generation. A model's generation_config.json never applies."""
-
-    max_tokens: int
-    temperature: float = 0.0
-    top_p: float = 1.0
-    top_k: int = 0
-    stop_tokens: tuple[int, ...] = ()
-    stop_texts: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Generation:
-    text: str  # up to the first stop text, without special tokens
-    tokens: list[int]  # with the token that ended it
-    log_probs: list[float]  # of each token, before top-p and top-k. vLLM's are before the temperature too
-    cut_off: bool
-
-    @classmethod
-    def of(
-        cls, tokens: list[int], log_probs: list[float], cut_off: bool, tokenizer: Any, decoding: Decoding
-    ) -> "Generation":
-        text = decode_response(tokenizer, tokens, decoding.stop_tokens, decoding.stop_texts)
-        return cls(text, tokens, log_probs, cut_off)
-
-
-@dataclass(frozen=True)
-class Job:
+class EngineJob:
     """A response to each prompt, drawn from the prompt's own seed. With no `decoding`, each continuation's score."""
 
     key: int
@@ -91,7 +38,7 @@ class NeedsNewProcess(Exception):
 
 
 class Engine(Protocol):
-    def submit(self, job: Job) -> None:
+    def submit(self, job: EngineJob) -> None:
         """UserError if any tensor of its checkpoint would go unused or is missing.
 
         While the engine is busy, only a checkpoint that `EngineSpec.together` allows may join.
@@ -137,11 +84,6 @@ def engine_class(name: str) -> Any:
 
 def vllm_adapts(base: Path) -> bool:
     return read_json(base / "config.json").get("model_type") not in _NO_ADAPTERS_IN_VLLM
-
-
-def is_qwen_reward_model(folder: Path) -> bool:
-    architectures = read_json(folder / "config.json").get("architectures") or [""]
-    return architectures[0] in ("Qwen2ForProcessRewardModel", "Qwen2ForRewardModel")
 
 
 def require_numbers(replies: Sequence[Any], name: str) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tf_train.checkpoints.model_size import DTYPE_BYTES, ModelSize
 from tf_train.terminal import in_units
-from tf_train.trajectory.model_size import DTYPE_BYTES, ModelSize
 
 # An allowance for CUDA's context, NCCL's buffers and the libraries' workspaces. No CPU can measure it.
 RUNTIME_BYTES = 3 << 30

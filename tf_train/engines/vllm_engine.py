@@ -15,21 +15,13 @@ from vllm import LLM, SamplingParams
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, RequestOutputKind
 
-from tf_train.engines.fitting import architecture, beyond_plain_lora, check_adapter_fits, check_complete
-from tf_train.engines.interface import (
-    Continuation,
-    Decoding,
-    EngineSpec,
-    Generation,
-    Job,
-    NeedsNewProcess,
-    Prompt,
-    vllm_adapts,
-)
+from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.engines.compatibility import architecture, beyond_plain_lora, check_adapter_fits, check_complete
+from tf_train.engines.interface import EngineJob, EngineSpec, NeedsNewProcess, vllm_adapts
 from tf_train.engines.vllm_options import device_options
 from tf_train.errors import UserError, first_line
+from tf_train.prompting.requests import Continuation, Decoding, Generation, Prompt
 from tf_train.runtime.environment import prepare_process
-from tf_train.trajectory.checkpoint import Checkpoint
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _ADAPTERS_A_BATCH = 8
@@ -38,7 +30,7 @@ _WAY_OUT = "Set eval.engine=transformers."
 
 @dataclass
 class _Open:
-    job: Job
+    job: EngineJob
     replies: dict[int, Any] = field(default_factory=dict)
 
 
@@ -67,7 +59,7 @@ class VllmEngine:
         served = {opened.job.checkpoint.weights for opened, _ in self._requests.values()}
         return not waiting and len(served) < self._spec.options.get("max_loras", _ADAPTERS_A_BATCH) + (not self._rank)
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: EngineJob) -> None:
         adapter, opened = self._serve(job.checkpoint), _Open(job)
         if job.decoding:
             requests = [self._generation(n, prompt, job.decoding) for n, prompt in enumerate(job.requests)]
@@ -184,7 +176,7 @@ class VllmEngine:
         )
 
 
-def _reading_the_same(job: Job) -> list[list[tuple[int, Continuation]]]:
+def _reading_the_same(job: EngineJob) -> list[list[tuple[int, Continuation]]]:
     """Choices that differ only in their last token, such as letters, need one request between them."""
     groups: dict[tuple[int, ...], list[tuple[int, Continuation]]] = {}
     for number, each in enumerate(job.requests):

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from tf_train import atomic
+from tf_train.checkpoints.checkpoint import Checkpoint, saved_steps
+from tf_train.checkpoints.locations import locate
+from tf_train.checkpoints.model_under_test import ModelUnderTest
+from tf_train.checkpoints.weights import copy_small_files
 from tf_train.config.schema import Config
-from tf_train.config.stored import absolute_entries, absolute_if_file, config_record
+from tf_train.data.sources import absolute_if_file, names_a_file
 from tf_train.errors import UserError
-from tf_train.evaluation.exam import Exam
-from tf_train.evaluation.subject import Subject
+from tf_train.pipeline.settings import absolute_entries, config_record
 from tf_train.results.store import OutcomeStore
-from tf_train.run_folder import RunFolder
-from tf_train.tasks.sources import names_a_file
+from tf_train.run_folder.folder import RunFolder
+from tf_train.tasks.prepared import PreparedTask
 from tf_train.terminal import step_list, warn
-from tf_train.trajectory.checkpoint import Checkpoint, saved_steps
-from tf_train.trajectory.locations import locate
-from tf_train.trajectory.weights import copy_small_files
 
 _EVALUATION_KEYS = ("model", "checkpoints", "tasks", "data_dir", "seed", "eval")
 
@@ -28,14 +28,14 @@ def default_engine(record: Mapping[str, Any]) -> str | None:
     return record["sweep"]["default_engine"] if "sweep" in record else older
 
 
-def check_task_sources(exams: Sequence[Exam], run: RunFolder) -> None:
+def check_task_sources(prepared_tasks: Sequence[PreparedTask], run: RunFolder) -> None:
     """A file under another path may take a task's name only as a copy or a revision of it."""
     evaluated = run.record().get("evaluated", {})
-    for exam in exams:
-        name, source = exam.name, absolute_if_file(exam.task.source)
+    for prepared in prepared_tasks:
+        name, source = prepared.name, absolute_if_file(prepared.task.source)
         before = evaluated.get(name, {}).get("source", source)
         if before != source and (names_a_file(before) or names_a_file(source)):
-            ours = {(name, problem.content) for problem in exam.task.problems}
+            ours = {(name, problem.content) for problem in prepared.task.problems}
             if ours.isdisjoint(OutcomeStore(run).distinct(["task", "problem_content"])):
                 raise UserError(f"{source}: the run has another task named {name}, from {before}. Rename the file.")
 
@@ -79,30 +79,30 @@ def abandoned_steps(config: Config, weights: Mapping[int, str], run: RunFolder) 
     return sorted(abandoned)
 
 
-def record_start(config: Config, exams: Sequence[Exam], subject: Subject, run: RunFolder) -> None:
+def record_start(config: Config, prepared_tasks: Sequence[PreparedTask], model: ModelUnderTest, run: RunFolder) -> None:
     earlier = run.record()
     record = {key: value for key, value in config_record(config).items() if not earlier or key in _EVALUATION_KEYS}
     record["evaluated"] = earlier.get("evaluated", {}) | {
-        exam.task.name: {
-            "source": absolute_if_file(exam.task.source),
-            "group": exam.task.group,
-            "protocol": exam.protocol.fingerprint,
-            "problems": len(exam.problems),
-            "samples": exam.samples,
+        prepared.task.name: {
+            "source": absolute_if_file(prepared.task.source),
+            "group": prepared.task.group,
+            "protocol": prepared.protocol.fingerprint,
+            "problems": len(prepared.problems),
+            "samples": prepared.samples,
         }
-        for exam in exams
+        for prepared in prepared_tasks
     }
     record["sweep"] = {"default_engine": default_engine(earlier), "steps": [], "failed": {}}
     record["sweep"]["abandoned"] = earlier.get("sweep", {}).get("abandoned", [])
-    if subject.base:
-        record |= {"model": subject.base.name, "base": subject.base.record()}
+    if model.base:
+        record |= {"model": model.base.name, "base": model.base.record()}
     run.update_record(record)
-    if not subject.base and not run.tokenizer.exists():  # the trainer may delete the checkpoint that it comes from
-        copy_small_files(subject.prompting, partial := run.path / ".tokenizer")
+    if not model.base and not run.tokenizer.exists():  # the trainer may delete the checkpoint that it comes from
+        copy_small_files(model.prompting, partial := run.path / ".tokenizer")
         for index in partial.glob("*.index.json"):
             index.unlink()
         atomic.move(partial, run.tokenizer)
-    for protocol in (exam.protocol for exam in exams):
+    for protocol in (prepared.protocol for prepared in prepared_tasks):
         atomic.write_text(run.protocols / f"{protocol.fingerprint}.json", json.dumps(protocol.record(), indent=2))
 
 

@@ -1,28 +1,33 @@
 """What a sweep still has to compute, given all that the store has ever held."""
 
+import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
-from tf_train.evaluation.exam import Exam
-from tf_train.evaluation.workers.shards import Lack
+from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.evaluation.workers.shards import MissingWork
 from tf_train.results.store import Outcome, OutcomeStore
+from tf_train.tasks.prepared import PreparedTask
 from tf_train.tasks.problem import Problem
-from tf_train.trajectory.checkpoint import Checkpoint
 
 _IDENTITY = ["step", "weights", "protocol", "problem_content", "sample"]
 _LABELS = ["task", "problem_id", "reference", "grader"]
 
 
-class Plan:
+class SweepPlan:
     """Make `outcomes/` hold what the sweep asks for and nothing else of its tasks, then list what is missing."""
 
     def __init__(
-        self, trajectory: Sequence[Checkpoint], weights: Mapping[int, str], exams: Sequence[Exam], store: OutcomeStore
+        self,
+        trajectory: Sequence[Checkpoint],
+        weights: Mapping[int, str],
+        prepared_tasks: Sequence[PreparedTask],
+        store: OutcomeStore,
     ) -> None:
         """`weights` are the current ones of every step that is known, of which `trajectory` may be a part."""
         self._trajectory, self._store = trajectory, store
-        self._exams = {exam.task.name: exam for exam in exams}
+        self._tasks = {prepared.task.name: prepared for prepared in prepared_tasks}
         self._weights = dict(weights)
         self._done: set[tuple[str, int, str, int]] = set()
 
@@ -34,18 +39,18 @@ class Plan:
 
         A `related` run gives its responses for the checkpoints that both runs have.
         """
-        askers: dict[tuple[str, str], list[tuple[Exam, Problem]]] = defaultdict(list)
-        for exam in self._exams.values():
-            for problem in exam.problems.values():
-                askers[exam.protocol.fingerprint, problem.content].append((exam, problem))
+        askers: dict[tuple[str, str], list[tuple[PreparedTask, Problem]]] = defaultdict(list)
+        for prepared in self._tasks.values():
+            for problem in prepared.problems.values():
+                askers[prepared.protocol.fingerprint, problem.content].append((prepared, problem))
 
-        def gaps(outcome: Outcome) -> list[tuple[Exam, Problem]]:
+        def gaps(outcome: Outcome) -> list[tuple[PreparedTask, Problem]]:
             step, sample = outcome["step"], outcome["sample"]
             return [
-                (exam, problem)
-                for exam, problem in askers.get((outcome["protocol"], outcome["problem_content"]), [])
-                if sample < exam.samples
-                and (exam.task.name, step, problem.id, sample) not in self._done
+                (prepared, problem)
+                for prepared, problem in askers.get((outcome["protocol"], outcome["problem_content"]), [])
+                if sample < prepared.samples
+                and (prepared.task.name, step, problem.id, sample) not in self._done
                 and self._has_current_weights(outcome)
             ]
 
@@ -54,27 +59,27 @@ class Plan:
         steps = {checkpoint.step for checkpoint in self._trajectory}
         theirs = related.current(_IDENTITY, lambda each: each["step"] in steps and bool(gaps(each))) if related else ()
         for outcomes in chain(own, theirs):
-            found: dict[Exam, list[tuple[Outcome, Problem]]] = defaultdict(list)
+            found: dict[PreparedTask, list[tuple[Outcome, Problem]]] = defaultdict(list)
             for outcome in outcomes:
-                for exam, problem in gaps(outcome):
-                    self._done.add((exam.task.name, outcome["step"], problem.id, outcome["sample"]))
-                    found[exam].append((outcome, problem))
-            for exam, pairs in found.items():
-                self._store.append(exam.marker.mark_all(*zip(*pairs, strict=True)))
+                for prepared, problem in gaps(outcome):
+                    self._done.add((prepared.task.name, outcome["step"], problem.id, outcome["sample"]))
+                    found[prepared].append((outcome, problem))
+            for prepared, pairs in found.items():
+                self._store.append(prepared.grader.grade_all(*zip(*pairs, strict=True)))
         return len(self._done) - before
 
-    def missing(self) -> list[Lack]:
-        lacks: list[Lack] = []
+    def missing(self) -> list[MissingWork]:
+        missing: list[MissingWork] = []
         for checkpoint in self._trajectory:
-            for name, exam in self._exams.items():
+            for name, prepared in self._tasks.items():
                 slots = [
                     (problem, sample)
-                    for problem in exam.problems.values()
-                    for sample in range(exam.samples)
+                    for problem in prepared.problems.values()
+                    for sample in range(prepared.samples)
                     if (name, checkpoint.step, problem.id, sample) not in self._done
                 ]
-                lacks += [(checkpoint, exam, slots)] if slots else []
-        return lacks
+                missing += [(checkpoint, prepared, slots)] if slots else []
+        return missing
 
     def _has_current_weights(self, outcome: Outcome) -> bool:
         """Outcomes outlive a checkpoint that was deleted, but not one that was replaced."""
@@ -83,17 +88,37 @@ class Plan:
     def _accept(self, outcome: Outcome) -> bool:
         if not self._has_current_weights(outcome):
             return False
-        if not (exam := self._exams.get(outcome["task"])):
+        if not (prepared := self._tasks.get(outcome["task"])):
             return True
-        problem = exam.problems.get(outcome["problem_id"])
+        problem = prepared.problems.get(outcome["problem_id"])
         key = outcome["task"], outcome["step"], outcome["problem_id"], outcome["sample"]
         current = (
             problem is not None
             and key not in self._done
-            and outcome["sample"] < exam.samples
-            and (outcome["protocol"], outcome["problem_content"]) == (exam.protocol.fingerprint, problem.content)
-            and (outcome["reference"], outcome["grader"]) == exam.labels[problem.id]
+            and outcome["sample"] < prepared.samples
+            and (outcome["protocol"], outcome["problem_content"]) == (prepared.protocol.fingerprint, problem.content)
+            and (outcome["reference"], outcome["grader"]) == prepared.labels[problem.id]
         )
         if current:
             self._done.add(key)
         return current
+
+
+def recheck_rounds(
+    checkpoints: Sequence[Checkpoint], prepared_tasks: Sequence[PreparedTask], store: OutcomeStore
+) -> list[list[MissingWork]]:
+    """Two shuffled halves, one after the other, since an engine would join the shards of one round as before."""
+    last = max((each for each in checkpoints if each.kind != "blend"), key=lambda each: each.step)
+    plan = SweepPlan(
+        [last],
+        {last.step: last.weights},
+        [prepared for prepared in prepared_tasks if prepared.protocol.seed is None],
+        store,
+    )
+    plan.set_aside_stale()
+    plan.restore()
+    missing = [
+        (last, prepared, random.Random(0).sample(list(slots), len(slots))) for _, prepared, slots in plan.missing()
+    ]
+    rounds = ([(last, prepared, slots[half::2]) for _, prepared, slots in missing if slots[half::2]] for half in (0, 1))
+    return [list[MissingWork](each) for each in rounds if each]

@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tf_train.checkpoints.checkpoint import MANIFEST, Checkpoint
+from tf_train.checkpoints.locations import Location, locate, source_run, trainer_state
+from tf_train.checkpoints.trajectory import Trajectory, pick
+from tf_train.checkpoints.weights import stamp
 from tf_train.config.schema import Config
 from tf_train.errors import UserError
-from tf_train.run_folder import RunFolder
+from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.lease import Lease
 from tf_train.terminal import say
-from tf_train.trajectory.checkpoint import MANIFEST, Checkpoint
-from tf_train.trajectory.locations import Location, locate, source_run, trainer_state
-from tf_train.trajectory.trajectory import Trajectory, pick
-from tf_train.trajectory.weights import stamp
 
 POLL_SECONDS = 1.0
 _POLL_SECONDS_ON_THE_HUB = 60.0

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from tf_train.engines.interface import Reading, is_qwen_reward_model
+from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
 from tf_train.grading.rules.extraction import has_box
 from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.requests import RewardInput
 from tf_train.prompting.responses import after_thought
-from tf_train.trajectory.weights import read_json
 
 OWN_LOG_PROB = "log_prob"
 _STEP_TAG = "<extra_0>"
@@ -18,7 +18,7 @@ _STEP_TAG = "<extra_0>"
 _QWEN_SYSTEM = "Please reason step by step, and put your final answer within \\boxed{}."
 
 
-class RewardReader:
+class RewardEncoder:
     def __init__(self, folder: Path, name: str, max_tokens: int | None) -> None:
         config = read_json(folder / "config.json")
         architecture, self._qwen = str((config.get("architectures") or [""])[0]), is_qwen_reward_model(folder)
@@ -37,7 +37,7 @@ class RewardReader:
         """As in Li et al. 2025, a PRM gives 0 to a response with no boxed answer."""
         return self.by_steps and not has_box(after_thought(response) or "")
 
-    def reading(self, problem: str, response: str) -> Reading | None:
+    def reward_input(self, problem: str, response: str) -> RewardInput | None:
         """None if it is too long. A reasoning model's thought is left out, where it ends."""
         renderer, said = self._renderer, after_thought(response)
         problem, said = renderer.as_data(problem), renderer.as_data(response if said is None else said)
@@ -48,15 +48,22 @@ class RewardReader:
             turns = [("system", _QWEN_SYSTEM)] * self._qwen + [("user", problem), ("assistant", said)]
             text = renderer.chat_text([{"role": role, "content": each} for role, each in turns], open_turn=False)
             tokens = renderer.encode(text) if self._qwen else renderer.encode_more(text)
-            reading = Reading(tokens, [n for n, token in enumerate(tokens) if self.by_steps and [token] == self._tag])
+            reward_input = RewardInput(
+                tokens, [n for n, token in enumerate(tokens) if self.by_steps and [token] == self._tag]
+            )
         elif self.by_steps:
             tokens = renderer.encode(f"{problem}\n\n{said}")
-            reading = Reading(tokens, [n for n, token in enumerate(tokens) if [token] == self._tag])
+            reward_input = RewardInput(tokens, [n for n, token in enumerate(tokens) if [token] == self._tag])
         else:
             pair = renderer.tokenizer(problem, said, verbose=False)
-            reading = Reading(pair["input_ids"], segments=pair.get("token_type_ids", []))
-        return reading if len(reading.tokens) <= self.max_tokens else None
+            reward_input = RewardInput(pair["input_ids"], segments=pair.get("token_type_ids", []))
+        return reward_input if len(reward_input.tokens) <= self.max_tokens else None
 
 
 def aggregate(scores: Sequence[float], how: str) -> float:
     return 0.0 if not scores else fmean(scores) if how == "mean" else scores[-1]
+
+
+def is_qwen_reward_model(folder: Path) -> bool:
+    architectures = read_json(folder / "config.json").get("architectures") or [""]
+    return architectures[0] in ("Qwen2ForProcessRewardModel", "Qwen2ForRewardModel")

@@ -11,9 +11,9 @@ from typing import Any
 
 import jinja2
 
+from tf_train.data.conversations import Message, Turns, as_messages
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError, first_line
-from tf_train.prompting.messages import Message, Turns, as_messages
 from tf_train.prompting.responses import THOUGHT_CLOSES, ResponseFormat, opens_a_thought, with_empty_thought
 
 GENERATION_CONFIG = "generation_config.json"

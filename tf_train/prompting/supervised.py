@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tf_train.prompting.messages import Message, Turns, as_plain_text, as_turns
+from tf_train.data.conversations import Message, Turns, as_plain_text, as_turns
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.responses import THOUGHT_CLOSES, THOUGHT_OPENS, opens_a_thought, with_empty_thought
 

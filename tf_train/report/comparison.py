@@ -12,13 +12,13 @@ from tf_train.analysis.claims import claim_table
 from tf_train.analysis.grid import joined
 from tf_train.analysis.phases import agreement_table
 from tf_train.config.keys import flatten
-from tf_train.report.tables import Tables
+from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.wording import listed
 from tf_train.results.schema import IMPORTED
 
 
 class Comparison:
-    def __init__(self, runs: Mapping[str, Tables]) -> None:
+    def __init__(self, runs: Mapping[str, RunAnalysis]) -> None:
         """The first is the run that is reported."""
         self.runs, self.main = runs, next(iter(runs.values()))
 
@@ -53,7 +53,7 @@ class Comparison:
     def agreement(self) -> pd.DataFrame:
         return self._agreement(lambda _: True)
 
-    def _agreement(self, counts: Callable[[Tables], bool]) -> pd.DataFrame:
+    def _agreement(self, counts: Callable[[RunAnalysis], bool]) -> pd.DataFrame:
         """A control had other training, and a branch shares this run's, so neither is a repetition."""
         repeats = {
             self.labels[name]: each.phases
@@ -143,11 +143,11 @@ class Comparison:
                     yield task, name, ", ".join(key.removeprefix("decoding.") for key in keys)
 
 
-def _protocols(tables: Tables) -> dict[str, str]:
+def _protocols(tables: RunAnalysis) -> dict[str, str]:
     reported = dict(zip(tables.scores["task"], tables.scores["protocol"], strict=True)) if len(tables.scores) else {}
     return reported | {grid.task: grid.protocol for grid in tables.grids if not grid.group}
 
 
-def protocol_record(tables: Tables, fingerprint: str) -> dict[str, Any]:
+def protocol_record(tables: RunAnalysis, fingerprint: str) -> dict[str, Any]:
     path = tables.run.protocols / f"{fingerprint.partition('+')[0]}.json"
     return flatten(json.loads(path.read_bytes())) if fingerprint[:16].isalnum() and path.exists() else {}

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from tf_train.report.tables import Tables
+from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.wording import listed, p_value, percent, points, share_with_interval, with_interval
 from tf_train.terminal import number_of
 
@@ -21,10 +21,10 @@ class Finding:
     text: str
 
 
-def findings(tables: Tables) -> list[Finding]:
+def findings(analysis: RunAnalysis) -> list[Finding]:
     found = []
     for part in (_curves, _verdicts, _turns, _recoveries, _forgetting, _sampling, _keep, _ship):
-        for kind, group in groupby(part(tables), lambda each: each.kind):
+        for kind, group in groupby(part(analysis), lambda each: each.kind):
             own = list(group)
             if (more := len(own) - _MOST_OF_A_KIND) > 1:
                 own[_MOST_OF_A_KIND:] = [Finding(kind, f"{more} more like these are in the tables.")]
@@ -32,14 +32,14 @@ def findings(tables: Tables) -> list[Finding]:
     return found
 
 
-def _rows(tables: Tables, table: pd.DataFrame) -> list[Any]:
-    return list(table[table["task"].isin(tables.main_tasks)].itertuples()) if len(table) else []
+def _rows(analysis: RunAnalysis, table: pd.DataFrame) -> list[Any]:
+    return list(table[table["task"].isin(analysis.main_tasks)].itertuples()) if len(table) else []
 
 
-def _curves(tables: Tables) -> Iterator[Finding]:
+def _curves(analysis: RunAnalysis) -> Iterator[Finding]:
     """For tasks that have nothing to test: one step, or scores of the whole task alone."""
-    tested, curves = set(tables.phases["task"]), dict(list(tables.accuracy.groupby("task")))
-    untested = [curves[task] for task in tables.main_tasks if task not in tested]
+    tested, curves = set(analysis.phases["task"]), dict(list(analysis.accuracy.groupby("task")))
+    untested = [curves[task] for task in analysis.main_tasks if task not in tested]
     for rows in sorted(untested, key=lambda rows: -abs(rows["accuracy"].iloc[-1] - rows["accuracy"].iloc[0])):
         first, last = rows.iloc[0], rows.iloc[-1]
         bounds = f" (95% interval {percent(last['low'])} to {percent(last['high'])})" * bool(pd.notna(last["low"]))
@@ -49,14 +49,14 @@ def _curves(tables: Tables) -> Iterator[Finding]:
         )
 
 
-def _verdicts(tables: Tables) -> Iterator[Finding]:
-    rows = _rows(tables, tables.phases)
+def _verdicts(analysis: RunAnalysis) -> Iterator[Finding]:
+    rows = _rows(analysis, analysis.phases)
     for phase in dict.fromkeys(row.phase for row in sorted(rows, key=lambda row: row.to_step)):
         for verdict, kind in _VERDICTS.items():
             for row in sorted(
                 (r for r in rows if (r.phase, r.verdict) == (phase, verdict)), key=lambda r: -abs(r.change)
             ):
-                when = f"From step {row.from_step} to {row.to_step}" if tables.one_phase else f"In phase {phase}"
+                when = f"From step {row.from_step} to {row.to_step}" if analysis.one_phase else f"In phase {phase}"
                 verb = kind if verdict in ("degraded", "improved") else "went"
                 text = f"{when}, {row.task} {verb} from {percent(row.before)} to {percent(row.after)}: "
                 text += f"{with_interval(row.change, row.low, row.high)}.{_test_against_interval(row)}"
@@ -67,7 +67,7 @@ def _verdicts(tables: Tables) -> Iterator[Finding]:
                         f" {unanswered / row.lost:.0%} of its losses are responses that were cut off or gave no answer."
                     )
                 yield Finding(kind, text)
-    if len(pairs := tables.selective):
+    if len(pairs := analysis.selective):
         for (phase, task), held in pairs[pairs["selective"]].groupby(["phase", "task"], sort=False):
             text = f"The fall of {task} in phase {phase} is selective: {listed(held['other'].tolist())} held or rose"
             known = held["training_known"].all()
@@ -87,9 +87,9 @@ def _test_against_interval(row: Any) -> str:
     return f" That leaves out 0, but the test, corrected over tasks, decides (p: {p})."
 
 
-def _turns(tables: Tables) -> Iterator[Finding]:
-    told = {(row.task, row.from_step, row.to_step) for row in _rows(tables, tables.phases)}
-    for row in _rows(tables, tables.turning_points):
+def _turns(analysis: RunAnalysis) -> Iterator[Finding]:
+    told = {(row.task, row.from_step, row.to_step) for row in _rows(analysis, analysis.phases)}
+    for row in _rows(analysis, analysis.turning_points):
         if row.declined and (row.task, row.peak_step, row.trough_step) not in told:
             text = f"{row.task} fell between steps {row.peak_step} and {row.trough_step}: "
             yield Finding(
@@ -101,8 +101,8 @@ def _turns(tables: Tables) -> Iterator[Finding]:
             yield Finding("came back", f"{text}{with_interval(row.rebound, row.rebound_low, row.rebound_high)}.")
 
 
-def _recoveries(tables: Tables) -> Iterator[Finding]:
-    for row in sorted(_rows(tables, tables.recovery), key=lambda row: row.measure == "gain_kept"):
+def _recoveries(analysis: RunAnalysis) -> Iterator[Finding]:
+    for row in sorted(_rows(analysis, analysis.recovery), key=lambda row: row.measure == "gain_kept"):
         share = share_with_interval(row.value, row.low, row.high)
         if row.measure == "gain_kept":
             text = f"After phase {row.recovery}, {row.task} has {share} of its gain from phase {row.phase}."
@@ -117,8 +117,8 @@ def _recoveries(tables: Tables) -> Iterator[Finding]:
         yield Finding("came back" if row.low > 0 else "not shown to return", text)
 
 
-def _forgetting(tables: Tables) -> Iterator[Finding]:
-    rows = [row for row in _rows(tables, tables.forgetting) if pd.notna(row.peak_drop) or row.forgotten > 0]
+def _forgetting(analysis: RunAnalysis) -> Iterator[Finding]:
+    rows = [row for row in _rows(analysis, analysis.forgetting) if pd.notna(row.peak_drop) or row.forgotten > 0]
     for row in sorted(rows, key=lambda row: not (row.peak_drop_low > 0 or row.forgotten > 0)):
         found = row.peak_drop_low > 0 or row.forgotten > 0
         drop = with_interval(row.peak_drop, row.peak_drop_low, row.peak_drop_high).replace("+", "")
@@ -132,13 +132,13 @@ def _forgetting(tables: Tables) -> Iterator[Finding]:
                 "where luck alone gives "
                 f"{percent(row.noise_floor)}."
             )
-        yield Finding("forgot" if found else "no forgetting shown", text + _among(tables, row.task))
+        yield Finding("forgot" if found else "no forgetting shown", text + _among(analysis, row.task))
 
 
-def _among(tables: Tables, task: str) -> str:
-    if task not in tables.thinned:
+def _among(analysis: RunAnalysis, task: str) -> str:
+    if task not in analysis.thinned:
         return ""
-    some, every = tables.thinned[task]
+    some, every = analysis.thinned[task]
     return f" That is among {some} evenly spaced checkpoints alone: report.checkpoints={every} counts them all."
 
 
@@ -149,10 +149,10 @@ def headline_budget(rows: pd.DataFrame, budget: int) -> pd.DataFrame:
     return rows[rows["t"] == rows["t"].max()]
 
 
-def _sampling(tables: Tables) -> Iterator[Finding]:
-    table = tables.temporal_sampling
-    for task, rows in table[table["task"].isin(tables.main_tasks)].groupby("task") if len(table) else ():
-        for row in headline_budget(rows[rows["metric"] == "pass"], tables.settings.budget).itertuples():
+def _sampling(analysis: RunAnalysis) -> Iterator[Finding]:
+    table = analysis.temporal_sampling
+    for task, rows in table[table["task"].isin(analysis.main_tasks)].groupby("task") if len(table) else ():
+        for row in headline_budget(rows[rows["metric"] == "pass"], analysis.settings.budget).itertuples():
             text = (
                 f"On {task}, {row.k} samples from the {row.t} newest checkpoints give a Pass@{row.k} of "
                 f"{percent(row.value)}: "
@@ -160,12 +160,12 @@ def _sampling(tables: Tables) -> Iterator[Finding]:
             text += f"{with_interval(row.gain, row.gain_low, row.gain_high)} over the last checkpoint alone"
             best = with_interval(row.gain_over_best, row.gain_over_best_low, row.gain_over_best_high)
             text += f", and {best} over the best single one." if pd.notna(row.gain_over_best) else "."
-            yield Finding("temporal sampling", text + _among(tables, row.task))
+            yield Finding("temporal sampling", text + _among(analysis, row.task))
 
 
-def _keep(tables: Tables) -> Iterator[Finding]:
-    keep = tables.keep
-    for task, rows in keep[keep["task"].isin(tables.main_tasks)].groupby("task") if len(keep) else ():
+def _keep(analysis: RunAnalysis) -> Iterator[Finding]:
+    keep = analysis.keep
+    for task, rows in keep[keep["task"].isin(analysis.main_tasks)].groupby("task") if len(keep) else ():
         rows = rows[(rows["k"] == rows["last_k"]) & (rows["low"] > 0) & (rows["k"] > 1)]
         for row in rows[rows["gain"] >= rows["gain"].max() - 0.01].head(1).itertuples():
             steps = row.steps.split()
@@ -182,12 +182,14 @@ def _keep(tables: Tables) -> Iterator[Finding]:
             )
 
 
-def _ship(tables: Tables) -> Iterator[Finding]:
-    for row in tables.ship.itertuples():
+def _ship(analysis: RunAnalysis) -> Iterator[Finding]:
+    for row in analysis.ship.itertuples():
         if pd.isna(row.step):
             yield Finding("ship", f"For {row.target}, no checkpoint can be advised: {row.reason}.")
             continue
-        among = f" of those that keep the other tasks within {100 * row.margin:g} points" * (len(tables.main_tasks) > 1)
+        among = f" of those that keep the other tasks within {100 * row.margin:g} points" * (
+            len(analysis.main_tasks) > 1
+        )
         text = f"For {row.target}, step {row.step} is the best{among}. On held-out problems, choosing so gives "
         text += f"{with_interval(row.gain, row.low, row.high)} over the base"
         text += ": ship it." if row.low > 0 else ", which is no clear gain."

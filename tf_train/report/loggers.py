@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from tf_train.errors import RunError, first_line
-from tf_train.run_folder import RunFolder
+from tf_train.run_folder.folder import RunFolder
 
 _CURVES = ("accuracy", "cut_off", "no_answer", "response_tokens")
 

@@ -9,7 +9,7 @@ import pandas as pd
 from tf_train.analysis.grid import Grid
 from tf_train.analysis.pool import counted
 from tf_train.analysis.temporal import missing_rewards
-from tf_train.report.tables import Tables
+from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.wording import listed, percent
 from tf_train.terminal import step_list
 
@@ -22,13 +22,13 @@ _RATES = {
 }
 
 
-def notes(tables: Tables, saved_steps: Collection[int]) -> list[str]:
+def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
     """A note that holds for several tasks stands once."""
-    tasks_of, main, curves = defaultdict(list), set(tables.main_tasks), dict(list(tables.accuracy.groupby("task")))
-    imported = tables.record.get("imported", {})
-    steps = {*tables.accuracy["step"], *tables.scores.get("step", ())} if imported else set(saved_steps)
+    tasks_of, main, curves = defaultdict(list), set(analysis.main_tasks), dict(list(analysis.accuracy.groupby("task")))
+    imported = analysis.record.get("imported", {})
+    steps = {*analysis.accuracy["step"], *analysis.scores.get("step", ())} if imported else set(saved_steps)
     said = list(dict.fromkeys(chain.from_iterable(imported.get("notes", {}).values())))
-    for grid in (grid for grid in tables.grids if grid.task in main):
+    for grid in (grid for grid in analysis.grids if grid.task in main):
         if unscored := sorted(steps - set(grid.steps)):
             way = "" if imported else " `tf-train eval` scores those that exist."
             said.append(
@@ -36,15 +36,15 @@ def notes(tables: Tables, saved_steps: Collection[int]) -> list[str]:
                 f"and its last checkpoint here is step {grid.steps[-1]}.{way}"
             )
         curve = curves[grid.task].set_index("step").loc[grid.steps]
-        for note in chain(_gaps(grid, tables), _power(grid, tables), _graders(grid, tables), _rates(curve)):
+        for note in chain(_gaps(grid, analysis), _power(grid, analysis), _graders(grid, analysis), _rates(curve)):
             tasks_of[note].append(grid.task)
-    if whole := sorted(main - {grid.task for grid in tables.grids}):
+    if whole := sorted(main - {grid.task for grid in analysis.grids}):
         said.append(
             f"{listed(whole)}: only the score of the whole task is known. Forgetting, verdicts, recovery and Temporal "
             "Sampling need per-problem results: run lm-eval with --log_samples."
         )
-    phases = {*tables.phases["phase"], *(tables.record.get("phases") or ())}
-    if unknown := sorted(tables.settings.trained_on.keys() - phases):
+    phases = {*analysis.phases["phase"], *(analysis.record.get("phases") or ())}
+    if unknown := sorted(analysis.settings.trained_on.keys() - phases):
         said.append(f"report.trained_on has no effect for {listed(unknown)}: this run has no such phase.")
     return said + [f"{listed(tasks)}: {note}" for note, tasks in tasks_of.items()]
 
@@ -59,7 +59,7 @@ def _rates(curve: pd.DataFrame) -> Iterator[str]:
         yield f"not clearly above chance ({percent(curve['chance'].iloc[0])}) at {where}, so answers flip by luck."
 
 
-def _gaps(grid: Grid, tables: Tables) -> Iterator[str]:
+def _gaps(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:
     if grid.left_out:
         yield (
             f"{grid.left_out:,} problems are left out, because they are missing at some step. The other "
@@ -67,7 +67,7 @@ def _gaps(grid: Grid, tables: Tables) -> Iterator[str]:
         )
     if grid.steps_left_out:
         yield f"step {step_list(grid.steps_left_out)} is left out, because it has too few of the problems."
-    if ungraded := sum(tables.ungraded.get(task, 0) for task in tables.groups.get(grid.task, [grid.task])):
+    if ungraded := sum(analysis.ungraded.get(task, 0) for task in analysis.groups.get(grid.task, [grid.task])):
         yield f"{ungraded:,} outcomes have no grade. They are missing, and not counted as wrong."
     if grid.has_answers.any() and not grid.has_answers.all():
         yield f"no answers are recorded at step {step_list(list(grid.steps[~grid.has_answers]))}, so it cannot vote."
@@ -75,17 +75,17 @@ def _gaps(grid: Grid, tables: Tables) -> Iterator[str]:
         yield "there is no step 0, so `lost` is empty, and changes count from the first checkpoint."
 
 
-def _power(grid: Grid, tables: Tables) -> Iterator[str]:
-    places = counted(grid, tables.settings.checkpoints)
+def _power(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:
+    places = counted(grid, analysis.settings.checkpoints)
     if not places:
         return
-    if grid.task in tables.thinned:
+    if grid.task in analysis.thinned:
         yield (
             f"forgetting and Temporal Sampling count {len(places)} evenly spaced checkpoints: "
             f"{step_list(list(grid.steps[places]))}."
         )
     samples, more = int(grid.drawn[:, places].min()), f"eval.samples={max(_FEW_SAMPLES, len(places))}"
-    noise = tables.forgetting.set_index("task").get("engine_noise", {}).get(grid.task)
+    noise = analysis.forgetting.set_index("task").get("engine_noise", {}).get(grid.task)
     if pd.notna(noise):
         yield (
             f"{percent(noise)} of the last checkpoint's outcomes flipped when it was scored again. That is the "
@@ -95,7 +95,7 @@ def _power(grid: Grid, tables: Tables) -> Iterator[str]:
         ways = f"For generated answers, {more} gives them. eval.recheck=true measures the engine's own noise."
         yield (
             "with one outcome a problem there is no noise floor and no peak_drop, and no problem can be named as "
-            f"forgotten. {'More samples would give them.' if tables.record.get('imported') else ways}"
+            f"forgotten. {'More samples would give them.' if analysis.record.get('imported') else ways}"
         )
     elif samples < max(_FEW_SAMPLES, len(places)):
         floor = f", and the noise floor needs {len(places)}" * (samples < len(places))
@@ -105,8 +105,8 @@ def _power(grid: Grid, tables: Tables) -> Iterator[str]:
         )
 
 
-def _graders(grid: Grid, tables: Tables) -> Iterator[str]:
-    rows, places = grid.rows, counted(grid, tables.settings.checkpoints)
+def _graders(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:
+    rows, places = grid.rows, counted(grid, analysis.settings.checkpoints)
     if grid.awaiting_judge:
         yield (
             f"{grid.awaiting_judge:,} answers await the judge, so the rules alone count at every step. `tf-train "
@@ -130,5 +130,5 @@ def _graders(grid: Grid, tables: Tables) -> Iterator[str]:
                 f"{lacking:,} responses have no reward, as when they are too long for its model. Best-of-N "
                 "ranks them last."
             )
-    elif places and grid.drawn.max() > 1 and not tables.record.get("imported"):
+    elif places and grid.drawn.max() > 1 and not analysis.record.get("imported"):
         yield "Best-of-N needs rewards: `tf-train grade reward.model=log_prob`, or a reward model."

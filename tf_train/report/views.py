@@ -9,7 +9,7 @@ import pandas as pd
 from tf_train.analysis.pool import evenly_spaced
 from tf_train.report.comparison import Comparison
 from tf_train.report.findings import headline_budget
-from tf_train.report.tables import Tables
+from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.wording import interval, p_value, percent, points
 
 _MOST_STEPS_SHOWN = 12
@@ -47,12 +47,18 @@ def views(comparison: Comparison) -> list[View]:
 
 
 def _views(comparison: Comparison) -> Iterator[View]:
-    tables = comparison.main
-    yield from (*_changes(tables), *_forgetting(tables), _recovery(tables), *_sampling(tables), *_across(comparison))
+    analysis = comparison.main
+    yield from (
+        *_changes(analysis),
+        *_forgetting(analysis),
+        _recovery(analysis),
+        *_sampling(analysis),
+        *_across(comparison),
+    )
 
 
-def _changes(tables: Tables) -> Iterator[View]:
-    accuracy = tables.accuracy
+def _changes(analysis: RunAnalysis) -> Iterator[View]:
+    accuracy = analysis.accuracy
     judged = "rule_accuracy" in accuracy and (accuracy["accuracy"] - accuracy["rule_accuracy"]).abs().max() > 1e-9
     columns = _named("task", "phase", "step") | _shares({"accuracy": "accuracy"})
     columns |= {"95% interval": lambda row: f"{percent(row.low)} to {percent(row.high)}"}
@@ -63,15 +69,15 @@ def _changes(tables: Tables) -> Iterator[View]:
     columns |= {"change": lambda row: points(row.change), "95% interval": lambda row: interval(row.low, row.high)}
     columns |= {"p": lambda row: p_value(row.p_value)} | _shares({"lost": "lost", "gained": "gained"})
     legend = (
-        f"Changes are in points, paired by problem. stable: within {100 * tables.settings.margin:g} points. p is "
+        f"Changes are in points, paired by problem. stable: within {100 * analysis.settings.margin:g} points. p is "
         "corrected over tasks."
     )
-    in_order = tables.phases.sort_values("to_step", kind="stable") if len(tables.phases) else tables.phases
+    in_order = analysis.phases.sort_values("to_step", kind="stable") if len(analysis.phases) else analysis.phases
     yield _view("phases", "Verdicts", in_order, 3, columns, legend)
 
 
-def _forgetting(tables: Tables) -> Iterator[View]:
-    forgetting = tables.forgetting[tables.forgetting["checkpoints"] > 0]
+def _forgetting(analysis: RunAnalysis) -> Iterator[View]:
+    forgetting = analysis.forgetting[analysis.forgetting["checkpoints"] > 0]
     columns = _named("task") | _PROBLEMS | _named("checkpoints") | _shares(_SCORES)
     columns |= _shares({"ever correct": "ever_correct", "temporal forgetting": "temporal_forgetting"})
     legend = (
@@ -95,20 +101,20 @@ def _forgetting(tables: Tables) -> Iterator[View]:
     yield _view("luck", "Forgetting beside luck", forgetting.dropna(subset="peak_drop"), 1, columns, legend)
 
 
-def _recovery(tables: Tables) -> View:
+def _recovery(analysis: RunAnalysis) -> View:
     columns = _named("task", "phase", "recovery") | {"measure": lambda row: row.measure.replace("_", " ")}
     columns |= {"share": lambda row: f"{row.value:.0%}", "95% interval": lambda row: f"{row.low:.0%} to {row.high:.0%}"}
     columns |= _shares(
-        {"after": "after"} | ({"control": "control_after"} if "control_after" in tables.recovery else {})
+        {"after": "after"} | ({"control": "control_after"} if "control_after" in analysis.recovery else {})
     )
     legend = ""
-    if "return_difference" in tables.recovery:
+    if "return_difference" in analysis.recovery:
         columns |= {"same problems return": _returned}
         legend = (
             "same problems return: how many points more often lost problems return than those wrong at the "
             "baseline too."
         )
-    return _view("recovery", "Recovery", tables.recovery, 4, columns, legend)
+    return _view("recovery", "Recovery", analysis.recovery, 4, columns, legend)
 
 
 def _across(comparison: Comparison) -> Iterator[View]:
@@ -121,15 +127,18 @@ def _across(comparison: Comparison) -> Iterator[View]:
     )
 
 
-def _sampling(tables: Tables) -> Iterator[View]:
-    table, columns = tables.temporal_sampling, _named("task") | {"metric": lambda row: f"{METRICS[row.metric]}@{row.k}"}
+def _sampling(analysis: RunAnalysis) -> Iterator[View]:
+    table, columns = (
+        analysis.temporal_sampling,
+        _named("task") | {"metric": lambda row: f"{METRICS[row.metric]}@{row.k}"},
+    )
     columns |= _named("t") | _shares({"value": "value"})
     if "published" in table:
         title = "Beside Li et al. 2025 (Qwen2.5-7B, GRPO)"
         yield _view(
             "published", title, table.dropna(subset="published"), 2, columns | _shares({"published": "published"})
         )
-    shown = [headline_budget(rows, tables.settings.budget) for _, rows in table.groupby("task")]
+    shown = [headline_budget(rows, analysis.settings.budget) for _, rows in table.groupby("task")]
     columns |= {
         "over the last": lambda row: points(row.gain),
         "95% interval": lambda row: interval(row.gain_low, row.gain_high),

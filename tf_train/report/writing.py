@@ -34,7 +34,7 @@ def write_report(comparison: Comparison, saved_steps: Collection[int]) -> Writte
 
 
 def draw(comparison: Comparison, written: Written) -> None:
-    from tf_train.report.figures.album import write_figures
+    from tf_train.report.figures.figure_files import write_figures
     from tf_train.report.page.page import write_page
 
     write_page(comparison, written.findings, written.views, written.notes, write_figures(comparison))

@@ -1,1 +1,1 @@
-"""The outcome store, and importers."""
+"""The stores of outcomes and scores."""

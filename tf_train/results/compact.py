@@ -8,6 +8,8 @@ import pyarrow.compute as pc
 from tf_train.grading.choices import label
 from tf_train.results.store import OutcomeStore
 
+CAUSES = ("wrong", "no_answer", "cut_off", "timed_out")
+
 _LABELS = [
     *("task", "problem_id", "phase", "kind", "protocol", "answer", "written_answer"),
     *("failure", "grader", "judge", "reward_source"),
@@ -48,3 +50,15 @@ def choice_margins(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     best[counts > 0] = np.maximum.reduceat(others, starts[counts > 0])
     margins[known] = scores[(starts + gold)[known]] - best[known]
     return margins, options
+
+
+def failure_causes(table: pd.DataFrame) -> pd.Categorical:
+    """From `answer` and `cut_off`. Unknown at a step whose answers were not recorded, as opposed to not given."""
+    answered, right = table["answer"].notna(), table["correct"] == 1
+    steps = [table["task"], table["step"]]
+    recorded = answered.groupby(steps, observed=True).transform("any")
+    task_has_answers = answered.groupby(table["task"], observed=True).transform("any")
+    none_given = task_has_answers & ~right.groupby(steps, observed=True).transform("any")
+    cut_off = table["cut_off"] == 1 if "cut_off" in table else np.zeros(len(table), bool)
+    unknown = (table["correct"] != 0) | ~(recorded | none_given)
+    return pd.Categorical.from_codes(np.select([unknown, cut_off, ~answered], [-1, 2, 1], 0).astype(np.int8), CAUSES)

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from tf_train import atomic
 from tf_train.errors import UserError, first_line
 from tf_train.results.schema import SCHEMA, VERSION_KEY
-from tf_train.run_folder import RunFolder, check_format
+from tf_train.run_folder.folder import RunFolder, check_format
 
 Outcome = dict[str, Any]
 _ROWS_AT_ONCE = 4096
@@ -187,3 +187,7 @@ def _naming_damage(path: Path) -> Iterator[None]:
         raise UserError(
             f"{path} cannot be read: {first_line(error).rstrip('.')}. Move it away, and `eval` will fill the gap."
         ) from None
+
+
+def load_scores(run: RunFolder) -> pd.DataFrame:
+    return pd.read_parquet(run.scores) if run.scores.exists() else pd.DataFrame()

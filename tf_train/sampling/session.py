@@ -7,47 +7,53 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from tf_train.analysis.pool import deal
+from tf_train.analysis.pool import deal, thinned
+from tf_train.checkpoints.base_model import find_model
+from tf_train.checkpoints.checkpoint import MANIFEST, Checkpoint
+from tf_train.checkpoints.locations import Location, locate
+from tf_train.checkpoints.model_under_test import ModelUnderTest
+from tf_train.checkpoints.trajectory import Trajectory
 from tf_train.config.checks import check
-from tf_train.config.schema import Config
+from tf_train.config.schema import Config, Report
+from tf_train.data.json_file import read_json
 from tf_train.digest import derive_seed
-from tf_train.engines.interface import Engine, EngineSpec, Job, NeedsNewProcess, require_numbers
+from tf_train.engines.interface import Engine, EngineJob, EngineSpec, NeedsNewProcess, require_numbers
+from tf_train.engines.resources import WorkerResources, engine_that_adapts
 from tf_train.errors import UserError
-from tf_train.evaluation.exam import Exam
-from tf_train.evaluation.workers.staffing import Staffing, engine_that_adapts
 from tf_train.grading.grader import canonical, final_answer
-from tf_train.grading.rewards import OWN_LOG_PROB, RewardReader, aggregate
+from tf_train.grading.rewards import OWN_LOG_PROB, RewardEncoder, aggregate
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.responses import after_thought
 from tf_train.results.store import Outcome
-from tf_train.run_folder import RunFolder
+from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import preflight
 from tf_train.sampling.answers import Answer, Response, select
-from tf_train.sampling.choosing import newest_checkpoints
 from tf_train.tasks.competitions import statement_in
+from tf_train.tasks.prepared import PreparedTask
 from tf_train.tasks.problem import Task
-from tf_train.trajectory.base_model import find_model
-from tf_train.trajectory.checkpoint import Checkpoint
+from tf_train.terminal import step_list
 
 _TEMPERATURE = 0.6
 _VLLM_SHARE_BESIDE_A_REWARD_MODEL = 0.6
 
 
-class Session:
+class SamplingSession:
     """What both `tf-train sample` and `TemporalSampler` run."""
 
     def __init__(self, config: Config) -> None:
         check(config)
         self._config, self._scratch, self._keys = config, tempfile.TemporaryDirectory(prefix="tf-train-"), count()
-        self._subject, self.checkpoints = newest_checkpoints(config, RunFolder(self._scratch.name))
-        adapted = [self._subject.prompting] if any(each.adapter for each in self.checkpoints) else []
-        self._staffing = Staffing.of(replace(config.eval, workers=1), Machine.here(), engine_that_adapts(adapted))
-        self._renderer, self._engines = Renderer(self._subject.prompting), dict[str, Engine]()
+        self._model, self.checkpoints = newest_checkpoints(config, RunFolder(self._scratch.name))
+        adapted = [self._model.prompting] if any(each.adapter for each in self.checkpoints) else []
+        self._resources = WorkerResources.of(
+            replace(config.eval, workers=1), Machine.here(), engine_that_adapts(adapted)
+        )
+        self._renderer, self._engines = Renderer(self._model.prompting), dict[str, Engine]()
         self._reward = config.reward.model or (OWN_LOG_PROB if config.sample.select == "reward" else None)
         if self._reward and self._reward != OWN_LOG_PROB:
             self._scorer = find_model(self._reward, "reward.model")
-            self._reader = RewardReader(self._scorer.folder, self._reward, config.reward.max_tokens)
+            self._encoder = RewardEncoder(self._scorer.folder, self._reward, config.reward.max_tokens)
 
     @property
     def budget(self) -> dict[int, int]:
@@ -59,21 +65,26 @@ class Session:
         self._scratch.cleanup()
 
     def answer(self, task: Task) -> list[Answer]:
-        config, staffing = self._config, self._staffing
+        config, resources = self._config, self._resources
         temperature = config.eval.temperature
         settings = replace(config.eval, temperature=_TEMPERATURE if temperature is None else temperature)
-        exam = Exam(task, settings, config.seed, self._renderer, staffing.engine, staffing.dtype)
-        if exam.protocol.seed is None and config.sample.k > len(self.checkpoints):
+        prepared = PreparedTask(task, settings, config.seed, self._renderer, resources.engine, resources.dtype)
+        if prepared.protocol.seed is None and config.sample.k > len(self.checkpoints):
             raise UserError(f"k={config.sample.k} at temperature 0 would repeat greedy answers. Raise the temperature.")
-        problems, jobs = list(exam.problems.values()), []
+        problems, jobs = list(prepared.problems.values()), []
         for number, samples in enumerate(filter(None, self.budget.values())):
             checkpoint = self.checkpoints[number] = self._on_disk(self.checkpoints[number])
             slots = [(problem, sample) for problem in problems for sample in range(samples)]
-            jobs.append((slots, Job(next(self._keys), checkpoint, exam.requests(checkpoint, slots), exam.decoding)))
+            jobs.append(
+                (
+                    slots,
+                    EngineJob(next(self._keys), checkpoint, prepared.requests(checkpoint, slots), prepared.decoding),
+                )
+            )
         replies, drawn = self._run(self._generator(), [job for _, job in jobs]), dict[str, list[Outcome]]()
         for slots, job in jobs:
             for (problem, _), outcome in zip(
-                slots, exam.responses(job.checkpoint, slots, replies[job.key]), strict=True
+                slots, prepared.responses(job.checkpoint, slots, replies[job.key]), strict=True
             ):
                 drawn.setdefault(problem.id, []).append(outcome | {"checkpoint": job.checkpoint.name})
         self._add_rewards([outcome for outcomes in drawn.values() for outcome in outcomes])
@@ -88,20 +99,20 @@ class Session:
         ]
 
     def _on_disk(self, checkpoint: Checkpoint) -> Checkpoint:
-        if not checkpoint.supply:
+        if not checkpoint.source:
             return checkpoint
-        checkpoint.supply.write(folder := Path(self._scratch.name, f"step_{checkpoint.step}"), self._staffing.dtype)
-        return replace(checkpoint, folder=folder, supply=None, files=())
+        checkpoint.source.write(folder := Path(self._scratch.name, f"step_{checkpoint.step}"), self._resources.dtype)
+        return replace(checkpoint, folder=folder, source=None, files=())
 
     def _generator(self) -> EngineSpec:
-        staffing, rank = self._staffing, max(each.rank for each in self.checkpoints)
-        shared = staffing.gpus and self._reward not in (None, OWN_LOG_PROB)
+        resources, rank = self._resources, max(each.rank for each in self.checkpoints)
+        shared = resources.gpus and self._reward not in (None, OWN_LOG_PROB)
         options = {"gpu_memory_utilization": _VLLM_SHARE_BESIDE_A_REWARD_MODEL} if shared else {}
-        spec = EngineSpec(staffing.engine, self._subject.prompting, staffing.dtype, staffing.gpus, adapter_rank=rank)
+        spec = EngineSpec(resources.engine, self._model.prompting, resources.dtype, resources.gpus, adapter_rank=rank)
         return replace(spec, options=options | self._config.eval.vllm)
 
-    def _run(self, spec: EngineSpec, jobs: Sequence[Job]) -> dict[int, list[Any]]:
-        preflight(self._staffing.machine, self._staffing.needs(on_ray=False))
+    def _run(self, spec: EngineSpec, jobs: Sequence[EngineJob]) -> dict[int, list[Any]]:
+        preflight(self._resources.machine, self._resources.needs(on_ray=False))
         engine = self._engines[spec.name] = self._engines.get(spec.name) or spec.start()
         replies: dict[int, list[Any]] = {}
         try:
@@ -127,16 +138,18 @@ class Session:
             outcome["reward"] = outcome["mean_log_prob"] if self._reward == OWN_LOG_PROB else None
         if self._reward in (None, OWN_LOG_PROB):
             return
-        readings = []
+        reward_inputs = []
         for outcome in outcomes:
-            if self._reader.is_worthless(outcome["response"]):
+            if self._encoder.is_worthless(outcome["response"]):
                 outcome["reward"] = 0.0
-            elif reading := self._reader.reading(statement_in(outcome["question"]), outcome["response"]):
-                readings.append((outcome, reading))
-        if readings:
-            spec = EngineSpec("reward", self._scorer.folder, self._staffing.dtype, self._staffing.gpus)
-            job = Job(next(self._keys), self._scorer.as_step_zero(), [reading for _, reading in readings])
-            for (outcome, _), scores in zip(readings, self._run(spec, [job])[job.key], strict=True):
+            elif reward_input := self._encoder.reward_input(statement_in(outcome["question"]), outcome["response"]):
+                reward_inputs.append((outcome, reward_input))
+        if reward_inputs:
+            spec = EngineSpec("reward", self._scorer.folder, self._resources.dtype, self._resources.gpus)
+            job = EngineJob(
+                next(self._keys), self._scorer.as_step_zero(), [reward_input for _, reward_input in reward_inputs]
+            )
+            for (outcome, _), scores in zip(reward_inputs, self._run(spec, [job])[job.key], strict=True):
                 outcome["reward"] = aggregate(scores, self._config.reward.aggregate)
 
 
@@ -146,3 +159,28 @@ def _response(outcome: Outcome) -> Response:
     return Response(
         outcome["step"], outcome["checkpoint"], outcome["sample"], text, answer, vote, outcome["reward"], cut_off
     )
+
+
+def newest_checkpoints(config: Config, scratch: RunFolder) -> tuple[ModelUnderTest, list[Checkpoint]]:
+    """Newest first."""
+    model, locations, asked = ModelUnderTest.find(config, scratch), locate(config.checkpoints, scratch), config.sample
+    has_base = bool(model.base) or 0 in locations
+    trained = thinned(sorted(step for step, location in locations.items() if step and not _is_blend(location)))
+    offered = [*trained[::-1], *[0] * (asked.include_base and has_base)]
+    if absent := set(asked.steps) - {*locations, *[0] * has_base}:
+        raise UserError(f"there is no step {min(absent)} to sample from. The steps are {step_list(sorted(locations))}.")
+    if asked.steps and asked.t not in (None, len(set(asked.steps))):
+        raise UserError(f"t={asked.t}, but {len(set(asked.steps))} steps are named. Give one or the other.")
+    if not asked.steps and len(offered) < (asked.t or 1):
+        raise UserError(f"t={asked.t or 1}, and {len(offered)} checkpoints count: {step_list(offered) or 'none'}.")
+    steps = sorted(set(asked.steps), reverse=True) or offered[: asked.t or Report.max_t]
+    trajectory = Trajectory(model.base, model.prompting, config.eval.allow_pickle)
+    trajectory.read({step: locations[step] for step in steps if step in locations})
+    for cause in trajectory.bad.values():
+        raise UserError(cause)
+    return model, [trajectory.checkpoints[step] for step in steps]
+
+
+def _is_blend(location: Location) -> bool:
+    manifest = location.place / MANIFEST if isinstance(location.place, Path) else None
+    return bool(manifest and manifest.exists() and read_json(manifest).get("kind") == "blend")

@@ -1,1 +1,1 @@
-"""Problems: where they come from, and how they become tokens."""
+"""Problems: where they come from, how each is put to a model, and how its outcome is graded."""

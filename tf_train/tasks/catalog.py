@@ -6,14 +6,15 @@ from pathlib import Path
 
 from tf_train.config.per_task import check_task_names, settings_for
 from tf_train.config.schema import Eval
+from tf_train.data.columns import read_problem_rows
+from tf_train.data.sources import names_a_file
 from tf_train.errors import UserError, did_you_mean
 from tf_train.grading.custom import FunctionGrader
 from tf_train.tasks.competitions import COMPETITIONS, competition_task, our_name
-from tf_train.tasks.files.columns import problems_from_rows, read_problem_rows
+from tf_train.tasks.from_rows import problems_from_rows
 from tf_train.tasks.harness.definitions import built_in_folder, definitions, is_built_in, is_yaml
 from tf_train.tasks.harness.loading import DEFINITIONS, harness_task, study_task
 from tf_train.tasks.problem import Task
-from tf_train.tasks.sources import names_a_file
 
 NAMES = (*DEFINITIONS, *COMPETITIONS)
 

@@ -1,10 +1,10 @@
 """The competition mathematics of Li et al. 2025 (arXiv:2505.20196), with that study's prompt and sampling."""
 
 from tf_train.config.schema import PUBLISHED_NAMES
-from tf_train.tasks.files.columns import QUESTION, as_list, text
-from tf_train.tasks.files.table import Row
+from tf_train.data.columns import QUESTION, as_list, text
+from tf_train.data.sources import DATA_SETS
+from tf_train.data.table import Row
 from tf_train.tasks.problem import Problem, Sampling, Task
-from tf_train.tasks.sources import DATA_SETS
 
 COMPETITIONS = ("aime24", "aime25", "amc", "olympiad", "math500")
 MATH_STOP = ("Problem:",)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from tf_train.data.conversations import Turns
 from tf_train.digest import fingerprint
 from tf_train.grading.custom import CustomGrader
-from tf_train.prompting.messages import Turns
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any
 
 from tf_train.config.schema import Eval
 from tf_train.digest import fingerprint
-from tf_train.engines.interface import Decoding
 from tf_train.errors import UserError
 from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.requests import Decoding
 from tf_train.tasks.problem import Task
 
 _MAX_TOKENS = 512

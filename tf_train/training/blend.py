@@ -8,14 +8,15 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tf_train import atomic
+from tf_train.checkpoints.base_model import BaseModel
+from tf_train.checkpoints.checkpoint import MANIFEST, step_folder, write_manifest
+from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter
+from tf_train.data.json_file import read_json
 from tf_train.engines.hf.swapping import load_model
 from tf_train.prompting.renderer import Renderer
-from tf_train.run_folder import RunFolder
+from tf_train.run_folder.folder import RunFolder
 from tf_train.training.generation_config import write_generation_config
 from tf_train.training.plan import BlendPlan
-from tf_train.trajectory.base_model import BaseModel
-from tf_train.trajectory.checkpoint import MANIFEST, step_folder, write_manifest
-from tf_train.trajectory.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter, read_json
 
 
 def write_blend(plan: BlendPlan, step: int, base: BaseModel, run: RunFolder) -> None:

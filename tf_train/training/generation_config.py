@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from tf_train.data.json_file import read_json
 from tf_train.prompting.renderer import GENERATION_CONFIG, declared_stop_tokens
-from tf_train.trajectory.weights import read_json
 
 
 def write_generation_config(folder: Path, sources: Sequence[Path], taught: Iterable[int]) -> None:

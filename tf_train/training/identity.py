@@ -5,8 +5,8 @@ from typing import Any
 
 from tf_train.config.keys import flatten
 from tf_train.errors import UserError
-from tf_train.run_folder import RunFolder
-from tf_train.training import ledger
+from tf_train.run_folder.folder import RunFolder
+from tf_train.training import checkpoint_commit
 from tf_train.training.origin import Origin
 
 Record = dict[str, Any]
@@ -25,7 +25,7 @@ def continued_records(phases: Sequence[Record], origin: Origin | None, run: RunF
 
     Phases may be added. One that has saved nothing yet may still change.
     """
-    record, reached = run.record(), ledger.last_step(run)
+    record, reached = run.record(), checkpoint_commit.last_step(run)
     started = [phase for phase in record.get("trained", []) if phase["start"] < reached]
     changes = (_change(before, now, len(phases) > 1) for before, now in zip(started, phases, strict=False))
     change = (_origin_change(record.get("origin"), origin) if reached else None) or next(filter(None, changes), None)

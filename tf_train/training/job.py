@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tf_train import atomic
-from tf_train.run_folder import RunFolder
+from tf_train.checkpoints.checkpoint import step_folder
+from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.machine import KEEP_FREED_MEMORY
-from tf_train.training.plan import PhasePlan
-from tf_train.trajectory.checkpoint import step_folder
+from tf_train.training.plan import TrainingPlan
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainerJob:
     out: str
-    plan: PhasePlan
+    plan: TrainingPlan
     placement: Placement
     base: dict[str, Any]  # as the run records it
     base_folder: str
@@ -104,6 +104,6 @@ class Job:
         atomic.write_text(self.folder / "job.json", json.dumps(asdict(self), indent=2))
 
     @classmethod
-    def read(cls, folder: str | Path) -> "Job":
+    def read(cls, folder: str | Path) -> "TrainerJob":
         fields = json.loads(Path(folder, "job.json").read_bytes())
-        return cls(**fields | {"plan": PhasePlan(**fields["plan"]), "placement": Placement(**fields["placement"])})
+        return cls(**fields | {"plan": TrainingPlan(**fields["plan"]), "placement": Placement(**fields["placement"])})

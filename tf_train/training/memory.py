@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 from omegaconf import DictConfig, OmegaConf
 
+from tf_train.checkpoints.model_size import DTYPE_BYTES, ModelSize
 from tf_train.engines.memory import RUNTIME_BYTES, MemoryEstimate, serving_bytes
 from tf_train.terminal import in_units
-from tf_train.training.job import Job
+from tf_train.training.job import TrainerJob
 from tf_train.training.verl_config import build_config, sequences_per_step
-from tf_train.trajectory.model_size import DTYPE_BYTES, ModelSize
 
 LOGIT_CHUNK_VALUES = {"cpu": 1 << 22, "cuda": 1 << 26}  # in float32 at once: a few hundred tokens on a GPU
 _FRAGMENTATION = 1.1  # torch's allocator holds more than is in use
@@ -77,7 +77,7 @@ class TrainingStep:
         return self.tokens * kept + max(self.tokens * each * size.vocabulary + chunks, self.tokens * 3 * layer // 2)
 
 
-def estimate_training(job: Job, size: ModelSize, gpu_bytes: int) -> list[MemoryEstimate]:
+def estimate_training(job: TrainerJob, size: ModelSize, gpu_bytes: int) -> list[MemoryEstimate]:
     """From the config that VERL would get, so that the user's own keys count."""
     config, plan, keys = build_config(job), job.plan, _KEYS[job.plan.method]
     engine, prefix = OmegaConf.select(config, keys["engine"]), f"train.verl.{plan.method}."

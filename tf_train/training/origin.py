@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from tf_train import atomic
+from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
+from tf_train.checkpoints.weights import ADAPTER_CONFIG, fingerprint_weights, is_adapter
 from tf_train.config.checks import require
 from tf_train.config.schema import Config, Train
+from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
-from tf_train.run_folder import RunFolder
-from tf_train.trajectory.checkpoint import MANIFEST, saved_steps, step_folder
-from tf_train.trajectory.weights import ADAPTER_CONFIG, fingerprint_weights, is_adapter, read_json
+from tf_train.run_folder.folder import RunFolder
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,18 @@ from omegaconf import OmegaConf
 
 from tf_train import atomic
 from tf_train.errors import RunError, UserError
-from tf_train.run_folder import RunFolder
+from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime import stop_request
 from tf_train.terminal import progress, say, warn
-from tf_train.training import ledger, verl_config
+from tf_train.training import checkpoint_commit, verl_config
 from tf_train.training.data.schedule import Schedule
-from tf_train.training.job import Job, Placement
-from tf_train.training.plan import PhasePlan
+from tf_train.training.job import Placement, TrainerJob
+from tf_train.training.plan import TrainingPlan
 from tf_train.training.processes import run_job
 
 
-def resume_step(plan: PhasePlan, placement: Placement, run: RunFolder) -> int:
-    step, state = ledger.last_step(run), ledger.read_state(run)
+def resume_step(plan: TrainingPlan, placement: Placement, run: RunFolder) -> int:
+    step, state = checkpoint_commit.last_step(run), checkpoint_commit.read_state(run)
     if step <= plan.start:
         return plan.start
     if not state or state.step != step or not (run.trainer / state.folder).is_dir():
@@ -30,7 +30,7 @@ def resume_step(plan: PhasePlan, placement: Placement, run: RunFolder) -> int:
     return step
 
 
-def train_phase(job: Job, schedule: Schedule, lock: int) -> None:
+def train_phase(job: TrainerJob, schedule: Schedule, lock: int) -> None:
     plan, run = job.plan, job.run
     schedule.write(job.folder)
     job.write()
@@ -59,8 +59,8 @@ def train_phase(job: Job, schedule: Schedule, lock: int) -> None:
 
             run_job(job, lock, watch)
     finally:
-        ledger.settle(run)
-    if ledger.last_step(run) != plan.end:
+        checkpoint_commit.settle(run)
+    if checkpoint_commit.last_step(run) != plan.end:
         raise RunError(f"the trainer stopped before step {plan.end}. Log: {run.log('train.log')}")
     for warning in _metric_warnings([line for line in run.read_metrics()[0] if line["phase"] == plan.name]):
         warn(warning)

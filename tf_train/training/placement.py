@@ -8,11 +8,11 @@ from tf_train.errors import UserError
 from tf_train.runtime.machine import Machine
 from tf_train.terminal import warn
 from tf_train.training.job import Placement
-from tf_train.training.plan import PhasePlan
+from tf_train.training.plan import TrainingPlan
 from tf_train.training.verl_config import grpo_cpus, sequences_per_step, uses_flash_attention
 
 
-def place(plan: PhasePlan, machine: Machine, train: Train) -> Placement:
+def place(plan: TrainingPlan, machine: Machine, train: Train) -> Placement:
     """Every GPU, if the batch divides among them. VERL would round the batch down without a word."""
     if machine.address and not machine.ray_gpus:
         warn("the Ray cluster declares no GPUs, real or logical, so this machine trains alone.")
@@ -35,7 +35,7 @@ def place(plan: PhasePlan, machine: Machine, train: Train) -> Placement:
     return Placement(device, processes, machine.threads_each(processes), nodes, machine.address, train.rollout)
 
 
-def check_can_start(plan: PhasePlan, placement: Placement, machine: Machine) -> None:
+def check_can_start(plan: TrainingPlan, placement: Placement, machine: Machine) -> None:
     if plan.method == "grpo" and placement.rolls_out_on_vllm:
         if placement.rollout == "transformers":
             raise UserError("train.rollout=transformers is for a CPU. On GPUs, rollouts run on vLLM: leave it out.")

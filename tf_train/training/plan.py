@@ -33,7 +33,7 @@ class _Steps:
 
 
 @dataclass(frozen=True)
-class PhasePlan(_Steps):
+class TrainingPlan(_Steps):
     """All that decides a training phase's result, on any machine."""
 
     data: dict[str, float]  # each source's share of the rows
@@ -91,17 +91,17 @@ class BlendPlan(_Steps):
         return f"step {self.parent} blended with {', '.join(f'{w:g}' for w in self.weights)} of step {self.toward}"
 
 
-Plan = PhasePlan | BlendPlan
+PhasePlan = TrainingPlan | BlendPlan
 
 
-def plan_phases(config: Config, origin: Origin | None = None) -> list[Plan]:
+def plan_phases(config: Config, origin: Origin | None = None) -> list[PhasePlan]:
     if not config.phases:
         raise UserError(
             f"study={config.study} has no phases." if config.study else "study is not set. Add study=sft, for example."
         )
     start = head = origin.step if origin else 0
     ends, steps = {"base": 0, **(origin.phase_ends if origin else {})}, {0, *(origin.steps if origin else ())}
-    plans: list[Plan] = []
+    plans: list[PhasePlan] = []
     for key, phase in config.phases.items():
         # A branch keeps its inherited phases apart from its own.
         name = next(n for n in (f"{key}_{i}" if i > 1 else key for i in count(1)) if n not in ends)
@@ -129,12 +129,12 @@ def _toward(key: str, phase: Phase, head: int, ends: dict[str, int], steps: set[
 
 def _training(
     key: str, name: str, phase: Phase, config: Config, start: int, parent: int, origin: Origin | None
-) -> PhasePlan:
+) -> TrainingPlan:
     train, method = replace(config.train, **phase.overrides()), str(phase.method)
     if train.steps * train.batch_size > _MOST_ROWS_DRAWN:
         raise UserError(f"train.steps times train.batch_size is past the limit of {_MOST_ROWS_DRAWN:,} rows.")
     rank, alpha = origin.lora(train) if origin else (train.lora_rank, train.lora_alpha or 2 * train.lora_rank)
-    return PhasePlan(
+    return TrainingPlan(
         name=name,
         method=method,
         start=start,

@@ -3,20 +3,20 @@
 from dataclasses import replace
 from itertools import groupby
 
+from tf_train.data.sources import DATA_SETS
 from tf_train.prompting.renderer import Renderer
-from tf_train.tasks.sources import DATA_SETS
 from tf_train.terminal import number_of
 from tf_train.training.data.encoding import Encoded
 from tf_train.training.data.examples import check_source, is_on_disk
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.schedule import Schedule
-from tf_train.training.plan import PhasePlan
+from tf_train.training.plan import TrainingPlan
 
 _ROWS_TOKENISED = 256
 _EXAMPLE_CHARACTERS = 440
 
 
-def preview_phase(plan: PhasePlan, data_dir: str | None, renderer: Renderer | None) -> tuple[str, str | None]:
+def preview_phase(plan: TrainingPlan, data_dir: str | None, renderer: Renderer | None) -> tuple[str, str | None]:
     """A line on the rows and epochs, and one with the first example where the data and a `renderer` are at hand."""
     for source in plan.data:
         check_source(source)
@@ -33,7 +33,7 @@ def preview_phase(plan: PhasePlan, data_dir: str | None, renderer: Renderer | No
     return counted, _show(schedule.first_row(), renderer, plan.method)
 
 
-def _rows_and_epochs(plan: PhasePlan, rows: dict[str, int]) -> str:
+def _rows_and_epochs(plan: TrainingPlan, rows: dict[str, int]) -> str:
     parts = []
     for source, count in rows.items():
         drawn, name = plan.steps * plan.batch_size * plan.data[source], f" of {source}" * (len(rows) > 1)

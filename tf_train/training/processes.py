@@ -15,10 +15,10 @@ import psutil
 
 from tf_train.errors import RunError, disk_full_message
 from tf_train.runtime.ray_session import PRIVATE_ENVIRONMENT
-from tf_train.training.job import Job
+from tf_train.training.job import TrainerJob
 
 
-def run_job(job: Job, lock: int, on_tick: Callable[[], None]) -> None:
+def run_job(job: TrainerJob, lock: int, on_tick: Callable[[], None]) -> None:
     """Train to the phase's end. The processes inherit `lock`, so the run stays locked until the last has gone."""
     log_path = job.run.log("train.log")
     ours, theirs = socket.socketpair()
@@ -64,7 +64,7 @@ def kill_family(leader: int) -> None:
             process.kill()
 
 
-def _environments(job: Job, meeting: str) -> list[dict[str, str]]:
+def _environments(job: TrainerJob, meeting: str) -> list[dict[str, str]]:
     placement = job.placement
     tensorboard = job.run.logs / "tensorboard" / job.plan.name
     shared = {"TENSORBOARD_DIR": str(tensorboard), **os.environ, **job.worker_environment(), "RAY_COLOR_PREFIX": "0"}

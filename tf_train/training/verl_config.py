@@ -10,13 +10,13 @@ from omegaconf import DictConfig, OmegaConf
 
 from tf_train.config.keys import flatten
 from tf_train.config.schema import TRAINERS, Config
+from tf_train.data.json_file import read_json
 from tf_train.engines.vllm_options import device_options
 from tf_train.errors import UserError
-from tf_train.training.job import Job, Placement
+from tf_train.training.job import Placement, TrainerJob
 from tf_train.training.packing import PACKABLE
-from tf_train.training.plan import PhasePlan
+from tf_train.training.plan import TrainingPlan
 from tf_train.training.verl_keys import check_key, stock_config
-from tf_train.trajectory.weights import read_json
 
 CPU_ROLLOUT = "transformers"
 AGENT_LOOP = "tf_train"
@@ -30,11 +30,11 @@ _ROLLOUTS = {"cpu": 4, "cuda": 8}
 _FLOAT32 = {"param_dtype": "fp32", "reduce_dtype": "fp32", "buffer_dtype": "fp32"}
 
 # A key that we set: what the user sets instead, if anything, and its value.
-Ours = dict[str, tuple[str | None, Callable[[Job], Any]]]
+Ours = dict[str, tuple[str | None, Callable[[TrainerJob], Any]]]
 
 
 def _common_keys(model: str, optim: str, checkpoint: str, strategy: str) -> Ours:
-    def resuming(job: Job) -> bool:
+    def resuming(job: TrainerJob) -> bool:
         return job.resume_step > job.plan.start
 
     return {
@@ -129,22 +129,22 @@ def check_user_keys(config: Config) -> None:
             check_key(method, prefix, key, value)
 
 
-def token_limit(plan: PhasePlan) -> int:
+def token_limit(plan: TrainingPlan) -> int:
     """On the sequence in SFT, and on the prompt in GRPO."""
     sft = plan.method == "sft"
     return plan.max_tokens if sft else _whole_number(plan, "data.max_prompt_length", _MAX_PROMPT_TOKENS)
 
 
-def rollouts_a_prompt(plan: PhasePlan, device: str) -> int:
+def rollouts_a_prompt(plan: TrainingPlan, device: str) -> int:
     return _whole_number(plan, f"{_ROLLOUT}.n", _ROLLOUTS[device])
 
 
-def sequences_per_step(plan: PhasePlan, device: str) -> int:
+def sequences_per_step(plan: TrainingPlan, device: str) -> int:
     """What one optimiser step divides among the processes."""
     return plan.batch_size if plan.method == "sft" else _mini_batch(plan) * rollouts_a_prompt(plan, device)
 
 
-def grpo_cpus(plan: PhasePlan, placement: Placement) -> int:
+def grpo_cpus(plan: TrainingPlan, placement: Placement) -> int:
     """On a node: VERL reserves three beside each GPU, and its queue one for each of its actors."""
     return 3 * placement.processes + 1 + _whole_number(plan, _QUEUE_STORES, _STORES[placement.device])
 
@@ -153,7 +153,7 @@ def uses_flash_attention(placement: Placement) -> bool:
     return placement.device == "cuda" and find_spec("flash_attn") is not None
 
 
-def build_config(job: Job) -> DictConfig:
+def build_config(job: TrainerJob) -> DictConfig:
     method = job.plan.method
     defaults = _sft_defaults(job) if method == "sft" else _grpo_defaults(job)
     ours = {key: value(job) for key, (_, value) in _OURS[method].items()}
@@ -165,7 +165,7 @@ def build_config(job: Job) -> DictConfig:
     return config
 
 
-def _mini_batch(plan: PhasePlan) -> int:
+def _mini_batch(plan: TrainingPlan) -> int:
     """Never more than the batch, which VERL would pad up to it."""
     prompts = min(plan.batch_size, _whole_number(plan, _MINI_BATCH, plan.batch_size))
     if plan.batch_size % prompts:
@@ -175,14 +175,14 @@ def _mini_batch(plan: PhasePlan) -> int:
     return prompts
 
 
-def _whole_number(plan: PhasePlan, key: str, default: int) -> int:
+def _whole_number(plan: TrainingPlan, key: str, default: int) -> int:
     value = plan.verl.get(key, default)
     if type(value) is not int or value < 1:
         raise UserError(f"train.verl.{plan.method}.{key}={value} must be a whole number, 1 or more.")
     return value
 
 
-def _common_defaults(job: Job, model: str, engines: list[str]) -> dict[str, Any]:
+def _common_defaults(job: TrainerJob, model: str, engines: list[str]) -> dict[str, Any]:
     gpus, flash = job.placement.device == "cuda", uses_flash_attention(job.placement)
     path = Path(job.base_folder, "config.json")
     architecture = read_json(path) if path.exists() else {}  # a dry run may have no model
@@ -210,14 +210,14 @@ def _heads_if_ungrouped(config: dict[str, Any]) -> int | None:
     return None if "num_key_value_heads" in config else config.get("num_attention_heads") or config.get("n_head")
 
 
-def _sft_defaults(job: Job) -> dict[str, Any]:
+def _sft_defaults(job: TrainerJob) -> dict[str, Any]:
     return _common_defaults(job, "model", ["engine"]) | {
         "data.max_token_len_per_gpu": max(job.longest_row, _MICRO_BATCH_TOKENS[job.placement.device]),
         "data.num_workers": 0,
     }
 
 
-def _grpo_defaults(job: Job) -> dict[str, Any]:
+def _grpo_defaults(job: TrainerJob) -> dict[str, Any]:
     device, longest = job.placement.device, job.longest_row + job.plan.max_tokens
     engines = [f"{_ACTOR}.fsdp_config", "actor_rollout_ref.ref.fsdp_config"]
     defaults = _common_defaults(job, "actor_rollout_ref.model", engines) | {

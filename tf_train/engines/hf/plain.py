@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from tf_train.engines.hf.batching import Work, in_batches
-from tf_train.engines.hf.drawing import Draft, extend
-from tf_train.engines.interface import Continuation, Decoding, Generation, Prompt
+from tf_train.engines.hf.token_sampling import Draft, extend
+from tf_train.prompting.requests import Continuation, Decoding, Generation, Prompt
 
 _SCORED_TOKENS = {"cpu": 1024, "cuda": 16_384}
 _CACHED_TOKENS = {"cpu": 24_576, "cuda": 131_072}

@@ -9,7 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from tf_train.engines.hf.batching import Work, in_batches
 from tf_train.engines.hf.packing import run_packed
-from tf_train.engines.interface import Continuation
+from tf_train.prompting.requests import Continuation
 
 TOKENS_A_PASS = {"cpu": 512, "cuda": 8192}
 _QUERIES_AT_ONCE = {"cpu": 64, "cuda": 1024}

@@ -10,7 +10,9 @@ from transformers import AutoModelForSequenceClassification, Qwen2Model, Qwen2Pr
 
 from tf_train.engines.hf.batching import Work, in_batches
 from tf_train.engines.hf.swapping import load_model
-from tf_train.engines.interface import EngineSpec, Job, Reading, is_qwen_reward_model
+from tf_train.engines.interface import EngineJob, EngineSpec
+from tf_train.grading.rewards import is_qwen_reward_model
+from tf_train.prompting.requests import RewardInput
 
 _TOKENS = {"cpu": 2048, "cuda": 32_768}
 
@@ -48,7 +50,7 @@ class RewardEngine:
     def has_room(self) -> bool:
         return not self._queue
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: EngineJob) -> None:
         self._model = self._model or _load(self._spec.base, self._spec.dtype, self._spec.gpus)
         requests, model = job.requests, self._model
         # Without a padding token, a classifier cannot find the end of a row.
@@ -66,7 +68,7 @@ class RewardEngine:
         return {}
 
     @torch.inference_mode()
-    def _score(self, batch: list[Reading]) -> Work[list[list[float]]]:
+    def _score(self, batch: list[RewardInput]) -> Work[list[list[float]]]:
         yield
         model, width = self._model, max(len(each.tokens) for each in batch)
 

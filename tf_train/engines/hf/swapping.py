@@ -9,11 +9,12 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from tf_train.engines.fitting import architecture, beyond_plain_lora, check_adapter_fits
+from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, tensor_shapes, weight_files
+from tf_train.data.json_file import read_json
+from tf_train.engines.compatibility import architecture, beyond_plain_lora, check_adapter_fits
 from tf_train.engines.hf import onednn
 from tf_train.errors import UserError
-from tf_train.trajectory.checkpoint import Checkpoint
-from tf_train.trajectory.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_json, tensor_shapes, weight_files
 
 
 def load_model(

@@ -5,29 +5,29 @@ from typing import Any
 
 import numpy as np
 
+from tf_train.checkpoints.base_model import BaseModel, find_model
 from tf_train.config.schema import Config
-from tf_train.engines.interface import Continuation
-from tf_train.evaluation.workers.errand import Errand
-from tf_train.evaluation.workers.staffing import Staffing
+from tf_train.engines.resources import WorkerResources
+from tf_train.evaluation.workers.scoring_job import ScoringJob
 from tf_train.grading.grader import RULES
 from tf_train.grading.judge import Pair, Verdict, Verdicts, judge_name, question
 from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.requests import Continuation
 from tf_train.results.store import Outcome, OutcomeStore
-from tf_train.run_folder import RunFolder
+from tf_train.run_folder.folder import RunFolder
 from tf_train.terminal import progress, say, warn
-from tf_train.trajectory.base_model import BaseModel, find_model
 
 _COLUMNS = ["written_answer", "reference", "rule_correct", "grader", "judge"]
 _YES, _NO = ("Yes", "yes"), ("No", "no")
 
 
-def judge_run(config: Config, staffing: Staffing | None, run: RunFolder) -> None:
+def judge_run(config: Config, resources: WorkerResources | None, run: RunFolder) -> None:
     """With no `staffing`, the judge is at `judge.url`."""
     store, judge = OutcomeStore(run), config.judge
     rejected = [row for each in store.distinct(_COLUMNS) if _is_rejected(row := dict(zip(_COLUMNS, each, strict=True)))]
     if not rejected:
         return
-    model = find_model(str(judge.model), "judge.model") if staffing else None
+    model = find_model(str(judge.model), "judge.model") if resources else None
     name = judge_name(model.name, model.fingerprint) if model else judge_name(str(judge.model), str(judge.url))
     verdicts = Verdicts(run.verdicts, name)
     new = sorted({_pair(row) for row in rejected if row["judge"] != name} - verdicts.keys())
@@ -41,8 +41,10 @@ def judge_run(config: Config, staffing: Staffing | None, run: RunFolder) -> None
                     verdicts.add(given)
                     update(len(verdicts) - before, "")
 
-                if model and staffing:
-                    _ask_locally(model, new, keep, Errand("the judge", model, staffing, run, config.eval.stall_minutes))
+                if model and resources:
+                    _ask_locally(
+                        model, new, keep, ScoringJob("the judge", model, resources, run, config.eval.stall_minutes)
+                    )
                 else:
                     from tf_train.grading.remote_judge import ask_server
 
@@ -81,7 +83,10 @@ def _judged(row: Outcome, judge: str | None, verdict: Verdict) -> Outcome:
 
 
 def _ask_locally(
-    model: BaseModel, pairs: Sequence[Pair], keep: Callable[[Sequence[tuple[Pair, Verdict]]], None], errand: Errand
+    model: BaseModel,
+    pairs: Sequence[Pair],
+    keep: Callable[[Sequence[tuple[Pair, Verdict]]], None],
+    scoring_job: ScoringJob,
 ) -> None:
     renderer = Renderer(model.folder).styled(None, {}, thinking=False)
     chat = renderer.uses_chat(None, multiple_choice=False)
@@ -97,7 +102,7 @@ def _ask_locally(
     lengths = {pair: max(len(each.read) for each in requests(pair)) for pair in pairs}
     keep([(pair, None) for pair in pairs if lengths[pair] > renderer.context_length])
     readable = [pair for pair in pairs if lengths[pair] <= renderer.context_length]
-    if errand.staffing.engine == "vllm":
-        errand.longest = max((lengths[pair] for pair in readable), default=0) + 1
-    with errand.workers() as ask:
+    if scoring_job.resources.engine == "vllm":
+        scoring_job.longest = max((lengths[pair] for pair in readable), default=0) + 1
+    with scoring_job.workers() as ask:
         ask(readable, requests, read)

@@ -7,13 +7,13 @@ from pathlib import Path
 from tf_train.config.per_task import settings_for, unlimited
 from tf_train.config.schema import Config
 from tf_train.errors import UserError
-from tf_train.evaluation.grades.marking import Marker
 from tf_train.grading.custom import FunctionGrader
 from tf_train.grading.grader import RULES
 from tf_train.results.schema import IMPORTED
 from tf_train.results.store import Outcome, OutcomeStore
-from tf_train.run_folder import RunFolder
+from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.catalog import NAMES, distinct_sources, load_source
+from tf_train.tasks.outcome_grader import OutcomeGrader
 from tf_train.tasks.problem import Problem, Task
 from tf_train.terminal import say, warn
 
@@ -26,48 +26,48 @@ class Regrading:
         self._store, self._named = OutcomeStore(run), named
         tasks = _load(config, named, new_settings, run)
         self._problems = {name: {problem.id: problem for problem in task.problems} for name, task in tasks.items()}
-        self._markers: dict[str, Marker] = {}
+        self._graders: dict[str, OutcomeGrader] = {}
         stored = sorted(name for (name,) in self._store.distinct(["task"]))
         for name in tasks.keys() - stored if named else ():
             raise UserError(f"{run.path} has no outcomes of {name}. Its tasks are: {', '.join(stored)}.")
         for name in tasks if named else stored:
             function = settings_for(config.eval, name).grader
             bare = Task(name, (), grader=FunctionGrader.find(function) if function else None)
-            self._markers[name] = Marker(tasks.get(name, bare))
+            self._graders[name] = OutcomeGrader(tasks.get(name, bare))
         self._generated = self._store.generated_tasks(answers_suffice=True)
 
     def run(self) -> None:
-        count = self._store.revise(_COLUMNS, self._is_due, self._marked, valuable="correct")
+        count = self._store.revise(_COLUMNS, self._is_due, self._regraded, valuable="correct")
         say(f"{count:,} responses are graded anew." if count else "No stored grade is out of date.")
         kept = {task for task, grader in self._store.distinct(["task", "grader"]) if grader == IMPORTED}
-        if kept & self._markers.keys():
+        if kept & self._graders.keys():
             warn(f"{min(kept)} keeps its imported grades: grading needs a response or answer, and a reference.")
 
     def raise_if_incomplete(self) -> None:
-        for marker in self._markers.values():
-            marker.raise_if_failed()
+        for grader in self._graders.values():
+            grader.raise_if_failed()
 
     def _problem(self, row: Outcome) -> Problem | None:
         """None if its grade must stay."""
-        marker, known = self._markers.get(row["task"]), self._problems.get(row["task"], {}).get(row["problem_id"])
+        grader, known = self._graders.get(row["task"]), self._problems.get(row["task"], {}).get(row["problem_id"])
         imported = row["problem_content"] is None
-        if not marker or (imported and (row["task"] not in self._generated or (known and known.choices))):
+        if not grader or (imported and (row["task"] not in self._generated or (known and known.choices))):
             return None
         if known and (imported or row["problem_content"] == known.content):
             return known
         by_reference = (row["grader"] or "").startswith((RULES, "function:")) or row["grader"] == IMPORTED
-        by_function = isinstance(marker.task.grader, FunctionGrader) and row["task"] in self._generated
-        if by_function and marker.task.problems:  # its row is gone from the file, and the function may need it
+        by_function = isinstance(grader.task.grader, FunctionGrader) and row["task"] in self._generated
+        if by_function and grader.task.problems:  # its row is gone from the file, and the function may need it
             return None
-        if by_function or (by_reference and row["reference"] and not marker.task.grader):
+        if by_function or (by_reference and row["reference"] and not grader.task.grader):
             return Problem(row["problem_id"], row.get("question") or "", row["reference"] or "")
         return None
 
     def _is_due(self, row: Outcome) -> bool:
         problem = self._problem(row)
-        return bool(problem and self._markers[row["task"]].labels(problem) != (row["reference"], row["grader"]))
+        return bool(problem and self._graders[row["task"]].labels(problem) != (row["reference"], row["grader"]))
 
-    def _marked(self, rows: list[Outcome]) -> list[Outcome]:
+    def _regraded(self, rows: list[Outcome]) -> list[Outcome]:
         places: dict[str, list[int]] = defaultdict(list)
         for number, row in enumerate(rows):
             places[row["task"]].append(number)
@@ -76,7 +76,7 @@ class Regrading:
             # A missing response is not a wrong one.
             numbers = [n for n in numbers if rows[n]["response"] is not None or rows[n]["written_answer"]]
             problems = [problem for n in numbers if (problem := self._problem(rows[n]))]
-            news = self._markers[task].mark_all([rows[n] for n in numbers], problems)
+            news = self._graders[task].grade_all([rows[n] for n in numbers], problems)
             for number, problem, new in zip(numbers, problems, news, strict=True):
                 marked[number] = _with_imported_verdict(new, rows[number]) | {
                     "question": rows[number]["question"] or problem.question or None

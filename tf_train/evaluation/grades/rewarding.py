@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tf_train.checkpoints.base_model import find_model
 from tf_train.config.schema import Config
+from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError
-from tf_train.evaluation.workers.errand import Errand
-from tf_train.evaluation.workers.staffing import Staffing
-from tf_train.grading.rewards import OWN_LOG_PROB, RewardReader, aggregate
+from tf_train.evaluation.workers.scoring_job import ScoringJob
+from tf_train.grading.rewards import OWN_LOG_PROB, RewardEncoder, aggregate
 from tf_train.results.store import Outcome, OutcomeStore
-from tf_train.run_folder import RunFolder
+from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.competitions import statement_in
 from tf_train.terminal import progress, say, warn
-from tf_train.trajectory.base_model import find_model
 
 _COLUMNS = ["reward_source", "reward", "mean_log_prob", "grader"]
 
@@ -30,15 +30,15 @@ def reward_by_log_prob(run: RunFolder) -> None:
     )
 
 
-def reward_by_model(config: Config, staffing: Staffing, run: RunFolder) -> None:
+def reward_by_model(config: Config, resources: WorkerResources, run: RunFolder) -> None:
     store, settings = OutcomeStore(run), config.reward
     generated = store.generated_tasks()
     if not generated:
         return warn(f"reward.model has no effect: {run.path} holds no generated responses.")
     model = find_model(str(settings.model), "reward.model")
-    reader = RewardReader(model.folder, str(settings.model), settings.max_tokens)
-    scorer = f"{model.name}:{model.fingerprint}:{reader.max_tokens}"
-    source = f"{scorer}:{settings.aggregate}" if reader.by_steps else scorer
+    encoder = RewardEncoder(model.folder, str(settings.model), settings.max_tokens)
+    scorer = f"{model.name}:{model.fingerprint}:{encoder.max_tokens}"
+    source = f"{scorer}:{settings.aggregate}" if encoder.by_steps else scorer
     columns, done, too_long = ["task", "reward_source"], 0, 0
 
     def is_due(row: Outcome) -> bool:
@@ -48,28 +48,34 @@ def reward_by_model(config: Config, staffing: Staffing, run: RunFolder) -> None:
         nonlocal done, too_long
         scores: dict[tuple[str, str], list[float] | None] = {}
         for row in rows:
-            if reader.by_steps and (row["reward_source"] or "").startswith(f"{scorer}:"):  # only `aggregate` is new
+            if encoder.by_steps and (row["reward_source"] or "").startswith(f"{scorer}:"):  # only `aggregate` is new
                 scores[_text(row)] = row["step_rewards"]
-            elif row["response"] is None or reader.is_worthless(row["response"]):
+            elif row["response"] is None or encoder.is_worthless(row["response"]):
                 scores[_text(row)] = None if row["response"] is None else []
-        readings = {text: reader.reading(*text) for text in dict.fromkeys(map(_text, rows)) if text not in scores}
+        reward_inputs = {
+            text: encoder.reward_input(*text) for text in dict.fromkeys(map(_text, rows)) if text not in scores
+        }
 
         def keep(texts: Sequence[Any], replies: list[Any]) -> None:
             scores.update(zip(texts, replies, strict=True))
             update(done + min(len(scores), len(rows) - 1), "")
 
-        ask([text for text, reading in readings.items() if reading], lambda text: [readings[text]], keep)
-        too_long += sum(readings.get(_text(row), True) is None for row in rows)
+        ask(
+            [text for text, reward_input in reward_inputs.items() if reward_input],
+            lambda text: [reward_inputs[text]],
+            keep,
+        )
+        too_long += sum(reward_inputs.get(_text(row), True) is None for row in rows)
         update(done := done + len(rows), "")
-        return [_with_reward(row, scores.get(_text(row)), source, settings.aggregate, reader.by_steps) for row in rows]
+        return [_with_reward(row, scores.get(_text(row)), source, settings.aggregate, encoder.by_steps) for row in rows]
 
     if total := store.count(columns, is_due):
         say(f"Scoring {total:,} responses with {settings.model}.")
-        errand = Errand("the reward model", model, staffing, run, config.eval.stall_minutes)
-        with errand.workers() as ask, progress("reward", total) as update:
+        scoring_job = ScoringJob("the reward model", model, resources, run, config.eval.stall_minutes)
+        with scoring_job.workers() as ask, progress("reward", total) as update:
             store.revise(columns, is_due, rewarded, valuable="reward")
     if too_long:
-        warn(f"{too_long:,} responses are past the reward model's {reader.max_tokens:,} tokens, and get no reward.")
+        warn(f"{too_long:,} responses are past the reward model's {encoder.max_tokens:,} tokens, and get no reward.")
     return None
 
 

@@ -4,18 +4,18 @@ import math
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from tf_train.checkpoints.base_model import folder_without_download, size_without_download
 from tf_train.config.schema import Config, Judge, Reward
 from tf_train.engines.memory import gpus_to_serve
+from tf_train.engines.resources import WorkerResources
 from tf_train.errors import RunError, UserError
 from tf_train.evaluation.grades.judging import dismiss_judge, judge_run
 from tf_train.evaluation.grades.rewarding import reward_by_log_prob, reward_by_model
-from tf_train.evaluation.workers.staffing import Staffing
 from tf_train.grading.rewards import OWN_LOG_PROB
-from tf_train.run_folder import RunFolder
+from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import gpu_memory
 from tf_train.terminal import number_of, warn
-from tf_train.trajectory.base_model import folder_without_download, size_without_download
 
 _USUAL_TOKENS = 4096  # of a problem and its response
 
@@ -28,8 +28,8 @@ class Scorers:
         if judge.url and not judge.model and "judge.model" not in given:
             raise UserError("judge.url is set, but judge.model is not. Give the name that the server knows it by.")
         self._dismissed = "judge.model" in given and not judge.model
-        self._judges = self._staff("judge", judge) if judge.model and not judge.url else None
-        rewarders = self._staff("reward", reward) if reward.model not in (None, OWN_LOG_PROB) else None
+        self._judges = self._resources_for("judge", judge) if judge.model and not judge.url else None
+        rewarders = self._resources_for("reward", reward) if reward.model not in (None, OWN_LOG_PROB) else None
         self._rewarders = rewarders and replace(rewarders, engine="reward")
 
     def describe(self) -> list[str]:
@@ -70,7 +70,7 @@ class Scorers:
         elif self._rewarders:
             reward_by_model(self._config, self._rewarders, run)
 
-    def _staff(self, key: str, own: Judge | Reward) -> Staffing | None:
+    def _resources_for(self, key: str, own: Judge | Reward) -> WorkerResources | None:
         machine, gpu_bytes = self._machine, gpu_memory(self._machine)
         size = size_without_download(str(own.model)) if gpu_bytes else None
         enough = gpus_to_serve(size, _USUAL_TOKENS, "bfloat16", gpu_bytes) if size and gpu_bytes else 1
@@ -87,14 +87,16 @@ class Scorers:
         gpus = own.gpus
         if gpus is None and machine.gpus:
             gpus = min(enough, 2 ** int(math.log2(machine.gpus)))
-        staffing = Staffing.of(replace(self._config.eval, workers=None, gpus_per_worker=gpus, dtype=None), machine)
-        if (estimate := staffing.estimate(size, _USUAL_TOKENS, f"{key}.gpus")) and not estimate.fits:
+        resources = WorkerResources.of(
+            replace(self._config.eval, workers=None, gpus_per_worker=gpus, dtype=None), machine
+        )
+        if (estimate := resources.estimate(size, _USUAL_TOKENS, f"{key}.gpus")) and not estimate.fits:
             warn(f"{key}.model={own.model}: {estimate.warning()}")
-        return staffing
+        return resources
 
 
-def _describe_place(staffing: Staffing | None) -> str:
-    return f"on {staffing.describe_devices()}" if staffing else "left out on this machine"
+def _describe_place(resources: WorkerResources | None) -> str:
+    return f"on {resources.describe_devices()}" if resources else "left out on this machine"
 
 
 def _record(settings: Judge | Reward) -> dict[str, object]:

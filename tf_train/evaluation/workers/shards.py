@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Protocol
 
-from tf_train.engines.interface import Decoding
-from tf_train.trajectory.checkpoint import Checkpoint
+from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.prompting.requests import Decoding
 
 
-class Questions(Protocol):
+class RequestSource(Protocol):
     """What a checkpoint is asked: an exam, or whatever the judge or a reward model has to read."""
 
     name: str
@@ -20,7 +20,7 @@ class Questions(Protocol):
     def requests(self, checkpoint: Checkpoint, slots: Sequence[Any]) -> list[Any]: ...
 
 
-Lack = tuple[Checkpoint, Questions, Sequence[Any]]
+MissingWork = tuple[Checkpoint, RequestSource, Sequence[Any]]
 
 _MOST_OUTCOMES = 64
 _MOST_GENERATED_TOKENS = 65_536
@@ -30,25 +30,25 @@ _SHARDS_A_WORKER = 4
 @dataclass(eq=False)
 class Shard:
     checkpoint: Checkpoint
-    exam: Questions
+    prepared: RequestSource
     slots: Sequence[Any]
     key: int = field(default_factory=count().__next__)
     failed_once: bool = False
 
 
-def cut(lacks: Sequence[Lack], workers: int) -> list[Shard]:
+def cut(missing: Sequence[MissingWork], workers: int) -> list[Shard]:
     """An engine runs many shards at once, so a small one costs nothing, and lets the workers finish together.
 
     A shard of multiple choice takes seconds. Its size is fixed, so that the last digit of a score is too.
     """
-    generated = sum(len(slots) for _, exam, slots in lacks if exam.decoding)
+    generated = sum(len(slots) for _, prepared, slots in missing if prepared.decoding)
     share = math.ceil(generated / (_SHARDS_A_WORKER * workers)) if workers > 1 else generated
     shards = []
-    for checkpoint, exam, slots in lacks:
+    for checkpoint, prepared, slots in missing:
         size = _MOST_OUTCOMES
-        if decoding := exam.decoding:
+        if decoding := prepared.decoding:
             size = max(1, min(size, share, _MOST_GENERATED_TOKENS // decoding.max_tokens))
-        shards += [Shard(checkpoint, exam, slots[start : start + size]) for start in range(0, len(slots), size)]
+        shards += [Shard(checkpoint, prepared, slots[start : start + size]) for start in range(0, len(slots), size)]
     return shards
 
 
@@ -73,7 +73,7 @@ class ShardQueue:
     def held_by(self, worker: Hashable) -> dict[int, Shard]:
         return self._held.setdefault(worker, {})
 
-    def take(self, worker: Hashable, at_hand: Container[int]) -> Shard | None:
+    def take(self, worker: Hashable, available: Container[int]) -> Shard | None:
         """The next shard for a worker that has room, from the steps whose weights are `at_hand`."""
         held = self.held_by(worker).values()
         # A worker that started early must not hoard what the others could run beside it.
@@ -85,8 +85,8 @@ class ShardQueue:
             return bool(self._waiting.get(step)) and all(self._may_join(self._waiting[step][0], s) for s in company)
 
         step = self._step_of.get(worker, -1)
-        if step not in at_hand or not fits(step):
-            if not (steps := [each for each in self.unfinished if each in at_hand and fits(each)]):
+        if step not in available or not fits(step):
+            if not (steps := [each for each in self.unfinished if each in available and fits(each)]):
                 return None
             # The first checkpoint that nobody has, or else the one with the most work for each worker.
             busy = Counter(self._step_of.values())

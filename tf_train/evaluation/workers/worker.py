@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from tf_train.engines.interface import Engine, EngineSpec, Job, NeedsNewProcess, engine_class, require_numbers
+from tf_train.engines.interface import Engine, EngineJob, EngineSpec, NeedsNewProcess, engine_class, require_numbers
 from tf_train.errors import UserError
 
 _SECONDS_BETWEEN_UPDATES = 1.0
@@ -32,7 +32,7 @@ class Worker:
         self._step: int | None = None
         self._names: dict[int, str] = {}
 
-    def greet(self) -> Update:
+    def ping(self) -> Update:
         return Update()
 
     def warm_up(self, engine: str) -> None:
@@ -45,7 +45,7 @@ class Worker:
             gc.freeze()
             gc.enable()
 
-    def advance(self, spec: EngineSpec, log: Path, job: Job | None, until_room: bool) -> Update:
+    def advance(self, spec: EngineSpec, log: Path, job: EngineJob | None, until_room: bool) -> Update:
         """Take `job`, and work for a moment. The engine keeps what is unfinished, so a long silence means a hang."""
         self._write_to(log)
         try:
@@ -56,7 +56,7 @@ class Worker:
             traceback.print_exc()
             raise
 
-    def _advance(self, engine: Engine, job: Job | None, until_room: bool) -> Update:
+    def _advance(self, engine: Engine, job: EngineJob | None, until_room: bool) -> Update:
         update = Update()
         if job:
             try:

@@ -12,7 +12,7 @@ from tf_train.report.comparison import Comparison, protocol_record
 from tf_train.report.figures.style import FEWEST_TASKS_SHOWN, Picture
 from tf_train.report.findings import Finding
 from tf_train.report.page.problems import gallery
-from tf_train.report.tables import Tables
+from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.views import View
 from tf_train.report.wording import listed
 from tf_train.terminal import number_of
@@ -28,19 +28,19 @@ def write_page(
     notes: Sequence[str],
     pictures: Sequence[Picture],
 ) -> None:
-    tables, shown, room, figures = comparison.main, gallery(comparison.main), _FIGURE_BYTES, {}
+    analysis, shown, room, figures = comparison.main, gallery(comparison.main), _FIGURE_BYTES, {}
     for picture in sorted(pictures, key=lambda each: each.name.startswith("accuracy_")):
         if (room := room - len(picture.svg)) >= 0:
             figures[picture.name] = base64.b64encode(picture.svg).decode()
     left_out = [*shown.left_out] if shown.tasks else []
     left_out += [f"{len(pictures) - len(figures)} figures, which are beside it"] * (len(figures) < len(pictures))
-    left_out += ["the tasks that moved least, in some figures"] * (len(tables.main_tasks) > FEWEST_TASKS_SHOWN)
+    left_out += ["the tasks that moved least, in some figures"] * (len(analysis.main_tasks) > FEWEST_TASKS_SHOWN)
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     page = environment.get_template("page.html").render(
-        title=tables.run.path.name,
-        about=_about(tables),
-        description=tables.record.get("description"),
+        title=analysis.run.path.name,
+        about=_about(analysis),
+        description=analysis.record.get("description"),
         findings=findings,
         views={view.key: view for view in views},
         most_rows=_MOST_ROWS,
@@ -48,26 +48,26 @@ def write_page(
         figures=figures,
         tasks=shown.tasks,
         left_out=left_out,
-        protocols=_protocols(tables),
-        record=tables.record,
+        protocols=_protocols(analysis),
+        record=analysis.record,
     )
-    atomic.write_text(tables.run.report / "index.html", page)
+    atomic.write_text(analysis.run.report / "index.html", page)
 
 
-def _about(tables: Tables) -> list[str]:
-    steps, model = tables.accuracy["step"], tables.model
+def _about(analysis: RunAnalysis) -> list[str]:
+    steps, model = analysis.accuracy["step"], analysis.model
     parts = [Path(model).name if model and model.startswith("/") else model]
     parts += [
         f"{number_of(steps.nunique(), 'checkpoint')}, steps {steps.min():,} to {steps.max():,}",
-        listed(tables.main_tasks),
+        listed(analysis.main_tasks),
     ]
-    outcomes = sum(len(grid.rows) for grid in tables.grids if not grid.pooled)
+    outcomes = sum(len(grid.rows) for grid in analysis.grids if not grid.pooled)
     return [part for part in [*parts, outcomes and number_of(outcomes, "outcome")] if part]
 
 
-def _protocols(tables: Tables) -> list[dict[str, Any]]:
+def _protocols(analysis: RunAnalysis) -> list[dict[str, Any]]:
     tasks: dict[str, list[str]] = {}
-    for grid in (grid for grid in tables.grids if not grid.pooled):
+    for grid in (grid for grid in analysis.grids if not grid.pooled):
         tasks.setdefault(grid.protocol, []).append(grid.task)
     return [
         {
@@ -75,7 +75,7 @@ def _protocols(tables: Tables) -> list[dict[str, Any]]:
             "tasks": listed(names, 8),
             "fields": {
                 key.removeprefix("decoding."): v
-                for key, v in protocol_record(tables, fingerprint).items()
+                for key, v in protocol_record(analysis, fingerprint).items()
                 if v is not None
             },
         }

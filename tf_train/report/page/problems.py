@@ -10,7 +10,7 @@ import pandas as pd
 
 from tf_train.analysis.grid import Grid
 from tf_train.report.figures.scores import fall, map_order
-from tf_train.report.tables import Tables
+from tf_train.report.run_analysis import RunAnalysis
 from tf_train.results.store import Outcome, OutcomeStore
 from tf_train.tasks.competitions import statement_in
 
@@ -26,7 +26,7 @@ class Gallery:
     left_out: list[str]
 
 
-def gallery(tables: Tables) -> Gallery:
+def gallery(tables: RunAnalysis) -> Gallery:
     grids, tasks = [grid for grid in tables.grids if not grid.pooled], []
     named = (
         tables.problems[tables.problems["forgotten"]]

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tf_train.data.sources import DATA_SETS, split_files
 from tf_train.errors import UserError
-from tf_train.tasks.sources import DATA_SETS, split_files
 
 _LOCAL_LOADERS = ("json", "csv", "parquet", "text", "arrow")
 _SPLIT_KEYS = ("test_split", "validation_split", "training_split", "fewshot_split")

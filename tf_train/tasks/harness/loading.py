@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from tf_train.config.schema import Eval
+from tf_train.data.sources import DATA_SETS
+from tf_train.data.table import Row
 from tf_train.errors import UserError, root_cause
 from tf_train.grading.custom import Attempt
-from tf_train.tasks.files.table import Row
 from tf_train.tasks.harness.data import local_data, split_names, splits_used
 from tf_train.tasks.harness.definitions import Definition, built_in_folder
 from tf_train.tasks.harness.metric import HarnessGrader, choose_metric, no_right_or_wrong, score, task_config
 from tf_train.tasks.harness.prompt import problem_of
 from tf_train.tasks.problem import Problem, Sampling, Task
-from tf_train.tasks.sources import DATA_SETS
 
 # The tasks of the three-phase study. They are found without lm-eval's index, and our rules grade gsm8k.
 DEFINITIONS = {

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from tf_train.prompting.messages import as_plain_text, as_turns
+from tf_train.data.conversations import as_plain_text, as_turns
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.responses import ResponseFormat
 from tf_train.prompting.supervised import choice_row, conversation_row
 from tf_train.training.data.examples import Example
-from tf_train.training.plan import PhasePlan
+from tf_train.training.plan import TrainingPlan
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Encoded:
     unlearned_turns: int = 0
 
 
-def encode_example(example: Example, renderer: Renderer, plan: PhasePlan, template_end: bool = False) -> Encoded:
+def encode_example(example: Example, renderer: Renderer, plan: TrainingPlan, template_end: bool = False) -> Encoded:
     """The row that the phase trains on, before it is cut to length.
 
     With `template_end`, an adapter learns the template's end of turn even if the base model does not stop there.

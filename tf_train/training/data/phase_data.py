@@ -3,21 +3,21 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tf_train.config.stored import absolute_if_file
+from tf_train.data.sources import absolute_if_file
 from tf_train.digest import fingerprint
 from tf_train.grading.user_function import UserFunction
 from tf_train.training.data.examples import Example, load_examples, random_subset
-from tf_train.training.plan import PhasePlan
+from tf_train.training.plan import TrainingPlan
 
 
 @dataclass(frozen=True)
 class PhaseData:
-    plan: PhasePlan
+    plan: TrainingPlan
     examples: dict[str, list[Example]]  # for each source
     reward: UserFunction | None
 
     @classmethod
-    def load(cls, plan: PhasePlan, data_dir: str | None) -> "PhaseData":
+    def load(cls, plan: TrainingPlan, data_dir: str | None) -> "PhaseData":
         reward = UserFunction.find(plan.reward, "train.reward") if plan.reward else None
         subset = random_subset(plan.max_rows, plan.seed)
         examples = {s: load_examples(s, plan.method, data_dir, subset, own_reward=bool(reward)) for s in plan.data}

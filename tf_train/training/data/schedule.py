@@ -23,7 +23,7 @@ from tf_train.terminal import warn
 from tf_train.training.data.encoding import Encoded, encode_example
 from tf_train.training.data.examples import Example
 from tf_train.training.data.phase_data import PhaseData
-from tf_train.training.plan import PhasePlan
+from tf_train.training.plan import TrainingPlan
 from tf_train.training.verl_config import token_limit
 
 _ROWS = pa.schema(
@@ -46,7 +46,7 @@ _ROWS = pa.schema(
 class Schedule:
     """Only the rows that are drawn get tokenised, each once."""
 
-    plan: PhasePlan
+    plan: TrainingPlan
     renderer: Renderer
     token_limit: int  # on the sequence in SFT, on the prompt in GRPO
     template_end: bool = False  # see `encode_example`

@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 
 from tf_train.errors import root_cause
 from tf_train.runtime.environment import prepare_process
-from tf_train.training.job import Job
+from tf_train.training.job import TrainerJob
 from tf_train.training.processes import kill_family
 
 
@@ -22,7 +22,7 @@ def main() -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     try:
         prepare_process()
-        job = Job.read(sys.argv[1])
+        job = TrainerJob.read(sys.argv[1])
         config = OmegaConf.load(job.folder / "verl.yaml")
         OmegaConf.set_struct(config, True)
         module = "sft_cluster" if job.plan.method == "sft" and job.placement.address else job.plan.method

@@ -13,13 +13,13 @@ from torch.distributed.tensor import DTensor
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from verl.utils.device import get_device_id
 
+from tf_train.checkpoints.hub import HubName
+from tf_train.checkpoints.weights import ADAPTER_WEIGHTS
 from tf_train.training.generation_config import write_generation_config
-from tf_train.training.job import Job
-from tf_train.trajectory.hub import HubName
-from tf_train.trajectory.weights import ADAPTER_WEIGHTS
+from tf_train.training.job import TrainerJob
 
 
-def export_checkpoint(module: Any, job: Job, folder: Path) -> None:
+def export_checkpoint(module: Any, job: TrainerJob, folder: Path) -> None:
     """Every process calls this. The first one writes."""
     tensors = module.state_dict()
     if job.plan.lora_rank:
@@ -47,7 +47,7 @@ def _gather(tensors: dict[str, torch.Tensor], dtype: torch.dtype) -> dict[str, t
     return gathered
 
 
-def _write_adapter(tensors: dict[str, torch.Tensor], config: Any, job: Job, folder: Path) -> None:
+def _write_adapter(tensors: dict[str, torch.Tensor], config: Any, job: TrainerJob, folder: Path) -> None:
     save_file(tensors, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
     saved = dataclasses.replace(
         config, base_model_name_or_path=_loadable(job.base), revision=job.base["revision"], inference_mode=True
@@ -62,7 +62,7 @@ def _loadable(base: dict[str, Any]) -> str:
     return HubName.of(base["name"]).repo if base["revision"] else base["name"]
 
 
-def _write_model(tensors: dict[str, torch.Tensor], job: Job, folder: Path) -> None:
+def _write_model(tensors: dict[str, torch.Tensor], job: TrainerJob, folder: Path) -> None:
     # The base's own config: VERL overwrites the special tokens in its copy.
     config = AutoConfig.from_pretrained(job.base_folder)
     with torch.device("meta"):

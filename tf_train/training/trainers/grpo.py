@@ -16,14 +16,14 @@ from verl.utils.config import validate_config
 from tf_train import atomic
 from tf_train.errors import RunError
 from tf_train.runtime.ray_session import ray_session
-from tf_train.training.job import Job
+from tf_train.training.job import TrainerJob
 from tf_train.training.trainers.grpo_worker import ExportingWorker
 from tf_train.training.trainers.saver import Saver
 from tf_train.training.verl_config import AGENT_LOOP, grpo_cpus
 
 
 class SavingGrpoTrainer(PPOTrainerSync):
-    def __init__(self, config: DictConfig, job: Job) -> None:
+    def __init__(self, config: DictConfig, job: TrainerJob) -> None:
         super().__init__(config)
         self._job = job
         self.replay_buffer.poll_interval = 0.2
@@ -74,7 +74,7 @@ def validate(config: DictConfig) -> None:
     validate_config(config, use_reference_policy=need_reference_policy(config), use_critic=need_critic(config))
 
 
-def train(config: DictConfig, job: Job) -> None:
+def train(config: DictConfig, job: TrainerJob) -> None:
     if job.placement.device == "cpu":
         import tf_train.training.trainers.cpu.replica  # noqa: F401
     validate(config)

@@ -6,7 +6,7 @@ from verl.single_controller.base.decorator import Dispatch, register
 from verl.utils.device import get_device_name
 from verl.workers.engine_workers import ActorRolloutRefWorker
 
-from tf_train.training.job import Job
+from tf_train.training.job import TrainerJob
 from tf_train.training.trainers.export import export_checkpoint
 from tf_train.training.trainers.worker_setup import prepare_worker
 
@@ -20,5 +20,5 @@ class ExportingWorker(ActorRolloutRefWorker):
         super().init_model()
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
-    def export_checkpoint(self, job: Job, folder: Path) -> None:
+    def export_checkpoint(self, job: TrainerJob, folder: Path) -> None:
         export_checkpoint(self.actor.engine.module, job, folder)

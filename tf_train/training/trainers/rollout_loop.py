@@ -10,10 +10,10 @@ from tf_train import atomic
 from tf_train.digest import derive_seed
 from tf_train.errors import root_cause
 from tf_train.grading.user_function import UserFunction
-from tf_train.training.job import Job
+from tf_train.training.job import TrainerJob
 from tf_train.training.reward import RolloutReward
 
-_read_job = cache(Job.read)
+_read_job = cache(TrainerJob.read)
 _reward_function = cache(UserFunction)
 
 

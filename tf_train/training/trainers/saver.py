@@ -9,12 +9,12 @@ from typing import Any
 from tf_train import atomic
 from tf_train.errors import RunError
 from tf_train.runtime.lease import Lease
-from tf_train.training import ledger
-from tf_train.training.job import Job
+from tf_train.training import checkpoint_commit
+from tf_train.training.job import TrainerJob
 
 
 class Saver:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TrainerJob) -> None:
         self._job = job
         self._last_step = self._last_save = time.monotonic()
         self._save_seconds: float | None = None
@@ -28,7 +28,7 @@ class Saver:
         """The block writes VERL's state, and a checkpoint too if a folder is yielded for one."""
         self._check_lease()
         started = time.monotonic()
-        yield ledger.staging_folder(self._job, step) if self._job.plan.saves_at(step) else None
+        yield checkpoint_commit.staging_folder(self._job, step) if self._job.plan.saves_at(step) else None
         atomic.flush(self._job.state_folder(step))
         self._last_save = time.monotonic()
         self._save_seconds = self._last_save - started
@@ -38,9 +38,9 @@ class Saver:
         self._check_lease()
         now = time.monotonic()
         timing = {"seconds": now - self._last_step, "save_seconds": self._save_seconds or 0.0}
-        ledger.log_step(self._job, step, timing | dict(metrics))
+        checkpoint_commit.log_step(self._job, step, timing | dict(metrics))
         if self._save_seconds is not None:
-            ledger.commit(self._job, step)
+            checkpoint_commit.commit(self._job, step)
             self._job.save_request.unlink(missing_ok=True)
         self._last_step, self._save_seconds = now, None
 

@@ -10,7 +10,7 @@ from verl.trainer.sft_trainer import SFTTrainer
 from verl.utils import tensordict_utils
 from verl.utils.distributed import destroy_global_process_group, initialize_global_process_group
 
-from tf_train.training.job import Job
+from tf_train.training.job import TrainerJob
 from tf_train.training.trainers.export import export_checkpoint
 from tf_train.training.trainers.saver import Saver
 from tf_train.training.trainers.worker_setup import prepare_worker
@@ -24,7 +24,7 @@ class SavesAfterSteps:
     training_client: Any
     ckpt_handler: Any
 
-    def take_over_saving(self, job: Job) -> None:
+    def take_over_saving(self, job: TrainerJob) -> None:
         self._job, self._step, self._saver = job, job.resume_step, Saver(job)
         self.train_sampler.shuffle = False
         # Starting to iterate draws a number. From the global generator, that would shift dropout after a resume.
@@ -61,7 +61,7 @@ class NodeSftTrainer(SavesAfterSteps, SFTTrainer):
         export_checkpoint(self.engine.module, self._job, folder)
 
 
-def train(config: DictConfig, job: Job) -> None:
+def train(config: DictConfig, job: TrainerJob) -> None:
     initialize_global_process_group()
     prepare_worker(job.plan.seed)
     trainer = NodeSftTrainer(config)

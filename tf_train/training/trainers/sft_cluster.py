@@ -14,7 +14,7 @@ from verl.workers.engine_workers import TrainingWorker, TrainingWorkerConfig
 from verl.workers.utils.losses import sft_loss
 
 from tf_train.runtime.ray_session import ray_session
-from tf_train.training.job import Job
+from tf_train.training.job import TrainerJob
 from tf_train.training.trainers.export import export_checkpoint
 from tf_train.training.trainers.sft import SavesAfterSteps
 from tf_train.training.trainers.worker_setup import prepare_worker
@@ -26,7 +26,7 @@ class ExportingSftWorker(TrainingWorker):
         super().__init__(config)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
-    def export_checkpoint(self, job: Job, folder: Path) -> None:
+    def export_checkpoint(self, job: TrainerJob, folder: Path) -> None:
         export_checkpoint(self.engine.module, job, folder)
 
 
@@ -60,7 +60,7 @@ class ClusterSftTrainer(SavesAfterSteps, SFTTrainer):
         return future
 
 
-def train(config: DictConfig, job: Job) -> None:
+def train(config: DictConfig, job: TrainerJob) -> None:
     with ray_session(job.placement.address, 0, 0, job.worker_environment(), echo_workers=True):
         trainer = ClusterSftTrainer(config)
         trainer.take_over_saving(job)

@@ -1,0 +1,1 @@
+"""Find, validate, fingerprint and convert a model's weights and its checkpoints."""

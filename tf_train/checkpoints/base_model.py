@@ -1,0 +1,93 @@
+"""The model that a run starts from, fetched once and then held fixed."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.checkpoints.hub import HubName, download_model
+from tf_train.checkpoints.model_size import ModelSize
+from tf_train.checkpoints.weights import fingerprint_weights, is_adapter
+from tf_train.data.json_file import read_json
+from tf_train.errors import UserError
+from tf_train.run_folder.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class BaseModel:
+    name: str  # a hub id or an absolute path
+    revision: str | None
+    fingerprint: str
+    folder: Path
+
+    def record(self) -> dict[str, Any]:
+        return {"name": self.name, "revision": self.revision, "fingerprint": self.fingerprint}
+
+    def as_step_zero(self) -> Checkpoint:
+        return Checkpoint(0, "base", "base", self.name, self.folder, self.fingerprint)
+
+
+def resolve_base(name: str, run: RunFolder, inherited: dict[str, Any] | None = None) -> BaseModel:
+    """Find or download the model. A run keeps the hub revision that it, or the run it branches from, began with."""
+    recorded = inherited or run.record().get("base", {})
+    base = find_model(name, "model", recorded.get("revision") if recorded.get("name") == name else None)
+    check_same_base(base, run)
+    return base
+
+
+def find_model(name: str, key: str, commit: str | None = None) -> BaseModel:
+    folder, revision = Path(name).expanduser(), None
+    if folder.is_dir():
+        folder = folder.resolve()
+        name = str(folder)
+    elif folder.exists() or name.startswith((".", "~", "/")):
+        raise UserError(f"{key}={name}: no such folder.")
+    else:
+        folder = download_model(name, commit, key)
+        revision = folder.name
+    if is_adapter(folder):
+        raise UserError(f"{key}={name} is an adapter. Set {key}= to its base, or branch_from= to a run's checkpoint.")
+    return BaseModel(name, revision, fingerprint_weights(folder), folder)
+
+
+def folder_without_download(name: str) -> Path | None:
+    """Where its config is, if that is on this machine. The weights may not be there yet."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if Path(name).expanduser().is_dir():
+        return Path(name).expanduser().resolve()
+    if name.startswith((".", "~", "/")):
+        raise UserError(f"model={name}: no such folder.")
+    try:
+        config = try_to_load_from_cache((hub := HubName.of(name)).repo, "config.json", revision=hub.revision)
+    except ValueError:
+        raise UserError(f"model={name} is neither a folder nor a hub id.") from None
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def size_without_download(name: str) -> ModelSize | None:
+    """None where nothing says. Whatever is wrong with the name is refused when the model is needed."""
+    with suppress(ValueError):  # ours, or that of transformers for an architecture that it does not know
+        if folder := folder_without_download(name):
+            return ModelSize.of_folder(folder)
+    return ModelSize.from_name(name)
+
+
+def check_same_base(base: BaseModel, run: RunFolder) -> None:
+    recorded = run.record().get("base")
+    has_results = any(run.checkpoints.glob("step_*")) or any(run.outcomes.glob("*.parquet"))
+    if recorded and has_results and recorded["fingerprint"] != base.fingerprint:
+        other = "other weights at that path" if recorded["name"] == base.name else f"model={recorded['name']}"
+        raise UserError(f"model={base.name}: {run.path} holds a different run, of {other}. Choose another out=.")
+
+
+def check_architecture(base: BaseModel) -> None:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    kind = read_json(base.folder / "config.json").get("model_type")
+    if kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        raise UserError(
+            f"model={base.name}: '{kind}' is not a causal language model that transformers knows, "
+            "and a model's own code is never run."
+        )

@@ -1,0 +1,61 @@
+"""`Checkpoint`, and how a run stores one."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from tf_train import atomic
+from tf_train.checkpoints.weights import stamp
+from tf_train.errors import UserError
+from tf_train.run_folder.folder import FORMAT_VERSION, RunFolder
+
+MANIFEST = "checkpoint.json"
+
+
+class WeightSource(Protocol):
+    """Weights that must be downloaded or converted before an engine can load them."""
+
+    @property
+    def size(self) -> int:
+        """The most bytes that `write` needs."""
+
+    def write(self, folder: Path, dtype: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    phase: str
+    kind: str  # "base", "trained" or "blend"
+    name: str  # as the user knows it
+    folder: Path  # with a supply, it has only the config and the tokenizer
+    weights: str  # a fingerprint; an adapter's covers its base
+    rank: int = 0  # of an adapter
+    source: WeightSource | None = None
+    files: tuple[Path, ...] = ()  # those that were fingerprinted
+    stamp: str = ""  # theirs, at that time
+
+    @property
+    def adapter(self) -> bool:
+        return self.rank > 0
+
+    def check_unchanged(self) -> None:
+        """After loading, or other weights would be scored under this fingerprint."""
+        if self.files and self.stamp != stamp(self.files):
+            raise UserError(f"{self.name} was changed or deleted before it was scored.")
+
+
+def step_folder(run: RunFolder, step: int) -> Path:
+    return run.checkpoints / f"step_{step}"
+
+
+def write_manifest(folder: Path, fields: dict[str, Any]) -> None:
+    atomic.write_text(folder / MANIFEST, json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n")
+
+
+def saved_steps(run: RunFolder) -> list[int]:
+    """The steps that are whole, in order. A folder with no manifest does not count."""
+    names = (re.fullmatch(r"step_([1-9]\d*)", path.parent.name) for path in run.checkpoints.glob(f"*/{MANIFEST}"))
+    return sorted(int(name[1]) for name in names if name)

@@ -1,0 +1,141 @@
+"""From FSDP shards and pickled weights to a folder that any engine loads.
+
+VERL's own merger runs whatever a shard's pickle says, rounds to bfloat16, and fails on a LoRA-only save.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tf_train.checkpoints.weights import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    copy_small_files,
+    is_adapter,
+    tensor_shapes,
+    weight_files,
+)
+from tf_train.data.json_file import read_json
+from tf_train.errors import UserError, first_line
+
+_FILE_BYTES = 2 << 30
+_ROWS_COMPARED = 4
+
+Pieces = dict[str, list[Any]]  # each tensor's pieces, mapped from their files and not yet read
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """A supply."""
+
+    name: str
+    small_files: Path
+    files: tuple[Path, ...]  # shards in the order of their ranks
+    lora: Mapping[str, Any] | None = None  # r and lora_alpha, where an adapter is to be taken from among the tensors
+    base: Path | None = None
+
+    @cached_property
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.files if path.exists())
+
+    def write(self, folder: Path, dtype: str) -> None:
+        from safetensors.torch import save_file
+
+        pieces = read_pieces(self.files)
+        copy_small_files(self.small_files, folder)
+        for index in folder.glob("*.index.json"):
+            index.unlink()
+        if self.lora and self.base:
+            check_same_weights(pieces, self.base, self.name)
+            self._write_adapter(pieces, self.lora, folder)
+        elif is_adapter(folder):
+            save_file({key: self._whole(each) for key, each in pieces.items()}, folder / ADAPTER_WEIGHTS)
+        elif any(".lora_" in key for key in pieces):
+            raise UserError(
+                f"{self.name} holds an adapter, but no lora_train_meta.json says its scale. "
+                'Add one there, such as {"r": 32, "lora_alpha": 64}.'
+            )
+        else:
+            self._write_model(pieces, folder, dtype)
+
+    def _write_adapter(self, pieces: Pieces, lora: Mapping[str, Any], folder: Path) -> None:
+        from safetensors.torch import save_file
+
+        tensors = {k.replace(".default.", "."): self._whole(each) for k, each in pieces.items() if ".lora_" in k}
+        if not tensors:
+            raise UserError(f"{self.name} has a lora_train_meta.json, but no adapter among its tensors.")
+        targets = sorted({key.removeprefix("base_model.model.").partition(".lora_")[0] for key in tensors})
+        save_file(tensors, folder / ADAPTER_WEIGHTS)
+        config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "target_modules": targets, **lora}
+        (folder / ADAPTER_CONFIG).write_text(json.dumps(config))
+
+    def _write_model(self, pieces: Pieces, folder: Path, dtype: str) -> None:
+        import torch
+        from safetensors.torch import save_file
+
+        head, embedding = pieces.get("lm_head.weight"), pieces.get("model.embed_tokens.weight")
+        tied = head and embedding and read_json(folder / "config.json").get("tie_word_embeddings")
+        if tied and self._whole(head or []).equal(self._whole(embedding or [])):
+            del pieces["lm_head.weight"]
+        places: dict[str, str] = {}
+        held = {}
+        for number, (key, each) in enumerate(pieces.items(), 1):
+            tensor = self._whole(each)
+            held[key] = tensor.to(getattr(torch, dtype)) if tensor.is_floating_point() and tensor.ndim > 1 else tensor
+            if number == len(pieces) or sum(tensor.nbytes for tensor in held.values()) > _FILE_BYTES:
+                save_file(held, path := folder / f"model-{number:05}.safetensors", {"format": "pt"})
+                places, held = places | dict.fromkeys(held, path.name), {}
+        (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": places}))
+
+    def _whole(self, pieces: list[Any]) -> Any:
+        import torch
+        from torch.distributed.tensor import DTensor
+
+        if not isinstance(first := pieces[0], DTensor):
+            return first.clone(memory_format=torch.contiguous_format)  # every rank has all of it
+        # With hybrid sharding, the first ranks hold one whole copy between them.
+        *outer, inner = first.placements
+        parts = [each._local_tensor for each in pieces[: first.device_mesh.shape[-1]]]
+        whole = torch.cat(parts, inner.dim) if inner.is_shard() else parts[0].clone()
+        if whole.shape != first.shape or inner.is_partial() or not all(each.is_replicate() for each in outer):
+            raise UserError(f"{self.name}: its shards are not plain FSDP's. Merge them with VERL's model_merger.")
+        return whole.contiguous()
+
+
+def read_pieces(files: tuple[Path, ...] | list[Path]) -> Pieces:
+    import torch
+    import torch.distributed.tensor  # tells the safe loader about sharded tensors
+    from safetensors.torch import load_file
+
+    pieces: Pieces = {}
+    for path in files:
+        try:
+            if path.suffix == ".safetensors":
+                tensors = load_file(path)
+            else:
+                tensors = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+            if not tensors or not all(isinstance(each, torch.Tensor) for each in tensors.values()):
+                raise ValueError("it is not a dictionary of tensors")
+        except Exception as error:  # unpickling fails in any way
+            refused = re.search(r"GLOBAL (\S+)", str(error))
+            cause = f"it asks to run {refused[1]}, and only tensors are loaded" if refused else first_line(error)
+            raise UserError(f"{path} cannot be read: {cause.rstrip('.')}.") from None
+        for key, tensor in tensors.items():
+            pieces.setdefault(key, []).append(tensor)
+    return pieces
+
+
+def check_same_weights(pieces: Pieces, base: Path, name: str) -> None:
+    """VERL stores the frozen weights with an adapter, which shows whether it was trained over `base`."""
+    theirs, shapes = read_pieces(weight_files(base)), tensor_shapes(base)
+    for key, (first, *_) in pieces.items():
+        plain = key.removeprefix("base_model.model.").replace(".base_layer.", ".")
+        if plain in shapes and first.ndim > 1:
+            local: Any = getattr(first, "_local_tensor", first)
+            rows = local[:_ROWS_COMPARED].bfloat16()
+            if not rows.equal(theirs[plain][0][: len(rows)].bfloat16()):
+                raise UserError(f"{name}: its adapter was trained over other weights than model='s ({plain} differs).")

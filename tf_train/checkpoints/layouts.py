@@ -1,0 +1,120 @@
+"""Where each trainer keeps a checkpoint's weights, and what they are. Nothing is loaded or converted yet."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tf_train.checkpoints.checkpoint import WeightSource
+from tf_train.checkpoints.conversion import Conversion
+from tf_train.checkpoints.hub import Download, HubName, look_up
+from tf_train.checkpoints.weights import (
+    checked_adapter_config,
+    is_adapter,
+    read_config,
+    sha256,
+    tensor_shapes,
+    weight_files,
+)
+from tf_train.data.json_file import read_json
+from tf_train.errors import UserError
+
+_SHARD = re.compile(r"model_world_size_(\d+)_rank_\d+\.pt")
+_LORA_META = "lora_train_meta.json"
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    folder: Path  # has the config
+    config: dict[str, Any]
+    files: tuple[Path, ...] = ()
+    download: Download | None = None
+    needs_conversion: bool = False
+    frozen: Path | None = None  # the base's weights, where they lie beside an adapter
+
+    @property
+    def rank(self) -> int:
+        return self.config["r"] if "lora_alpha" in self.config else 0
+
+    def digests(self) -> list[str]:
+        return list(self.download.digests) if self.download else [sha256(path) for path in self.files]
+
+    def source(self, base: Path | None) -> WeightSource | None:
+        if not self.needs_conversion:
+            return self.download
+        lora = self.config if self.rank and not is_adapter(self.folder) else None
+        return Conversion(self.name, self.folder, self.files, lora, base)
+
+
+def read_layout(place: Path | HubName, allow_pickle: bool) -> Layout:
+    name = str(place)
+    folder, download = look_up(place) if isinstance(place, HubName) else (place, None)
+    if download:
+        _check_pickle(download.pickled, allow_pickle, name)
+        return Layout(name, folder, read_config(folder, name), download=download)
+    if not folder.is_dir():
+        raise UserError(f"{name}: no such folder.")
+    folder = folder / "actor" if (folder / "actor").is_dir() else folder
+    if (folder / "lora_adapter").is_dir():  # VERL's merger leaves the weights beside it unmerged
+        frozen = folder if weight_files(folder)[0].exists() else None
+        return _plain(folder / "lora_adapter", name, allow_pickle, frozen)
+    if (folder / "huggingface").is_dir() or any(folder.glob("model_world_size_*.pt")):
+        return _verl(folder, name)
+    if (folder / "dist_ckpt").is_dir():
+        raise UserError(f"{name} is a Megatron checkpoint. Convert it with VERL's model_merger.")
+    return _plain(folder, name, allow_pickle)
+
+
+def _plain(folder: Path, name: str, allow_pickle: bool, frozen: Path | None = None) -> Layout:
+    config = read_config(folder, name)
+    pickled = not weight_files(folder)[0].exists() and weight_files(folder, pickled=True)[0].exists()
+    _check_pickle(pickled, allow_pickle, name)
+    if not pickled and not is_adapter(folder) and _has_peft_names(folder):
+        return _with_adapter(name, folder, folder.parent, weight_files(folder))
+    if not pickled:
+        tensor_shapes(folder)
+    return Layout(name, folder, config, tuple(weight_files(folder, pickled)), needs_conversion=pickled, frozen=frozen)
+
+
+def _verl(folder: Path, name: str) -> Layout:
+    exported = folder / "huggingface" if (folder / "huggingface").is_dir() else folder
+    has_export = weight_files(exported)[0].exists()
+    if has_export and not _has_peft_names(exported) and not _lora_meta(folder):
+        return _plain(exported, name, allow_pickle=False)
+    sizes = {int(found[1]) for path in folder.iterdir() if (found := _SHARD.fullmatch(path.name))}
+    if not sizes and has_export:
+        return _with_adapter(name, exported, folder, weight_files(exported))
+    if len(sizes) != 1:
+        raise UserError(f"{name} has {'shards of several world sizes' if sizes else 'no weights and no FSDP shards'}.")
+    size = sizes.pop()
+    files = []
+    for rank in range(size):
+        files.append(shard := folder / f"model_world_size_{size}_rank_{rank}.pt")
+        if not shard.exists():
+            raise UserError(f"{name} lacks the shard {shard.name}. Did every node write to this folder?")
+    if _lora_meta(folder):
+        return _with_adapter(name, exported, folder, files)
+    return Layout(name, exported, read_config(exported, name), tuple(files), needs_conversion=True)
+
+
+def _with_adapter(name: str, folder: Path, saved_in: Path, files: list[Path]) -> Layout:
+    """The adapter's tensors are among the model's. transformers would make a random model of them."""
+    if not (path := _lora_meta(saved_in)):
+        raise UserError(f"{name} has an adapter's tensors among its own, and no {_LORA_META} says their scale.")
+    meta = checked_adapter_config(read_json(path), name)
+    return Layout(name, folder, {key: meta[key] for key in ("r", "lora_alpha")}, tuple(files), needs_conversion=True)
+
+
+def _lora_meta(folder: Path) -> Path | None:
+    places = [folder, folder.parent] if folder.name == "actor" else [folder]
+    return next((each / _LORA_META for each in places if (each / _LORA_META).exists()), None)
+
+
+def _has_peft_names(folder: Path) -> bool:
+    return any(".lora_" in key for key in tensor_shapes(folder))
+
+
+def _check_pickle(pickled: bool, allowed: bool, name: str) -> None:
+    if pickled and not allowed:
+        raise UserError(f"{name} has only pickled weights. eval.allow_pickle=true reads them with torch's safe loader.")

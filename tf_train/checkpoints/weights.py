@@ -1,0 +1,114 @@
+"""What a folder of weights holds, and a fingerprint of it."""
+
+import hashlib
+import shutil
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tf_train import atomic
+from tf_train.data.json_file import read_json
+from tf_train.digest import fingerprint
+from tf_train.errors import UserError, first_line
+
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+# A folder's config and tokenizer. No code and no pickles.
+SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+# These say who wrote the folder and where, not what it computes.
+_PROVENANCE = {"_name_or_path", "transformers_version", "base_model_name_or_path", "revision", "peft_version"}
+
+
+def is_adapter(folder: Path) -> bool:
+    return (folder / ADAPTER_CONFIG).exists()
+
+
+def weight_files(folder: Path, pickled: bool = False) -> list[Path]:
+    """Where the weights are, or should be."""
+    if is_adapter(folder):
+        return [folder / ("adapter_model.bin" if pickled else ADAPTER_WEIGHTS)]
+    whole = folder / ("pytorch_model.bin" if pickled else "model.safetensors")
+    index = folder / f"{whole.name}.index.json"
+    if index.exists() and not whole.exists():
+        return [folder / name for name in sorted(set(read_json(index).get("weight_map", {}).values()))] or [whole]
+    return [whole]
+
+
+def copy_small_files(source: Path, target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    for path in (path for pattern in SMALL_FILES for path in source.glob(pattern)):
+        shutil.copyfile(path, target / path.name)
+
+
+def stamp(paths: Iterable[Path]) -> str:
+    """Changes whenever one of the files does. It leaves out the device, which differs between nodes."""
+    stats = []
+    for path in sorted(paths):
+        with suppress(FileNotFoundError):
+            stats.append((str(path), (stat := path.stat()).st_size, stat.st_mtime_ns))
+    return fingerprint(stats)
+
+
+def tensor_shapes(folder: Path) -> dict[str, list[int]]:
+    """Read from the files' headers, which also shows a file that was cut short."""
+    from safetensors import SafetensorError, safe_open
+
+    shapes: dict[str, list[int]] = {}
+    for path in weight_files(folder):
+        if not path.exists():
+            raise UserError(
+                f"{folder} has no {path.name}."
+                + " Weights must be safetensors, and save_pretrained converts pickled ones." * any(folder.glob("*.bin"))
+            )
+        try:
+            with safe_open(path, "numpy") as file:
+                shapes |= {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+        except SafetensorError as error:
+            raise UserError(f"{path} is damaged: {first_line(error)}.") from None
+    if not shapes:
+        raise UserError(f"{folder}: its weights file holds no tensors.")
+    return shapes
+
+
+def fingerprint_weights(folder: Path) -> str:
+    """Validate the folder, and fingerprint its tensors and the config that gives them meaning."""
+    config = read_config(folder, str(folder))
+    tensor_shapes(folder)
+    return fingerprint_of(config, [sha256(path) for path in weight_files(folder)])
+
+
+def fingerprint_of(config: dict[str, Any], digests: Sequence[str]) -> str:
+    return fingerprint({key: value for key, value in config.items() if key not in _PROVENANCE}, digests)
+
+
+def read_config(folder: Path, name: str) -> dict[str, Any]:
+    if not is_adapter(folder):
+        return read_json(folder / "config.json")
+    return checked_adapter_config(read_json(folder / ADAPTER_CONFIG), name)
+
+
+def checked_adapter_config(config: dict[str, Any], name: str) -> dict[str, Any]:
+    if config.get("peft_type", "LORA") != "LORA":
+        raise UserError(f"{name}: only LoRA adapters are scored, and this is {config['peft_type']}. Merge it first.")
+    if not config.get("lora_alpha"):
+        raise UserError(f"{name}: the adapter's lora_alpha is 0, so it would score as the base model.")
+    if not isinstance(config["lora_alpha"], int | float) or not isinstance(config.get("r"), int) or config["r"] < 1:
+        raise UserError(f"{name}: the adapter's r and lora_alpha must be positive numbers.")
+    return config
+
+
+def sha256(path: Path) -> str:
+    """Remembered beside the hub's cache for as long as the file is untouched, since it can be many gigabytes."""
+    from huggingface_hub.constants import HF_ASSETS_CACHE
+
+    stat = path.stat()
+    key = fingerprint(str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    memo = Path(HF_ASSETS_CACHE, "tf_train", "sha256", key)
+    with suppress(OSError):
+        return memo.read_text()
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    with suppress(OSError):  # a cluster's shared cache may be read-only
+        atomic.write_text(memo, digest)
+    return digest

@@ -1,1 +1,0 @@
-"""One module a command: take the config, call the library, print."""

@@ -1,0 +1,88 @@
+"""Where a data set's rows come from: a subfolder of `data_dir`, or the hub."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tf_train.data.columns import HEADER_NAMES
+from tf_train.data.table import SUFFIXES, Row, read_table
+from tf_train.errors import UserError, first_line
+
+Subset = Callable[[int], Sequence[int]]  # from the number of rows to the numbers of those to keep
+
+
+@dataclass(frozen=True)
+class DataSet:
+    folder: str
+    hub_id: str
+    config: str | None = None
+    test_rows: int = 0  # on the hub, so that a dry run can count without downloading
+    train_rows: int = 0
+    hub_split: str | None = None  # where the hub keeps test problems under another name
+
+    def rows(self, split: str, data_dir: str | None, subset: Subset = range) -> list[Row]:
+        if not data_dir:
+            return self._from_hub(self.hub_split or split, subset)
+        rows = self._from_folder(split, Path(data_dir).expanduser())
+        return [rows[number] for number in subset(len(rows))]
+
+    def _from_folder(self, split: str, data_dir: Path) -> list[Row]:
+        if not data_dir.is_dir():
+            raise UserError(f"data_dir={data_dir}: no such folder.")
+        return [row for path in split_files(data_dir / self.folder, split) for row in read_table(path, HEADER_NAMES)]
+
+    def _from_hub(self, split: str, subset: Subset) -> list[Row]:
+        import datasets
+
+        try:
+            loaded = datasets.load_dataset(self.hub_id, self.config, split=split)
+        except Exception as error:  # datasets has no common base class for its errors
+            raise UserError(
+                f"cannot load the data set {self.hub_id} from the hub: {first_line(error).rstrip('.')}. "
+                f"Check the name, or put it in data_dir as {self.folder}/{split}.jsonl."
+            ) from None
+        numbers = subset(len(loaded))
+        return [
+            Row.of(f"{self.hub_id}, row {n + 1}", row) for n, row in zip(numbers, loaded.select(numbers), strict=True)
+        ]
+
+
+DATA_SETS = {
+    each.folder: each
+    for each in (
+        DataSet("aime24", "Maxwell-Jia/AIME_2024", test_rows=30, hub_split="train"),
+        DataSet("aime25", "math-ai/aime25", test_rows=30),
+        DataSet("amc", "math-ai/amc23", test_rows=40),
+        DataSet("arc_challenge", "allenai/ai2_arc", "ARC-Challenge", test_rows=1172, train_rows=1119),
+        DataSet("arc_easy", "allenai/ai2_arc", "ARC-Easy", test_rows=2376, train_rows=2251),
+        DataSet("deepscaler", "agentica-org/DeepScaleR-Preview-Dataset", train_rows=40_315),
+        DataSet("gsm8k", "openai/gsm8k", "main", test_rows=1319, train_rows=7473),
+        DataSet("hellaswag", "Rowan/hellaswag", test_rows=10042),
+        DataSet("math500", "HuggingFaceH4/MATH-500", test_rows=500),
+        DataSet("olympiad", "math-ai/olympiadbench", test_rows=674),
+        DataSet("winogrande", "allenai/winogrande", "winogrande_xl", test_rows=1267),
+    )
+}
+
+
+def split_files(folder: Path, split: str) -> list[Path]:
+    # The hub names its shards like test-00000-of-00001.parquet.
+    found = [*folder.glob(f"{split}.*"), *folder.glob(f"{split}-*-of-*.*")]
+    files = sorted(path for path in found if path.suffix.lower() in SUFFIXES)
+    if not files:
+        raise UserError(f"{folder} has no {split}.jsonl, .csv or .parquet. Add it, or leave data_dir out.")
+    if len({(path.suffix, path.stem == split) for path in files}) > 1:
+        raise UserError(f"{folder} has its {split} split twice: {files[0].name} and {files[-1].name}. Keep one.")
+    return files
+
+
+def names_a_file(source: str) -> bool:
+    path = Path(source).expanduser()
+    return source not in DATA_SETS and (
+        path.suffix.lower() in (*SUFFIXES, ".yaml", ".yml") or path.is_file() or source.startswith((".", "~", os.sep))
+    )
+
+
+def absolute_if_file(source: str) -> str:
+    return str(Path(source).expanduser().absolute()) if names_a_file(source) else source

@@ -1,0 +1,100 @@
+"""A batch of responses in progress, in which a new one starts as soon as another ends."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tf_train.engines.hf.batching import is_out_of_memory
+from tf_train.engines.hf.cache import Cache
+from tf_train.engines.hf.prefix_tree import TOKENS_A_PASS, Tokens
+from tf_train.engines.hf.token_sampling import Draft, extend
+from tf_train.prompting.requests import Decoding, Generation, Prompt
+
+_MOST_ROWS = {"cpu": 256, "cuda": 512}
+_CACHE_BYTES_ON_A_CPU = 2 << 30
+
+
+@dataclass(frozen=True)
+class _Request:
+    job: int
+    number: int
+    prompt: Prompt
+    tokens: Tokens
+
+
+class ContinuousBatch:
+    def __init__(self, model: Any, tokenizer: Any, decoding: Decoding) -> None:
+        self._model, self._tokenizer, self.decoding = model, tokenizer, decoding
+        self._cache = Cache(model, decoding.max_tokens)
+        self._most_rows, self._most_tokens = _MOST_ROWS[model.device.type], _tokens_that_fit(model)
+        self.waiting: deque[_Request] = deque()
+        self._running: list[tuple[_Request, Draft]] = []
+        self._replies: dict[int, list[Any]] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._replies)
+
+    def add(self, job: int, prompts: Sequence[Prompt]) -> None:
+        self._replies[job] = [None] * len(prompts)
+        self.waiting += (_Request(job, n, prompt, tuple(prompt.tokens)) for n, prompt in enumerate(prompts))
+
+    @torch.inference_mode()
+    def step(self) -> dict[int, list[Generation]]:
+        """One more token for every response. Returns the jobs that are complete."""
+        try:
+            self._write()
+            going = self._cache.keep([row for row, (_, draft) in enumerate(self._running) if not draft.ended])
+        except RuntimeError as error:
+            if len(self._running) == 1 or not is_out_of_memory(error):
+                raise
+            # They start again from their seeds, in a batch of half the size.
+            self.waiting.extendleft(request for request, _ in reversed(self._running))
+            self._most_rows, self._running = len(self._running) // 2, []
+            self._cache = Cache(self._model, self.decoding.max_tokens)
+            return {}
+        ended = [(request, draft) for request, draft in self._running if draft.ended]
+        self._running = [self._running[row] for row in going]
+        for request, draft in ended:
+            self._replies[request.job][request.number] = draft.finish()
+        return {job: self._replies.pop(job) for job in {each.job for each, _ in ended} if all(self._replies[job])}
+
+    def _write(self) -> None:
+        logits = [self._cache.advance([draft.tokens[-1] for _, draft in self._running])] if self._running else []
+        if joining := self._admit():
+            self._running += [(each, Draft(each.prompt, self._tokenizer, self.decoding)) for each in joining]
+            logits.append(self._cache.add([each.tokens for each in joining]))
+        extend([draft for _, draft in self._running], torch.cat(logits) if logits[1:] else logits[0], self.decoding)
+
+    def _admit(self) -> list[_Request]:
+        """As many as the cache holds if each runs to its cap, with about one pass's worth of new prompts."""
+        joining: list[_Request] = []
+        if not self.waiting:
+            return joining
+        prompts, unread = set(self._cache.slots), 0
+        longest = max(map(len, prompts), default=0)
+        while self.waiting:
+            tokens, rows = self.waiting[0].tokens, len(self._running) + len(joining) + 1
+            new, longest = tokens not in prompts, max(longest, len(tokens))
+            cached = rows * self.decoding.max_tokens + (len(prompts) + new) * longest
+            full = rows > self._most_rows or cached > self._most_tokens
+            if rows > 1 and (full or (new and unread >= TOKENS_A_PASS[self._model.device.type])):
+                break
+            prompts.add(tokens)
+            unread += new * len(tokens)
+            joining.append(self.waiting.popleft())
+        return joining
+
+
+def _tokens_that_fit(model: Any) -> int:
+    config, heads = model.config, model.config.num_attention_heads
+    size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    each = 2 * config.num_hidden_layers * getattr(config, "num_key_value_heads", heads) * size * model.dtype.itemsize
+    if model.device.type == "cpu":
+        return _CACHE_BYTES_ON_A_CPU // each
+    devices = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
+    free = min(torch.cuda.get_device_properties(d).total_memory - torch.cuda.memory_allocated(d) for d in devices)
+    return int(0.6 * free) * len(devices) // each

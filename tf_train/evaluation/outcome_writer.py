@@ -1,0 +1,72 @@
+"""Grades and stores replies on a thread of its own, so that no worker waits for it."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, cast
+
+from tf_train.evaluation.workers.shards import Shard
+from tf_train.results.store import Outcome, OutcomeStore
+from tf_train.tasks.prepared import PreparedTask
+
+_MOST_SHARDS_BEHIND = 256
+# Outcomes wait for others to share their file: for a hundredth of the sweep's age, and at most this long.
+_MOST_SECONDS_UNWRITTEN = 60.0
+
+
+class OutcomeWriter:
+    def __init__(self, store: OutcomeStore) -> None:
+        self._store, self._thread = store, ThreadPoolExecutor(1)
+        self._backlog: deque[Future[None]] = deque()
+        self._unwritten: dict[int, list[Outcome]] = {}
+        self._began = self._written = time.monotonic()
+
+    def __enter__(self) -> "OutcomeWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """However the sweep ends, what the workers finished is kept."""
+        try:
+            self.catch_up()
+        finally:
+            self._thread.shutdown(cancel_futures=True)
+
+    def add(self, shard: Shard, replies: list[Any]) -> None:
+        self._later(lambda: self._grade(shard, replies))
+
+    def when_stored(self, action: Callable[[], None]) -> None:
+        self._later(self._write)
+        self._later(action)
+
+    def tick(self) -> None:
+        """Raises what the thread has raised."""
+        while self._backlog and (self._backlog[0].done() or len(self._backlog) > _MOST_SHARDS_BEHIND):
+            self._backlog.popleft().result()
+        if self._unwritten and not self._backlog:
+            self._later(self._write_if_due)
+
+    def catch_up(self) -> None:
+        self._later(self._write)
+        while self._backlog:
+            self._backlog.popleft().result()
+
+    def _later(self, action: Callable[[], None]) -> None:
+        self._backlog.append(self._thread.submit(action))
+
+    def _grade(self, shard: Shard, replies: list[Any]) -> None:
+        prepared = cast(PreparedTask, shard.prepared)
+        responses = prepared.responses(shard.checkpoint, shard.slots, replies)
+        graded = prepared.grader.grade_all(responses, [problem for problem, _ in shard.slots])
+        self._unwritten.setdefault(shard.checkpoint.step, []).extend(graded)
+        self._write_if_due()
+
+    def _write_if_due(self) -> None:
+        now = time.monotonic()
+        if now - self._written >= min(_MOST_SECONDS_UNWRITTEN, (now - self._began) / 100):
+            self._write()
+
+    def _write(self) -> None:
+        while self._unwritten:
+            self._store.append(self._unwritten.popitem()[1])
+        self._written = time.monotonic()

@@ -1,0 +1,74 @@
+"""Bounded disk for checkpoints that must be downloaded or converted. Each is removed once it has been scored."""
+
+import shutil
+from collections.abc import Iterable
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
+
+from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.checkpoints.weights import tensor_shapes
+from tf_train.errors import RunError, UserError, disk_full_message, root_cause
+from tf_train.runtime.helper_process import HelperProcess
+
+
+class CheckpointCache:
+    def __init__(self, folder: Path, most_bytes: float, most_checkpoints: int, dtype: str) -> None:
+        self._folder, self._most_checkpoints, self._dtype = folder, most_checkpoints, dtype
+        shutil.rmtree(folder, ignore_errors=True)  # what a killed sweep left
+        self._most_bytes = min(most_bytes, 0.8 * shutil.disk_usage(folder.parent).free)
+        self._helper = HelperProcess()
+        self._entries: dict[tuple[int, str], tuple[int, Future[Checkpoint]]] = {}
+
+    def __enter__(self) -> "CheckpointCache":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._helper.end()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def prefetch(self, wanted: Iterable[Checkpoint]) -> dict[int, Checkpoint | Exception]:
+        """Work toward holding the first that fit. Returns, by step, those that can be loaded now or never."""
+        by_key = {(each.step, each.weights): each for each in wanted}
+        for key in [key for key, (_, made) in self._entries.items() if key not in by_key and made.done()]:
+            del self._entries[key]
+            shutil.rmtree(self._place(key), ignore_errors=True)
+        available: dict[int, Checkpoint | Exception] = {}
+        for key, checkpoint in by_key.items():
+            if not checkpoint.source:
+                available[checkpoint.step] = checkpoint
+            elif key not in self._entries:
+                if self._has_room_for(size := checkpoint.source.size):
+                    self._entries[key] = size, self._helper.submit(_make, checkpoint, self._place(key), self._dtype)
+            elif (made := self._entries[key][1]).done():
+                error = made.exception()
+                available[checkpoint.step] = self._explained(error, checkpoint) if error else made.result()
+        return available
+
+    def _has_room_for(self, size: int) -> bool:
+        used = sum(each for each, _ in self._entries.values())
+        idle = all(made.done() for _, made in self._entries.values())
+        return not self._entries or (
+            idle and len(self._entries) < self._most_checkpoints and used + size <= self._most_bytes
+        )
+
+    def _place(self, key: tuple[int, str]) -> Path:
+        return self._folder / f"step_{key[0]}-{key[1]}"
+
+    def _explained(self, error: BaseException, checkpoint: Checkpoint) -> Exception:
+        if full := disk_full_message(str(error), self._folder):
+            return RunError(f"{checkpoint.name}: {full}")
+        error.__cause__ = None  # the other process's traceback
+        return error if isinstance(error, UserError) else RunError(f"{checkpoint.name}: {root_cause(error)}")
+
+
+def _make(checkpoint: Checkpoint, folder: Path, dtype: str) -> Checkpoint:
+    assert checkpoint.source
+    checkpoint.check_unchanged()
+    checkpoint.source.write(folder, dtype)
+    checkpoint.check_unchanged()
+    try:
+        tensor_shapes(folder)
+    except UserError as error:
+        raise UserError(str(error).replace(str(folder), checkpoint.name)) from None
+    return replace(checkpoint, folder=folder, source=None, files=())

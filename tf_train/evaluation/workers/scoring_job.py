@@ -1,0 +1,70 @@
+"""Work for one model that is no checkpoint, such as the judge, on the workers and with the retries of a sweep."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tf_train.checkpoints.base_model import BaseModel
+from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.engines.interface import EngineSpec
+from tf_train.engines.resources import WorkerResources
+from tf_train.errors import RunError, UserError
+from tf_train.evaluation.workers.checkpoint_cache import CheckpointCache
+from tf_train.evaluation.workers.dispatch import Dispatcher
+from tf_train.evaluation.workers.pool import WorkerPool
+from tf_train.prompting.requests import Decoding
+from tf_train.run_folder.folder import RunFolder
+from tf_train.runtime import stop_request
+
+OnReplies = Callable[[Sequence[Any], list[Any]], None]
+
+
+@dataclass
+class _Items:
+    name: str
+    requests_of: Callable[[Any], list[Any]]
+    decoding: Decoding | None = None
+
+    def requests(self, checkpoint: Checkpoint, slots: Sequence[Any]) -> list[Any]:
+        return [request for item in slots for request in self.requests_of(item)]
+
+
+@dataclass
+class ScoringJob:
+    name: str
+    model: BaseModel
+    resources: WorkerResources
+    run: RunFolder
+    stall_minutes: float
+    longest: int | None = None
+
+    @contextmanager
+    def workers(self) -> Iterator[Callable[[Sequence[Any], Callable[[Any], list[Any]], OnReplies], None]]:
+        """Yield `ask(items, requests_of, on_replies)`. Ray starts with its first item."""
+        resources, log = self.resources, self.run.log("eval.log")
+        spec = EngineSpec(resources.engine, self.model.folder, resources.dtype, resources.gpus, self.longest)
+
+        def fail(_: int, error: Exception) -> None:
+            raise (UserError if isinstance(error, UserError) else RunError)(f"{self.name}: {error}")
+
+        def ask(items: Sequence[Any], requests_of: Callable[[Any], list[Any]], on_replies: OnReplies) -> None:
+            if not items:
+                return
+            pool.start()
+            dispatcher = Dispatcher(
+                pool,
+                spec,
+                cache,
+                lambda shard, replies: on_replies(shard.slots, replies),
+                log,
+                self.stall_minutes,
+                fail,
+            )
+            dispatcher.add([(self.model.as_step_zero(), _Items(self.name, requests_of), items)])
+            while dispatcher.busy:
+                stop_request.honour()
+                dispatcher.turn()
+
+        with WorkerPool(resources) as pool, CheckpointCache(self.run.scratch, 0, 1, resources.dtype) as cache:
+            yield ask

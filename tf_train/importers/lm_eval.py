@@ -1,0 +1,201 @@
+"""lm-eval's output: a results file for each call, and beside it perhaps a file of samples for each task."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tf_train.checkpoints.locations import step_in
+from tf_train.config.per_task import settings_for
+from tf_train.config.schema import Config
+from tf_train.digest import fingerprint
+from tf_train.errors import UserError
+from tf_train.grading.lm_eval_metrics import PREFERRED, right_or_wrong
+from tf_train.importers.imported_results import ImportedResults, is_named, number_models
+from tf_train.importers.lm_eval_samples import read_samples, samples_file
+
+_MODEL_ARGUMENTS = ("pretrained", "model", "peft", "lora_local_path", "delta", "revision", "subfolder")
+_TASK_SETTINGS = ("num_fewshot", "generation_kwargs", "doc_to_text", "description", "dataset_name", "repeats")
+_CALL_SETTINGS = ("system_instruction_sha", "fewshot_as_multiturn")
+_LARGEST_RESULTS_FILE = 256 << 20
+
+
+@dataclass(frozen=True)
+class Call:
+    path: Path
+    content: dict[str, Any]
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.content.get("config") or {}
+
+    @property
+    def model_parts(self) -> list[str]:
+        given = self.config.get("model_args") or ""
+        named = given if isinstance(given, dict) else dict(re.findall(r"(?:^|,)\s*(\w+)=([^,]*)", str(given)))
+        parts = [str(named[key]) for key in _MODEL_ARGUMENTS if named.get(key) not in (None, "", "main")]
+        return parts or [str(self.content.get("model_name") or self.path.parent.name)]
+
+    @property
+    def template(self) -> str | None:
+        return self.content.get("chat_template_sha")
+
+    @property
+    def subtasks(self) -> dict[str, list[str]]:
+        return self.content.get("group_subtasks") or {}
+
+    def filters(self, task: str) -> list[str]:
+        """In their order."""
+        listed = ((self.content.get("configs") or {}).get(task) or {}).get("filter_list") or []
+        return [each["name"] for each in listed] or list(
+            dict.fromkeys(key.partition(",")[2] for key in self.content["results"][task] if "," in key)
+        )
+
+    def settings(self, task: str) -> dict[str, Any]:
+        """All that it records of how the task was asked."""
+        own = (self.content.get("configs") or {}).get(task) or {"num_fewshot": self.config.get("num_fewshot")}
+        found = {key: own.get(key) for key in _TASK_SETTINGS} | {key: self.content.get(key) for key in _CALL_SETTINGS}
+        found |= {"gen_kwargs": self.config.get("gen_kwargs"), "chat_template": bool(self.template)}
+        return {
+            key: re.sub(r" at 0x[0-9a-f]+", "", json.dumps(each, sort_keys=True)) for key, each in found.items() if each
+        }
+
+
+def find_calls(source: Path) -> list[Call]:
+    calls = []
+    for path in sorted(source.rglob("*.json")) if source.is_dir() else [source]:
+        if path.suffix == ".json" and path.stat().st_size < _LARGEST_RESULTS_FILE and not path.name.startswith("."):
+            try:
+                content = json.loads(path.read_bytes())
+            except ValueError:
+                if source.is_dir() and ("result" in path.name or step_in(path.stem) is not None):
+                    raise UserError(f"{path} is not valid JSON. Was its evaluation cut short? Move it away.") from None
+                continue
+            if isinstance(content, dict) and isinstance(content.get("results"), dict):
+                calls.append(Call(path, content))
+    return sorted(calls, key=lambda call: (re.findall(r"\d{4}-\d\d-\d\dT[\d.-]+", call.path.name), str(call.path)))
+
+
+def read_calls(sources: Mapping[Path, int | None], config: Config) -> ImportedResults:
+    """Each source has its step, or None where names must give it."""
+    notes: list[str] = []
+    calls = [
+        (call, *_identity(call, source, step, config.model))
+        for source, step in sources.items()
+        for call in find_calls(source)
+    ]
+    steps = number_models({name: step for _, name, step in calls}, notes)
+    if len({call.template for call, *_ in calls if call.template}) > 1:
+        notes.append("these checkpoints were scored with different chat templates, which alone can change a score.")
+    newest: dict[tuple[str, int], Call] = {}
+    for call, name, _ in calls:
+        for task in call.content["results"]:
+            if (older := newest.get((task, steps[name]))) and older.model_parts != call.model_parts:
+                raise UserError(f"{older.path} and {call.path} are of two models, and both are step {steps[name]}.")
+            if older and not any("scored twice" in note for note in notes):
+                notes.append(f"{task} is scored twice at step {steps[name]}. Wherever that is so, the newer counts.")
+            newest[task, steps[name]] = call
+    doubts: list[str] = []
+    scores, outcomes, unusable, first = [], [], set(), dict[str, tuple[Call, str]]()
+    for (task, step), call in sorted(newest.items(), key=lambda item: item[0]):
+        own = settings_for(config.eval, task)
+        if not (key := next(_usable_keys(call, task, own.metric, own.filter), None)):
+            unusable.add(task)
+            continue
+        _check_alike(task, (call, key), first.setdefault(task, (call, key)))
+        score = _score(call, task, key) | {"step": step}
+        scores.append(score)
+        if path := samples_file(call.path, task):
+            samples = read_samples(path, key, call.filters(task))
+            outcomes.append(samples.assign(task=task, step=step, protocol=score["protocol"]))
+            doubts += _doubts(path, samples, score)
+    notes += doubts[:1] + [f"The like holds for {len(doubts) - 1} more sample files."] * (len(doubts) > 1)
+    groups = _groups([call for call, *_ in calls], set(first))
+    between = {name for call, *_ in calls for name, own in call.subtasks.items() if own} - groups.keys()
+    scores = [score for score in scores if score["task"] not in between]
+    if unusable := unusable - first.keys():
+        notes.append(
+            f"{len(unusable)} tasks or groups have no share of right answers, and are left out (first: "
+            f"{min(unusable)})."
+        )
+    return ImportedResults(_same_problems(outcomes), pd.DataFrame(scores), notes, groups)
+
+
+def _doubts(path: Path, samples: pd.DataFrame, score: Mapping[str, Any]) -> list[str]:
+    if len(samples) != (score["problems"] or len(samples)):
+        return [f"{path.name} has only {len(samples):,} of the {score['problems']:,} problems that were scored."]
+    if len(samples) and abs(samples["correct"].mean() - score["accuracy"]) > 1e-4:
+        return [
+            f"{path.name} gives {samples['correct'].mean():.1%}, where its results file says {score['accuracy']:.1%}."
+        ]
+    return []
+
+
+def _groups(calls: Sequence[Call], scored: set[str]) -> dict[str, list[str]]:
+    """The outermost groups that have a score of their own, each with all the tasks below it."""
+    below = {name: own for call in calls for name, own in call.subtasks.items() if own}
+
+    def within(name: str, path: tuple[str, ...]) -> Iterator[str]:
+        for member in set(below.get(name, ())) - set(path):
+            yield from (member, *within(member, (*path, member)))
+
+    members = {name: set(within(name, (name,))) for name in below.keys() & scored}
+    inner = set().union(*members.values())
+    return {name: sorted((own - below.keys()) & scored) for name, own in members.items() if name not in inner}
+
+
+def _identity(call: Call, source: Path, step: int | None, base: str | None) -> tuple[str, int | None]:
+    """A step in the path wins over one in the model's arguments."""
+    step = 0 if step is None and is_named(" ".join(call.model_parts), base) else step
+    inside = call.path.with_suffix("").relative_to(source).parts if source.is_dir() else [call.path.stem]
+    parts = [part for each in call.model_parts for part in re.split(r"/|__", each)]
+    outside = [(source if source.is_dir() else source.parent).resolve().name]
+    names = [*reversed(inside), *reversed(parts), *outside * (len(inside) <= 2)]
+    step = next((found for name in names if (found := step_in(name)) is not None), None) if step is None else step
+    return (" ".join(call.model_parts) if step is None else f"step {step}"), step
+
+
+def _usable_keys(call: Call, task: str, metric: str | None, filter_name: str | None) -> Iterator[str]:
+    """Such as "acc_norm,none", or before lm-eval 0.4, "acc_norm"."""
+    values = {k: v for k, v in call.content["results"][task].items() if type(v) in (int, float) and 0 <= v <= 1}
+    offered = [key.partition(",")[0] for key in values if "stderr" not in key]
+    plausible = [name for name in right_or_wrong(offered) if name in PREFERRED or re.search("acc|match|pass", name)]
+    for name in [metric] if metric else plausible:
+        yield from (k for k in values if k.partition(",")[0] == name and filter_name in (None, k.partition(",")[2]))
+
+
+def _check_alike(task: str, one: tuple[Call, str], other: tuple[Call, str]) -> None:
+    ours, theirs = (call.settings(task) | {"metric": key.removesuffix(",none")} for call, key in (one, other))
+    if differing := sorted(key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key)):
+        raise UserError(
+            f"{one[0].path} and {other[0].path} ask {task} with another {' and '.join(differing)}, "
+            "and results under different protocols are never mixed. Import them into separate runs."
+        )
+
+
+def _score(call: Call, task: str, key: str) -> dict[str, Any]:
+    results, (metric, comma, filter_name) = call.content["results"][task], key.partition(",")
+    error = results.get(f"{metric}_stderr{comma}{filter_name}")
+    return {
+        "task": task,
+        "accuracy": float(results[key]),
+        "stderr": float(error) if type(error) in (int, float) else None,
+        "problems": ((call.content.get("n-samples") or {}).get(task) or {}).get("effective"),
+        "metric": key,
+        "protocol": f"lm-eval:{fingerprint(call.settings(task))}",
+    }
+
+
+def _same_problems(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    if not tables:
+        return pd.DataFrame()
+    table = pd.concat(tables, ignore_index=True)
+    versions = table.groupby(["task", "problem_id"])["doc_hash"].nunique()
+    if (versions > 1).any():
+        task, problem = versions.idxmax()
+        raise UserError(f"problem {problem} of {task} is not the same problem at every step. Was its data changed?")
+    return table.drop(columns="doc_hash")

@@ -1,0 +1,78 @@
+"""`run study=demo`, on data that it makes itself."""
+
+import json
+import random
+import tempfile
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+from tf_train import atomic
+from tf_train.config.checks import require
+from tf_train.config.schema import Config
+from tf_train.pipeline import run
+from tf_train.run_folder.folder import RunFolder
+from tf_train.terminal import say
+
+# Training and test stories share no name and no thing.
+_NAMES = {"train": "Anna Ben Carl Dora Emma Fred Grace Henry", "test": "Jack Kate Leo Mary Nick Paul"}
+_THINGS = {"train": "apples books cups hats keys pens", "test": "balls coins eggs rings toys"}
+_ROWS = {"train": 256, "test": 40}
+_KINDS = {
+    "an animal": "dog horse rabbit tiger sheep lion zebra monkey camel wolf fox deer goat pig cow cat elephant giraffe "
+    "donkey otter leopard squirrel kangaroo gorilla panda",
+    "a fruit": "banana grape lemon pear apple mango melon strawberry pineapple papaya apricot fig raspberry blueberry "
+    "watermelon grapefruit guava kiwi coconut pomegranate cranberry blackberry tangerine nectarine cherry",
+    "a color": "red blue green yellow purple brown pink black white gray violet indigo crimson scarlet maroon beige "
+    "turquoise magenta cyan teal navy lilac mauve amber tan",
+    "a city": "Paris London Rome Tokyo Berlin Madrid Cairo Moscow Sydney Chicago Boston Vienna Dublin Lisbon Athens "
+    "Oslo Toronto Seattle Mumbai Beijing Seoul Prague Warsaw Nairobi Lima",
+}
+
+
+def main(config: Config, given: set[str]) -> None:
+    folder = RunFolder(require(config.out, "out", "runs/demo"))
+    folder.record()  # refuses a folder that is someone else's
+    say(str(config.description))
+    if not config.dry_run:
+        write_demo_data(folder.path / "data")
+        return run.main(config, given)
+    with tempfile.TemporaryDirectory() as scratch:  # a dry run leaves nothing behind
+        write_demo_data(Path(scratch, "data"))
+
+        def moved(source: str) -> str:
+            return source.replace(f"{config.out}/data/", f"{scratch}/data/") if isinstance(source, str) else source
+
+        phases = {name: replace(phase, data=moved(phase.data)) for name, phase in config.phases.items()}
+        return run.main(replace(config, tasks=list(map(moved, config.tasks)), phases=phases), given)
+
+
+def write_demo_data(folder: Path) -> None:
+    """The same on every call, whatever the study's seed."""
+    chance, tables = random.Random(0), dict[str, list[dict[str, object]]]()
+    for split, suffix in (("train", "_train"), ("test", "")):
+        stories = list(product(_NAMES[split].split(), _THINGS[split].split(), range(2, 6), range(2, 5)))
+        tables[f"sums{suffix}"] = [_sum(*story, split == "train") for story in chance.sample(stories, _ROWS[split])]
+        tables[f"reading{suffix}"] = [_reading(*story) for story in chance.sample(stories, _ROWS[split])]
+    tables["words"] = [
+        {"question": f'What is "{word}"?', "choices": list(_KINDS), "answer": kind}
+        for kind, words in _KINDS.items()
+        for word in words.split()
+    ]
+    for name, rows in tables.items():
+        atomic.write_text(folder / f"{name}.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def _question(wanted: str, name: str, things: str, had: int, more: int) -> str:
+    return f"Extract the {wanted} from this text: {name} has {had} {things} and gets {more} more."
+
+
+def _sum(name: str, things: str, had: int, more: int, worked: bool) -> dict[str, object]:
+    return {
+        "question": _question("total", name, things, had, more),
+        "answer": f"{had} + {more} = " * worked + str(had + more),
+    }
+
+
+def _reading(name: str, things: str, had: int, more: int) -> dict[str, object]:
+    return {"question": _question("name", name, things, had, more), "answer": name}

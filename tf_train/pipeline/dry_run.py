@@ -1,0 +1,246 @@
+"""`dry_run=true`: print what a command would do, and whether it fits. It needs no GPU, download or writing."""
+
+import shutil
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from omegaconf import OmegaConf
+
+from tf_train.checkpoints.base_model import folder_without_download, size_without_download
+from tf_train.checkpoints.checkpoint import saved_steps
+from tf_train.checkpoints.locations import locate
+from tf_train.checkpoints.model_size import ModelSize
+from tf_train.checkpoints.trajectory import pick
+from tf_train.config.per_task import settings_for
+from tf_train.config.schema import Config
+from tf_train.data.sources import DATA_SETS, names_a_file
+from tf_train.engines.memory import MemoryEstimate
+from tf_train.engines.resources import WorkerResources, resources_for_study
+from tf_train.errors import UserError
+from tf_train.evaluation.grades.scorers import Scorers
+from tf_train.pipeline.study_runs import StudyRun, study_runs
+from tf_train.prompting.renderer import Renderer
+from tf_train.run_folder.folder import RunFolder
+from tf_train.runtime.machine import Machine
+from tf_train.runtime.preflight import gpu_memory
+from tf_train.tasks.catalog import NAMES, distinct_sources, load_source, name_of
+from tf_train.tasks.competitions import COMPETITIONS, SAMPLING
+from tf_train.tasks.harness.definitions import is_yaml
+from tf_train.tasks.harness.loading import GENERATED
+from tf_train.terminal import in_units, number_of, printable, step_list, warn
+from tf_train.training import verl_config
+from tf_train.training.disk_space import DiskSpace, check_free_space, peak_bytes
+from tf_train.training.job import TrainerJob
+from tf_train.training.memory import estimate_training
+from tf_train.training.origin import Origin, model_and_rank
+from tf_train.training.placement import place
+from tf_train.training.plan import TrainingPlan, plan_phases
+from tf_train.training.preview import preview_phase
+
+_NODE_GPUS, _GPU_GB = 8, 80
+_USUAL_TOKENS = 2048  # of a prompt and its answer, where the task's own cap is not known without its data
+
+
+@dataclass(frozen=True)
+class _TaskSize:
+    name: str
+    problems: int
+    samples: int  # 0 for multiple choice
+    tokens: int
+
+
+def main(config: Config, given: set[str], train: bool, evaluate: bool) -> None:
+    plan = _DryRun(config, given)
+    if train:
+        plan.add_training(evaluate)
+    else:
+        plan.add_checkpoints()
+    if evaluate:
+        plan.add_scoring()
+    if train:
+        plan.add_disk()
+    plan.show()
+
+
+class _DryRun:
+    def __init__(self, config: Config, given: set[str]) -> None:
+        self._config, self._given, self._machine = config, given, _planned_machine(config)
+        self._lines: list[str] = []
+        self._warnings: list[str] = []
+        self._jobs: list[TrainerJob] = []
+        self._sizes: list[ModelSize | None] = []  # of each run's model
+        self._disk_spaces: list[DiskSpace | None] = []
+        self._checkpoints = 0
+        self._data_shown: list[object] = []
+
+    def show(self) -> None:
+        width = shutil.get_terminal_size((120, 24)).columns
+        for line in map(printable, self._lines):
+            indent = " " * (len(line) - len(line.lstrip()) + 2)
+            print(textwrap.fill(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False))
+        for warning in dict.fromkeys(self._warnings):
+            warn(warning)
+        if self._jobs and not self._config.plan.verl_config:
+            print("Add plan.verl_config=true to see VERL's whole config.")
+        for job in self._jobs if self._config.plan.verl_config else ():
+            print(f"\n# VERL's config for phase {job.plan.name} of {printable(job.out)}")
+            print(OmegaConf.to_yaml(verl_config.build_config(job), resolve=True))
+
+    def add_checkpoints(self) -> None:
+        config, run = self._config, RunFolder(self._config.out or "OUT")
+        found = pick(locate(config.checkpoints, run, config.eval.watch), config.eval.steps, config.eval.every)
+        listed = [f"Step {step}: {location}" for step, location in found.items()]
+        self._lines += listed if len(listed) <= 8 else [*listed[:3], f"... and {len(listed) - 5} more", *listed[-2:]]
+        self._checkpoints = len({0, *found})
+        for each in run.runs_inside():
+            self._checkpoints += len(saved_steps(each)) + (0 if each.record().get("reuses_outcomes_of") else 1)
+        self._sizes.append(size_without_download(config.model or next(map(str, found.values()), "")))
+
+    def add_training(self, evaluate: bool) -> None:
+        config, machine = self._config, self._machine
+        if evaluate and config.eval.watch and (concurrent := resources_for_study(config.eval, machine, None)[1]):
+            machine = concurrent.left_for_training()
+            self._lines.append(f"While training runs, checkpoints are scored on {concurrent.describe()}.")
+        for number, part in enumerate(study_runs(replace(config, out=config.out or "OUT"), self._given)):
+            self._add_run(part, machine, in_full=number == 0)
+
+    def _add_run(self, part: StudyRun, machine: Machine, in_full: bool) -> None:
+        """A study's other runs repeat the first one's phases, so each gets one line."""
+        config, run = part.config, part.folder
+        origin = Origin.find(config.branch_from, run)
+        model, rank = model_and_rank(config, origin)
+        folder, size = folder_without_download(model), size_without_download(model)
+        plans, lines, device = plan_phases(config, origin), [], "cpu"
+        has_tokenizer = in_full and folder and any(folder.glob("tokenizer*"))
+        renderer = Renderer(folder) if folder and has_tokenizer else None
+        for plan in plans:
+            lines.append(f"  Phase {plan.name}, steps {plan.start + 1} to {plan.end}: {plan.describe()}")
+            saved = f"{number_of(len(plan.saved_steps), 'checkpoint')}: {step_list(plan.saved_steps)}"
+            if isinstance(plan, TrainingPlan):
+                placement, longest = place(plan, machine, config.train), verl_config.token_limit(plan)
+                job = TrainerJob(str(run.path), plan, placement, {}, str(folder or model), plan.start, longest)
+                self._jobs.append(replace(job, loggers=config.train.loggers))
+                rows, example = preview_phase(plan, config.data_dir, renderer) if in_full else ("", None)
+                lines += [f"    {rows}. {saved}", f"    {self._describe_devices(job, size)}"]
+                lines += [f"    {example}"] if example else []
+                device = placement.device
+            else:
+                lines.append(f"    {saved}")
+        title = f"Run {run.path}: {model}{_describe_size(size)}"
+        title += f", from step {origin.step} of {origin.run}" if origin else ""
+        self._lines += [title, *lines] if in_full else [f"{title}: {', then '.join(plan.name for plan in plans)}"]
+        if in_full and not any(line.startswith("    First") for line in lines):
+            self._lines.append(f"  To see an example as the model will, {_what_an_example_needs(model, renderer)}")
+        self._sizes.append(size)
+        self._disk_spaces.append(DiskSpace.of(plans, size, device, rank) if size else None)
+        self._checkpoints += 0 if part.same_base_as else 1
+        self._checkpoints += (len(origin.steps) if origin else 0) + sum(len(plan.saved_steps) for plan in plans)
+
+    def _describe_devices(self, job: TrainerJob, size: ModelSize | None) -> str:
+        plan, placement = job.plan, job.placement
+        line = f"Trains on {placement.describe()}"
+        if plan.method == "grpo":
+            rollouts = plan.steps * plan.batch_size * verl_config.rollouts_a_prompt(plan, placement.device)
+            line += f", with {rollouts:,} rollouts"
+        if placement.device == "cuda" and size and (gpu_bytes := gpu_memory(self._machine)):
+            estimates = estimate_training(job, size, gpu_bytes)
+            line += f". Memory a GPU: {', '.join(self._checked(each, f'phase {plan.name}: ') for each in estimates)}"
+        return line
+
+    def _checked(self, estimate: MemoryEstimate, where: str = "") -> str:
+        if not estimate.fits:
+            self._warnings.append(where + estimate.warning())
+        return estimate.describe()
+
+    def add_scoring(self) -> None:
+        config = self._config
+        tasks, uncounted = list(_task_sizes(config)), _uncounted_tasks(config)
+        self._lines.append(f"Tasks, at each of {self._checkpoints} checkpoints, base models included:")
+        for task in tasks:
+            how = f"{task.samples} generated for each" if task.samples else "multiple choice"
+            self._lines.append(f"  {task.name}: {task.problems:,} problems, {how}")
+        if uncounted:
+            self._lines.append(
+                f"  {', '.join(uncounted)}: from lm-eval, and not counted, since that may need a download"
+            )
+        generations = self._checkpoints * sum(task.problems * task.samples for task in tasks)
+        self._lines.append(f"  Generations in all: {generations:,}")
+        try:
+            self._add_scoring_devices(max((task.tokens for task in tasks), default=_USUAL_TOKENS))
+        except UserError as error:  # the plan may be meant for another machine
+            self._warnings.append(f"{error} To plan for another machine, add plan.gpus=8.")
+
+    def _add_scoring_devices(self, longest: int) -> None:
+        config, resources = self._config, WorkerResources.of(self._config.eval, self._machine)
+        if config.eval.watch and self._jobs:
+            resources = resources_for_study(config.eval, self._machine, None)[0]
+        line = f"Scores on {resources.describe()}"
+        largest = max(filter(None, self._sizes), key=lambda size: size.weights, default=None)
+        if estimate := resources.estimate(largest, longest, "eval.gpus_per_worker"):
+            line += f". Memory a GPU: {self._checked(estimate)}"
+        self._lines.append(line)
+        self._lines += Scorers(config, self._given, self._machine).describe()
+
+    def add_disk(self) -> None:
+        if not (known := [each for each in self._disk_spaces if each]):
+            self._lines.append("Disk and memory: unknown until the model is downloaded.")
+            return
+        checkpoints, peak = sum(each.checkpoints for each in known), peak_bytes(known)
+        unknown = ", without the models of unknown size" * (len(known) < len(self._disk_spaces))
+        self._lines.append(
+            f"Disk: {in_units(checkpoints)} of checkpoints, and {in_units(peak)} at the peak with the trainer's "
+            f"state{unknown}. Outcomes and downloads come on top."
+        )
+        try:
+            check_free_space(peak, RunFolder(self._config.out or "OUT"))
+        except UserError as error:
+            self._warnings.append(str(error))
+
+
+def _planned_machine(config: Config) -> Machine:
+    """This one, unless the command plans for a GPU node from elsewhere."""
+    here, asked = Machine.here(), config.plan
+    if not (asked.gpus or asked.gpu_gb or asked.nodes > 1 or (config.train.device == "cuda" and not here.gpus)):
+        return here
+    gpus = asked.gpus or here.gpus or max(_NODE_GPUS, config.train.processes or 0)
+    each = int(asked.gpu_gb * 2**30) if asked.gpu_gb else gpu_memory(here) or _GPU_GB << 30
+    return replace(here, gpus=gpus, nodes=asked.nodes, planned_gpu_bytes=each)
+
+
+def _describe_size(size: ModelSize | None) -> str:
+    if size is None:
+        return ""
+    count = f"{size.weights / 1e9:.3g}B" if size.weights >= 1e9 else f"{size.weights / 1e6:.3g}M"
+    return f" ({count} weights{'' if size.exact else ', going by its name'})"
+
+
+def _what_an_example_needs(model: str, renderer: Renderer | None) -> str:
+    if renderer:
+        return "put the data in data_dir=."
+    return f"have its data on disk, and its tokenizer: hf download {model} --exclude '*.safetensors' --exclude '*.bin'"
+
+
+def _needs_download(source: str) -> bool:
+    return source not in NAMES and (is_yaml(source) or not names_a_file(source))
+
+
+def _uncounted_tasks(config: Config) -> list[str]:
+    return [name_of(source) for source in distinct_sources(config.tasks) if _needs_download(source)]
+
+
+def _task_sizes(config: Config) -> Iterator[_TaskSize]:
+    for source in distinct_sources(config.tasks):
+        settings = settings_for(config.eval, name_of(source))
+        if _needs_download(source):
+            continue
+        if source in NAMES and not config.data_dir:
+            problems, generated = DATA_SETS[source].test_rows, source in (*GENERATED, *COMPETITIONS)
+        else:
+            (task,) = load_source(source, config.data_dir, config.eval)
+            problems, generated = len(task.problems), not task.multiple_choice
+        cap = settings.max_tokens or (SAMPLING.max_tokens if source in COMPETITIONS else None)
+        tokens = _USUAL_TOKENS + (cap or 0) * generated
+        yield _TaskSize(
+            name_of(source), min(problems, settings.limit or problems), settings.samples * generated, tokens
+        )

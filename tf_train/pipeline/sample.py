@@ -1,0 +1,106 @@
+"""Answer prompts by Temporal Sampling. Standard output gets a line of JSON for each prompt."""
+
+import json
+import sys
+from collections.abc import Collection
+from contextlib import closing, redirect_stdout
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from tf_train import atomic
+from tf_train.checkpoints.locations import source_run
+from tf_train.config.checks import require
+from tf_train.config.per_task import settings_for
+from tf_train.config.schema import Config
+from tf_train.data.columns import read_problem_rows
+from tf_train.data.sources import names_a_file
+from tf_train.digest import fingerprint
+from tf_train.errors import UserError
+from tf_train.grading.grader import grade
+from tf_train.pipeline.sample_settings import inherited_keys, with_run_settings
+from tf_train.pipeline.settings import continue_from
+from tf_train.run_folder.folder import RunFolder
+from tf_train.sampling.session import SamplingSession
+from tf_train.tasks.catalog import load_tasks
+from tf_train.tasks.from_rows import problems_from_rows
+from tf_train.tasks.harness.definitions import is_yaml
+from tf_train.tasks.problem import Problem, Task
+from tf_train.tasks.protocol import is_scored
+from tf_train.terminal import say
+
+
+def main(config: Config, given: set[str]) -> None:
+    run = RunFolder(config.out) if config.out else None
+    if not config.checkpoints:
+        run = RunFolder.existing(require(config.out, "checkpoints", "runs/first"))
+    record = run.record() if run else {}
+    inherited = continue_from(record, config, given)
+    asked = replace(config, model=inherited.model, checkpoints=inherited.checkpoints or str(config.out))
+    source = source_run(asked.checkpoints, run or RunFolder("."))
+    config = with_run_settings(asked, given, record or (source.record() if source else {}), _tables(asked))
+    tasks = _tasks(config, inherited=config.eval.per_task.keys() - asked.eval.per_task.keys())
+    if keys := inherited_keys(asked, config):
+        say(f"As in the run: {', '.join(keys)}.")
+    with closing(SamplingSession(config)) as session:
+        say(f"Samples by step: {', '.join(f'{step}: {count}' for step, count in session.budget.items())}.")
+        if config.dry_run:
+            return
+        problems = [[problem.content, problem.id, problem.reference] for task in tasks for problem in task.problems]
+        settings = [asdict(section) for section in (config.eval, config.reward, replace(config.sample, output=None))]
+        name = fingerprint(problems, settings, config.seed, [each.weights for each in session.checkpoints])
+        kept = run.path / "samples" / f"{name}.jsonl" if run else None
+        with redirect_stdout(sys.stderr):  # vLLM logs to standard output
+            text = kept.read_text() if kept and kept.exists() else "".join(_lines(session, task) for task in tasks)
+    for path in filter(None, [kept, Path(config.sample.output).expanduser() if config.sample.output else None]):
+        atomic.write_text(path, text)
+        say(f"Every response is in {path}")
+    print(text, end="")
+
+
+def _prompts_file(config: Config) -> Path | None:
+    prompts = config.sample.prompts
+    if not isinstance(prompts, str):
+        return None
+    is_file = Path(prompts).suffix == ".txt" or (" " not in prompts and names_a_file(prompts))
+    return Path(prompts).expanduser() if is_file else None
+
+
+def _tables(config: Config) -> list[Path]:
+    if config.sample.prompts is None:
+        return [Path(task).expanduser() for task in config.tasks if names_a_file(task) and not is_yaml(task)]
+    path = _prompts_file(config)
+    return [path] if path and path.suffix != ".txt" else []
+
+
+def _tasks(config: Config, inherited: Collection[str]) -> list[Task]:
+    prompts = config.sample.prompts
+    if prompts is None and config.tasks:
+        tasks = load_tasks(config.tasks, config.data_dir, config.eval, inherited)
+    elif path := _prompts_file(config):
+        tasks = [Task(path.stem, tuple(_from_file(path, config)))]
+    else:
+        listed = [require(prompts, "sample.prompts", "questions.jsonl")] if not isinstance(prompts, list) else prompts
+        tasks = [Task("prompts", tuple(Problem(str(number), str(text), "") for number, text in enumerate(listed)))]
+    for task in tasks:
+        if not task.problems or is_scored(task):
+            raise UserError(f"{task.name} has no prompts to generate from: it is empty, or multiple choice.")
+    return tasks
+
+
+def _from_file(path: Path, config: Config) -> list[Problem]:
+    if path.suffix == ".txt":
+        lines = filter(str.strip, path.read_text("utf-8-sig").splitlines())
+        return [Problem(str(number), line.strip(), "") for number, line in enumerate(lines)]
+    rows = read_problem_rows(path, settings_for(config.eval, path.stem).columns)
+    rows = [replace(row, cells={"question": row.cells.get("prompt")} | row.cells) for row in rows]
+    return problems_from_rows(rows, needs_answer=False)
+
+
+def _lines(session: SamplingSession, task: Task) -> str:
+    lines = []
+    for problem, answer in zip(task.problems, session.answer(task), strict=False):
+        line = {"task": task.name, "problem_id": problem.id} | asdict(answer)
+        if problem.reference and not task.grader:
+            line["correct"] = bool(answer.chosen and grade(answer.chosen.text, problem.reference).correct)
+        lines.append(json.dumps(line) + "\n")
+    return "".join(lines)

@@ -1,0 +1,59 @@
+"""What an engine is asked and what it replies, all in token ids, so that no engine has a prompt format of its own."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tf_train.prompting.responses import decode_response
+
+
+@dataclass(frozen=True)
+class Continuation:
+    context: list[int]
+    tokens: list[int]
+
+    @property
+    def read(self) -> tuple[int, ...]:
+        """What the model reads. The last token is only predicted."""
+        return (*self.context, *self.tokens[:-1])
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: list[int]
+    seed: int
+
+
+@dataclass(frozen=True)
+class RewardInput:
+    """A reward model's input."""
+
+    tokens: list[int]
+    marks: list[int] = field(default_factory=list)  # the places of a PRM's step tags
+    segments: list[int] = field(default_factory=list)  # for BERT and its kin: which text each token is from
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """All that steers generation. A model's generation_config.json never applies."""
+
+    max_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int = 0
+    stop_tokens: tuple[int, ...] = ()
+    stop_texts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Generation:
+    text: str  # up to the first stop text, without special tokens
+    tokens: list[int]  # with the token that ended it
+    log_probs: list[float]  # of each token, before top-p and top-k. vLLM's are before the temperature too
+    cut_off: bool
+
+    @classmethod
+    def of(
+        cls, tokens: list[int], log_probs: list[float], cut_off: bool, tokenizer: Any, decoding: Decoding
+    ) -> "Generation":
+        text = decode_response(tokenizer, tokens, decoding.stop_tokens, decoding.stop_texts)
+        return cls(text, tokens, log_probs, cut_off)

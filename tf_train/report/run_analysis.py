@@ -1,0 +1,163 @@
+"""A run's analysis, as tables that are worked out when they are first asked for."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tf_train.analysis import phases, temporal
+from tf_train.analysis.accuracy import accuracy_table, reported_accuracy
+from tf_train.analysis.advice import keep_table, ship_table
+from tf_train.analysis.forgetting import COLUMNS as FORGETTING_COLUMNS
+from tf_train.analysis.forgetting import forgetting_table, problem_table, transition_table
+from tf_train.analysis.grid import Grid, grids, joined
+from tf_train.analysis.pool import counted
+from tf_train.analysis.recovery import recovery_table
+from tf_train.analysis.turns import turn_table
+from tf_train.config.schema import Report
+from tf_train.data.sources import DATA_SETS
+from tf_train.errors import UserError, did_you_mean
+from tf_train.results.compact import load_compact
+from tf_train.results.store import OutcomeStore, load_scores
+from tf_train.run_folder.folder import RunFolder
+
+
+class RunAnalysis:
+    def __init__(self, run: RunFolder, settings: Report) -> None:
+        self.run, self.settings, self.record = run, settings, run.record()
+        self.control: RunAnalysis | None = None
+        outcomes, groups = load_compact(OutcomeStore(run)), dict[str, list[str]]()
+        for task, asked in self.record.get("evaluated", {}).items():
+            if asked.get("group"):
+                groups.setdefault(asked["group"], []).append(task)
+        self.groups = groups | self.record.get("imported", {}).get("groups", {})
+        self.ungraded = outcomes.loc[outcomes["correct"].isna(), "task"].value_counts() if len(outcomes) else {}
+        judge, swept = self.record.get("judge") or {}, self.record.get("sweep", {}).get("steps", ())
+        judged = len(outcomes) > 0 and bool(
+            judge.get("model") and (not judge["optional"] or outcomes["judge"].notna().any())
+        )
+        self.grids: list[Grid] = list(grids(outcomes, swept, self.groups, judged)) if len(outcomes) else []
+        self.scores = load_scores(run)
+        if not self.grids and self.scores.empty:
+            raise UserError(f"{run.path} has no outcomes yet. Run `tf-train eval` on it first.")
+
+    @property
+    def model(self) -> str | None:
+        return self.record.get("model")
+
+    @cached_property
+    def main_tasks(self) -> list[str]:
+        """Without the members of a group, for which the group stands."""
+        with_outcomes, shown = {grid.task for grid in self.grids if not grid.group}, set(self.accuracy["task"])
+        members = {task for name in shown & self.groups.keys() for task in self.groups[name]} - with_outcomes
+        return [task for task in self.accuracy["task"].unique() if task not in members]
+
+    @cached_property
+    def thinned(self) -> dict[str, tuple[int, int]]:
+        """For tasks where forgetting and Temporal Sampling count only some checkpoints: how many, and of how many."""
+        sizes = {g.task: (len(counted(g, self.settings.checkpoints)), len(g.line) - g.has_base) for g in self.grids}
+        return {task: (some, every) for task, (some, every) in sizes.items() if some < every}
+
+    @cached_property
+    def accuracy(self) -> pd.DataFrame:
+        own = joined(map(accuracy_table, self.grids))
+        return joined([own, reported_accuracy(self.scores, own)]).sort_values(["task", "step"], ignore_index=True)
+
+    @cached_property
+    def forgetting(self) -> pd.DataFrame:
+        table = joined(forgetting_table(grid, self.settings.checkpoints) for grid in self.grids)
+        if self.run.recheck.exists() and len(table):
+            table["engine_noise"] = table["task"].map(_flips_in_recheck(self.run))
+        return _or_empty(table, FORGETTING_COLUMNS)
+
+    @cached_property
+    def problems(self) -> pd.DataFrame:
+        return joined(problem_table(grid, self.settings.checkpoints) for grid in self.grids if not grid.pooled)
+
+    @cached_property
+    def transitions(self) -> pd.DataFrame:
+        return joined(map(transition_table, self.grids))
+
+    @cached_property
+    def phases(self) -> pd.DataFrame:
+        tasks, stated = {grid.task for grid in self.grids}, phases.as_lists(self.settings.trained_on)
+        names = {span.name for grid in self.grids for span in phases.spans(grid)}
+        for phase, own in stated.items():
+            for task in set(own) - tasks:
+                raise UserError(f"report.trained_on.{phase}={task}: there is no such task.{did_you_mean(task, tasks)}")
+        known = {name: own for name in names if (own := [task for task in tasks if task.lower() == name.lower()])}
+        for phase in (phase for phase in self.record.get("trained", []) if "name" in phase):
+            # The name of a file or a hub id that matches no task does not say what is in it.
+            if (own := _tasks_trained_on(phase, tasks)) or set(phase.get("data") or ()) <= DATA_SETS.keys():
+                known[phase["name"]] = own
+        return phases.phase_table(self.grids, self.settings.margin, known | stated)
+
+    @property
+    def one_phase(self) -> bool:
+        return self.phases["phase"].nunique() < 2
+
+    @cached_property
+    def selective(self) -> pd.DataFrame:
+        return phases.selective_table(self.phases)
+
+    @cached_property
+    def recovery(self) -> pd.DataFrame:
+        return recovery_table(self.grids, self.phases, self.control.grids if self.control else ())
+
+    @cached_property
+    def turning_points(self) -> pd.DataFrame:
+        return turn_table(self.grids) if self.one_phase else pd.DataFrame()
+
+    @cached_property
+    def _temporal(self) -> list[temporal.TemporalTables]:
+        return [temporal.temporal_tables(grid, self.settings) for grid in self.grids]
+
+    @cached_property
+    def temporal_sampling(self) -> pd.DataFrame:
+        return _or_empty(joined(each.mixed for each in self._temporal), temporal.COLUMNS)
+
+    @cached_property
+    def checkpoints_alone(self) -> pd.DataFrame:
+        return joined(each.alone for each in self._temporal)
+
+    @cached_property
+    def keep(self) -> pd.DataFrame:
+        return joined(keep_table(grid, self.settings.budget, self.settings.max_t) for grid in self.grids)
+
+    @cached_property
+    def target(self) -> str | None:
+        """The user's, or else the one task that the first phase is known to have trained on."""
+        first = (self.record.get("trained") or [{}])[0]
+        own = _tasks_trained_on(first, set(self.main_tasks))
+        return self.settings.target or (own[0] if len(own) == 1 else None)
+
+    @cached_property
+    def ship(self) -> pd.DataFrame:
+        whole = self.accuracy[self.accuracy["task"].isin(set(self.main_tasks) - {grid.task for grid in self.grids})]
+        return (
+            ship_table(self.grids, self.target, self.settings.margin, whole)
+            if self.target and self.grids
+            else pd.DataFrame()
+        )
+
+
+def _or_empty(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    return table if len(table) else pd.DataFrame(columns=columns)
+
+
+def _tasks_trained_on(phase: dict[str, Any], tasks: set[str]) -> list[str]:
+    """By name: sums for sums_train.csv, gsm8k for openai/gsm8k:main, and arc_easy for allenai/ai2_arc:ARC-Easy."""
+    names = {Path(part).stem for source in phase.get("data") or () for part in source.split(":")[:2]}
+    names = {name.lower().replace("-", "_") for name in names}
+    names |= {name.removesuffix("_train") for name in names}
+    return sorted(task for task in tasks if task.lower().replace("-", "_") in names)
+
+
+def _flips_in_recheck(run: RunFolder) -> pd.Series:
+    same = ["task", "step", "problem_id", "sample", "weights", "protocol", "problem_content", "reference", "grader"]
+    first, second = (
+        OutcomeStore(each).load([*same, "rule_correct"]).dropna() for each in (run, RunFolder(run.recheck))
+    )
+    both = first.merge(second, on=same)
+    return (both["rule_correct_x"] != both["rule_correct_y"]).groupby(both["task"]).mean()

@@ -1,0 +1,1 @@
+"""The run folder: where each thing lives, and its typed state."""

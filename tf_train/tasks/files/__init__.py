@@ -1,1 +1,0 @@
-"""Users' own files: their rows, and what their columns mean."""

@@ -1,0 +1,92 @@
+"""A new or stored response becomes a graded outcome. The judge and the reward model come later."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from tf_train.digest import fingerprint
+from tf_train.errors import RunError
+from tf_train.grading import grader as rules
+from tf_train.grading.choices import label, pick
+from tf_train.grading.custom import Attempt, GraderFailed, grade_with
+from tf_train.grading.rules.extraction import bare_reference
+from tf_train.prompting.responses import after_thought
+from tf_train.results.store import Outcome
+from tf_train.tasks.problem import Problem, Task
+
+_LONGEST_ANSWER = 2000
+
+
+class OutcomeGrader:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.failures: list[str] = []  # of a custom grader. Their outcomes have no grade, and are tried again
+
+    def labels(self, problem: Problem) -> tuple[str, str]:
+        """The reference and the grader. An outcome that has others is out of date."""
+        if grader := self.task.grader:
+            return problem.reference, f"{grader.name}:{problem.row_content}"
+        if problem.choices:
+            return problem.reference, "acc_norm" if self.task.per_character else "acc"
+        if problem.completion:
+            return problem.reference, "acc"
+        return bare_reference(problem.reference), rules.GRADER_VERSION
+
+    def raise_if_failed(self) -> None:
+        if self.failures:
+            raise RunError(
+                f"the grader of {self.task.name} failed on {len(self.failures):,} responses, which are stored with no "
+                f"grade (first: {self.failures[0].rstrip('.')}). Mend it, and repeat the command."
+            )
+
+    def grade_all(self, outcomes: Sequence[Outcome], problems: Sequence[Problem]) -> list[Outcome]:
+        with ThreadPoolExecutor() as threads:
+            return list(threads.map(self.grade, outcomes, problems))
+
+    def grade(self, outcome: Outcome, problem: Problem) -> Outcome:
+        reference, grader = self.labels(problem)
+        outcome = outcome | {"task": self.task.name, "problem_id": problem.id, "reference": reference}
+        outcome |= {"judge": None, "judge_correct": None}
+        if outcome.get("choice_log_probs"):
+            index = pick(outcome["choice_log_probs"], outcome["choices"], self.task.per_character)
+            outcome |= {"response": outcome["choices"][index], "answer": label(index)}
+        elif after_thought(outcome["response"] or "") is None:
+            outcome["cut_off"] = True
+        try:
+            grade = self._grade(outcome, problem)
+        except GraderFailed as error:
+            self.failures.append(f"problem {problem.id}: {error}")
+            return outcome | {"correct": None, "rule_correct": None, "grader": None, "failure": "grader_failed"}
+        causes = {"timed_out": grade.timed_out, "cut_off": outcome.get("cut_off"), "no_answer": not grade.answer}
+        written = grade.answer and _shortened(grade.answer)
+        by_rules = written and grader.startswith(rules.RULES) and not grade.timed_out
+        return outcome | {
+            "answer": rules.canonical(written) if written and by_rules else written,
+            "written_answer": written,
+            "correct": grade.correct,
+            "rule_correct": grade.correct,
+            "failure": None if grade.correct else next((cause for cause in causes if causes[cause]), "wrong"),
+            "grader": grader,
+        }
+
+    def _grade(self, outcome: Outcome, problem: Problem) -> rules.Grade:
+        grader, scores, response = self.task.grader, outcome.get("choice_log_probs"), outcome["response"]
+        if scores and grader:
+            verdict = grade_with(grader, Attempt(scores, problem.reference, problem.question, problem.row))
+            return rules.Grade(outcome["answer"], verdict.correct, verdict.timed_out)
+        if scores:
+            return rules.Grade(outcome["answer"], outcome["answer"] in problem.reference.split(","))
+        if problem.completion:
+            return rules.Grade(response.strip() or None, response.strip() == problem.reference)
+        if response is None:  # imported with its answer alone
+            answer = outcome["written_answer"]
+            response = f"\\boxed{{{answer}}}" if answer else ""
+        if not grader:
+            return rules.grade(response, problem.reference)
+        if (said := after_thought(response)) is None:
+            return rules.Grade(None, False)
+        said = said if said == response else said.lstrip()
+        return grade_with(grader, Attempt(said, problem.reference, problem.question, problem.row))
+
+
+def _shortened(answer: str) -> str:
+    return answer if len(answer) <= _LONGEST_ANSWER else f"{answer[:_LONGEST_ANSWER]}… {fingerprint(answer)}"

@@ -1,0 +1,110 @@
+"""What training has durably done: metrics, the state to resume from, and published checkpoints.
+
+A save has three parts: VERL's state, our checkpoint, and the metrics up to that step. The checkpoint is first
+written inside the state's folder. Replacing trainer/state.json then commits all three at once, and `settle`
+makes the run folder agree with that file. It can be repeated after a crash at any point.
+"""
+
+import json
+import math
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tf_train import atomic
+from tf_train.checkpoints.checkpoint import saved_steps, step_folder, write_manifest
+from tf_train.run_folder.folder import RunFolder
+from tf_train.training.job import TrainerJob
+
+_STAGED = "checkpoint"
+# The same short names for both trainers, beside VERL's own.
+_HEADLINES = {
+    "loss": ("loss", "actor/loss", "actor/pg_loss"),
+    "reward": ("critic/score/mean",),
+    "lr": ("lr", "actor/lr"),
+    "grad_norm": ("grad_norm", "actor/grad_norm"),
+}
+
+
+@dataclass(frozen=True)
+class State:
+    step: int
+    folder: str  # under trainer/
+    device: str
+    processes: int
+
+
+def read_state(run: RunFolder) -> State | None:
+    path = run.trainer / "state.json"
+    return State(**json.loads(path.read_bytes())) if path.exists() else None
+
+
+def last_step(run: RunFolder) -> int:
+    """The newest step that left a trace. trainer/ may have been deleted to save space."""
+    state = read_state(run)
+    return max([state.step if state else 0, *saved_steps(run)])
+
+
+def staging_folder(job: TrainerJob, step: int) -> Path:
+    return job.state_folder(step) / _STAGED
+
+
+def log_step(job: TrainerJob, step: int, metrics: Mapping[str, Any]) -> None:
+    numbers = {name: _number(value) for name, value in metrics.items()}
+    headlines = {
+        short: numbers[name] for short, names in _HEADLINES.items() for name in reversed(names) if name in numbers
+    }
+    with job.run.metrics.open("a") as file:
+        file.write(json.dumps({"step": step, "phase": job.plan.name, **headlines, **numbers}) + "\n")
+
+
+def commit(job: TrainerJob, step: int) -> None:
+    """Called by one process, once all have written their part of the save."""
+    run, plan = job.run, job.plan
+    if staging_folder(job, step).exists():
+        manifest = {
+            "step": step,
+            "phase": plan.name,
+            "kind": "trained",
+            "parent": plan.parent_of(step),
+            "method": plan.method,
+            "weights": "lora" if plan.lora_rank else "full",
+            "dtype": job.save_dtype,
+            "chat_template": job.chat,
+            "kl_reference": plan.kl_reference,
+            "base": job.base,
+        }
+        write_manifest(staging_folder(job, step), manifest)
+    atomic.flush(job.state_folder(step))
+    atomic.flush(run.metrics)
+    folder = str(job.state_folder(step).relative_to(run.trainer))
+    state = State(step, folder, job.placement.device, job.placement.world_size)
+    atomic.write_text(run.trainer / "state.json", json.dumps(asdict(state)))
+    _publish_and_prune(run, state)
+
+
+def settle(run: RunFolder) -> None:
+    """While no trainer runs: finish the last save, and drop whatever came after it."""
+    _publish_and_prune(run, read_state(run))
+    if run.metrics.exists():
+        with run.metrics.open("r+b") as file:
+            file.truncate(len(run.metrics_up_to(last_step(run))))
+
+
+def _publish_and_prune(run: RunFolder, state: State | None) -> None:
+    newest = run.trainer / state.folder if state else None
+    for folder in run.trainer.glob("*/global_step_*"):
+        if folder != newest:
+            shutil.rmtree(folder)
+        elif state and (folder / _STAGED).exists():
+            run.checkpoints.mkdir(exist_ok=True)
+            atomic.move(folder / _STAGED, step_folder(run, state.step))
+
+
+def _number(value: Any) -> float | None:
+    """JSON has no NaN. A value that comes once for each process is averaged."""
+    values = [float(each) for each in value] if isinstance(value, list) else [math.nan if value is None else value]
+    mean = float(sum(values)) / len(values)
+    return mean if math.isfinite(mean) else None

@@ -1,0 +1,46 @@
+"""The disk space that a study needs."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tf_train.checkpoints.model_size import DTYPE_BYTES, ModelSize
+from tf_train.errors import UserError
+from tf_train.run_folder.folder import RunFolder
+from tf_train.terminal import in_units
+from tf_train.training.plan import PhasePlan, TrainingPlan
+
+_STATE_BYTES = 12  # for each trained weight: itself and Adam's two moments, all in float32
+
+
+@dataclass(frozen=True)
+class DiskSpace:
+    checkpoints: int
+    state: int  # the newest trainer state, which stays
+
+    @classmethod
+    def of(cls, plans: Sequence[PhasePlan], size: ModelSize, device: str, rank: int, reached: int = 0) -> "DiskSpace":
+        """What the steps after `reached` add."""
+        trained = size.trained_weights(rank)
+        checkpoints, state, dtype = 0, 0, "float32"
+        for plan in plans:
+            copies = sum(step > reached for step in plan.saved_steps)
+            if isinstance(plan, TrainingPlan):
+                dtype, state = plan.saved_dtype(device), trained * _STATE_BYTES if copies else state
+            elif rank and plan.toward:
+                copies *= 2  # two adapters side by side
+            checkpoints += copies * trained * DTYPE_BYTES[dtype]
+        return cls(checkpoints, state)
+
+
+def peak_bytes(disk_spaces: Sequence[DiskSpace]) -> int:
+    """Each run keeps one state, and a second exists while it is being replaced."""
+    return sum(each.checkpoints + each.state for each in disk_spaces) + max(each.state for each in disk_spaces)
+
+
+def check_free_space(needed: int, run: RunFolder) -> None:
+    if needed > (free := shutil.disk_usage(run.nearest_existing()).free):
+        raise UserError(
+            f"not enough disk space: training needs {in_units(needed)} more in {run.path}, and {in_units(free)} "
+            "is free. Free some space, raise train.save_every, or use LoRA."
+        )

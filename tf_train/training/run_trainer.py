@@ -1,0 +1,190 @@
+"""Train one run of a study: check everything first, then do the phases that are not done."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tf_train.checkpoints.base_model import BaseModel, check_architecture, check_same_base, resolve_base
+from tf_train.checkpoints.checkpoint import MANIFEST, step_folder
+from tf_train.checkpoints.model_size import ModelSize
+from tf_train.data.json_file import read_json
+from tf_train.errors import UserError
+from tf_train.pipeline.settings import config_record
+from tf_train.pipeline.study_runs import StudyRun
+from tf_train.prompting.renderer import Renderer
+from tf_train.runtime import stop_request
+from tf_train.runtime.lease import Lease
+from tf_train.runtime.machine import Machine
+from tf_train.runtime.preflight import gpu_memory, preflight, training_needs
+from tf_train.tasks.problem import Task
+from tf_train.terminal import say, warn
+from tf_train.training import checkpoint_commit
+from tf_train.training.data.overlap import Count, count_overlaps, inherited_examples, overlap_warning, still_holding
+from tf_train.training.data.phase_data import PhaseData
+from tf_train.training.data.schedule import Schedule
+from tf_train.training.disk_space import DiskSpace
+from tf_train.training.identity import continued_records
+from tf_train.training.job import Placement, TrainerJob
+from tf_train.training.memory import estimate_training
+from tf_train.training.origin import Origin, model_and_rank
+from tf_train.training.phase import resume_step, train_phase
+from tf_train.training.placement import check_can_start, place
+from tf_train.training.plan import BlendPlan, PhasePlan, TrainingPlan, plan_phases
+
+
+class RunTrainer:
+    """Building one reads the data and compares it with what `out` holds, which needs no model."""
+
+    def __init__(self, part: StudyRun) -> None:
+        self.run, self._same_base_as = part.folder, part.same_base_as
+        self._origin = Origin.find(part.config.branch_from, self.run)
+        model, self.lora_rank = model_and_rank(part.config, self._origin)
+        self.config = replace(part.config, model=model)
+        self._plans = plan_phases(self.config, self._origin)
+        self._data = {
+            p.name: PhaseData.load(p, self.config.data_dir) for p in self._plans if isinstance(p, TrainingPlan)
+        }
+        self.records = [self._data.get(plan.name, plan).record() for plan in self._plans]
+        continued_records(self.records, self._origin, self.run)
+        self._prepared: dict[str, tuple[Schedule, Placement]] = {}
+        self._overlaps: list[Count] = []
+
+    def find_base(self) -> BaseModel:
+        base = resolve_base(str(self.config.model), self.run, self._origin.base if self._origin else None)
+        if self._origin and self._origin.base["fingerprint"] != base.fingerprint:
+            raise UserError(f"branch_from descends from {self._origin.base['name']}, not from model={base.name}.")
+        check_architecture(base)
+        return base
+
+    def is_done(self) -> bool:
+        return not self._unfinished()
+
+    def planned_steps(self) -> list[int]:
+        return [*(self._origin.steps if self._origin else ()), *(s for plan in self._plans for s in plan.saved_steps)]
+
+    def files_read_by_workers(self) -> list[Path]:
+        return [data.reward.path for data in self._data.values() if data.reward]
+
+    def prepare(self, base: BaseModel, renderer: Renderer, machine: Machine) -> None:
+        """Tokenise and place the unfinished phases."""
+        for plan in self._unfinished():
+            if isinstance(plan, TrainingPlan):
+                preflight(machine, training_needs(machine, self.config.train, plan.method, plan.verl))
+                placement = place(plan, machine, self.config.train)
+                check_can_start(plan, placement, machine)
+                schedule = Schedule.of(self._data[plan.name], renderer, self._began_with_template_end(plan))
+                self._prepared[plan.name] = schedule, placement
+                self._warn_of_memory(plan, base, machine)
+                if plan.kl_reference not in (None, plan.parent):
+                    warn(
+                        f"phase {plan.name}: with LoRA, GRPO's KL reference is the base model, not step {plan.parent}."
+                    )
+        notices = (schedule.end_of_turn_notice() for schedule, _ in self._prepared.values())
+        for notice in dict.fromkeys(filter(None, notices)):
+            warn(notice)
+
+    def _warn_of_memory(self, plan: TrainingPlan, base: BaseModel, machine: Machine) -> None:
+        """Only a warning: an estimate may be too high."""
+        schedule, placement = self._prepared[plan.name]
+        if placement.device == "cuda" and (gpu_bytes := gpu_memory(machine)):
+            job = TrainerJob(str(self.run.path), plan, placement, {}, str(base.folder), plan.start, schedule.longest)
+            for estimate in estimate_training(job, ModelSize.of_folder(base.folder), gpu_bytes):
+                if not estimate.fits:
+                    warn(f"phase {plan.name}: {estimate.warning()}")
+
+    def _began_with_template_end(self, plan: TrainingPlan) -> bool:
+        """A phase that is resumed goes on teaching the end of turn that it began with. Older jobs do not say."""
+        folder = self.run.trainer / plan.name
+        is_resumed = checkpoint_commit.last_step(self.run) > plan.start and (folder / "job.json").exists()
+        return is_resumed and read_json(folder / "job.json").get("template_end", True)
+
+    def find_overlaps(self, tasks: Sequence[Task]) -> list[str]:
+        """Returns a warning for each that is new, or is about to be trained on."""
+        record, reached = self.run.record(), checkpoint_commit.last_step(self.run)
+        stored, unfinished = record.get("overlap", []), {plan.name for plan in self._unfinished()}
+        inherited = inherited_examples(self._origin.phases if self._origin else [], self.config.data_dir)
+        own = {name: [row for rows in data.examples.values() for row in rows] for name, data in self._data.items()}
+        counts = count_overlaps(own, inherited, tasks)
+        started = [phase["name"] for phase in record.get("trained", []) if phase["start"] < reached]
+        self._overlaps = still_holding(stored, counts, started) + counts
+        return [overlap_warning(c) for c in counts if c["rows"] and (c["phase"] in unfinished or c not in stored)]
+
+    def disk_space(self, base: BaseModel, machine: Machine) -> DiskSpace:
+        """The disk that the unfinished phases need."""
+        device = self.config.train.device or ("cuda" if machine.gpus else "cpu")
+        disk_space = DiskSpace.of(
+            self._plans, ModelSize.of_folder(base.folder), device, self.lora_rank, checkpoint_commit.last_step(self.run)
+        )
+        copied = self._origin.bytes_to_copy(self.run) if self._origin else 0
+        return replace(disk_space, checkpoints=disk_space.checkpoints + copied)
+
+    def bytes_of_state(self) -> int:
+        """What an unfinished run's state takes now, and gives back when it is replaced."""
+        trains = any(isinstance(plan, TrainingPlan) for plan in self._unfinished())
+        files = self.run.trainer.glob("*/global_step_*/**/*") if trains else ()
+        return sum(path.stat().st_size for path in files)
+
+    def train(self, base: BaseModel) -> None:
+        run = self.run
+        with run.working("train") as lock:
+            self._claim(base)
+            if self._origin:
+                self._origin.adopt(run)
+            checkpoint_commit.settle(run)
+            if not self._unfinished():
+                say(f"Training is already done, to step {self._plans[-1].end}.")
+            for plan in self._unfinished():
+                stop_request.honour()
+                self._check_starting_weights(plan)
+                if isinstance(plan, BlendPlan):
+                    self._blend(plan, base)
+                else:
+                    train_phase(self._job(plan, base), self._prepared[plan.name][0], lock)
+
+    def _unfinished(self) -> list[PhasePlan]:
+        reached = checkpoint_commit.last_step(self.run)
+        return [plan for plan in self._plans if plan.end > reached]
+
+    def _claim(self, base: BaseModel) -> None:
+        run, origin = self.run, self._origin
+        # Another command may have written here since we looked.
+        check_same_base(base, run)
+        trained = continued_records(self.records, origin, run)
+        record = config_record(self.config)
+        if not self.config.tasks:  # `train` alone leaves the run's evaluation as it was
+            record |= {key: value for key, value in run.record().items() if key in ("tasks", "eval")}
+        related = origin.run if origin else str(self._same_base_as.path) if self._same_base_as else None
+        lineage = {"base": base.record(), "origin": origin.record() if origin else None, "reuses_outcomes_of": related}
+        run.update_record(record | lineage | {"trained": trained, "overlap": self._overlaps})
+
+    def _check_starting_weights(self, plan: PhasePlan) -> None:
+        for step in (plan.parent, plan.toward if isinstance(plan, BlendPlan) else 0):
+            if step and not (step_folder(self.run, step) / MANIFEST).exists():
+                raise UserError(f"phase {plan.name} needs {step_folder(self.run, step)}, which is gone.")
+
+    def _blend(self, plan: BlendPlan, base: BaseModel) -> None:
+        from tf_train.training.blend import write_blend
+
+        say(f"Blending {plan.name}: {plan.describe()}, as steps {plan.start + 1} to {plan.end}.")
+        for step in range(max(plan.start, checkpoint_commit.last_step(self.run)) + 1, plan.end + 1):
+            stop_request.honour()
+            write_blend(plan, step, base, self.run)
+
+    def _job(self, plan: TrainingPlan, base: BaseModel) -> TrainerJob:
+        (schedule, placement), train = self._prepared[plan.name], self.config.train
+        return TrainerJob(
+            out=str(self.run.path),
+            plan=plan,
+            placement=placement,
+            base=base.record(),
+            base_folder=str(base.folder),
+            resume_step=resume_step(plan, placement, self.run),
+            longest_row=schedule.longest,
+            chat=schedule.chat,
+            stop_tokens=list(schedule.renderer.stop_tokens(schedule.chat)),
+            state_minutes=train.state_minutes,
+            loggers=train.loggers,
+            working_folder=str(Path.cwd()),
+            lease_token=Lease(self.run.path, "train").token(),
+            template_end=schedule.template_end,
+        )

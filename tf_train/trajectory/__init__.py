@@ -1,1 +1,0 @@
-"""Checkpoints: find, order, validate and fingerprint them."""
