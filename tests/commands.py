@@ -21,9 +21,9 @@ PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 _OWN_USER = [] if os.geteuid() == 0 else ["--map-root-user"]
 
 
-def tf_train(*arguments):
+def tf_train(*arguments, status=0):
     """In this process, which saves importing torch again."""
-    assert execute([str(argument) for argument in arguments]) == 0
+    assert execute([str(argument) for argument in arguments]) == status
 
 
 def metrics(out):

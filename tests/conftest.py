@@ -1,5 +1,6 @@
 import gc
 import os
+import uuid
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,6 +15,12 @@ from tf_train.prompting.renderer import Renderer
 gc.set_threshold(100_000)  # as the command does: scanning the objects of torch and transformers is slow
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_trust(tmp_path_factory, monkeypatch):
+    """Each test is a user who has named no judge and no function yet."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "users" / uuid.uuid4().hex))
 
 
 def _from_environment(name):

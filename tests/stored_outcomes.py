@@ -8,7 +8,7 @@ from tf_train.tasks.problem import Problem, Task
 
 def store_responses(out, responses, reference="4", step=1):
     run, problem = RunFolder(out), Problem("0", "What is 2+2?", reference)
-    run.update_record({})
+    run.save_settings({})
     fixed = {
         "step": step,
         "phase": "sft",

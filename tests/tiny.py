@@ -2,6 +2,7 @@
 
 import json
 import string
+from dataclasses import asdict
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -70,8 +71,8 @@ def change_tensors(folder, change):
 def make_run(out, base, steps=(2, 4)):
     """A run folder with a random adapter at each step, as if it had been trained."""
     run = RunFolder(out)
-    record = resolve_base(str(base), run).record()
-    run.update_record({"model": str(base), "data_dir": None, "tasks": [], "seed": 0, "eval": {}, "base": record})
+    record = asdict(resolve_base(str(base), run).record())
+    run.save_settings({"model": str(base), "data_dir": None, "tasks": [], "seed": 0, "eval": {}, "base": record})
     for step in steps:
         make_adapter(step_folder(run, step), base, seed=step)
         write_manifest(step_folder(run, step), {"step": step, "phase": "sft", "kind": "trained", "base": record})

@@ -1,4 +1,4 @@
-"""Train a model, keep its checkpoints, score them all, and see what it forgot.
+"""Fine-tune an LLM, keep its checkpoints, score them all, and see what it forgot.
 
 The names in `__all__` are the whole public API. Every submodule is private.
 """
@@ -8,6 +8,8 @@ from __future__ import annotations
 import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from tf_train.errors import RunError, UserError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,34 +28,46 @@ if TYPE_CHECKING:
         turning_points,
         verdict_agreement,
     )
+    from tf_train.pipeline.api import evaluate, import_results, run, train
+    from tf_train.pipeline.run_results import Run
     from tf_train.pipeline.temporal_sampler import TemporalSampler
 
 __all__ = [
+    "Run",
+    "RunError",
     "TemporalSampler",
+    "UserError",
     "accuracy",
     "checkpoint_to_ship",
     "checkpoints_to_keep",
+    "evaluate",
     "forgetting",
+    "import_results",
     "is_correct",
     "load_outcomes",
     "phases",
     "problems",
     "recovery",
+    "run",
     "selective_degradation",
     "temporal_sampling",
+    "train",
     "transitions",
     "turning_points",
     "verdict_agreement",
 ]
+_MODULES = {
+    "Run": "pipeline.run_results",
+    "TemporalSampler": "pipeline.temporal_sampler",
+    **dict.fromkeys(["evaluate", "import_results", "run", "train"], "pipeline.api"),
+}
 
 
 def __getattr__(name: str) -> Any:
     """Heavy libraries load when they are first used."""
     if name not in __all__:
         raise AttributeError(f"module 'tf_train' has no attribute {name!r}")
-    return getattr(
-        import_module(f"tf_train.{'sampling.sampler' if name == 'TemporalSampler' else 'analysis.api'}"), name
-    )
+    return getattr(import_module(f"tf_train.{_MODULES.get(name, 'analysis.api')}"), name)
 
 
 def __dir__() -> list[str]:
@@ -65,7 +79,9 @@ def load_outcomes(out: str | os.PathLike[str]) -> pd.DataFrame:
     from tf_train.results.store import OutcomeStore
     from tf_train.run_folder.folder import RunFolder
 
-    return OutcomeStore(RunFolder.existing(out)).load()
+    folder = RunFolder(out)
+    # Outcomes open whatever has become of config.yaml.
+    return OutcomeStore(folder if folder.holds_results else RunFolder.existing(out)).load()
 
 
 def is_correct(response: str, reference: str | float) -> bool:

@@ -21,8 +21,12 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """A file that already has this text is left untouched."""
+    content = text.encode()
+    if path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content:
+        return
     with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_bytes(content)
 
 
 def move(source: Path, target: Path) -> None:

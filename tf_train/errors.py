@@ -1,6 +1,7 @@
 """The two ways in which a command stops with a message instead of a traceback."""
 
 import difflib
+import errno
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -30,6 +31,17 @@ def root_cause(error: BaseException) -> str:
 def did_you_mean(word: str, known: Iterable[str], closeness: float = 0.6) -> str:
     close = difflib.get_close_matches(word, list(known), n=1, cutoff=closeness)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def unwritable_message(error: OSError, folder: Path) -> str | None:
+    """What to tell the user if `error` comes from a folder that they may not change, else None."""
+    if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return None
+    return (
+        f"no permission to use {error.filename or folder}: {error.strerror}. The folder may be read-only, or another "
+        "user's. Work on a copy (cp -r), or ask its owner for access (chmod -R g+rwX). Reading a run needs no "
+        "writing: tf_train.Run(FOLDER) in Python has its findings, tables and figures."
+    )
 
 
 def disk_full_message(cause: str, folder: Path) -> str | None:

@@ -5,6 +5,7 @@ from simulated import outcomes
 
 import tf_train
 from tf_train.analysis.claims import claim_table
+from tf_train.run_folder.state import Overlap
 
 CLEAN = {"phase": "recovery", "task": "arc", "rows": 0, "of": 1000}
 STORY = {"arc": [600, 400, 580], "gsm8k": [100, 500, 480], "swag": [500, 500, 500]}
@@ -20,7 +21,7 @@ def claims(curves, overlaps=(CLEAN,), other=None):
     frame, known = study(curves), {"trained_on": {"math": "gsm8k", "recovery": "arc"}}
     tables = tf_train.phases(frame, **known), tf_train.selective_degradation(frame, **known), tf_train.recovery(frame)
     agreement = tf_train.verdict_agreement({"a": frame, "b": study(other)}) if other else pd.DataFrame()
-    return claim_table(*tables, agreement, overlaps, []).result.tolist()
+    return claim_table(*tables, agreement, [Overlap(**each) for each in overlaps], []).result.tolist()
 
 
 def test_each_claim_can_hold_and_can_fail():
@@ -40,4 +41,4 @@ def test_each_claim_can_hold_and_can_fail():
     ],
 )
 def test_a_return_counts_unless_overlap_could_explain_it(overlap, result):
-    assert claims(STORY, [CLEAN, {"phase": "recovery", **overlap}])[1] == result
+    assert claims(STORY, [CLEAN, {"phase": "recovery", "of": 1000, **overlap}])[1] == result

@@ -7,7 +7,10 @@ from tf_train.cli import execute
 from tf_train.config.compose import compose_config
 from tf_train.config.keys import walk
 from tf_train.config.schema import Config
-from tf_train.pipeline.settings import config_record, continue_from
+from tf_train.pipeline.settings.remember import remember_evaluation
+from tf_train.pipeline.settings.settle import settle_evaluation
+from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state import PhaseRecord, TrainingState
 
 
 @pytest.mark.parametrize(
@@ -73,13 +76,14 @@ def test_heavy_libraries_load_only_when_used(code, absent):
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "\n"
 
 
-def test_eval_continues_the_last_evaluation_only_if_it_names_no_tasks():
+def test_eval_continues_the_last_evaluation_only_if_it_names_no_tasks(tmp_path):
     first, _ = compose_config(["model=m/n", "tasks=[gsm8k]", "eval.temperature=0.7", "eval.limit=5", "seed=3"])
-    record = config_record(first) | {"trained": [{"seed": 9}]}
+    remember_evaluation(first, run := RunFolder(tmp_path))
+    run.save_training(TrainingState(trained=[PhaseRecord("sft", "sft", 0, 1, seed=9)]))
 
-    more = continue_from(record, *compose_config(["eval.limit=10"]))
+    more = settle_evaluation(compose_config(["eval.limit=10"]), run)
     assert (more.model, more.tasks, more.eval.temperature, more.eval.limit, more.seed) == ("m/n", ["gsm8k"], 0.7, 10, 3)
-    other = continue_from(record, *compose_config(["tasks=arc_easy"]))
+    other = settle_evaluation(compose_config(["tasks=arc_easy"]), run)
     assert (other.model, other.tasks, other.eval.temperature, other.seed) == ("m/n", ["arc_easy"], None, 9)
 
 
@@ -91,6 +95,8 @@ def test_the_released_study_trains_nothing(capsys):
     assert "Judge: Qwen/Qwen2.5-32B-Instruct" in plan
 
 
-def test_a_judge_that_the_user_names_is_not_left_out_like_the_presets():
-    config = continue_from({}, *compose_config(["study=temporal_forgetting_released", "judge.model=a/small"]))
+def test_a_judge_that_the_user_names_is_not_left_out_like_the_presets(tmp_path):
+    config = settle_evaluation(
+        compose_config(["study=temporal_forgetting_released", "judge.model=a/small"]), RunFolder(tmp_path)
+    )
     assert (config.judge.optional, config.judge.gpus, config.reward.optional) == (False, None, True)

@@ -5,6 +5,7 @@ from commands import tf_train
 
 from tf_train.config.compose import compose_config
 from tf_train.pipeline.study_runs import study_runs
+from tf_train.pipeline.train import settle
 from tf_train.run_folder.folder import RunFolder
 from tf_train.training.origin import Origin
 from tf_train.training.plan import plan_phases
@@ -109,7 +110,7 @@ def test_an_argument_that_would_change_nothing_is_refused(refused):
 
 def test_three_phase_has_both_models_and_a_control_for_each(tmp_path):
     def runs(*keys):
-        parts = study_runs(*compose_config(["study=three_phase", f"out={tmp_path}", *keys]))
+        parts = study_runs(settle(compose_config(["study=three_phase", f"out={tmp_path}", *keys]), evaluate=False))
         return {str(p.folder.path.relative_to(tmp_path)): (p.config.model, list(p.config.phases)) for p in parts}
 
     hermes, llama = "NousResearch/Nous-Hermes-llama-2-7b", "meta-llama/Llama-2-7b-chat-hf"
@@ -123,6 +124,6 @@ def test_three_phase_has_both_models_and_a_control_for_each(tmp_path):
 
 
 def test_status_names_the_runs_that_have_not_started(tmp_path, capsys):
-    RunFolder(tmp_path).update_record({"model": "a/one", "control": ["recovery"], "other_models": ["b/two"]})
+    RunFolder(tmp_path).save_settings({"model": "a/one", "control": ["recovery"], "other_models": ["b/two"]})
     tf_train("status", f"out={tmp_path}")
     assert re.findall(r"runs/(\S+): not started", capsys.readouterr().out) == ["control", "two", "two-control"]

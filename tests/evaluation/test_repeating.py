@@ -18,9 +18,9 @@ PROBLEMS = sums((n, 1) for n in range(6))
 def sweep(model, tmp_path, computed):
     """`sweep(*keys)` runs `eval` on a base and two adapters, and returns how many outcomes it computed."""
 
-    def sweep(*keys):
+    def sweep(*keys, status=0):
         computed.clear()
-        tf_train("eval", f"out={sweep.run.path}", f"tasks=[{sweep.task}]", "eval.max_tokens=6", *keys)
+        tf_train("eval", f"out={sweep.run.path}", f"tasks=[{sweep.task}]", "eval.max_tokens=6", *keys, status=status)
         return sum(len(job.requests) // (1 if job.decoding else 2) for job in computed)
 
     sweep.run = make_run(tmp_path / "run", model)
@@ -56,15 +56,13 @@ def test_an_interrupted_sweep_reports_the_whole_span_and_goes_on(sweep, computed
 
     write_rows(sweep.task, sums((n, 1) for n in range(150)))
     computed.interfere = interrupt_after(8)  # three shards each at steps 0 and 4, and two at step 2
-    with pytest.raises(AssertionError):
-        sweep("eval.max_tokens=1")
+    sweep("eval.max_tokens=1", status=130)
     computed.interfere = lambda _: None
     assert sweep("eval.max_tokens=1") == 150 - 2 * 64
 
-    sweep.run = make_run(sweep.run.path.with_name("early"), sweep.run.record()["model"])
+    sweep.run = make_run(sweep.run.path.with_name("early"), sweep.run.state.model)
     computed.interfere = interrupt_after(7)
-    with pytest.raises(AssertionError):
-        sweep("eval.max_tokens=1")
+    sweep("eval.max_tokens=1", status=130)
     tf_train("report", f"out={sweep.run.path}")
     assert "sums is not scored at 1 of the steps (first: 2)" in capsys.readouterr().out
     assert pd.read_csv(sweep.run.report / "accuracy.csv").problems.tolist() == [150, 150]
@@ -167,8 +165,8 @@ def test_another_file_cannot_take_a_tasks_name_but_a_moved_one_keeps_it(sweep, r
 
 
 def test_prompts_unlike_those_of_training_and_a_lost_last_checkpoint_are_pointed_out(sweep, capsys):
-    phase = {"method": "sft", "start": 0, "steps": 4, "chat_template": None}
-    sweep.run.update_record({"trained": [phase]})
+    phase = {"name": "sft", "method": "sft", "start": 0, "steps": 4, "chat_template": None}
+    sweep.run.save_settings({"trained": [phase]})
     state = {"step": 4, "folder": "", "device": "cpu", "processes": 1}
     write_rows(sweep.run.trainer / "state.json", [state])
     shutil.rmtree(sweep.run.checkpoints / "step_4")

@@ -82,9 +82,10 @@ def test_a_sequence_classifier(tmp_path, computed, kind, labels, padding):
     assert load_outcomes(run.path).reward.tolist() == pytest.approx(list(map(directly, RESPONSES[:3])), abs=1e-5)
 
 
-def test_the_responses_own_log_probability_and_a_model_that_is_no_reward_model(tmp_path, model, refused):
+def test_the_responses_own_log_probability_and_a_model_that_is_no_reward_model(tmp_path, model, capsys):
     store_responses(tmp_path, RESPONSES)
     tf_train("grade", f"out={tmp_path}", "reward.model=log_prob")
     assert load_outcomes(tmp_path).reward.tolist() == [-1, -2, -3, -4]
-    with pytest.raises(AssertionError, match="no sequence classifier"):
-        refused("grade", f"out={tmp_path}", f"reward.model={model}")
+    tf_train("grade", f"out={tmp_path}", f"reward.model={model}", status=2)
+    assert "is a LlamaForCausalLM, and no sequence classifier" in capsys.readouterr().err.splitlines()[-1]
+    assert load_outcomes(tmp_path).reward.tolist() == [-1, -2, -3, -4]

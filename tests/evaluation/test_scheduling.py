@@ -17,7 +17,7 @@ from trainers import stored_scores
 
 from tf_train import load_outcomes
 from tf_train.config.schema import Eval
-from tf_train.engines import resources
+from tf_train.engines import registry
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError
 from tf_train.evaluation.workers.shards import ShardQueue, cut
@@ -74,10 +74,10 @@ def test_adapters_join_a_batch_but_a_second_try_runs_alone():
 
 def test_workers_fill_the_gpus_and_no_more(monkeypatch):
     def of(machine, **settings):
-        chosen = WorkerResources.of(Eval(**settings), machine)
+        chosen = WorkerResources.of(Eval(**settings), machine).checked()
         return chosen.workers, chosen.reserved, chosen.gpus, chosen.engine
 
-    monkeypatch.setattr(resources, "find_spec", lambda name: name)
+    monkeypatch.setattr(registry, "find_spec", lambda name: name)
     node, logical = Machine(gpus=8, cores=64), Machine(0, 2, nodes=2, address="auto", ray_gpus=2)
     assert of(node) == (8, 1, 1, "vllm")
     assert of(node, gpus_per_worker=4, dtype="float32") == (2, 4, 4, "transformers")

@@ -12,7 +12,7 @@ from tf_train.config.schema import Eval
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.requests import Generation
 from tf_train.prompting.responses import readable
-from tf_train.tasks.prepared import PreparedTask
+from tf_train.tasks.measurements import prepare_task
 from tf_train.tasks.problem import Choice, Problem, Task
 
 SWITCH = TEMPLATE + "{% if enable_thinking is false %}<think></think>{% endif %}"  # as in Qwen 3
@@ -41,7 +41,7 @@ def test_a_tasks_own_settings_are_its_protocol_and_no_other_tasks(evaluate, comp
 def prepared(tmp_path, template, problem, **settings):
     renderer = Renderer(make_model(tmp_path / "thinker", template=template))
     task = Task("t", (problem,), stop=("Q:",))
-    return PreparedTask(task, Eval(chat_template=True, **settings), 0, renderer, "transformers", "float32"), renderer
+    return prepare_task(task, Eval(chat_template=True, **settings), 0, renderer, "transformers", "float32"), renderer
 
 
 @pytest.grade.parametrize("template", [SWITCH, OPENER])

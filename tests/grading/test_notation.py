@@ -135,7 +135,7 @@ def test_a_response_is_never_run(tmp_path, wrapping):
     assert not any(tmp_path.iterdir())
 
 
-def test_every_reference_of_the_competitions_is_accepted_against_itself(real_data):
+def test_every_reference_of_the_competitions_is_read_as_mathematics(real_data):
     tasks = load_tasks(["AIME24", "AIME25", "AMC", "Olympiad", "hendrycks_math_500"], str(real_data), Eval())
     assert {task.name: len(task.problems) for task in tasks} == {
         "aime24": 30,
@@ -145,11 +145,18 @@ def test_every_reference_of_the_competitions_is_accepted_against_itself(real_dat
         "math500": 500,
     }
     references = [problem.reference for task in tasks for problem in task.problems]
-    assert [each for each in references if not is_correct(f"Final Answer: \\boxed{{{each}}}", each)] == []
+    # Spelt differently, or the grader would accept the equal texts without reading them.
+    assert [
+        each for each in references if not is_correct(f"Final Answer: \\boxed{{\\displaystyle {each}}}", each)
+    ] == []
+    whole = sorted({each for each in references if each.isdigit()})
+    assert len(whole) > 200
+    assert [each for each in whole if is_correct(f"\\boxed{{{int(each) + 1}}}", each)] == []
 
 
-@pytest.mark.parametrize(("name", "least", "most"), [("hardverify_math", 110, 2), ("math_qwen", 439, 0)])
+@pytest.mark.parametrize(("name", "least", "most"), [("hardverify_math", 118, 0), ("math_qwen", 448, 0)])
 def test_labelled_responses(real_data, name, least, most):
+    """The figures that docs/benchmarks.md gives."""
     rows = map(json.loads, (real_data / f"graded_responses/{name}.jsonl").read_text().splitlines())
     accepted = [row["correct"] for row in rows if is_correct(row["response"], row["answer"])]
     assert accepted.count(True) >= least

@@ -23,7 +23,7 @@ from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.supervised import conversation_row
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.competitions import MATH_STOP
-from tf_train.tasks.prepared import PreparedTask
+from tf_train.tasks.measurements import prepare_task
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.schedule import Schedule, ScheduledRows
 from tf_train.training.plan import plan_phases
@@ -113,7 +113,7 @@ class Family:
     def prepared(self, row, chat, stop=()):
         own = Eval(chat_template=chat, stop=list(stop))
         (task,) = load_tasks([str(write_rows(self.folder / "test.jsonl", [row]))], None, own)
-        return PreparedTask(task, own, 0, self.renderer, "transformers", "float32"), [(task.problems[0], 0)]
+        return prepare_task(task, own, 0, self.renderer, "transformers", "float32"), [(task.problems[0], 0)]
 
     def evaluate(self, row, chat, tokens, stop=()):
         """The graded outcome of a model that writes `tokens`, for as long as the engine lets it."""
@@ -149,7 +149,7 @@ def case(request, families):
 def sampled_prompt(case):
     """What `TemporalSampler` hands its engine."""
     family, chat = case
-    family.run.update_record({"eval": {"chat_template": chat}})
+    family.run.save_settings({"eval": {"chat_template": chat}})
     jobs, submit = [], TransformersEngine.submit
     with pytest.MonkeyPatch.context() as patch, TemporalSampler(family.run.path, k=1, max_tokens=1) as sampler:
         patch.setattr(TransformersEngine, "submit", lambda engine, job: jobs.append(job) or submit(engine, job))

@@ -28,7 +28,7 @@ def imported(tmp_path, computed):
         table = pd.concat(outcomes(each.repeat(samples, 2), phases, task) for task, each in solved.items())
         table.assign(step=table.step + first_step).to_csv(tmp_path / f"{name}.csv", index=False)
         tf_train("import", f"source={tmp_path / name}.csv", f"out={tmp_path / name}", *keys)
-        RunFolder(tmp_path / name).update_record(record)
+        RunFolder(tmp_path / name).save_settings(record)
         return RunAnalysis(RunFolder(tmp_path / name), Report())
 
     return make

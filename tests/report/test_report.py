@@ -13,7 +13,7 @@ from tf_train.training.run_trainer import RunTrainer
 
 def stored_run(folder, task, protocol="p"):
     run = RunFolder(folder)
-    run.update_record({})
+    run.save_settings({})
     for step, marks in {0: "1100", 5: "0110", 40: "0101"}.items():
         fixed = {"task": task, "step": step, "phase": "sft" if step else "base", "sample": 0, "protocol": protocol}
         rows = [fixed | {"problem_id": str(n), "answer": "A", "correct": mark == "1"} for n, mark in enumerate(marks)]
@@ -60,7 +60,7 @@ def test_runs_side_by_side_say_where_their_protocols_differ(tmp_path, capsys):
 )
 def test_a_run_is_labelled_by_its_model_where_that_tells_it_apart(other_model, labels, tmp_path):
     for folder, model in {".": "a/small", "runs/control": "a/small", "runs/other": other_model}.items():
-        stored_run(tmp_path / "study" / folder, "quiz").update_record({"model": model})
+        stored_run(tmp_path / "study" / folder, "quiz").save_settings({"model": model})
     tf_train("report", f"out={tmp_path}/study")
     assert re.findall(r">([^<>]+)</text>", (tmp_path / "study/report/runs.svg").read_text())[-3:] == labels
 
@@ -80,14 +80,14 @@ def test_results_go_to_tensorboard_and_wandb_by_training_step(tmp_path, monkeypa
 
 def test_nothing_to_report(tmp_path, refused):
     assert "no run here" in refused("report", f"out={tmp_path}")
-    RunFolder(tmp_path).update_record({})
+    RunFolder(tmp_path).save_settings({})
     assert "no outcomes yet" in refused("report", f"out={tmp_path}")
 
 
 def test_a_scored_run_has_a_report_before_the_next_one_trains(model, tmp_path, monkeypatch, computed):
     reported = []
 
-    def train(study, base):
+    def train(study, base, lock):
         reported.append((tmp_path / "out/report/accuracy.csv").exists())
         make_run(study.run.path, model, steps=(1,))
 

@@ -14,7 +14,7 @@ ROW = {"step": 0, "task": "t", "problem_id": "0", "sample": 0}
 @pytest.fixture
 def run(tmp_path):
     run = RunFolder(tmp_path)
-    run.update_record({})
+    run.save_settings({})
     return run
 
 

@@ -56,7 +56,7 @@ def test_the_command_comes_first_and_a_sweeps_own_keys_stay_behind(
     per_task = {"mine": {"system_prompt": "Own", "max_tokens": 3, "limit": 1, "temperature": 0}, "mines": {"top_k": 1}}
     shared = {"system_prompt": "All", "template_args": {"a": 1}, "columns": {"question": "q", "id": "absent"}}
     sweeps = {"limit": 1, "temperature": 0.0, "engine": "vllm", "workers": 8, "few_shot": 5}
-    run.update_record({"eval": shared | sweeps | {"per_task": per_task}})
+    run.save_settings({"eval": shared | sweeps | {"per_task": per_task}})
     tf_train("sample", "out=run", source, "sample.k=2", *keys)
     prompts, decoding = asked()
     assert (prompts, decoding.max_tokens, decoding.temperature) == ([prompt] * 4, max_tokens, 0.6)
@@ -68,7 +68,7 @@ def test_the_command_comes_first_and_a_sweeps_own_keys_stay_behind(
     [({}, "<s>Be brief\n\nx"), ({"chat_template": None, "system_prompt": None}, "<s><user>x<end>\n<assistant>")],
 )
 def test_from_python(run, asked, settings, prompt):
-    run.update_record({"eval": {"chat_template": False, "system_prompt": "Be brief", "max_tokens": 2}})
+    run.save_settings({"eval": {"chat_template": False, "system_prompt": "Be brief", "max_tokens": 2}})
     with TemporalSampler(run.path, k=1, **settings) as sampler:
         sampler.sample("x")
     assert asked()[0] == [prompt]

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from dataclasses import asdict
 
 import pytest
 from commands import tf_train
@@ -15,7 +16,7 @@ from tf_train.sampling.answers import Response, select
 @pytest.fixture(scope="module")
 def run(model, tmp_path_factory):
     run = make_run(tmp_path_factory.mktemp("run"), model, steps=(2, 4, 10, 11))
-    write_manifest(step_folder(run, 11), {"step": 11, "phase": "mix", "kind": "blend", "base": run.record()["base"]})
+    write_manifest(step_folder(run, 11), {"step": 11, "phase": "mix", "kind": "blend", "base": asdict(run.state.base)})
     return run
 
 

@@ -1,3 +1,5 @@
+from dataclasses import asdict
+
 import pytest
 import torch
 from tiny import load_plainly, make_adapter, make_model
@@ -16,12 +18,12 @@ from tf_train.training.plan import BlendPlan
 def test_a_blend_is_the_weighted_mean_of_the_merged_weights(model, tmp_path, lora, toward):
     run = RunFolder(tmp_path)
     base = resolve_base(str(model), run)
-    run.update_record({"base": base.record()})
+    run.save_settings({"base": base.record()})
     for step in (2, 4):
         folder = (
             make_adapter(step_folder(run, step), model, step) if lora else make_model(step_folder(run, step), seed=step)
         )
-        write_manifest(folder, {"phase": "sft", "kind": "trained", "dtype": "float32", "base": base.record()})
+        write_manifest(folder, {"phase": "sft", "kind": "trained", "dtype": "float32", "base": asdict(base.record())})
 
     def weights(step):
         loaded = load_plainly(model, step_folder(run, step) if step else model)

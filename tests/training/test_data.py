@@ -10,7 +10,7 @@ from tf_train.config.schema import Eval
 from tf_train.errors import UserError
 from tf_train.prompting.renderer import Renderer
 from tf_train.tasks.catalog import load_tasks
-from tf_train.tasks.prepared import PreparedTask
+from tf_train.tasks.measurements import prepare_task
 from tf_train.training.data.encoding import encode_conversation, encode_prompt
 from tf_train.training.data.examples import Example, load_examples, random_subset
 from tf_train.training.data.phase_data import PhaseData
@@ -60,11 +60,15 @@ def test_training_rollout_and_evaluation_see_the_same_tokens(renderer, model, tm
         path = write_rows(tmp_path / f"gsm8k/{split}.jsonl", [{"question": "1+1?", "answer": "<<1+1=2>>2\n#### 2"}])
     source, data_dir = "gsm8k" if named else str(path), str(tmp_path)
     (task,) = load_tasks([source], data_dir, Eval())
-    prepared = PreparedTask(task, Eval(chat_template=chat), 0, renderer, "transformers", "float32")
+    prepared = prepare_task(task, Eval(chat_template=chat), 0, renderer, "transformers", "float32")
     base = Checkpoint(0, "base", "base", "base", model, "")
     (prompt,) = prepared.requests(base, [(task.problems[0], 0)])
     sft = encode_conversation(load_examples(source, "sft", data_dir)[0], renderer, chat)
     rollout = encode_prompt(load_examples(source, "grpo", data_dir)[0], renderer, chat)
+    # lm-eval's prompt for GSM8K, and the template of `tiny`, written out.
+    asked = "Q: 1+1?\nA: Let's think step by step." if named else "1+1?"
+    text = f"<s><user>{asked}<end>\n<assistant>" if chat else f"<s>{asked}"
+    assert renderer.tokenizer.decode(prompt.tokens) == text
     assert prompt.tokens == rollout.tokens == sft.tokens[: sft.learn.index(True)]
     assert rollout.response_format.stop_texts == prepared.decoding.stop_texts
     assert prompt.tokens.count(renderer.tokenizer.bos_token_id) == 1

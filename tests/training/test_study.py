@@ -33,8 +33,8 @@ def test_a_study_grows(model, tmp_path, monkeypatch, refused, capsys, computed):
     (tmp_path / "study.yaml").write_text(STUDY)
     out, keys = tmp_path / "out", ["study=study.yaml", f"model={model}", "out=out"]
 
-    def train_and_wait(study, base, train=RunTrainer.train):
-        train(study, base)
+    def train_and_wait(study, base, lock, train=RunTrainer.train):
+        train(study, base, lock)
         table, deadline = study.run.report / "accuracy.csv", time.monotonic() + 300
         while not (table.exists() and f"new,{study.planned_steps()[-1]}," in table.read_text()):
             assert time.monotonic() < deadline, (study.run.logs / "watch.log").read_text()

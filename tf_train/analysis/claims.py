@@ -1,10 +1,11 @@
 """The five claims of the three-phase study, each set against the tables that test it."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import pandas as pd
+
+from tf_train.run_folder.state import Overlap
 
 _SUPPORTED, _REFUTED, _OPEN, _UNTESTED = "supported", "not supported", "inconclusive", "not tested"
 _MOST = 0.5  # a task has returned, or a gain has stayed, if more than this share of it has
@@ -15,7 +16,7 @@ def claim_table(
     selective: pd.DataFrame,
     recovery: pd.DataFrame,
     agreement: pd.DataFrame,
-    overlaps: Sequence[Mapping[str, Any]],
+    overlaps: Sequence[Overlap],
     protocols_differ: Sequence[str] | None,
     models_named: bool = True,
 ) -> pd.DataFrame:
@@ -54,24 +55,24 @@ def _selective(first: pd.DataFrame, selective: pd.DataFrame) -> tuple[str, str]:
     return _REFUTED if settled else _OPEN, evidence
 
 
-def _returns(first: pd.DataFrame, after: pd.DataFrame, overlaps: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
+def _returns(first: pd.DataFrame, after: pd.DataFrame, overlaps: Sequence[Overlap]) -> tuple[str, str]:
     rows = _next_phase(after, "recovered_share", set(first["task"]))
     if rows.empty:
         return _UNTESTED, f"no task degraded in phase {first['phase'].iloc[0]}"
     result, evidence = _share(rows, "recovered")
     if result != _SUPPORTED or not overlaps:
         return result, evidence + ". Overlap of the data was not checked" * (result == _SUPPORTED)
-    shared = [each for each in overlaps if each["rows"] and each["phase"] in set(after["recovery"])]
+    shared = [each for each in overlaps if each.rows and each.phase in set(after["recovery"])]
     if _could_explain(shared, rows.merge(first[["task", "problems"]])):
-        most = max(shared, key=lambda each: ("problems" not in each, each["rows"]))
-        other = most.get("task") or most["earlier_phase"]
-        return _OPEN, f"{evidence}, but {most['rows']:,} rows of {most['phase']} overlap {other}"
+        most = max(shared, key=lambda each: (not each.problems, each.rows))
+        other = most.task or most.earlier_phase
+        return _OPEN, f"{evidence}, but {most.rows:,} rows of {most.phase} overlap {other}"
     return result, evidence + ". Too few test problems match its training rows to explain that" * bool(shared)
 
 
-def _could_explain(overlaps: Sequence[Mapping[str, Any]], recovered: pd.DataFrame) -> bool:
+def _could_explain(overlaps: Sequence[Overlap], recovered: pd.DataFrame) -> bool:
     """At worst, every test problem that matches a row returned by memory alone. Replay has no such bound."""
-    matching = sum(each.get("problems", math.inf) for each in overlaps)
+    matching = sum(each.problems or math.inf for each in overlaps)
     by_memory = matching / recovered["problems"] / (recovered["baseline"] - recovered["before"])
     return bool((recovered["low"] - by_memory <= _MOST).any())
 

@@ -50,7 +50,10 @@ def as_lists(trained_on: Mapping[str, object]) -> dict[str, list[str]]:
     return {phase: list(map(str, tasks)) for phase, tasks in listed.items()}
 
 
-def phase_table(grids: Sequence[Grid], margin: float, trained_on: TrainedOn) -> pd.DataFrame:
+def phase_table(
+    grids: Sequence[Grid], margin: float, trained_on: TrainedOn, guessed: TrainedOn | None = None
+) -> pd.DataFrame:
+    """`guessed` serves for phases that `trained_on` has no task for, and is reported as a guess."""
     table = pd.DataFrame([_change(grid, span) for grid in grids for span in spans(grid)])
     if table.empty:
         return pd.DataFrame(columns=COLUMNS)
@@ -69,8 +72,9 @@ def phase_table(grids: Sequence[Grid], margin: float, trained_on: TrainedOn) -> 
         ],
         "Int64",
     )
-    table["trained_on"] = _trained_on(table, trained_on)
-    table["training_known"] = table["phase"].isin(list(trained_on))
+    targets, known = _training_targets(table, trained_on, guessed or {})
+    table["trained_on"] = [bool({row.task, row.group} & set(targets.get(row.phase, ()))) for row in table.itertuples()]
+    table["training_known"] = table["phase"].isin(known)
     return table[[*COLUMNS, *table.columns.drop(COLUMNS)]]
 
 
@@ -108,14 +112,17 @@ def _problems_needed(change: float, variance: float, problems: int, margin: floa
     return max(problems + 1, math.ceil(min(fewest * 1.05, 1e9)))
 
 
-def _trained_on(table: pd.DataFrame, known: TrainedOn) -> pd.Series:
-    """Where nothing says what a phase trained on, its most improved task is taken for it."""
+def _training_targets(table: pd.DataFrame, stated: TrainedOn, guessed: TrainedOn) -> tuple[TrainedOn, list[str]]:
+    """The tasks that each phase trained on, and the phases for which that is no guess.
+
+    Where nothing names one of the tasks, the phase's most improved task is taken for it.
+    """
     rising = table[(table["verdict"] == "improved") & table["group"].isna()].sort_values("change")
-    guessed = {phase: [task] for phase, task in zip(rising["phase"], rising["task"], strict=True)}
-    targets = guessed | {
-        phase: tasks for phase, tasks in known.items() if set(tasks) & {*table["task"], *table["group"]}
-    }
-    return table.apply(lambda row: bool({row["task"], row["group"]} & set(targets.get(row["phase"], ()))), axis=1)
+    guesses = {phase: [task] for phase, task in zip(rising["phase"], rising["task"], strict=True)}
+    names = {*table["task"], *table["group"]}
+    named = {phase: tasks for phase, tasks in stated.items() if names.intersection(tasks)}
+    targets = {**guesses, **guessed, **named}
+    return targets, [phase for phase in stated if phase in named or phase not in targets]
 
 
 def selective_table(phases: pd.DataFrame) -> pd.DataFrame:

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.hub import HubName, download_model
@@ -12,6 +11,7 @@ from tf_train.checkpoints.weights import fingerprint_weights, is_adapter
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state import BaseRecord
 
 
 @dataclass(frozen=True)
@@ -21,17 +21,17 @@ class BaseModel:
     fingerprint: str
     folder: Path
 
-    def record(self) -> dict[str, Any]:
-        return {"name": self.name, "revision": self.revision, "fingerprint": self.fingerprint}
+    def record(self) -> BaseRecord:
+        return BaseRecord(self.name, self.revision, self.fingerprint)
 
     def as_step_zero(self) -> Checkpoint:
         return Checkpoint(0, "base", "base", self.name, self.folder, self.fingerprint)
 
 
-def resolve_base(name: str, run: RunFolder, inherited: dict[str, Any] | None = None) -> BaseModel:
+def resolve_base(name: str, run: RunFolder, inherited: BaseRecord | None = None) -> BaseModel:
     """Find or download the model. A run keeps the hub revision that it, or the run it branches from, began with."""
-    recorded = inherited or run.record().get("base", {})
-    base = find_model(name, "model", recorded.get("revision") if recorded.get("name") == name else None)
+    recorded = inherited or run.state.base
+    base = find_model(name, "model", recorded.revision if recorded and recorded.name == name else None)
     check_same_base(base, run)
     return base
 
@@ -75,11 +75,15 @@ def size_without_download(name: str) -> ModelSize | None:
 
 
 def check_same_base(base: BaseModel, run: RunFolder) -> None:
-    recorded = run.record().get("base")
-    has_results = any(run.checkpoints.glob("step_*")) or any(run.outcomes.glob("*.parquet"))
-    if recorded and has_results and recorded["fingerprint"] != base.fingerprint:
-        other = "other weights at that path" if recorded["name"] == base.name else f"model={recorded['name']}"
+    recorded = run.state.base
+    if recorded and run.holds_results and recorded.fingerprint != base.fingerprint:
+        other = "other weights at that path" if recorded.name == base.name else f"model={recorded.name}"
         raise UserError(f"model={base.name}: {run.path} holds a different run, of {other}. Choose another out=.")
+
+
+def record_base(base: BaseModel, run: RunFolder) -> None:
+    check_same_base(base, run)
+    run.save_base(base.record())
 
 
 def check_architecture(base: BaseModel) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,7 +10,8 @@ from typing import Any, Protocol
 from tf_train import atomic
 from tf_train.checkpoints.weights import stamp
 from tf_train.errors import UserError
-from tf_train.run_folder.folder import FORMAT_VERSION, RunFolder
+from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state_file import FORMAT_VERSION
 
 MANIFEST = "checkpoint.json"
 
@@ -53,6 +55,9 @@ def step_folder(run: RunFolder, step: int) -> Path:
 
 def write_manifest(folder: Path, fields: dict[str, Any]) -> None:
     atomic.write_text(folder / MANIFEST, json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n")
+    # safetensors makes its files private, whatever the umask says.
+    for path in folder.glob("*.safetensors"):
+        shutil.copymode(folder / MANIFEST, path)
 
 
 def saved_steps(run: RunFolder) -> list[int]:

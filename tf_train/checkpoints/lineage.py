@@ -15,7 +15,8 @@ from tf_train.checkpoints.locations import Location
 from tf_train.checkpoints.weights import weight_files
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
-from tf_train.run_folder.folder import check_format
+from tf_train.run_folder.state import BaseRecord
+from tf_train.run_folder.state_file import check_format
 
 _SHAPE = ("model_type", "hidden_size", "num_hidden_layers", "n_embd", "n_layer")
 
@@ -37,13 +38,13 @@ def readable(locations: Iterable[Location], allow_pickle: bool) -> Iterator[Layo
             yield read_layout(location.place, allow_pickle)
 
 
-def named_base(layout: Layout) -> dict[str, Any] | None:
+def named_base(layout: Layout) -> BaseRecord | None:
     """The name and revision of the model that a checkpoint says it started from. Full weights do not say."""
     if manifest := manifest_of(layout):
-        return manifest["base"]
+        return BaseRecord(**manifest["base"])
     if layout.rank and (name := layout.config.get("base_model_name_or_path")):
-        return {"name": name, "revision": layout.config.get("revision")}
-    return {"name": str(layout.frozen)} if layout.frozen else None
+        return BaseRecord(name, layout.config.get("revision"))
+    return BaseRecord(str(layout.frozen)) if layout.frozen else None
 
 
 def check_descent(layout: Layout, base: BaseModel | None) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
 from tf_train.checkpoints.hub import HubName, revisions
@@ -50,8 +51,10 @@ def source_run(entries: Entries, out: RunFolder) -> RunFolder | None:
         return None
     path = Path(only).expanduser().resolve()
     for run in map(RunFolder, [path, path.parent] if path.name == "checkpoints" else [path]):
+        if run.holds_results:  # so a damaged state is named, and the folder not taken for another trainer's
+            return run
         with suppress(UserError):
-            if run.config.exists() and run.record():
+            if run.state.versions:
                 return run
     return None
 
@@ -167,3 +170,12 @@ def _folder_step(folder: Path) -> int | None:
 def step_in(name: str) -> int | None:
     numbers = _STEP.findall(name.rpartition("/")[2])
     return int("".join(numbers[-1])) if numbers else None
+
+
+def absolute_entries(entries: Any) -> Any:
+    """The value of `checkpoints=` or `source=`, as it holds from any working folder."""
+    if isinstance(entries, dict):
+        return {step: absolute_entries(entry) for step, entry in entries.items()}
+    if isinstance(entries, list):
+        return [absolute_entries(entry) for entry in entries]
+    return str(Path(entries).expanduser().absolute()) if entries and is_path(entries) else entries

@@ -8,12 +8,13 @@ from tf_train.checkpoints.base_model import BaseModel, resolve_base
 from tf_train.checkpoints.layouts import read_layout
 from tf_train.checkpoints.lineage import named_base, readable
 from tf_train.checkpoints.locations import locate, source_run
-from tf_train.config.schema import Config
+from tf_train.config.stages import SweepConfig
 from tf_train.errors import UserError
-from tf_train.evaluation.watch import SETTLE_SECONDS
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime import stop_request
 from tf_train.terminal import say
+
+_SECONDS_BETWEEN_LOOKS = 1.0
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,11 @@ class ModelUnderTest:
         return cls(base, base.folder)
 
     @classmethod
-    def find(cls, config: Config, run: RunFolder) -> "ModelUnderTest":
+    def find(cls, config: SweepConfig, run: RunFolder) -> "ModelUnderTest":
         source = source_run(config.checkpoints, run)
-        known = source.record().get("base", {}) if source else {}
-        if config.model or known:
-            return cls.of_base(resolve_base(config.model or known["name"], run, run.record().get("base") or known))
+        known = source.state.base if source else None
+        if name := config.model or (known.name if known else None):
+            return cls.of_base(resolve_base(name, run, run.state.base or known))
         if run.tokenizer.exists():
             return cls(None, run.tokenizer)
         if not config.checkpoints:
@@ -46,16 +47,16 @@ class ModelUnderTest:
                 if time.monotonic() >= deadline or len(locations) > 1:  # then the first one was whole
                     raise
             stop_request.honour()
-            time.sleep(SETTLE_SECONDS / 5)
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     @classmethod
-    def _from_checkpoints(cls, config: Config, run: RunFolder) -> "ModelUnderTest":
+    def _from_checkpoints(cls, config: SweepConfig, run: RunFolder) -> "ModelUnderTest":
         locations = list(locate(config.checkpoints, run).values())
         if not (first := next(readable(locations, config.eval.allow_pickle), None)):
             first = read_layout(locations[0].place, config.eval.allow_pickle)  # says why
         if named := named_base(first):
             try:
-                return cls.of_base(resolve_base(named["name"], run, named))
+                return cls.of_base(resolve_base(named.name, run, named))
             except UserError as error:
                 raise UserError(f"{first.name} names its base, but {str(error).rstrip('.')}. Set model=.") from None
         if first.rank:

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from tf_train import atomic
-from tf_train.config.schema import Config
+from tf_train.config.compose import Request
 from tf_train.doctor.bug_report import bug_report
 from tf_train.doctor.checkup import Checkup
 from tf_train.errors import RunError, UserError
@@ -14,7 +14,8 @@ from tf_train.terminal import printable, say
 REPORT_NAME = "tf-train-doctor.txt"
 
 
-def main(config: Config, given: set[str]) -> None:
+def main(request: Request) -> None:
+    config, given = request
     out = Path(config.out or ".").expanduser().resolve()
     if out.is_file():
         raise UserError(f"out={out} is a file. Name a folder.")

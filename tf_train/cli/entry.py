@@ -1,39 +1,25 @@
 """`tf-train COMMAND key=value ...`"""
 
-import atexit
-import gc
-import keyword
-import os
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module, metadata
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tf_train.cli.help import COMMANDS, command_help, overview
 from tf_train.config.compose import compose_config
-from tf_train.errors import RunError, UserError, did_you_mean, disk_full_message
+from tf_train.errors import RunError, UserError, did_you_mean
+from tf_train.pipeline.commands import KEYS_READ, run_command, warn_of_unread_keys
 from tf_train.runtime import stop_request
-from tf_train.terminal import say, warn
+from tf_train.runtime.environment import prepare_command
+from tf_train.terminal import say
 
-_QUIET_LIBRARIES = {
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
-    "TRANSFORMERS_VERBOSITY": "error",
-    "HF_HUB_VERBOSITY": "error",
-}
+if TYPE_CHECKING:
+    from tf_train.report.writing import ReportText
 
 
 def main() -> None:
-    for name, value in _QUIET_LIBRARIES.items():
-        os.environ.setdefault(name, value)
-    if not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    stop_request.listen()
-    # Importing torch and transformers makes millions of lasting objects. Scanning them takes seconds, again at exit.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    prepare_command()
     sys.exit(execute(sys.argv[1:]))
 
 
@@ -67,17 +53,15 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
 
 
 def _run(command: str, arguments: Sequence[str]) -> None:
-    from tf_train.training.verl_config import check_user_keys
+    request = compose_config(["study=demo", *arguments] if command == "demo" else arguments)
+    if command in KEYS_READ:
+        run_command(command, request, _print_summary)
+    else:  # it only looks and prints
+        warn_of_unread_keys(command, request, COMMANDS[command].keys)
+        import_module(f"tf_train.cli.{command}").main(request)
 
-    config, given = compose_config(["study=demo", *arguments] if command == "demo" else arguments)
-    check_user_keys(config)
-    reads = COMMANDS[command][2]
-    ignored = sorted(key for key in given if not any(f"{key}.".startswith(f"{each}.") for each in reads))
-    if command in ("report", "status", "import", "doctor") and ignored:
-        warn(f"{command} has no use for {', '.join(ignored)}, and ignores {'it' if len(ignored) == 1 else 'them'}.")
-    try:
-        import_module(f"tf_train.pipeline.{command}{'_' * keyword.iskeyword(command)}").main(config, given)
-    except OSError as error:
-        if message := disk_full_message(str(error), Path(config.out or ".")):
-            raise RunError(message) from None
-        raise
+
+def _print_summary(text: "ReportText") -> None:
+    from tf_train.cli.summary import print_summary
+
+    print_summary(text.findings, text.views, text.notes, text.main_tasks)

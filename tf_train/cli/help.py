@@ -1,69 +1,74 @@
 """The text of `--help`."""
 
 import textwrap
+from typing import NamedTuple
 
 from tf_train.config.keys import walk
 from tf_train.config.schema import Config
 from tf_train.doctor import PASSED_ON
+from tf_train.pipeline.commands import KEYS_READ
 
 _TRAIN = """study=sft model=HuggingFaceTB/SmolLM2-135M-Instruct train.data=gsm8k \\
     train.steps=6 train.batch_size=4 train.save_every=2 train.lora_rank=4"""
-_SHARED = {"out", "description", "model", "tasks", "data_dir", "seed", "dry_run", "ray_address"}
-_STUDY = _SHARED | {"study", "phases", "branch_from", "control", "other_models", "train", "plan"}
 
-# What each command does, examples, and the keys or sections that it reads.
+
+class Command(NamedTuple):
+    summary: str
+    examples: list[str]
+    keys: set[str]  # or whole sections, that it reads
+
+
 COMMANDS = {
-    "demo": (
+    "demo": Command(
         "A small real study, in which a skill falls and returns. It takes a few minutes on a CPU",
         ["", "seed=1 out=runs/another"],
-        {"out", "seed", "dry_run"},
+        KEYS_READ["demo"],
     ),
-    "run": (
+    "run": Command(
         "Train, score every checkpoint and report: train, eval and report in one",
         [f"{_TRAIN} \\\n    'tasks=[arc_easy]' eval.limit=40 out=runs/first", "study=three_phase dry_run=true"],
-        _STUDY | {"eval", "judge", "reward", "report", "compare"},
+        KEYS_READ["run"],
     ),
-    "train": (
+    "train": Command(
         "Train on VERL, and save a checkpoint every train.save_every steps",
         [f"{_TRAIN} out=runs/first"],
-        _STUDY,
+        KEYS_READ["train"],
     ),
-    "eval": (
+    "eval": Command(
         "Score the base model and every checkpoint on Ray, then report",
         [
             "out=runs/first 'tasks=[gsm8k,mine.jsonl]' eval.samples=8 eval.limit=100",
             "checkpoints=trainer_output model=Qwen/Qwen2.5-7B 'tasks=[aime24]' out=runs/theirs",
             "out=runs/first eval.limit=200    # the last evaluation, on more problems",
         ],
-        _SHARED | {"study", "checkpoints", "eval", "judge", "reward", "report", "compare", "plan"},
+        KEYS_READ["eval"],
     ),
-    "grade": (
+    "grade": Command(
         "Grade stored responses again, by the rules, a judge or a reward model. Nothing is generated",
         [
             "out=runs/first judge.model=Qwen/Qwen2.5-32B-Instruct judge.gpus=2",
             "out=runs/first reward.model=Qwen/Qwen2.5-Math-PRM-7B",
             "out=runs/first eval.grader=mine.py:is_right",
         ],
-        {"out", "tasks", "data_dir", "ray_address", "judge", "reward", "eval.grader", "eval.metric", "eval.filter"},
+        KEYS_READ["grade"],
     ),
-    "import": (
+    "import": Command(
         "Read another tool's results, then report. It needs no model",
         ["source=results.csv out=runs/theirs", "source=lm_eval_output out=runs/theirs"],
-        {"out", "source", "source_columns", "model", "dry_run", "report", "compare", "reward.aggregate"}
-        | {"eval.metric", "eval.filter", "eval.per_task"},
+        KEYS_READ["import"],
     ),
-    "report": (
+    "report": Command(
         "Write the report from stored outcomes",
         ["out=runs/first", "out=runs/first report.target=gsm8k 'compare=[runs/second]'"],
-        {"out", "report", "compare"},
+        KEYS_READ["report"],
     ),
-    "sample": (
-        "Answer prompts by Temporal Sampling: k responses, dealt over the t newest checkpoints",
+    "sample": Command(
+        "Answer prompts by Temporal Sampling: k responses, drawn in turn from the t newest checkpoints",
         ["out=runs/first sample.prompts=questions.jsonl sample.k=16 sample.t=4"],
-        _SHARED - {"ray_address"} | {"checkpoints", "sample", "eval", "reward"},
+        KEYS_READ["sample"],
     ),
-    "status": ("Show what is done, running, failed and left", ["out=runs/first"], {"out"}),
-    "doctor": (
+    "status": Command("Show what is done, running, failed and left", ["out=runs/first"], {"out"}),
+    "doctor": Command(
         "Check that this machine or cluster can train and sweep, by trying it on a tiny model",
         ["", "dry_run=true    # only the quick checks", "ray_address=auto out=/shared/runs"],
         {"out", "dry_run", *PASSED_ON},

@@ -1,30 +1,31 @@
 """What is done, running, failed and left."""
 
 from collections.abc import Iterator
-from typing import Any
-
-import pandas as pd
 
 from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.config.checks import require
-from tf_train.config.schema import Config
+from tf_train.config.compose import Request
+from tf_train.pipeline.report import last_trained_step
+from tf_train.pipeline.settings.settle import stored_config
 from tf_train.pipeline.study_runs import runs_not_started
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state import RunState, TrainingState
 from tf_train.runtime.lease import Lease
-from tf_train.terminal import printable, step_list
-from tf_train.training import checkpoint_commit
+from tf_train.terminal import printable, step_list, warn
 from tf_train.training.data.overlap import overlap_warning
 
 
-def main(config: Config, given: set[str]) -> None:
-    main_run = RunFolder.existing(require(config.out, "out", "runs/first"))
+def main(request: Request) -> None:
+    main_run = RunFolder.existing(require(request.config.out, "out", "runs/first"))
     for run in [main_run, *main_run.runs_inside()]:
-        record = run.record()
+        if run.has_lost_its_state:
+            warn(f"{run.state_file.path} is missing. {run.state_file.way_out()}")
+        state = run.state
         for line in [
-            f"Run {run.path}: {record.get('model') or record.get('checkpoints') or 'imported results'}",
-            *_training(run, record),
-            *_evaluation(run, record),
+            f"Run {run.path}: {state.model or state.checkpoints or 'imported results'}",
+            *_training(run, state.training),
+            *_evaluation(run, state),
             "",
         ]:
             print(printable(line))
@@ -38,46 +39,47 @@ def _activity(run: RunFolder, activity: str) -> str | None:
     return f"failed: {failure}" if (failure := run.last_failure(activity)) else None
 
 
-def _training(run: RunFolder, record: dict[str, Any]) -> Iterator[str]:
-    phases, saved, activity = record.get("trained", []), checkpoint_commit.last_step(run), _activity(run, "train")
+def _training(run: RunFolder, training: TrainingState) -> Iterator[str]:
+    phases, saved, activity = training.trained, last_trained_step(run), _activity(run, "train")
     if not phases:
         return
-    yield f"  Training: {activity or ('done' if saved >= phases[-1]['start'] + phases[-1]['steps'] else 'stopped')}"
-    if origin := record.get("origin"):
-        yield f"    branched from step {origin['step']} of {origin['run']}"
+    yield f"  Training: {activity or ('done' if saved >= phases[-1].end else 'stopped')}"
+    if origin := training.origin:
+        yield f"    branched from step {origin.step} of {origin.run}"
     running = activity is not None and activity.startswith("running")
     reached = max([saved, *(line["step"] for line in run.read_metrics()[0][-1:] if running)])
     for phase in phases:
-        start, end = phase["start"], phase["start"] + phase["steps"]
+        start, end = phase.start, phase.end
         if saved >= end:
             state = "done"
         elif reached > start:
             state = f"at step {reached}, {end - reached} left; it would resume after step {max(saved, start)}"
         else:
             state = "not started"
-        yield f"    {phase['name']} ({phase['method']}, steps {start + 1} to {end}): {state}"
+        yield f"    {phase.name} ({phase.method}, steps {start + 1} to {end}): {state}"
     yield f"  Checkpoints: {step_list(saved_steps(run)) or 'none yet'}"
-    yield from (f"  Overlap: {overlap_warning(count)}" for count in record.get("overlap", []) if count["rows"])
+    yield from (f"  Overlap: {overlap_warning(count)}" for count in training.overlap if count.rows)
 
 
-def _evaluation(run: RunFolder, record: dict[str, Any]) -> Iterator[str]:
-    if imported := record.get("imported"):
-        yield f"  Imported from: {', '.join(imported['contents'])}"
+def _evaluation(run: RunFolder, state: RunState) -> Iterator[str]:
+    if imported := state.imported:
+        yield f"  Imported from: {', '.join(imported.contents)}"
         yield from (f"  Grading: {activity}" for activity in [_activity(run, "eval")] if activity)
         return
     outcomes = OutcomeStore(run).load(["task", "step", "problem_id", "sample", "protocol"])
-    sweep, lines, complete = record.get("sweep", {}), [], True
-    picked = any(record.get("eval", {}).get(key) for key in ("steps", "every"))
-    steps = sorted({*sweep.get("steps", [0]), *([] if picked else saved_steps(run))})
-    for task, asked in record.get("evaluated", {}).items():
-        current: pd.DataFrame = outcomes[(outcomes["task"] == task) & (outcomes["protocol"] == asked["protocol"])]
-        each, counts = asked["problems"] * asked["samples"], current.groupby("step").size()
-        done, left = sum(min(counts.get(s, 0), each) for s in steps), [s for s in steps if counts.get(s, 0) < each]
-        lines.append(
-            f"    {task}: {done:,} of {each * len(steps):,} outcomes" + f"; left: steps {step_list(left)}" * bool(left)
-        )
-        complete &= not left
+    sweep, settings, lines, complete = state.evaluation.sweep, stored_config(run).eval, [], True
+    steps = set(sweep.steps or [0])
+    if not (settings.steps or settings.every):
+        steps.update(saved_steps(run))
+    for name, task in state.evaluation.evaluated.items():
+        counts = outcomes[(outcomes["task"] == name) & (outcomes["protocol"] == task.protocol)].groupby("step").size()
+        wanted = task.problems * task.samples
+        done = sum(min(counts.get(step, 0), wanted) for step in steps)
+        line = f"    {name}: {done:,} of {wanted * len(steps):,} outcomes"
+        if left := sorted(step for step in steps if counts.get(step, 0) < wanted):
+            line, complete = f"{line}; left: steps {step_list(left)}", False
+        lines.append(line)
     idle = "not started" if not lines else "done" if complete else "incomplete"
     yield f"  Evaluation: {_activity(run, 'eval') or idle}"
     yield from lines
-    yield from (f"    step {step} failed: {cause}" for step, cause in sweep.get("failed", {}).items())
+    yield from (f"    step {step} failed: {cause}" for step, cause in sweep.failed.items())

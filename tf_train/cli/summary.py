@@ -22,7 +22,7 @@ def print_summary(
         console.width = 200
     console.print("Findings", style="bold")
     for finding in findings:
-        console.print(printable(f"- {finding.kind.capitalize()}. {finding.text}"), soft_wrap=True)
+        console.print(printable(f"- {finding.sentence}"), soft_wrap=True)
     console.print()
     for view in views:
         rows = [row for row in view.rows if view.headers[0] != "task" or row[0] in tasks]

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from tf_train.terminal import warn
 
 def check(config: Config) -> None:
     check_limits(config, "")
-    for key in ("tasks", "control", "other_models", "compare"):
+    for key in ("tasks", "trust_tasks", "control", "other_models", "compare"):
         if not all(isinstance(each, str) for each in getattr(config, key)):
             raise UserError(f"{key}= takes a flat list, such as '{key}=[a,b]'.")
     _check_sweep(config)
@@ -104,7 +105,7 @@ def _check_phase(name: str, phase: Phase, config: Config) -> None:
         raise UserError(f"{key}.weights must be a list of shares between 0 and 1, such as [0.25,0.5].")
 
 
-def check_defaults_apply(config: Config, given: set[str]) -> None:
+def check_defaults_apply(config: Config, given: Collection[str]) -> None:
     """Refuse a `train.*` argument that would change nothing, because every phase has a value of its own."""
     trained = {name: phase for name, phase in config.phases.items() if phase.method != "blend"}
     for key in sorted(given):

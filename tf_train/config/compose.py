@@ -1,15 +1,16 @@
-"""From `key=value` arguments to a checked `Config`."""
+"""From `key=value` arguments, or from Python's keywords, to a checked `Request`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
@@ -25,6 +26,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _LISTS = (
     "tasks",
+    "trust_tasks",
     "control",
     "other_models",
     "train.loggers",
@@ -36,25 +38,61 @@ _LISTS = (
 )
 
 
-def compose_config(arguments: Sequence[str]) -> tuple[Config, set[str]]:
-    """The config, and the keys that the arguments name."""
-    overrides = [_parse(argument) for argument in arguments]
-    study = next((str(each.value()) for each in reversed(overrides) if each.key_or_group == "study"), None)
+class Request(NamedTuple):
+    """What a user asked for, before anything is taken from the run."""
+
+    config: Config
+    given: set[str]  # the keys that they named
+
+    def names(self, *keys: str) -> bool:
+        """Whether the command names one of these, or a key under one."""
+        return any(f"{each}.".startswith(f"{key}.") for each in self.given for key in keys)
+
+    def chooses(self, key: str) -> bool:
+        """Whether the command names it, or its study gives it another value than the default."""
+        return self.names(key) or attrgetter(key)(self.config) != attrgetter(key)(Config())
+
+
+@dataclass(frozen=True)
+class _Assignment:
+    key: str
+    value: object
+    text: str  # as the user wrote it
+    removes: bool = False
+
+
+def compose_config(arguments: Sequence[str]) -> Request:
+    return _compose([_parse(argument) for argument in arguments])
+
+
+def compose_keywords(keywords: Mapping[str, object]) -> Request:
+    """Values are taken as they are: no grammar, and no ${interpolation}."""
+    for key in keywords:
+        check_known(key)
+    return _compose([_Assignment(key, _literal(value), f"{key}={value!r:.60}") for key, value in keywords.items()])
+
+
+def _compose(assignments: Sequence[_Assignment]) -> Request:
+    study = next((str(each.value) for each in reversed(assignments) if each.key == "study" and each.value), None)
     ConfigStore.instance().store(name="schema", node=Config)
     with _explaining(f"study={study}"), initialize_config_dir(str(CONF), version_base="1.3"):
         own = _register_own_study(study) if study and study not in shipped_studies() else None
         composed = compose("config", [f"study={study if own is None else 'file'}"] if study else [])
-    for override in overrides:
-        with _explaining(str(override.input_line)):
-            _apply(override, composed)
+    given: set[str] = set()
+    for assignment in assignments:
+        with _explaining(assignment.text):
+            given |= (
+                _remove(composed, assignment)
+                if assignment.removes
+                else _set(composed, assignment.key, assignment.value)
+            )
     with _explaining("the config"):
         config = cast(Config, OmegaConf.to_object(composed))
-    given = {each.key_or_group for each in overrides}
     check(config)
     # A default that a file's own phases all override is plain to see. Under a preset's phases it is not.
     hidden = {f"train.{key}" for key in own.get("train") or {}} if own and "defaults" in own else set()
     check_defaults_apply(config, given | hidden)
-    return config, given
+    return Request(config, given)
 
 
 def shipped_studies() -> list[str]:
@@ -83,7 +121,7 @@ def _explaining(what: str) -> Iterator[None]:
         raise UserError(f"{what}: {first_line(inner)}{place}") from None
 
 
-def _parse(argument: str) -> Override:
+def _parse(argument: str) -> _Assignment:
     if "=" not in argument and not argument.startswith("~"):
         raise UserError(f"'{argument}' is not of the form key=value. See --help.")
     try:
@@ -97,40 +135,52 @@ def _parse(argument: str) -> Override:
     check_known(key)
     if override.is_sweep_override():
         raise UserError(f"{argument} gives several values. A list goes in brackets: '{key}=[a,b]'.")
-    return override
+    value = None if override.is_delete() else _with_new_lines(key, override.value())
+    return _Assignment(key, value, argument, override.is_delete())
 
 
-def _apply(override: Override, config: DictConfig) -> None:
-    """As Hydra would, but with no + before a new phase or a key of VERL's, and a mixture replaces the old one."""
-    key, value = override.key_or_group, override.value()
-    if override.is_delete():
-        section, _, name = key.rpartition(".")
-        holder = OmegaConf.select(config, section)
-        if not isinstance(holder, DictConfig) or name not in holder:
-            raise UserError(f"{override.input_line}: there is no such key to remove.")
-        with open_dict(holder):
-            del holder[name]
-        return
-    _set(config, key, value)
+def _remove(config: DictConfig, assignment: _Assignment) -> set[str]:
+    section, _, name = assignment.key.rpartition(".")
+    holder = OmegaConf.select(config, section)
+    if not isinstance(holder, DictConfig) or name not in holder:
+        raise UserError(f"{assignment.text}: there is no such key to remove.")
+    with open_dict(holder):
+        del holder[name]
+    return {assignment.key}
 
 
-def _set(config: DictConfig, key: str, value: object) -> None:
+def _set(config: DictConfig, key: str, value: object) -> set[str]:
+    """As Hydra would, but with no + before a new phase or a key of VERL's, and a mixture replaces the old one.
+
+    Returns the keys that this names.
+    """
     check_known(key)
     if key.startswith("phases.") and (name := key.split(".")[1]) not in config.phases:
         with open_dict(config.phases):
             config.phases[name] = Phase()
     if isinstance(value, dict) and not re.fullmatch(r"(train|phases\.[^.]+)\.data|checkpoints|source", key):
-        for inner, each in value.items():
-            _set(config, f"{key}.{inner}", each)
-    else:
-        if key.endswith(("stop", "system_prompt")):  # Hydra's grammar has no way to write a new line
-            value = _with_new_lines(value)
-        value = [value] if key in _LISTS and isinstance(value, str | int) else value
-        OmegaConf.update(config, key, value, merge=False, force_add=True)
+        inner = {name for part, each in value.items() for name in _set(config, f"{key}.{part}", each)}
+        return inner | {key} if "." in key else inner  # a whole section, such as eval, is named only key by key
+    value = [value] if key in _LISTS and isinstance(value, str | int) else value
+    OmegaConf.update(config, key, value, merge=False, force_add=True)
+    return {key}
 
 
-def _with_new_lines(value: object) -> object:
-    """\\n is a new line, except where it starts a LaTeX command such as \\neq."""
+def _with_new_lines(key: str, value: object) -> object:
+    """Hydra's grammar has no way to write a new line. So \\n is one, unless it starts a LaTeX command such as \\neq."""
+    if isinstance(value, dict):
+        return {name: _with_new_lines(f"{key}.{name}", each) for name, each in value.items()}
     if isinstance(value, list):
-        return [_with_new_lines(each) for each in value]
-    return re.sub(r"\\n(?!(?:e|eq|u|abla|ot|otin)\b)", "\n", value) if isinstance(value, str) else value
+        return [_with_new_lines(key, each) for each in value]
+    if isinstance(value, str) and key.endswith(("stop", "system_prompt")):
+        return re.sub(r"\\n(?!(?:e|eq|u|abla|ot|otin)\b)", "\n", value)
+    return value
+
+
+def _literal(value: object) -> object:
+    """OmegaConf reads ${ as an interpolation, unless an odd number of backslashes stands before it."""
+    if isinstance(value, dict):
+        return {name: _literal(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_literal(each) for each in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

@@ -112,10 +112,8 @@ class Eval:
     grader: str | None = _key(None, "Your own grader of generated answers, as module:function or file.py:function")
     columns: dict[str, Any] = _key(dict, "Your file's names for ours: eval.columns.question=prompt")
     per_task: dict[str, Any] = _key(dict, "One task's own value for a key above: eval.per_task.gsm8k.max_tokens=256")
-    engine: str | None = _key(
-        None, "vllm or transformers. Default: vllm on GPUs, except in float32", one_of=("vllm", "transformers")
-    )
-    dtype: str | None = _key(None, "Default: bfloat16 on GPUs, float32 on a CPU", one_of=DTYPES)
+    engine: str | None = _key(None, "vllm or transformers. Default: the run's, or else vllm on GPUs, except in float32")
+    dtype: str | None = _key(None, "Default: the run's, or else bfloat16 on GPUs and float32 on a CPU", one_of=DTYPES)
     workers: int | None = _key(None, "Default: as many as the GPUs allow, or one on a CPU", least=1, most=1024)
     gpus_per_worker: int | None = _key(None, "vLLM's tensor parallelism. Default: 1 where there are GPUs", least=0)
     vllm: dict[str, Any] = _key(dict, "vLLM's options for speed and memory: eval.vllm.gpu_memory_utilization=0.8")
@@ -167,8 +165,8 @@ class Report:
 class Sample:
     prompts: Any = _key(None, "A file of prompts, a text, or a list of texts. Default: the problems of tasks=")
     k: int = _key(8, "Responses to each prompt", least=1, most=4096)
-    t: int | None = _key(None, "Deal them over this many of the newest checkpoints. Default: up to 8", least=1)
-    steps: list[int] = _key(list, "Deal them over these steps instead")
+    t: int | None = _key(None, "Number of recent checkpoints to sample from, in turn. Default: up to 8", least=1)
+    steps: list[int] = _key(list, "Sample from these steps instead")
     include_base: bool = _key(False, "Count the base model as the oldest checkpoint")
     select: str = _key("vote", "vote, or reward: by reward.model, or else by log_prob", one_of=("vote", "reward"))
     output: str | None = _key(None, "Also write the answers to this JSON Lines file")
@@ -200,6 +198,7 @@ class Config:
         "arc_easy, arc_challenge, hellaswag, winogrande, gsm8k, aime24, aime25, amc, olympiad, math500, "
         "any lm-eval task or group, or files: 'tasks=[a,b]'",
     )
+    trust_tasks: list[str] = _key(list, "lm-eval YAML files that a run names, and whose code you allow to run")
     source: Any = _key(None, "A table, lm-eval's output or the published study's. By step: 'source={0:a,100:b}'")
     source_columns: dict[str, Any] = _key(dict, "That table's names for ours: source_columns.problem_id=uid")
     compare: list[str] = _key(list, "Other runs to set beside this one in the report")

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import string
 from collections.abc import Mapping
 from dataclasses import replace
 from decimal import Decimal
@@ -109,3 +110,8 @@ def as_text(row: Row, name: str, value: object) -> str:
     if isinstance(value, str | int | Decimal):
         return str(value).strip()
     raise UserError(f"{row.where}: '{name}' must be text or a number, not {type(value).__name__}.")
+
+
+def label(index: int) -> str:
+    """A, B, C and so on. Past Z, the option's number from 1."""
+    return string.ascii_uppercase[index] if index < len(string.ascii_uppercase) else str(index + 1)

@@ -43,7 +43,7 @@ class Checkup:
         try:
             if config.train.device == "cuda" and not trains_on.gpus:
                 raise UserError("train.device=cuda, but there is no GPU here.")
-            resources = WorkerResources.of(config.eval, machine)
+            resources = WorkerResources.of(config.eval, machine).checked()
         except UserError as error:
             yield from self._without_a_trial("keys", error)
             return

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tf_train import load_outcomes
+from tf_train.results.store import OutcomeStore
+from tf_train.run_folder.folder import RunFolder
 
 # In nats: for a token of a rollout, and for a choice of a few tokens. Each is several times the dtype's rounding.
 ROLLOUT_TOLERANCE = {"float32": 1e-3, "bfloat16": 0.05}
@@ -57,7 +58,7 @@ def _require_finite(metrics: Sequence[dict[str, Any]], *names: str) -> None:
 
 
 def read_scores(run: Path) -> Scores:
-    outcomes = load_outcomes(run).dropna(subset="choice_log_probs").sort_values("problem_id")
+    outcomes = OutcomeStore(RunFolder(run)).load().dropna(subset="choice_log_probs").sort_values("problem_id")
     return {int(step): np.concatenate(rows.choice_log_probs.tolist()) for step, rows in outcomes.groupby("step")}
 
 

@@ -6,20 +6,15 @@ An engine takes jobs while it works on others, so its batch stays full when resp
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.data.json_file import read_json
+from tf_train.engines.registry import engine_kind
 from tf_train.errors import UserError
 from tf_train.prompting.requests import Decoding, Generation
 
-_CLASSES = {
-    "transformers": ("tf_train.engines.hf.engine", "TransformersEngine"),
-    "vllm": ("tf_train.engines.vllm_engine", "VllmEngine"),
-    "reward": ("tf_train.engines.hf.reward", "RewardEngine"),
-}
 _NO_ADAPTERS_IN_VLLM = ("bloom", "falcon", "gpt2", "gpt_neox", "gptj", "mamba", "mpt", "stablelm", "starcoder2")
 
 
@@ -69,17 +64,12 @@ class EngineSpec:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def start(self) -> Engine:
-        return engine_class(self.name)(self)
+        return engine_kind(self.name).load()(self)
 
     def together(self, one: Checkpoint, other: Checkpoint) -> bool:
         """Whether jobs of both can share a batch."""
         over_base = (each.adapter or (self.adapter_rank and each.folder == self.base) for each in (one, other))
-        return one.weights == other.weights or (self.name == "vllm" and all(over_base))
-
-
-def engine_class(name: str) -> Any:
-    module, attribute = _CLASSES[name]
-    return getattr(import_module(module), attribute)
+        return one.weights == other.weights or (engine_kind(self.name).batches_adapters and all(over_base))
 
 
 def vllm_adapts(base: Path) -> bool:

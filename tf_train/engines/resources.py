@@ -3,18 +3,29 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.config.schema import Eval
 from tf_train.engines.interface import vllm_adapts
 from tf_train.engines.memory import USABLE_SHARE, MemoryEstimate, gpus_to_serve, serving_bytes
+from tf_train.engines.registry import check_engine, engine_kind
 from tf_train.errors import UserError
 from tf_train.runtime.diagnosis import Needs
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import gpu_memory
 from tf_train.terminal import number_of, warn
+
+
+@dataclass(frozen=True)
+class EngineDefaults:
+    """What applies where the user names no engine or dtype. What is None here, the machine decides."""
+
+    engine: str | None = None
+    dtype: str | None = None
+
+    def for_adapters_over(self, bases: Iterable[Path]) -> "EngineDefaults":
+        return self if all(map(vllm_adapts, bases)) else replace(self, engine="transformers")
 
 
 @dataclass(frozen=True)
@@ -24,26 +35,35 @@ class WorkerResources:
     machine: Machine
     engine: str
     dtype: str
+    obstacle: str | None = None  # why this machine cannot start them. That matters only once there is work
 
     @classmethod
-    def of(cls, settings: Eval, machine: Machine, default_engine: str | None = None) -> "WorkerResources":
+    def of(cls, settings: Eval, machine: Machine, defaults: EngineDefaults | None = None) -> "WorkerResources":
         """On a CPU, one worker with a node's cores does as much as several, in a fraction of the memory."""
-        has, each = machine.gpus or machine.ray_gpus, settings.gpus_per_worker
+        check_engine(settings.engine)
+        defaults, gpus_a_node = defaults or EngineDefaults(), machine.gpus or machine.ray_gpus
+        each = settings.gpus_per_worker
         if each is None:
-            each = min(has, 1) if machine.gpus or not settings.workers else 0
-        room = machine.nodes * (has // each if each else 1)
-        workers = settings.workers or max(1, room)
-        if each and workers > room:
-            there = f"the cluster has {has} on each of {machine.nodes} nodes" if machine.address else None
-            raise UserError(
-                f"eval.workers={workers} with eval.gpus_per_worker={each} needs {workers * each} GPUs, "
-                f"and {there or f'this machine has {has}'}."
-            )
-        on_gpus = bool(each and machine.gpus)
+            each = min(gpus_a_node, 1) if machine.gpus or not settings.workers else 0
+        room = machine.nodes * (gpus_a_node // each if each else 1)
+        workers, on_gpus = settings.workers or max(1, room), bool(each and machine.gpus)
         # Many CPUs have no bfloat16 instructions, and are several times faster in float32.
-        dtype = settings.dtype or ("bfloat16" if on_gpus else "float32")
-        has_vllm = bool(machine.planned_gpu_bytes or find_spec("vllm"))
-        return cls(workers, each, machine, _engine(settings.engine or default_engine, on_gpus, dtype, has_vllm), dtype)
+        dtype = settings.dtype or defaults.dtype or ("bfloat16" if on_gpus else "float32")
+        engine = settings.engine or _default_engine(defaults.engine, on_gpus, dtype, machine)
+        obstacle = _engine_obstacle(engine, bool(settings.engine), on_gpus, machine)
+        if each and workers > room:
+            has = f"this machine has {gpus_a_node}"
+            if machine.address:
+                has = f"the cluster has {gpus_a_node} on each of {machine.nodes} nodes"
+            obstacle = (
+                f"eval.workers={workers} with eval.gpus_per_worker={each} needs {workers * each} GPUs, and {has}."
+            )
+        return cls(workers, each, machine, engine, dtype, obstacle)
+
+    def checked(self) -> "WorkerResources":
+        if self.obstacle:
+            raise UserError(self.obstacle)
+        return self
 
     @property
     def gpus(self) -> int:
@@ -77,9 +97,9 @@ class WorkerResources:
         if not self.gpus or not size or not (gpu_bytes := gpu_memory(self.machine)):
             return None
         enough = gpus_to_serve(size, longest, self.dtype, gpu_bytes)
-        cure = (
-            f"{key}={enough}" if enough <= self.machine.gpus else f"a node with {enough} such GPUs, and {key}={enough}"
-        )
+        cure = f"{key}={enough}"
+        if enough > self.machine.gpus:
+            cure = f"a node with {enough} such GPUs, and {cure}"
         needed = serving_bytes(size, longest, self.dtype, self.gpus)
         return MemoryEstimate("inference", needed, int(USABLE_SHARE * gpu_bytes), [cure])
 
@@ -91,27 +111,42 @@ class WorkerResources:
 
 
 def resources_for_study(
-    settings: Eval, machine: Machine, engine: str | None
+    settings: Eval, machine: Machine, defaults: EngineDefaults | None = None
 ) -> tuple[WorkerResources, WorkerResources | None]:
     """The workers after training, and those during it. `eval.workers` counts the second kind, where there is one."""
     if not settings.watch:
-        return WorkerResources.of(settings, machine, engine), None
-    concurrent = WorkerResources.of(replace(settings, workers=settings.workers or machine.nodes), machine, engine)
-    return WorkerResources.of(
-        replace(settings, workers=None), machine, concurrent.engine
-    ) if concurrent.gpus else concurrent, concurrent
+        return WorkerResources.of(settings, machine, defaults), None
+    during = WorkerResources.of(replace(settings, workers=settings.workers or machine.nodes), machine, defaults)
+    if not during.gpus:
+        return during, during
+    same = EngineDefaults(during.engine, during.dtype)
+    return WorkerResources.of(replace(settings, workers=None), machine, same), during
 
 
-def engine_that_adapts(bases: Iterable[Path]) -> str | None:
-    """The default for a sweep of adapters over these, where it cannot be vLLM."""
-    return None if all(map(vllm_adapts, bases)) else "transformers"
+def _is_installed(engine: str, machine: Machine) -> bool:
+    """A machine that a dry run only imagines has everything."""
+    return bool(machine.planned_gpu_bytes) or engine_kind(engine).is_installed
 
 
-def _engine(asked: str | None, on_gpus: bool, dtype: str, installed: bool) -> str:
-    if asked == "vllm" and not installed:
-        raise UserError("eval.engine=vllm, but vLLM is not installed. Install tf-train with its [vllm] extra.")
-    if asked or not on_gpus or dtype == "float32":  # vLLM has no float32 kernels for adapters
-        return asked or "transformers"
-    if not installed:
-        warn("vLLM is not installed, so the slower transformers engine runs. Install tf-train with its [vllm] extra.")
-    return "vllm" if installed else "transformers"
+def _default_engine(decided: str | None, on_gpus: bool, dtype: str, machine: Machine) -> str:
+    if dtype == "float32":  # vLLM has no float32 kernels for adapters
+        return "transformers"
+    if decided or not on_gpus:
+        return decided or "transformers"
+    if _is_installed("vllm", machine):
+        return "vllm"
+    warn("vLLM is not installed, so the slower transformers engine runs. Install tf-train with its [vllm] extra.")
+    return "transformers"
+
+
+def _engine_obstacle(engine: str, is_named: bool, on_gpus: bool, machine: Machine) -> str | None:
+    installed, extra = _is_installed(engine, machine), engine_kind(engine).extra
+    if is_named and not installed:
+        return f"eval.engine={engine}, but that is not installed. Install tf-train with its [{extra}] extra."
+    if not is_named and engine == "vllm" and not (installed and on_gpus):
+        lack = "vLLM is not installed here" if on_gpus else "this machine has no GPU"
+        return (
+            f"some outcomes are missing, and the run is scored with vLLM on GPUs, but {lack}. Repeat the command on a "
+            "GPU node. Or add eval.engine=transformers eval.dtype=float32, which scores everything again."
+        )
+    return None

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from tf_train.evaluation.workers.shards import Shard
 from tf_train.results.store import Outcome, OutcomeStore
-from tf_train.tasks.prepared import PreparedTask
+from tf_train.tasks.measurements import PreparedTask
 
 _MOST_SHARDS_BEHIND = 256
 # Outcomes wait for others to share their file: for a hundredth of the sweep's age, and at most this long.

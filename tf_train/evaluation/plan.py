@@ -2,13 +2,13 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.evaluation.workers.shards import MissingWork
 from tf_train.results.store import Outcome, OutcomeStore
-from tf_train.tasks.prepared import PreparedTask
+from tf_train.tasks.measurements import PreparedTask
 from tf_train.tasks.problem import Problem
 
 _IDENTITY = ["step", "weights", "protocol", "problem_content", "sample"]
@@ -122,3 +122,17 @@ def recheck_rounds(
     ]
     rounds = ([(last, prepared, slots[half::2]) for _, prepared, slots in missing if slots[half::2]] for half in (0, 1))
     return [list[MissingWork](each) for each in rounds if each]
+
+
+def is_all_stored(
+    checkpoints: Iterable[Checkpoint], tasks: Sequence[PreparedTask], stores: Sequence[OutcomeStore]
+) -> bool:
+    """Whether a sweep would need no engine. Unlike a `SweepPlan`, this changes nothing."""
+    stored = {row for store in stores for row in store.distinct(_IDENTITY, with_superseded=store is stores[0])}
+    return all(
+        (checkpoint.step, checkpoint.weights, task.protocol.fingerprint, problem.content, sample) in stored
+        for checkpoint in checkpoints
+        for task in tasks
+        for problem in task.problems.values()
+        for sample in range(task.samples)
+    )

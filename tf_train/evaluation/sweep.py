@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from tf_train.checkpoints.base_model import check_same_base
+from tf_train.checkpoints.base_model import check_same_base, record_base
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.locations import left_out, locate, source_run
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.trajectory import Trajectory, coarse_to_fine, pick
-from tf_train.config.schema import Config
+from tf_train.config.stages import SweepConfig
 from tf_train.engines.interface import EngineSpec
+from tf_train.engines.registry import engine_kind
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import RunError, UserError
 from tf_train.evaluation import history
 from tf_train.evaluation.outcome_writer import OutcomeWriter
-from tf_train.evaluation.plan import SweepPlan, recheck_rounds
+from tf_train.evaluation.plan import SweepPlan, is_all_stored, recheck_rounds
 from tf_train.evaluation.watch import Watch, Watching
 from tf_train.evaluation.workers.checkpoint_cache import CheckpointCache
 from tf_train.evaluation.workers.dispatch import Dispatcher
@@ -25,31 +25,42 @@ from tf_train.evaluation.workers.shards import MissingWork
 from tf_train.prompting.renderer import Renderer
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state import PhaseRecord
 from tf_train.runtime import stop_request
-from tf_train.tasks.prepared import PreparedTask
+from tf_train.tasks.measurements import prepare_task
 from tf_train.tasks.problem import Task
 from tf_train.tasks.protocol import is_scored
 from tf_train.terminal import number_of, progress, say, warn
 
 
 class Sweep:
-    """Building one checks its settings, so `run` does that before it trains."""
+    """Building one checks its settings, which a study does before it trains.
+
+    Then, holding the run's "eval" lock: `read_checkpoints`, which changes nothing and may refuse, and `run`.
+    """
 
     def __init__(
-        self, config: Config, run: RunFolder, tasks: Sequence[Task], model: ModelUnderTest, resources: WorkerResources
+        self,
+        config: SweepConfig,
+        run: RunFolder,
+        tasks: Sequence[Task],
+        model: ModelUnderTest,
+        resources: WorkerResources,
     ) -> None:
-        self._config, self._run, self._model, settings = config, run, model, config.eval
+        self._config, self.folder, self.model, settings = config, run, model, config.eval
         self.renderer, self._store = Renderer(model.prompting), OutcomeStore(run)
         self._tasks = [
-            PreparedTask(t, settings, config.seed, self.renderer, resources.engine, resources.dtype) for t in tasks
+            prepare_task(t, settings, config.seed, self.renderer, resources.engine, resources.dtype) for t in tasks
         ]
         history.check_task_sources(self._tasks, run)
         self._base_folder = model.base.folder if model.base else run.tokenizer
+        self._resources = resources
+        self._trajectory = Trajectory(model.base, model.prompting, settings.allow_pickle)
         self._weights: dict[int, str] = {}  # of each step that has been read
         self.failed: dict[int, Exception] = {}
 
-    def compare_prompts(self, phases: Sequence[dict[str, Any]]) -> None:
-        trained = {self.renderer.uses_chat(p["chat_template"], False) for p in phases if p["method"] != "blend"}
+    def compare_prompts(self, phases: Sequence[PhaseRecord]) -> None:
+        trained = {self.renderer.uses_chat(phase.chat_template, False) for phase in phases if phase.method != "blend"}
         scored = {
             prepared.protocol.chat_template is not None for prepared in self._tasks if not is_scored(prepared.task)
         }
@@ -60,37 +71,45 @@ class Sweep:
                 "Set train.chat_template and eval.chat_template alike, unless you mean that."
             )
 
-    def run(self, pool: WorkerPool, watching: Watching | None = None) -> None:
-        """A checkpoint that cannot be scored ends up in `failed`."""
-        config, run, model, settings = self._config, self._run, self._model, self._config.eval
-        locations = pick(locate(config.checkpoints, run, bool(watching)), settings.steps, settings.every)
+    def read_checkpoints(self, watching: bool) -> None:
+        config, run, settings = self._config, self.folder, self._config.eval
+        locations = pick(locate(config.checkpoints, run, watching), settings.steps, settings.every)
         for folder in left_out(config.checkpoints):
             warn(f"{folder} is left out, because nothing says its step. To add it: 'checkpoints={{10:a,20:b}}'.")
-        trajectory = Trajectory(model.base, model.prompting, settings.allow_pickle)
-        with run.working("eval"):
-            if model.base:
-                check_same_base(model.base, run)
-            trajectory.read(locations if not watching or run.record().get("checkpoints") else {})
-            history.check_one_lineage(config, trajectory.checkpoints, run)
-            self._store.upgrade()
-            history.record_start(config, self._tasks, model, run)
-            if watching:  # from now on, each is read only once it is whole
-                trajectory = Trajectory(model.base, self._base_folder, settings.allow_pickle)
+        if self.model.base:
+            check_same_base(self.model.base, run)
+        self._trajectory.read(locations if not watching or run.state.checkpoints else {})
+        history.check_one_lineage(config, self._trajectory.checkpoints, run)
+        if self._resources.obstacle:
+            stores = [self._store, *filter(None, [self._related_store()])]
+            if watching or not is_all_stored(self._trajectory.checkpoints.values(), self._tasks, stores):
+                self._resources.checked()
+
+    def run(self, pool: WorkerPool, watching: Watching | None = None) -> None:
+        """A checkpoint that cannot be scored ends up in `failed`."""
+        run, model, settings = self.folder, self.model, self._config.eval
+        self._store.upgrade()
+        if model.base:
+            record_base(model.base, run)
+        history.record_start(self._tasks, settings, model, run)
+        trajectory = self._trajectory
+        if watching:  # from now on, each is read only once it is whole
+            trajectory = Trajectory(model.base, self._base_folder, settings.allow_pickle)
+        self._name_bad(trajectory)
+        # Where there are both kinds, full weights come last: vLLM must restart between the two.
+        order = sorted(coarse_to_fine(trajectory.checkpoints.values()), key=lambda c: c.step > 0 and not c.adapter)
+        missing = self._plan(order)
+        if watching:
+            self._compute(missing, pool, Watch(self._config, run, trajectory, watching))
             self._name_bad(trajectory)
-            # Where there are both kinds, full weights come last: vLLM must restart between the two.
-            order = sorted(coarse_to_fine(trajectory.checkpoints.values()), key=lambda c: c.step > 0 and not c.adapter)
-            missing = self._plan(order)
-            if watching:
-                self._compute(missing, pool, Watch(config, run, trajectory, watching))
-                self._name_bad(trajectory)
-            elif missing:
-                self._compute(missing, pool, None)
-            elif not self.failed:
-                say("Evaluation is already done: nothing is missing.")
-            if settings.recheck and trajectory.checkpoints and not self.failed:
-                again = OutcomeStore(RunFolder(run.recheck))
-                for missing in recheck_rounds(list(trajectory.checkpoints.values()), self._tasks, again):
-                    self._compute(missing, pool, None, again)
+        elif missing:
+            self._compute(missing, pool, None)
+        elif not self.failed:
+            say("Evaluation is already done: nothing is missing.")
+        if settings.recheck and trajectory.checkpoints and not self.failed:
+            again = OutcomeStore(RunFolder(run.recheck))
+            for missing in recheck_rounds(list(trajectory.checkpoints.values()), self._tasks, again):
+                self._compute(missing, pool, None, again)
 
     def raise_if_incomplete(self) -> None:
         if self.failed:
@@ -107,34 +126,45 @@ class Sweep:
     def _fail(self, step: int, error: Exception) -> None:
         warn(f"step {step} is not scored: {error}")
         self.failed[step] = error
-        history.record_steps(self._run, self._weights, self.failed)
+        history.record_steps(self.folder, self._weights, self.failed)
 
     def _plan(self, checkpoints: Sequence[Checkpoint]) -> list[MissingWork]:
-        run = self._run
+        run = self.folder
         self._weights |= {checkpoint.step: checkpoint.weights for checkpoint in checkpoints}
         history.record_steps(run, self._weights, self.failed)
         abandoned = dict.fromkeys(history.abandoned_steps(self._config, self._weights, run), "")
         plan = SweepPlan(checkpoints, abandoned | self._weights, self._tasks, self._store)
         if stale := plan.set_aside_stale():
             say(f"{stale:,} outcomes do not match these settings, weights or answers. Moved to {run.superseded}.")
-        source, named = source_run(self._config.checkpoints, run), run.record().get("reuses_outcomes_of")
-        related = RunFolder(named) if named else source if source and source.path != run.path else None
-        if restored := plan.restore(OutcomeStore(related) if related else None):
+        if restored := plan.restore(self._related_store()):
             say(f"{restored:,} stored responses are used again, graded anew.")
         return plan.missing()
+
+    def _related_store(self) -> OutcomeStore | None:
+        """That of a run which has some of the same checkpoints."""
+        if named := self.folder.state.training.reuses_outcomes_of:
+            return OutcomeStore(RunFolder(named))
+        source = source_run(self._config.checkpoints, self.folder)
+        return OutcomeStore(source) if source and source.path != self.folder.path else None
+
+    def _engine_spec(self) -> EngineSpec:
+        resources = self._resources
+        spec = EngineSpec(resources.engine, self._base_folder, resources.dtype, resources.gpus)
+        reserves_memory = engine_kind(resources.engine).reserves_memory
+        if not reserves_memory and not resources.gpus:
+            return spec
+        longest = max(prepared.longest() for prepared in self._tasks)
+        size = ModelSize.of_folder(self._base_folder) if resources.gpus else None
+        if (estimate := resources.estimate(size, longest, "eval.gpus_per_worker")) and not estimate.fits:
+            warn(estimate.warning())
+        return replace(spec, longest=longest, options=self._config.eval.vllm) if reserves_memory else spec
 
     def _compute(
         self, missing: list[MissingWork], pool: WorkerPool, watch: Watch | None, store: OutcomeStore | None = None
     ) -> None:
-        run, settings, resources, log = self._run, self._config.eval, pool.resources, self._run.log("eval.log")
+        run, settings, resources, log = self.folder, self._config.eval, pool.resources, self.folder.log("eval.log")
         pool.start()
-        spec = EngineSpec(resources.engine, self._base_folder, resources.dtype, resources.gpus)
-        if spec.name == "vllm":
-            spec = replace(spec, longest=max(prepared.longest() for prepared in self._tasks), options=settings.vllm)
-        if resources.gpus:
-            size, longest = ModelSize.of_folder(self._base_folder), max(prepared.longest() for prepared in self._tasks)
-            if (estimate := resources.estimate(size, longest, "eval.gpus_per_worker")) and not estimate.fits:
-                warn(estimate.warning())
+        spec = self._engine_spec()
         total, steps = sum(len(slots) for *_, slots in missing), len({checkpoint.step for checkpoint, *_ in missing})
         what = "checkpoints as they appear" if watch else f"{total:,} outcomes at {number_of(steps, 'checkpoint')}"
         say(f"Scoring {what} with {spec.name} in {spec.dtype}. Log: {log}")

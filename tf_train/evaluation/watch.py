@@ -11,7 +11,7 @@ from tf_train.checkpoints.checkpoint import MANIFEST, Checkpoint
 from tf_train.checkpoints.locations import Location, locate, source_run, trainer_state
 from tf_train.checkpoints.trajectory import Trajectory, pick
 from tf_train.checkpoints.weights import stamp
-from tf_train.config.schema import Config
+from tf_train.config.stages import SweepConfig
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.lease import Lease
@@ -30,7 +30,7 @@ class Watching:
 
 
 class Watch:
-    def __init__(self, config: Config, out: RunFolder, trajectory: Trajectory, watching: Watching) -> None:
+    def __init__(self, config: SweepConfig, out: RunFolder, trajectory: Trajectory, watching: Watching) -> None:
         self._config, self._out, self._trajectory, self._watching = config, out, trajectory, watching
         self._thread = ThreadPoolExecutor(1)  # fingerprinting a new checkpoint takes a while
         self._look: Future[list[Checkpoint]] | None = None
@@ -106,8 +106,8 @@ class Watch:
 
 
 def _planned_end(run: RunFolder | None) -> float:
-    phases = run.record().get("trained") if run else None
-    return phases[-1]["start"] + phases[-1]["steps"] if phases else float("inf")
+    phases = run.state.training.trained if run else None
+    return phases[-1].end if phases else float("inf")
 
 
 def _is_last(location: Location) -> bool:

@@ -1,12 +1,6 @@
 """Multiple choice: which option the likelihoods pick."""
 
-import string
 from collections.abc import Sequence
-
-
-def label(index: int) -> str:
-    """A, B, C and so on. Past Z, the option's number from 1."""
-    return string.ascii_uppercase[index] if index < len(string.ascii_uppercase) else str(index + 1)
 
 
 def pick(log_likelihoods: Sequence[float], options: Sequence[str], per_character: bool) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tf_train import atomic
 from tf_train.digest import fingerprint
+from tf_train.errors import UserError
 
 Pair = tuple[str, str]  # an answer and its reference
 Verdict = bool | None  # None where the pair is too long for the judge to read
@@ -38,7 +39,10 @@ class Verdicts(dict[Pair, Verdict]):
         content = self._path.read_text() if self._path.exists() else ""
         if (whole := content[: content.rfind("\n") + 1]) != content:  # a crash cut its last line short
             atomic.write_text(self._path, whole)
-        lines = map(json.loads, whole.splitlines())
+        try:
+            lines = list(map(json.loads, whole.splitlines()))
+        except ValueError:
+            raise UserError(f"{self._path} is damaged. Move it away, and the judge is asked again.") from None
         super().__init__(((line["answer"], line["reference"]), line["verdict"]) for line in lines)
 
     def add(self, verdicts: Iterable[tuple[Pair, Verdict]]) -> None:

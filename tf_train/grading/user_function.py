@@ -94,3 +94,10 @@ def _plain(value: Any) -> Any:
     """Functions in VERL's form may return a dict."""
     value = value.get("score") if isinstance(value, dict) else value
     return value.item() if isinstance(value, np.generic) else value
+
+
+def absolute_function(name: str) -> str:
+    """A function in the working folder, by a name that holds in any other."""
+    where, _, function = name.rpartition(":" if ":" in name else ".")
+    path = Path(where if where.endswith(".py") else f"{where}.py").expanduser()
+    return f"{path.absolute()}:{function}" if path.is_file() else name

@@ -11,7 +11,7 @@ import pandas as pd
 
 from tf_train.checkpoints.locations import step_in
 from tf_train.config.per_task import settings_for
-from tf_train.config.schema import Config
+from tf_train.config.stages import ImportConfig
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
 from tf_train.grading.lm_eval_metrics import PREFERRED, right_or_wrong
@@ -80,8 +80,11 @@ def find_calls(source: Path) -> list[Call]:
     return sorted(calls, key=lambda call: (re.findall(r"\d{4}-\d\d-\d\dT[\d.-]+", call.path.name), str(call.path)))
 
 
-def read_calls(sources: Mapping[Path, int | None], config: Config) -> ImportedResults:
-    """Each source has its step, or None where names must give it."""
+def recognises(path: Path) -> bool:
+    return bool(find_calls(path))
+
+
+def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedResults:
     notes: list[str] = []
     calls = [
         (call, *_identity(call, source, step, config.model))
@@ -113,7 +116,7 @@ def read_calls(sources: Mapping[Path, int | None], config: Config) -> ImportedRe
             samples = read_samples(path, key, call.filters(task))
             outcomes.append(samples.assign(task=task, step=step, protocol=score["protocol"]))
             doubts += _doubts(path, samples, score)
-    notes += doubts[:1] + [f"The like holds for {len(doubts) - 1} more sample files."] * (len(doubts) > 1)
+    notes += doubts[:1] + [f"{len(doubts) - 1} more sample files have the same problem."] * (len(doubts) > 1)
     groups = _groups([call for call, *_ in calls], set(first))
     between = {name for call, *_ in calls for name, own in call.subtasks.items() if own} - groups.keys()
     scores = [score for score in scores if score["task"] not in between]

@@ -8,8 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from tf_train.data.columns import label
 from tf_train.errors import UserError
-from tf_train.grading.choices import label, pick
+from tf_train.grading.choices import pick
 from tf_train.importers import cells
 
 

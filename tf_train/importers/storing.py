@@ -15,12 +15,14 @@ from tf_train.results.compact import failure_causes
 from tf_train.results.schema import IMPORTED, SCHEMA
 from tf_train.results.store import OutcomeStore, load_scores
 from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state import ImportState
 
 _ROWS_A_FILE = 200_000
 
 
 def check_importable(run: RunFolder) -> None:
-    if any(run.record().get(key) for key in ("trained", "evaluated", "base")):
+    state = run.state
+    if state.training.trained or state.evaluation.evaluated or state.base:
         raise UserError(f"{run.path} holds a run of tf-train's own, and a run is one lineage. Choose another out=.")
 
 
@@ -30,13 +32,11 @@ def store_imported(imported: ImportedResults, source: Any, run: RunFolder) -> in
     places = table.groupby(["task", "step"], observed=True).indices if len(table) else {}
     hashed = pd.util.hash_pandas_object(table.drop(columns=_lists(table)), index=False).to_numpy() if places else []
     contents = {f"{step} {task}": _digest(np.take(hashed, rows)) for (task, step), rows in places.items()}
-    if not run.record():
-        run.update_record({"model": None})
     with run.working("eval"):
         store.upgrade()
-        earlier, origin = run.record().get("imported") or {}, str(source)
-        # For each source, a digest of each step and task that it gave.
-        parts, scores = earlier.get("contents", {}), load_scores(run)
+        earlier, origin = run.state.imported or ImportState(), str(source)
+        run.save_import(earlier)  # so that the folder is a run before it has outcomes
+        parts, scores = earlier.contents, load_scores(run)
         known = {key: digest for own in parts.values() for key, digest in own.items()}
         new = {(task, int(step)) for task, step in places if known.get(f"{step} {task}") != contents[f"{step} {task}"]}
         gone = {
@@ -63,8 +63,8 @@ def store_imported(imported: ImportedResults, source: Any, run: RunFolder) -> in
                 scores.drop_duplicates(["task", "step"], keep="last").to_parquet(scratch, index=False)
         parts = {name: {k: v for k, v in own.items() if k not in contents} for name, own in parts.items()}
         parts[origin] = contents
-        notes, groups = earlier.get("notes", {}) | {origin: imported.notes}, earlier.get("groups", {}) | imported.groups
-        run.update_record({"imported": {"contents": parts, "notes": notes, "groups": groups}})
+        notes, groups = earlier.notes | {origin: imported.notes}, earlier.groups | imported.groups
+        run.save_import(ImportState(parts, notes, groups))
     return sum(len(places[key]) for key in new)
 
 

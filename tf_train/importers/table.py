@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tf_train.config.stages import ImportConfig
 from tf_train.data.table import stream_rows
 from tf_train.errors import UserError, first_line
 from tf_train.importers import cells
@@ -26,6 +27,24 @@ READERS: dict[str, Callable[[Any], Any]] = {
 _OTHER_NAMES = {"problem_id": ("problem id", "doc_id", "unique_id", "id"), "question": ("problem",)}
 _KEY = ["task", "step", "problem_id", "sample"]
 Where = Callable[[int], str]
+
+
+def recognises(path: Path) -> bool:
+    return path.is_file() and not path.name.startswith("samples_")  # lm-eval's, which mean nothing on their own
+
+
+def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedResults:
+    files = [read_results(path, config.source_columns, step) for path, step in sources.items()]
+    if len(files) == 1:
+        return files[0]
+    outcomes = pd.concat([each.outcomes for each in files], ignore_index=True)
+    # A file for each step holds one task, though each would be named after its own file.
+    if None not in sources.values() and set(outcomes["task"]) <= {path.stem for path in sources}:
+        outcomes = outcomes.assign(task=next(iter(sources)).stem)
+    if (twice := outcomes.duplicated(_KEY)).any():
+        row = outcomes.loc[twice.idxmax()]
+        raise UserError(f"two of the files have problem {row['problem_id']} of {row['task']} at step {row['step']}.")
+    return ImportedResults(outcomes, notes=[note for each in files for note in each.notes])
 
 
 def read_results(path: Path, columns: Mapping[str, Any], step: int | None) -> ImportedResults:
@@ -111,17 +130,17 @@ def _hashable(cell: Any) -> Any:
 def _read(name: str, codes: np.ndarray | None, values: Any, where: Where) -> Any:
     if codes is None:
         return values.astype(float)
-    read = []
+    cells_read = []
     for code, value in enumerate(values):
         try:
-            read.append(None if value != value else READERS[name](value))
+            cells_read.append(None if value != value else READERS[name](value))
         except ValueError as expected:
             raise UserError(
                 f"{where(int((codes == code).argmax()))}: '{name}' is {value!r:.40}, and must be {expected}."
             ) from None
     if READERS[name] not in (cells.text, cells.identifier, cells.verbatim):
-        return np.array([*read, None], float)[codes]
-    numbers, distinct = pd.factorize(pd.Series([each or None for each in read], dtype=object))
+        return np.array([*cells_read, None], float)[codes]
+    numbers, distinct = pd.factorize(pd.Series([each or None for each in cells_read], dtype=object))
     return pd.Categorical.from_codes(np.append(numbers, -1)[codes], distinct)
 
 

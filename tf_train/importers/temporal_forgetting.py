@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from tf_train.checkpoints.locations import step_in
-from tf_train.config.schema import PUBLISHED_NAMES, Config
+from tf_train.config.schema import PUBLISHED_NAMES
+from tf_train.config.stages import ImportConfig
 from tf_train.errors import UserError, root_cause
 from tf_train.importers import cells
 from tf_train.importers.imported_results import ImportedResults, is_named, number_models
@@ -27,7 +28,11 @@ def verdict_files(source: Path) -> dict[tuple[Path, str], Path]:
     return {(path.parent, match[1]): path for path in paths if (match := _VERDICTS.fullmatch(path.name))}
 
 
-def read_study(sources: Mapping[Path, int | None], config: Config) -> ImportedResults:
+def recognises(path: Path) -> bool:
+    return path.is_dir() and bool(verdict_files(path))
+
+
+def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedResults:
     notes: list[str] = []
     files = {key: (path, step) for source, step in sources.items() for key, path in verdict_files(source).items()}
     named = {str(folder): _step(folder, given, config.model) for (folder, _), (_, given) in sorted(files.items())}

@@ -2,16 +2,19 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.config.schema import Config
+from tf_train.config.stages import SweepConfig
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import first_line
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.watch import Watching
 from tf_train.evaluation.workers.pool import WorkerPool
+from tf_train.pipeline import report
+from tf_train.pipeline.evaluate import run_sweep
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime import stop_request
 from tf_train.runtime.helper_process import HelperProcess
@@ -28,12 +31,11 @@ def concurrent_eval(
     tasks: Sequence[Task],
     model: ModelUnderTest,
     resources: WorkerResources,
-    report: Callable[[RunFolder], None],
 ) -> Iterator[None]:
     """What it has not scored by the end of the block is left to a sweep on all the GPUs."""
     helper, log = HelperProcess(_stop), RunFolder(str(config.out)).log("watch.log")
     say(f"Scoring checkpoints as they appear. Log: {log}")
-    watching = helper.submit(_watch, config, tasks, model, resources, report)
+    watching = helper.submit(_watch, config, tasks, model, resources)
     try:
         yield
         if watching.done() and (error := watching.exception()):
@@ -53,7 +55,6 @@ def _watch(
     tasks: Sequence[Task],
     model: ModelUnderTest,
     resources: WorkerResources,
-    report: Callable[[RunFolder], None],
 ) -> None:
     try:
         run = RunFolder(str(config.out))
@@ -63,7 +64,8 @@ def _watch(
         if resources.gpus and not resources.machine.address:
             os.environ["CUDA_VISIBLE_DEVICES"] = last_gpus(resources)
         with suppress(stop_request.Stopped), WorkerPool(resources) as pool:
-            Sweep(config, run, tasks, model, resources).run(pool, Watching(report, ends_itself=False))
+            sweep = Sweep(SweepConfig.of(config), run, tasks, model, resources)
+            run_sweep(sweep, config, pool, Watching(report.refresh, ends_itself=False))
     finally:
         _stopped.set()
 

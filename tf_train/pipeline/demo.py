@@ -9,8 +9,9 @@ from pathlib import Path
 
 from tf_train import atomic
 from tf_train.config.checks import require
-from tf_train.config.schema import Config
+from tf_train.config.compose import Request
 from tf_train.pipeline import run
+from tf_train.pipeline.commands import ShowReport
 from tf_train.run_folder.folder import RunFolder
 from tf_train.terminal import say
 
@@ -30,13 +31,14 @@ _KINDS = {
 }
 
 
-def main(config: Config, given: set[str]) -> None:
+def main(request: Request, show: ShowReport) -> None:
+    config = request.config
     folder = RunFolder(require(config.out, "out", "runs/demo"))
-    folder.record()  # refuses a folder that is someone else's
+    folder.check_is_ours()
     say(str(config.description))
     if not config.dry_run:
         write_demo_data(folder.path / "data")
-        return run.main(config, given)
+        return run.main(request, show)
     with tempfile.TemporaryDirectory() as scratch:  # a dry run leaves nothing behind
         write_demo_data(Path(scratch, "data"))
 
@@ -44,7 +46,8 @@ def main(config: Config, given: set[str]) -> None:
             return source.replace(f"{config.out}/data/", f"{scratch}/data/") if isinstance(source, str) else source
 
         phases = {name: replace(phase, data=moved(phase.data)) for name, phase in config.phases.items()}
-        return run.main(replace(config, tasks=list(map(moved, config.tasks)), phases=phases), given)
+        config = replace(config, tasks=list(map(moved, config.tasks)), phases=phases)
+        return run.main(request._replace(config=config), show)
 
 
 def write_demo_data(folder: Path) -> None:

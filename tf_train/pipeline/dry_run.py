@@ -1,5 +1,6 @@
 """`dry_run=true`: print what a command would do, and whether it fits. It needs no GPU, download or writing."""
 
+import os
 import shutil
 import textwrap
 from collections.abc import Iterator
@@ -14,11 +15,13 @@ from tf_train.checkpoints.model_size import ModelSize
 from tf_train.checkpoints.trajectory import pick
 from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Config
+from tf_train.config.stages import GradingConfig, TrainingConfig
 from tf_train.data.sources import DATA_SETS, names_a_file
 from tf_train.engines.memory import MemoryEstimate
-from tf_train.engines.resources import WorkerResources, resources_for_study
+from tf_train.engines.resources import EngineDefaults, WorkerResources, resources_for_study
 from tf_train.errors import UserError
 from tf_train.evaluation.grades.scorers import Scorers
+from tf_train.pipeline.settings.settle import decided_engine_and_dtype
 from tf_train.pipeline.study_runs import StudyRun, study_runs
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
@@ -50,29 +53,32 @@ class _TaskSize:
     tokens: int
 
 
-def main(config: Config, given: set[str], train: bool, evaluate: bool) -> None:
-    plan = _DryRun(config, given)
-    if train:
-        plan.add_training(evaluate)
-    else:
-        plan.add_checkpoints()
+def show_study(config: Config, evaluate: bool) -> None:
+    plan = _DryRun(config)
+    plan.add_training(evaluate)
     if evaluate:
         plan.add_scoring()
-    if train:
-        plan.add_disk()
+    plan.add_disk()
+    plan.show()
+
+
+def show_sweep(config: Config) -> None:
+    plan = _DryRun(config)
+    plan.add_checkpoints()
+    plan.add_scoring()
     plan.show()
 
 
 class _DryRun:
-    def __init__(self, config: Config, given: set[str]) -> None:
-        self._config, self._given, self._machine = config, given, _planned_machine(config)
+    def __init__(self, config: Config) -> None:
+        self._config, self._machine, self._run = config, _planned_machine(config), RunFolder(config.out or "OUT")
+        self._defaults = EngineDefaults(*decided_engine_and_dtype(self._run))
         self._lines: list[str] = []
         self._warnings: list[str] = []
         self._jobs: list[TrainerJob] = []
         self._sizes: list[ModelSize | None] = []  # of each run's model
         self._disk_spaces: list[DiskSpace | None] = []
         self._checkpoints = 0
-        self._data_shown: list[object] = []
 
     def show(self) -> None:
         width = shutil.get_terminal_size((120, 24)).columns
@@ -88,26 +94,30 @@ class _DryRun:
             print(OmegaConf.to_yaml(verl_config.build_config(job), resolve=True))
 
     def add_checkpoints(self) -> None:
-        config, run = self._config, RunFolder(self._config.out or "OUT")
+        config, run = self._config, self._run
         found = pick(locate(config.checkpoints, run, config.eval.watch), config.eval.steps, config.eval.every)
         listed = [f"Step {step}: {location}" for step, location in found.items()]
         self._lines += listed if len(listed) <= 8 else [*listed[:3], f"... and {len(listed) - 5} more", *listed[-2:]]
         self._checkpoints = len({0, *found})
         for each in run.runs_inside():
-            self._checkpoints += len(saved_steps(each)) + (0 if each.record().get("reuses_outcomes_of") else 1)
+            self._checkpoints += len(saved_steps(each)) + (0 if each.state.training.reuses_outcomes_of else 1)
         self._sizes.append(size_without_download(config.model or next(map(str, found.values()), "")))
 
     def add_training(self, evaluate: bool) -> None:
         config, machine = self._config, self._machine
-        if evaluate and config.eval.watch and (concurrent := resources_for_study(config.eval, machine, None)[1]):
-            machine = concurrent.left_for_training()
+        if (
+            evaluate
+            and config.eval.watch
+            and (concurrent := resources_for_study(config.eval, machine, self._defaults)[1])
+        ):
+            machine = concurrent.checked().left_for_training()
             self._lines.append(f"While training runs, checkpoints are scored on {concurrent.describe()}.")
-        for number, part in enumerate(study_runs(replace(config, out=config.out or "OUT"), self._given)):
+        for number, part in enumerate(study_runs(replace(config, out=config.out or "OUT"))):
             self._add_run(part, machine, in_full=number == 0)
 
     def _add_run(self, part: StudyRun, machine: Machine, in_full: bool) -> None:
         """A study's other runs repeat the first one's phases, so each gets one line."""
-        config, run = part.config, part.folder
+        config, run = TrainingConfig.of(part.config), part.folder
         origin = Origin.find(config.branch_from, run)
         model, rank = model_and_rank(config, origin)
         folder, size = folder_without_download(model), size_without_download(model)
@@ -127,7 +137,7 @@ class _DryRun:
                 device = placement.device
             else:
                 lines.append(f"    {saved}")
-        title = f"Run {run.path}: {model}{_describe_size(size)}"
+        title = f"Run {os.path.relpath(run.path)}: {model}{_describe_size(size)}"
         title += f", from step {origin.step} of {origin.run}" if origin else ""
         self._lines += [title, *lines] if in_full else [f"{title}: {', then '.join(plan.name for plan in plans)}"]
         if in_full and not any(line.startswith("    First") for line in lines):
@@ -156,7 +166,8 @@ class _DryRun:
     def add_scoring(self) -> None:
         config = self._config
         tasks, uncounted = list(_task_sizes(config)), _uncounted_tasks(config)
-        self._lines.append(f"Tasks, at each of {self._checkpoints} checkpoints, base models included:")
+        heading = len(self._lines)
+        self._lines.append(f"Tasks, at each of {self._checkpoints} checkpoints, base models included.")
         for task in tasks:
             how = f"{task.samples} generated for each" if task.samples else "multiple choice"
             self._lines.append(f"  {task.name}: {task.problems:,} problems, {how}")
@@ -165,22 +176,24 @@ class _DryRun:
                 f"  {', '.join(uncounted)}: from lm-eval, and not counted, since that may need a download"
             )
         generations = self._checkpoints * sum(task.problems * task.samples for task in tasks)
-        self._lines.append(f"  Generations in all: {generations:,}")
+        self._lines[heading] += f" Generations in all: {generations:,}"
         try:
             self._add_scoring_devices(max((task.tokens for task in tasks), default=_USUAL_TOKENS))
         except UserError as error:  # the plan may be meant for another machine
             self._warnings.append(f"{error} To plan for another machine, add plan.gpus=8.")
 
     def _add_scoring_devices(self, longest: int) -> None:
-        config, resources = self._config, WorkerResources.of(self._config.eval, self._machine)
+        config, resources = self._config, WorkerResources.of(self._config.eval, self._machine, self._defaults)
         if config.eval.watch and self._jobs:
-            resources = resources_for_study(config.eval, self._machine, None)[0]
-        line = f"Scores on {resources.describe()}"
+            resources = resources_for_study(config.eval, self._machine, self._defaults)[0]
+        line = f"Scores on {resources.checked().describe()}"
         largest = max(filter(None, self._sizes), key=lambda size: size.weights, default=None)
         if estimate := resources.estimate(largest, longest, "eval.gpus_per_worker"):
             line += f". Memory a GPU: {self._checked(estimate)}"
         self._lines.append(line)
-        self._lines += Scorers(config, self._given, self._machine).describe()
+        scorers = Scorers(GradingConfig.of(config), self._machine)
+        scorers.check()
+        self._lines += scorers.describe()
 
     def add_disk(self) -> None:
         if not (known := [each for each in self._disk_spaces if each]):
@@ -193,7 +206,7 @@ class _DryRun:
             f"state{unknown}. Outcomes and downloads come on top."
         )
         try:
-            check_free_space(peak, RunFolder(self._config.out or "OUT"))
+            check_free_space(peak, self._run)
         except UserError as error:
             self._warnings.append(str(error))
 

@@ -1,5 +1,7 @@
-"""Score every checkpoint on every task, then write the report."""
+"""`eval`: score every checkpoint on every task, then write the report."""
 
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,55 +10,110 @@ from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.trajectory import check_steps
 from tf_train.checkpoints.weights import is_adapter
 from tf_train.config.checks import require
+from tf_train.config.compose import Request
 from tf_train.config.schema import Config
-from tf_train.engines.resources import WorkerResources, engine_that_adapts
+from tf_train.config.stages import GradingConfig, SweepConfig
+from tf_train.engines.resources import EngineDefaults, WorkerResources
+from tf_train.errors import RunError, UserError
+from tf_train.evaluation.grades.regrading import Regrading
 from tf_train.evaluation.grades.scorers import Scorers
-from tf_train.evaluation.history import default_engine
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.watch import Watching
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline import dry_run, report
-from tf_train.pipeline.settings import continue_from
+from tf_train.pipeline.commands import ShowReport
+from tf_train.pipeline.settings.remember import remember_evaluation, remember_scorers
+from tf_train.pipeline.settings.settle import decided_engine_and_dtype, settle_evaluation, stored_config
+from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_risks
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.cluster import survey
+from tf_train.runtime.machine import Machine
 from tf_train.tasks.catalog import load_tasks
 from tf_train.terminal import say
 
 
-def main(config: Config, given: set[str]) -> None:
-    planning = config.dry_run and config.checkpoints
-    run = RunFolder("OUT" if planning and not config.out else require(config.out, "out", "runs/first"))
-    if config.model is None and config.checkpoints is None:
-        RunFolder.existing(run.path)
-    config = continue_from(run.record(), config, given)
+def main(request: Request, show: ShowReport) -> None:
+    run = _run_folder(request.config)
+    config = settle_evaluation(request, run)
+    require_trust([*judge_risks(config.judge), *task_risks(config.tasks, config.eval)], request, run)
     if config.dry_run:
-        return dry_run.main(config, given, train=False, evaluate=True)
+        return dry_run.show_sweep(config)
     if (source := source_run(config.checkpoints, run)) and source.path == run.path:
         config = replace(config, checkpoints=None)
     settings = config.eval
     locations = locate(config.checkpoints, run, may_be_empty=settings.watch)
-    if "eval.steps" in given and not settings.watch:
-        check_steps(settings.steps, [*locations, *run.record().get("sweep", {}).get("steps", [])])
+    if request.names("eval.steps") and not settings.watch:
+        check_steps(settings.steps, [*locations, *run.state.evaluation.sweep.steps])
     tasks = load_tasks(config.tasks, config.data_dir, settings)
+
     configs = {run: config}
-    configs |= {each: replace(config, model=each.record()["model"], checkpoints=None) for each in run.runs_inside()}
-    models = {each: ModelUnderTest.find(own, each) for each, own in configs.items()}
+    configs |= {each: replace(config, model=each.state.model, checkpoints=None) for each in run.runs_inside()}
+    models = {each: ModelUnderTest.find(SweepConfig.of(own), each) for each, own in configs.items()}
     bases = [model.base.folder for model in models.values() if model.base]
     folders = [each.place for each in locations.values() if isinstance(each.place, Path) and each.place.exists()]
-    adapted = run.record().get("train", {}).get("lora_rank") or any(map(is_adapter, folders))
-    engine = default_engine(run.record()) or engine_that_adapts(bases if adapted else [])
+    has_adapters = stored_config(run).train.lora_rank or any(map(is_adapter, folders))
     machine = survey(config.ray_address, run.path, [*bases, *folders])
-    resources, scorers = WorkerResources.of(settings, machine, engine), Scorers(config, given, machine)
+    resources = WorkerResources.of(settings, machine, engine_defaults(run, bases if has_adapters else []))
+    scorers = make_scorers(request, config, machine, has_work=not run.has_outcomes)
+
     with WorkerPool(resources) as pool:
-        if not any(run.outcomes.glob("*.parquet")):
+        if not run.has_outcomes:
             pool.start()  # there is surely work, so the workers can start while the tokenizer loads
-        sweeps = {each: Sweep(configs[each], each, tasks, model, resources) for each, model in models.items()}
+        sweeps = {each: Sweep(SweepConfig.of(configs[each]), each, tasks, models[each], resources) for each in configs}
         for each, sweep in sweeps.items():
-            sweep.compare_prompts(each.record().get("trained", []))
+            sweep.compare_prompts(each.state.training.trained)
         for each, sweep in sweeps.items():
             if len(sweeps) > 1:
                 say(f"Run {each.path}: {configs[each].model}")
-            sweep.run(pool, Watching(report.refresh) if settings.watch else None)
-    return report.after_scoring(
-        list(sweeps), scorers, [each.raise_if_incomplete for each in sweeps.values()], config, given
-    )
+            run_sweep(sweep, configs[each], pool, Watching(report.refresh) if settings.watch else None)
+    return finish_scoring(sweeps, scorers, config, request, show)
+
+
+def _run_folder(config: Config) -> RunFolder:
+    may_go_without = config.dry_run and config.checkpoints
+    out = config.out or ("OUT" if may_go_without else require(None, "out", "runs/first"))
+    run = RunFolder(out) if config.model or config.checkpoints else RunFolder.existing(out)
+    if run.has_lost_its_state and not (config.tasks and (config.model or config.checkpoints)):
+        raise UserError(f"{run.state_file.path} is missing. {run.state_file.way_out()}")
+    return run
+
+
+def engine_defaults(run: RunFolder, adapted_bases: Sequence[Path]) -> EngineDefaults:
+    return EngineDefaults(*decided_engine_and_dtype(run)).for_adapters_over(adapted_bases)
+
+
+def make_scorers(request: Request, config: Config, machine: Machine, has_work: bool) -> Scorers:
+    """A run's own judge need not fit this machine as long as it has nothing to judge."""
+    dismiss_judge = request.names("judge.model") and not config.judge.model
+    scorers = Scorers(GradingConfig.of(config), machine, dismiss_judge)
+    if has_work or request.names("judge", "reward"):
+        scorers.check()
+    return scorers
+
+
+def run_sweep(sweep: Sweep, config: Config, pool: WorkerPool, watching: Watching | None = None) -> None:
+    with sweep.folder.working("eval"):
+        sweep.read_checkpoints(watching=bool(watching))
+        base = sweep.model.base
+        remember_evaluation(replace(config, model=base.name) if base else config, sweep.folder)
+        sweep.run(pool, watching)
+
+
+def finish_scoring(
+    work: Mapping[RunFolder, Sweep | Regrading], scorers: Scorers, config: Config, request: Request, show: ShowReport
+) -> None:
+    """Apply the judge and the reward model, report what was scored, and then fail for what was not."""
+    try:
+        try:
+            for run in work:
+                with run.working("eval"):
+                    remember_scorers(config, run)
+                    scorers.apply(run)
+        except (UserError, RunError):
+            with suppress(UserError):
+                report.main(request, show)
+            raise
+        report.main(request, show)
+    finally:
+        for each in work.values():
+            each.raise_if_incomplete()

@@ -1,46 +1,41 @@
-"""Grade stored responses again: rules, judge and reward model. Nothing is generated."""
-
-from typing import Any
+"""`grade`: grade stored responses again, by the rules, a judge and a reward model. Nothing is generated."""
 
 from tf_train.config.checks import require
-from tf_train.config.schema import Config
+from tf_train.config.compose import Request
+from tf_train.config.stages import GradingConfig
 from tf_train.errors import UserError
-from tf_train.evaluation.grades.regrading import Regrading
-from tf_train.evaluation.grades.scorers import Scorers
-from tf_train.pipeline import report
-from tf_train.pipeline.settings import config_record, continue_from
+from tf_train.evaluation.grades.regrading import Regrading, stored_sources
+from tf_train.pipeline.commands import ShowReport
+from tf_train.pipeline.evaluate import finish_scoring, make_scorers
+from tf_train.pipeline.settings.remember import remember_graders
+from tf_train.pipeline.settings.settle import settle_evaluation
+from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_risks
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.cluster import survey
-from tf_train.tasks.catalog import name_of
-
-_GRADING_KEYS = ("grader", "metric", "filter", "columns", "per_task")
+from tf_train.tasks.catalog import distinct_sources
 
 
-def main(config: Config, given: set[str]) -> None:
-    run = RunFolder.existing(require(config.out, "out", "runs/first"))
-    if not any(run.outcomes.glob("*.parquet")):
+def main(request: Request, show: ShowReport) -> None:
+    run = RunFolder.existing(require(request.config.out, "out", "runs/first"))
+    if not run.has_outcomes:
         raise UserError(f"{run.path} has no responses to grade. Run `tf-train eval` on it first.")
-    named = bool(config.tasks)
-    config = continue_from(run.record(), config, given, same_settings=True)
+    config, named = settle_evaluation(request, run, same_settings=True), request.config.tasks
+    sources = {
+        each: distinct_sources(named) if named else stored_sources(config.eval, each, request.names("eval"))
+        for each in (run, *run.runs_inside())
+        if each.has_outcomes
+    }
+    loaded = [source for own in sources.values() for source in own]
+    require_trust([*judge_risks(config.judge), *task_risks(loaded, config.eval)], request, run)
     if config.dry_run:
         return print(f"Would grade {run.path}. Judge: {config.judge.model}. Reward: {config.reward.model}.")
-    scorers = Scorers(config, given, survey(config.ray_address, run.path, []))
-    runs = [each for each in (run, *run.runs_inside()) if any(each.outcomes.glob("*.parquet"))]
-    regradings = [Regrading(config, named, any(key.startswith("eval.") for key in given), each) for each in runs]
-    for each, regrading in zip(runs, regradings, strict=True):
+
+    scorers = make_scorers(request, config, survey(config.ray_address, run.path, []), has_work=False)
+    regradings = {each: Regrading(GradingConfig.of(config), own, bool(named), each) for each, own in sources.items()}
+    for each, regrading in regradings.items():
         with each.working("eval"):
             OutcomeStore(each).upgrade()
-            each.update_record({"eval": _with_graders(each.record().get("eval", {}), config, given, named)})
+            remember_graders(request, config, each)
             regrading.run()
-    return report.after_scoring(runs, scorers, [each.raise_if_incomplete for each in regradings], config, given)
-
-
-def _with_graders(stored: dict[str, Any], config: Config, given: set[str], named: bool) -> dict[str, Any]:
-    """A grader that was given for named tasks stays with those tasks."""
-    own = config_record(config)["eval"]
-    if not named:
-        return stored | {key: own[key] for key in _GRADING_KEYS}
-    values = {key: own[key] for key in _GRADING_KEYS[:-1] if any(f"{e}.".startswith(f"eval.{key}.") for e in given)}
-    tasks = {name: own["per_task"].get(name, {}) | values for name in map(name_of, config.tasks) if values}
-    return stored | {"per_task": own["per_task"] | tasks}
+    return finish_scoring(regradings, scorers, config, request, show)

@@ -1,35 +1,33 @@
-"""`train`, `eval` and `report` in one."""
+"""`run`: `train`, `eval` and `report` in one."""
 
-from tf_train.checkpoints.model_under_test import ModelUnderTest
-from tf_train.config.schema import Config
+from contextlib import nullcontext
+
+from tf_train.config.compose import Request
+from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.workers.pool import WorkerPool
-from tf_train.pipeline import dry_run, report, train
-from tf_train.pipeline import eval as evaluate
+from tf_train.pipeline import dry_run, evaluate, report, train
+from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.concurrent_eval import concurrent_eval
 from tf_train.run_folder.folder import RunFolder
 
 
-def main(config: Config, given: set[str]) -> None:
-    if config.checkpoints and not config.phases:  # a study that trains nothing
-        return evaluate.main(config, given)
+def main(request: Request, show: ShowReport) -> None:
+    if request.config.checkpoints and not request.config.phases:  # a study that trains nothing
+        return evaluate.main(request, show)
+    config = train.settle(request, evaluate=True)
     if config.dry_run:
-        return dry_run.main(config, given, train=True, evaluate=True)
-    runs, checks = list[RunFolder](), []
-    for ready in train.prepare(config, given, evaluate=True):
-        study, scoring = ready.study, ready.scoring
+        return dry_run.show_study(config, evaluate=True)
+    sweeps: dict[RunFolder, Sweep] = {}
+    for ready in train.prepare(request, config, evaluate=True):
+        scoring, has_training = ready.scoring, not ready.trainer.is_done()
         assert scoring
-        if runs and not study.is_done():  # the study's other runs may take days
-            report.refresh(runs[-1])
-        if scoring.concurrent and not study.is_done():
-            with concurrent_eval(
-                study.config, scoring.tasks, ModelUnderTest.of_base(ready.base), scoring.concurrent, report.refresh
-            ):
-                study.train(ready.base)
-        else:
-            study.train(ready.base)
+        if sweeps and has_training:  # the study's other runs may take days
+            report.refresh(list(sweeps)[-1])
+        alongside = None
+        if scoring.concurrent and has_training:
+            alongside = concurrent_eval(ready.config, scoring.tasks, scoring.sweep.model, scoring.concurrent)
+        ready.train(alongside or nullcontext())
         with WorkerPool(scoring.resources) as pool:
-            scoring.sweep.run(pool)
-        runs.append(study.run)
-        checks.append(scoring.sweep.raise_if_incomplete)
-        scorers = scoring.scorers
-    return report.after_scoring(runs, scorers, checks, config, given)
+            evaluate.run_sweep(scoring.sweep, ready.config, pool)
+        sweeps[ready.trainer.run], scorers = scoring.sweep, scoring.scorers
+    return evaluate.finish_scoring(sweeps, scorers, config, request, show)

@@ -10,15 +10,18 @@ from pathlib import Path
 from tf_train import atomic
 from tf_train.checkpoints.locations import source_run
 from tf_train.config.checks import require
+from tf_train.config.compose import Request
 from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Config
+from tf_train.config.stages import SamplingConfig
 from tf_train.data.columns import read_problem_rows
 from tf_train.data.sources import names_a_file
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
 from tf_train.grading.grader import grade
-from tf_train.pipeline.sample_settings import inherited_keys, with_run_settings
-from tf_train.pipeline.settings import continue_from
+from tf_train.pipeline.commands import ShowReport
+from tf_train.pipeline.settings.sampling import inherited_keys, settle_checkpoints, settle_sampling
+from tf_train.pipeline.settings.trust import require_trust, task_risks
 from tf_train.run_folder.folder import RunFolder
 from tf_train.sampling.session import SamplingSession
 from tf_train.tasks.catalog import load_tasks
@@ -26,35 +29,42 @@ from tf_train.tasks.from_rows import problems_from_rows
 from tf_train.tasks.harness.definitions import is_yaml
 from tf_train.tasks.problem import Problem, Task
 from tf_train.tasks.protocol import is_scored
-from tf_train.terminal import say
+from tf_train.terminal import say, warn
 
 
-def main(config: Config, given: set[str]) -> None:
+def main(request: Request, show: ShowReport) -> None:
+    config = request.config
     run = RunFolder(config.out) if config.out else None
     if not config.checkpoints:
         run = RunFolder.existing(require(config.out, "checkpoints", "runs/first"))
-    record = run.record() if run else {}
-    inherited = continue_from(record, config, given)
-    asked = replace(config, model=inherited.model, checkpoints=inherited.checkpoints or str(config.out))
-    source = source_run(asked.checkpoints, run or RunFolder("."))
-    config = with_run_settings(asked, given, record or (source.record() if source else {}), _tables(asked))
+    asked = settle_checkpoints(request, run)
+    remembering = run if run and run.stored_settings() else source_run(asked.checkpoints, run or RunFolder("."))
+    config = settle_sampling(request._replace(config=asked), remembering, _tables(asked))
+    if remembering and config.sample.prompts is None:
+        require_trust(task_risks(config.tasks, config.eval), request, remembering)
     tasks = _tasks(config, inherited=config.eval.per_task.keys() - asked.eval.per_task.keys())
     if keys := inherited_keys(asked, config):
         say(f"As in the run: {', '.join(keys)}.")
-    with closing(SamplingSession(config)) as session:
+    with closing(SamplingSession(SamplingConfig.of(config))) as session:
         say(f"Samples by step: {', '.join(f'{step}: {count}' for step, count in session.budget.items())}.")
         if config.dry_run:
             return
         problems = [[problem.content, problem.id, problem.reference] for task in tasks for problem in task.problems]
         settings = [asdict(section) for section in (config.eval, config.reward, replace(config.sample, output=None))]
         name = fingerprint(problems, settings, config.seed, [each.weights for each in session.checkpoints])
-        kept = run.path / "samples" / f"{name}.jsonl" if run else None
+        kept = run.samples / f"{name}.jsonl" if run else None
         with redirect_stdout(sys.stderr):  # vLLM logs to standard output
             text = kept.read_text() if kept and kept.exists() else "".join(_lines(session, task) for task in tasks)
-    for path in filter(None, [kept, Path(config.sample.output).expanduser() if config.sample.output else None]):
-        atomic.write_text(path, text)
-        say(f"Every response is in {path}")
-    print(text, end="")
+    print(text, end="", flush=True)
+    if kept:
+        try:
+            atomic.write_text(kept, text)
+            say(f"Every response is in {kept}")
+        except OSError as error:
+            warn(f"the answers are not kept in {kept.parent} ({error.strerror}), so a repeat would draw them again.")
+    if config.sample.output:
+        atomic.write_text(output := Path(config.sample.output).expanduser(), text)
+        say(f"Every response is in {output}")
 
 
 def _prompts_file(config: Config) -> Path | None:

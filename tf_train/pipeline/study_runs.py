@@ -6,8 +6,8 @@ from pathlib import Path
 from tf_train.config.checks import require
 from tf_train.config.schema import Config
 from tf_train.errors import UserError
+from tf_train.pipeline.settings.settle import stored_config
 from tf_train.run_folder.folder import RunFolder
-from tf_train.terminal import say
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,10 @@ class StudyRun:
     same_base_as: RunFolder | None = None  # whose outcomes for the base model serve here too
 
 
-def study_runs(config: Config, given: set[str]) -> list[StudyRun]:
+def study_runs(config: Config) -> list[StudyRun]:
     """The main run comes first."""
     main = RunFolder(require(config.out, "out", "runs/first"))
     others = config.other_models
-    if others and "model" in given and "other_models" not in given:
-        say(f"model= replaces all of the study's models. To keep the others, add 'other_models=[{','.join(others)}]'.")
-        others = []
     if config.branch_from and (others or config.control):
         raise UserError("branch_from= continues one lineage. Add 'other_models=[]' and 'control=[]'.")
     names = [Path(model).name for model in others]
@@ -44,9 +41,9 @@ def study_runs(config: Config, given: set[str]) -> list[StudyRun]:
 
 def runs_not_started(run: RunFolder) -> list[str]:
     """The controls and other models that the run's study has, and that have no folder yet."""
-    record = run.record()
-    others = [Path(model).name for model in record.get("other_models", [])]
-    controls = [_control_name(name) for name in ["", *others]] if record.get("control") else []
+    stored = stored_config(run)
+    others = [Path(model).name for model in stored.other_models]
+    controls = [_control_name(name) for name in ["", *others]] if stored.control else []
     return [name for name in sorted(others + controls) if not (run.runs / name).exists()]
 
 

@@ -6,9 +6,11 @@ from dataclasses import replace
 from typing import Any, Self
 
 from tf_train.checkpoints.locations import source_run
+from tf_train.config.compose import Request
 from tf_train.config.schema import Config, Eval, Reward, Sample
+from tf_train.config.stages import SamplingConfig
 from tf_train.data.conversations import as_plain_text, read_turns
-from tf_train.pipeline.sample_settings import with_run_settings
+from tf_train.pipeline.settings.sampling import settle_sampling
 from tf_train.run_folder.folder import RunFolder
 from tf_train.sampling.answers import Answer
 from tf_train.sampling.session import SamplingSession
@@ -46,7 +48,7 @@ class TemporalSampler:
         config = replace(config, eval=Eval(**settings), sample=sample, reward=reward)
         given = {f"eval.{key}" for key in settings} | (set() if seed is None else {"seed"})
         run = source_run(config.checkpoints, RunFolder(".")) if config.checkpoints else None
-        self._session = SamplingSession(with_run_settings(config, given, run.record() if run else {}))
+        self._session = SamplingSession(SamplingConfig.of(settle_sampling(Request(config, given), run)))
 
     @property
     def budget(self) -> dict[int, int]:

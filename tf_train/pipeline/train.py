@@ -1,22 +1,28 @@
-"""Train the study and save its checkpoints."""
+"""`train`: train the study's runs and save their checkpoints."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 
 from tf_train.checkpoints.base_model import BaseModel
 from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.trajectory import check_steps
 from tf_train.config.checks import require
+from tf_train.config.compose import Request
 from tf_train.config.per_task import unlimited
 from tf_train.config.schema import Config
-from tf_train.engines.resources import WorkerResources, engine_that_adapts, resources_for_study
+from tf_train.config.stages import SweepConfig, TrainingConfig
+from tf_train.engines.resources import WorkerResources, resources_for_study
 from tf_train.errors import UserError
 from tf_train.evaluation.grades.scorers import Scorers
-from tf_train.evaluation.history import default_engine
 from tf_train.evaluation.sweep import Sweep
 from tf_train.pipeline import dry_run
-from tf_train.pipeline.settings import continue_from, with_stored_scorers
+from tf_train.pipeline.commands import ShowReport
+from tf_train.pipeline.evaluate import engine_defaults, make_scorers
+from tf_train.pipeline.settings.remember import remember_training
+from tf_train.pipeline.settings.settle import settle_study, stored_config
+from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_risks, training_risks
 from tf_train.pipeline.study_runs import study_runs
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
@@ -40,69 +46,101 @@ class Scoring:
 
 @dataclass(frozen=True)
 class ReadyRun:
-    study: RunTrainer
+    config: Config
+    trainer: RunTrainer
     base: BaseModel
     scoring: Scoring | None
 
+    def train(self, alongside: AbstractContextManager[None]) -> None:
+        run = self.trainer.run
+        with run.working("train") as lock:
+            self.trainer.check_unchanged(self.base)
+            remember_training(self.config, run, has_work=not self.trainer.is_done())
+            with alongside:
+                self.trainer.train(self.base, lock)
 
-def main(config: Config, given: set[str]) -> None:
+
+def main(request: Request, show: ShowReport) -> None:
+    config = settle(request, evaluate=False)
     if config.dry_run:
-        return dry_run.main(config, given, train=True, evaluate=bool(config.tasks))
-    for ready in prepare(config, given, evaluate=False):
-        ready.study.train(ready.base)
-        say(f"Saved in {ready.study.run.checkpoints}: steps {step_list(saved_steps(ready.study.run))}")
+        return dry_run.show_study(config, evaluate=bool(config.tasks))
+    for ready in prepare(request, config, evaluate=False):
+        ready.train(nullcontext())
+        run = ready.trainer.run
+        say(f"Saved in {run.checkpoints}: steps {step_list(saved_steps(run))}")
     return None
 
 
-def prepare(config: Config, given: set[str], evaluate: bool) -> Iterator[ReadyRun]:
-    """The study's runs. Whatever can be refused in any of them is refused first, the quickest checks first."""
-    if config.checkpoints:
+def settle(request: Request, evaluate: bool) -> Config:
+    asked = request.config
+    if asked.checkpoints:
         raise UserError("checkpoints= is for `tf-train eval`. To train on from a checkpoint, set branch_from=.")
-    config = with_stored_scorers(RunFolder(require(config.out, "out", "runs/first")).record(), config, given)
-    studies = [RunTrainer(part) for part in study_runs(config, given)]
-    main_run = studies[0].run
-    if swept := main_run.record().get("checkpoints") or [*main_run.record().get("imported", {}).get("contents", ())]:
-        raise UserError(f"{main_run.path} holds a sweep of {swept}, and a run is one lineage. Choose another out=.")
-    check_steps(config.eval.steps, [step for study in studies for step in study.planned_steps()])
-    # Whole, because a later command may raise eval.limit, and the overlap check should cover that.
-    tasks = load_tasks(config.tasks, config.data_dir, unlimited(config.eval)) if evaluate or config.tasks else []
-    tasks = tasks or _earlier_tasks(main_run)
-    bases = [study.find_base() for study in studies]
-    shared = [*(base.folder for base in bases), *(path for study in studies for path in study.files_read_by_workers())]
+    run = RunFolder(asked.out or "OUT" if asked.dry_run else require(asked.out, "out", "runs/first"))
+    config = settle_study(request, run, evaluate)
+    risks = [*training_risks(config), *task_risks(config.tasks, config.eval)]
+    require_trust([*risks, *judge_risks(config.judge)] if evaluate else risks, request, run)
+    return config
+
+
+def prepare(request: Request, config: Config, evaluate: bool) -> Iterator[ReadyRun]:
+    """The study's runs. Whatever can be refused in any of them is refused first, the quickest checks first."""
+    parts = study_runs(config)
+    trainers = [RunTrainer(TrainingConfig.of(part.config), part.folder, part.same_base_as) for part in parts]
+    main_run, has_work = trainers[0].run, not all(trainer.is_done() for trainer in trainers)
+    _check_holds_no_sweep(main_run)
+    check_steps(config.eval.steps, [step for trainer in trainers for step in trainer.planned_steps()])
+    tasks: list[Task] = []
+    if evaluate or config.tasks:
+        # Whole, because a later command may raise eval.limit, and the overlap check should cover that.
+        tasks = load_tasks(config.tasks, config.data_dir, unlimited(config.eval))
+    elif has_work:
+        tasks = _earlier_tasks(request, main_run)
+
+    bases = [trainer.find_base() for trainer in trainers]
+    shared = [base.folder for base in bases] + [path for each in trainers for path in each.files_read_by_workers()]
     machine = survey(config.ray_address, main_run.path, shared)
-    adapted = [base.folder for study, base in zip(studies, bases, strict=True) if study.lora_rank]
-    engine = default_engine(main_run.record()) or engine_that_adapts(adapted)
-    resources, concurrent = resources_for_study(config.eval, machine, engine) if evaluate else (None, None)
-    if resources and not all(study.is_done() for study in studies):  # now, and not after days of training
-        preflight(machine, resources.needs())
-    scorers = Scorers(config, given, machine) if evaluate else None
-    machine = concurrent.left_for_training() if concurrent else machine
-    disk_spaces = [study.disk_space(base, machine) for study, base in zip(studies, bases, strict=True)]
-    check_free_space(peak_bytes(disk_spaces) - sum(study.bytes_of_state() for study in studies), main_run)
+    if evaluate:
+        adapted = [base.folder for trainer, base in zip(trainers, bases, strict=True) if trainer.lora_rank]
+        resources, concurrent = resources_for_study(config.eval, machine, engine_defaults(main_run, adapted))
+        scorers = make_scorers(request, config, machine, has_work)
+        if has_work:  # now, and not after days of training
+            preflight(machine, resources.checked().needs())
+            machine = concurrent.checked().left_for_training() if concurrent else machine
+    needed = peak_bytes([trainer.disk_space(base, machine) for trainer, base in zip(trainers, bases, strict=True)])
+    check_free_space(needed - sum(trainer.bytes_of_state() for trainer in trainers), main_run)
+
     ready = []
-    for study, base in zip(studies, bases, strict=True):
-        scoring = None
-        if resources and scorers:
-            sweep = Sweep(study.config, study.run, tasks, ModelUnderTest.of_base(base), resources)
-            sweep.compare_prompts(study.records)
+    for part, trainer, base in zip(parts, trainers, bases, strict=True):
+        own, scoring = replace(part.config, model=trainer.config.model), None
+        if evaluate:
+            sweep = Sweep(SweepConfig.of(own), trainer.run, tasks, ModelUnderTest.of_base(base), resources)
+            sweep.compare_prompts(trainer.records)
             scoring = Scoring(sweep, tasks, resources, concurrent, scorers)
-        study.prepare(base, scoring.sweep.renderer if scoring else Renderer(base.folder), machine)
-        ready.append(ReadyRun(study, base, scoring))
+        trainer.prepare(base, scoring.sweep.renderer if scoring else Renderer(base.folder), machine)
+        ready.append(ReadyRun(own, trainer, base, scoring))
     # A study's controls and other models train on the same rows.
-    for warning in dict.fromkeys(warning for study in studies for warning in study.find_overlaps(tasks)):
+    for warning in dict.fromkeys(warning for trainer in trainers for warning in trainer.find_overlaps(tasks)):
         warn(warning)
     for each in ready:
         if len(ready) > 1:
-            say(f"Run {each.study.run.path}: {each.base.name}")
+            say(f"Run {each.trainer.run.path}: {each.base.name}")
         yield each
 
 
-def _earlier_tasks(run: RunFolder) -> list[Task]:
+def _check_holds_no_sweep(run: RunFolder) -> None:
+    state = run.state
+    if swept := state.checkpoints or (state.imported and list(state.imported.contents)):
+        raise UserError(f"{run.path} holds a sweep of {swept}, and a run is one lineage. Choose another out=.")
+
+
+def _earlier_tasks(request: Request, run: RunFolder) -> list[Task]:
     """`train` with no tasks of its own still checks its data against those that the run has."""
-    record = run.record()
+    stored = stored_config(run)
+    if not stored.tasks:
+        return []
     try:
-        settings = unlimited(continue_from(record, Config(), set()).eval)
-        return load_tasks(record["tasks"], record["data_dir"], settings) if record.get("tasks") else []
+        require_trust(task_risks(stored.tasks, stored.eval), request, run)
+        return load_tasks(stored.tasks, stored.data_dir, unlimited(stored.eval))
     except UserError as error:
         warn(f"overlap with the run's tasks is not checked: {error}")
         return []

@@ -1,6 +1,5 @@
 """A run beside others: its study's controls and other models, and those that `compare=` names."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +11,12 @@ from tf_train.analysis.claims import claim_table
 from tf_train.analysis.grid import joined
 from tf_train.analysis.phases import agreement_table
 from tf_train.config.keys import flatten
+from tf_train.data.json_file import read_json
+from tf_train.errors import UserError
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.wording import listed
 from tf_train.results.schema import IMPORTED
+from tf_train.terminal import warn
 
 
 class Comparison:
@@ -58,7 +60,7 @@ class Comparison:
         repeats = {
             self.labels[name]: each.phases
             for name, each in self.runs.items()
-            if each is self.main or (counts(each) and not each.record.get("reuses_outcomes_of"))
+            if each is self.main or (counts(each) and not each.state.training.reuses_outcomes_of)
         }
         return agreement_table(repeats)
 
@@ -69,7 +71,7 @@ class Comparison:
             return pd.DataFrame()
         known = all(grid.protocol not in (IMPORTED, "") for grid in main.grids)
         differing = sorted({task for task, other, _ in self._differences() if self.runs[other].model == main.model})
-        overlaps = main.record.get("overlap", [])
+        overlaps = main.state.training.overlap
         models = self._agreement(lambda other: not main.model or other.model != main.model)
         named = all(each.model for each in self.runs.values())
         return claim_table(
@@ -118,7 +120,7 @@ class Comparison:
                         f"{grid.task}: {name} is scored on other problems than this run, so their accuracies differ "
                         "by that too."
                     )
-            if (other.record.get("judge") or {}).get("model") != (self.main.record.get("judge") or {}).get("model"):
+            if other.state.judge.model != self.main.state.judge.model:
                 yield f"{name} does not have the same judge as this run."
             if not set(other.main_tasks) & set(self.main.main_tasks):
                 yield f"{name} shares no task with this run."
@@ -150,4 +152,10 @@ def _protocols(tables: RunAnalysis) -> dict[str, str]:
 
 def protocol_record(tables: RunAnalysis, fingerprint: str) -> dict[str, Any]:
     path = tables.run.protocols / f"{fingerprint.partition('+')[0]}.json"
-    return flatten(json.loads(path.read_bytes())) if fingerprint[:16].isalnum() and path.exists() else {}
+    if not (fingerprint[:16].isalnum() and path.exists()):
+        return {}
+    try:
+        return flatten(read_json(path))
+    except UserError:
+        warn(f"{path} is damaged, so the report cannot show that protocol. `tf-train eval` on the run writes it anew.")
+        return {}

@@ -26,8 +26,7 @@ def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     texts = {name: table[name].map(_as_text) for name in table if not pd.api.types.is_numeric_dtype(table[name])}
-    with atomic.replacing(path) as scratch:
-        table.assign(**texts).to_csv(scratch, index=False)
+    atomic.write_text(path, table.assign(**texts).to_csv(index=False))
 
 
 def _as_text(cell: object) -> object:

@@ -20,6 +20,10 @@ class Finding:
     kind: str
     text: str
 
+    @property
+    def sentence(self) -> str:
+        return f"{self.kind.capitalize()}. {self.text}"
+
 
 def findings(analysis: RunAnalysis) -> list[Finding]:
     found = []
@@ -190,7 +194,8 @@ def _ship(analysis: RunAnalysis) -> Iterator[Finding]:
         among = f" of those that keep the other tasks within {100 * row.margin:g} points" * (
             len(analysis.main_tasks) > 1
         )
-        text = f"For {row.target}, step {row.step} is the best{among}. On held-out problems, choosing so gives "
+        text = f"For {row.target}, step {row.step} is the best{among}. "
+        text += "On problems that were not used to pick it, picking the checkpoint this way gains "
         text += f"{with_interval(row.gain, row.low, row.high)} over the base"
         text += ": ship it." if row.low > 0 else ", which is no clear gain."
         if (worst := getattr(row, "worst_task", None)) and row.worst_low < -row.margin:

@@ -25,9 +25,9 @@ _RATES = {
 def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
     """A note that holds for several tasks stands once."""
     tasks_of, main, curves = defaultdict(list), set(analysis.main_tasks), dict(list(analysis.accuracy.groupby("task")))
-    imported = analysis.record.get("imported", {})
+    imported = analysis.state.imported
     steps = {*analysis.accuracy["step"], *analysis.scores.get("step", ())} if imported else set(saved_steps)
-    said = list(dict.fromkeys(chain.from_iterable(imported.get("notes", {}).values())))
+    said = list(dict.fromkeys(chain.from_iterable(imported.notes.values() if imported else ())))
     for grid in (grid for grid in analysis.grids if grid.task in main):
         if unscored := sorted(steps - set(grid.steps)):
             way = "" if imported else " `tf-train eval` scores those that exist."
@@ -43,9 +43,15 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
             f"{listed(whole)}: only the score of the whole task is known. Forgetting, verdicts, recovery and Temporal "
             "Sampling need per-problem results: run lm-eval with --log_samples."
         )
-    phases = {*analysis.phases["phase"], *(analysis.record.get("phases") or ())}
+    phases = {*analysis.phases["phase"], *(phase.name for phase in analysis.state.training.trained)}
     if unknown := sorted(analysis.settings.trained_on.keys() - phases):
         said.append(f"report.trained_on has no effect for {listed(unknown)}: this run has no such phase.")
+    if len(table := analysis.phases) and len(main) > 1:
+        for row in table[table["trained_on"] & ~table["training_known"] & table["group"].isna()].itertuples():
+            said.append(
+                f"that phase {row.phase} trained on {row.task} is a guess. To say what it trained on, set "
+                f"report.trained_on.{row.phase}."
+            )
     return said + [f"{listed(tasks)}: {note}" for note, tasks in tasks_of.items()]
 
 
@@ -95,7 +101,7 @@ def _power(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:
         ways = f"For generated answers, {more} gives them. eval.recheck=true measures the engine's own noise."
         yield (
             "with one outcome a problem there is no noise floor and no peak_drop, and no problem can be named as "
-            f"forgotten. {'More samples would give them.' if analysis.record.get('imported') else ways}"
+            f"forgotten. {'More samples would give them.' if analysis.state.imported else ways}"
         )
     elif samples < max(_FEW_SAMPLES, len(places)):
         floor = f", and the noise floor needs {len(places)}" * (samples < len(places))
@@ -130,5 +136,5 @@ def _graders(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:
                 f"{lacking:,} responses have no reward, as when they are too long for its model. Best-of-N "
                 "ranks them last."
             )
-    elif places and grid.drawn.max() > 1 and not analysis.record.get("imported"):
+    elif places and grid.drawn.max() > 1 and not analysis.state.imported:
         yield "Best-of-N needs rewards: `tf-train grade reward.model=log_prob`, or a reward model."

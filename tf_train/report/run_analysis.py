@@ -2,7 +2,6 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -10,7 +9,7 @@ from tf_train.analysis import phases, temporal
 from tf_train.analysis.accuracy import accuracy_table, reported_accuracy
 from tf_train.analysis.advice import keep_table, ship_table
 from tf_train.analysis.forgetting import COLUMNS as FORGETTING_COLUMNS
-from tf_train.analysis.forgetting import forgetting_table, problem_table, transition_table
+from tf_train.analysis.forgetting import forgetting_table, problem_table
 from tf_train.analysis.grid import Grid, grids, joined
 from tf_train.analysis.pool import counted
 from tf_train.analysis.recovery import recovery_table
@@ -21,22 +20,21 @@ from tf_train.errors import UserError, did_you_mean
 from tf_train.results.compact import load_compact
 from tf_train.results.store import OutcomeStore, load_scores
 from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state import PhaseRecord
 
 
 class RunAnalysis:
     def __init__(self, run: RunFolder, settings: Report) -> None:
-        self.run, self.settings, self.record = run, settings, run.record()
+        self.run, self.settings, self.state = run, settings, run.state
         self.control: RunAnalysis | None = None
-        outcomes, groups = load_compact(OutcomeStore(run)), dict[str, list[str]]()
-        for task, asked in self.record.get("evaluated", {}).items():
-            if asked.get("group"):
-                groups.setdefault(asked["group"], []).append(task)
-        self.groups = groups | self.record.get("imported", {}).get("groups", {})
+        outcomes, self.groups = load_compact(OutcomeStore(run)), dict[str, list[str]]()
+        for name, task in self.state.evaluation.evaluated.items():
+            if task.group:
+                self.groups.setdefault(task.group, []).append(name)
+        self.groups |= self.state.imported.groups if self.state.imported else {}
         self.ungraded = outcomes.loc[outcomes["correct"].isna(), "task"].value_counts() if len(outcomes) else {}
-        judge, swept = self.record.get("judge") or {}, self.record.get("sweep", {}).get("steps", ())
-        judged = len(outcomes) > 0 and bool(
-            judge.get("model") and (not judge["optional"] or outcomes["judge"].notna().any())
-        )
+        judge, swept = self.state.judge, self.state.evaluation.sweep.steps
+        judged = bool(len(outcomes) and judge.model and (not judge.optional or outcomes["judge"].notna().any()))
         self.grids: list[Grid] = list(grids(outcomes, swept, self.groups, judged)) if len(outcomes) else []
         self.scores = load_scores(run)
         if not self.grids and self.scores.empty:
@@ -44,7 +42,7 @@ class RunAnalysis:
 
     @property
     def model(self) -> str | None:
-        return self.record.get("model")
+        return self.state.model
 
     @cached_property
     def main_tasks(self) -> list[str]:
@@ -76,22 +74,19 @@ class RunAnalysis:
         return joined(problem_table(grid, self.settings.checkpoints) for grid in self.grids if not grid.pooled)
 
     @cached_property
-    def transitions(self) -> pd.DataFrame:
-        return joined(map(transition_table, self.grids))
-
-    @cached_property
     def phases(self) -> pd.DataFrame:
         tasks, stated = {grid.task for grid in self.grids}, phases.as_lists(self.settings.trained_on)
         names = {span.name for grid in self.grids for span in phases.spans(grid)}
         for phase, own in stated.items():
             for task in set(own) - tasks:
                 raise UserError(f"report.trained_on.{phase}={task}: there is no such task.{did_you_mean(task, tasks)}")
-        known = {name: own for name in names if (own := [task for task in tasks if task.lower() == name.lower()])}
-        for phase in (phase for phase in self.record.get("trained", []) if "name" in phase):
+        guessed = {name: own for name in names if (own := [task for task in tasks if task.lower() == name.lower()])}
+        known = {}
+        for trained in self.state.training.trained:
             # The name of a file or a hub id that matches no task does not say what is in it.
-            if (own := _tasks_trained_on(phase, tasks)) or set(phase.get("data") or ()) <= DATA_SETS.keys():
-                known[phase["name"]] = own
-        return phases.phase_table(self.grids, self.settings.margin, known | stated)
+            if (own := _tasks_trained_on(trained, tasks)) or trained.data.keys() <= DATA_SETS.keys():
+                known[trained.name] = own
+        return phases.phase_table(self.grids, self.settings.margin, known | stated, guessed)
 
     @property
     def one_phase(self) -> bool:
@@ -128,8 +123,8 @@ class RunAnalysis:
     @cached_property
     def target(self) -> str | None:
         """The user's, or else the one task that the first phase is known to have trained on."""
-        first = (self.record.get("trained") or [{}])[0]
-        own = _tasks_trained_on(first, set(self.main_tasks))
+        trained = self.state.training.trained
+        own = _tasks_trained_on(trained[0], set(self.main_tasks)) if trained else []
         return self.settings.target or (own[0] if len(own) == 1 else None)
 
     @cached_property
@@ -146,9 +141,9 @@ def _or_empty(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     return table if len(table) else pd.DataFrame(columns=columns)
 
 
-def _tasks_trained_on(phase: dict[str, Any], tasks: set[str]) -> list[str]:
+def _tasks_trained_on(phase: PhaseRecord, tasks: set[str]) -> list[str]:
     """By name: sums for sums_train.csv, gsm8k for openai/gsm8k:main, and arc_easy for allenai/ai2_arc:ARC-Easy."""
-    names = {Path(part).stem for source in phase.get("data") or () for part in source.split(":")[:2]}
+    names = {Path(part).stem for source in phase.data for part in source.split(":")[:2]}
     names = {name.lower().replace("-", "_") for name in names}
     names |= {name.removesuffix("_train") for name in names}
     return sorted(task for task in tasks if task.lower().replace("-", "_") in names)

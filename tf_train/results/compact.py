@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tf_train.grading.choices import label
+from tf_train.data.columns import label
 from tf_train.results.store import OutcomeStore
 
 CAUSES = ("wrong", "no_answer", "cut_off", "timed_out")
@@ -21,7 +21,9 @@ _OPTION_LABELS = pa.array([label(index) for index in range(1000)])
 
 def load_compact(store: OutcomeStore) -> pd.DataFrame:
     parts = [_compact(table) for table in store.tables(["step", "sample", "reward", *_LABELS, *_FLAGS, *_FOR_MARGINS])]
-    return pa.concat_tables(parts).to_pandas(self_destruct=True, split_blocks=True) if parts else pd.DataFrame()
+    if not parts:
+        return pd.DataFrame()
+    return store.each_once(pa.concat_tables(parts).to_pandas(self_destruct=True, split_blocks=True))
 
 
 def _compact(table: pa.Table) -> pa.Table:

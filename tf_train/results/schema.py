@@ -6,7 +6,7 @@ takes a new format version and a migration.
 
 import pyarrow as pa
 
-from tf_train.run_folder.folder import FORMAT_VERSION
+from tf_train.run_folder.state_file import FORMAT_VERSION
 
 VERSION_KEY = b"tf_train_format_version"
 IMPORTED = "imported"  # as a grader, a judge or a reward's source

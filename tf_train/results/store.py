@@ -1,6 +1,7 @@
 """Outcomes on disk. `outcomes/` holds the current rows and `superseded/` all others. None is ever deleted."""
 
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,10 +17,13 @@ import pyarrow.parquet as pq
 from tf_train import atomic
 from tf_train.errors import UserError, first_line
 from tf_train.results.schema import SCHEMA, VERSION_KEY
-from tf_train.run_folder.folder import RunFolder, check_format
+from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state_file import check_format
+from tf_train.terminal import warn
 
 Outcome = dict[str, Any]
 _ROWS_AT_ONCE = 4096
+_OUR_NAME = re.compile(r"step_\d+-[0-9a-f]{32}\.parquet")
 
 
 class OutcomeStore:
@@ -35,7 +39,15 @@ class OutcomeStore:
         # Shorter ids first puts row numbers in their own order.
         keys = table.append_column("width", pc.utf8_length(table["problem_id"]))
         order = [(name, "ascending") for name in ("task", "step", "width", "problem_id", "sample")]
-        return keys.sort_by(order).drop_columns("width").to_pandas()
+        return self.each_once(keys.sort_by(order).drop_columns("width").to_pandas())
+
+    def each_once(self, outcomes: pd.DataFrame) -> pd.DataFrame:
+        """Without the rows that a copied file repeats. The original, which is read first, counts."""
+        repeated = outcomes.duplicated(["task", "step", "problem_id", "sample"])
+        if not repeated.any():
+            return outcomes
+        warn(f"{repeated.sum():,} outcomes stand twice in {self._run.outcomes}, as in a copied file, and count once.")
+        return outcomes[~repeated].reset_index(drop=True)
 
     def tables(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         """All current rows, in tables that are neither tiny nor huge."""
@@ -47,8 +59,9 @@ class OutcomeStore:
                 yield pa.concat_tables(pending)
                 pending, rows = [], 0
 
-    def distinct(self, columns: Sequence[str]) -> set[tuple[Any, ...]]:
-        tables = (_read(path, columns).group_by(columns).aggregate([]) for path in _files(self._run.outcomes))
+    def distinct(self, columns: Sequence[str], with_superseded: bool = False) -> set[tuple[Any, ...]]:
+        files = _files(self._run.outcomes) + (_files(self._run.superseded) if with_superseded else [])
+        tables = (_read(path, columns).group_by(columns).aggregate([]) for path in files)
         return {tuple(row[name] for name in columns) for table in tables for row in table.to_pylist()}
 
     def one_each(
@@ -152,7 +165,8 @@ def _wanted(folder: Path, columns: Sequence[str], is_wanted: Callable[[Outcome],
 
 
 def _files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("[!._]*.parquet"))
+    """Those under the names that we gave them come first."""
+    return sorted(folder.glob("[!._]*.parquet"), key=lambda path: (not _OUR_NAME.fullmatch(path.name), path))
 
 
 def _new_file(folder: Path, step: int) -> Path:
@@ -180,14 +194,16 @@ def _read(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
 
 
 @contextmanager
-def _naming_damage(path: Path) -> Iterator[None]:
+def _naming_damage(path: Path, way_out: str = "and `eval` will fill the gap") -> Iterator[None]:
     try:
         yield
+    except PermissionError:
+        raise
     except (pa.ArrowInvalid, OSError) as error:
-        raise UserError(
-            f"{path} cannot be read: {first_line(error).rstrip('.')}. Move it away, and `eval` will fill the gap."
-        ) from None
+        raise UserError(f"{path} cannot be read: {first_line(error).rstrip('.')}. Move it away, {way_out}.") from None
 
 
 def load_scores(run: RunFolder) -> pd.DataFrame:
-    return pd.read_parquet(run.scores) if run.scores.exists() else pd.DataFrame()
+    """Imported scores of whole tasks."""
+    with _naming_damage(run.scores, "and import its source again"):
+        return pd.read_parquet(run.scores) if run.scores.exists() else pd.DataFrame()

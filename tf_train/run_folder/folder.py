@@ -1,34 +1,23 @@
-"""The run folder: where each thing lives, and the record in config.yaml that says whose folder it is."""
+"""Where each thing lives in a run folder, and the way to its state."""
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from tf_train import atomic
 from tf_train.errors import RunError, UserError
+from tf_train.run_folder.state import BaseRecord, EvaluationState, ImportState, RunState, TrainingState
+from tf_train.run_folder.state_file import StateFile
 from tf_train.runtime.lease import Lease
-
-FORMAT_VERSION = 2
-_PACKAGES = {"tf-train", "torch", "transformers", "peft", "verl", "ray", "lm-eval", "math-verify", "vllm"}
-
-
-def check_format(version: object, path: Path) -> None:
-    if version not in range(1, FORMAT_VERSION + 1):
-        raise UserError(
-            f"{path}: its format version is {version}, and this release reads up to {FORMAT_VERSION}. Upgrade tf-train."
-        )
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
-        self.config = self.path / "config.yaml"
+        self.state_file = StateFile(self.path)
         self.checkpoints = self.path / "checkpoints"
         self.trainer = self.path / "trainer"
         self.metrics = self.path / "metrics.jsonl"
@@ -40,6 +29,7 @@ class RunFolder:
         self.verdicts = self.path / "verdicts"
         self.tokenizer = self.path / "tokenizer"
         self.scratch = self.path / ".scratch"
+        self.samples = self.path / "samples"
         self.report = self.path / "report"
         self.runs = self.path / "runs"
         self.logs = self.path / "logs"
@@ -47,49 +37,85 @@ class RunFolder:
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
         run = cls(path)
-        if not run.record():
+        if not run.stored_settings() and not run.holds_results:
             raise UserError(f"{path}: there is no run here (no config.yaml). Set out= to a run's folder.")
         return run
 
-    def record(self) -> dict[str, Any]:
-        """The content of config.yaml: empty for a new run, and an error for a folder that is someone else's."""
+    @property
+    def state(self) -> RunState:
+        """Empty for a new run, and an error for a folder that is someone else's."""
+        self.check_is_ours()
+        return self.state_file.read()[1]
+
+    def stored_settings(self) -> dict[str, Any]:
+        """For `pipeline.settings` alone."""
+        self.check_is_ours()
+        return self.state_file.read()[0]
+
+    def save_settings(self, values: Mapping[str, Any]) -> None:
+        self.state_file.update(values)
+
+    def save_base(self, base: BaseRecord) -> None:
+        self.state_file.update({"base": base})
+
+    def save_training(self, training: TrainingState) -> None:
+        if training != self.state.training:
+            self.state_file.update(vars(training))
+
+    def save_evaluation(self, evaluation: EvaluationState) -> None:
+        if evaluation != self.state.evaluation:
+            self.state_file.update(vars(evaluation))
+
+    def save_import(self, imported: ImportState) -> None:
+        self.state_file.update({"imported": imported})
+
+    @property
+    def has_outcomes(self) -> bool:
+        return any(self.outcomes.glob("*.parquet"))
+
+    @property
+    def holds_results(self) -> bool:
+        """Whether it has files that only tf-train writes, whatever has become of config.yaml."""
+        ours = ("outcomes/step_*-*.parquet", "checkpoints/step_*/checkpoint.json", self.scores.name)
+        return any(any(self.path.glob(pattern)) for pattern in ours)
+
+    @property
+    def has_lost_its_state(self) -> bool:
+        return not self.state_file.path.exists() and self.holds_results
+
+    def check_is_ours(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"out={self.path} is a file. Name a folder.")
-        if not self.config.exists():
+        if self.state_file.path.exists():
+            return
+        if not self.holds_results:
             for ours in (self.checkpoints, self.trainer, self.metrics, self.outcomes, self.report):
                 if ours.exists():
                     raise UserError(f"{self.path} holds {ours.name}, but no tf-train run. Choose another out=.")
-            return {}
-        try:
-            record = yaml.safe_load(self.config.read_bytes())
-        except yaml.YAMLError:
-            record = None
-        if not isinstance(record, dict) or "format_version" not in record:
-            raise UserError(f"{self.config} is damaged, or is not tf-train's. Choose another out=.")
-        check_format(record["format_version"], self.config)
-        return record
-
-    def update_record(self, values: dict[str, Any]) -> None:
-        with Lease(self.path, "record").on_this_host():
-            versions = {
-                name: package.version for name in sorted(_PACKAGES) for package in metadata.distributions(name=name)
-            }
-            record = {**self.record(), **values, "format_version": FORMAT_VERSION, "versions": versions}
-            atomic.write_text(self.config, yaml.safe_dump(record, sort_keys=False, allow_unicode=True))
+        elif self.state_file.backup.exists():
+            raise UserError(f"{self.state_file.path} is missing. {self.state_file.way_out()}")
 
     def read_metrics(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
         """The whole lines of metrics.jsonl from byte `offset` on, and the offset after them."""
-        if not self.metrics.exists():
-            return [], 0
-        with self.metrics.open("rb") as file:
-            file.seek(offset)
-            lines = [line for line in file if line.endswith(b"\n")]
-        return [json.loads(line) for line in lines], offset + sum(map(len, lines))
+        lines = self._metric_lines(offset)
+        return [self._parse_metrics(line) for line in lines], offset + sum(map(len, lines))
 
     def metrics_up_to(self, step: int) -> bytes:
         """The start of metrics.jsonl, without a line that a crash cut short."""
-        lines = self.metrics.read_bytes().splitlines(keepends=True) if self.metrics.exists() else []
-        return b"".join(line for line in lines if line.endswith(b"\n") and json.loads(line)["step"] <= step)
+        return b"".join(line for line in self._metric_lines(0) if self._parse_metrics(line)["step"] <= step)
+
+    def _metric_lines(self, offset: int) -> list[bytes]:
+        if not self.metrics.exists():
+            return []
+        with self.metrics.open("rb") as file:
+            file.seek(offset)
+            return [line for line in file if line.endswith(b"\n")]
+
+    def _parse_metrics(self, line: bytes) -> dict[str, Any]:
+        try:
+            return json.loads(line)
+        except ValueError:
+            raise UserError(f"{self.metrics} has a damaged line, which starts {line[:40]!r}. Delete it.") from None
 
     def log(self, name: str) -> Path:
         self.logs.mkdir(parents=True, exist_ok=True)
@@ -100,7 +126,8 @@ class RunFolder:
 
     def runs_inside(self) -> list["RunFolder"]:
         """A study's controls and other models, and any branch that was put beside them."""
-        return [RunFolder(path.parent) for path in sorted(self.runs.glob("*/config.yaml"))]
+        inside = (RunFolder(path) for path in sorted(self.runs.glob("*/")))
+        return [run for run in inside if run.state_file.path.exists() or run.holds_results]
 
     @contextmanager
     def working(self, activity: str) -> Iterator[int]:

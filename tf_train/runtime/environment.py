@@ -1,9 +1,34 @@
-"""The environment of every process that trains or scores, on any node."""
+"""The environment of a command's own process, and of every process that trains or scores on any node."""
 
+import atexit
+import gc
 import os
+import signal
 import sys
 from importlib import metadata
 from pathlib import Path
+
+from tf_train.runtime import stop_request
+
+_QUIET_LIBRARIES = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "HF_HUB_VERBOSITY": "error",
+}
+
+
+def prepare_command() -> None:
+    """For a process that does nothing but run one command."""
+    for name, value in _QUIET_LIBRARIES.items():
+        os.environ.setdefault(name, value)
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    stop_request.listen()
+    # Importing torch and transformers makes millions of lasting objects. Scanning them takes seconds, again at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def prepare_process() -> None:

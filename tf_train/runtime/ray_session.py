@@ -6,6 +6,8 @@ import secrets
 import signal
 import site
 import socket
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -74,6 +76,18 @@ def _joined(address: str, options: dict[str, Any]) -> Iterator[None]:
 
 
 @contextmanager
+def _watchdog() -> Iterator[None]:
+    command = [sys.executable, "-P", str(Path(__file__).with_name("ray_watchdog.py")), str(os.getpid())]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+    ) as watchdog:
+        try:
+            yield
+        finally:
+            watchdog.kill()  # before its pipe closes
+
+
+@contextmanager
 def _private(cpus: int, gpus: int, options: dict[str, Any]) -> Iterator[None]:
     os.environ.update(PRIVATE_ENVIRONMENT)
     # Only processes that inherit this token can use the instance. Ray would otherwise keep one in HOME.
@@ -82,7 +96,7 @@ def _private(cpus: int, gpus: int, options: dict[str, Any]) -> Iterator[None]:
     import ray
 
     real_home = str(Path.home())
-    with tempfile.TemporaryDirectory(prefix="tf-train-") as home:
+    with _watchdog(), tempfile.TemporaryDirectory(prefix="tf-train-") as home:
         # Even with usage statistics off, Ray asks cloud metadata addresses who hosts it unless it finds this
         # file in HOME. So its daemons get a home of ours.
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")

@@ -13,12 +13,13 @@ from tf_train.checkpoints.checkpoint import MANIFEST, Checkpoint
 from tf_train.checkpoints.locations import Location, locate
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.trajectory import Trajectory
-from tf_train.config.checks import check
-from tf_train.config.schema import Config, Report
+from tf_train.config.schema import Report
+from tf_train.config.stages import SamplingConfig
 from tf_train.data.json_file import read_json
 from tf_train.digest import derive_seed
 from tf_train.engines.interface import Engine, EngineJob, EngineSpec, NeedsNewProcess, require_numbers
-from tf_train.engines.resources import WorkerResources, engine_that_adapts
+from tf_train.engines.registry import REWARD_ENGINE
+from tf_train.engines.resources import EngineDefaults, WorkerResources
 from tf_train.errors import UserError
 from tf_train.grading.grader import canonical, final_answer
 from tf_train.grading.rewards import OWN_LOG_PROB, RewardEncoder, aggregate
@@ -30,7 +31,7 @@ from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import preflight
 from tf_train.sampling.answers import Answer, Response, select
 from tf_train.tasks.competitions import statement_in
-from tf_train.tasks.prepared import PreparedTask
+from tf_train.tasks.measurements import prepare_task
 from tf_train.tasks.problem import Task
 from tf_train.terminal import step_list
 
@@ -41,14 +42,12 @@ _VLLM_SHARE_BESIDE_A_REWARD_MODEL = 0.6
 class SamplingSession:
     """What both `tf-train sample` and `TemporalSampler` run."""
 
-    def __init__(self, config: Config) -> None:
-        check(config)
+    def __init__(self, config: SamplingConfig) -> None:
         self._config, self._scratch, self._keys = config, tempfile.TemporaryDirectory(prefix="tf-train-"), count()
         self._model, self.checkpoints = newest_checkpoints(config, RunFolder(self._scratch.name))
         adapted = [self._model.prompting] if any(each.adapter for each in self.checkpoints) else []
-        self._resources = WorkerResources.of(
-            replace(config.eval, workers=1), Machine.here(), engine_that_adapts(adapted)
-        )
+        defaults = EngineDefaults().for_adapters_over(adapted)
+        self._resources = WorkerResources.of(replace(config.eval, workers=1), Machine.here(), defaults).checked()
         self._renderer, self._engines = Renderer(self._model.prompting), dict[str, Engine]()
         self._reward = config.reward.model or (OWN_LOG_PROB if config.sample.select == "reward" else None)
         if self._reward and self._reward != OWN_LOG_PROB:
@@ -68,7 +67,7 @@ class SamplingSession:
         config, resources = self._config, self._resources
         temperature = config.eval.temperature
         settings = replace(config.eval, temperature=_TEMPERATURE if temperature is None else temperature)
-        prepared = PreparedTask(task, settings, config.seed, self._renderer, resources.engine, resources.dtype)
+        prepared = prepare_task(task, settings, config.seed, self._renderer, resources.engine, resources.dtype)
         if prepared.protocol.seed is None and config.sample.k > len(self.checkpoints):
             raise UserError(f"k={config.sample.k} at temperature 0 would repeat greedy answers. Raise the temperature.")
         problems, jobs = list(prepared.problems.values()), []
@@ -145,7 +144,7 @@ class SamplingSession:
             elif reward_input := self._encoder.reward_input(statement_in(outcome["question"]), outcome["response"]):
                 reward_inputs.append((outcome, reward_input))
         if reward_inputs:
-            spec = EngineSpec("reward", self._scorer.folder, self._resources.dtype, self._resources.gpus)
+            spec = EngineSpec(REWARD_ENGINE, self._scorer.folder, self._resources.dtype, self._resources.gpus)
             job = EngineJob(
                 next(self._keys), self._scorer.as_step_zero(), [reward_input for _, reward_input in reward_inputs]
             )
@@ -161,7 +160,7 @@ def _response(outcome: Outcome) -> Response:
     )
 
 
-def newest_checkpoints(config: Config, scratch: RunFolder) -> tuple[ModelUnderTest, list[Checkpoint]]:
+def newest_checkpoints(config: SamplingConfig, scratch: RunFolder) -> tuple[ModelUnderTest, list[Checkpoint]]:
     """Newest first."""
     model, locations, asked = ModelUnderTest.find(config, scratch), locate(config.checkpoints, scratch), config.sample
     has_base = bool(model.base) or 0 in locations

@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Any
 
-from tf_train.data.columns import ANSWER, CHOICES, QUESTION, as_list, as_text, question_turns, text
+from tf_train.data.columns import ANSWER, CHOICES, QUESTION, as_list, as_text, label, question_turns, text
 from tf_train.data.conversations import as_plain_text
 from tf_train.data.table import Row, is_blank
 from tf_train.errors import UserError
-from tf_train.grading.choices import label
 from tf_train.tasks.problem import Choice, Problem
 from tf_train.terminal import warn
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from tf_train.data.columns import label
 from tf_train.digest import fingerprint
 from tf_train.errors import RunError
 from tf_train.grading import grader as rules
-from tf_train.grading.choices import label, pick
+from tf_train.grading.choices import pick
 from tf_train.grading.custom import Attempt, GraderFailed, grade_with
 from tf_train.grading.rules.extraction import bare_reference
 from tf_train.prompting.responses import after_thought

@@ -7,14 +7,18 @@ makes the run folder agree with that file. It can be repeated after a crash at a
 
 import json
 import math
+import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from tf_train import atomic
 from tf_train.checkpoints.checkpoint import saved_steps, step_folder, write_manifest
+from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.training.job import TrainerJob
 
@@ -38,7 +42,13 @@ class State:
 
 def read_state(run: RunFolder) -> State | None:
     path = run.trainer / "state.json"
-    return State(**json.loads(path.read_bytes())) if path.exists() else None
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=State) if path.exists() else None
+    except msgspec.DecodeError:
+        raise UserError(
+            f"{path} is damaged. Restore it from a copy, or delete it: checkpoints and outcomes stay, and a phase that "
+            "was not finished then goes on only in a new out=, with branch_from= set to its last checkpoint."
+        ) from None
 
 
 def last_step(run: RunFolder) -> int:
@@ -89,8 +99,9 @@ def settle(run: RunFolder) -> None:
     """While no trainer runs: finish the last save, and drop whatever came after it."""
     _publish_and_prune(run, read_state(run))
     if run.metrics.exists():
-        with run.metrics.open("r+b") as file:
-            file.truncate(len(run.metrics_up_to(last_step(run))))
+        kept = len(run.metrics_up_to(last_step(run)))
+        if kept < run.metrics.stat().st_size:
+            os.truncate(run.metrics, kept)
 
 
 def _publish_and_prune(run: RunFolder, state: State | None) -> None:

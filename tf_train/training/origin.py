@@ -3,48 +3,39 @@
 import os
 import re
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tf_train import atomic
 from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, fingerprint_weights, is_adapter
 from tf_train.config.checks import require
-from tf_train.config.schema import Config, Train
+from tf_train.config.schema import Train
+from tf_train.config.stages import TrainingConfig
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state import BaseRecord, OriginRecord
 
 
 @dataclass(frozen=True)
-class Origin:
-    run: str
-    step: int
-    weights: str
-    steps: list[int]  # the checkpoints that lead to `step`, and itself
-    phase_ends: dict[str, int]
-    phases: list[dict[str, Any]]  # as their own run recorded them
-    base: dict[str, Any]
-    lora_rank: int
-    lora_alpha: int
-
+class Origin(OriginRecord):
     @classmethod
     def find(cls, branch_from: str | None, run: RunFolder) -> "Origin | None":
         if branch_from is None:
             return None
-        folder, recorded = Path(branch_from).expanduser().resolve(), run.record().get("origin")
-        if recorded and folder == step_folder(RunFolder(recorded["run"]), recorded["step"]) and not folder.exists():
-            return cls(**recorded)  # the other run is gone, and this one has its own copies
+        folder, recorded = Path(branch_from).expanduser().resolve(), run.state.training.origin
+        if recorded and folder == step_folder(RunFolder(recorded.run), recorded.step) and not folder.exists():
+            return cls(**vars(recorded))  # the other run is gone, and this one has its own copies
         if not re.fullmatch(r"step_\d+", folder.name) or not (folder / MANIFEST).exists():
             raise UserError(f"branch_from={branch_from} is not a checkpoint of a run, such as RUN/checkpoints/step_4.")
         if (source := RunFolder.existing(folder.parents[1])).path == run.path:
             raise UserError(f"a branch is a run of its own. Set out={run.runs / 'NAME'}, and the report compares them.")
-        step, record = int(folder.name.removeprefix("step_")), source.record()
+        step, training = int(folder.name.removeprefix("step_")), source.state.training
         manifests = {n: read_json(step_folder(source, n) / MANIFEST) for n in saved_steps(source) if n <= step}
         line = {n: manifest for n, manifest in manifests.items() if manifest["kind"] != "blend" or n == step}
         ends = {manifest["phase"]: n for n, manifest in line.items()}
-        phases = [*(record.get("origin") or {}).get("phases", []), *record.get("trained", [])]
+        phases = [*(training.origin.phases if training.origin else []), *training.trained]
         adapter = read_json(folder / ADAPTER_CONFIG) if is_adapter(folder) else {}
         return cls(
             run=str(source.path),
@@ -52,14 +43,14 @@ class Origin:
             weights=fingerprint_weights(folder),
             steps=list(line),
             phase_ends=ends,
-            phases=[phase for phase in phases if phase["name"] in ends],
-            base=record["base"],
+            phases=[phase for phase in phases if phase.name in ends],
+            base=BaseRecord(**manifests[step]["base"]),
             lora_rank=adapter.get("r", 0),
             lora_alpha=adapter.get("lora_alpha", 0),
         )
 
-    def record(self) -> dict[str, Any]:
-        return asdict(self)
+    def record(self) -> OriginRecord:
+        return OriginRecord(**vars(self))
 
     def lora(self, train: Train) -> tuple[int, int]:
         """A branch goes on with the weights or the adapter that it starts from."""
@@ -88,9 +79,9 @@ class Origin:
         return sum(path.stat().st_size for folder in folders for path in folder.iterdir())
 
 
-def model_and_rank(config: Config, origin: Origin | None) -> tuple[str, int]:
+def model_and_rank(config: TrainingConfig, origin: Origin | None) -> tuple[str, int]:
     """What a run trains: its base model, and its adapter's rank. A branch has those of its origin."""
-    model = require(config.model or (origin.base["name"] if origin else None), "model", "Qwen/Qwen2.5-7B")
+    model = require(config.model or (origin.base.name if origin else None), "model", "Qwen/Qwen2.5-7B")
     return model, origin.lora_rank if origin else config.train.lora_rank
 
 

@@ -6,8 +6,10 @@ from itertools import count
 from typing import Any
 
 from tf_train.config.keys import flatten
-from tf_train.config.schema import Config, Phase
+from tf_train.config.schema import Phase
+from tf_train.config.stages import TrainingConfig
 from tf_train.errors import UserError
+from tf_train.run_folder.state import PhaseRecord
 from tf_train.training.origin import Origin
 
 _LEARNING_RATES = {("sft", False): 1e-5, ("sft", True): 1e-4, ("grpo", False): 1e-6, ("grpo", True): 1e-5}
@@ -28,8 +30,8 @@ class _Steps:
     def end(self) -> int:
         return self.start + self.steps
 
-    def record(self) -> dict[str, Any]:
-        return asdict(self)
+    def record(self) -> PhaseRecord:
+        return PhaseRecord(**asdict(self))
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class BlendPlan(_Steps):
 PhasePlan = TrainingPlan | BlendPlan
 
 
-def plan_phases(config: Config, origin: Origin | None = None) -> list[PhasePlan]:
+def plan_phases(config: TrainingConfig, origin: Origin | None = None) -> list[PhasePlan]:
     if not config.phases:
         raise UserError(
             f"study={config.study} has no phases." if config.study else "study is not set. Add study=sft, for example."
@@ -128,7 +130,7 @@ def _toward(key: str, phase: Phase, head: int, ends: dict[str, int], steps: set[
 
 
 def _training(
-    key: str, name: str, phase: Phase, config: Config, start: int, parent: int, origin: Origin | None
+    key: str, name: str, phase: Phase, config: TrainingConfig, start: int, parent: int, origin: Origin | None
 ) -> TrainingPlan:
     train, method = replace(config.train, **phase.overrides()), str(phase.method)
     if train.steps * train.batch_size > _MOST_ROWS_DRAWN:

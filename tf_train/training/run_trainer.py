@@ -1,17 +1,18 @@
 """Train one run of a study: check everything first, then do the phases that are not done."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from tf_train.checkpoints.base_model import BaseModel, check_architecture, check_same_base, resolve_base
+from tf_train.checkpoints.base_model import BaseModel, check_architecture, check_same_base, record_base, resolve_base
 from tf_train.checkpoints.checkpoint import MANIFEST, step_folder
 from tf_train.checkpoints.model_size import ModelSize
+from tf_train.config.stages import TrainingConfig
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
-from tf_train.pipeline.settings import config_record
-from tf_train.pipeline.study_runs import StudyRun
 from tf_train.prompting.renderer import Renderer
+from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state import Overlap, TrainingState
 from tf_train.runtime import stop_request
 from tf_train.runtime.lease import Lease
 from tf_train.runtime.machine import Machine
@@ -19,7 +20,7 @@ from tf_train.runtime.preflight import gpu_memory, preflight, training_needs
 from tf_train.tasks.problem import Task
 from tf_train.terminal import say, warn
 from tf_train.training import checkpoint_commit
-from tf_train.training.data.overlap import Count, count_overlaps, inherited_examples, overlap_warning, still_holding
+from tf_train.training.data.overlap import count_overlaps, inherited_examples, overlap_warning, updated_overlaps
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.schedule import Schedule
 from tf_train.training.disk_space import DiskSpace
@@ -33,13 +34,17 @@ from tf_train.training.plan import BlendPlan, PhasePlan, TrainingPlan, plan_phas
 
 
 class RunTrainer:
-    """Building one reads the data and compares it with what `out` holds, which needs no model."""
+    """Building one reads the data and compares it with what the run holds, which needs no model.
 
-    def __init__(self, part: StudyRun) -> None:
-        self.run, self._same_base_as = part.folder, part.same_base_as
-        self._origin = Origin.find(part.config.branch_from, self.run)
-        model, self.lora_rank = model_and_rank(part.config, self._origin)
-        self.config = replace(part.config, model=model)
+    Then `prepare`, and holding the run's "train" lock: `check_unchanged`, which may still refuse, and `train`.
+    """
+
+    def __init__(self, config: TrainingConfig, run: RunFolder, same_base_as: RunFolder | None = None) -> None:
+        """The outcomes that the run `same_base_as` has for the base model serve here too."""
+        self.run, self._same_base_as = run, same_base_as
+        self._origin = Origin.find(config.branch_from, self.run)
+        model, self.lora_rank = model_and_rank(config, self._origin)
+        self.config = replace(config, model=model)
         self._plans = plan_phases(self.config, self._origin)
         self._data = {
             p.name: PhaseData.load(p, self.config.data_dir) for p in self._plans if isinstance(p, TrainingPlan)
@@ -47,12 +52,12 @@ class RunTrainer:
         self.records = [self._data.get(plan.name, plan).record() for plan in self._plans]
         continued_records(self.records, self._origin, self.run)
         self._prepared: dict[str, tuple[Schedule, Placement]] = {}
-        self._overlaps: list[Count] = []
+        self._overlaps: list[Overlap] = run.state.training.overlap
 
     def find_base(self) -> BaseModel:
         base = resolve_base(str(self.config.model), self.run, self._origin.base if self._origin else None)
-        if self._origin and self._origin.base["fingerprint"] != base.fingerprint:
-            raise UserError(f"branch_from descends from {self._origin.base['name']}, not from model={base.name}.")
+        if self._origin and self._origin.base.fingerprint != base.fingerprint:
+            raise UserError(f"branch_from descends from {self._origin.base.name}, not from model={base.name}.")
         check_architecture(base)
         return base
 
@@ -100,14 +105,14 @@ class RunTrainer:
 
     def find_overlaps(self, tasks: Sequence[Task]) -> list[str]:
         """Returns a warning for each that is new, or is about to be trained on."""
-        record, reached = self.run.record(), checkpoint_commit.last_step(self.run)
-        stored, unfinished = record.get("overlap", []), {plan.name for plan in self._unfinished()}
+        training, reached = self.run.state.training, checkpoint_commit.last_step(self.run)
+        stored, unfinished = training.overlap, {plan.name for plan in self._unfinished()}
         inherited = inherited_examples(self._origin.phases if self._origin else [], self.config.data_dir)
         own = {name: [row for rows in data.examples.values() for row in rows] for name, data in self._data.items()}
         counts = count_overlaps(own, inherited, tasks)
-        started = [phase["name"] for phase in record.get("trained", []) if phase["start"] < reached]
-        self._overlaps = still_holding(stored, counts, started) + counts
-        return [overlap_warning(c) for c in counts if c["rows"] and (c["phase"] in unfinished or c not in stored)]
+        started = [phase.name for phase in training.trained if phase.start < reached]
+        self._overlaps = updated_overlaps(stored, counts, started)
+        return [overlap_warning(c) for c in counts if c.rows and (c.phase in unfinished or c not in stored)]
 
     def disk_space(self, base: BaseModel, machine: Machine) -> DiskSpace:
         """The disk that the unfinished phases need."""
@@ -124,38 +129,44 @@ class RunTrainer:
         files = self.run.trainer.glob("*/global_step_*/**/*") if trains else ()
         return sum(path.stat().st_size for path in files)
 
-    def train(self, base: BaseModel) -> None:
+    def check_unchanged(self, base: BaseModel) -> None:
+        """Another command may have written here since we looked."""
+        check_same_base(base, self.run)
+        continued_records(self.records, self._origin, self.run)
+
+    def train(self, base: BaseModel, lock: int) -> None:
         run = self.run
-        with run.working("train") as lock:
-            self._claim(base)
-            if self._origin:
-                self._origin.adopt(run)
-            checkpoint_commit.settle(run)
-            if not self._unfinished():
-                say(f"Training is already done, to step {self._plans[-1].end}.")
-            for plan in self._unfinished():
-                stop_request.honour()
-                self._check_starting_weights(plan)
-                if isinstance(plan, BlendPlan):
-                    self._blend(plan, base)
-                else:
-                    train_phase(self._job(plan, base), self._prepared[plan.name][0], lock)
+        self._record_start(base)
+        if self._origin:
+            self._origin.adopt(run)
+        checkpoint_commit.settle(run)
+        if not self._unfinished():
+            say(f"Training is already done, to step {self._plans[-1].end}.")
+        for plan in self._unfinished():
+            stop_request.honour()
+            self._check_starting_weights(plan)
+            if isinstance(plan, BlendPlan):
+                self._blend(plan, base)
+            else:
+                train_phase(self._job(plan, base), self._prepared[plan.name][0], lock)
 
     def _unfinished(self) -> list[PhasePlan]:
         reached = checkpoint_commit.last_step(self.run)
         return [plan for plan in self._plans if plan.end > reached]
 
-    def _claim(self, base: BaseModel) -> None:
+    def _record_start(self, base: BaseModel) -> None:
         run, origin = self.run, self._origin
-        # Another command may have written here since we looked.
-        check_same_base(base, run)
-        trained = continued_records(self.records, origin, run)
-        record = config_record(self.config)
-        if not self.config.tasks:  # `train` alone leaves the run's evaluation as it was
-            record |= {key: value for key, value in run.record().items() if key in ("tasks", "eval")}
-        related = origin.run if origin else str(self._same_base_as.path) if self._same_base_as else None
-        lineage = {"base": base.record(), "origin": origin.record() if origin else None, "reuses_outcomes_of": related}
-        run.update_record(record | lineage | {"trained": trained, "overlap": self._overlaps})
+        if self.is_done():  # a data file may have moved, but the record says what was trained on
+            return run.save_training(replace(run.state.training, overlap=self._overlaps))
+        record_base(base, run)
+        related = RunFolder(origin.run) if origin else self._same_base_as
+        training = TrainingState(
+            origin=origin.record() if origin else None,
+            reuses_outcomes_of=str(related.path) if related else None,
+            trained=continued_records(self.records, origin, run),
+            overlap=self._overlaps,
+        )
+        return run.save_training(training)
 
     def _check_starting_weights(self, plan: PhasePlan) -> None:
         for step in (plan.parent, plan.toward if isinstance(plan, BlendPlan) else 0):
@@ -176,7 +187,7 @@ class RunTrainer:
             out=str(self.run.path),
             plan=plan,
             placement=placement,
-            base=base.record(),
+            base=asdict(base.record()),
             base_folder=str(base.folder),
             resume_step=resume_step(plan, placement, self.run),
             longest_row=schedule.longest,

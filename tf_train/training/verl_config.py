@@ -9,7 +9,8 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from tf_train.config.keys import flatten
-from tf_train.config.schema import TRAINERS, Config
+from tf_train.config.schema import TRAINERS
+from tf_train.config.stages import TrainingConfig
 from tf_train.data.json_file import read_json
 from tf_train.engines.vllm_options import device_options
 from tf_train.errors import UserError
@@ -117,7 +118,7 @@ _OURS: dict[str, Ours] = {
 }
 
 
-def check_user_keys(config: Config) -> None:
+def check_user_keys(config: TrainingConfig) -> None:
     sections = {"train": config.train.verl} | {f"phases.{name}": phase.verl for name, phase in config.phases.items()}
     for (section, keys), method in product(sections.items(), TRAINERS):
         prefix = f"{section}.verl.{method}."

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tf_train.checkpoints.base_model import BaseModel, find_model
-from tf_train.config.schema import Config
+from tf_train.config.stages import GradingConfig
+from tf_train.engines.registry import engine_kind
 from tf_train.engines.resources import WorkerResources
 from tf_train.evaluation.workers.scoring_job import ScoringJob
 from tf_train.grading.grader import RULES
@@ -21,7 +22,7 @@ _COLUMNS = ["written_answer", "reference", "rule_correct", "grader", "judge"]
 _YES, _NO = ("Yes", "yes"), ("No", "no")
 
 
-def judge_run(config: Config, resources: WorkerResources | None, run: RunFolder) -> None:
+def judge_run(config: GradingConfig, resources: WorkerResources | None, run: RunFolder) -> None:
     """With no `staffing`, the judge is at `judge.url`."""
     store, judge = OutcomeStore(run), config.judge
     rejected = [row for each in store.distinct(_COLUMNS) if _is_rejected(row := dict(zip(_COLUMNS, each, strict=True)))]
@@ -102,7 +103,7 @@ def _ask_locally(
     lengths = {pair: max(len(each.read) for each in requests(pair)) for pair in pairs}
     keep([(pair, None) for pair in pairs if lengths[pair] > renderer.context_length])
     readable = [pair for pair in pairs if lengths[pair] <= renderer.context_length]
-    if scoring_job.resources.engine == "vllm":
+    if engine_kind(scoring_job.resources.engine).reserves_memory:
         scoring_job.longest = max((lengths[pair] for pair in readable), default=0) + 1
     with scoring_job.workers() as ask:
         ask(readable, requests, read)

@@ -1,18 +1,18 @@
 """Grade a run's stored responses again, with no model and, where they cannot be had, none of its task files."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 from tf_train.config.per_task import settings_for, unlimited
-from tf_train.config.schema import Config
+from tf_train.config.schema import Eval
+from tf_train.config.stages import GradingConfig
 from tf_train.errors import UserError
 from tf_train.grading.custom import FunctionGrader
 from tf_train.grading.grader import RULES
 from tf_train.results.schema import IMPORTED
 from tf_train.results.store import Outcome, OutcomeStore
 from tf_train.run_folder.folder import RunFolder
-from tf_train.tasks.catalog import NAMES, distinct_sources, load_source
+from tf_train.tasks.catalog import NAMES, load_source
 from tf_train.tasks.outcome_grader import OutcomeGrader
 from tf_train.tasks.problem import Problem, Task
 from tf_train.terminal import say, warn
@@ -21,10 +21,10 @@ _COLUMNS = ["task", "problem_id", "problem_content", "reference", "grader"]
 
 
 class Regrading:
-    def __init__(self, config: Config, named: bool, new_settings: bool, run: RunFolder) -> None:
-        """Tasks that the command `named` must load, and give imported outcomes their references."""
-        self._store, self._named = OutcomeStore(run), named
-        tasks = _load(config, named, new_settings, run)
+    def __init__(self, config: GradingConfig, sources: Sequence[str], named: bool, run: RunFolder) -> None:
+        """`sources` are the tasks to load. If the user `named` them they must load, and only they are graded."""
+        self._store = OutcomeStore(run)
+        tasks = _load(config, sources, named)
         self._problems = {name: {problem.id: problem for problem in task.problems} for name, task in tasks.items()}
         self._graders: dict[str, OutcomeGrader] = {}
         stored = sorted(name for (name,) in self._store.distinct(["task"]))
@@ -92,16 +92,21 @@ def _with_imported_verdict(new: Outcome, old: Outcome) -> Outcome:
     return new | {"judge": IMPORTED, "judge_correct": old["judge_correct"]} | accepted
 
 
-def _load(config: Config, named: bool, new_settings: bool, run: RunFolder) -> Mapping[str, Task]:
-    settings, tasks = unlimited(config.eval), dict[str, Task]()
-    recorded = dict.fromkeys(each["source"] for each in run.record().get("evaluated", {}).values())
-    for source in distinct_sources(config.tasks) if named else recorded:
-        own = settings_for(settings, Path(source).stem)
-        if named or new_settings or source not in NAMES or own.grader:  # otherwise nothing in it can have changed
-            try:
-                tasks |= {task.name: task for task in load_source(source, config.data_dir, settings)}
-            except UserError as error:
-                if named:
-                    raise
-                warn(f"the stored references serve for {source}: {error}")
+def stored_sources(settings: Eval, run: RunFolder, new_settings: bool) -> list[str]:
+    """Those of the run's tasks whose references or graders can have changed."""
+    sources = dict.fromkeys(task.source for task in run.state.evaluation.evaluated.values())
+    return [
+        source for source in sources if new_settings or source not in NAMES or settings_for(settings, source).grader
+    ]
+
+
+def _load(config: GradingConfig, sources: Sequence[str], must_load: bool) -> Mapping[str, Task]:
+    tasks: dict[str, Task] = {}
+    for source in sources:
+        try:
+            tasks |= {task.name: task for task in load_source(source, config.data_dir, unlimited(config.eval))}
+        except UserError as error:
+            if must_load:
+                raise
+            warn(f"the stored references serve for {source}: {error}")
     return tasks

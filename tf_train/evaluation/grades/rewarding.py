@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tf_train.checkpoints.base_model import find_model
-from tf_train.config.schema import Config
+from tf_train.config.stages import GradingConfig
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError
 from tf_train.evaluation.workers.scoring_job import ScoringJob
@@ -30,7 +30,7 @@ def reward_by_log_prob(run: RunFolder) -> None:
     )
 
 
-def reward_by_model(config: Config, resources: WorkerResources, run: RunFolder) -> None:
+def reward_by_model(config: GradingConfig, resources: WorkerResources, run: RunFolder) -> None:
     store, settings = OutcomeStore(run), config.reward
     generated = store.generated_tasks()
     if not generated:

@@ -1,12 +1,13 @@
 """The judge and the reward model, which read stored responses once the sweep has freed the GPUs."""
 
 import math
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import replace
 
 from tf_train.checkpoints.base_model import folder_without_download, size_without_download
-from tf_train.config.schema import Config, Judge, Reward
+from tf_train.config.schema import Judge, Reward
+from tf_train.config.stages import GradingConfig
 from tf_train.engines.memory import gpus_to_serve
+from tf_train.engines.registry import REWARD_ENGINE
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import RunError, UserError
 from tf_train.evaluation.grades.judging import dismiss_judge, judge_run
@@ -21,16 +22,19 @@ _USUAL_TOKENS = 4096  # of a problem and its response
 
 
 class Scorers:
-    """Building one checks its settings, so that happens before any training or generation."""
+    """With `dismiss_judge`, an earlier judge's verdicts are taken back."""
 
-    def __init__(self, config: Config, given: set[str], machine: Machine) -> None:
-        self._config, self._machine, judge, reward = config, machine, config.judge, config.reward
-        if judge.url and not judge.model and "judge.model" not in given:
-            raise UserError("judge.url is set, but judge.model is not. Give the name that the server knows it by.")
-        self._dismissed = "judge.model" in given and not judge.model
+    def __init__(self, config: GradingConfig, machine: Machine, dismiss_judge: bool = False) -> None:
+        self._config, self._machine, self._dismissed = config, machine, dismiss_judge
+        judge, reward = config.judge, config.reward
         self._judges = self._resources_for("judge", judge) if judge.model and not judge.url else None
         rewarders = self._resources_for("reward", reward) if reward.model not in (None, OWN_LOG_PROB) else None
-        self._rewarders = rewarders and replace(rewarders, engine="reward")
+        self._rewarders = rewarders and replace(rewarders, engine=REWARD_ENGINE)
+
+    def check(self) -> None:
+        """Whether this machine can run them. That is asked before any training or generation."""
+        for resources in filter(None, [self._judges, self._rewarders]):
+            resources.checked()
 
     def describe(self) -> list[str]:
         judge, reward, lines = self._config.judge, self._config.reward, []
@@ -44,19 +48,17 @@ class Scorers:
         return lines
 
     def apply(self, run: RunFolder) -> None:
-        config = self._config
-        with run.working("eval"):
-            run.update_record({"judge": _record(config.judge), "reward": _record(config.reward)})
+        """The caller holds the run's "eval" lock."""
+        try:
+            self._judge(run)
+        except (RunError, UserError) as failure:
+            # Rewards do not depend on verdicts, so they need not wait until the judge is mended.
             try:
-                self._judge(run)
-            except (RunError, UserError) as failure:
-                # Rewards do not depend on verdicts, so they need not wait until the judge is mended.
-                try:
-                    self._reward(run)
-                except (RunError, UserError) as second:
-                    raise RunError(f"{failure} The reward model failed too: {second}") from second
-                raise
-            self._reward(run)
+                self._reward(run)
+            except (RunError, UserError) as second:
+                raise RunError(f"{failure} The reward model failed too: {second}") from second
+            raise
+        self._reward(run)
 
     def _judge(self, run: RunFolder) -> None:
         if self._dismissed:
@@ -78,8 +80,6 @@ class Scorers:
         if own.optional and machine.gpus < max(needs, 1):
             warn(f"{key}.model={own.model} is left out: it needs {number_of(needs, 'GPU')} on one node.")
             return None
-        if own.gpus and own.gpus > (has := machine.gpus or machine.ray_gpus):
-            raise UserError(f"{key}.gpus={own.gpus}, and a node here has {has}.")
         try:
             folder_without_download(str(own.model))
         except UserError as error:
@@ -90,6 +90,8 @@ class Scorers:
         resources = WorkerResources.of(
             replace(self._config.eval, workers=None, gpus_per_worker=gpus, dtype=None), machine
         )
+        if own.gpus and own.gpus > (has := machine.gpus or machine.ray_gpus):
+            return replace(resources, obstacle=f"{key}.gpus={own.gpus}, and a node here has {has}.")
         if (estimate := resources.estimate(size, _USUAL_TOKENS, f"{key}.gpus")) and not estimate.fits:
             warn(f"{key}.model={own.model}: {estimate.warning()}")
         return resources
@@ -97,9 +99,3 @@ class Scorers:
 
 def _describe_place(resources: WorkerResources | None) -> str:
     return f"on {resources.describe_devices()}" if resources else "left out on this machine"
-
-
-def _record(settings: Judge | Reward) -> dict[str, object]:
-    folder = Path(settings.model or "").expanduser()
-    is_folder = settings.model not in (None, OWN_LOG_PROB) and not getattr(settings, "url", None) and folder.is_dir()
-    return asdict(settings) | ({"model": str(folder.resolve())} if is_folder else {})

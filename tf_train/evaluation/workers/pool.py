@@ -1,4 +1,4 @@
-"""The workers as Ray actors: hire them, ask them, hear from them, and replace one that is lost."""
+"""The workers as Ray actors: start them, ask them, hear from them, and replace one that is lost."""
 
 import time
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ class WorkerPool:
 
     def start(self) -> None:
         if not self.workers:
-            resources, machine = self.resources, self.resources.machine
+            resources, machine = self.resources.checked(), self.resources.machine
             preflight(machine, resources.needs())
             environment = _ENVIRONMENT | ({} if resources.gpus else _ON_A_CPU)
             environment["OMP_NUM_THREADS"] = str(machine.threads_each(resources.workers_a_node))

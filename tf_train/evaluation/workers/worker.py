@@ -11,7 +11,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from tf_train.engines.interface import Engine, EngineJob, EngineSpec, NeedsNewProcess, engine_class, require_numbers
+from tf_train.engines.interface import Engine, EngineJob, EngineSpec, NeedsNewProcess, require_numbers
+from tf_train.engines.registry import engine_kind
 from tf_train.errors import UserError
 
 _SECONDS_BETWEEN_UPDATES = 1.0
@@ -40,7 +41,7 @@ class Worker:
         sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]  # transformers would spend seconds on it
         gc.disable()
         try:
-            engine_class(engine)
+            engine_kind(engine).load()
         finally:
             gc.freeze()
             gc.enable()

@@ -52,6 +52,14 @@ class Picture:
     svg: bytes
 
 
+class _NotebookFigure(Figure):
+    """A notebook shows a plain `Figure` only once pyplot has been used."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(png := io.BytesIO(), format="png")
+        return png.getvalue()
+
+
 @contextmanager
 def styled() -> Iterator[None]:
     with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
@@ -62,7 +70,7 @@ def styled() -> Iterator[None]:
 def panels(number: int, across: int | None = None, height: float = 3.0) -> tuple[Figure, list[Axes]]:
     across = across or (2 if number == 4 else min(number, 3))
     down = math.ceil(number / across)
-    figure = Figure(figsize=(max(6.4, 3.9 * across), height * down + 0.45), layout="constrained")
+    figure = _NotebookFigure(figsize=(max(6.4, 3.9 * across), height * down + 0.45), layout="constrained")
     return figure, [figure.add_subplot(down, across, place + 1) for place in range(number)]
 
 

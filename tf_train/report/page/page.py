@@ -40,7 +40,7 @@ def write_page(
     page = environment.get_template("page.html").render(
         title=analysis.run.path.name,
         about=_about(analysis),
-        description=analysis.record.get("description"),
+        description=analysis.state.description,
         findings=findings,
         views={view.key: view for view in views},
         most_rows=_MOST_ROWS,
@@ -49,7 +49,7 @@ def write_page(
         tasks=shown.tasks,
         left_out=left_out,
         protocols=_protocols(analysis),
-        record=analysis.record,
+        state=analysis.state,
     )
     atomic.write_text(analysis.run.report / "index.html", page)
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from tf_train.data.columns import label
 from tf_train.data.conversations import Turns
-from tf_train.grading.choices import label
 from tf_train.tasks.problem import Choice, Problem
 
 _STATEMENTS = ("question", "sentence", "query", "problem", "Problem", "prompt")

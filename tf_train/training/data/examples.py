@@ -9,13 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from tf_train.config.schema import Eval
-from tf_train.data.columns import ANSWER, CHOICES, HEADER_NAMES, QUESTION, as_list, question_turns, text
+from tf_train.data.columns import ANSWER, CHOICES, HEADER_NAMES, QUESTION, as_list, label, question_turns, text
 from tf_train.data.conversations import Message, Turns, as_messages, as_plain_text, read_turns
 from tf_train.data.sources import DATA_SETS, DataSet, Subset, names_a_file
 from tf_train.data.table import Row, is_blank, read_table
 from tf_train.digest import derive_seed
 from tf_train.errors import UserError, did_you_mean
-from tf_train.grading.choices import label
 from tf_train.grading.rules.extraction import bare_reference
 from tf_train.tasks.competitions import MATH_STOP, math_prompt
 from tf_train.tasks.from_rows import problems_from_rows

@@ -3,9 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
 
 from tf_train.errors import UserError
+from tf_train.run_folder.state import Overlap, PhaseRecord
 from tf_train.tasks.problem import Task
 from tf_train.terminal import warn
 from tf_train.training.data.examples import Example, load_examples, random_subset
@@ -15,7 +15,6 @@ _TOKEN = re.compile(r"[^\W\d_]+|\d+|[-+*/=<>^]")
 # A shorter statement must be the whole row, since it could lie inside another question by chance.
 _OPENING = 12
 _MOST_IDS = 10
-Count = dict[str, Any]  # as config.yaml holds it
 
 
 def _tokens(statement: str) -> tuple[str, ...]:
@@ -49,20 +48,23 @@ class Statements:
 
 def count_overlaps(
     phases: Mapping[str, Sequence[Example]], inherited: Mapping[str, Sequence[Example]], tasks: Sequence[Task]
-) -> list[Count]:
+) -> list[Overlap]:
     """A count for each phase against each task and each phase before it, zeros included."""
     tested = [(task, Statements(p.statement or p.question for p in task.problems)) for task in tasks]
-    earlier, counts = dict[str, Statements](), list[Count]()
+    earlier, counts = dict[str, Statements](), list[Overlap]()
     for name, examples in {**inherited, **phases}.items():
         if name in phases and (tested or earlier):
             rows = [_tokens(example.statement) for example in examples]
             for task, statements in tested:
                 matching, places = statements.match(rows)
                 ids = [task.problems[place].id for place in places[:_MOST_IDS]]
-                found = {"problems": len(places), "problem_ids": ids} if places else {}
-                counts.append({"phase": name, "task": task.name, "rows": matching, "of": len(rows), **found})
+                counts.append(
+                    Overlap(
+                        phase=name, task=task.name, rows=matching, of=len(rows), problems=len(places), problem_ids=ids
+                    )
+                )
             counts += [
-                {"phase": name, "earlier_phase": other, "rows": statements.match(rows)[0], "of": len(rows)}
+                Overlap(phase=name, earlier_phase=other, rows=statements.match(rows)[0], of=len(rows))
                 for other, statements in earlier.items()
             ]
         if name != list(phases)[-1]:
@@ -70,34 +72,30 @@ def count_overlaps(
     return counts
 
 
-def inherited_examples(phases: Sequence[Mapping[str, Any]], data_dir: str | None) -> dict[str, list[Example]]:
+def inherited_examples(phases: Sequence[PhaseRecord], data_dir: str | None) -> dict[str, list[Example]]:
     """The rows of the phases that a branch takes over, from their records."""
     examples: dict[str, list[Example]] = {}
     for phase in phases:
         try:
-            for source in phase.get("data", {}):
-                subset, own_reward = random_subset(phase["max_rows"], phase["seed"]), bool(phase["reward"])
-                rows = load_examples(source, phase["method"], data_dir, subset, own_reward)
-                examples.setdefault(phase["name"], []).extend(rows)
+            for source in phase.data:
+                subset = random_subset(phase.max_rows, phase.seed or 0)
+                rows = load_examples(source, phase.method, data_dir, subset, own_reward=bool(phase.reward))
+                examples.setdefault(phase.name, []).extend(rows)
         except UserError as error:
-            warn(f"overlap with the inherited phase {phase['name']} is not checked: {error}")
+            warn(f"overlap with the inherited phase {phase.name} is not checked: {error}")
     return examples
 
 
-def still_holding(stored: Sequence[Count], new: Sequence[Count], started: Collection[str]) -> list[Count]:
-    """Counts of phases that have trained, against whatever this command does not name."""
-    renewed = set(map(_compared, new))
-    return [count for count in stored if count["phase"] in started and _compared(count) not in renewed]
+def updated_overlaps(stored: Sequence[Overlap], new: Sequence[Overlap], started: Collection[str]) -> list[Overlap]:
+    """The counts of phases that have trained stay, in their order, unless there are new ones for the same pair."""
+    kept = [count for count in stored if count.phase in started]
+    return list({(count.phase, count.task, count.earlier_phase): count for count in (*kept, *new)}.values())
 
 
-def _compared(count: Count) -> tuple[str | None, ...]:
-    return tuple(map(count.get, ("phase", "task", "earlier_phase")))
-
-
-def overlap_warning(count: Count) -> str:
-    rows = f"{count['rows']:,} of the {count['of']:,} training rows of phase {count['phase']}"
-    if "task" not in count:
-        return f"{rows} match the data of phase {count['earlier_phase']}. That is replay, if you meant it."
-    ids = count.get("problem_ids", [])
-    which = f" (problem_id {', '.join(ids)}{', ...' * (count['problems'] > len(ids))})" if ids else ""
-    return f"{rows} match a test problem of {count['task']}{which}. Its score may rise by memory."
+def overlap_warning(count: Overlap) -> str:
+    rows = f"{count.rows:,} of the {count.of:,} training rows of phase {count.phase}"
+    if count.task is None:
+        return f"{rows} match the data of phase {count.earlier_phase}. That is replay, if you meant it."
+    ids = [*count.problem_ids, "..."] if count.problems > len(count.problem_ids) else count.problem_ids
+    which = f" (problem_id {', '.join(ids)})" if count.problem_ids else ""
+    return f"{rows} match a test problem of {count.task}{which}. Its score may rise by memory."

@@ -1,11 +1,11 @@
 """A phase with its rows loaded, and the record that says what the phase is."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from tf_train.data.sources import absolute_if_file
 from tf_train.digest import fingerprint
 from tf_train.grading.user_function import UserFunction
+from tf_train.run_folder.state import PhaseRecord
 from tf_train.training.data.examples import Example, load_examples, random_subset
 from tf_train.training.plan import TrainingPlan
 
@@ -23,15 +23,16 @@ class PhaseData:
         examples = {s: load_examples(s, plan.method, data_dir, subset, own_reward=bool(reward)) for s in plan.data}
         return cls(plan, examples, reward)
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> PhaseRecord:
         contents = [
             [self.plan.data[source], [fingerprint(row.messages, row.reference) for row in rows]]
             for source, rows in self.examples.items()
         ]
-        return self.plan.record() | {
-            "data": {absolute_if_file(source): share for source, share in self.plan.data.items()},
-            "rows": sum(map(len, self.examples.values())),
-            "data_fingerprint": fingerprint(contents),
-            "reward_fingerprint": self.reward.fingerprint if self.reward else None,
-            "kl_reference": self.plan.kl_reference,
-        }
+        return replace(
+            self.plan.record(),
+            data={absolute_if_file(source): share for source, share in self.plan.data.items()},
+            rows=sum(map(len, self.examples.values())),
+            data_fingerprint=fingerprint(contents),
+            reward_fingerprint=self.reward.fingerprint if self.reward else None,
+            kl_reference=self.plan.kl_reference,
+        )

@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from tf_train.config.checks import check
+from tf_train.config.compose import Request
 from tf_train.config.keys import flatten
 from tf_train.config.schema import Config, Eval
 from tf_train.data.columns import columns_present
+from tf_train.pipeline.settings.settle import stored_config
+from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.competitions import our_name
 
 # These shape a prompt or a response. The others say how much a sweep scores, and on what machine.
@@ -19,12 +22,20 @@ _CARRIED = (
 _CARRIED_FOR_A_TASK = (*_CARRIED, "metric", "filter")  # another task may have no such metric
 
 
-def with_run_settings(
-    config: Config, given: Collection[str], record: Mapping[str, Any], files: Iterable[Path] = ()
-) -> Config:
-    """`record` is the run's config.yaml, and `files` are the tables of problems that will be read."""
+def settle_checkpoints(request: Request, run: RunFolder | None) -> Config:
+    """The run's model and checkpoints, unless the command names others."""
+    config, stored = request.config, stored_config(run) if run else Config()
+    model = config.model if request.names("model") or not stored.model else stored.model
+    checkpoints = config.checkpoints if request.names("checkpoints") else stored.checkpoints or config.checkpoints
+    return replace(config, model=model, checkpoints=checkpoints or str(config.out))
+
+
+def settle_sampling(request: Request, run: RunFolder | None, files: Iterable[Path] = ()) -> Config:
+    """`files` are the tables of problems that will be read."""
+    config, given = request
     check(config)
-    stored = record.get("eval") or {}
+    remembered = stored_config(run) if run else Config()
+    stored = asdict(remembered.eval)
     own, defaults = asdict(config.eval), asdict(Eval())
     # A study file gives values without naming them on the command line.
     chosen = {key: own[key] for key in _CARRIED_FOR_A_TASK if f"eval.{key}" in given or own[key] != defaults[key]}
@@ -52,11 +63,11 @@ def with_run_settings(
     settings.per_task = {name: values for name, values in per_task.items() if values}
 
     unset = (key for key in ("data_dir", "seed") if key not in given and not getattr(config, key))
-    return replace(config, eval=settings, **{key: record[key] for key in unset if key in record})
+    return replace(config, eval=settings, **{key: getattr(remembered, key) for key in unset})
 
 
 def inherited_keys(asked: Config, settled: Config) -> list[str]:
-    """The keys whose values `with_run_settings` has changed."""
+    """The keys whose values `settle_sampling` has changed."""
     before, after = flatten(asdict(asked)), flatten(asdict(settled))
     return [key for key, value in after.items() if value != before.get(key) and value != {}]
 

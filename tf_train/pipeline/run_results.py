@@ -1,0 +1,130 @@
+"""`Run`: a run folder's results, for scripts and notebooks."""
+
+import html
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from tf_train.checkpoints.checkpoint import saved_steps, step_folder
+from tf_train.config.compose import compose_keywords
+from tf_train.errors import UserError, did_you_mean
+from tf_train.pipeline.api import plain_values
+from tf_train.pipeline.report import load_comparison, text_of
+from tf_train.pipeline.settings.settle import settle_report
+from tf_train.report.comparison import Comparison
+from tf_train.report.tables import TABLES
+from tf_train.report.writing import ReportText
+from tf_train.results.store import OutcomeStore
+from tf_train.run_folder.folder import RunFolder
+from tf_train.terminal import printable, step_list
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Run:
+    """A run folder's outcomes, findings, tables and figures. It writes nothing, so the folder may be read-only.
+
+    Tables are those of the report, under the settings that the run remembers. `report` and `compare` change those for
+    this object alone. Results are read when first asked for, so make a new `Run` after scoring more.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        report: dict[str, Any] | None = None,
+        compare: list[str | os.PathLike[str]] | None = None,
+    ) -> None:
+        self._folder = RunFolder.existing(path)
+        keys = {"report": report or {}} | ({} if compare is None else {"compare": compare})
+        self._request = compose_keywords(plain_values(keys))
+
+    @classmethod
+    def _planned(cls, path: str | os.PathLike[str]) -> "Run":
+        """After a dry run, when the folder need not exist."""
+        run = cls.__new__(cls)
+        run._folder, run._request = RunFolder(path), compose_keywords({})
+        return run
+
+    @property
+    def path(self) -> Path:
+        return self._folder.path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def checkpoints(self) -> dict[int, Path]:
+        """The folder of each step that was trained in this run."""
+        return {step: step_folder(self._folder, step) for step in saved_steps(self._folder)}
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """A row for each training step."""
+        return pd.DataFrame(self._folder.read_metrics()[0])
+
+    @cached_property
+    def outcomes(self) -> pd.DataFrame:
+        """A row for each sample of each problem at each checkpoint."""
+        return OutcomeStore(self._folder).load()
+
+    @property
+    def findings(self) -> list[str]:
+        """What the tables say, in sentences."""
+        return [finding.sentence for finding in self._text.findings]
+
+    @property
+    def notes(self) -> list[str]:
+        """What to keep in mind when reading the numbers."""
+        return list(self._text.notes)
+
+    @property
+    def tables(self) -> list[str]:
+        """The names of the tables that have rows for this run."""
+        return [name for name, make in TABLES.items() if len(make(self._comparison))]
+
+    def table(self, name: str) -> pd.DataFrame:
+        """The table that the report holds as `name`.csv. It is empty where it does not apply."""
+        if name not in TABLES:
+            raise UserError(f"there is no table {name}.{did_you_mean(name, TABLES)} They are: {', '.join(TABLES)}.")
+        return TABLES[name](self._comparison).copy()
+
+    def figure(self, name: str) -> "Figure":
+        """The figure that the report holds as `name`.png, for further work in matplotlib."""
+        from tf_train.report.figures.figure_files import draw_figure
+
+        return draw_figure(self._comparison, name)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        parts = [f"<p><b>{_escaped(str(self.path))}</b></p>"]
+        if not (self._folder.has_outcomes or self._folder.scores.exists()):
+            return f"{parts[0]}<p>Not scored yet. Checkpoints: {step_list(list(self.checkpoints)) or 'none'}.</p>"
+        parts.append(_html_list(self.findings))
+        if self.notes:
+            parts.append(f"<details><summary>Notes</summary>{_html_list(self.notes)}</details>")
+        parts.append(f"<p>Tables: {', '.join(self.tables)}.</p>")
+        # These classes keep a notebook from reading $...$ in a task's name as math.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+    @cached_property
+    def _comparison(self) -> Comparison:
+        return load_comparison(self._folder, *settle_report(self._request, self._folder))
+
+    @cached_property
+    def _text(self) -> ReportText:
+        return text_of(self._comparison)
+
+
+def _escaped(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def _html_list(items: list[str]) -> str:
+    return f"<ul>{''.join(f'<li>{_escaped(item)}</li>' for item in items)}</ul>"

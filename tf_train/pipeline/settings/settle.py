@@ -1,0 +1,166 @@
+"""From what a command says and what its run remembers to the config that the stages work with."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import fields, replace
+from typing import Any, TypeVar
+
+import msgspec
+
+from tf_train.checkpoints.checkpoint import saved_steps
+from tf_train.config.checks import check
+from tf_train.config.compose import Request
+from tf_train.config.schema import Config, Eval, Judge, Report, Reward, Train
+from tf_train.data.json_file import read_json
+from tf_train.errors import UserError, first_line
+from tf_train.run_folder.folder import RunFolder
+from tf_train.terminal import say
+
+Section = TypeVar("Section", Train, Eval, Judge, Reward, Report)
+
+# These say where and how a phase runs, not what it learns. Each command that names its study says them anew.
+_PLACEMENT_KEYS = ("device", "processes", "rollout", "state_minutes", "verl")
+
+
+def stored_config(run: RunFolder) -> Config:
+    """The defaults, for a new run."""
+    try:
+        return msgspec.convert(run.stored_settings(), Config)
+    except msgspec.ValidationError as error:
+        raise run.state_file.damaged(first_line(error)) from None
+
+
+def settle_study(request: Request, run: RunFolder, evaluate: bool) -> Config:
+    """A run that has saved a step keeps how it trains. A command that names no study goes on with the run's."""
+    config, stored, phases = request.config, stored_config(run), run.state.training.trained
+    config = replace(config, data_dir=_data_dir(request, stored))
+    names_a_study = bool(config.study or config.phases)
+    if phases and (saved_steps(run) or not names_a_study):
+        left_out = ("loggers", *_PLACEMENT_KEYS) if names_a_study else ("loggers",)
+        keys = [name for name in _unchosen(request, "train") if name not in left_out]
+        config = replace(config, train=_taking(config.train, stored.train, keys))
+        whole_study = () if names_a_study else ("study", "phases", "control", "other_models")
+        for key in ("model", "branch_from", *whole_study):
+            if not request.chooses(key):
+                config = replace(config, **{key: getattr(stored, key)})
+        if not request.chooses("seed"):
+            config = replace(config, seed=_training_seed(run, config.seed))
+        if names_a_study:
+            _announce_training(request.config, config)
+    if config.other_models and request.names("model") and not request.names("other_models"):
+        others = ",".join(config.other_models)
+        say(f"model= replaces all of the study's models. To keep the others, add 'other_models=[{others}]'.")
+        config = replace(config, other_models=[])
+    if evaluate and not config.tasks and stored.tasks:
+        config = replace(config, tasks=stored.tasks, eval=_continued_evaluation(request, stored.eval))
+    return _checked(_with_scorers(request, config, stored))
+
+
+def settle_evaluation(request: Request, run: RunFolder, same_settings: bool = False) -> Config:
+    """A command that names its tasks says all about their evaluation, so it means the same whatever ran before it.
+
+    One that names none goes on with the run's last evaluation, and so does one with `same_settings`.
+    """
+    config, stored = request.config, stored_config(run)
+    if not run.stored_settings():
+        return _checked(_with_scorers(request, config, stored))
+    taken: dict[str, Any] = {"model": stored.model, "checkpoints": stored.checkpoints}
+    if same_settings or not (request.names("tasks", "study") and config.tasks):
+        taken |= {"tasks": stored.tasks, "seed": stored.seed}
+        config = replace(config, eval=_continued_evaluation(request, stored.eval))
+    else:
+        taken["seed"] = _training_seed(run, config.seed)
+    config = replace(config, **{key: value for key, value in taken.items() if key not in request.given})
+    return _checked(_with_scorers(request, replace(config, data_dir=_data_dir(request, stored)), stored))
+
+
+def settle_report(request: Request, run: RunFolder) -> tuple[Report, dict[str, str]]:
+    """The report's settings, and the folder of each run to compare with, by the name that the user gave it."""
+    stored = stored_config(run)
+    keys = [name for name in _unchosen(request, "report") if name != "loggers"]  # nothing is sent unasked
+    report = _taking(request.config.report, stored.report, keys)
+    if request.chooses("compare"):
+        return report, {name: str(RunFolder.existing(name).path) for name in request.config.compare}
+    folders = run.stored_settings().get("compare_folders") or {}
+    return report, {name: str(folders.get(name, name)) for name in stored.compare}
+
+
+def decided_engine_and_dtype(run: RunFolder) -> tuple[str | None, str | None]:
+    """What a machine once chose for this run's sweeps. Where the run does not say, its protocols do."""
+    evaluation, stored = run.state.evaluation, stored_config(run)
+    engine, dtype = evaluation.sweep.default_engine, evaluation.sweep.default_dtype
+    latest = [task for task in evaluation.evaluated.values() if task.source in stored.tasks]
+    for task in (latest or list(evaluation.evaluated.values()))[-1:]:
+        with suppress(UserError):  # a damaged one is written anew by the sweep
+            protocol = read_json(run.protocols / f"{task.protocol}.json")
+            if not stored.eval.engine and stored.eval.dtype != "float32":
+                engine = engine or protocol.get("engine")
+            if not stored.eval.dtype:
+                dtype = dtype or protocol.get("dtype")
+    return engine, dtype
+
+
+def _checked(config: Config) -> Config:
+    check(config)
+    return config
+
+
+def _unchosen(request: Request, section: str) -> list[str]:
+    """The section's keys that neither the command nor its study has set."""
+    names = (each.name for each in fields(getattr(request.config, section)))
+    return [name for name in names if not request.chooses(f"{section}.{name}")]
+
+
+def _taking(own: Section, stored: Section, keys: Iterable[str]) -> Section:
+    return replace(own, **{key: getattr(stored, key) for key in keys})
+
+
+def _data_dir(request: Request, stored: Config) -> str | None:
+    return request.config.data_dir if request.chooses("data_dir") else stored.data_dir
+
+
+def _training_seed(run: RunFolder, default: int) -> int:
+    """The stored `seed` is that of the last evaluation, which may have had its own."""
+    return next((phase.seed for phase in run.state.training.trained if phase.seed is not None), default)
+
+
+def _announce_training(asked: Config, settled: Config) -> None:
+    """Someone who meant to start another training in this folder must learn that it is the same one."""
+    before, after = (
+        {"seed": each.seed, "branch_from": each.branch_from} | {f"train.{k}": v for k, v in vars(each.train).items()}
+        for each in (asked, settled)
+    )
+    if taken := [f"{key}={value}" for key, value in after.items() if value != before[key]]:
+        say(f"As in the run: {', '.join(taken)}.")
+
+
+def _continued_evaluation(request: Request, stored: Eval) -> Eval:
+    own = request.config.eval
+    keys = [each.name for each in fields(Eval) if f"eval.{each.name}" not in request.given and each.name != "watch"]
+    return replace(own, **{key: _merged(getattr(stored, key), getattr(own, key)) for key in keys})
+
+
+def _merged(stored: Any, own: Any) -> Any:
+    """The command adds to a mapping that the run has, entry by entry. Any other value is the run's."""
+    if not (isinstance(stored, dict) and isinstance(own, dict)):
+        return stored
+    in_both = {key: _merged(stored[key], own[key]) for key in own if isinstance(stored.get(key), dict)}
+    return stored | own | in_both
+
+
+def _with_scorers(request: Request, config: Config, stored: Config) -> Config:
+    """A judge or a reward model stays with its run, or some steps would be graded unlike the others."""
+    judge = _scorer(request, "judge", config.judge, stored.judge)
+    if judge.url and not judge.model and "judge.model" not in request.given:
+        raise UserError("judge.url is set, but judge.model is not. Give the name that the server knows it by.")
+    return replace(config, judge=judge, reward=_scorer(request, "reward", config.reward, stored.reward))
+
+
+def _scorer(request: Request, section: str, own: Any, stored: Any) -> Any:
+    named = {each.name for each in fields(own) if f"{section}.{each.name}" in request.given}
+    if stored.model and "model" not in named:
+        own = _taking(own, stored, (each.name for each in fields(own) if each.name not in named))
+    if named & {"model", "url"} and own.optional and "optional" not in named:
+        # Those two settings were for a preset's own model.
+        own = replace(own, optional=False, gpus=own.gpus if "gpus" in named else None)
+    return own

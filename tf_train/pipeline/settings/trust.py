@@ -1,0 +1,112 @@
+"""A run folder may be someone else's. An address or code that it names is used only once this user has named it too.
+
+What they have named is noted in their own configuration folder, as one empty file for each fingerprint.
+"""
+
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from tf_train.config.compose import Request
+from tf_train.config.keys import flatten
+from tf_train.config.schema import Config, Eval, Judge
+from tf_train.data.sources import absolute_if_file
+from tf_train.digest import fingerprint
+from tf_train.errors import UserError
+from tf_train.grading.user_function import absolute_function
+from tf_train.run_folder.folder import RunFolder
+from tf_train.tasks.harness.definitions import is_yaml
+
+
+@dataclass(frozen=True)
+class Risk:
+    identity: tuple[str, ...]
+    effect: str  # completes "the run would ..."
+    keys: tuple[str, ...]  # that name it
+
+
+def judge_risks(judge: Judge) -> Iterator[Risk]:
+    if judge.url and judge.model:
+        effect = f"send answers, and the value of {judge.key_variable}, to {judge.url}"
+        keys = _argument("judge.url", judge.url), _argument("judge.key_variable", judge.key_variable)
+        yield Risk(("judge", judge.url, judge.key_variable), effect, keys)
+
+
+def task_risks(sources: Iterable[str], settings: Eval) -> Iterator[Risk]:
+    """Any lm-eval YAML counts as code: besides its !function tags, its templates run outside Jinja's sandbox."""
+    for path in (absolute_if_file(source) for source in sources if is_yaml(source)):
+        yield Risk(("task", path), f"run the code in {path}", (_argument("trust_tasks", path),))
+    graders = {f"eval.per_task.{name}.grader": own.get("grader") for name, own in settings.per_task.items()}
+    yield from _function_risks({"eval.grader": settings.grader} | graders)
+
+
+def training_risks(config: Config) -> Iterator[Risk]:
+    rewards = {f"phases.{name}.reward": phase.reward for name, phase in config.phases.items()}
+    yield from _function_risks({"train.reward": config.train.reward} | rewards)
+    # Several of VERL's keys name code to import.
+    sections = {"train": config.train} | {f"phases.{name}": phase for name, phase in config.phases.items()}
+    for section, settings in sections.items():
+        for key, value in flatten(asdict(settings.verl), f"{section}.verl.").items():
+            identity = "verl", key.partition(".verl.")[2], str(value)
+            yield Risk(identity, f"hand VERL {key}", (_argument(key, str(value)),))
+
+
+def note_named(request: Request) -> None:
+    """Whatever a command or its study file names is trusted from then on."""
+    if not request.config.dry_run:
+        _note(_named(request))
+
+
+def untrusted(risks: Iterable[Risk], request: Request) -> list[Risk]:
+    named = {risk.identity for risk in _named(request)}
+    return [risk for risk in dict.fromkeys(risks) if risk.identity not in named and not _note_of(risk).exists()]
+
+
+def require_trust(risks: Iterable[Risk], request: Request, run: RunFolder) -> None:
+    if unnamed := untrusted(risks, request):
+        effects = ", and ".join(risk.effect for risk in unnamed)
+        keys = [key for risk in unnamed for key in risk.keys if risk.identity[0] != "task"]
+        if tasks := [risk.identity[1] for risk in unnamed if risk.identity[0] == "task"]:
+            keys.append(shlex.quote(f"trust_tasks=[{','.join(map(_hydra_text, tasks))}]"))
+        raise UserError(
+            f"the settings stored in {run.path} would {effects}, which you have not named yourself. "
+            f"If you trust that, add once: {' '.join(keys)}"
+        )
+
+
+def _named(request: Request) -> list[Risk]:
+    config = request.config
+    judge = Judge("any", config.judge.url, config.judge.key_variable)
+    sources = [*config.tasks, *config.trust_tasks]
+    return [*judge_risks(judge), *task_risks(sources, config.eval), *training_risks(config)]
+
+
+def _function_risks(functions: dict[str, str | None]) -> Iterator[Risk]:
+    for key, name in functions.items():
+        if name:
+            yield Risk(("function", absolute_function(name)), f"run the function {name}", (_argument(key, name),))
+
+
+def _note(risks: Iterable[Risk]) -> None:
+    for note in map(_note_of, risks):
+        with suppress(OSError):  # with a read-only home, each command has to name it
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.touch()
+
+
+def _note_of(risk: Risk) -> Path:
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    # Two fingerprints, since the other side chooses what is compared with them.
+    return folder / "tf-train" / "trusted" / (fingerprint(risk.identity) + fingerprint(risk.identity, "second half"))
+
+
+def _argument(key: str, value: str) -> str:
+    return shlex.quote(f"{key}={_hydra_text(value)}")
+
+
+def _hydra_text(value: str) -> str:
+    is_plain = all(character.isalnum() or character in "/:._-+@" for character in value)
+    return value if is_plain else '"' + value.replace('"', '\\"') + '"'

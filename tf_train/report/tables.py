@@ -1,0 +1,46 @@
+"""The report's tables, by name. A new one is a function in `analysis`, and an entry here.
+
+Each is then written as CSV and Markdown, and `Run.table` gives it.
+"""
+
+from collections.abc import Callable
+
+import pandas as pd
+
+from tf_train.analysis.forgetting import transition_table
+from tf_train.analysis.grid import Grid, joined
+from tf_train.report.comparison import Comparison
+
+Table = Callable[[Comparison], pd.DataFrame]
+
+
+def for_each_task(table_of: Callable[[Grid], pd.DataFrame]) -> Table:
+    """The usual kind of table: some rows from each task's outcomes."""
+    return lambda comparison: joined(map(table_of, comparison.main.grids))
+
+
+def _forgotten(comparison: Comparison) -> pd.DataFrame:
+    problems = comparison.main.problems
+    return problems[problems["forgotten"]] if len(problems) else problems
+
+
+# A table that findings, figures or other tables read too is a cached property of `RunAnalysis` or `Comparison`.
+TABLES: dict[str, Table] = {
+    "accuracy": lambda comparison: comparison.main.accuracy,
+    "forgetting": lambda comparison: comparison.main.forgetting,
+    "phases": lambda comparison: comparison.main.phases,
+    "temporal_sampling": lambda comparison: comparison.main.temporal_sampling,
+    "checkpoints_alone": lambda comparison: comparison.main.checkpoints_alone,
+    "problems": lambda comparison: comparison.main.problems,
+    "forgotten": _forgotten,
+    "transitions": for_each_task(transition_table),
+    "selective": lambda comparison: comparison.main.selective,
+    "recovery": lambda comparison: comparison.main.recovery,
+    "turning_points": lambda comparison: comparison.main.turning_points,
+    "keep": lambda comparison: comparison.main.keep,
+    "ship": lambda comparison: comparison.main.ship,
+    "runs": lambda comparison: comparison.scores,
+    "agreement": lambda comparison: comparison.agreement,
+    "claims": lambda comparison: comparison.claims,
+    "trade_off": lambda comparison: comparison.trade_off,
+}

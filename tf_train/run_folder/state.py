@@ -1,0 +1,149 @@
+"""A run's state, as config.yaml holds it. Each part has one writer, which its docstring names.
+
+The file's other keys are the settings that later commands take over. Only `pipeline.settings` reads and writes those.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from tf_train.config.schema import Judge, Reward
+
+
+@dataclass(frozen=True)
+class BaseRecord:
+    """The model that the run starts from. Written by `checkpoints.base_model.record_base`."""
+
+    name: str
+    revision: str | None = None
+    fingerprint: str | None = None  # unknown where another trainer's checkpoint only names its base
+
+
+@dataclass(frozen=True)
+class PhaseRecord:
+    """All that decided a phase's result. A blend has only the first five fields and the last two."""
+
+    name: str
+    method: str
+    start: int
+    steps: int
+    parent: int = 0
+    data: dict[str, float] = field(default_factory=dict)
+    max_rows: int | None = None
+    save_every: int | None = None
+    batch_size: int | None = None
+    lr: float | None = None
+    lora_rank: int | None = None
+    lora_alpha: int | None = None
+    max_tokens: int | None = None
+    chat_template: bool | None = None
+    save_dtype: str | None = None
+    reward: str | None = None
+    seed: int | None = None
+    verl: dict[str, Any] = field(default_factory=dict)
+    rows: int | None = None
+    data_fingerprint: str | None = None
+    reward_fingerprint: str | None = None
+    kl_reference: int | None = None
+    toward: int | None = None
+    weights: list[float] | None = None
+
+    @property
+    def end(self) -> int:
+        return self.start + self.steps
+
+
+@dataclass(frozen=True)
+class OriginRecord:
+    """Where a branch leaves another run."""
+
+    run: str
+    step: int
+    weights: str
+    steps: list[int]  # the checkpoints that lead to `step`, and itself
+    phase_ends: dict[str, int]
+    phases: list[PhaseRecord]
+    base: BaseRecord
+    lora_rank: int
+    lora_alpha: int
+
+
+class Overlap(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How many of a phase's rows match the problems of a `task`, or the rows of an `earlier_phase`."""
+
+    phase: str
+    task: str | None = None
+    earlier_phase: str | None = None
+    rows: int
+    of: int
+    problems: int = 0
+    problem_ids: list[str] = []  # msgspec copies it
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    """Written by `training.run_trainer`."""
+
+    origin: OriginRecord | None = None
+    reuses_outcomes_of: str | None = None
+    trained: list[PhaseRecord] = field(default_factory=list)
+    overlap: list[Overlap] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class EvaluatedTask:
+    source: str
+    protocol: str
+    problems: int
+    samples: int
+    group: str | None = None
+
+
+@dataclass(frozen=True)
+class SweepRecord:
+    # What a machine chose where the user did not. Later commands keep to it, on any machine.
+    default_engine: str | None = None
+    default_dtype: str | None = None
+    steps: list[int] = field(default_factory=list)
+    failed: dict[int, str] = field(default_factory=dict)
+    abandoned: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class EvaluationState:
+    """Written by `evaluation.history`."""
+
+    evaluated: dict[str, EvaluatedTask] = field(default_factory=dict)
+    sweep: SweepRecord = field(default_factory=SweepRecord)
+
+
+@dataclass(frozen=True)
+class ImportState:
+    """Written by `importers.storing`."""
+
+    contents: dict[str, dict[str, str]] = field(default_factory=dict)  # by source, a digest of each step and task
+    notes: dict[str, list[str]] = field(default_factory=dict)
+    groups: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RunState:
+    """Empty for a new run."""
+
+    base: BaseRecord | None = None
+    training: TrainingState = field(default_factory=TrainingState)
+    evaluation: EvaluationState = field(default_factory=EvaluationState)
+    imported: ImportState | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    # The few settings that describe the results, and that stages therefore read.
+    model: str | None = None
+    checkpoints: Any = None
+    description: str | None = None
+    judge: Judge = field(default_factory=Judge)
+    reward: Reward = field(default_factory=Reward)
+
+    @classmethod
+    def parse(cls, document: dict[str, Any]) -> "RunState":
+        """In the file, the fields of `training` and `evaluation` stand beside all other keys."""
+        return msgspec.convert(document | {"training": document, "evaluation": document}, cls)

@@ -1,0 +1,78 @@
+"""config.yaml: parsed once for each content, changed under a lock, and named when it is damaged."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from tf_train import atomic
+from tf_train.errors import UserError, first_line
+from tf_train.run_folder.state import RunState
+from tf_train.runtime.lease import Lease
+
+FORMAT_VERSION = 2
+_PACKAGES = ("lm-eval", "math-verify", "peft", "ray", "tf-train", "torch", "transformers", "verl", "vllm")
+_LAST_KEYS = ("versions", "format_version")
+
+
+def check_format(version: object, path: Path) -> None:
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise UserError(
+            f"{path}: its format version is {version}, and this release reads up to {FORMAT_VERSION}. Upgrade tf-train."
+        )
+
+
+class StateFile:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "config.yaml"
+        self.backup = folder / ".config.backup.yaml"
+
+    def read(self) -> tuple[dict[str, Any], RunState]:
+        """The whole document, which callers must not change, and the state in it. Both are empty with no file."""
+        if not self.path.exists():
+            return {}, RunState()
+        try:
+            document, state = _parse(self.path.read_bytes(), self.path)
+        except (yaml.YAMLError, msgspec.ValidationError) as error:
+            raise self.damaged(first_line(error)) from None
+        return document, state
+
+    def update(self, values: Mapping[str, Any]) -> None:
+        """Nothing is written if the file already says the same."""
+        values = msgspec.to_builtins(values)
+        if self.path.exists() and self.read()[0] | values == self.read()[0]:
+            return
+        with Lease(self.path.parent, "record").on_this_host():
+            document = {key: value for key, value in (self.read()[0] | values).items() if key not in _LAST_KEYS}
+            versions = {name: package.version for name in _PACKAGES for package in metadata.distributions(name=name)}
+            # The format version comes last, so that a file which was cut short has none.
+            document |= {"versions": versions, "format_version": FORMAT_VERSION}
+            text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+            atomic.write_text(self.path, text)
+            atomic.write_text(self.backup, text)
+
+    def damaged(self, cause: str) -> UserError:
+        return UserError(f"{self.path} is damaged, or is not tf-train's ({cause.rstrip('.')}). {self.way_out()}")
+
+    def way_out(self) -> str:
+        if self.backup.exists():
+            return f"Restore it: cp {self.backup} {self.path}"
+        return (
+            "If this is a run, restore the file from a copy. Or move it away: `tf-train report` needs only the "
+            "outcomes, and `tf-train eval` with the run's model=, tasks= and eval keys writes it anew."
+        )
+
+
+@lru_cache(maxsize=64)
+def _parse(content: bytes, path: Path) -> tuple[dict[str, Any], RunState]:
+    document = yaml.safe_load(content)
+    if not isinstance(document, dict) or document.get("format_version") is None:
+        raise yaml.YAMLError("it has no format_version, as when it was cut short")
+    check_format(document["format_version"], path)
+    if not content.endswith(b"\n"):
+        raise yaml.YAMLError("its last line is cut short")
+    return document, RunState.parse(document)

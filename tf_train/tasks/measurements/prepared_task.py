@@ -1,0 +1,99 @@
+"""A task under a protocol: from problems to an engine's requests, and from its replies to outcomes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.config.per_task import settings_for
+from tf_train.config.schema import Eval
+from tf_train.digest import derive_seed
+from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.requests import Continuation, Prompt
+from tf_train.prompting.responses import ResponseFormat
+from tf_train.results.store import Outcome
+from tf_train.tasks.outcome_grader import OutcomeGrader
+from tf_train.tasks.problem import Problem, Task
+from tf_train.tasks.protocol import Protocol, is_scored
+
+Slot = tuple[Problem, int]  # a problem, and a sample's number
+
+
+@dataclass(frozen=True)
+class ProblemTokens:
+    prompt: list[int] = field(default_factory=list)  # to generate from
+    continuations: list[Continuation] = field(default_factory=list)  # whose likelihood is asked
+    truncated: bool = False  # as in lm-eval, a prompt that does not fit loses its start
+    response_format: ResponseFormat = field(default_factory=ResponseFormat)
+
+
+class PreparedTask(ABC):
+    def __init__(self, task: Task, settings: Eval, seed: int, renderer: Renderer, engine: str, dtype: str) -> None:
+        own = settings_for(settings, task.name, task.group)
+        self.task, self.name, self.grader = task, task.name, OutcomeGrader(task)
+        self._renderer = renderer.styled(own.system_prompt, own.template_args, thinking=not is_scored(task))
+        self.protocol = Protocol.of(task, own, seed, self._renderer, engine, dtype)
+        self.decoding = self.protocol.decoding
+        self.samples = 1 if is_scored(task) else own.samples
+        self.problems = {problem.id: problem for problem in task.problems[: own.limit]}
+        self.labels = {name: self.grader.labels(problem) for name, problem in self.problems.items()}
+        self._chat = self.protocol.chat_template is not None
+        self._tokens: dict[str, ProblemTokens] = {}
+
+    @staticmethod
+    @abstractmethod
+    def applies_to(task: Task) -> bool: ...
+
+    @abstractmethod
+    def _tokenise(self, problem: Problem) -> ProblemTokens: ...
+
+    @abstractmethod
+    def _read(self, problem: Problem, replies: Iterator[Any]) -> Outcome:
+        """Take one sample's replies, and give the columns that they fill."""
+
+    def tokens(self, problem: Problem) -> ProblemTokens:
+        """Tokenised once a sweep."""
+        if problem.id not in self._tokens:
+            self._tokens[problem.id] = self._tokenise(problem)
+        return self._tokens[problem.id]
+
+    def requests(self, checkpoint: Checkpoint, slots: Sequence[Slot]) -> list[Any]:
+        if not self.decoding:
+            return [each for problem, _ in slots for each in self.tokens(problem).continuations]
+        return [Prompt(self.tokens(problem).prompt, self._seed(checkpoint, problem, n)) for problem, n in slots]
+
+    def longest(self) -> int:
+        """The most tokens that a request and its reply can have."""
+        tokens = list(map(self.tokens, self.problems.values()))
+        if self.decoding:
+            return max(len(each.prompt) for each in tokens) + self.decoding.max_tokens
+        return max(len(continuation.read) for each in tokens for continuation in each.continuations) + 1
+
+    def responses(self, checkpoint: Checkpoint, slots: Sequence[Slot], replies: Sequence[Any]) -> list[Outcome]:
+        """Outcomes that are not graded yet, from the engine's replies to `requests`."""
+        outcomes, remaining = [], iter(replies)
+        for problem, sample in slots:
+            outcome = {
+                "step": checkpoint.step,
+                "phase": checkpoint.phase,
+                "kind": checkpoint.kind,
+                "weights": checkpoint.weights,
+                "protocol": self.protocol.fingerprint,
+                "problem_content": problem.content,
+                "sample": sample,
+                "question": problem.question,
+                "prompt_truncated": self.tokens(problem).truncated,
+                "seed": None if self.protocol.seed is None else self._seed(checkpoint, problem, sample),
+            }
+            outcomes.append(outcome | self._read(problem, remaining))
+        return outcomes
+
+    def _fitted(self, prompt: list[int]) -> list[int]:
+        """Its end, as far as that leaves room for the response."""
+        assert self.decoding
+        return prompt[-(self.protocol.context_length - self.decoding.max_tokens) :]
+
+    def _seed(self, checkpoint: Checkpoint, problem: Problem, sample: int) -> int:
+        """The run's seed enters through the protocol."""
+        return derive_seed(checkpoint.weights, checkpoint.step, self.protocol.fingerprint, problem.content, sample)
