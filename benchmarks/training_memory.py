@@ -24,7 +24,7 @@ SHAPES = {
     | {"tie_word_embeddings": True},
     "wide layers": {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 4, "vocab_size": 16384},
 }
-SKEWED = {"shape": "wide vocabulary", "lengths": [1024] + [32] * 15, "budget": 2048, "dtype": "float32"}
+SKEWED = {"shape": "wide vocabulary", "lengths": [1024] + [32] * 15, "budget": 2048}
 CASES = {
     "packing": [SKEWED | {"padded": True}, SKEWED],
     "estimate": [
@@ -37,8 +37,10 @@ CASES = {
         {"shape": "wide layers", "lengths": [1024] * 2, "budget": 1024, "processes": 2, "rank": 16},
     ],
 }
-DEFAULTS = {"padded": False, "rank": 0, "processes": 1, "dtype": "bfloat16", "checkpointing": True}
 DEVICE = "cuda" if Machine.here().gpus else "cpu"
+# A CPU with no bfloat16 instructions keeps a float32 copy of each product, which a GPU does not.
+DTYPE = "bfloat16" if DEVICE == "cuda" else "float32"
+DEFAULTS = {"padded": False, "rank": 0, "processes": 1, "dtype": DTYPE, "checkpointing": True}
 
 
 def make_model(folder: Path, shape: str) -> None:

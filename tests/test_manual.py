@@ -68,6 +68,18 @@ def test_the_demo_trains_and_tests_on_different_stories(tmp_path, monkeypatch, c
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
 
 
+@pytest.mark.trainer
+def test_the_demo_at_small_size(small, model):
+    steps = [f"phases.{name}.{key}=1" for name in ("math", "recovery") for key in ("steps", "save_every")]
+    tf_train("demo", f"model={model}", *steps, "eval.limit=3", "eval.samples=2", "eval.max_tokens=2")
+    verdicts = pd.read_csv("runs/demo/report/phases.csv")
+    assert list(verdicts.task) == ["reading", "reading", "sums", "sums", "words", "words"]
+    assert list(verdicts.phase) == ["math", "recovery"] * 3
+    trained_on = verdicts[verdicts.trained_on & verdicts.training_known]
+    assert dict(zip(trained_on.phase, trained_on.task, strict=True)) == {"math": "sums", "recovery": "reading"}
+    assert "bon" in set(pd.read_csv("runs/demo/report/temporal_sampling.csv").metric)
+
+
 def test_the_reference_has_every_key_and_public_name():
     text = (CHECKOUT / "docs/reference.md").read_text().replace("\\*", "*")
     assert [

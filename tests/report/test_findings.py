@@ -12,6 +12,7 @@ from tf_train.config.schema import Report
 from tf_train.report.comparison import Comparison
 from tf_train.report.figures import curves
 from tf_train.report.findings import findings
+from tf_train.report.notes import notes
 from tf_train.report.page.problems import gallery
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.run_folder.folder import RunFolder
@@ -62,7 +63,7 @@ def test_shipping_names_its_margin_and_needs_a_clear_gain(imported, capsys, gsm,
     ],
 )
 def test_what_a_phase_trained_on_is_known_only_from_a_name_that_says_it(imported, data, trained_on, known):
-    trained = [{"name": "tune", "data": {data: 1}}]
+    trained = [{"name": "tune", "method": "sft", "start": 0, "steps": 1, "data": {data: 1}}]
     table = imported("a", {"gsm8k": [50, 50], "arc_easy": [60, 20]}, phases=["base", "tune"], trained=trained).phases
     assert (table.task[table.trained_on].tolist(), set(table.training_known)) == (trained_on, {known})
 
@@ -133,3 +134,12 @@ def test_a_comparison_says_whose_findings_it_opens_with(imported):
     runs = {name: imported(name, {"gsm": [20, 60]}) for name in ("small", "large")}
     assert "the findings are about small alone. Each run's folder has its own: large." in Comparison(runs).notes()
     assert not list(Comparison({"small": runs["small"]}).notes())
+
+
+@pytest.mark.parametrize(("phase", "data"), [("tune", "deepscaler"), ("tune", "/data/mine.csv"), ("aime", None)])
+def test_a_guess_at_what_a_phase_trained_on_is_called_a_guess(imported, phase, data):
+    trained = [{"name": phase, "method": "sft", "start": 0, "steps": 1, "data": {data: 1}}] if data else []
+    analysis = imported("a", {"aime": [10, 60], "arc_easy": [60, 20]}, phases=["base", phase], trained=trained)
+    table = analysis.phases
+    assert (table.task[table.trained_on].tolist(), set(table.training_known)) == (["aime"], {False})
+    assert any(f"phase {phase} trained on aime is a guess" in note for note in notes(analysis, [0, 1]))

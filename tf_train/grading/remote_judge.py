@@ -72,7 +72,7 @@ class _Backoff:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._until, self._waits = 0.0, 0
+        self._until, self._waits, self._last_counted = 0.0, 0, 0.0
         self.given_up: str | None = None  # why nothing more is asked
 
     def wait(self, at_least: float = 0.0) -> None:
@@ -89,8 +89,9 @@ class _Backoff:
 
     def busy(self, sent: float, told: float | None, cause: str) -> None:
         with self._lock:
-            is_new = sent >= self._until  # and not one more of the requests that were under way together
-            self._waits += is_new
+            is_new = sent >= self._last_counted  # and not one more of the requests that were under way together
+            if is_new:
+                self._waits, self._last_counted = self._waits + 1, time.monotonic()
             # Where the server does not say, the waits double until they have spanned a limit by the minute.
             seconds = PAUSES[0] * 2**self._waits if told is None else told
             if seconds > LONGEST_WAIT:

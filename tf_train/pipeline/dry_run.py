@@ -166,8 +166,10 @@ class _DryRun:
     def add_scoring(self) -> None:
         config = self._config
         tasks, uncounted = list(_task_sizes(config)), _uncounted_tasks(config)
-        heading = len(self._lines)
-        self._lines.append(f"Tasks, at each of {self._checkpoints} checkpoints, base models included.")
+        generations = self._checkpoints * sum(task.problems * task.samples for task in tasks)
+        self._lines.append(
+            f"Generations in all: {generations:,}. Tasks, at each of {self._checkpoints} checkpoints with the base:"
+        )
         for task in tasks:
             how = f"{task.samples} generated for each" if task.samples else "multiple choice"
             self._lines.append(f"  {task.name}: {task.problems:,} problems, {how}")
@@ -175,8 +177,6 @@ class _DryRun:
             self._lines.append(
                 f"  {', '.join(uncounted)}: from lm-eval, and not counted, since that may need a download"
             )
-        generations = self._checkpoints * sum(task.problems * task.samples for task in tasks)
-        self._lines[heading] += f" Generations in all: {generations:,}"
         try:
             self._add_scoring_devices(max((task.tokens for task in tasks), default=_USUAL_TOKENS))
         except UserError as error:  # the plan may be meant for another machine

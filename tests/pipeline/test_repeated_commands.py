@@ -1,0 +1,111 @@
+"""What a command takes from its run, and that repeating one changes nothing."""
+
+import random
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+from commands import snapshot, tf_train
+from released import SCORING, TRAINING
+from tiny import write_rows
+
+from tf_train import load_outcomes
+from tf_train.engines import registry
+from tf_train.runtime.machine import Machine
+
+COMMANDS = [
+    ["train", *TRAINING],
+    ["train", "out=run"],
+    ["train", *TRAINING, "tasks=[pick.jsonl]"],
+    ["run", *TRAINING, *SCORING],
+    ["eval", "out=run"],
+    ["eval", "out=run", "seed=7"],
+    ["eval", "out=run", "eval.limit=2"],
+    ["eval", "out=run", "eval.steps=[4]"],
+    ["eval", "out=run", "tasks=[pick.jsonl]", "data_dir=."],
+    ["grade", "out=run", "eval.grader=mine.py:is_short"],
+    ["grade", "out=run", "eval.grader=null", "reward.model=log_prob"],
+    ["report", "out=run"],
+    ["report", "out=run", "report.target=pick", "compare=[sweep]"],
+    ["sample", "out=run", "sample.prompts=1+1", "sample.k=2", "eval.max_tokens=2"],
+    ["status", "out=run"],
+]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_repeating_any_command_changes_nothing(run, computed, seed):
+    Path("mine.py").write_text("def is_short(response):\n    return len(response) < 4\n")
+    # Between them, the seeds take every command once.
+    sequence = random.Random(0).sample(COMMANDS, len(COMMANDS))[seed::3]
+    for command in sequence:
+        tf_train(*command)
+        before = snapshot(run)
+        computed.clear()
+        tf_train(*command)
+        assert (snapshot(run), computed) == (before, []), command
+        tf_train("train", *TRAINING)
+        assert snapshot(run) == before, ("a finished training, after", command)
+
+
+def test_a_finished_training_keeps_the_data_folder_and_the_sweeps_seed(run, computed):
+    write_rows(Path("d/gsm8k/test.jsonl"), [{"question": "1+1", "answer": "#### 2"}])
+    tf_train("eval", "out=run", "tasks=[gsm8k]", "data_dir=d", "seed=7", "eval.samples=2", "eval.max_tokens=2")
+    tf_train("train", *TRAINING)
+    computed.clear()
+    tf_train("eval", "out=run")
+    stored = yaml.safe_load((run / "config.yaml").read_text())
+    assert (stored["seed"], stored["data_dir"], computed) == (7, str(run.parent / "d"), [])
+
+
+def test_training_takes_what_it_leaves_out_from_the_run_and_says_so(run, capsys, refused):
+    tf_train("train", *(key for key in TRAINING if not key.startswith(("seed", "train.lr"))))
+    assert "As in the run: seed=3, train.lr=0.01." in capsys.readouterr().err
+    assert "train.lr was 0.01" in refused("train", "out=run", "train.lr=0.5").replace("phases.sft", "train")
+
+
+def test_a_run_from_a_gpu_node_on_a_login_node(run, computed, monkeypatch, refused):
+    keys = ["out=theirs", "checkpoints=trainer_output", "model=model", "tasks=[pick.jsonl]", "eval.limit=2"]
+    with monkeypatch.context() as node:
+        # The node decides on vLLM and bfloat16. Its work is done here by the other engine, with no GPU.
+        node.setattr(Machine, "here", lambda: Machine(gpus=2, cores=2, planned_gpu_bytes=80 << 30))
+        node.setitem(registry.ENGINES, "vllm", registry.ENGINES["transformers"])
+        node.setattr("tf_train.engines.resources.WorkerResources.gpus", 0)
+        tf_train("eval", *keys, "eval.gpus_per_worker=2")
+    assert Machine.here().gpus == 0
+    protocol = (run.parent / f"theirs/protocols/{load_outcomes('theirs').protocol[0]}.json").read_text()
+    assert '"vllm"' in protocol and '"bfloat16"' in protocol
+
+    before = snapshot(Path("theirs"))
+    computed.clear()
+    tf_train("eval", "out=theirs")
+    assert "run is scored with vLLM on GPUs, but this machine has no GPU" in refused("eval", *keys, "eval.limit=3")
+    assert "needs 2 GPUs" in refused("eval", "out=theirs", "eval.system_prompt=Hello")
+    assert (snapshot(Path("theirs")), computed) == (before, [])
+    tf_train("eval", *keys, "eval.engine=transformers", "eval.dtype=float32")
+    assert len(computed) == 3
+
+
+def test_a_released_run_keeps_its_engine_and_dtype_on_a_gpu_node(run, capsys):
+    tf_train("eval", "out=run", "dry_run=true", "plan.gpus=8")
+    assert "Scores on 8 GPUs with transformers in float32" in capsys.readouterr().out
+
+
+def test_a_run_remembers_how_it_is_reported(run, monkeypatch, capsys):
+    tf_train("report", "out=run", "report.target=pick", "compare=[sweep]")
+    before = snapshot(run / "report")
+    assert pd.read_csv(run / "report/runs.csv").run.unique().tolist() == [".", "sweep"]
+    assert pd.read_csv(run / "report/ship.csv").target.tolist() == ["pick"]
+    tf_train("report", "out=run", "report.target=nothing", status=2)
+    monkeypatch.chdir(run)
+    tf_train("report", "out=.")
+    assert snapshot(run / "report") == before
+
+    shutil.rmtree(run.parent / "sweep")
+    tf_train("report", "out=.")
+    assert "left out of the comparison" in capsys.readouterr().err
+    tf_train("report", "out=.", "compare=[]", "report.target=null")
+    tf_train("report", "out=.")
+    assert "left out" not in capsys.readouterr().err
+    assert pd.read_csv(run / "report/ship.csv").target.tolist() == ["sums"]
