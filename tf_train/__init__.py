@@ -6,6 +6,7 @@ The names in `__all__` are the whole public API. Every submodule is private.
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -78,10 +79,11 @@ def load_outcomes(out: str | os.PathLike[str]) -> pd.DataFrame:
     """The current outcomes of the run folder `out`: a row for each sample of each problem at each checkpoint."""
     from tf_train.results.store import OutcomeStore
     from tf_train.run_folder.folder import RunFolder
+    from tf_train.run_folder.state_file import DamagedState
 
-    folder = RunFolder(out)
-    # Outcomes open whatever has become of config.yaml.
-    return OutcomeStore(folder if folder.holds_results else RunFolder.existing(out)).load()
+    with suppress(DamagedState):  # outcomes open whatever has become of config.yaml
+        RunFolder.existing(out)
+    return OutcomeStore(RunFolder(out)).load()
 
 
 def is_correct(response: str, reference: str | float) -> bool:

@@ -44,7 +44,7 @@ def prepared(tmp_path, template, problem, **settings):
     return prepare_task(task, Eval(chat_template=True, **settings), 0, renderer, "transformers", "float32"), renderer
 
 
-@pytest.grade.parametrize("template", [SWITCH, OPENER])
+@pytest.mark.parametrize("template", [SWITCH, OPENER])
 def test_thinking_is_off_for_likelihoods(tmp_path, template):
     problem = Problem("0", "q", "A", (Choice("x", "q", "x"), Choice("y", "q", "y")))
     asked, renderer = prepared(tmp_path, template, problem)
@@ -61,7 +61,7 @@ def test_template_arguments_reach_the_template(tmp_path):
     assert (thinking.decoding.stop_texts, quiet.decoding.stop_texts) == ((), ("Q:",))
 
 
-@pytest.grade.parametrize(
+@pytest.mark.parametrize(
     ("text", "correct", "failure"),
     [(r"so \boxed{4}", False, "cut_off"), ("Q: 5?</think>It is 4. Q: 6", True, None), ("4</think>5", False, "wrong")],
 )

@@ -232,7 +232,7 @@ def test_a_rollout_is_rewarded_as_evaluation_grades_it(case, pieces, ends):
     assert json.loads((family.folder / "seen.json").read_text()) == outcome["response"]
 
 
-@pytest.grade.parametrize(
+@pytest.mark.parametrize(
     ("name", "response", "right"),
     [
         ("opens_think", "Restate the Problem: add one to twenty.</think>\\boxed{21}", True),

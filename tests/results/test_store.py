@@ -53,6 +53,6 @@ def test_a_damaged_file_and_a_newer_format_are_named(run):
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(UserError, match=f"{path.name} cannot be read"):
         load_outcomes(run.path)
-    run.config.write_text("format_version: 99\n")
+    run.state_file.path.write_text("format_version: 99\n")
     with pytest.raises(UserError, match=r"format version is 99.*Upgrade"):
         load_outcomes(run.path)

@@ -21,7 +21,7 @@ def run(model, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("settings", "dealt"),
+    ("settings", "split"),
     [
         ({"k": 5, "t": 3}, [10, 4, 2, 10, 4]),
         ({"k": 2, "t": 3}, [10, 4]),
@@ -30,10 +30,10 @@ def run(model, tmp_path_factory):
         ({"k": 3, "steps": [2, 11]}, [11, 2, 11]),
     ],
 )
-def test_the_budget_is_dealt_round_robin_newest_first(run, settings, dealt):
+def test_the_budget_is_split_round_robin_newest_first(run, settings, split):
     with TemporalSampler(run.path, max_tokens=3, **settings) as sampler:
         for answer in sampler.sample(["1+1=", [{"role": "user", "content": "2+2="}]]):
-            assert [each.step for each in answer.responses] == dealt
+            assert [each.step for each in answer.responses] == split
 
 
 def test_it_draws_the_samples_that_a_sweep_does_over_one_base(run, tmp_path, computed, monkeypatch):

@@ -17,7 +17,7 @@ def test_what_counts_as_a_match():
     matching = rows(LONG.upper(), f"Solve this. {LONG} Think first.", "what is $2 + 3$")
     others = rows(LONG.replace("12", "13"), "What is 2-3?", "What is 2+3+4?", "")
     (count,) = count_overlaps({"a": matching + others}, {}, [task])
-    assert count == {"phase": "a", "task": "t", "rows": 3, "of": 7, "problems": 2, "problem_ids": ["0", "1"]}
+    assert count == Overlap(phase="a", task="t", rows=3, of=7, problems=2, problem_ids=["0", "1"])
 
 
 def test_one_row_can_match_many_problems():

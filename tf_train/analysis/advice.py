@@ -10,7 +10,7 @@ import pandas as pd
 
 from tf_train.analysis.exact import pass_curve
 from tf_train.analysis.grid import Grid
-from tf_train.analysis.pool import deal, evenly_spaced
+from tf_train.analysis.pool import evenly_spaced, round_robin
 from tf_train.analysis.uncertainty import folds, held_out_best, mean_interval
 from tf_train.errors import UserError, did_you_mean
 
@@ -29,8 +29,8 @@ def keep_table(grid: Grid, budget: int, most_kept: int) -> pd.DataFrame:
     misses = 1 - np.pad(np.stack(curves, dtype=np.float32), [(0, 0), (1, 0), (0, 0)])
 
     def solved(chosen: list[int], problems: np.ndarray) -> np.ndarray:
-        dealt = deal(min(budget, fewest * len(chosen)), len(chosen))
-        return 1 - np.prod([misses[each, k, problems] for each, k in zip(sorted(chosen), dealt, strict=True)], 0)
+        split = round_robin(min(budget, fewest * len(chosen)), len(chosen))
+        return 1 - np.prod([misses[each, k, problems] for each, k in zip(sorted(chosen), split, strict=True)], 0)
 
     def choose(problems: np.ndarray) -> list[int]:
         chosen, problems = list[int](), problems[:: -(-len(problems) // _MOST_PROBLEMS_TO_CHOOSE_ON)]

@@ -99,7 +99,7 @@ class Ranking:
         for (columns, most), curve in zip(plans, curves, strict=True):
             product, derivative = np.ones(1), np.zeros(1)
             for turn, column in enumerate(columns):
-                dealt = (np.arange(most) + len(columns) - turn) // len(columns)
-                own = value[column][:, dealt]
-                product, derivative = product * own, derivative * own + product * slope[column][:, dealt]
+                split = (np.arange(most) + len(columns) - turn) // len(columns)
+                own = value[column][:, split]
+                product, derivative = product * own, derivative * own + product * slope[column][:, split]
             np.add.at(curve, self._problem[ties], derivative @ weights / 2)

@@ -1,4 +1,4 @@
-"""Which checkpoints count, and how a budget is dealt among them. Online sampling follows the same two rules."""
+"""Which checkpoints count, and how a budget is split among them. Online sampling follows the same two rules."""
 
 import math
 from collections.abc import Sequence
@@ -25,6 +25,6 @@ def counted(grid: Grid, count: int | None) -> list[int]:
     return thinned([place for place in grid.line if grid.steps[place] > 0], count)
 
 
-def deal(k: int, t: int) -> list[int]:
+def round_robin(k: int, t: int) -> list[int]:
     """Round-robin: the samples that each of t checkpoints gives, newest first."""
     return [k // t + (turn < k % t) for turn in range(t)]

@@ -10,7 +10,7 @@ from typing import Any
 from tf_train import atomic
 from tf_train.errors import RunError, UserError
 from tf_train.run_folder.state import BaseRecord, EvaluationState, ImportState, RunState, TrainingState
-from tf_train.run_folder.state_file import StateFile
+from tf_train.run_folder.state_file import DamagedState, StateFile
 from tf_train.runtime.lease import Lease
 
 
@@ -93,7 +93,7 @@ class RunFolder:
                 if ours.exists():
                     raise UserError(f"{self.path} holds {ours.name}, but no tf-train run. Choose another out=.")
         elif self.state_file.backup.exists():
-            raise UserError(f"{self.state_file.path} is missing. {self.state_file.way_out()}")
+            raise DamagedState(f"{self.state_file.path} is missing. {self.state_file.way_out()}")
 
     def read_metrics(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
         """The whole lines of metrics.jsonl from byte `offset` on, and the offset after them."""

@@ -16,6 +16,7 @@ from tf_train.runtime.lease import Lease
 
 FORMAT_VERSION = 2
 _PACKAGES = ("lm-eval", "math-verify", "peft", "ray", "tf-train", "torch", "transformers", "verl", "vllm")
+_OUR_FOLDERS = ("outcomes", "checkpoints", "scores.parquet")
 _LAST_KEYS = ("versions", "format_version")
 
 
@@ -24,6 +25,10 @@ def check_format(version: object, path: Path) -> None:
         raise UserError(
             f"{path}: its format version is {version}, and this release reads up to {FORMAT_VERSION}. Upgrade tf-train."
         )
+
+
+class DamagedState(UserError):
+    """The run's outcomes can still be read."""
 
 
 class StateFile:
@@ -56,14 +61,16 @@ class StateFile:
             atomic.write_text(self.backup, text)
 
     def damaged(self, cause: str) -> UserError:
-        return UserError(f"{self.path} is damaged, or is not tf-train's ({cause.rstrip('.')}). {self.way_out()}")
+        if not self.backup.exists() and not any((self.path.parent / name).exists() for name in _OUR_FOLDERS):
+            return UserError(f"{self.path} is not tf-train's ({cause.rstrip('.')}). Choose another out=.")
+        return DamagedState(f"{self.path} is damaged ({cause.rstrip('.')}). {self.way_out()}")
 
     def way_out(self) -> str:
         if self.backup.exists():
             return f"Restore it: cp {self.backup} {self.path}"
         return (
-            "If this is a run, restore the file from a copy. Or move it away: `tf-train report` needs only the "
-            "outcomes, and `tf-train eval` with the run's model=, tasks= and eval keys writes it anew."
+            "Restore it from a copy, or move it away: `tf-train report` needs only the outcomes, and `tf-train eval` "
+            "with the run's model=, tasks= and eval keys writes it anew."
         )
 
 

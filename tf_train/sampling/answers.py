@@ -24,7 +24,7 @@ class Answer:
     answer: str | None  # None if no response has one
     chosen: Response | None
     votes: dict[str, int]
-    responses: tuple[Response, ...]  # in the order in which they were dealt
+    responses: tuple[Response, ...]  # in the order in which they were drawn
 
 
 def select(prompt: str, responses: Sequence[Response], by: str, seed: int) -> Answer:

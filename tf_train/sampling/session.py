@@ -1,4 +1,4 @@
-"""k responses to each problem, dealt over the t newest checkpoints, on one engine in this process."""
+"""k responses to each problem, drawn in turn from the t newest checkpoints, on one engine in this process."""
 
 import tempfile
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from tf_train.analysis.pool import deal, thinned
+from tf_train.analysis.pool import round_robin, thinned
 from tf_train.checkpoints.base_model import find_model
 from tf_train.checkpoints.checkpoint import MANIFEST, Checkpoint
 from tf_train.checkpoints.locations import Location, locate
@@ -56,8 +56,8 @@ class SamplingSession:
 
     @property
     def budget(self) -> dict[int, int]:
-        dealt = deal(self._config.sample.k, len(self.checkpoints))
-        return {checkpoint.step: samples for checkpoint, samples in zip(self.checkpoints, dealt, strict=True)}
+        split = round_robin(self._config.sample.k, len(self.checkpoints))
+        return {checkpoint.step: samples for checkpoint, samples in zip(self.checkpoints, split, strict=True)}
 
     def close(self) -> None:
         self._engines.clear()

@@ -17,7 +17,7 @@ _EXAMPLE_CHARACTERS = 440
 
 
 def preview_phase(plan: TrainingPlan, data_dir: str | None, renderer: Renderer | None) -> tuple[str, str | None]:
-    """A line on the rows and epochs, and one with the first example where the data and a `renderer` are at hand."""
+    """A line on the rows and epochs, and one with the first example where the data and a `renderer` are there."""
     for source in plan.data:
         check_source(source)
     if not all(is_on_disk(source, data_dir) for source in plan.data):

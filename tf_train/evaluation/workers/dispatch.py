@@ -49,7 +49,7 @@ class Dispatcher:
 
     @property
     def busy(self) -> bool:
-        """Even work that is no longer wanted is waited for, so that the crew can serve another sweep."""
+        """Even work that is no longer wanted is waited for, so that the pool can serve another sweep."""
         return bool(self.queue.unfinished) or any(self.queue.held_by(worker) for worker in self._pool.workers)
 
     def turn(self) -> None:

@@ -12,7 +12,7 @@ from tf_train.prompting.requests import Decoding
 
 
 class RequestSource(Protocol):
-    """What a checkpoint is asked: an exam, or whatever the judge or a reward model has to read."""
+    """What a checkpoint is asked: a task, or whatever the judge or a reward model has to read."""
 
     name: str
     decoding: Decoding | None
