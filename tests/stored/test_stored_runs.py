@@ -56,7 +56,7 @@ def test_format_1_goes_on_with_nothing_computed_again(stored, computed):
 
 def test_format_2_goes_on_with_nothing_computed_again(stored, computed):
     folder = stored(2)
-    responses = {path: content for path, content in snapshot(folder).items() if path.suffix == ".parquet"}
+    responses = {path: content for path, content in snapshot(folder).items() if path.parent.name == "outcomes"}
     keys = {path: yaml.safe_load(path.read_text()).keys() for path in folder.glob("*/config.yaml")}
     for command in [*COMMANDS, ["eval", "out=run"], ["eval", "out=sweep"], ["grade", "out=run"]]:
         tf_train(*command)
