@@ -147,3 +147,19 @@ def test_the_real_studies_plan(name, generations, model, real_data, monkeypatch,
     monkeypatch.chdir(CHECKOUT)
     tf_train("run", f"study=examples/{name}.yaml", f"model={model}", f"data_dir={real_data}", "dry_run=true")
     assert f"Generations in all: {generations:,}" in capsys.readouterr().out
+
+
+def test_it_refuses_what_the_real_command_would(refused):
+    keys = ["run", "study=temporal_forgetting", "plan.gpus=8", "dry_run=true"]
+    assert "is for a CPU" in refused(*keys, "train.rollout=transformers")
+    split = "train.verl.grpo.actor_rollout_ref.rollout.tensor_model_parallel_size=3"
+    assert "must divide the 8 GPUs that train" in refused(*keys, split)
+
+
+def test_the_tensor_parallelism_that_it_advises_is_enough(plan):
+    _, warnings = plan("study=temporal_forgetting_lora", "model=Qwen/Qwen2.5-72B", "plan.gpus=8", command="train")
+    (advised,) = re.findall(r"train\S+tensor_model_parallel_size=\d", " ".join(warnings))
+    _, warnings = plan(
+        "study=temporal_forgetting_lora", "model=Qwen/Qwen2.5-72B", "plan.gpus=8", advised, command="train"
+    )
+    assert not any("within its share" in warning for warning in warnings)

@@ -32,6 +32,9 @@ from tf_train.tasks.problem import Task
 from tf_train.tasks.protocol import is_scored
 from tf_train.terminal import number_of, progress, say, warn
 
+# vLLM makes a prompt's log-probabilities for a whole chunk at once, outside the memory that it has set aside.
+_SCORED_AT_ONCE = 2048
+
 
 class Sweep:
     """Building one checks its settings, which a study does before it trains.
@@ -157,7 +160,10 @@ class Sweep:
         size = ModelSize.of_folder(self._base_folder) if resources.gpus else None
         if (estimate := resources.estimate(size, longest, "eval.gpus_per_worker")) and not estimate.fits:
             warn(estimate.warning())
-        return replace(spec, longest=longest, options=self._config.eval.vllm) if reserves_memory else spec
+        options = self._config.eval.vllm
+        if resources.gpus and any(not task.decoding and task.longest() > _SCORED_AT_ONCE for task in self._tasks):
+            options = {"max_num_batched_tokens": _SCORED_AT_ONCE} | options
+        return replace(spec, longest=longest, options=options) if reserves_memory else spec
 
     def _compute(
         self, missing: list[MissingWork], pool: WorkerPool, watch: Watch | None, store: OutcomeStore | None = None

@@ -37,7 +37,7 @@ from tf_train.training.disk_space import DiskSpace, check_free_space, peak_bytes
 from tf_train.training.job import TrainerJob
 from tf_train.training.memory import estimate_training
 from tf_train.training.origin import Origin, model_and_rank
-from tf_train.training.placement import place
+from tf_train.training.placement import check_can_start, place
 from tf_train.training.plan import TrainingPlan, plan_phases
 from tf_train.training.preview import preview_phase
 
@@ -129,6 +129,7 @@ class _DryRun:
             saved = f"{number_of(len(plan.saved_steps), 'checkpoint')}: {step_list(plan.saved_steps)}"
             if isinstance(plan, TrainingPlan):
                 placement, longest = place(plan, machine, config.train), verl_config.token_limit(plan)
+                check_can_start(plan, placement, machine)
                 job = TrainerJob(str(run.path), plan, placement, {}, str(folder or model), plan.start, longest)
                 self._jobs.append(replace(job, loggers=config.train.loggers))
                 rows, example = preview_phase(plan, config.data_dir, renderer) if in_full else ("", None)

@@ -43,4 +43,6 @@ def prepare_process() -> None:
         os.environ["PATH"] = f"{path}{os.pathsep}{programs}"
     # FlashInfer compiles its sampler with nvcc as vLLM warms up. It could not serve our seeded requests anyway.
     os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")
+    # On H100s torch prefers cuDNN's attention, which builds a plan for every new length. Our rows have all lengths.
+    os.environ.setdefault("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1")
     os.environ["VLLM_NO_USAGE_STATS"] = "1"

@@ -111,11 +111,16 @@ def estimate_training(job: TrainerJob, size: ModelSize, gpu_bytes: int) -> list[
     if plan.method == "sft":
         return [training]
     resident = step.weight_bytes * (not engine.param_offload) + step.optimiser_bytes * (not engine.optimizer_offload)
-    return [training, _estimate_rollouts(config.actor_rollout_ref.rollout, size, longest, resident, gpu_bytes)]
+    return [
+        training,
+        _estimate_rollouts(
+            config.actor_rollout_ref.rollout, size, longest, resident, gpu_bytes, job.placement.processes
+        ),
+    ]
 
 
 def _estimate_rollouts(
-    rollout: DictConfig, size: ModelSize, longest: int, resident: int, gpu_bytes: int
+    rollout: DictConfig, size: ModelSize, longest: int, resident: int, gpu_bytes: int, gpus: int
 ) -> MemoryEstimate:
     """vLLM takes a fixed share of each GPU, beside the trainer's weights and optimiser, and must fit within it."""
     prefix = "train.verl.grpo.actor_rollout_ref."
@@ -123,9 +128,10 @@ def _estimate_rollouts(
     needed = serving_bytes(size, longest, "bfloat16", rollout.tensor_model_parallel_size)
     room = int(20 * (gpu_bytes - beside) / gpu_bytes) / 20
     cures = [f"{prefix}rollout.gpu_memory_utilization={room:g}"] if needed <= room * gpu_bytes else []
-    if needed > min(share, room * gpu_bytes):
-        cures.append(f"{prefix}rollout.tensor_model_parallel_size={2 * rollout.tensor_model_parallel_size}")
     if needed > share:
-        return MemoryEstimate("vLLM, within its share,", needed, share, cures)
+        fitting = (n for n in (2, 4, 8) if gpus % n == 0 and serving_bytes(size, longest, "bfloat16", n) <= share)
+        if enough := next(fitting, None):
+            cures.append(f"{prefix}rollout.tensor_model_parallel_size={enough}")
+        return MemoryEstimate("vLLM, within its share,", needed, share, cures or ["more or larger GPUs"])
     offload = " with ".join(f"{prefix}actor.fsdp_config.{part}_offload=true" for part in ("param", "optimizer"))
     return MemoryEstimate("rollouts", share + beside, gpu_bytes, [*cures, offload])

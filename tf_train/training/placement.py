@@ -11,6 +11,8 @@ from tf_train.training.job import Placement
 from tf_train.training.plan import TrainingPlan
 from tf_train.training.verl_config import grpo_cpus, sequences_per_step, uses_flash_attention
 
+_TENSOR_PARALLEL = "actor_rollout_ref.rollout.tensor_model_parallel_size"
+
 
 def place(plan: TrainingPlan, machine: Machine, train: Train) -> Placement:
     """Every GPU, if the batch divides among them. VERL would round the batch down without a word."""
@@ -39,11 +41,17 @@ def check_can_start(plan: TrainingPlan, placement: Placement, machine: Machine) 
     if plan.method == "grpo" and placement.rolls_out_on_vllm:
         if placement.rollout == "transformers":
             raise UserError("train.rollout=transformers is for a CPU. On GPUs, rollouts run on vLLM: leave it out.")
-        if not find_spec("vllm"):
+        if not (machine.planned_gpu_bytes or find_spec("vllm")):
             raise UserError("GRPO needs vLLM for its rollouts here. Install tf-train with its [vllm] extra.")
+        each = plan.verl.get(_TENSOR_PARALLEL, 1)
+        if type(each) is not int or each < 1 or placement.world_size % each:
+            raise UserError(
+                f"train.verl.grpo.{_TENSOR_PARALLEL}={each} must divide the {placement.describe()} that train."
+            )
+    has_flash_attention = machine.planned_gpu_bytes or uses_flash_attention(placement)
     for key, size in plan.verl.items():
         # VERL exchanges the parts of a sequence inside flash-attn's call only. Each part would attend to itself alone.
-        if key.endswith("ulysses_sequence_parallel_size") and size != 1 and not uses_flash_attention(placement):
+        if key.endswith("ulysses_sequence_parallel_size") and size != 1 and not has_flash_attention:
             raise UserError(f"train.verl.{plan.method}.{key}={size} needs GPUs and flash-attn. Install it, or set 1.")
     cpus = grpo_cpus(plan, placement) if plan.method == "grpo" else placement.processes
     if placement.address and cpus > machine.ray_cpus:  # Ray would wait for them for ever

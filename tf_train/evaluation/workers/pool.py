@@ -1,5 +1,6 @@
 """The workers as Ray actors: start them, ask them, hear from them, and replace one that is lost."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -49,6 +50,8 @@ class WorkerPool:
             resources, machine = self.resources.checked(), self.resources.machine
             preflight(machine, resources.needs())
             environment = _ENVIRONMENT | ({} if resources.gpus else _ON_A_CPU)
+            if resources.workers > 1:  # they would all write the same files at once. VERL turns it off likewise
+                environment["VLLM_DISABLE_COMPILE_CACHE"] = os.environ.get("VLLM_DISABLE_COMPILE_CACHE", "1")
             environment["OMP_NUM_THREADS"] = str(machine.threads_each(resources.workers_a_node))
             gpus = resources.workers * resources.reserved
             self._ray.enter_context(ray_session(machine.address, 0, gpus, environment, echo_workers=False))
