@@ -50,7 +50,7 @@ def test_repeating_a_greedy_answer_is_refused(refused):
 
 
 def test_verl_keys_need_no_plus():
-    config, _ = compose_config(["train.verl.sft.optim.betas=[0.8,0.9]", "+train.verl.grpo.algorithm.gamma=0.5"])
+    config = compose_config(["train.verl.sft.optim.betas=[0.8,0.9]", "+train.verl.grpo.algorithm.gamma=0.5"]).config
     assert config.train.verl.sft == {"optim": {"betas": [0.8, 0.9]}}
     assert config.train.verl.grpo == {"algorithm": {"gamma": 0.5}}
 
@@ -77,7 +77,7 @@ def test_heavy_libraries_load_only_when_used(code, absent):
 
 
 def test_eval_continues_the_last_evaluation_only_if_it_names_no_tasks(tmp_path):
-    first, _ = compose_config(["model=m/n", "tasks=[gsm8k]", "eval.temperature=0.7", "eval.limit=5", "seed=3"])
+    first = compose_config(["model=m/n", "tasks=[gsm8k]", "eval.temperature=0.7", "eval.limit=5", "seed=3"]).config
     remember_evaluation(first, run := RunFolder(tmp_path))
     run.save_training(TrainingState(trained=[PhaseRecord("sft", "sft", 0, 1, seed=9)]))
 

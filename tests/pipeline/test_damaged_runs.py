@@ -12,7 +12,7 @@ import pytest
 from commands import TF_TRAIN, in_namespace, snapshot, tf_train
 from released import SCORING, TRAINING
 
-from tf_train import UserError, load_outcomes
+from tf_train import Run, UserError, load_outcomes
 from tf_train.run_folder.folder import RunFolder
 
 OUTCOMES = 4 * (4 * 2 + 4)  # the base, two steps and a blend
@@ -36,7 +36,7 @@ def test_a_state_file_that_is_cut_anywhere_is_noticed(run):
 def test_a_damaged_state_file_is_named_with_its_backup(run, refused, computed, damage):
     tf_train("report", "out=run", "report.budget=4")
     damage(run / "config.yaml")
-    assert len(load_outcomes(run)) == OUTCOMES
+    assert len(load_outcomes(run)) == len(Run(run).outcomes) == OUTCOMES
     for command in (["report", "out=run"], ["status", "out=run"], ["eval", "out=run"], ["train", *TRAINING]):
         message = refused(*command)
         assert str(run / "config.yaml") in message
@@ -53,7 +53,8 @@ def test_with_no_backup_the_outcomes_still_report_and_a_sweep_writes_the_state_a
     tf_train("report", "out=run")
     assert "config.yaml is missing" in capsys.readouterr().err
     pd.testing.assert_frame_equal(pd.read_csv(run / "report/accuracy.csv"), accuracy)
-    assert "config.yaml is missing" in refused("eval", "out=run")
+    for command in ("eval", "grade"):
+        assert "config.yaml is missing" in refused(command, "out=run")
     assert "branch_from=" in refused("train", *TRAINING)
     tf_train("eval", "out=run", "model=model", *SCORING, "seed=3")
     assert (len(load_outcomes(run)), computed) == (OUTCOMES, [])

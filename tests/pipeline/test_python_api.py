@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import hydra
 import pandas as pd
 import pytest
 from commands import snapshot
@@ -87,6 +88,13 @@ def test_a_run_gives_the_reports_tables_and_writes_nothing(run):
         opened.figure("runs")
     with pytest.raises(tf_train.UserError, match="no run here"):
         tf_train.Run("model")
+
+
+def test_the_caller_may_be_a_hydra_program(run):
+    with hydra.initialize_config_dir(str(run), version_base="1.3"):
+        assert tf_train.Run("run", report={"target": "pick"}).table("ship").target.tolist() == ["pick"]
+        assert tf_train.train(study="sft", out="run", dry_run=True).path == run
+        assert hydra.compose("config").seed == 3
 
 
 def test_a_notebook_shows_the_findings_as_text(run):

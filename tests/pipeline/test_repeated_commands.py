@@ -14,6 +14,7 @@ from tiny import write_rows
 from tf_train import load_outcomes
 from tf_train.engines import registry
 from tf_train.runtime.machine import Machine
+from tf_train.sampling.session import SamplingSession
 
 COMMANDS = [
     ["train", *TRAINING],
@@ -21,6 +22,7 @@ COMMANDS = [
     ["train", *TRAINING, "tasks=[pick.jsonl]"],
     ["run", *TRAINING, *SCORING],
     ["eval", "out=run"],
+    ["run", "out=run"],
     ["eval", "out=run", "seed=7"],
     ["eval", "out=run", "eval.limit=2"],
     ["eval", "out=run", "eval.steps=[4]"],
@@ -34,8 +36,16 @@ COMMANDS = [
 ]
 
 
+@pytest.fixture
+def sampled(monkeypatch):
+    """The tasks that `sample` drew answers for."""
+    tasks, answer = [], SamplingSession.answer
+    monkeypatch.setattr(SamplingSession, "answer", lambda session, task: tasks.append(task) or answer(session, task))
+    return tasks
+
+
 @pytest.mark.parametrize("seed", range(3))
-def test_repeating_any_command_changes_nothing(run, computed, seed):
+def test_repeating_any_command_changes_nothing(run, computed, sampled, seed):
     Path("mine.py").write_text("def is_short(response):\n    return len(response) < 4\n")
     # Between them, the seeds take every command once.
     sequence = random.Random(0).sample(COMMANDS, len(COMMANDS))[seed::3]
@@ -43,8 +53,9 @@ def test_repeating_any_command_changes_nothing(run, computed, seed):
         tf_train(*command)
         before = snapshot(run)
         computed.clear()
+        sampled.clear()
         tf_train(*command)
-        assert (snapshot(run), computed) == (before, []), command
+        assert (snapshot(run), computed, sampled) == (before, [], []), command
         tf_train("train", *TRAINING)
         assert snapshot(run) == before, ("a finished training, after", command)
 
@@ -55,6 +66,7 @@ def test_a_finished_training_keeps_the_data_folder_and_the_sweeps_seed(run, comp
     tf_train("train", *TRAINING)
     computed.clear()
     tf_train("eval", "out=run")
+    tf_train("run", "out=run")
     stored = yaml.safe_load((run / "config.yaml").read_text())
     assert (stored["seed"], stored["data_dir"], computed) == (7, str(run.parent / "d"), [])
 
@@ -63,6 +75,21 @@ def test_training_takes_what_it_leaves_out_from_the_run_and_says_so(run, capsys,
     tf_train("train", *(key for key in TRAINING if not key.startswith(("seed", "train.lr"))))
     assert "As in the run: seed=3, train.lr=0.01." in capsys.readouterr().err
     assert "train.lr was 0.01" in refused("train", "out=run", "train.lr=0.5").replace("phases.sft", "train")
+
+
+def test_a_study_file_may_spell_out_a_default_and_a_phase_may_be_named_alone(run, refused, capsys):
+    Path("study.yaml").write_text("defaults: [sft]\nseed: 0\n")
+    tf_train("train", "study=study.yaml", "out=run", status=2)
+    assert "seed was 3, and is now 0" in capsys.readouterr().err
+    tf_train("train", "out=run", "phases.sft.lr=0.01", "phases.sft.verl.sft.data.num_workers=0")
+    assert "already done" in capsys.readouterr().err
+    assert "method must be" in refused("train", "out=run", "phases.other.steps=1")
+
+
+def test_answers_that_the_release_kept_are_not_drawn_again(run, sampled, capsys):
+    tf_train("sample", "out=run", "sample.prompts=1+1", "sample.k=2", "eval.max_tokens=4")
+    (kept,) = run.glob("samples/*.jsonl")
+    assert (capsys.readouterr().out, sampled) == (kept.read_text(), [])
 
 
 def test_a_run_from_a_gpu_node_on_a_login_node(run, computed, monkeypatch, refused):
@@ -88,8 +115,14 @@ def test_a_run_from_a_gpu_node_on_a_login_node(run, computed, monkeypatch, refus
 
 
 def test_a_released_run_keeps_its_engine_and_dtype_on_a_gpu_node(run, capsys):
-    tf_train("eval", "out=run", "dry_run=true", "plan.gpus=8")
-    assert "Scores on 8 GPUs with transformers in float32" in capsys.readouterr().out
+    keys = ["eval", "out=run", "dry_run=true", "plan.gpus=8"]
+    tf_train(*keys, "eval.engine=vllm")
+    assert "Scores on 8 GPUs with vllm in bfloat16" in capsys.readouterr().out
+    whole = (run / "config.yaml").read_text()
+    for state in (whole, whole.partition("\nevaluated:")[0] + "\n"):  # cut where nothing shows it
+        (run / "config.yaml").write_text(state)
+        tf_train(*keys)
+        assert "Scores on 8 GPUs with transformers in float32" in capsys.readouterr().out
 
 
 def test_a_run_remembers_how_it_is_reported(run, monkeypatch, capsys):

@@ -72,6 +72,7 @@ def test_a_stored_task_with_a_function(run, spy, refused):
 
 def test_stored_code_for_training(run, spy, refused):
     store(run, "train", reward=f"{spy}:score", verl={"sft": {"model": {"external_lib": "spy"}}, "grpo": {}})
+    store(run, "phases", more={"method": "grpo"})
     keys = keys_in(refused("train", "out=run"))
     assert keys == [f'train.reward="{spy}:score"', "train.verl.sft.model.external_lib=spy"]
     assert not Path("ran").exists()

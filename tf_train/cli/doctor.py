@@ -15,7 +15,7 @@ REPORT_NAME = "tf-train-doctor.txt"
 
 
 def main(request: Request) -> None:
-    config, given = request
+    config, given = request.config, request.given
     out = Path(config.out or ".").expanduser().resolve()
     if out.is_file():
         raise UserError(f"out={out} is a file. Name a folder.")

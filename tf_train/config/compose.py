@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from tf_train.config.checks import check, check_defaults_apply
-from tf_train.config.keys import check_known
+from tf_train.config.keys import check_known, flatten
 from tf_train.config.schema import Config, Phase
 from tf_train.config.study_file import read_study_file
 from tf_train.errors import UserError, first_line
@@ -43,14 +43,16 @@ class Request(NamedTuple):
 
     config: Config
     given: set[str]  # the keys that they named
+    in_study_file: frozenset[str] = frozenset()
 
     def names(self, *keys: str) -> bool:
         """Whether the command names one of these, or a key under one."""
         return any(f"{each}.".startswith(f"{key}.") for each in self.given for key in keys)
 
     def chooses(self, key: str) -> bool:
-        """Whether the command names it, or its study gives it another value than the default."""
-        return self.names(key) or attrgetter(key)(self.config) != attrgetter(key)(Config())
+        """Whether the command or its study sets it."""
+        is_default = attrgetter(key)(self.config) == attrgetter(key)(Config())
+        return self.names(key) or key in self.in_study_file or not is_default
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,9 @@ def compose_keywords(keywords: Mapping[str, object]) -> Request:
 
 def _compose(assignments: Sequence[_Assignment]) -> Request:
     study = next((str(each.value) for each in reversed(assignments) if each.key == "study" and each.value), None)
-    ConfigStore.instance().store(name="schema", node=Config)
-    with _explaining(f"study={study}"), initialize_config_dir(str(CONF), version_base="1.3"):
+    with _explaining(f"study={study}"):
         own = _register_own_study(study) if study and study not in shipped_studies() else None
-        composed = compose("config", [f"study={study if own is None else 'file'}"] if study else [])
+    composed = _compose_study(study, is_own=own is not None) if study else OmegaConf.structured(Config)
     given: set[str] = set()
     for assignment in assignments:
         with _explaining(assignment.text):
@@ -88,11 +89,18 @@ def _compose(assignments: Sequence[_Assignment]) -> Request:
             )
     with _explaining("the config"):
         config = cast(Config, OmegaConf.to_object(composed))
-    check(config)
+    # With no study, a phase that has no method may be one of the run's.
+    check(config if study else replace(config, phases={k: v for k, v in config.phases.items() if v.method}))
     # A default that a file's own phases all override is plain to see. Under a preset's phases it is not.
     hidden = {f"train.{key}" for key in own.get("train") or {}} if own and "defaults" in own else set()
     check_defaults_apply(config, given | hidden)
-    return Request(config, given)
+    return Request(config, given, frozenset(flatten(own or {})))
+
+
+def _compose_study(study: str, is_own: bool) -> DictConfig:
+    ConfigStore.instance().store(name="schema", node=Config)
+    with _explaining(f"study={study}"), initialize_config_dir(str(CONF), version_base="1.3"):
+        return compose("config", [f"study={'file' if is_own else study}"])
 
 
 def shipped_studies() -> list[str]:

@@ -49,6 +49,8 @@ class WorkerResources:
         workers, on_gpus = settings.workers or max(1, room), bool(each and machine.gpus)
         # Many CPUs have no bfloat16 instructions, and are several times faster in float32.
         dtype = settings.dtype or defaults.dtype or ("bfloat16" if on_gpus else "float32")
+        if on_gpus and settings.engine == "vllm" and not settings.dtype:  # whatever a CPU once chose for this run
+            dtype = "bfloat16"
         engine = settings.engine or _default_engine(defaults.engine, on_gpus, dtype, machine)
         obstacle = _engine_obstacle(engine, bool(settings.engine), on_gpus, machine)
         if each and workers > room:

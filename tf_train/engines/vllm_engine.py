@@ -29,7 +29,7 @@ _WAY_OUT = "Set eval.engine=transformers."
 
 
 @dataclass
-class _Open:
+class _RunningJob:
     job: EngineJob
     replies: dict[int, Any] = field(default_factory=dict)
 
@@ -44,7 +44,7 @@ class VllmEngine:
         self._layout: object = None
         self._weights: str | None = None
         self._adapters: dict[str, LoRARequest] = {}
-        self._requests: dict[str, tuple[_Open, Callable[[Any], dict[int, Any]]]] = {}
+        self._requests: dict[str, tuple[_RunningJob, Callable[[Any], dict[int, Any]]]] = {}
 
     @property
     def busy(self) -> bool:
@@ -60,7 +60,7 @@ class VllmEngine:
         return not waiting and len(served) < self._spec.options.get("max_loras", _ADAPTERS_A_BATCH) + (not self._rank)
 
     def submit(self, job: EngineJob) -> None:
-        adapter, opened = self._serve(job.checkpoint), _Open(job)
+        adapter, opened = self._serve(job.checkpoint), _RunningJob(job)
         if job.decoding:
             requests = [self._generation(n, prompt, job.decoding) for n, prompt in enumerate(job.requests)]
         else:

@@ -87,7 +87,7 @@ def record_start(tasks: Sequence[PreparedTask], settings: Eval, model: ModelUnde
     # Where the user asks for float32, the engine follows from that and not from the machine.
     if not (sweep.default_engine or settings.engine or settings.dtype == "float32"):
         sweep = replace(sweep, default_engine=protocol.engine)
-    if not (sweep.default_dtype or settings.dtype):
+    if not settings.dtype:
         sweep = replace(sweep, default_dtype=protocol.dtype)
     run.save_evaluation(EvaluationState(earlier.evaluated | evaluated, sweep))
     if not model.base and not run.tokenizer.exists():  # the trainer may delete the checkpoint that it comes from

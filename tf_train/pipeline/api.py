@@ -9,7 +9,6 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from tf_train.config.compose import compose_keywords
 from tf_train.errors import UserError
 from tf_train.pipeline.command_process import run_in_process
 
@@ -38,12 +37,10 @@ def import_results(**keys: Any) -> "Run":
 
 
 def _call(command: str, keys: Mapping[str, Any]) -> "Run":
-    values = plain_values(keys)
-    config = compose_keywords(values).config  # a mistake in a key is raised at once
-    run_in_process(command, values)
+    out, is_dry_run = run_in_process(command, plain_values(keys))
     from tf_train.pipeline.run_results import Run
 
-    return Run._planned(config.out or "OUT") if config.dry_run else Run(str(config.out))
+    return Run._planned(out or "OUT") if is_dry_run else Run(str(out))
 
 
 def plain_values(value: Any, key: str = "") -> Any:

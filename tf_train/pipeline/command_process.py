@@ -28,14 +28,15 @@ _SECONDS_TO_STOP = 60
 _SECONDS_FOR_LAST_OUTPUT = 5
 
 
-def run_in_process(command: str, keys: Mapping[str, Any]) -> None:
+def run_in_process(command: str, keys: Mapping[str, Any]) -> tuple[str | None, bool]:
+    """Returns `out` and `dry_run`. A study may set them, and only that process may compose one: Hydra is global."""
     # The caller may have found tf-train, or a grader's module, on a path of its own.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(_added_paths()), "PYTHONIOENCODING": "utf-8"}
     environment.pop("MPLBACKEND", None)  # a notebook's, which only its kernel can load
     with tempfile.TemporaryDirectory(prefix="tf-train-") as folder:
-        failure = Path(folder, "failure.json")
+        ending = Path(folder, "ending.json")
         process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", __name__, command, failure],
+            [sys.executable, "-P", "-u", "-m", __name__, command, ending],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if sys.stderr.isatty() else subprocess.PIPE,
@@ -43,13 +44,12 @@ def run_in_process(command: str, keys: Mapping[str, Any]) -> None:
             start_new_session=True,  # Ctrl-C reaches it once, through us
         )
         _wait_for(process, json.dumps(yaml.safe_dump(dict(keys), sort_keys=False)))
-        if failure.exists():
-            is_mistake, message = json.loads(failure.read_bytes())
-            raise (UserError if is_mistake else RunError)(message)
-    if process.returncode:
-        raise RunError(
-            f"{command} ended with status {process.returncode}. Repeat the call to go on from what was saved."
-        )
+        if not ending.exists():
+            raise RunError(f"{command} ended with status {process.returncode}. Repeat the call to go on.")
+        said = json.loads(ending.read_bytes())
+    if "error" in said:
+        raise (UserError if said["is_mistake"] else RunError)(said["error"])
+    return said["out"], said["dry_run"]
 
 
 def _added_paths() -> list[str]:
@@ -90,21 +90,27 @@ def _relay(source: IO[bytes], target: IO[str]) -> None:
             print(text, end="", file=target, flush=True)
 
 
-def _serve(command: str, failure: Path) -> None:
+def _serve(command: str, ending: Path) -> None:
     keys = yaml.safe_load(json.loads(sys.stdin.readline()))
     prepare_command()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # the caller may have been ignoring it
     threading.Thread(target=_end_with_caller, daemon=True).start()
+
+    def end(**said: object) -> None:
+        ending.write_text(json.dumps(said))
+
     try:
-        run_command(command, compose_keywords(keys), show=lambda _: None)
+        request = compose_keywords(keys)
+        run_command(command, request, show=lambda _: None)
+        end(out=request.config.out, dry_run=request.config.dry_run)
     except (UserError, RunError, OSError) as error:
-        failure.write_text(json.dumps([isinstance(error, UserError), str(error)]))
+        end(error=str(error), is_mistake=isinstance(error, UserError))
     except stop_request.Stopped:
-        failure.write_text(json.dumps([False, "stopped as asked, with all work saved. Repeat the call to go on."]))
+        end(error="stopped as asked, with all work saved. Repeat the call to go on.", is_mistake=False)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except Exception as error:
-        failure.write_text(json.dumps([False, f"{type(error).__name__}: {first_line(error)}"]))
+        end(error=f"{type(error).__name__}: {first_line(error)}", is_mistake=False)
         raise
 
 

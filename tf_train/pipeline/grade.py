@@ -20,6 +20,8 @@ def main(request: Request, show: ShowReport) -> None:
     run = RunFolder.existing(require(request.config.out, "out", "runs/first"))
     if not run.has_outcomes:
         raise UserError(f"{run.path} has no responses to grade. Run `tf-train eval` on it first.")
+    if run.has_lost_its_state:
+        raise UserError(f"{run.state_file.path} is missing. {run.state_file.way_out()}")
     config, named = settle_evaluation(request, run, same_settings=True), request.config.tasks
     sources = {
         each: distinct_sources(named) if named else stored_sources(config.eval, each, request.names("eval"))

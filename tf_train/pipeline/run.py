@@ -1,6 +1,7 @@
 """`run`: `train`, `eval` and `report` in one."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 from tf_train.config.compose import Request
 from tf_train.evaluation.sweep import Sweep
@@ -8,12 +9,17 @@ from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline import dry_run, evaluate, report, train
 from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.concurrent_eval import concurrent_eval
+from tf_train.pipeline.settings.settle import stored_config
 from tf_train.run_folder.folder import RunFolder
 
 
 def main(request: Request, show: ShowReport) -> None:
     if request.config.checkpoints and not request.config.phases:  # a study that trains nothing
         return evaluate.main(request, show)
+    if not request.config.tasks and request.config.out and stored_config(RunFolder(request.config.out)).tasks:
+        # The run's last evaluation goes on, with its own seed.
+        train.main(request, show)
+        return evaluate.main(request._replace(config=replace(request.config, phases={}, control=[])), show)
     config = train.settle(request, evaluate=True)
     if config.dry_run:
         return dry_run.show_study(config, evaluate=True)

@@ -2,6 +2,7 @@
 
 import html
 import os
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from tf_train.report.tables import TABLES
 from tf_train.report.writing import ReportText
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state_file import DamagedState
 from tf_train.terminal import printable, step_list
 
 if TYPE_CHECKING:
@@ -39,7 +41,9 @@ class Run:
         report: dict[str, Any] | None = None,
         compare: list[str | os.PathLike[str]] | None = None,
     ) -> None:
-        self._folder = RunFolder.existing(path)
+        self._folder = RunFolder(path)
+        with suppress(DamagedState):  # its outcomes still open
+            RunFolder.existing(path)
         keys = {"report": report or {}} | ({} if compare is None else {"compare": compare})
         self._request = compose_keywords(plain_values(keys))
 

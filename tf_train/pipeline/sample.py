@@ -31,6 +31,8 @@ from tf_train.tasks.problem import Problem, Task
 from tf_train.tasks.protocol import is_scored
 from tf_train.terminal import say, warn
 
+_PROMPT_KEYS = ("chat_template", "system_prompt", "template_args")
+
 
 def main(request: Request, show: ShowReport) -> None:
     config = request.config
@@ -49,10 +51,7 @@ def main(request: Request, show: ShowReport) -> None:
         say(f"Samples by step: {', '.join(f'{step}: {count}' for step, count in session.budget.items())}.")
         if config.dry_run:
             return
-        problems = [[problem.content, problem.id, problem.reference] for task in tasks for problem in task.problems]
-        settings = [asdict(section) for section in (config.eval, config.reward, replace(config.sample, output=None))]
-        name = fingerprint(problems, settings, config.seed, [each.weights for each in session.checkpoints])
-        kept = run.samples / f"{name}.jsonl" if run else None
+        kept = _kept_file(run, asked, config, tasks, session) if run else None
         with redirect_stdout(sys.stderr):  # vLLM logs to standard output
             text = kept.read_text() if kept and kept.exists() else "".join(_lines(session, task) for task in tasks)
     print(text, end="", flush=True)
@@ -65,6 +64,22 @@ def main(request: Request, show: ShowReport) -> None:
     if config.sample.output:
         atomic.write_text(output := Path(config.sample.output).expanduser(), text)
         say(f"Every response is in {output}")
+
+
+def _kept_file(run: RunFolder, asked: Config, settled: Config, tasks: list[Task], session: SamplingSession) -> Path:
+    """Named after all that decides the answers."""
+    problems = [[problem.content, problem.id, problem.reference] for task in tasks for problem in task.problems]
+    weights = [checkpoint.weights for checkpoint in session.checkpoints]
+
+    def named(config: Config, *more: str) -> Path:
+        settings = [asdict(section) for section in (config.eval, config.reward, replace(config.sample, output=None))]
+        return run.samples / f"{fingerprint(problems, settings, config.seed, weights, *more)}.jsonl"
+
+    # A file named after the command's own keys was drawn without the run's. It serves unless its prompts were wrong.
+    other_prompts = any(part in _PROMPT_KEYS for key in inherited_keys(asked, settled) for part in key.split("."))
+    if named(asked).exists() and not other_prompts:
+        return named(asked)
+    return named(settled, "with the run's settings")
 
 
 def _prompts_file(config: Config) -> Path | None:

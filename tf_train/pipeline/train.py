@@ -76,7 +76,7 @@ def settle(request: Request, evaluate: bool) -> Config:
     if asked.checkpoints:
         raise UserError("checkpoints= is for `tf-train eval`. To train on from a checkpoint, set branch_from=.")
     run = RunFolder(asked.out or "OUT" if asked.dry_run else require(asked.out, "out", "runs/first"))
-    config = settle_study(request, run, evaluate)
+    config = settle_study(request, run)
     risks = [*training_risks(config), *task_risks(config.tasks, config.eval)]
     require_trust([*risks, *judge_risks(config.judge)] if evaluate else risks, request, run)
     return config

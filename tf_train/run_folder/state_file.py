@@ -70,7 +70,7 @@ class StateFile:
             return f"Restore it: cp {self.backup} {self.path}"
         return (
             "Restore it from a copy, or move it away: `tf-train report` needs only the outcomes, and `tf-train eval` "
-            "with the run's model=, tasks= and eval keys writes it anew."
+            "with the run's model=, tasks=, seed= and eval keys writes it anew."
         )
 
 

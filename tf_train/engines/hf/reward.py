@@ -32,14 +32,14 @@ class Qwen2WithScoreHead(Qwen2PreTrainedModel):
 
 
 @dataclass
-class _Open:
+class _QueuedJob:
     key: int
     work: Work[list[list[float]]]
 
 
 class RewardEngine:
     def __init__(self, spec: EngineSpec) -> None:
-        self._spec, self._queue = spec, deque[_Open]()
+        self._spec, self._queue = spec, deque[_QueuedJob]()
         self._model: Any = None
 
     @property
@@ -58,7 +58,7 @@ class RewardEngine:
         order = sorted(range(len(requests)), key=lambda n: -len(requests[n].tokens))
         budget = 0 if alone else _TOKENS[model.device.type]
         work = in_batches(requests, lambda all_: [len(each.tokens) for each in all_], order, budget, self._score)
-        self._queue.append(_Open(job.key, work))
+        self._queue.append(_QueuedJob(job.key, work))
 
     def step(self) -> dict[int, list[Any]]:
         try:

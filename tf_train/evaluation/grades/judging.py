@@ -23,7 +23,7 @@ _YES, _NO = ("Yes", "yes"), ("No", "no")
 
 
 def judge_run(config: GradingConfig, resources: WorkerResources | None, run: RunFolder) -> None:
-    """With no `staffing`, the judge is at `judge.url`."""
+    """With no `resources`, the judge is at `judge.url`."""
     store, judge = OutcomeStore(run), config.judge
     rejected = [row for each in store.distinct(_COLUMNS) if _is_rejected(row := dict(zip(_COLUMNS, each, strict=True)))]
     if not rejected:

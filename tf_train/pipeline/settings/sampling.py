@@ -32,7 +32,7 @@ def settle_checkpoints(request: Request, run: RunFolder | None) -> Config:
 
 def settle_sampling(request: Request, run: RunFolder | None, files: Iterable[Path] = ()) -> Config:
     """`files` are the tables of problems that will be read."""
-    config, given = request
+    config, given = request.config, request.given
     check(config)
     remembered = stored_config(run) if run else Config()
     stored = asdict(remembered.eval)

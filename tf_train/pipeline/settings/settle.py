@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from tf_train.checkpoints.checkpoint import saved_steps
-from tf_train.config.checks import check
+from tf_train.config.checks import check, check_defaults_apply
 from tf_train.config.compose import Request
-from tf_train.config.schema import Config, Eval, Judge, Report, Reward, Train
+from tf_train.config.keys import flatten
+from tf_train.config.schema import Config, Eval, Judge, Phase, Report, Reward, Train, VerlKeys
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError, first_line
+from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.terminal import say
 
@@ -30,29 +32,28 @@ def stored_config(run: RunFolder) -> Config:
         raise run.state_file.damaged(first_line(error)) from None
 
 
-def settle_study(request: Request, run: RunFolder, evaluate: bool) -> Config:
+def settle_study(request: Request, run: RunFolder) -> Config:
     """A run that has saved a step keeps how it trains. A command that names no study goes on with the run's."""
-    config, stored, phases = request.config, stored_config(run), run.state.training.trained
+    config, stored = request.config, stored_config(run)
     config = replace(config, data_dir=_data_dir(request, stored))
-    names_a_study = bool(config.study or config.phases)
-    if phases and (saved_steps(run) or not names_a_study):
-        left_out = ("loggers", *_PLACEMENT_KEYS) if names_a_study else ("loggers",)
+    names_a_study = bool(config.study or (config.phases and all(phase.method for phase in config.phases.values())))
+    if run.state.training.trained and (saved_steps(run) or not names_a_study):
+        left_out = ("loggers", *_PLACEMENT_KEYS) if names_a_study else ("loggers", "verl")
         keys = [name for name in _unchosen(request, "train") if name not in left_out]
         config = replace(config, train=_taking(config.train, stored.train, keys))
-        whole_study = () if names_a_study else ("study", "phases", "control", "other_models")
-        for key in ("model", "branch_from", *whole_study):
-            if not request.chooses(key):
-                config = replace(config, **{key: getattr(stored, key)})
+        config = replace(
+            config, **{key: getattr(stored, key) for key in ("model", "branch_from") if not request.chooses(key)}
+        )
         if not request.chooses("seed"):
             config = replace(config, seed=_training_seed(run, config.seed))
         if names_a_study:
             _announce_training(request.config, config)
-    if config.other_models and request.names("model") and not request.names("other_models"):
+        else:
+            config = _continued_study(request, config, stored)
+    if config.other_models and request.names("model") and not request.names("other_models") and names_a_study:
         others = ",".join(config.other_models)
         say(f"model= replaces all of the study's models. To keep the others, add 'other_models=[{others}]'.")
         config = replace(config, other_models=[])
-    if evaluate and not config.tasks and stored.tasks:
-        config = replace(config, tasks=stored.tasks, eval=_continued_evaluation(request, stored.eval))
     return _checked(_with_scorers(request, config, stored))
 
 
@@ -89,10 +90,16 @@ def decided_engine_and_dtype(run: RunFolder) -> tuple[str | None, str | None]:
     """What a machine once chose for this run's sweeps. Where the run does not say, its protocols do."""
     evaluation, stored = run.state.evaluation, stored_config(run)
     engine, dtype = evaluation.sweep.default_engine, evaluation.sweep.default_dtype
-    latest = [task for task in evaluation.evaluated.values() if task.source in stored.tasks]
-    for task in (latest or list(evaluation.evaluated.values()))[-1:]:
+    if engine and dtype:
+        return engine, dtype
+    tasks = sorted(evaluation.evaluated.values(), key=lambda task: task.source in stored.tasks)
+    # A state file that was lost, or cut short, names no task.
+    protocols = [task.protocol for task in tasks] or sorted(
+        each for (each,) in OutcomeStore(run).distinct(["protocol"])
+    )
+    for name in protocols[-1:]:
         with suppress(UserError):  # a damaged one is written anew by the sweep
-            protocol = read_json(run.protocols / f"{task.protocol}.json")
+            protocol = read_json(run.protocols / f"{name}.json")
             if not stored.eval.engine and stored.eval.dtype != "float32":
                 engine = engine or protocol.get("engine")
             if not stored.eval.dtype:
@@ -132,6 +139,24 @@ def _announce_training(asked: Config, settled: Config) -> None:
     )
     if taken := [f"{key}={value}" for key, value in after.items() if value != before[key]]:
         say(f"As in the run: {', '.join(taken)}.")
+
+
+def _continued_study(request: Request, config: Config, stored: Config) -> Config:
+    """The run's study, with what the command changes in it."""
+    phases = dict(stored.phases)
+    for name, own in config.phases.items():
+        earlier = phases.get(name, Phase())
+        changes = {key: value for key, value in vars(own).items() if value is not None}
+        phases[name] = replace(earlier, **changes | {"verl": _merged_verl(earlier.verl, own.verl)})
+    lists = {key: getattr(stored, key) for key in ("control", "other_models") if not request.names(key)}
+    train = replace(config.train, verl=_merged_verl(stored.train.verl, config.train.verl))
+    config = replace(config, study=stored.study, phases=phases, train=train, **lists)
+    check_defaults_apply(config, request.given)
+    return config
+
+
+def _merged_verl(stored: VerlKeys, own: VerlKeys) -> VerlKeys:
+    return VerlKeys(flatten(stored.sft) | flatten(own.sft), flatten(stored.grpo) | flatten(own.grpo))
 
 
 def _continued_evaluation(request: Request, stored: Eval) -> Eval:
