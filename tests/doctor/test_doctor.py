@@ -14,26 +14,32 @@ from tf_train.engines.resources import WorkerResources
 from tf_train.runtime.machine import Machine
 
 
-@pytest.mark.trainer
-def test_the_cpu_path_passes_and_leaves_a_run_alone(model, tmp_path):
+def check_it_passes_and_leaves_a_run_alone(model, tmp_path, *keys):
     run = make_run(tmp_path / "run", model)
     before = snapshot(run.path)
-    done = subprocess.run([*TF_TRAIN, "doctor", f"out={run.path}"], capture_output=True, text=True)
+    done = subprocess.run([*TF_TRAIN, "doctor", f"out={run.path}", *keys], capture_output=True, text=True)
     report = run.path / "tf-train-doctor.txt"
     assert done.returncode == 0, report.read_text()
     for words in ("the loss fell", "from the current weights", "4 models score differently", "1 of 1 scored"):
         assert words in done.stdout and words in report.read_text()
     report.unlink()
     assert snapshot(run.path) == before
+    return done.stdout
 
 
+@pytest.mark.trainer
+@pytest.mark.extended
+def test_the_cpu_path(model, tmp_path):
+    assert "with transformers in float32" in check_it_passes_and_leaves_a_run_alone(model, tmp_path)
+
+
+@pytest.mark.trainer
 @pytest.mark.vllm
-def test_vllm_is_compared_with_transformers(vllm_on_cpu, tmp_path):
-    trial = Trial(tmp_path, {}, 1, False, WorkerResources.of(Eval(engine="vllm"), Machine.here()))
-    found = list(trial.sweeps())
-    assert [(each.check, each.failed) for each in found] == [("sweep", False), ("workers", False), ("engines", False)]
-    assert found[-1].cause.startswith("vLLM is within")
-    assert "starting vllm" in (tmp_path / "sweep/logs/eval.log").read_text()
+def test_the_gpu_users_path(vllm_on_cpu, model, tmp_path):
+    """SFT on their torch, GRPO of all weights on vLLM, which starts from random ones, and a sweep on both engines."""
+    said = check_it_passes_and_leaves_a_run_alone(model, tmp_path, "train.rollout=vllm", "eval.engine=vllm")
+    assert "with vllm in float32" in said
+    assert "vLLM is within" in said
 
 
 def test_a_stage_that_fails_is_explained_and_its_log_kept(tmp_path):

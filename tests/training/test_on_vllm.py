@@ -26,6 +26,7 @@ def run(folder, *arguments):
     assert "vLLMHttpServer" in (folder / "out/logs/train.log").read_text()
 
 
+@pytest.mark.extended
 def test_sft_and_then_grpo_of_all_weights(vllm_on_cpu, tmp_path):
     """vLLM starts from random weights here, so every rollout that matches the trainer's has been sent its weights."""
     make_study(tmp_path)
