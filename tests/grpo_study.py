@@ -10,6 +10,9 @@ from tiny import load_plainly, log_likelihood, make_model, sums, write_rows
 from transformers import AutoTokenizer
 
 from tf_train import is_correct
+from tf_train.config.schema import Config
+from tf_train.config.stages import ImportConfig
+from tf_train.importers.source import read_source
 
 KEYS = ["study=study.yaml", "model=model"]
 _STUDY = """\
@@ -54,3 +57,6 @@ def check_learning(folder, out):
     assert lines[2]["actor/entropy"] != pytest.approx(entropy(folder, folder / "model"), abs=1e-3)
     rollouts = [json.loads(line) for line in (out / "logs/rollouts/10.jsonl").read_text().splitlines()]
     assert [each["score"] for each in rollouts] == [is_correct(each["output"], "7") for each in rollouts]
+    # VERL counts from the start of the phase, and a step's rollouts are drawn before its update.
+    imported = read_source(ImportConfig.of(Config(source=str(out / "logs/rollouts")))).outcomes
+    assert imported.groupby("step").correct.mean().to_dict() == {n: line["reward"] for n, line in enumerate(lines[2:])}

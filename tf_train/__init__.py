@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 from tf_train.errors import RunError, UserError
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     import pandas as pd
 
     from tf_train.analysis.api import (
@@ -75,15 +77,24 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def load_outcomes(out: str | os.PathLike[str]) -> pd.DataFrame:
-    """The current outcomes of the run folder `out`: a row for each sample of each problem at each checkpoint."""
+def load_outcomes(
+    out: str | os.PathLike[str],
+    columns: Iterable[str] | str | None = None,
+    tasks: Iterable[str] | str | None = None,
+    steps: Iterable[int] | int | None = None,
+) -> pd.DataFrame:
+    """The current outcomes of the run folder `out`: a row for each sample of each problem at each checkpoint.
+
+    With `columns`, `tasks` or `steps`, only those are read, which matters where the responses fill gigabytes.
+    """
+    from tf_train.results.selection import load_selected
     from tf_train.results.store import OutcomeStore
     from tf_train.run_folder.folder import RunFolder
     from tf_train.run_folder.state_file import DamagedState
 
     with suppress(DamagedState):  # outcomes open whatever has become of config.yaml
         RunFolder.existing(out)
-    return OutcomeStore(RunFolder(out)).load()
+    return load_selected(OutcomeStore(RunFolder(out)), columns, tasks, steps)
 
 
 def is_correct(response: str, reference: str | float) -> bool:

@@ -5,26 +5,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from commands import snapshot, tf_train
+from importing import imported, saved
 from tiny import write_rows
 
 from tf_train import load_outcomes
 
 CLEAN = "step,problem_id,correct,reward\n0,07,1,0.5\n0,b,0,1\n10,07,0,2\n10,b,1,3\n"
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch, computed):
-    monkeypatch.chdir(tmp_path)
-
-
-def imported(source, *keys, out="run"):
-    tf_train("import", f"source={source}", f"out={out}", *keys)
-    return pd.read_csv(f"{out}/report/accuracy.csv")
-
-
-def saved(text, name="t.csv"):
-    Path(name).write_text(text, "utf-8", newline="")
-    return name
 
 
 @pytest.mark.parametrize(

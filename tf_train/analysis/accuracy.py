@@ -1,5 +1,7 @@
 """Accuracy at each checkpoint, with its interval and the rates that can pass for forgetting."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 
@@ -53,6 +55,35 @@ def reported_accuracy(scores: pd.DataFrame, counted: pd.DataFrame) -> pd.DataFra
             row |= {"accuracy": share, "low": low, "high": high, "kind": "trained" if score.step else "base"}
             rows.append(row | {"problems": score.problems if known else np.nan, "metric": score.metric})
     return pd.DataFrame(rows)
+
+
+@dataclass(frozen=True)
+class LoggedPart:
+    """A task with outcomes for only some of the problems that its tool scored, and the first step where that is so."""
+
+    task: str
+    step: int
+    logged: int
+    scored: int
+
+
+def logged_parts(outcomes: pd.DataFrame, scores: pd.DataFrame) -> dict[str, LoggedPart]:
+    """By the name under which those outcomes are analysed, so that the task's own name keeps the task's own score."""
+    if outcomes.empty or scores.empty:
+        return {}
+    logged = outcomes.groupby(["task", "step"], observed=True)["problem_id"].nunique().to_dict()
+    parts: dict[str, LoggedPart] = {}
+    for score in scores.dropna(subset="problems").sort_values("step").itertuples():
+        if 0 < (count := logged.get((score.task, score.step), 0)) < score.problems:
+            part = LoggedPart(score.task, score.step, count, int(score.problems))
+            parts.setdefault(f"{score.task} (logged part)", part)
+    return parts
+
+
+def logged_accuracy(part: Grid) -> pd.DataFrame:
+    """Columns for the rows of its task."""
+    columns = {"logged_problems": len(part.problems), "logged_accuracy": part.solved.mean(0)}
+    return pd.DataFrame({"task": part.group, "step": part.steps} | columns)
 
 
 def _knows_cut_offs(rows: pd.DataFrame) -> bool:

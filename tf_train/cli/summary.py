@@ -26,6 +26,8 @@ def print_summary(
     console.print()
     for view in views:
         rows = [row for row in view.rows if view.headers[0] != "task" or row[0] in tasks]
+        if not rows:
+            continue
         console.print(_table(view, rows[:_MOST_ROWS]))
         more = f"{len(rows) - _MOST_ROWS:,} more rows are in the report. " * (len(rows) > _MOST_ROWS)
         if more or view.legend:

@@ -199,8 +199,11 @@ class Config:
         "any lm-eval task or group, or files: 'tasks=[a,b]'",
     )
     trust_tasks: list[str] = _key(list, "lm-eval YAML files that a run names, and whose code you allow to run")
-    source: Any = _key(None, "A table, lm-eval's output or the published study's. By step: 'source={0:a,100:b}'")
+    source: Any = _key(
+        None, "A table, or what lm-eval, lighteval, Inspect or VERL wrote. By step: 'source={0:a,100:b}'"
+    )
     source_columns: dict[str, Any] = _key(dict, "That table's names for ours: source_columns.problem_id=uid")
+    source_threshold: float | None = _key(None, "The lowest score in VERL's files that counts as right")
     compare: list[str] = _key(list, "Other runs to set beside this one in the report")
     data_dir: str | None = _key(None, "A folder with a subfolder for each data set, read instead of the hub")
     seed: int = _key(0, "Decides data order, adapter initialisation, rollouts and samples", least=0, most=2**31 - 1)

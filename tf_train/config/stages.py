@@ -50,6 +50,7 @@ class SamplingConfig(SweepConfig):
 class ImportConfig(_StageConfig):
     source: Any
     source_columns: dict[str, Any]
+    source_threshold: float | None
     model: str | None
     eval: Eval
     reward: Reward

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from typing import Any
 
 _TRUE = {"true", "t", "yes", "y", "1", "correct", "right", "wahr", "vrai", "verdadero"}
@@ -29,6 +30,27 @@ def truth(cell: Any) -> float | None:
     if (word := re.sub(r"(?<=^[01])[.,]0+$", "", str(cell).strip().lower())) not in _TRUE | _FALSE | _ABSENT:
         raise ValueError("true or false, or 1 or 0, with a row for each sample")
     return None if word in _ABSENT else float(word in _TRUE)
+
+
+def share(cell: Any) -> float | None:
+    """Of a problem's samples that are right. For one sample, true or false."""
+    with suppress(ValueError):
+        return truth(cell)
+    with suppress(ValueError):
+        if (value := score(cell)) is None or value <= 1:
+            return value
+    raise ValueError("true or false, 1 or 0, or the share of right samples from 0 to 1")
+
+
+def score(cell: Any) -> float | None:
+    """From 0 to 100. With its sign, a percentage is read as a share."""
+    word = str(cell).strip()
+    with suppress(ValueError):
+        if (value := number(word.removesuffix("%"))) is None:
+            return None
+        if 0 <= value <= 100:
+            return value / 100 if word.endswith("%") else value
+    raise ValueError("a share from 0 to 1, or a percentage")
 
 
 def whole_number(cell: Any) -> int | None:

@@ -11,6 +11,10 @@ from tf_train.errors import UserError
 _END_OF_TRAINING = re.compile(r"(?<![a-z])(?:final|last|latest|best|merged)(?![a-z])[^/]*/?$", re.IGNORECASE)
 
 
+class UnknownLayout(UserError):
+    """No importer understands the source. `read_source` adds the layouts that are known."""
+
+
 @dataclass
 class ImportedResults:
     outcomes: pd.DataFrame = field(default_factory=pd.DataFrame)  # with some of the store's columns

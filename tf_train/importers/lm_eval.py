@@ -16,7 +16,11 @@ from tf_train.digest import fingerprint
 from tf_train.errors import UserError
 from tf_train.grading.lm_eval_metrics import PREFERRED, right_or_wrong
 from tf_train.importers.imported_results import ImportedResults, is_named, number_models
+from tf_train.importers.json_files import json_objects
 from tf_train.importers.lm_eval_samples import read_samples, samples_file
+from tf_train.importers.steps import step_and_run
+
+LAYOUT = "lm-eval's results"
 
 _MODEL_ARGUMENTS = ("pretrained", "model", "peft", "lora_local_path", "delta", "revision", "subfolder")
 _TASK_SETTINGS = ("num_fewshot", "generation_kwargs", "doc_to_text", "description", "dataset_name", "repeats")
@@ -66,18 +70,22 @@ class Call:
 
 
 def find_calls(source: Path) -> list[Call]:
-    calls = []
-    for path in sorted(source.rglob("*.json")) if source.is_dir() else [source]:
-        if path.suffix == ".json" and path.stat().st_size < _LARGEST_RESULTS_FILE and not path.name.startswith("."):
-            try:
-                content = json.loads(path.read_bytes())
-            except ValueError:
-                if source.is_dir() and ("result" in path.name or step_in(path.stem) is not None):
-                    raise UserError(f"{path} is not valid JSON. Was its evaluation cut short? Move it away.") from None
-                continue
-            if isinstance(content, dict) and isinstance(content.get("results"), dict):
-                calls.append(Call(path, content))
+    files = json_objects(
+        source, lambda path: "result" in path.name or step_in(path.stem) is not None, _LARGEST_RESULTS_FILE
+    )
+    calls = [Call(path, content) for path, content in files if _is_results_file(content)]
     return sorted(calls, key=lambda call: (re.findall(r"\d{4}-\d\d-\d\dT[\d.-]+", call.path.name), str(call.path)))
+
+
+def _is_results_file(content: dict[str, Any]) -> bool:
+    """Other tools write "results" too. lm-eval's have its `versions`, or its own names for metrics."""
+    results = content.get("results")
+    if "config_general" in content or not isinstance(results, dict):
+        return False
+    if not all(isinstance(values, dict) for values in results.values()):
+        return False
+    keys = {key for values in results.values() for key in values}
+    return "versions" in content or any("," in key or key in PREFERRED for key in keys)
 
 
 def recognises(path: Path) -> bool:
@@ -94,6 +102,7 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
     steps = number_models({name: step for _, name, step in calls}, notes)
     if len({call.template for call, *_ in calls if call.template}) > 1:
         notes.append("these checkpoints were scored with different chat templates, which alone can change a score.")
+    notes += _several_runs([call for call, name, _ in calls if steps[name]], sources)
     newest: dict[tuple[str, int], Call] = {}
     for call, name, _ in calls:
         for task in call.content["results"]:
@@ -128,9 +137,22 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
     return ImportedResults(_same_problems(outcomes), pd.DataFrame(scores), notes, groups)
 
 
+def _several_runs(calls: Sequence[Call], sources: Mapping[Path, int | None]) -> list[str]:
+    """They may be phases of one lineage, so this is no error."""
+    found = (step_and_run("/".join(call.model_parts).replace("__", "/").split("/")) for call in calls)
+    runs = sorted({each[1] for each in found if each})
+    if len(runs) < 2 or None not in sources.values():
+        return []
+    return [
+        f"checkpoints of {' and '.join(runs[:3])} stand on one curve. If those are separate runs, import them apart."
+    ]
+
+
 def _doubts(path: Path, samples: pd.DataFrame, score: Mapping[str, Any]) -> list[str]:
     if len(samples) != (score["problems"] or len(samples)):
-        return [f"{path.name} has only {len(samples):,} of the {score['problems']:,} problems that were scored."]
+        if 0 < len(samples) < score["problems"]:
+            return []  # the report sets such a part beside the task's score
+        return [f"{path.name} has {len(samples):,} right or wrong answers, and {score['problems']:,} were scored."]
     if len(samples) and abs(samples["correct"].mean() - score["accuracy"]) > 1e-4:
         return [
             f"{path.name} gives {samples['correct'].mean():.1%}, where its results file says {score['accuracy']:.1%}."

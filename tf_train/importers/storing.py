@@ -1,7 +1,7 @@
-"""Put what was found into a run. A task's step that is already there, unchanged, stays with any grades given since."""
+"""Put what was found into a run, whole or not at all, and say what it replaced."""
 
-import hashlib
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,23 @@ from tf_train import atomic
 from tf_train.errors import UserError
 from tf_train.grading.grader import canonical
 from tf_train.importers.imported_results import ImportedResults
+from tf_train.importers.merging import OutcomeChange, ScoreChange, outcome_change, score_change
 from tf_train.results.compact import failure_causes
 from tf_train.results.schema import IMPORTED, SCHEMA
+from tf_train.results.staging import move_into_place, staged
 from tf_train.results.store import OutcomeStore, load_scores
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import ImportState
+from tf_train.terminal import number_of
 
 _ROWS_A_FILE = 200_000
+_CHARACTERS_A_FILE = 128 << 20  # readers take a file at once, and an Arrow string array ends at 2 GiB
+
+
+@dataclass(frozen=True)
+class ImportSummary:
+    already_there: int  # outcomes
+    losses: list[str]  # what gave way, in sentences
 
 
 def check_importable(run: RunFolder) -> None:
@@ -26,74 +36,123 @@ def check_importable(run: RunFolder) -> None:
         raise UserError(f"{run.path} holds a run of tf-train's own, and a run is one lineage. Choose another out=.")
 
 
-def store_imported(imported: ImportedResults, source: Any, run: RunFolder) -> int:
-    """Returns how many outcomes are new."""
-    table, store = imported.outcomes, OutcomeStore(run)
-    places = table.groupby(["task", "step"], observed=True).indices if len(table) else {}
-    hashed = pd.util.hash_pandas_object(table.drop(columns=_lists(table)), index=False).to_numpy() if places else []
-    contents = {f"{step} {task}": _digest(np.take(hashed, rows)) for (task, step), rows in places.items()}
+def preview_import(imported: ImportedResults, source: str, run: RunFolder) -> ImportSummary:
+    return _summary(*_changes(imported, source, run))
+
+
+def store_imported(imported: ImportedResults, source: str, run: RunFolder) -> ImportSummary:
     with run.working("eval"):
-        store.upgrade()
-        earlier, origin = run.state.imported or ImportState(), str(source)
-        run.save_import(earlier)  # so that the folder is a run before it has outcomes
-        parts, scores = earlier.contents, load_scores(run)
-        known = {key: digest for own in parts.values() for key, digest in own.items()}
-        new = {(task, int(step)) for task, step in places if known.get(f"{step} {task}") != contents[f"{step} {task}"]}
-        gone = {
-            (key.partition(" ")[2], int(key.partition(" ")[0]))
-            for key in parts.get(origin, {}).keys() - contents.keys()
-        }
-        stored, stale = store.distinct(["task", "step", "protocol"]), new | gone
-        _check_one_protocol(table, {(task, protocol) for task, step, protocol in stored if (task, step) not in stale})
-        if stale & {each[:2] for each in stored}:
-            store.keep_only(["task", "step"], lambda row: (row["task"], row["step"]) not in stale)
-        if new and "answer" in table:
-            table = table.assign(
-                written_answer=table["answer"], answer=_voting_answers(table), failure=failure_causes(table)
-            )
-        for step in sorted({step for _, step in new}):
-            rows = np.concatenate([places[key] for key in sorted(new) if key[1] == step])
-            for some in np.array_split(rows, -(-len(rows) // _ROWS_A_FILE)):
-                store.append_table(_in_full(table.iloc[some]))
-        if len(imported.scores) or len(scores):
-            scores = pd.concat(
-                [scores[scores["source"] != origin] if len(scores) else scores, imported.scores.assign(source=origin)]
-            )
-            with atomic.replacing(run.scores) as scratch:
-                scores.drop_duplicates(["task", "step"], keep="last").to_parquet(scratch, index=False)
-        parts = {name: {k: v for k, v in own.items() if k not in contents} for name, own in parts.items()}
-        parts[origin] = contents
-        notes, groups = earlier.notes | {origin: imported.notes}, earlier.groups | imported.groups
-        run.save_import(ImportState(parts, notes, groups))
-    return sum(len(places[key]) for key in new)
-
-
-def _digest(row_hashes: np.ndarray) -> str:
-    return hashlib.sha256(np.sort(row_hashes).tobytes()).hexdigest()[:16]
-
-
-def _lists(table: pd.DataFrame) -> list[str]:
-    return [name for name in table if pa.types.is_list(SCHEMA.field(name).type)]
-
-
-def _check_one_protocol(table: pd.DataFrame, stored: set[tuple[str, str]]) -> None:
-    own = table.filter(["task", "protocol"]).drop_duplicates().astype(object)
-    pairs = stored | {(row["task"], row.get("protocol") or IMPORTED) for row in own.fillna("").to_dict("records")}
-    if (twice := (tasks := pd.Series([task for task, _ in pairs], dtype=object)).duplicated()).any():
-        raise UserError(
-            f"{tasks[twice].iloc[0]} would have several protocols, which are never mixed. Import them apart."
+        if run.state.imported is None:
+            run.save_import(ImportState())  # so that the folder is a run before it has outcomes
+        earlier = _finish(run)
+        OutcomeStore(run).upgrade()
+        outcomes, scores = _changes(imported, source, run)
+        state = replace(
+            earlier,
+            contents=earlier.contents | {source: outcomes.digests},
+            notes=earlier.notes | {source: imported.notes},
+            groups=earlier.groups | imported.groups,
         )
+        if state != earlier or outcomes.new.any() or outcomes.leaving.any() or not scores.is_empty:
+            try:
+                files, retiring = _stage(imported.outcomes, source, outcomes, scores, run)
+                run.save_import(replace(state, files=files, retiring=retiring))
+            finally:
+                _finish(run)
+    return _summary(outcomes, scores)
 
 
-def _voting_answers(table: pd.DataFrame) -> pd.Series:
-    """Each answer as the first equivalent one was spelt, so that they vote together."""
-    answers, first = table["answer"].astype("category"), dict[str, str]()
+def _changes(imported: ImportedResults, source: str, run: RunFolder) -> tuple[OutcomeChange, ScoreChange]:
+    return (
+        outcome_change(imported.outcomes, source, OutcomeStore(run), run.state.imported or ImportState()),
+        score_change(imported.scores, source, load_scores(run)),
+    )
+
+
+def _finish(run: RunFolder) -> ImportState:
+    move_into_place(run)
+    state = run.state.imported or ImportState()
+    if state.retiring is not None:
+        run.save_import(state := replace(state, retiring=None))
+    return state
+
+
+def _stage(
+    table: pd.DataFrame, source: str, outcomes: OutcomeChange, scores: ScoreChange, run: RunFolder
+) -> tuple[dict[str, list[str]], list[str]]:
+    """Returns the files that each source will have, and those that are to go."""
+    stage, store, stored = OutcomeStore(staged(run)), OutcomeStore(run), outcomes.stored
+    files: dict[str, list[str]] = {}
+    retiring, leaving = [], outcomes.leaving.to_numpy()
+    for name, rows in stored.groupby("file", observed=True).indices.items():
+        remains: str | None = str(name)
+        if leaving[rows].any():
+            retiring.append(str(name))
+            remains = store.split_into(stage, str(name), leaving[rows])
+        if remains and pd.notna(owner := stored["source"].iloc[rows[0]]):
+            files.setdefault(owner, []).append(remains)
+    if outcomes.new.any():
+        if "answer" in table:
+            known = stored.loc[~leaving & stored["task"].isin(set(table["task"])), "answer"]
+            answers = _voting_answers(table["answer"], known)
+            table = table.assign(written_answer=table["answer"], answer=answers, failure=failure_causes(table))
+        for rows in _in_files(table, outcomes.new):
+            files.setdefault(source, []).append(stage.append_table(_in_full(table.iloc[rows])))
+    if not scores.is_empty:
+        with atomic.replacing(staged(run).scores) as scratch:
+            scores.scores.to_parquet(scratch, index=False)
+    return files, retiring
+
+
+def _summary(outcomes: OutcomeChange, scores: ScoreChange) -> ImportSummary:
+    stored, losses = outcomes.stored, []
+    for source, rows in stored[stored["replaced"]].groupby(stored["source"].fillna("an earlier import")):
+        first = rows.iloc[0]
+        losses.append(
+            f"{number_of(len(rows), 'outcome')} from {source} replaced, {rows['with_another_grade'].sum():,} with "
+            f"another grade (first: problem {first['problem_id']} of {first['task']}, step {first['step']}, sample "
+            f"{first['sample']}). The old ones go to superseded/."
+        )
+    if dropped := int(stored["dropped"].sum()):
+        losses.append(f"{number_of(dropped, 'outcome')} removed, which this source no longer has, to superseded/.")
+    for source, rows in scores.replaced.groupby("source"):
+        first = rows.iloc[0]
+        losses.append(
+            f"{number_of(len(rows), 'score')} of whole tasks from {source} replaced (first: {first['task']} at step "
+            f"{first['step']}, which was {first['accuracy']:.1%})."
+        )
+    if scores.dropped:
+        losses.append(f"{number_of(scores.dropped, 'score')} of whole tasks removed, which this source no longer has.")
+    return ImportSummary(int((~outcomes.new).sum()), losses)
+
+
+def _in_files(table: pd.DataFrame, new: np.ndarray) -> Iterator[np.ndarray]:
+    """The places of the new rows, a file's worth at a time. A file holds one step."""
+    sizes = np.full(len(table), _CHARACTERS_A_FILE // _ROWS_A_FILE)
+    for name in {"response", "question", "answer", "reference"}.intersection(table):
+        sizes += _lengths(table[name])
+    for places in table.groupby("step").indices.values():
+        if len(rows := places[new[places]]):
+            numbers = np.cumsum(sizes[rows]) // _CHARACTERS_A_FILE
+            yield from np.split(rows, np.flatnonzero(np.diff(numbers)) + 1)
+
+
+def _lengths(texts: pd.Series) -> np.ndarray:
+    if isinstance(texts.dtype, pd.CategoricalDtype):
+        return np.append(_lengths(texts.cat.categories.to_series()), 0)[texts.cat.codes]
+    return np.fromiter((len(each) if isinstance(each, str) else 0 for each in texts), np.int64, len(texts))
+
+
+def _voting_answers(written: pd.Series, stored: pd.Series) -> pd.Series:
+    """Each answer as the first equivalent one was spelt, in this import or before, so that they vote together."""
+    answers = written.astype("category")
+    first = {canonical(each): each for each in stored.dropna().unique()}
     spelling = {
         each: first.setdefault(canonical(each), each)
         for each in sorted(answers.cat.categories, key=lambda a: (len(a), a))
     }
     codes, spellings = pd.factorize(pd.Series([spelling[each] for each in answers.cat.categories], dtype=object))
-    return pd.Series(pd.Categorical.from_codes(np.append(codes, -1)[answers.cat.codes], spellings), table.index)
+    return pd.Series(pd.Categorical.from_codes(np.append(codes, -1)[answers.cat.codes], spellings), written.index)
 
 
 def _in_full(rows: pd.DataFrame) -> pa.Table:

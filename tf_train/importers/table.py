@@ -1,32 +1,38 @@
-"""A plain table with a row for each outcome."""
+"""A plain table with a row for each outcome, or for each problem with its share of right samples."""
 
-from array import array
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tf_train.config.stages import ImportConfig
-from tf_train.data.table import stream_rows
-from tf_train.errors import UserError, first_line
-from tf_train.importers import cells
+from tf_train.errors import UserError
+from tf_train.importers import cells, score_table, shares
 from tf_train.importers.imported_results import ImportedResults
+from tf_train.importers.table_columns import Where, column_names, missing_column, one_case, read_cells, read_columns
+from tf_train.results.schema import IDENTITY
+
+LAYOUT = "a table with step, problem_id and correct, or with step, task and accuracy"
 
 READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("step", "sample"), cells.whole_number),
     **dict.fromkeys(("task", "phase", "answer", "reference", "protocol"), cells.text),
     "problem_id": cells.identifier,
     **dict.fromkeys(("response", "question"), cells.verbatim),
-    **dict.fromkeys(("correct", "cut_off"), cells.truth),
+    "correct": cells.share,
+    "cut_off": cells.truth,
     "reward": cells.number,
 }
-_OTHER_NAMES = {"problem_id": ("problem id", "doc_id", "unique_id", "id"), "question": ("problem",)}
-_KEY = ["task", "step", "problem_id", "sample"]
-Where = Callable[[int], str]
+_NAMES = {ours: (ours,) for ours in READERS} | {
+    "problem_id": ("problem_id", "problem id", "doc_id", "unique_id", "id"),
+    "question": ("question", "problem"),
+    "samples": ("samples", "n_samples", "num_samples"),
+}
+COLUMNS = list(_NAMES | score_table.NAMES)
+_OF_ONE_RESPONSE = ("sample", "response", "reward", "cut_off")
+_MOST_SAMPLES = 4096
 
 
 def recognises(path: Path) -> bool:
@@ -37,30 +43,39 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
     files = [read_results(path, config.source_columns, step) for path, step in sources.items()]
     if len(files) == 1:
         return files[0]
-    outcomes = pd.concat([each.outcomes for each in files], ignore_index=True)
-    # A file for each step holds one task, though each would be named after its own file.
-    if None not in sources.values() and set(outcomes["task"]) <= {path.stem for path in sources}:
-        outcomes = outcomes.assign(task=next(iter(sources)).stem)
-    if (twice := outcomes.duplicated(_KEY)).any():
+    outcomes = _joined([each.outcomes for each in files], sources)
+    if len(outcomes) and (twice := outcomes.duplicated(IDENTITY)).any():
         row = outcomes.loc[twice.idxmax()]
         raise UserError(f"two of the files have problem {row['problem_id']} of {row['task']} at step {row['step']}.")
-    return ImportedResults(outcomes, notes=[note for each in files for note in each.notes])
+    scores = _joined([each.scores for each in files], sources).drop_duplicates()
+    if len(scores) and (twice := scores.duplicated(["task", "step"])).any():
+        row = scores.loc[twice.idxmax()]
+        raise UserError(f"two of the files have a score of {row['task']} at step {row['step']}, and they disagree.")
+    return ImportedResults(outcomes, scores, [note for each in files for note in each.notes])
+
+
+def _joined(tables: list[pd.DataFrame], sources: Mapping[Path, int | None]) -> pd.DataFrame:
+    table = pd.concat([each for each in tables if len(each)] or [pd.DataFrame()], ignore_index=True)
+    # A file for each step holds one task, though each would be named after its own file.
+    if len(table) and None not in sources.values() and set(table["task"]) <= {path.stem for path in sources}:
+        return table.assign(task=next(iter(sources)).stem)
+    return table
 
 
 def read_results(path: Path, columns: Mapping[str, Any], step: int | None) -> ImportedResults:
     """`columns` gives the file's names for ours. With a `step`, the file needs no such column."""
-    names = {ours: (ours, *_OTHER_NAMES.get(ours, ())) for ours in READERS}
-    taken = {str(name).strip().lower(): ours for ours, name in columns.items()}
-    names = {ours: tuple(n for n in own if n not in taken) for ours, own in names.items()}
-    names |= {ours: (name,) for name, ours in taken.items()}
-    raw, present, where = (_parquet if path.suffix.lower() == ".parquet" else _text_file)(path, names)
-    for ours in (*taken.values(), *["step"] * (step is None), "problem_id", "correct"):
+    if "accuracy" in columns:
+        return score_table.read_scores(path, columns, step)
+    named = {ours: name for ours, name in columns.items() if ours in _NAMES}
+    names, score_names = column_names(_NAMES, named), score_table.NAMES["accuracy"]
+    raw, present, where = read_columns(path, names, (*score_names, *score_table.NAMES["step"]))
+    if not raw.keys() & {"problem_id", "correct"} and set(score_names) & set(present):
+        return score_table.read_scores(path, columns, step)
+    for ours in (*named, *(["step"] if step is None else []), "problem_id", "correct"):
         if ours not in raw:
-            raise UserError(
-                f"{path} has no column '{(names[ours] or [ours])[0]}'. Its columns are: {', '.join(present)}. "
-                f"Name the right one with source_columns.{ours}=NAME."
-            )
-    table = pd.DataFrame({name: _read(name, codes, values, where) for name, (codes, values) in raw.items()}, copy=False)
+            raise missing_column(path, ours, names[ours], present)
+    samples = raw.pop("samples", None)
+    table = pd.DataFrame({name: read_cells(name, READERS[name], *own, where) for name, own in raw.items()}, copy=False)
     table = table[table.notna().any(axis=1)] if table["correct"].isna().any() else table
     notes: list[str] = []
     for name in {"step", "problem_id", "task", "sample"}.intersection(table):
@@ -69,8 +84,13 @@ def read_results(path: Path, columns: Mapping[str, Any], step: int | None) -> Im
     table = table.dropna(axis=1, how="all")
     if "correct" not in table:
         raise UserError(f"{path} has no outcomes: 'correct' is empty in every row.")
-    numbered = "sample" in table
-    table["task"] = _one_case(table["task"]) if "task" in table else pd.Series(path.stem, table.index, "category")
+    numbered, is_share = "sample" in table, table["correct"].between(0, 1, inclusive="neither")
+    for name in (name for name in _OF_ONE_RESPONSE if name in table and is_share.any()):
+        raise UserError(
+            f"{where(first := is_share.idxmax())}: 'correct' is '{table['correct'][first]:g}', but a row with a "
+            f"'{name}' is one response, which is right or wrong. If it is a share of samples, remove that column."
+        )
+    table["task"] = one_case(table["task"]) if "task" in table else pd.Series(path.stem, table.index, "category")
     table["step"] = table["step"].astype(np.int64) if step is None else step
     table["sample"] = table["sample"].astype(np.int64) if numbered else 0
     if "phase" in table:
@@ -84,75 +104,52 @@ def read_results(path: Path, columns: Mapping[str, Any], step: int | None) -> Im
         table = table.rename(columns={"answer": "reference"})
     if missing := int(table["correct"].isna().sum()):
         notes.append(f"{missing:,} rows of {path.name} have no 'correct'. They are missing, and not counted as wrong.")
-    return ImportedResults(_without_duplicates(table, where, numbered, notes), notes=notes)
+    table = _without_duplicates(table, where, numbered, notes)
+    if is_share.any():
+        stated = pd.Series(read_cells("samples", cells.whole_number, *samples, where)) if samples else None
+        table = _from_shares(table, stated, where, notes)
+    return ImportedResults(table, notes=notes)
 
 
-def _parquet(path: Path, names: Mapping[str, tuple[str, ...]]) -> tuple[dict[str, Any], list[str], Where]:
-    """Each column as codes and the distinct values that they stand for."""
-    try:
-        file, raw = pq.ParquetFile(path), {}
-        present = {name.strip().lower(): name for name in file.schema_arrow.names}
-        for ours, own in names.items():
-            if theirs := next((present[name] for name in own if name in present), None):
-                column = file.read([theirs])[theirs]
-                if ours == "reward" and pa.types.is_floating(column.type):  # all distinct, and in no need of reading
-                    raw[ours] = None, column.to_numpy()
-                else:
-                    codes, values = pd.factorize(column.to_pandas(types_mapper=pd.ArrowDtype))
-                    raw[ours] = codes, values.tolist()
-    except (pa.ArrowException, OSError) as error:
-        raise UserError(f"{path} is not a readable Parquet file: {first_line(error)}") from None
-    return raw, list(present), lambda row: f"{path}, row {row + 1}"
+def _from_shares(table: pd.DataFrame, stated: pd.Series | None, where: Where, notes: list[str]) -> pd.DataFrame:
+    if "answer" in table:
+        notes.append("a row with a share of samples has no one answer, so 'answer' is not used.")
+        table = table.drop(columns="answer")
+    if stated is None:
+        return shares.one_row_a_sample(table, _inferred_samples(table, where, notes))
+    samples = stated[table.index].mask(table["correct"].isna(), 1)
+    usable = samples.between(1, _MOST_SAMPLES) & shares.fits(
+        table["correct"], samples, shares.rounding(table["correct"])
+    )
+    for row in table.index[~usable]:
+        raise UserError(
+            f"{where(row)}: 'correct' is {table['correct'][row]:g}, which is no share of {samples[row]:g} samples. "
+            f"'samples' must be the number drawn, from 1 to {_MOST_SAMPLES:,}."
+        )
+    return shares.one_row_a_sample(table, samples.astype(int))
 
 
-def _text_file(path: Path, names: Mapping[str, tuple[str, ...]]) -> tuple[dict[str, Any], list[str], Where]:
-    wanted, lines, prefix = {name for own in names.values() for name in own}, array("q"), ""
-    seen: dict[str, tuple[array[int], dict[Any, int]]] = {}
-    present: dict[str, Any] = {}
-    for row in stream_rows(path, sorted(wanted)):
-        prefix, _, line = row.where.rpartition(" ")
-        if not row.cells.keys() <= present.keys():
-            present |= dict.fromkeys(row.cells)
-            seen |= {name: (array("i", [-1]) * len(lines), {}) for name in wanted & present.keys() - seen.keys()}
-        for name, (codes, values) in seen.items():
-            cell = row.cells.get(name)
-            codes.append(-1 if cell is None or cell != cell else values.setdefault(_hashable(cell), len(values)))
-        lines.append(int(line))
-    chosen = {ours: next((seen[name] for name in own if name in seen), None) for ours, own in names.items()}
-    raw = {ours: (np.asarray(column[0]), list(column[1])) for ours, column in chosen.items() if column}
-    return raw, list(present), lambda row: f"{prefix} {lines[row]}"
-
-
-def _hashable(cell: Any) -> Any:
-    return str(cell) if isinstance(cell, list | dict | bool) else cell
-
-
-def _read(name: str, codes: np.ndarray | None, values: Any, where: Where) -> Any:
-    if codes is None:
-        return values.astype(float)
-    cells_read = []
-    for code, value in enumerate(values):
-        try:
-            cells_read.append(None if value != value else READERS[name](value))
-        except ValueError as expected:
+def _inferred_samples(table: pd.DataFrame, where: Where, notes: list[str]) -> pd.Series:
+    counts = {}
+    for task, own in table.groupby("task", observed=True)["correct"]:
+        if (count := shares.fewest_samples(own)) is None:
             raise UserError(
-                f"{where(int((codes == code).argmax()))}: '{name}' is {value!r:.40}, and must be {expected}."
-            ) from None
-    if READERS[name] not in (cells.text, cells.identifier, cells.verbatim):
-        return np.array([*cells_read, None], float)[codes]
-    numbers, distinct = pd.factorize(pd.Series([each or None for each in cells_read], dtype=object))
-    return pd.Categorical.from_codes(np.append(numbers, -1)[codes], distinct)
-
-
-def _one_case(labels: pd.Series) -> pd.Series:
-    first: dict[str, str] = {}
-    spellings = {name: first.setdefault(name.casefold(), name) for name in labels.cat.categories}
-    return labels.map(spellings).astype("category")
+                f"{where(own.between(0, 1, inclusive='neither').idxmax())}: 'correct' is no share of one number of "
+                f"samples up to {shares.MOST_INFERRED}. Add a column 'samples' with the number drawn. Partial credit "
+                "is not read."
+            )
+        counts[task] = count
+    task, most = max(counts.items(), key=lambda each: each[1])
+    notes.append(
+        f"'correct' is read as the share of right samples, and their number as the fewest that fits: {most} for "
+        f"{task}. Pass@k and the noise floor depend on it, so if more were drawn, add a column 'samples'."
+    )
+    return table["task"].astype(object).map(counts)
 
 
 def _phases(table: pd.DataFrame, where: Where) -> pd.Series:
     """A step has one phase, which only some of its rows need to name."""
-    named = table[["step"]].assign(phase=_one_case(table["phase"])).dropna().drop_duplicates()
+    named = table[["step"]].assign(phase=one_case(table["phase"])).dropna().drop_duplicates()
     if (twice := named.duplicated("step")).any():
         step, phase = named.loc[twice.idxmax()]
         raise UserError(f"{where(twice.idxmax())}: step {step} is in phase {phase} here, and in another one above.")
@@ -170,10 +167,10 @@ def _holds_references(table: pd.DataFrame) -> bool:
 
 
 def _without_duplicates(table: pd.DataFrame, where: Where, numbered: bool, notes: list[str]) -> pd.DataFrame:
-    twins = table[table.duplicated(_KEY, keep=False)]
-    if (clash := (distinct := twins.drop_duplicates()).duplicated(_KEY)).any():
+    twins = table[table.duplicated(IDENTITY, keep=False)]
+    if (clash := (distinct := twins.drop_duplicates()).duplicated(IDENTITY)).any():
         row = distinct.loc[clash.idxmax()]
-        first = (distinct[_KEY] == row[_KEY]).all(axis=1).idxmax()
+        first = (distinct[IDENTITY] == row[IDENTITY]).all(axis=1).idxmax()
         raise UserError(
             f"{where(clash.idxmax())}: problem {row['problem_id']} at step {row['step']} disagrees with "
             f"{where(first).rpartition(', ')[2]}." + " If they are samples, add a 'sample' column." * (not numbered)

@@ -16,6 +16,8 @@ from tf_train.importers.imported_results import ImportedResults, is_named, numbe
 from tf_train.importers.lm_eval_samples import records
 from tf_train.results.schema import IMPORTED
 
+LAYOUT = "the result folders of Li et al. 2025"
+
 _VERDICTS = re.compile(
     r"(?:llm_answer_check_result|llm_answer_result_check|result_check|model_final_answer)_(.+)\.json"
 )

@@ -28,7 +28,7 @@ KEYS_READ = {
     "eval": _SHARED | _SCORING | {"study", "checkpoints", "plan"},
     "grade": _GRADING | {"out", "tasks", "trust_tasks", "data_dir", "ray_address", "judge", "reward"},
     "import": {"out", "source", "source_columns", "model", "dry_run", "report", "compare", "reward.aggregate"}
-    | {"eval.metric", "eval.filter", "eval.per_task"},
+    | {"source_threshold", "eval.metric", "eval.filter", "eval.per_task"},
     "report": {"out", "report", "compare"},
     "sample": _SHARED - {"ray_address"} | {"checkpoints", "sample", "eval", "reward"},
 }

@@ -27,7 +27,7 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
     tasks_of, main, curves = defaultdict(list), set(analysis.main_tasks), dict(list(analysis.accuracy.groupby("task")))
     imported = analysis.state.imported
     steps = {*analysis.accuracy["step"], *analysis.scores.get("step", ())} if imported else set(saved_steps)
-    said = list(dict.fromkeys(chain.from_iterable(imported.notes.values() if imported else ())))
+    said = list(dict.fromkeys(chain(*imported.notes.values(), _imported(analysis)))) if imported else []
     for grid in (grid for grid in analysis.grids if grid.task in main):
         if unscored := sorted(steps - set(grid.steps)):
             way = "" if imported else " `tf-train eval` scores those that exist."
@@ -38,10 +38,11 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
         curve = curves[grid.task].set_index("step").loc[grid.steps]
         for note in chain(_gaps(grid, analysis), _power(grid, analysis), _graders(grid, analysis), _rates(curve)):
             tasks_of[note].append(grid.task)
-    if whole := sorted(main - {grid.task for grid in analysis.grids}):
+    in_part = {part.task for part in analysis.logged_parts.values()}
+    if whole := sorted(main - in_part - {grid.task for grid in analysis.grids}):
         said.append(
             f"{listed(whole)}: only the score of the whole task is known. Forgetting, verdicts, recovery and Temporal "
-            "Sampling need per-problem results: run lm-eval with --log_samples."
+            "Sampling need per-problem results, as from lm-eval's --log_samples or lighteval's --save-details."
         )
     phases = {*analysis.phases["phase"], *(phase.name for phase in analysis.state.training.trained)}
     if unknown := sorted(analysis.settings.trained_on.keys() - phases):
@@ -53,6 +54,37 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
                 f"report.trained_on.{row.phase}."
             )
     return said + [f"{listed(tasks)}: {note}" for note, tasks in tasks_of.items()]
+
+
+def _imported(analysis: RunAnalysis) -> Iterator[str]:
+    for source, names in analysis.lost_files.items():
+        yield f"outcomes/ has lost {listed(names, 2)}, so results from {source} are missing here. Import it again."
+    if analysis.logged_parts:
+        name, first = min(analysis.logged_parts.items())
+        yield (
+            f"{listed(sorted(part.task for part in analysis.logged_parts.values()))}: only a part of the problems was "
+            f"logged (first: {first.logged:,} of {first.scored:,}, at step {first.step}). The task keeps its tool's "
+            f"score, with the part's beside it in accuracy.csv. Other tables have the part alone, as '{name}'."
+        )
+    if len(analysis.scores):
+        yield from _scores_not_shown(analysis.scores, analysis.accuracy)
+
+
+def _scores_not_shown(scores: pd.DataFrame, accuracy: pd.DataFrame) -> Iterator[str]:
+    both = scores.merge(accuracy[["task", "step", "accuracy"]], "left", ["task", "step"], suffixes=("", "_shown"))
+    if len(unused := both[both["accuracy_shown"].isna()]):
+        first = unused.iloc[0]
+        yield (
+            f"{len(unused):,} scores of whole tasks are left out (first: {first['task']} at step {first['step']}). "
+            "The task has outcomes at other steps, and these are not known to be on the same problems."
+        )
+    if len(other := both[(both["accuracy"] - both["accuracy_shown"]).abs() >= 0.0005]):
+        first = other.iloc[0]
+        yield (
+            f"{len(other):,} accuracies differ from their tool's (first: {first['task']} at step {first['step']}, "
+            f"{percent(first['accuracy_shown'])} here and {percent(first['accuracy'])} there). Ours count the stored "
+            "outcomes, on the problems that all steps have. scores.parquet has the tool's."
+        )
 
 
 def _rates(curve: pd.DataFrame) -> Iterator[str]:

@@ -1,12 +1,13 @@
 """A run's analysis, as tables that are worked out when they are first asked for."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
 from tf_train.analysis import phases, temporal
-from tf_train.analysis.accuracy import accuracy_table, reported_accuracy
+from tf_train.analysis.accuracy import accuracy_table, logged_accuracy, logged_parts, reported_accuracy
 from tf_train.analysis.advice import keep_table, ship_table
 from tf_train.analysis.forgetting import COLUMNS as FORGETTING_COLUMNS
 from tf_train.analysis.forgetting import forgetting_table, problem_table
@@ -18,16 +19,22 @@ from tf_train.config.schema import Report
 from tf_train.data.sources import DATA_SETS
 from tf_train.errors import UserError, did_you_mean
 from tf_train.results.compact import load_compact
+from tf_train.results.staging import between_imports
 from tf_train.results.store import OutcomeStore, load_scores
 from tf_train.run_folder.folder import RunFolder
-from tf_train.run_folder.state import PhaseRecord
+from tf_train.run_folder.state import PhaseRecord, RunState
 
 
 class RunAnalysis:
     def __init__(self, run: RunFolder, settings: Report) -> None:
-        self.run, self.settings, self.state = run, settings, run.state
+        self.run, self.settings = run, settings
         self.control: RunAnalysis | None = None
-        outcomes, self.groups = load_compact(OutcomeStore(run)), dict[str, list[str]]()
+        self.state, outcomes, self.scores, self.lost_files = between_imports(run, lambda: _read_results(run))
+        self.logged_parts = logged_parts(outcomes, self.scores)
+        if self.logged_parts:
+            names = {part.task: name for name, part in self.logged_parts.items()}
+            outcomes["task"] = outcomes["task"].cat.rename_categories(names)
+        self.groups: dict[str, list[str]] = {}
         for name, task in self.state.evaluation.evaluated.items():
             if task.group:
                 self.groups.setdefault(task.group, []).append(name)
@@ -35,8 +42,10 @@ class RunAnalysis:
         self.ungraded = outcomes.loc[outcomes["correct"].isna(), "task"].value_counts() if len(outcomes) else {}
         judge, swept = self.state.judge, self.state.evaluation.sweep.steps
         judged = bool(len(outcomes) and judge.model and (not judge.optional or outcomes["judge"].notna().any()))
-        self.grids: list[Grid] = list(grids(outcomes, swept, self.groups, judged)) if len(outcomes) else []
-        self.scores = load_scores(run)
+        self.grids: list[Grid] = [
+            replace(grid, group=self.logged_parts[grid.task].task) if grid.task in self.logged_parts else grid
+            for grid in (grids(outcomes, swept, self.groups, judged) if len(outcomes) else ())
+        ]
         if not self.grids and self.scores.empty:
             raise UserError(f"{run.path} has no outcomes yet. Run `tf-train eval` on it first.")
 
@@ -59,8 +68,10 @@ class RunAnalysis:
 
     @cached_property
     def accuracy(self) -> pd.DataFrame:
-        own = joined(map(accuracy_table, self.grids))
-        return joined([own, reported_accuracy(self.scores, own)]).sort_values(["task", "step"], ignore_index=True)
+        own = joined(accuracy_table(grid) for grid in self.grids if grid.task not in self.logged_parts)
+        table = joined([own, reported_accuracy(self.scores, own)]).sort_values(["task", "step"], ignore_index=True)
+        parts = joined(logged_accuracy(grid) for grid in self.grids if grid.task in self.logged_parts)
+        return table.merge(parts, how="left", on=["task", "step"]) if len(parts) else table
 
     @cached_property
     def forgetting(self) -> pd.DataFrame:
@@ -135,6 +146,14 @@ class RunAnalysis:
             if self.target and self.grids
             else pd.DataFrame()
         )
+
+
+def _read_results(run: RunFolder) -> tuple[RunState, pd.DataFrame, pd.DataFrame, dict[str, list[str]]]:
+    """The state, the outcomes, the scores of whole tasks, and by source any imported files that are gone."""
+    state, store = run.state, OutcomeStore(run)
+    files = state.imported.files if state.imported else {}
+    lost = {source: names for source, own in files.items() if (names := store.missing(own))}
+    return state, load_compact(store), load_scores(run), lost
 
 
 def _or_empty(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:

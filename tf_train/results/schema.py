@@ -10,6 +10,7 @@ from tf_train.run_folder.state_file import FORMAT_VERSION
 
 VERSION_KEY = b"tf_train_format_version"
 IMPORTED = "imported"  # as a grader, a judge or a reward's source
+IDENTITY = ["task", "step", "problem_id", "sample"]  # no two current outcomes share all four
 
 SCHEMA = pa.schema(
     {

@@ -3,7 +3,7 @@
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,15 @@ import pyarrow.parquet as pq
 
 from tf_train import atomic
 from tf_train.errors import UserError, first_line
-from tf_train.results.schema import SCHEMA, VERSION_KEY
+from tf_train.results.schema import IDENTITY, SCHEMA, VERSION_KEY
+from tf_train.results.staging import (
+    between_imports,
+    current_outcome_files,
+    current_scores_file,
+    import_progress,
+    move_into_place,
+    parquet_files,
+)
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state_file import check_format
 from tf_train.terminal import warn
@@ -32,10 +40,16 @@ class OutcomeStore:
     def __init__(self, run: RunFolder) -> None:
         self._run = run
 
-    def load(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    def load(
+        self,
+        columns: Sequence[str] | None = None,
+        tasks: Sequence[str] | None = None,
+        steps: Sequence[int] | None = None,
+    ) -> pd.DataFrame:
         """Ordered by task, step, problem and sample. `columns` must include those four."""
-        tables = [_read(path, columns) for path in _files(self._run.outcomes)]
-        table = pa.concat_tables(tables or [SCHEMA.empty_table().select(columns or SCHEMA.names)])
+        wanted = {name: own for name, own in (("task", tasks), ("step", steps)) if own is not None}
+        tables = between_imports(self._run, lambda: [_read_some(path, columns, wanted) for path in self._files()])
+        table = pa.concat_tables(tables or [_empty(columns)])
         # Shorter ids first puts row numbers in their own order.
         keys = table.append_column("width", pc.utf8_length(table["problem_id"]))
         order = [(name, "ascending") for name in ("task", "step", "width", "problem_id", "sample")]
@@ -43,7 +57,7 @@ class OutcomeStore:
 
     def each_once(self, outcomes: pd.DataFrame) -> pd.DataFrame:
         """Without the rows that a copied file repeats. The original, which is read first, counts."""
-        repeated = outcomes.duplicated(["task", "step", "problem_id", "sample"])
+        repeated = outcomes.duplicated(IDENTITY)
         if not repeated.any():
             return outcomes
         warn(f"{repeated.sum():,} outcomes stand twice in {self._run.outcomes}, as in a copied file, and count once.")
@@ -53,16 +67,19 @@ class OutcomeStore:
         """All current rows, in tables that are neither tiny nor huge."""
         pending: list[pa.Table] = []
         rows = 0
-        for path in (files := _files(self._run.outcomes)):
+        for path in (files := self._files()):
             pending.append(_read(path, columns))
             if (rows := rows + len(pending[-1])) >= 16 * _ROWS_AT_ONCE or path == files[-1]:
                 yield pa.concat_tables(pending)
                 pending, rows = [], 0
 
     def distinct(self, columns: Sequence[str], with_superseded: bool = False) -> set[tuple[Any, ...]]:
-        files = _files(self._run.outcomes) + (_files(self._run.superseded) if with_superseded else [])
-        tables = (_read(path, columns).group_by(columns).aggregate([]) for path in files)
-        return {tuple(row[name] for name in columns) for table in tables for row in table.to_pylist()}
+        def read() -> set[tuple[Any, ...]]:
+            files = self._files() + (_files(self._run.superseded) if with_superseded else [])
+            tables = (_read(path, columns).group_by(columns).aggregate([]) for path in files)
+            return {tuple(row[name] for name in columns) for table in tables for row in table.to_pylist()}
+
+        return between_imports(self._run, read)
 
     def one_each(
         self, keys: Sequence[tuple[str, str, int, bool]], columns: Sequence[str]
@@ -70,22 +87,35 @@ class OutcomeStore:
         """For each task, problem, step and grade, one row that has them. Files with none are not read further."""
         names, left = ["task", "problem_id", "step", "correct"], set(keys)
         ids = pa.array(list({key[1] for key in keys}), pa.string())
-        for path in _files(self._run.outcomes):
-            table = _read(path, names)
-            table = table.append_column("place", pa.array(np.arange(len(table))))
-            firsts = table.filter(pc.is_in(table["problem_id"], ids)).group_by(names).aggregate([("place", "min")])
-            found = {tuple(row[name] for name in names): row["place_min"] for row in firsts.to_pylist()}
-            if places := {key: place for key, place in found.items() if key in left}:
-                left -= places.keys()
-                yield from zip(places, _read(path, columns).take(list(places.values())).to_pylist(), strict=True)
+        before = import_progress(self._run)
+        try:
+            for path in self._files():
+                table = _read(path, names)
+                table = table.append_column("place", pa.array(np.arange(len(table))))
+                firsts = table.filter(pc.is_in(table["problem_id"], ids)).group_by(names).aggregate([("place", "min")])
+                found = {tuple(row[name] for name in names): row["place_min"] for row in firsts.to_pylist()}
+                if places := {key: place for key, place in found.items() if key in left}:
+                    yield from zip(places, _read(path, columns).take(list(places.values())).to_pylist(), strict=True)
+                    left -= places.keys()
+        except UserError:
+            if import_progress(self._run) == before:
+                raise
+            yield from self.one_each(list(left), columns)
+
+    def by_file(self, columns: Sequence[str]) -> dict[str, pa.Table]:
+        return {path.name: _read(path, columns) for path in self._files()}
+
+    def missing(self, names: Sequence[str]) -> list[str]:
+        """Which of these files are not among the current ones."""
+        return sorted(set(names) - {path.name for path in self._files()})
 
     def count(self, columns: Sequence[str], is_counted: Callable[[Outcome], bool]) -> int:
-        return sum(map(is_counted, (row for p in _files(self._run.outcomes) for row in _read(p, columns).to_pylist())))
+        return sum(map(is_counted, (row for p in self._files() for row in _read(p, columns).to_pylist())))
 
     def generated_tasks(self, answers_suffice: bool = False) -> set[str]:
         """Those that have written responses, and are not multiple choice."""
         tasks: set[str] = set()
-        for path in _files(self._run.outcomes):
+        for path in self._files():
             if set(_read(path, ["task"])["task"].unique().to_pylist()) - tasks:
                 table = _read(path, ["task", "response", "answer", "choice_log_probs"])
                 written = pc.or_(table["response"].is_valid(), pc.and_(table["answer"].is_valid(), answers_suffice))
@@ -94,7 +124,8 @@ class OutcomeStore:
 
     def upgrade(self) -> None:
         """Before anything is written, since pandas needs the same columns in every file."""
-        for path in (*_files(self._run.outcomes), *_files(self._run.superseded)):
+        move_into_place(self._run)
+        for path in (*self._files(), *_files(self._run.superseded)):
             with _naming_damage(path):
                 stat, names = path.stat(), pq.read_schema(path).names
             if names != SCHEMA.names:
@@ -113,7 +144,7 @@ class OutcomeStore:
         A row whose `valuable` column was filled leaves a copy in `superseded/`.
         """
         count, batch = 0, []
-        for path in (files := _files(self._run.outcomes)):
+        for path in (files := self._files()):
             if due := [n for n, outcome in enumerate(_read(path, columns).to_pylist()) if is_due(outcome)]:
                 batch.append((path, _read(path).to_pylist(), due))
             if batch and (path == files[-1] or sum(len(rows) for _, rows, _ in batch) >= _ROWS_AT_ONCE):
@@ -130,13 +161,21 @@ class OutcomeStore:
     def append(self, outcomes: Sequence[Outcome]) -> None:
         self.append_table(pa.Table.from_pylist(outcomes, SCHEMA))
 
-    def append_table(self, table: pa.Table) -> None:
-        _write(_new_file(self._run.outcomes, table["step"][0].as_py()), table)
+    def append_table(self, table: pa.Table) -> str:
+        """Returns the new file's name."""
+        _write(path := _new_file(self._run.outcomes, table["step"][0].as_py()), table)
+        return path.name
+
+    def split_into(self, other: "OutcomeStore", name: str, stale: np.ndarray) -> str | None:
+        """Copy a file's `stale` rows to the other's `superseded/`, and any rest to a current file, which is named."""
+        table = _read(self._run.outcomes / name)
+        _write(_new_file(other._run.superseded, table["step"][0].as_py()), table.filter(stale))
+        return None if stale.all() else other.append_table(table.filter(~stale))
 
     def keep_only(self, columns: Sequence[str], is_current: Callable[[Outcome], bool]) -> int:
         """Move the other rows to `superseded/`, and count them. `is_current` sees only `columns`."""
         moved = 0
-        for path in _files(self._run.outcomes):
+        for path in self._files():
             stale = [not is_current(outcome) for outcome in _read(path, columns).to_pylist()]
             moved += sum(stale)
             if all(stale):
@@ -150,23 +189,30 @@ class OutcomeStore:
         return moved
 
     def current(self, columns: Sequence[str], is_wanted: Callable[[Outcome], bool]) -> Iterator[list[Outcome]]:
-        return _wanted(self._run.outcomes, columns, is_wanted)
+        return _wanted(self._files(), columns, is_wanted)
 
     def superseded(self, columns: Sequence[str], is_wanted: Callable[[Outcome], bool]) -> Iterator[list[Outcome]]:
-        return _wanted(self._run.superseded, columns, is_wanted)
+        return _wanted(_files(self._run.superseded), columns, is_wanted)
+
+    def _files(self) -> list[Path]:
+        return _ours_first(current_outcome_files(self._run))
 
 
-def _wanted(folder: Path, columns: Sequence[str], is_wanted: Callable[[Outcome], bool]) -> Iterator[list[Outcome]]:
+def _wanted(files: list[Path], columns: Sequence[str], is_wanted: Callable[[Outcome], bool]) -> Iterator[list[Outcome]]:
     """The wanted rows in full, a file at a time, newest first. `is_wanted` sees only `columns`."""
-    for path in sorted(_files(folder), key=lambda path: -path.stat().st_mtime_ns):
+    for path in sorted(files, key=lambda path: -path.stat().st_mtime_ns):
         wanted = [is_wanted(outcome) for outcome in _read(path, columns).to_pylist()]
         if any(wanted):
             yield _read(path).filter(wanted).to_pylist()
 
 
 def _files(folder: Path) -> list[Path]:
-    """Those under the names that we gave them come first."""
-    return sorted(folder.glob("[!._]*.parquet"), key=lambda path: (not _OUR_NAME.fullmatch(path.name), path))
+    return _ours_first(parquet_files(folder))
+
+
+def _ours_first(files: list[Path]) -> list[Path]:
+    """Those under the names that we gave them, before any copies."""
+    return sorted(files, key=lambda path: (not _OUR_NAME.fullmatch(path.name), path.name))
 
 
 def _new_file(folder: Path, step: int) -> Path:
@@ -176,6 +222,19 @@ def _new_file(folder: Path, step: int) -> Path:
 def _write(path: Path, table: pa.Table) -> None:
     with atomic.replacing(path) as scratch:
         pq.write_table(table, scratch, compression="zstd")
+
+
+def _empty(columns: Sequence[str] | None) -> pa.Table:
+    return SCHEMA.empty_table().select(columns or SCHEMA.names)
+
+
+def _read_some(path: Path, columns: Sequence[str] | None, wanted: Mapping[str, Sequence[Any]]) -> pa.Table:
+    """The rows that have a `wanted` value in each of those columns. A file with none is not read further."""
+    if not wanted:
+        return _read(path, columns)
+    keys = _read(path, list(wanted))
+    chosen = np.all([pc.is_in(keys[name], pa.array(own, keys[name].type)) for name, own in wanted.items()], axis=0)
+    return _read(path, columns).filter(chosen) if chosen.any() else _empty(columns)
 
 
 def _read(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
@@ -194,7 +253,9 @@ def _read(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
 
 
 @contextmanager
-def _naming_damage(path: Path, way_out: str = "and `eval` will fill the gap") -> Iterator[None]:
+def _naming_damage(
+    path: Path, way_out: str = "and `eval`, or the import repeated, will fill the gap"
+) -> Iterator[None]:
     try:
         yield
     except PermissionError:
@@ -205,5 +266,6 @@ def _naming_damage(path: Path, way_out: str = "and `eval` will fill the gap") ->
 
 def load_scores(run: RunFolder) -> pd.DataFrame:
     """Imported scores of whole tasks."""
-    with _naming_damage(run.scores, "and import its source again"):
-        return pd.read_parquet(run.scores) if run.scores.exists() else pd.DataFrame()
+    path = current_scores_file(run)
+    with _naming_damage(path, "and import its source again"):
+        return pd.read_parquet(path) if path.exists() else pd.DataFrame()

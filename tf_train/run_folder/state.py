@@ -125,6 +125,8 @@ class ImportState:
     contents: dict[str, dict[str, str]] = field(default_factory=dict)  # by source, a digest of each step and task
     notes: dict[str, list[str]] = field(default_factory=dict)
     groups: dict[str, list[str]] = field(default_factory=dict)
+    files: dict[str, list[str]] = field(default_factory=dict)  # by source, its files in outcomes/
+    retiring: list[str] | None = None  # set while an import's files move into place: see `results.staging`
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,8 @@ def gallery(tables: RunAnalysis) -> Gallery:
                 "problems": problems,
             }
         )
-    bare = _add_texts(tasks, OutcomeStore(tables.run))
+    stored_names = {name: part.task for name, part in tables.logged_parts.items()}
+    bare = _add_texts(tasks, OutcomeStore(tables.run), stored_names)
     total, shown = (
         sum(each) for each in ([task["total"] for task in tasks], [len(task["problems"]) for task in tasks])
     )
@@ -102,10 +103,12 @@ def _problem(grid: Grid, number: int, forgotten: bool) -> dict[str, Any]:
     }
 
 
-def _add_texts(tasks: list[dict[str, Any]], store: OutcomeStore) -> int:
+def _add_texts(tasks: list[dict[str, Any]], store: OutcomeStore, stored_names: dict[str, str]) -> int:
     """The most interesting problems first, while there is room. Returns how many lack some text."""
     ranked = [
-        (-each.pop("interest"), n, task["name"], each) for task in tasks for n, each in enumerate(task["problems"])
+        (-each.pop("interest"), n, stored_names.get(task["name"], task["name"]), each)
+        for task in tasks
+        for n, each in enumerate(task["problems"])
     ]
     problems = [each[2:] for each in sorted(ranked, key=lambda each: each[:2])]
     keys = [(task, each["id"], side["step"], side["correct"]) for task, each in problems for side in each["shown"]]
