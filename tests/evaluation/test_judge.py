@@ -100,6 +100,20 @@ def test_a_local_judge_compares_the_likelihoods_of_yes_and_no(tmp_path, computed
     assert "1 distinct answers are too long for the judge" in capsys.readouterr().err
 
 
+def test_verdicts_outlive_newer_rules_on_a_machine_that_cannot_run_the_judge(tmp_path, computed, monkeypatch):
+    judge = make_model(tmp_path / "judge", initializer_range=1.0)
+    store_responses(tmp_path / "run", RESPONSES)
+    tf_train("grade", f"out={tmp_path}/run", f"judge.model={judge}")
+    before = load_outcomes(tmp_path / "run").drop(columns="grader")
+    assert before.judge_correct.notna().sum() == 3
+    computed.clear()
+    monkeypatch.setattr(grader, "GRADER_VERSION", "rules-next")
+    tf_train("grade", f"out={tmp_path}/run", "judge.optional=true")
+    after = load_outcomes(tmp_path / "run")
+    assert (set(after.grader), computed) == ({"rules-next"}, [])
+    pd.testing.assert_frame_equal(after[before.columns], before)
+
+
 def test_more_gpus_than_there_are(tmp_path, refused, capsys):
     store_responses(tmp_path, RESPONSES)
     assert "judge.gpus=2, and a node here has 0" in refused(

@@ -105,7 +105,7 @@ VOTES = [
     ["2, 1", r"\{1,2\}", r"1 \text{ and } 2"],
     ["(2,1)", "y=1, x=2"],
     ["(1,2)", "1 < x < 2"],
-    ["Paris", r"\text{paris}"],
+    ["Paris", r"\text{paris}", r"\displaystyle \text{Paris}"],
     ["B", "(B)", r"\text{(B)}"],
 ]
 
@@ -145,7 +145,6 @@ def test_every_reference_of_the_competitions_is_read_as_mathematics(real_data):
         "math500": 500,
     }
     references = [problem.reference for task in tasks for problem in task.problems]
-    references = [each for each in references if not each.startswith("\\text")]  # names, which are compared as words
     # Spelt differently, or the grader would accept the equal texts without reading them.
     assert [
         each for each in references if not is_correct(f"Final Answer: \\boxed{{\\displaystyle {each}}}", each)

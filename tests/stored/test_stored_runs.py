@@ -56,13 +56,17 @@ def test_format_1_goes_on_with_nothing_computed_again(stored, computed):
 
 def test_format_2_goes_on_with_nothing_computed_again(stored, computed):
     folder = stored(2)
-    responses = {path: content for path, content in snapshot(folder).items() if path.parent.name == "outcomes"}
+    # Newer rules grade the generated answers again, which rewrites the files of "run" alone.
+    before = load_outcomes(folder / "run").drop(columns=["grader", "answer"])
+    files = {path: content for path, content in snapshot(folder).items() if folder / "run" not in path.parents}
+    responses = {path: content for path, content in files.items() if path.parent.name == "outcomes"}
     keys = {path: yaml.safe_load(path.read_text()).keys() for path in folder.glob("*/config.yaml")}
     for command in [*COMMANDS, ["eval", "out=run"], ["eval", "out=sweep"], ["grade", "out=run"]]:
         tf_train(*command)
     assert computed == []
+    pd.testing.assert_frame_equal(load_outcomes(folder / "run")[before.columns], before)
     assert [path for path, content in responses.items() if path.read_bytes() != content] == []
-    assert [path for path, before in keys.items() if before - yaml.safe_load(path.read_text()).keys()] == []
+    assert [path for path, had in keys.items() if had - yaml.safe_load(path.read_text()).keys()] == []
     tf_train("eval", "out=run", "eval.samples=3")
     assert sum(len(job.requests) for job in computed) == 4 * 4
 

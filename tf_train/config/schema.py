@@ -109,7 +109,7 @@ class Eval:
     few_shot: int | None = _key(None, "Examples before each question of an lm-eval task. Default: its own", least=0)
     metric: str | None = _key(None, "Which of an lm-eval task's metrics decides right and wrong")
     filter: str | None = _key(None, "Which of its filters finds the answer. Default: the first")
-    grader: str | None = _key(None, "Your own grader of generated answers, as module:function or file.py:function")
+    grader: str | None = _key(None, "math, exact, contains, json, or your own as module:function or file.py:function")
     columns: dict[str, Any] = _key(dict, "Your file's names for ours: eval.columns.question=prompt")
     per_task: dict[str, Any] = _key(dict, "One task's own value for a key above: eval.per_task.gsm8k.max_tokens=256")
     engine: str | None = _key(None, "vllm or transformers. Default: the run's, or else vllm on GPUs, except in float32")

@@ -28,6 +28,7 @@ from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
 from tf_train.runtime import stop_request
 from tf_train.tasks.measurements import prepare_task
+from tf_train.tasks.outcome_grader import describe_graders
 from tf_train.tasks.problem import Task
 from tf_train.tasks.protocol import is_scored
 from tf_train.terminal import number_of, progress, say, warn
@@ -95,6 +96,8 @@ class Sweep:
         if model.base:
             record_base(model.base, run)
         history.record_start(self._tasks, settings, model, run)
+        for line in describe_graders(prepared.grader for prepared in self._tasks):
+            say(line)
         trajectory = self._trajectory
         if watching:  # from now on, each is read only once it is whole
             trajectory = Trajectory(model.base, self._base_folder, settings.allow_pickle)

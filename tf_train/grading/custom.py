@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Protocol
 
-from tf_train.errors import root_cause
+from tf_train.errors import UserError, did_you_mean, root_cause
+from tf_train.grading.built_in import NAMED
 from tf_train.grading.grader import Grade
 from tf_train.grading.rules.extraction import marked_answer
 from tf_train.grading.user_function import UserFunction
@@ -53,6 +54,11 @@ class FunctionGrader:
 
     @classmethod
     def find(cls, path: str) -> "FunctionGrader":
+        if ":" not in path and "." not in path:
+            raise UserError(
+                f"eval.grader={path} is no grader.{did_you_mean(path.lower(), NAMED)} Choose from {', '.join(NAMED)}, "
+                "or name a function, as module:function or file.py:function."
+            )
         found = UserFunction.find(path, "eval.grader", row=None)
         # A copy that has not loaded its code, since it must travel to another process.
         return cls(UserFunction(found.name, found.folder), f"function:{found.fingerprint}")

@@ -9,23 +9,33 @@ from typing import Any
 from tf_train.grading.rules import verbal
 from tf_train.grading.rules.extraction import (
     bare_reference,
+    fenced,
     is_bare_formula,
     marked_answer,
     plain_notation,
     stated_formula,
+    unwrapped,
     without_text_commands,
 )
+from tf_train.grading.rules.json_values import json_form, stated_json
+from tf_train.grading.rules.kinds import Kind, kind_of
+from tf_train.grading.rules.literals import FORMS, closing_literal, grade_literal
 from tf_train.grading.rules.numerals import number_text, plain_number
 from tf_train.grading.rules.pool import shared_pool
+from tf_train.grading.rules.prose import states, text_form
+from tf_train.grading.rules.sql import sql_form, stated_sql
 from tf_train.prompting.responses import after_thought
 
 RULES = "rules-"
 # Raise this with any change that can alter a grade. Stored responses are then graded again.
-GRADER_VERSION = f"{RULES}2"
+GRADER_VERSION = f"{RULES}3"
 
 _CPU_SECONDS = {"equivalent": 5, "answer_in": 5, "canonical_form": 2}
 _PROSE_READ = 20_000  # characters at the end of a response
 _NUMBER = re.compile(r"-?[0-9][0-9,]*(\.[0-9]*[1-9])?[.0]*")
+_NUMBERS = re.compile(r"\[[-\d\s.,\[\]]+\]")
+_FUNCTION = re.compile(r"(?:pi|sin|cos|tan|ln|log|exp)\b")
+_LONGEST_LABEL = 4  # words
 _SCIENTIFIC = re.compile(r"\\(?:times|cdot)\s*10\s*\^")
 _OPERATION = re.compile(r"[\d)}]\s*(?:[-+*^\u00d7\u00f7]|\\times|\\cdot|\\div)\s*[-\d({\\]|\\sqrt")
 _NAME = re.compile(r"[A-Za-z]{3}|[A-Za-z]+_?\d+")  # as a product, it would equal its anagrams
@@ -41,32 +51,77 @@ class Grade:
 
 
 def grade(response: str, reference: str) -> Grade:
+    """Compared as the kind of thing that the reference is."""
+    response, reference = after_thought(response) or "", bare_reference(reference)
+    kind, marked = kind_of(reference), marked_answer(response)
+    if _asks_for_json(response, marked, reference):
+        return grade_json(response, reference)
+    if obvious := _obvious_grade(response, marked, reference):
+        return obvious
+    if kind == Kind.SQL:
+        query = stated_sql(response[-_PROSE_READ:])
+        return Grade(query, query is not None and sql_form(query) == sql_form(reference))
+    if kind == Kind.TEXT:
+        return _grade_text(response, marked, reference)
+    # MATH has times in LaTeX, and its grades must stay comparable with published ones.
+    is_literal = kind in FORMS and not (kind == Kind.TIME and "\\" in reference)
+    if is_literal and (found := grade_literal(response[-_PROSE_READ:], marked, reference)):
+        return Grade(*found)
+    as_words = kind == Kind.WORDS and not verbal.could_be_a_product(reference, marked)
+    return _grade_formula_or_words(response, marked, reference, as_words)
+
+
+def grade_as_math(response: str, reference: str) -> Grade:
+    """By the algebra, whatever the reference looks like. Problems of mathematics have letters and names too."""
     response, reference = after_thought(response) or "", bare_reference(reference)
     marked = marked_answer(response)
-    if marked == "" or not response.strip():
-        return Grade(None, False)
-    if (marked or response).strip() == reference:
-        return Grade(reference, True)
-    marked, plain = marked and plain_notation(marked), without_text_commands(reference).strip("$ ")
-    response = "" if marked else plain_notation(response[-_PROSE_READ:])
-    if (letter := verbal.LETTER.fullmatch(plain)) and (chosen := verbal.chosen_letter(response, marked)):
-        return Grade(chosen, chosen == letter[1])
-    if letter and not marked:
-        return Grade(None, False)
-    if verbal.WORDS.fullmatch(plain) and not verbal.could_be_a_product(reference, marked):
-        return Grade(*verbal.grade_words(response, marked, plain))
-    return _grade_math(response, marked or stated_formula(response), plain_notation(reference))
+    could_be_a_product = bool(marked) and "\\" not in reference and is_bare_formula(reference)
+    as_words = kind_of(reference) == Kind.WORDS and not could_be_a_product
+    return _obvious_grade(response, marked, reference) or _grade_formula_or_words(response, marked, reference, as_words)
+
+
+def grade_json(said: str, reference: str) -> Grade:
+    meant = json_form(reference)
+    answer = stated_json(said, opening=(meant or "{")[0]) or stated_json(said) or marked_answer(said)
+    return Grade(answer or None, meant is not None and json_form(answer or "") == meant)
 
 
 def final_answer(response: str) -> str | None:
     """The answer as it is written, where there is no reference to say what kind of answer to look for."""
+    said = (after_thought(response) or "").strip()
+    if (value := stated_json(said, opening="{")) and kind_of(value) == Kind.JSON:
+        return value
+    if marked_answer(said) is not None or verbal.stated_letter(said):
+        return final_formula(response)
+    said = said[-_PROSE_READ:]
+    if found := stated_sql(said) or closing_literal(said):
+        return found
+    passage = unwrapped(verbal.stated_passage(said))
+    is_label = kind_of(passage) == Kind.WORDS and len(passage.split()) <= _LONGEST_LABEL
+    return passage if is_label else final_formula(response) or fenced(said)
+
+
+def final_formula(response: str) -> str | None:
     said = after_thought(response) or ""
-    answer = marked_answer(said) or verbal.stated_letter(said) or grade(response, "").answer
+    answer = marked_answer(said) or verbal.stated_letter(said) or grade_as_math(response, "").answer
     return answer and _SUM_WORKED_OUT.sub("", answer)
 
 
 def canonical(answer: str) -> str:
     """The same text for equivalent answers."""
+    kind = kind_of(answer)
+    if kind in FORMS:
+        return FORMS[kind](unwrapped(fenced(answer) or answer)) or answer
+    if kind == Kind.JSON:
+        return json_form(answer) or answer
+    if kind == Kind.SQL:
+        return sql_form(answer)
+    if kind == Kind.TEXT or (kind == Kind.WORDS and not _FUNCTION.match(answer)):
+        return text_form(answer) or answer
+    return canonical_formula(answer)
+
+
+def canonical_formula(answer: str) -> str:
     answer = answer.strip()
     if (number := plain_number(answer)) is not None:
         return number_text(number)
@@ -81,11 +136,52 @@ def canonical(answer: str) -> str:
         return answer
 
 
+def _asks_for_json(response: str, marked: str | None, reference: str) -> bool:
+    """An array of numbers may be an interval, a vector or a matrix, so there the response decides."""
+    is_json = kind_of(reference) == Kind.JSON
+    if not _NUMBERS.fullmatch(reference):
+        return is_json
+    if marked:
+        return is_json and json_form(marked) is not None
+    return is_json or json_form(fenced(response) or "") is not None
+
+
+def _obvious_grade(response: str, marked: str | None, reference: str) -> Grade | None:
+    if marked == "" or not response.strip():
+        return Grade(None, False)
+    return Grade(reference, True) if (marked or response).strip() == reference else None
+
+
+def _grade_text(response: str, marked: str | None, reference: str) -> Grade:
+    if whole := marked or fenced(response):
+        return Grade(whole, text_form(whole) == text_form(reference))
+    if text_form(response) == text_form(reference):
+        return Grade(response.strip(), True)
+    response = response[-_PROSE_READ:]
+    sentences = [verbal.stated_passage(response), *verbal.telling_sentences(response)]
+    if any(states(each, reference) for each in sentences):
+        return Grade(reference, True)
+    return Grade(sentences[0].strip() or None, False)
+
+
+def _grade_formula_or_words(response: str, marked: str | None, reference: str, as_words: bool) -> Grade:
+    marked, plain = marked and plain_notation(marked), without_text_commands(reference).strip("$ ")
+    response = "" if marked else plain_notation(response[-_PROSE_READ:])
+    if (letter := verbal.LETTER.fullmatch(plain)) and (chosen := verbal.chosen_letter(response, marked)):
+        return Grade(chosen, chosen == letter[1])
+    if letter and not marked:
+        return Grade(None, False)
+    if as_words:
+        return Grade(*verbal.grade_words(response, marked, plain))
+    return _grade_math(response, marked or stated_formula(response), plain_notation(reference))
+
+
 def _grade_math(response: str, marked: str | None, reference: str) -> Grade:
     text, number = (marked or response).strip().removesuffix("."), _NUMBER.fullmatch(reference)
     # Beside a number, the letters in "18 eggs" are words. In other boxes they may be variables.
     is_formula = is_bare_formula(text) or bool(marked and not (number and re.search(r"(?:^| )[A-Za-z]{3}", text)))
-    answer = text if is_formula else None
+    both_counted = len(text) < 200 and _COUNTED.fullmatch(text) and _COUNTED.fullmatch(reference)
+    answer = text if is_formula or both_counted else None
     try:
         answer = answer or shared_pool().ask(_CPU_SECONDS["answer_in"], "answer_in", text)
         if not answer:

@@ -31,11 +31,15 @@ def judge_name(model: str, served_as: str) -> str:
     return f"{model}:{fingerprint(served_as, _QUESTION)}"
 
 
+def verdicts_file(folder: Path, judge: str) -> Path:
+    return folder / f"{fingerprint(judge)}.jsonl"
+
+
 class Verdicts(dict[Pair, Verdict]):
     """One judge's, kept in a file with a line for each."""
 
     def __init__(self, folder: Path, judge: str) -> None:
-        self._path = folder / f"{fingerprint(judge)}.jsonl"
+        self._path = verdicts_file(folder, judge)
         content = self._path.read_text() if self._path.exists() else ""
         if (whole := content[: content.rfind("\n") + 1]) != content:  # a crash cut its last line short
             atomic.write_text(self._path, whole)

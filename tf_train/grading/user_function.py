@@ -17,6 +17,7 @@ import numpy as np
 
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError, root_cause
+from tf_train.grading.built_in import names_a_function
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,8 @@ def _plain(value: Any) -> Any:
 
 def absolute_function(name: str) -> str:
     """A function in the working folder, by a name that holds in any other."""
+    if not names_a_function(name):
+        return name
     where, _, function = name.rpartition(":" if ":" in name else ".")
     path = Path(where if where.endswith(".py") else f"{where}.py").expanduser()
     return f"{path.absolute()}:{function}" if path.is_file() else name

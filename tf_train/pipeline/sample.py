@@ -18,11 +18,11 @@ from tf_train.data.columns import read_problem_rows
 from tf_train.data.sources import names_a_file
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
-from tf_train.grading.grader import grade
 from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.settings.sampling import inherited_keys, settle_checkpoints, settle_sampling
 from tf_train.pipeline.settings.trust import require_trust, task_risks
 from tf_train.run_folder.folder import RunFolder
+from tf_train.sampling.answers import Response
 from tf_train.sampling.session import SamplingSession
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.from_rows import problems_from_rows
@@ -32,6 +32,7 @@ from tf_train.tasks.protocol import is_scored
 from tf_train.terminal import say, warn
 
 _PROMPT_KEYS = ("chat_template", "system_prompt", "template_args")
+_Stored = dict[tuple[str, str], list[Response]]  # by task and problem
 
 
 def main(request: Request, show: ShowReport) -> None:
@@ -53,7 +54,8 @@ def main(request: Request, show: ShowReport) -> None:
             return
         kept = _kept_file(run, asked, config, tasks, session) if run else None
         with redirect_stdout(sys.stderr):  # vLLM logs to standard output
-            text = kept.read_text() if kept and kept.exists() else "".join(_lines(session, task) for task in tasks)
+            stored = _stored_responses(kept) if kept and kept.exists() else None
+            text = "".join(_lines(session, task, stored) for task in tasks)
     print(text, end="", flush=True)
     if kept:
         try:
@@ -121,9 +123,22 @@ def _from_file(path: Path, config: Config) -> list[Problem]:
     return problems_from_rows(rows, needs_answer=False)
 
 
-def _lines(session: SamplingSession, task: Task) -> str:
-    lines = []
-    for problem, answer in zip(task.problems, session.answer(task), strict=False):
+def _stored_responses(path: Path) -> _Stored:
+    try:
+        lines = [json.loads(line) for line in path.read_text().splitlines()]
+        return {(line["task"], line["problem_id"]): [Response(**each) for each in line["responses"]] for line in lines}
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"{path} is damaged. Move it away, and the responses are drawn again.") from None
+
+
+def _lines(session: SamplingSession, task: Task, stored: _Stored | None) -> str:
+    if stored is None:
+        answers = session.answer(task)
+    else:
+        kept = [problem for problem in task.problems if (task.name, problem.id) in stored]
+        answers = [session.choose(task, problem, stored[task.name, problem.id]) for problem in kept]
+    lines, grade = [], session.grader_of(task).grade
+    for problem, answer in zip(task.problems, answers, strict=False):
         line = {"task": task.name, "problem_id": problem.id} | asdict(answer)
         if problem.reference and not task.grader:
             line["correct"] = bool(answer.chosen and grade(answer.chosen.text, problem.reference).correct)

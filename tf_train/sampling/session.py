@@ -1,7 +1,7 @@
 """k responses to each problem, drawn in turn from the t newest checkpoints, on one engine in this process."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -13,6 +13,7 @@ from tf_train.checkpoints.checkpoint import MANIFEST, Checkpoint
 from tf_train.checkpoints.locations import Location, locate
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.trajectory import Trajectory
+from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Report
 from tf_train.config.stages import SamplingConfig
 from tf_train.data.json_file import read_json
@@ -21,7 +22,7 @@ from tf_train.engines.interface import Engine, EngineJob, EngineSpec, NeedsNewPr
 from tf_train.engines.registry import REWARD_ENGINE
 from tf_train.engines.resources import EngineDefaults, WorkerResources
 from tf_train.errors import UserError
-from tf_train.grading.grader import canonical, final_answer
+from tf_train.grading.built_in import BuiltInGrader, built_in_grader
 from tf_train.grading.rewards import OWN_LOG_PROB, RewardEncoder, aggregate
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.responses import after_thought
@@ -32,7 +33,7 @@ from tf_train.runtime.preflight import preflight
 from tf_train.sampling.answers import Answer, Response, select
 from tf_train.tasks.competitions import statement_in
 from tf_train.tasks.measurements import prepare_task
-from tf_train.tasks.problem import Task
+from tf_train.tasks.problem import Problem, Task
 from tf_train.terminal import step_list
 
 _TEMPERATURE = 0.6
@@ -87,15 +88,16 @@ class SamplingSession:
             ):
                 drawn.setdefault(problem.id, []).append(outcome | {"checkpoint": job.checkpoint.name})
         self._add_rewards([outcome for outcomes in drawn.values() for outcome in outcomes])
-        return [
-            select(
-                problem.question,
-                [_response(each) for each in sorted(drawn[problem.id], key=lambda each: each["sample"])],
-                config.sample.select,
-                derive_seed(config.seed, problem.content),
-            )
-            for problem in problems
-        ]
+        return [self.choose(task, problem, map(_response, drawn[problem.id])) for problem in problems]
+
+    def grader_of(self, task: Task) -> BuiltInGrader:
+        return built_in_grader(settings_for(self._config.eval, task.name, task.group).grader)
+
+    def choose(self, task: Task, problem: Problem, responses: Iterable[Response]) -> Answer:
+        """Among new responses or stored ones, whose answers are read by today's grader."""
+        grader, config = self.grader_of(task), self._config
+        read = [_with_vote(each, grader) for each in sorted(responses, key=lambda each: each.sample)]
+        return select(problem.question, read, config.sample.select, derive_seed(config.seed, problem.content))
 
     def _on_disk(self, checkpoint: Checkpoint) -> Checkpoint:
         if not checkpoint.source:
@@ -153,11 +155,16 @@ class SamplingSession:
 
 
 def _response(outcome: Outcome) -> Response:
-    text, answer = outcome["response"], final_answer(outcome["response"])
-    cut_off, vote = outcome["cut_off"] or after_thought(text) is None, answer and canonical(answer)
+    text = outcome["response"]
+    cut_off = outcome["cut_off"] or after_thought(text) is None
     return Response(
-        outcome["step"], outcome["checkpoint"], outcome["sample"], text, answer, vote, outcome["reward"], cut_off
+        outcome["step"], outcome["checkpoint"], outcome["sample"], text, None, None, outcome["reward"], cut_off
     )
+
+
+def _with_vote(response: Response, grader: BuiltInGrader) -> Response:
+    answer = grader.final_answer(response.text)
+    return replace(response, answer=answer, vote=answer and grader.canonical(answer))
 
 
 def newest_checkpoints(config: SamplingConfig, scratch: RunFolder) -> tuple[ModelUnderTest, list[Checkpoint]]:

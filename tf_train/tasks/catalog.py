@@ -9,6 +9,7 @@ from tf_train.config.schema import Eval
 from tf_train.data.columns import read_problem_rows
 from tf_train.data.sources import names_a_file
 from tf_train.errors import UserError, did_you_mean
+from tf_train.grading.built_in import built_in_grader, names_a_function
 from tf_train.grading.custom import FunctionGrader
 from tf_train.tasks.competitions import COMPETITIONS, competition_task, our_name
 from tf_train.tasks.from_rows import problems_from_rows
@@ -85,4 +86,9 @@ def _single(source: str, data_dir: str | None, settings: Eval) -> Task:
 def _with_grader(task: Task, settings: Eval) -> Task:
     if not settings.grader or task.multiple_choice:
         return task
-    return replace(task, grader=FunctionGrader.find(settings.grader))
+    if names_a_function(settings.grader):
+        return replace(task, grader=FunctionGrader.find(settings.grader))
+    built_in = built_in_grader(settings.grader)
+    for problem in task.problems:
+        built_in.check(problem.reference, task.name, problem.id)
+    return replace(task, grader=None, built_in=built_in)

@@ -1,15 +1,18 @@
 """A new or stored response becomes a graded outcome. The judge and the reward model come later."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from tf_train.data.columns import label
 from tf_train.digest import fingerprint
 from tf_train.errors import RunError
 from tf_train.grading import grader as rules
+from tf_train.grading.built_in import DEFAULT, is_built_in_version
 from tf_train.grading.choices import pick
-from tf_train.grading.custom import Attempt, GraderFailed, grade_with
+from tf_train.grading.custom import Attempt, FunctionGrader, GraderFailed, grade_with
 from tf_train.grading.rules.extraction import bare_reference
+from tf_train.grading.rules.kinds import kind_of
 from tf_train.prompting.responses import after_thought
 from tf_train.results.store import Outcome
 from tf_train.tasks.problem import Problem, Task
@@ -30,7 +33,21 @@ class OutcomeGrader:
             return problem.reference, "acc_norm" if self.task.per_character else "acc"
         if problem.completion:
             return problem.reference, "acc"
-        return bare_reference(problem.reference), rules.GRADER_VERSION
+        return bare_reference(problem.reference), self.task.built_in.version
+
+    def describe(self) -> str:
+        task = self.task
+        if isinstance(task.grader, FunctionGrader):
+            return task.grader.function.name
+        if task.grader:
+            return task.grader.name.rpartition(":")[0]
+        if any(problem.choices or problem.completion for problem in task.problems):
+            return f"likelihood ({self.labels(task.problems[0])[1]})"
+        if task.built_in != DEFAULT:
+            return task.built_in.name
+        kinds = Counter(kind_of(bare_reference(problem.reference)) for problem in task.problems)
+        counted = [f"{kind} ({count:,})" if len(kinds) > 1 else kind for kind, count in kinds.most_common()]
+        return f"the rules for {', '.join(counted)}"
 
     def raise_if_failed(self) -> None:
         if self.failures:
@@ -59,9 +76,10 @@ class OutcomeGrader:
             return outcome | {"correct": None, "rule_correct": None, "grader": None, "failure": "grader_failed"}
         causes = {"timed_out": grade.timed_out, "cut_off": outcome.get("cut_off"), "no_answer": not grade.answer}
         written = grade.answer and _shortened(grade.answer)
-        by_rules = written and grader.startswith(rules.RULES) and not grade.timed_out
+        has_form = is_built_in_version(grader) and not grade.timed_out
+        form = self.task.built_in.canonical(grade.answer) if grade.answer and has_form else grade.answer
         return outcome | {
-            "answer": rules.canonical(written) if written and by_rules else written,
+            "answer": form and _shortened(form),
             "written_answer": written,
             "correct": grade.correct,
             "rule_correct": grade.correct,
@@ -82,11 +100,19 @@ class OutcomeGrader:
             answer = outcome["written_answer"]
             response = f"\\boxed{{{answer}}}" if answer else ""
         if not grader:
-            return rules.grade(response, problem.reference)
+            return self.task.built_in.grade(response, problem.reference)
         if (said := after_thought(response)) is None:
             return rules.Grade(None, False)
         said = said if said == response else said.lstrip()
         return grade_with(grader, Attempt(said, problem.reference, problem.question, problem.row))
+
+
+def describe_graders(graders: Iterable[OutcomeGrader]) -> list[str]:
+    """A line for each way of grading, with the tasks that get it."""
+    tasks: dict[str, list[str]] = {}
+    for grader in graders:
+        tasks.setdefault(grader.describe(), []).append(grader.task.name)
+    return [f"Grader of {', '.join(names)}: {how}." for how, names in tasks.items()]
 
 
 def _shortened(answer: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tf_train.data.conversations import Turns
 from tf_train.digest import fingerprint
+from tf_train.grading.built_in import DEFAULT, BuiltInGrader
 from tf_train.grading.custom import CustomGrader
 
 
@@ -72,6 +73,7 @@ class Task:
     grader: CustomGrader | None = None  # instead of the rules
     source: str = ""  # the entry of `tasks=` that it came from
     group: str | None = None
+    built_in: BuiltInGrader = DEFAULT  # for generated answers, where there is no `grader`
 
     @property
     def multiple_choice(self) -> bool:

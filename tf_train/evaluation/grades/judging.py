@@ -11,7 +11,7 @@ from tf_train.engines.registry import engine_kind
 from tf_train.engines.resources import WorkerResources
 from tf_train.evaluation.workers.scoring_job import ScoringJob
 from tf_train.grading.grader import RULES
-from tf_train.grading.judge import Pair, Verdict, Verdicts, judge_name, question
+from tf_train.grading.judge import Pair, Verdict, Verdicts, judge_name, question, verdicts_file
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.requests import Continuation
 from tf_train.results.store import Outcome, OutcomeStore
@@ -52,14 +52,28 @@ def judge_run(config: GradingConfig, resources: WorkerResources | None, run: Run
                     for given in ask_server(judge, new):
                         keep(given)
     finally:
-        store.revise(
-            _COLUMNS,
-            lambda row: _is_rejected(row) and row["judge"] != name and (row["judge"] or _pair(row) in verdicts),
-            lambda rows: [_judged(r, name if _pair(r) in verdicts else None, verdicts.get(_pair(r))) for r in rows],
-            valuable="judge",
-        )
+        _store_verdicts(store, name, verdicts)
     if unread := sum(verdicts[pair] is None for pair in new):
         warn(f"{unread:,} distinct answers are too long for the judge. The rules' verdict on them stands.")
+
+
+def recall_verdicts(model: str, run: RunFolder) -> None:
+    """Where the judge cannot run, responses that were graded anew still get back the verdicts that it gave."""
+    store = OutcomeStore(run)
+    names = [name for (name,) in store.distinct(["judge"], with_superseded=True) if name]
+    files = {name: verdicts_file(run.verdicts, name) for name in names if name.rpartition(":")[0] == model}
+    if cached := [name for name, path in files.items() if path.exists()]:
+        newest = max(cached, key=lambda name: files[name].stat().st_mtime_ns)
+        _store_verdicts(store, newest, Verdicts(run.verdicts, newest))
+
+
+def _store_verdicts(store: OutcomeStore, name: str, verdicts: Verdicts) -> None:
+    store.revise(
+        _COLUMNS,
+        lambda row: _is_rejected(row) and row["judge"] != name and (row["judge"] or _pair(row) in verdicts),
+        lambda rows: [_judged(r, name if _pair(r) in verdicts else None, verdicts.get(_pair(r))) for r in rows],
+        valuable="judge",
+    )
 
 
 def dismiss_judge(run: RunFolder) -> None:

@@ -1,14 +1,14 @@
 """Grade a run's stored responses again, with no model and, where they cannot be had, none of its task files."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from tf_train.config.per_task import settings_for, unlimited
 from tf_train.config.schema import Eval
 from tf_train.config.stages import GradingConfig
 from tf_train.errors import UserError
+from tf_train.grading.built_in import DEFAULT, built_in_grader, is_built_in_version, names_a_function
 from tf_train.grading.custom import FunctionGrader
-from tf_train.grading.grader import RULES
 from tf_train.results.schema import IMPORTED
 from tf_train.results.store import Outcome, OutcomeStore
 from tf_train.run_folder.folder import RunFolder
@@ -31,10 +31,12 @@ class Regrading:
         for name in tasks.keys() - stored if named else ():
             raise UserError(f"{run.path} has no outcomes of {name}. Its tasks are: {', '.join(stored)}.")
         for name in tasks if named else stored:
-            function = settings_for(config.eval, name).grader
-            bare = Task(name, (), grader=FunctionGrader.find(function) if function else None)
+            setting = settings_for(config.eval, name).grader
+            function = FunctionGrader.find(setting) if setting and names_a_function(setting) else None
+            bare = Task(name, (), grader=function, built_in=built_in_grader(setting))
             self._graders[name] = OutcomeGrader(tasks.get(name, bare))
         self._generated = self._store.generated_tasks(answers_suffice=True)
+        self._check_stored_references(self._graders.keys() - tasks.keys())
 
     def run(self) -> None:
         count = self._store.revise(_COLUMNS, self._is_due, self._regraded, valuable="correct")
@@ -47,6 +49,14 @@ class Regrading:
         for grader in self._graders.values():
             grader.raise_if_failed()
 
+    def _check_stored_references(self, tasks: Collection[str]) -> None:
+        """Those of a task that was loaded have been checked."""
+        named = {name for name in tasks if self._graders[name].task.built_in != DEFAULT}
+        for values in sorted(self._store.distinct(_COLUMNS), key=str) if named else ():
+            row = dict(zip(_COLUMNS, values, strict=True))
+            if row["task"] in named and (problem := self._problem(row)):
+                self._graders[row["task"]].task.built_in.check(problem.reference, row["task"], problem.id)
+
     def _problem(self, row: Outcome) -> Problem | None:
         """None if its grade must stay."""
         grader, known = self._graders.get(row["task"]), self._problems.get(row["task"], {}).get(row["problem_id"])
@@ -55,7 +65,8 @@ class Regrading:
             return None
         if known and (imported or row["problem_content"] == known.content):
             return known
-        by_reference = (row["grader"] or "").startswith((RULES, "function:")) or row["grader"] == IMPORTED
+        version = row["grader"] or ""
+        by_reference = is_built_in_version(version) or version.startswith("function:") or version == IMPORTED
         by_function = isinstance(grader.task.grader, FunctionGrader) and row["task"] in self._generated
         if by_function and grader.task.problems:  # its row is gone from the file, and the function may need it
             return None

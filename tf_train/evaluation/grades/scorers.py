@@ -10,7 +10,7 @@ from tf_train.engines.memory import gpus_to_serve
 from tf_train.engines.registry import REWARD_ENGINE
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import RunError, UserError
-from tf_train.evaluation.grades.judging import dismiss_judge, judge_run
+from tf_train.evaluation.grades.judging import dismiss_judge, judge_run, recall_verdicts
 from tf_train.evaluation.grades.rewarding import reward_by_log_prob, reward_by_model
 from tf_train.grading.rewards import OWN_LOG_PROB
 from tf_train.run_folder.folder import RunFolder
@@ -65,6 +65,8 @@ class Scorers:
             dismiss_judge(run)
         elif self._config.judge.model and (self._judges or self._config.judge.url):
             judge_run(self._config, self._judges, run)
+        elif self._config.judge.model:
+            recall_verdicts(self._config.judge.model, run)
 
     def _reward(self, run: RunFolder) -> None:
         if self._config.reward.model == OWN_LOG_PROB:

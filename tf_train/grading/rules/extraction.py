@@ -23,6 +23,14 @@ _PROSE = re.compile(
 )
 _STATED = re.compile(r"answer(?: is:?|:)\s*(\S.*?)\.?$", re.IGNORECASE)
 _LONGEST_FORMULA = 2000
+_FENCE = re.compile(r"```(?:[\w+-]*[ \t]*\r?\n|(?:json|sql)\b)?(.*?)```", re.DOTALL | re.IGNORECASE)
+_STYLE = re.compile(r"\\(?:text[a-z]*|math(?:rm|bf|tt|sf|it)|mbox)\s*\{((?:[^{}\\]|\\.)*)\}")
+_DECORATION = re.compile(r"\\(?:displaystyle|textstyle|left|right)(?![A-Za-z])|\\[()!]|`|(?<![\w)])\*\*|\*\*(?![\w(])")
+_ESCAPED = re.compile(r"\\([_#&%{}])|\{([-:,.])\}|\^\{?(st|nd|rd|th)\b\}?")
+_SPACE = re.compile(r"(?:\\[,;: ]|\\q?quad|(?<=\w)~|[^\S\n])+")
+_HYPHENS = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-"))
+_IN_QUOTES = re.compile(r"""["'\u201c\u2018*]([^"'\u201c\u201d*]+)["'\u201d\u2019*]""")
+_WORD = re.compile(r"[A-Za-z]{3,}|[A-Z]{2}|[^\W\d_a-zA-Z\u03c0]{2,}")
 
 
 def has_box(text: str) -> bool:
@@ -84,6 +92,30 @@ def bare_reference(reference: str) -> str:
 def is_bare_formula(text: str) -> bool:
     """Whether the text is mathematics alone, perhaps with labels such as "Maximum =", and no sentence around it."""
     return len(text) <= _LONGEST_FORMULA and not _PROSE.search(_NOT_PROSE.sub("#", text.strip()))
+
+
+def words_in(text: str) -> list[str]:
+    """Other than LaTeX's commands, the names of functions and the labels of values."""
+    return _WORD.findall(_NOT_PROSE.sub("#", text))
+
+
+def fenced(text: str) -> str | None:
+    """What the last of Markdown's code blocks holds. A fence inside a line of JSON is none."""
+    for block in reversed(list(_FENCE.finditer(text))[-20:]):
+        line_start = text.rfind("\n", 0, block.start()) + 1
+        if '"' not in text[line_start : block.start()]:
+            return block[1].strip()
+    return None
+
+
+def unwrapped(text: str, quotes: bool = True) -> str:
+    """As it reads once its LaTeX and Markdown are typeset. With `quotes`, also without those and a full stop."""
+    text = _STYLE.sub(r"\1", _DECORATION.sub("", text))
+    text = _SPACE.sub(" ", _ESCAPED.sub(r"\1\2\3", text)).strip("$ \n")
+    if not quotes:
+        return text
+    text = text.translate(_HYPHENS).rstrip(".$ ")
+    return quoted[1].removesuffix(".") if (quoted := _IN_QUOTES.fullmatch(text)) else text
 
 
 def plain_notation(text: str) -> str:

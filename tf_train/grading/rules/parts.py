@@ -35,8 +35,8 @@ _UNITS = {
     "pm": r"p\.m\.?",
     **{name: f"{name}s" for name in ("mile", "day", "week", "year", "cent", "dollar", "unit")},
 }
-_BARE_UNIT = "|".join([*_UNITS.values(), *(short for short in _UNITS if len(short) > 2), "cm|km|kg|ft"])
-_UNIT = re.compile(rf"(?<=[\w)}}\]%])\s*(?:{_TEXT}(?:\s*/\s*{_TEXT})?|(?<=[\d }}])({_BARE_UNIT}))(\^\{{[23]\}})?$")
+BARE_UNIT = "|".join([*_UNITS.values(), *(short for short in _UNITS if len(short) > 2), "cm|km|kg|ft"])
+_UNIT = re.compile(rf"(?<=[\w)}}\]%])\s*(?:{_TEXT}(?:\s*/\s*{_TEXT})?|(?<=[\d }}])({BARE_UNIT}))(\^\{{[23]\}})?$")
 # These change what the number means, so they are no unit.
 _QUALIFIER = re.compile(r"\b(?:or|and|not|no|than|least|most|hundred|thousand|[mb]illion|pi|squared|cubed)\b")
 _MOST_SIGNS = 4

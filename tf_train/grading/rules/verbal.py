@@ -3,7 +3,7 @@
 import re
 import string
 
-from tf_train.grading.rules.extraction import without_text_commands
+from tf_train.grading.rules.extraction import unwrapped, without_text_commands
 
 LETTER = re.compile(r"\(?([A-Z])\)?")
 WORDS = re.compile(r"[^\W\d_]{2,}(?:[ ,.'\u2019-]+[^\W\d_]+)*\.?")
@@ -16,6 +16,7 @@ _LEADING_LETTER = re.compile(
 )
 _OPTION_LINE = re.compile(r"^\W*([A-Z])[.):]", re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[\w)]{2}[.!?])\s|\n")
+_SURE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z][a-z ])|\n")  # "Mar. 5" goes on
 _WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")
 _POLES = ({"yes", "no"}, {"true", "false"})
 _NEGATION = re.compile(r"not|or|never|\w+n['\u2019]t")
@@ -23,6 +24,8 @@ _NEGATION = re.compile(r"not|or|never|\w+n['\u2019]t")
 
 def could_be_a_product(reference: str, marked: str | None) -> bool:
     """A reference such as "mn" or "xyz". Hardly any answer is a word of two letters, or a run of the alphabet."""
+    if marked and unwrapped(marked).isalpha():  # AL and LA are two labels
+        return False
     letters = reference.strip("$ ").lower()
     return bool(marked) and (len(letters) == 2 or letters in string.ascii_lowercase) and letters not in ("no", "up")
 
@@ -47,11 +50,8 @@ def grade_words(response: str, marked: str | None, reference: str) -> tuple[str 
     """The stated answer, and whether it is the reference."""
     expected = _words(reference)
     if marked:
-        said = without_text_commands(marked).replace("\\ ", " ").casefold().strip(" .$")
-        return marked, said.split() == reference.casefold().strip(" .").split()
-    *before, after = _STATEMENT.split(response.strip())
-    sentences = [each for each in _SENTENCE_END.split(after) if each.strip()] or [""]
-    candidates = sentences[:1] if before else [sentences[0], sentences[-1]]
+        return marked, unwrapped(marked).casefold().strip(" .").split() == unwrapped(reference).casefold().split()
+    candidates = telling_sentences(response)
     if poles := next((each for each in _POLES if len(expected) == 1 and expected[0] in each), None):
         pole = next(filter(None, (_first_pole(_words(each), poles) for each in candidates)), None)
         return pole, pole == expected[0]
@@ -59,6 +59,27 @@ def grade_words(response: str, marked: str | None, reference: str) -> tuple[str 
         if _opens_or_closes_with(_words(sentence), expected):
             return reference, True
     return candidates[-1].strip() or None, False
+
+
+def telling_sentences(response: str) -> list[str]:
+    """The one after "answer is", or else the first and the last."""
+    *before, after = _STATEMENT.split(response.strip())
+    sentences = _sentences(after)
+    return sentences[:1] if before else [sentences[0], sentences[-1]]
+
+
+def stated_passage(response: str) -> str:
+    """The line after "answer is", up to the end of its sentence, or else the whole response."""
+    *before, after = _STATEMENT.split(response.strip())
+    return _SURE_END.split(after, maxsplit=1)[0] if before else after
+
+
+def last_sentence(text: str) -> str:
+    return _sentences(text)[-1].strip()
+
+
+def _sentences(text: str) -> list[str]:
+    return [each for each in _SENTENCE_END.split(text) if each.strip()] or [""]
 
 
 def _words(text: str) -> list[str]:

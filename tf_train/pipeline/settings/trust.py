@@ -16,6 +16,7 @@ from tf_train.config.schema import Config, Eval, Judge
 from tf_train.data.sources import absolute_if_file
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
+from tf_train.grading.built_in import names_a_function
 from tf_train.grading.user_function import absolute_function
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.harness.definitions import is_yaml
@@ -40,7 +41,8 @@ def task_risks(sources: Iterable[str], settings: Eval) -> Iterator[Risk]:
     for path in (absolute_if_file(source) for source in sources if is_yaml(source)):
         yield Risk(("task", path), f"run the code in {path}", (_argument("trust_tasks", path),))
     graders = {f"eval.per_task.{name}.grader": own.get("grader") for name, own in settings.per_task.items()}
-    yield from _function_risks({"eval.grader": settings.grader} | graders)
+    graders = {"eval.grader": settings.grader} | graders
+    yield from _function_risks({key: name for key, name in graders.items() if names_a_function(name)})
 
 
 def training_risks(config: Config) -> Iterator[Risk]:
