@@ -3,8 +3,10 @@
 import json
 import string
 from dataclasses import asdict
+from pathlib import Path
 
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -54,7 +56,7 @@ def make_adapter(folder, base, seed, size=0.1, **options):
 
     torch.manual_seed(seed)
     config = LoraConfig(**{"r": 4, "lora_alpha": 8, "target_modules": "all-linear", "task_type": "CAUSAL_LM"} | options)
-    model = get_peft_model(AutoModelForCausalLM.from_pretrained(base), config)
+    model = get_peft_model(load_as_saved(base), config)
     for name, parameter in model.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(parameter, std=size)
@@ -79,13 +81,19 @@ def make_run(out, base, steps=(2, 4)):
     return run
 
 
+def load_as_saved(folder, **options):
+    """With its vision wrapper, if it has one."""
+    (name,) = json.loads(Path(folder, "config.json").read_text())["architectures"]
+    return getattr(transformers, name).from_pretrained(folder, **options)
+
+
 def load_plainly(base, folder):
     """As a user would, with nothing of ours."""
     from peft import PeftModel
 
     if (folder / "adapter_config.json").exists():
-        return PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), folder).eval()
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+        return PeftModel.from_pretrained(load_as_saved(base), folder).eval()
+    return load_as_saved(folder, dtype=torch.float32).eval()
 
 
 @torch.no_grad()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -10,7 +11,7 @@ from urllib.parse import unquote, urlparse
 
 import pytest
 from huggingface_hub import constants, hf_hub_download
-from tiny import make_adapter, make_model
+from tiny import change_tensors, make_adapter, make_model
 from trainers import plain_scores, stored_scores
 
 from tf_train import load_outcomes
@@ -40,6 +41,7 @@ class Hub(BaseHTTPRequestHandler):
         _, repo, kind, revision, name = found.groups()
         folders = sorted((self.server.root / repo).glob("*"))
         folder = next((each for each in folders if (revision or "main") in (each.name, commit(each))), None)
+        folder = self.server.moved.get(revision, folder)
         if kind == "refs" and folders:
             refs = [{"name": f.name, "ref": f"refs/heads/{f.name}", "targetCommit": commit(f)} for f in folders]
             return self.reply(json.dumps({"branches": refs, "tags": [], "converts": []}).encode())
@@ -75,7 +77,7 @@ class Hub(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.root, server.downloads, address = tmp_path / "hub", [], f"http://127.0.0.1:{server.server_port}"
-        server.is_mirror, server.listed_commit = False, None
+        server.is_mirror, server.listed_commit, server.moved = False, None, {}
         monkeypatch.setattr(constants, "ENDPOINT", address)
         monkeypatch.setattr(
             constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
@@ -159,3 +161,29 @@ def test_an_adapter_on_the_hub_is_no_base_model(hub, model):
     make_adapter(hub.root / "org/lora/main", model, 0)
     with pytest.raises(UserError, match="If it is an adapter, set model= to its base"):
         find_model("org/lora", "model")
+
+
+def test_a_checkpoint_stays_at_its_commit_and_a_finished_sweep_needs_no_hub(hub, evaluate, model, monkeypatch):
+    folders = {step: make_model(hub.root / f"org/m/step{step}", seed=step) for step in (1, 2)}
+    expected = {step: pytest.approx(plain_scores(model, folder), abs=1e-4) for step, folder in folders.items()}
+    change_tensors(folders[2], lambda tensors: {f"_orig_mod.{name}": each for name, each in tensors.items()})
+    evaluate("checkpoints=org/m@step*")
+    hub.moved["step1"] = make_model(hub.root / "org/m/newer", seed=3)
+    assert "already done" in evaluate()
+    evaluate("eval.dtype=bfloat16")
+    assert hub.downloads == ["step1", "step2"] * 2
+    evaluate()
+
+    shutil.rmtree(constants.HF_HUB_CACHE)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert "already done" in evaluate("checkpoints=org/m@step*")
+    assert stored_scores("out") == expected
+    assert "cannot be fetched from the hub" in evaluate("eval.dtype=float16", status=2)
+
+
+def test_a_checkpoint_that_gave_no_outcome_may_be_mended_on_the_hub(hub, evaluate, model):
+    change_tensors(make_model(hub.root / "org/m/step1"), lambda tensors: {k: v / 0 for k, v in tensors.items()})
+    assert "not a number" in evaluate("checkpoints=org/m", status=2)
+    hub.moved["step1"] = make_model(hub.root / "org/m/mended", seed=1)
+    evaluate()
+    assert stored_scores("out") == {1: pytest.approx(plain_scores(model, hub.moved["step1"]))}

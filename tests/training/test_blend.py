@@ -7,6 +7,7 @@ from tiny import load_plainly, make_adapter, make_model
 from tf_train.checkpoints.base_model import resolve_base
 from tf_train.checkpoints.checkpoint import step_folder, write_manifest
 from tf_train.checkpoints.locations import locate
+from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.trajectory import Trajectory
 from tf_train.run_folder.folder import RunFolder
 from tf_train.training.blend import write_blend
@@ -35,7 +36,7 @@ def test_a_blend_is_the_weighted_mean_of_the_merged_weights(model, tmp_path, lor
         write_blend(plan, step, base, run)
         expected = {name: (1 - share) * last[name] + share * earlier[name] for name in last}
         torch.testing.assert_close(dict(weights(step)), expected, atol=1e-6, rtol=0)
-    checkpoints = Trajectory(base, base.folder).read(locate(None, run))
+    checkpoints = Trajectory(ModelUnderTest.of_base(base)).read(locate(None, run))
     assert [(c.step, c.kind, c.adapter) for c in checkpoints[2:]] == [
         (5, "blend", lora),
         (6, "blend", lora),

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tf_train.checkpoints.checkpoint import Checkpoint
-from tf_train.checkpoints.hub import HubName, download_model
+from tf_train.checkpoints.hub import HubName, cached_config_folder, download_model
 from tf_train.checkpoints.model_size import ModelSize
-from tf_train.checkpoints.weights import fingerprint_weights, is_adapter
+from tf_train.checkpoints.tensor_names import first_wrapped, unwrapped
+from tf_train.checkpoints.weights import fingerprint_weights, is_adapter, tensor_shapes
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
@@ -48,22 +49,25 @@ def find_model(name: str, key: str, commit: str | None = None) -> BaseModel:
         revision = folder.name
     if is_adapter(folder):
         raise UserError(f"{key}={name} is an adapter. Set {key}= to its base, or branch_from= to a run's checkpoint.")
-    return BaseModel(name, revision, fingerprint_weights(folder), folder)
+    model = BaseModel(name, revision, fingerprint_weights(folder), folder)
+    if odd := first_wrapped(tensor_shapes(folder)):  # a trainer would make a random model of it
+        raise UserError(
+            f"{key}={name} was saved from inside torch.compile, DDP or FSDP: it has {odd} for {unwrapped(odd)}. "
+            "Save it again from the unwrapped model. To score it as it is, name it in checkpoints=."
+        )
+    return model
 
 
 def folder_without_download(name: str) -> Path | None:
     """Where its config is, if that is on this machine. The weights may not be there yet."""
-    from huggingface_hub import try_to_load_from_cache
-
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser().resolve()
     if name.startswith((".", "~", "/")):
         raise UserError(f"model={name}: no such folder.")
     try:
-        config = try_to_load_from_cache((hub := HubName.of(name)).repo, "config.json", revision=hub.revision)
+        return cached_config_folder(HubName.of(name))
     except ValueError:
         raise UserError(f"model={name} is neither a folder nor a hub id.") from None
-    return Path(config).parent if isinstance(config, str) else None
 
 
 def size_without_download(name: str) -> ModelSize | None:

@@ -38,6 +38,9 @@ class Checkpoint:
     source: WeightSource | None = None
     files: tuple[Path, ...] = ()  # those that were fingerprinted
     stamp: str = ""  # theirs, at that time
+    commit: str | None = None  # on the hub
+    doubts: tuple[str, ...] | None = None  # None where it was not examined
+    overridden_base: str | None = None  # an adapter names this, and is applied to another
 
     @property
     def adapter(self) -> bool:

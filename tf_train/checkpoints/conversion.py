@@ -11,12 +11,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tf_train.checkpoints.tensor_names import PEFT_PREFIX, moved, unwrapped
 from tf_train.checkpoints.weights import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
     copy_small_files,
     is_adapter,
-    tensor_shapes,
     weight_files,
 )
 from tf_train.data.json_file import read_json
@@ -54,6 +54,7 @@ class Conversion:
             self._write_adapter(pieces, self.lora, folder)
         elif is_adapter(folder):
             save_file({key: self._whole(each) for key, each in pieces.items()}, folder / ADAPTER_WEIGHTS)
+            _unwrap_targets(folder / ADAPTER_CONFIG)
         elif any(".lora_" in key for key in pieces):
             raise UserError(
                 f"{self.name} holds an adapter, but no lora_train_meta.json says its scale. "
@@ -106,6 +107,12 @@ class Conversion:
         return whole.contiguous()
 
 
+def _unwrap_targets(path: Path) -> None:
+    config = read_json(path)
+    if isinstance(targets := config.get("target_modules"), list):
+        path.write_text(json.dumps(config | {"target_modules": [unwrapped(name) for name in targets]}))
+
+
 def read_pieces(files: tuple[Path, ...] | list[Path]) -> Pieces:
     import torch
     import torch.distributed.tensor  # tells the safe loader about sharded tensors
@@ -125,16 +132,16 @@ def read_pieces(files: tuple[Path, ...] | list[Path]) -> Pieces:
             cause = f"it asks to run {refused[1]}, and only tensors are loaded" if refused else first_line(error)
             raise UserError(f"{path} cannot be read: {cause.rstrip('.')}.") from None
         for key, tensor in tensors.items():
-            pieces.setdefault(key, []).append(tensor)
+            pieces.setdefault(unwrapped(key), []).append(tensor)
     return pieces
 
 
 def check_same_weights(pieces: Pieces, base: Path, name: str) -> None:
     """VERL stores the frozen weights with an adapter, which shows whether it was trained over `base`."""
-    theirs, shapes = read_pieces(weight_files(base)), tensor_shapes(base)
+    theirs = {moved(key, "model."): each for key, each in read_pieces(weight_files(base)).items()}
     for key, (first, *_) in pieces.items():
-        plain = key.removeprefix("base_model.model.").replace(".base_layer.", ".")
-        if plain in shapes and first.ndim > 1:
+        plain = moved(key.removeprefix(PEFT_PREFIX).replace(".base_layer.", "."), "model.")
+        if plain in theirs and first.ndim > 1:
             local: Any = getattr(first, "_local_tensor", first)
             rows = local[:_ROWS_COMPARED].bfloat16()
             if not rows.equal(theirs[plain][0][: len(rows)].bfloat16()):

@@ -1,14 +1,20 @@
 """Models on the hub. A checkpoint is identified by the hub's own checksums, and downloaded only when its turn comes."""
 
-from collections.abc import Iterator
+import shutil
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tf_train.checkpoints.conversion import Conversion
-from tf_train.checkpoints.weights import SMALL_FILES, copy_small_files, weight_files
+from tf_train.checkpoints.tensor_names import first_wrapped
+from tf_train.checkpoints.weights import SMALL_FILES, copy_small_files, tensor_shapes, weight_files
 from tf_train.errors import UserError, first_line
+
+
+class HubUnavailable(UserError):
+    """The hub did not answer, or no longer has what was asked for."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +45,40 @@ class Download:
     def write(self, folder: Path, dtype: str) -> None:
         from huggingface_hub import hf_hub_download
 
-        target = folder / "pickled" if self.pickled else folder
-        copy_small_files(self.small_files, target)
+        copy_small_files(self.small_files, folder)
         with _explaining(self.hub.repo):
             for name in self.files:
-                hf_hub_download(self.hub.repo, name, revision=self.hub.revision, local_dir=target)
-        if self.pickled:
-            Conversion(self.hub.repo, target, tuple(target / name for name in self.files)).write(folder, dtype)
+                hf_hub_download(self.hub.repo, name, revision=self.hub.revision, local_dir=folder)
+        if self.pickled or _has_wrapped_names(folder):
+            (originals := folder / "originals").mkdir()
+            files = tuple((folder / name).rename(originals / name) for name in self.files)
+            Conversion(self.hub.repo, self.small_files, files).write(folder, dtype)
+            shutil.rmtree(originals)
+
+
+@dataclass(frozen=True)
+class FailedDownload:
+    """Stands for weights that a run knows and cannot fetch, which matters only if they have outcomes to give."""
+
+    cause: str
+    size: int = 0
+
+    def write(self, folder: Path, dtype: str) -> None:
+        raise UserError(self.cause)
+
+
+def _has_wrapped_names(folder: Path) -> bool:
+    with suppress(UserError):  # a damaged file is named by whoever asked for it
+        return first_wrapped(tensor_shapes(folder)) is not None
+    return False
+
+
+def cached_config_folder(hub: HubName) -> Path | None:
+    """ValueError if the name is no hub id."""
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(hub.repo, "config.json", revision=hub.revision)
+    return Path(config).parent if isinstance(config, str) else None
 
 
 def download_model(name: str, commit: str | None, key: str) -> Path:
@@ -69,8 +102,20 @@ def download_model(name: str, commit: str | None, key: str) -> Path:
             return _snapshot(pinned, patterns, local_files_only=True)
 
 
-def revisions(repo: str) -> list[str]:
-    """The names of its branches and tags, or with no network, of those in the cache."""
+def revisions(repo: str, known: Collection[HubName] = ()) -> list[str]:
+    """The names of its branches and tags, and of those that a run has `known`, whatever the hub now says."""
+    own = [each for each in known if each.repo == repo]
+    try:
+        listed = _listed_revisions(repo)
+    except HubUnavailable:
+        if not own:
+            raise
+        listed = []
+    return sorted({*listed, *(each.revision for each in own if each.revision)})
+
+
+def _listed_revisions(repo: str) -> list[str]:
+    """With no network, those in the cache."""
     from huggingface_hub import HfApi
     from huggingface_hub.constants import HF_HUB_CACHE
     from huggingface_hub.file_download import repo_folder_name
@@ -95,7 +140,9 @@ def look_up(hub: HubName) -> tuple[Path, Download | None]:
             info = HfApi().model_info(hub.repo, revision=hub.revision, files_metadata=True)
         except _no_network():
             with suppress(FileNotFoundError):
-                return _snapshot(hub, SMALL_FILES, local_files_only=True), None
+                folder = _snapshot(hub, SMALL_FILES, local_files_only=True)
+                if any(weight_files(folder, pickled)[0].exists() for pickled in (False, True)):
+                    return folder, None
             raise
         pinned = HubName(hub.repo, info.sha)
         folder = _snapshot(pinned, SMALL_FILES)
@@ -144,7 +191,7 @@ def _explaining(name: str) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:  # the hub client raises its own errors, httpx's and the system's
-        raise UserError(
+        raise HubUnavailable(
             f"{name} is not a folder, and cannot be fetched from the hub: {first_line(error).rstrip('.')}. "
             "Check the name and the network, log in if the model is gated, or start a folder's name with ./ instead."
         ) from None

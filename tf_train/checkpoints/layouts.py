@@ -1,13 +1,15 @@
 """Where each trainer keeps a checkpoint's weights, and what they are. Nothing is loaded or converted yet."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tf_train.checkpoints.checkpoint import WeightSource
 from tf_train.checkpoints.conversion import Conversion
 from tf_train.checkpoints.hub import Download, HubName, look_up
+from tf_train.checkpoints.tensor_names import first_wrapped, unwrapped
+from tf_train.checkpoints.tokenizer_files import has_tokenizer
 from tf_train.checkpoints.weights import (
     checked_adapter_config,
     is_adapter,
@@ -21,6 +23,8 @@ from tf_train.errors import UserError
 
 _SHARD = re.compile(r"model_world_size_(\d+)_rank_\d+\.pt")
 _LORA_META = "lora_train_meta.json"
+# Preference training and PPO save these beside the model that they train.
+_NOT_THE_POLICY = re.compile(r"(ref|reference|value|critic|reward)([-_](model|adapter|policy))?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,20 @@ class Layout:
     download: Download | None = None
     needs_conversion: bool = False
     frozen: Path | None = None  # the base's weights, where they lie beside an adapter
+    outer: Path | None = None  # the checkpoint's folder, where the model lies in a subfolder
+    commit: str | None = None  # on the hub
+
+    @property
+    def tokenizer(self) -> Path:
+        """The folder that has it, if any does."""
+        return self.outer if self.outer and not has_tokenizer(self.folder) else self.folder
+
+    def tensor_names(self) -> list[str] | None:
+        """As an engine will see them. None where only a download or a conversion would tell."""
+        readable = self.files and all(path.suffix == ".safetensors" for path in self.files)
+        if not readable or (self.rank and not is_adapter(self.folder)):
+            return None
+        return [unwrapped(name) for name in tensor_shapes(self.folder)]
 
     @property
     def rank(self) -> int:
@@ -47,23 +65,51 @@ class Layout:
         return Conversion(self.name, self.folder, self.files, lora, base)
 
 
-def read_layout(place: Path | HubName, allow_pickle: bool) -> Layout:
+def read_layout(place: Path | HubName, allow_pickle: bool, commit: str | None = None) -> Layout:
+    """On the hub, `commit` takes the place of whatever the revision now means."""
     name = str(place)
-    folder, download = look_up(place) if isinstance(place, HubName) else (place, None)
-    if download:
-        _check_pickle(download.pickled, allow_pickle, name)
-        return Layout(name, folder, read_config(folder, name), download=download)
+    if isinstance(place, Path):
+        return _read_folder(place, name, allow_pickle)
+    folder, download = look_up(HubName(place.repo, commit or place.revision))
+    if not download:
+        return replace(_read_folder(folder, name, allow_pickle), commit=folder.name)
+    _check_pickle(download.pickled, allow_pickle, name)
+    return Layout(name, folder, read_config(folder, name), download=download, commit=folder.name)
+
+
+def models_inside(folder: Path) -> list[Path]:
+    """PEFT saves each adapter that has a name in a subfolder."""
+    return sorted(path for path in folder.glob("*/") if _has_config(path))
+
+
+def _has_config(folder: Path) -> bool:
+    return is_adapter(folder) or (folder / "config.json").exists()
+
+
+def _read_folder(folder: Path, name: str, allow_pickle: bool) -> Layout:
     if not folder.is_dir():
         raise UserError(f"{name}: no such folder.")
     folder = folder / "actor" if (folder / "actor").is_dir() else folder
     if (folder / "lora_adapter").is_dir():  # VERL's merger leaves the weights beside it unmerged
         frozen = folder if weight_files(folder)[0].exists() else None
-        return _plain(folder / "lora_adapter", name, allow_pickle, frozen)
+        return replace(_plain(folder / "lora_adapter", name, allow_pickle, frozen), outer=folder)
     if (folder / "huggingface").is_dir() or any(folder.glob("model_world_size_*.pt")):
         return _verl(folder, name)
     if (folder / "dist_ckpt").is_dir():
         raise UserError(f"{name} is a Megatron checkpoint. Convert it with VERL's model_merger.")
+    if not _has_config(folder) and (inside := models_inside(folder)):
+        return replace(_plain(_policy(inside, name), name, allow_pickle), outer=folder)
     return _plain(folder, name, allow_pickle)
+
+
+def _policy(folders: list[Path], name: str) -> Path:
+    trained = [each for each in folders if not _NOT_THE_POLICY.fullmatch(each.name)]
+    if len(trained) != 1:
+        raise UserError(
+            f"{name} holds {', '.join(each.name for each in folders)}, and nothing says which was trained. Name it "
+            f"for each step: 'checkpoints={{10:{folders[0]},20:...}}'."
+        )
+    return trained[0]
 
 
 def _plain(folder: Path, name: str, allow_pickle: bool, frozen: Path | None = None) -> Layout:
@@ -72,9 +118,8 @@ def _plain(folder: Path, name: str, allow_pickle: bool, frozen: Path | None = No
     _check_pickle(pickled, allow_pickle, name)
     if not pickled and not is_adapter(folder) and _has_peft_names(folder):
         return _with_adapter(name, folder, folder.parent, weight_files(folder))
-    if not pickled:
-        tensor_shapes(folder)
-    return Layout(name, folder, config, tuple(weight_files(folder, pickled)), needs_conversion=pickled, frozen=frozen)
+    converts = pickled or first_wrapped(tensor_shapes(folder)) is not None
+    return Layout(name, folder, config, tuple(weight_files(folder, pickled)), needs_conversion=converts, frozen=frozen)
 
 
 def _verl(folder: Path, name: str) -> Layout:

@@ -1,18 +1,19 @@
 """Which model the checkpoints descend from, and whether each belongs with it."""
 
-import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from tf_train.checkpoints.base_model import BaseModel
 from tf_train.checkpoints.checkpoint import MANIFEST
 from tf_train.checkpoints.conversion import check_same_weights, read_pieces
-from tf_train.checkpoints.layouts import Layout, read_layout
-from tf_train.checkpoints.locations import Location
-from tf_train.checkpoints.weights import weight_files
+from tf_train.checkpoints.hub import HubName
+from tf_train.checkpoints.layouts import Layout
+from tf_train.checkpoints.locations import Location, is_path
+from tf_train.checkpoints.tensor_names import has_vision_variant
+from tf_train.checkpoints.tokenizer_files import vocabulary
+from tf_train.checkpoints.weights import fingerprint_weights, weight_files
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
 from tf_train.run_folder.state import BaseRecord
@@ -35,7 +36,7 @@ def readable(locations: Iterable[Location], allow_pickle: bool) -> Iterator[Layo
     """The others are named later, when they are to be scored."""
     for location in locations:
         with suppress(UserError):
-            yield read_layout(location.place, allow_pickle)
+            yield location.layout(allow_pickle)
 
 
 def named_base(layout: Layout) -> BaseRecord | None:
@@ -50,7 +51,9 @@ def named_base(layout: Layout) -> BaseRecord | None:
 def check_descent(layout: Layout, base: BaseModel | None) -> None:
     if base is None:
         if layout.rank:
-            raise UserError(f"{layout.name} is an adapter, and does not name its base. Set model=.")
+            named = named_base(layout)
+            cause = f"of {named.name}, and this run has no base model" if named else "that does not name its base"
+            raise UserError(f"{layout.name} is an adapter {cause}. Set model=.")
     elif (manifest := manifest_of(layout)) and manifest["base"]["fingerprint"] != base.fingerprint:
         raise UserError(f"{layout.name} descends from {manifest['base']['name']}, not from this run's {base.name}.")
     elif layout.frozen:
@@ -59,45 +62,42 @@ def check_descent(layout: Layout, base: BaseModel | None) -> None:
 
 def check_same_kind(layout: Layout, reference: Path) -> None:
     """One tokenizer serves the whole trajectory, so a token must mean the same at every checkpoint."""
-    ours = read_json(reference / "config.json")
-    for key in (key for key in _SHAPE if key in ours and layout.config.get(key, ours[key]) != ours[key]):
-        raise UserError(f"{layout.name} is another model: its {key} is {layout.config[key]}, not {ours[key]}.")
-    known, own = _vocabulary(reference), _vocabulary(layout.folder)
+    ours, theirs = _text_model(read_json(reference / "config.json")), _text_model(layout.config)
+    for key in (key for key in _SHAPE if key in ours and theirs.get(key, ours[key]) != ours[key]):
+        raise UserError(f"{layout.name} is another model: its {key} is {theirs[key]}, not {ours[key]}.")
+    known, own = vocabulary(reference), vocabulary(layout.tokenizer)
     if (token := next((t for t, number in known.items() if own.get(t, number) != number), None)) is not None:
         raise UserError(f"{layout.name} has another tokenizer: {token!r} is token {own[token]}, not {known[token]}.")
 
 
-def doubts(layout: Layout, reference: Path, base: BaseModel | None) -> Iterator[str]:
-    """What may be meant, but changes what the scores say."""
-    source = base.name if base else "the first checkpoint"
-    if _template(layout.folder) not in (None, _template(reference)):
-        yield f"has another chat template than {source}, whose template is used for every checkpoint"
-    if (known := _vocabulary(reference)) and _vocabulary(layout.folder).keys() - known.keys():
-        yield f"has tokens that {source} lacks. Its tokenizer is used for every checkpoint, so they are never read"
-    named = None if manifest_of(layout) else layout.rank and layout.config.get("base_model_name_or_path")
-    if base and named and not {Path(named).name} & {Path(base.name).name.partition("@")[0], base.revision}:
-        yield f"names {named} as its base, and is applied to {base.name}"
+def _text_model(config: dict[str, Any]) -> dict[str, Any]:
+    if not has_vision_variant(config):
+        return config
+    text = config | (config.get("text_config") or {})
+    return text | {"model_type": str(text.get("model_type")).removesuffix("_text")}
 
 
-def _template(folder: Path) -> object:
-    if (own_file := folder / "chat_template.jinja").exists():
-        return own_file.read_text("utf-8").strip()
-    config = folder / "tokenizer_config.json"
-    template = read_json(config).get("chat_template") if config.exists() else None
-    return template.strip() if isinstance(template, str) else template
+def other_base(layout: Layout, base: BaseModel) -> str | None:
+    """The base that another trainer's adapter names, unless that is `base` or seems a copy of it."""
+    named = named_base(layout) if layout.rank and not layout.frozen and not manifest_of(layout) else None
+    if not named:
+        return None
+    folder, ours = Path(named.name).expanduser(), HubName.of(base.name)
+    if folder.is_dir():
+        return None if _holds(folder, base) else named.name
+    if base.revision and not is_path(named.name):
+        same_commit = not named.revision or named.revision in (base.revision, ours.revision or "main")
+        is_same = named.name.lower() == ours.repo.lower() and same_commit
+        return None if is_same else str(HubName(named.name, named.revision))
+    return None if folder.name in (Path(ours.repo).name, base.revision) else named.name
 
 
-def _vocabulary(folder: Path) -> dict[str, int]:
-    path = folder / "tokenizer.json"
-    try:
-        return _tokens_in(path.read_bytes()) if path.exists() else {}
-    except (ValueError, KeyError, TypeError):
-        raise UserError(f"{path} is damaged.") from None
+def may_exist(model: str) -> bool:
+    """A path that leads nowhere is usually the training machine's own name for the same model."""
+    return Path(model).expanduser().is_dir() or not is_path(model)
 
 
-@lru_cache(maxsize=4)
-def _tokens_in(content: bytes) -> dict[str, int]:
-    tokenizer = json.loads(content)
-    listed = tokenizer["model"]["vocab"]
-    tokens = listed if isinstance(listed, dict) else {token: number for number, (token, _) in enumerate(listed)}
-    return tokens | {each["content"]: each["id"] for each in tokenizer.get("added_tokens", [])}
+def _holds(folder: Path, base: BaseModel) -> bool:
+    with suppress(UserError, OSError):
+        return folder.resolve() == base.folder.resolve() or fingerprint_weights(folder) == base.fingerprint
+    return False

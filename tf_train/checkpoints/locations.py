@@ -2,18 +2,20 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
 from tf_train.checkpoints.hub import HubName, revisions
+from tf_train.checkpoints.layouts import Layout, models_inside, read_layout
 from tf_train.checkpoints.weights import ADAPTER_CONFIG
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state import HubRecord
 
 Entries = str | Sequence[str] | Mapping[int, str] | None
 
@@ -24,14 +26,26 @@ _STEP = re.compile(
     r"(?<![a-z\d])(?:checkpoint|ckpt|(?:global)?step|steps|iter)[-_=]?(\d{1,15})(?![a-z\d.])|^(\d{1,15})$",
     re.IGNORECASE,
 )
+_EPOCH = re.compile(r"(?:(?:checkpoint|ckpt)[-_])?epoch[-_=]?(\d{1,9})", re.IGNORECASE)
 _UNFINISHED = re.compile(r"^\.|^tmp[-_]|[._-](?:tmp|partial)$")
 _MOST = 10_000
+_NAMED = 5
 
 
 @dataclass(frozen=True)
 class Location:
     step: int | None
     place: Path | HubName
+    pin: HubRecord | None = field(default=None, compare=False)
+
+    @property
+    def pinned_name(self) -> str:
+        if self.pin and isinstance(self.place, HubName):
+            return str(HubName(self.place.repo, self.pin.commit))
+        return str(self)
+
+    def layout(self, allow_pickle: bool) -> Layout:
+        return read_layout(self.place, allow_pickle, self.pin.commit if self.pin else None)
 
     def __str__(self) -> str:
         return str(self.place)
@@ -60,18 +74,23 @@ def source_run(entries: Entries, out: RunFolder) -> RunFolder | None:
 
 
 def locate(entries: Entries, out: RunFolder, may_be_empty: bool = False) -> dict[int, Location]:
-    """By step, in order."""
+    """By step, in order. A checkpoint on the hub stays at the commit where `out` first found it."""
+    pins = {HubName.of(name): pin for name, pin in out.state.evaluation.sweep.commits.items()} if entries else {}
     if run := source_run(entries, out):
         found = [Location(step, step_folder(run, step)) for step in saved_steps(run)]
     elif isinstance(entries, Mapping):
         found = [Location(step, _place(entry)) for step, entry in entries.items()]
     else:
         listed = [entries] if isinstance(entries, str) else list(entries or ())
-        found = list(dict.fromkeys(each for entry in listed for each in _expand(entry, may_be_empty, not listed[1:])))
+        expanded = (each for entry in listed for each in _expand(entry, may_be_empty, not listed[1:], pins))
+        found = list(dict.fromkeys(expanded))
         if all(each.step is None for each in found):
             found = [replace(each, step=number) for number, each in enumerate(found, 1)]
     if entries and not found and not may_be_empty:
-        raise UserError(f"checkpoints={entries} holds no checkpoint: no checkpoint-N, global_step_N or step_N folder.")
+        raise UserError(
+            f"checkpoints={entries} holds no checkpoint: no checkpoint-N, global_step_N, step_N or epoch_N folder."
+            + _what_lies_there(entries)
+        )
     if len(found) > _MOST:
         raise UserError(f"checkpoints= names {len(found):,} checkpoints, past the limit of {_MOST:,}.")
     by_step: dict[int, Location] = {}
@@ -85,16 +104,52 @@ def locate(entries: Entries, out: RunFolder, may_be_empty: bool = False) -> dict
                 f"{other} and {each} are both step {each.step}, and a run is one line of steps. "
                 "Leave one out, or say each step: 'checkpoints={10:a,20:b}'."
             )
-    return dict(sorted(by_step.items()))
+    return {
+        step: replace(each, pin=pins.get(each.place)) if isinstance(each.place, HubName) else each
+        for step, each in sorted(by_step.items())
+    }
 
 
 def left_out(entries: Entries) -> list[Path]:
     """Models in the trainer's folder that no step can be found for, such as `final`."""
-    folders = [
-        Path(e).expanduser() for e in ([entries] if isinstance(entries, str) else entries or ()) if type(e) is str
-    ]
-    inside = (path for folder in folders if _numbered_inside(folder) for path in _subfolders(folder))
-    return [path for path in inside if _is_checkpoint(path) and _folder_step(path) is None]
+    unnumbered = []
+    for folder in _folders(entries):
+        if used := {each.place for each in _numbered_inside(folder)}:
+            unnumbered += [path for path in _subfolders(folder) if path not in used and _folder_step(path) is None]
+    return [path for path in unnumbered if _is_checkpoint(path) or models_inside(path)]
+
+
+def remarks_on(entries: Entries) -> Iterator[str]:
+    """All that is left out of a trainer's folder, or numbered otherwise than its name says."""
+    for path in left_out(entries):
+        yield f"{path} is left out, because nothing says its step. To add it: 'checkpoints={{10:a,20:b}}'."
+    for folder in _folders(entries):
+        by_step = _by_step(folder)
+        for copy, original in _copies(by_step).items():
+            yield f"{copy} is left out, because {original} is the same step. To choose: 'checkpoints={{10:a,20:b}}'."
+        if not by_step and (epochs := _by_epoch(folder)):
+            yield f"steps count epochs, since nothing says more: {epochs[0]} is step {epochs[0].step}."
+
+
+def _folders(entries: Entries) -> list[Path]:
+    listed = [entries] if isinstance(entries, str) else entries or ()
+    return [Path(entry).expanduser() for entry in listed if isinstance(entry, str)]
+
+
+def _what_lies_there(entries: Entries) -> str:
+    inside = [path for folder in _folders(entries) for path in _subfolders(folder)]
+    deeper = [path for path in inside if _numbered_inside(path)]
+    if deeper:
+        return f" There are some in {_some(deeper)}: name one of those."
+    if models := [path for path in inside if _is_checkpoint(path)]:
+        return f" It has the models {_some(models)}. Say their steps: 'checkpoints={{10:a,20:b}}'."
+    others = [path for folder in _folders(entries) for path in sorted(folder.glob("*"))]
+    return f" It has {_some(others)}." if others else ""
+
+
+def _some(paths: Sequence[Path]) -> str:
+    more = f" and {len(paths) - _NAMED} more" if len(paths) > _NAMED else ""
+    return ", ".join(map(str, paths[:_NAMED])) + more
 
 
 def trainer_state(folder: Path) -> dict:
@@ -107,29 +162,33 @@ def _place(entry: str) -> Path | HubName:
     return Path(entry).expanduser().absolute() if is_path(entry) else HubName.of(entry)
 
 
-def _expand(entry: str, may_be_empty: bool, alone: bool) -> list[Location]:
+def _expand(entry: str, may_be_empty: bool, alone: bool, known: Collection[HubName]) -> list[Location]:
     if isinstance(place := _place(entry), HubName):
-        return _on_the_hub(place, alone)
+        return _on_the_hub(place, alone, known)
     if place.is_file():
         raise UserError(f"checkpoints: {entry} is a file. Name the folder that holds the checkpoint.")
     if inside := _numbered_inside(place):
         # Trainer's last save may lie beside its numbered ones.
         last = trainer_state(place).get("global_step") if _is_checkpoint(place) else None
         return inside + [Location(last, place)] * (last is not None and last > max(each.step or 0 for each in inside))
-    if _is_checkpoint(place) or not alone:  # in a list, a folder that has gone is one bad checkpoint
+    has_model_inside = step_in(place.name) is not None and models_inside(place)
+    if (
+        _is_checkpoint(place) or has_model_inside or not alone
+    ):  # in a list, a folder that has gone is one bad checkpoint
         return [Location(_folder_step(place), place)]
     if not place.exists() and not may_be_empty:
         raise UserError(f"checkpoints={entry}: no such folder.")
     return []
 
 
-def _on_the_hub(hub: HubName, alone: bool) -> list[Location]:
+def _on_the_hub(hub: HubName, alone: bool, known: Collection[HubName]) -> list[Location]:
     if hub.revision and set(hub.revision) & set("*?["):
-        names = [name for name in revisions(hub.repo) if fnmatchcase(name, hub.revision) and step_in(name) is not None]
+        matching = (name for name in revisions(hub.repo, known) if fnmatchcase(name, hub.revision))
+        names = [name for name in matching if step_in(name) is not None]
         if not names:
             raise UserError(f"checkpoints: no revision of {hub.repo} matches {hub.revision} and names a step.")
     elif alone and not hub.revision and step_in(hub.repo) is None:
-        names = [name for name in revisions(hub.repo) if step_in(name) is not None]
+        names = [name for name in revisions(hub.repo, known) if step_in(name) is not None]
     else:
         names = []
     step = step_in(hub.revision or "")
@@ -142,6 +201,39 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _numbered_inside(folder: Path) -> list[Location]:
+    found = _by_step(folder)
+    copies = _copies(found)
+    return [each for each in found if each not in copies] or _by_epoch(folder)
+
+
+def _copies(found: Sequence[Location]) -> dict[Location, Location]:
+    """Each with the folder that is read in its place, as `checkpoint-20-merged` with `checkpoint-20`."""
+    by_step: dict[int | None, list[Location]] = {}
+    for each in sorted(found, key=lambda each: len(str(each))):
+        by_step.setdefault(each.step, []).append(each)
+    copies = {}
+    for first, *others in by_step.values():
+        original = Path(str(first))
+        named_after_it = re.compile(rf"(.*[-_.])?{re.escape(original.name)}([-_.].*)?")
+        derived = [each for each in others if named_after_it.fullmatch(Path(str(each)).name)]
+        if derived and (_is_checkpoint(original) or models_inside(original)):
+            copies |= dict.fromkeys(derived, first)
+        elif len(derived) == 1:  # it was converted from a format that is not read
+            copies[first] = derived[0]
+    return copies
+
+
+def _by_epoch(folder: Path) -> list[Location]:
+    """torchtune and Accelerate's scripts count from 0, but their epoch_0 has been trained, and step 0 has not."""
+    if _is_checkpoint(folder):
+        return []
+    matches = ((_EPOCH.fullmatch(path.name), path) for path in _subfolders(folder))
+    epochs = sorted((int(match[1]), path) for match, path in matches if match)
+    shift = 1 if epochs and epochs[0][0] == 0 else 0
+    return [Location(number + shift, path) for number, path in epochs]
+
+
+def _by_step(folder: Path) -> list[Location]:
     inside = [path for path in _subfolders(folder) if path.name not in _PARTS and not _is_no_model(path)]
     named = {step_in(path.name) for path in inside}
     found = (Location(_folder_step(path), path) for path in inside)

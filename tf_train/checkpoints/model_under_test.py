@@ -1,15 +1,17 @@
 """What a sweep is of: the checkpoints that were asked for, and the model that gives step 0 and the prompts."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from tf_train.checkpoints.base_model import BaseModel, resolve_base
-from tf_train.checkpoints.layouts import read_layout
 from tf_train.checkpoints.lineage import named_base, readable
 from tf_train.checkpoints.locations import locate, source_run
+from tf_train.checkpoints.tokenizer_files import chat_template, has_tokenizer
 from tf_train.config.stages import SweepConfig
 from tf_train.errors import UserError
+from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime import stop_request
 from tf_train.terminal import say
@@ -21,13 +23,40 @@ _SECONDS_BETWEEN_LOOKS = 1.0
 class ModelUnderTest:
     base: BaseModel | None  # full checkpoints need none, and there may then be no step 0
     prompting: Path  # the folder whose tokenizer, template and config serve every checkpoint
+    chat: Path | None = None  # a checkpoint's tokenizer and template, where `prompting` has no template
+    insists: bool = False  # the command names the base, whichever one the adapters name
+    overridden_bases: tuple[str, ...] = ()  # an earlier command insisted against these
+
+    @property
+    def chat_tokenizer(self) -> Path | None:
+        return self.chat if self.chat and has_tokenizer(self.chat) else None
+
+    def chat_renderer(self) -> Renderer:
+        """For prompts with a template."""
+        renderer = Renderer(self.prompting, self.chat_tokenizer)
+        if self.chat and not self.chat_tokenizer:
+            renderer.tokenizer.chat_template = chat_template(self.chat)
+        return renderer
+
+    def as_kept_in(self, run: RunFolder) -> "ModelUnderTest":
+        """Once the run has its own copy of what came from a checkpoint, which its trainer may delete."""
+        prompting = self.prompting if self.base else run.tokenizer
+        return replace(self, prompting=prompting, chat=run.tokenizer if self.chat else None)
 
     @classmethod
     def of_base(cls, base: BaseModel) -> "ModelUnderTest":
         return cls(base, base.folder)
 
     @classmethod
-    def find(cls, config: SweepConfig, run: RunFolder) -> "ModelUnderTest":
+    def find(cls, config: SweepConfig, run: RunFolder, insists: bool = False) -> "ModelUnderTest":
+        model = cls._find(config, run)
+        chat = _trained_template(config, run) if model.base and not chat_template(model.prompting) else None
+        return replace(
+            model, chat=chat, insists=insists, overridden_bases=tuple(run.state.evaluation.sweep.overridden_bases)
+        )
+
+    @classmethod
+    def _find(cls, config: SweepConfig, run: RunFolder) -> "ModelUnderTest":
         source = source_run(config.checkpoints, run)
         known = source.state.base if source else None
         if name := config.model or (known.name if known else None):
@@ -53,7 +82,7 @@ class ModelUnderTest:
     def _from_checkpoints(cls, config: SweepConfig, run: RunFolder) -> "ModelUnderTest":
         locations = list(locate(config.checkpoints, run).values())
         if not (first := next(readable(locations, config.eval.allow_pickle), None)):
-            first = read_layout(locations[0].place, config.eval.allow_pickle)  # says why
+            first = locations[0].layout(config.eval.allow_pickle)  # says why
         if named := named_base(first):
             try:
                 return cls.of_base(resolve_base(named.name, run, named))
@@ -61,6 +90,20 @@ class ModelUnderTest:
                 raise UserError(f"{first.name} names its base, but {str(error).rstrip('.')}. Set model=.") from None
         if first.rank:
             raise UserError(f"{first.name} is an adapter, and does not name its base. Set model=.")
-        if not any(first.folder.glob("tokenizer*")):
+        if not has_tokenizer(first.folder):
             raise UserError(f"{first.name} has no tokenizer. Set model= to the model that training started from.")
         return cls(None, first.folder)
+
+
+def _trained_template(config: SweepConfig, run: RunFolder) -> Path | None:
+    """The folder with the first checkpoint's chat template, or else with the last one's."""
+    if run.tokenizer.exists():
+        return run.tokenizer if chat_template(run.tokenizer) else None
+    if source_run(config.checkpoints, run):  # tf-train trains with the base's
+        return None
+    locations = list(locate(config.checkpoints, run, may_be_empty=True).values())
+    for order in (locations, locations[:0:-1]):
+        for layout in islice(readable(order, config.eval.allow_pickle), 1):
+            if chat_template(layout.tokenizer):
+                return layout.tokenizer
+    return None

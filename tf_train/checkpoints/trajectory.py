@@ -1,15 +1,16 @@
 """`Trajectory`: the checkpoints of one lineage, each validated and fingerprinted. A bad one hides no other."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-from tf_train.checkpoints.base_model import BaseModel
 from tf_train.checkpoints.checkpoint import Checkpoint
-from tf_train.checkpoints.layouts import read_layout
-from tf_train.checkpoints.lineage import check_descent, check_same_kind, doubts, manifest_of
+from tf_train.checkpoints.hub import FailedDownload, HubUnavailable
+from tf_train.checkpoints.layouts import Layout
+from tf_train.checkpoints.lineage import check_descent, check_same_kind, manifest_of, may_exist, other_base
 from tf_train.checkpoints.locations import Location
+from tf_train.checkpoints.model_under_test import ModelUnderTest
+from tf_train.checkpoints.tokenizer_files import adds_tokens, chat_template, has_other_template
 from tf_train.checkpoints.weights import fingerprint_of, stamp
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
@@ -19,29 +20,28 @@ _READERS = 8
 
 
 class Trajectory:
-    def __init__(self, base: BaseModel | None, reference: Path, allow_pickle: bool = False) -> None:
-        """`reference` has the config and tokenizer that all checkpoints must agree with."""
-        self._base, self._reference, self._allow_pickle = base, reference, allow_pickle
-        self.checkpoints = {0: base.as_step_zero()} if base else {}
+    def __init__(self, model: ModelUnderTest, allow_pickle: bool = False) -> None:
+        self._model, self._base, self._allow_pickle = model, model.base, allow_pickle
+        self.checkpoints = {0: model.base.as_step_zero()} if model.base else {}
         self.bad: dict[int, str] = {}
         self._said: set[str] = set()
 
     def read(self, locations: Mapping[int, Location]) -> list[Checkpoint]:
         """Take these in, and return those that are new or have other weights than before."""
-        if self._base and 0 in locations:
-            self._warn(str(locations[0]), "is left out, because model= is step 0")
         steps, changed = [step for step in locations if step or not self._base], []
         with ThreadPoolExecutor(_READERS) as threads:
             readings = [threads.submit(self._read, step, locations[step]) for step in steps]
             try:
                 for step, reading in zip(steps, readings, strict=True):
                     try:
-                        checkpoint, remarks = reading.result()
+                        checkpoint = reading.result()
                     except (UserError, OSError) as error:
                         self.bad[step] = str(error)
                         continue
-                    for remark in remarks:
-                        self._warn(checkpoint.name, remark)
+                    for doubt in checkpoint.doubts or ():
+                        self._warn(checkpoint.name, doubt)
+                    if isinstance(checkpoint.source, FailedDownload):
+                        self._warn(checkpoint.name, "cannot be reached on the hub, and is taken as the run recorded it")
                     if self.bad.pop(step, None) or checkpoint != self.checkpoints.get(step):
                         changed.append(checkpoint)
                     self.checkpoints[step] = checkpoint
@@ -49,14 +49,24 @@ class Trajectory:
                 threads.shutdown(cancel_futures=True)
         return changed
 
-    def _read(self, step: int, location: Location) -> tuple[Checkpoint, list[str]]:
-        layout, base = read_layout(location.place, self._allow_pickle), self._base
+    def _read(self, step: int, location: Location) -> Checkpoint:
+        try:
+            return self._examine(step, location.layout(self._allow_pickle))
+        except HubUnavailable as error:
+            if not (pin := location.pin):
+                raise
+            name, source = str(location), FailedDownload(str(error))
+            return Checkpoint(step, pin.phase, pin.kind, name, self._model.prompting, pin.weights, pin.rank, source)
+
+    def _examine(self, step: int, layout: Layout) -> Checkpoint:
+        base = self._base
         check_descent(layout, base)
-        check_same_kind(layout, self._reference)
+        check_same_kind(layout, self._model.prompting)
+        overridden_base = self._overridden_base(layout)
         manifest = {"phase": "train", "kind": "trained"} if step else {"phase": "base", "kind": "base"}
         manifest |= manifest_of(layout)
         before, weights = stamp(layout.files), fingerprint_of(layout.config, layout.digests())
-        checkpoint = Checkpoint(
+        return Checkpoint(
             step=step,
             phase=manifest["phase"],
             kind=manifest["kind"],
@@ -67,8 +77,36 @@ class Trajectory:
             source=layout.source(base.folder if base else None),
             files=layout.files,
             stamp=before,
+            commit=layout.commit,
+            doubts=tuple(self._doubts(layout, overridden_base)),
+            overridden_base=overridden_base,
         )
-        return checkpoint, list(doubts(layout, self._reference, base))
+
+    def _overridden_base(self, layout: Layout) -> str | None:
+        model = self._model
+        if not model.base or not (named := other_base(layout, model.base)):
+            return None
+        if may_exist(named) and not model.insists and named not in model.overridden_bases:
+            raise UserError(
+                f"{layout.name} names {named} as its base, and this run's is {model.base.name}. Score it in another "
+                f"out=, over its own base. Or add model={model.base.name} to apply it to that one all the same."
+            )
+        return named
+
+    def _doubts(self, layout: Layout, overridden_base: str | None) -> Iterator[str]:
+        """What may be meant, but changes what the scores say."""
+        model = self._model
+        source = model.base.name if model.base else "the first checkpoint"
+        if has_other_template(layout.tokenizer, model.chat or model.prompting):
+            if chat_template(model.chat or model.prompting):
+                owner = "the first checkpoint that has one" if model.chat else source
+                yield f"has another chat template than {owner}, whose template is used for every checkpoint"
+            else:
+                yield f"has a chat template and {source} has none, so every checkpoint is scored without one"
+        if adds_tokens(layout.tokenizer, model.chat_tokenizer or model.prompting):
+            yield f"has tokens that {source} lacks. Its tokenizer is used for every checkpoint, so they are never read"
+        if overridden_base:
+            yield f"names {overridden_base} as its base, and is applied to {source}"
 
     def _warn(self, name: str, remark: str) -> None:
         if remark not in self._said:  # it usually holds for every checkpoint

@@ -1,8 +1,9 @@
 """What a folder of weights holds, and a fingerprint of it."""
 
 import hashlib
+import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,20 @@ ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 # A folder's config and tokenizer. No code and no pickles.
 SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
 # These say who wrote the folder and where, not what it computes.
 _PROVENANCE = {"_name_or_path", "transformers_version", "base_model_name_or_path", "revision", "peft_version"}
+# Any other option of PEFT's, where it is set, may change what the adapter computes.
+_PLAIN_OPTIONS = {
+    *("r", "lora_alpha", "use_rslora", "target_modules", "exclude_modules", "layers_to_transform", "layers_pattern"),
+    *("peft_type", "task_type", "base_model_name_or_path", "revision", "peft_version", "auto_mapping", "bias"),
+    *("inference_mode", "lora_dropout", "megatron_core", "qalora_group_size", "runtime_config", "init_lora_weights"),
+    "fan_in_fan_out",
+}
+# Embeddings, experts and their router are no linear layers.
+_PLAIN_TENSOR = re.compile(r"base_model\.model\.(?!.*(embed|lm_head|wte|\.experts\.|\.gate\.)).+\.lora_[AB]\.weight")
+# These took a part out of the base's weights, by chance or from data, and loading the adapter cannot do so again.
+_UNREPEATABLE_INITS = ("pissa_niter", "corda", "astra", "lora_ga", "loftq")
 
 
 def is_adapter(folder: Path) -> bool:
@@ -95,7 +108,23 @@ def checked_adapter_config(config: dict[str, Any], name: str) -> dict[str, Any]:
         raise UserError(f"{name}: the adapter's lora_alpha is 0, so it would score as the base model.")
     if not isinstance(config["lora_alpha"], int | float) or not isinstance(config.get("r"), int) or config["r"] < 1:
         raise UserError(f"{name}: the adapter's r and lora_alpha must be positive numbers.")
+    if (init := str(config.get("init_lora_weights"))).lower().startswith(_UNREPEATABLE_INITS):
+        convert = "Convert it to plain LoRA with PEFT's save_pretrained(path_initial_model_for_weight_conversion=...)"
+        other = "set init_lora_weights to true in its config, and model= to the changed base"
+        way_out = f"Save the changed base, then {other}" if init == "loftq" else f"{convert}. Or {other}"
+        raise UserError(
+            f"{name}: init_lora_weights={init} changed the base's weights in a way that cannot be repeated, so its "
+            f"scores would be wrong. {way_out}."
+        )
     return config
+
+
+def beyond_plain_lora(config: Mapping[str, Any], names: Iterable[str]) -> str | None:
+    """What makes an adapter with these tensors more than W + scale * BA on linear layers, if anything does."""
+    if config.get("init_lora_weights", True) not in (True, False, "gaussian"):
+        return f"init_lora_weights={config['init_lora_weights']}"  # PiSSA and its kin also change the base
+    options = [key for key, value in config.items() if value and key not in _PLAIN_OPTIONS]
+    return next(iter(options + [name for name in names if not _PLAIN_TENSOR.fullmatch(name)]), None)
 
 
 def sha256(path: Path) -> str:

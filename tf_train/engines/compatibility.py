@@ -1,28 +1,27 @@
 """Whether a checkpoint's tensors fit its model. The libraries at most warn, and then score other weights."""
 
 import json
-import re
-import warnings
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, tensor_shapes, weight_files
 from tf_train.data.json_file import read_json
+from tf_train.engines.hf.adapters import TensorMismatch, attach_adapter
 from tf_train.errors import UserError, first_line
 
-# Any other option of PEFT's, where it is set, may change what the adapter computes.
-_PLAIN_OPTIONS = {
-    *("r", "lora_alpha", "use_rslora", "target_modules", "exclude_modules", "layers_to_transform", "layers_pattern"),
-    *("peft_type", "task_type", "base_model_name_or_path", "revision", "peft_version", "auto_mapping", "bias"),
-    *("inference_mode", "lora_dropout", "megatron_core", "qalora_group_size", "runtime_config", "init_lora_weights"),
-    "fan_in_fan_out",
-}
-_PLAIN_TENSOR = re.compile(r"base_model\.model\.((?!.*(?:embed|lm_head|wte)).+)\.lora_[AB]\.weight")
 _INCIDENTAL = {"_name_or_path", "transformers_version", "dtype", "torch_dtype", "use_cache", "architectures"}
+
+
+def model_class(folder: Path) -> Any:
+    """A vision wrapper stays whole, as VERL trains it. AutoModelForCausalLM would take some text models out."""
+    config = read_json(folder / "config.json")
+    wrapper = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(config.get("model_type", ""))
+    return AutoModelForImageTextToText if wrapper in (config.get("architectures") or ()) else AutoModelForCausalLM
 
 
 def architecture(folder: Path) -> dict[str, Any]:
@@ -53,46 +52,32 @@ def _is_learned(key: str) -> bool:
 
 def check_adapter_fits(base: Path, folder: Path, name: str) -> None:
     config = read_json(folder / ADAPTER_CONFIG) | {"base_model_name_or_path": None, "init_lora_weights": False}
+    shapes = tensor_shapes(folder)
     try:
-        needed, frozen = _tensors_needed(base, json.dumps(config, sort_keys=True))
-    except (ValueError, TypeError) as error:
+        _try_without_weights(base, json.dumps(config, sort_keys=True), json.dumps(shapes, sort_keys=True))
+    except TensorMismatch as error:
+        way_out = "Was it trained on another base? Set model=."
+        if all("embed" in each or "lm_head" in each for each in error.names):
+            way_out += " If tokens were added, save the adapter with save_embedding_layers=True."
+        raise UserError(
+            f"{name}: {len(error.names)} of the adapter's tensors are missing or do not match the modules of its base "
+            f"model (first: {error.names[0]}). {way_out}"
+        ) from None
+    except (ValueError, TypeError, RuntimeError, IndexError) as error:
         raise UserError(
             f"{name}: the adapter does not fit its base model: {first_line(error).rstrip('.')}. "
             "Was it trained on another base? Set model=."
         ) from None
-    stored = tensor_shapes(folder)
-    odd = [
-        key for key, shape in stored.items() if needed.get(key, frozen.get(key.replace(".base_layer.", "."))) != shape
-    ]
-    if odd := sorted(odd) or sorted(needed.keys() - stored.keys()):
-        raise UserError(
-            f"{name}: {len(odd)} of the adapter's tensors are missing or do not match the modules of its base model "
-            f"(first: {odd[0]}). Was it trained on another base? Set model=."
-        )
-
-
-def beyond_plain_lora(folder: Path) -> str | None:
-    """What makes this adapter more than W + scale * BA on linear layers, if anything does."""
-    config = read_json(folder / ADAPTER_CONFIG)
-    if config.get("init_lora_weights", True) not in (True, False, "gaussian"):
-        return f"init_lora_weights={config['init_lora_weights']}"  # PiSSA and its kin also change the base
-    options = [key for key, value in config.items() if value and key not in _PLAIN_OPTIONS]
-    return next(iter(options + [key for key in tensor_shapes(folder) if not _PLAIN_TENSOR.fullmatch(key)]), None)
 
 
 @lru_cache(maxsize=8)
-def _tensors_needed(base: Path, config: str) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
-    """Those that PEFT would save, and the base's, which it may save too. A trajectory has one config."""
-    from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
-
-    with torch.device("meta"), warnings.catch_warnings(action="ignore"):
-        model = _empty_model(base)
-        frozen = {f"base_model.model.{key}": list(tensor.shape) for key, tensor in model.state_dict().items()}
-        adapted = get_peft_model(model, LoraConfig.from_peft_type(**json.loads(config)))
-        tensors = get_peft_model_state_dict(adapted, save_embedding_layers=False)
-    return {key: list(tensor.shape) for key, tensor in tensors.items()}, frozen
+def _try_without_weights(base: Path, config: str, shapes: str) -> None:
+    """The checkpoints of a trajectory differ in neither."""
+    with torch.device("meta"):
+        tensors = {name: torch.empty(shape) for name, shape in json.loads(shapes).items()}
+        attach_adapter(_empty_model(base), json.loads(config), tensors)
 
 
 def _empty_model(folder: Path) -> Any:
     with torch.device("meta"):
-        return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder, trust_remote_code=False))
+        return model_class(folder).from_config(AutoConfig.from_pretrained(folder, trust_remote_code=False))

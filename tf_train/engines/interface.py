@@ -10,12 +10,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from tf_train.checkpoints.checkpoint import Checkpoint
-from tf_train.data.json_file import read_json
 from tf_train.engines.registry import engine_kind
 from tf_train.errors import UserError
 from tf_train.prompting.requests import Decoding, Generation
-
-_NO_ADAPTERS_IN_VLLM = ("bloom", "falcon", "gpt2", "gpt_neox", "gptj", "mamba", "mpt", "stablelm", "starcoder2")
 
 
 @dataclass(frozen=True)
@@ -62,6 +59,7 @@ class EngineSpec:
     longest: int | None = None
     adapter_rank: int = 0
     options: Mapping[str, Any] = field(default_factory=dict)
+    tokenizer: Path | None = None  # the checkpoints', where prompts are in that and not in the base's
 
     def start(self) -> Engine:
         return engine_kind(self.name).load()(self)
@@ -70,10 +68,6 @@ class EngineSpec:
         """Whether jobs of both can share a batch."""
         over_base = (each.adapter or (self.adapter_rank and each.folder == self.base) for each in (one, other))
         return one.weights == other.weights or (engine_kind(self.name).batches_adapters and all(over_base))
-
-
-def vllm_adapts(base: Path) -> bool:
-    return read_json(base / "config.json").get("model_type") not in _NO_ADAPTERS_IN_VLLM
 
 
 def require_numbers(replies: Sequence[Any], name: str) -> None:

@@ -3,18 +3,16 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.config.schema import Eval
-from tf_train.engines.interface import vllm_adapts
 from tf_train.engines.memory import USABLE_SHARE, MemoryEstimate, gpus_to_serve, serving_bytes
 from tf_train.engines.registry import check_engine, engine_kind
 from tf_train.errors import UserError
 from tf_train.runtime.diagnosis import Needs
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import gpu_memory
-from tf_train.terminal import number_of, warn
+from tf_train.terminal import number_of, say, warn
 
 
 @dataclass(frozen=True)
@@ -24,8 +22,16 @@ class EngineDefaults:
     engine: str | None = None
     dtype: str | None = None
 
-    def for_adapters_over(self, bases: Iterable[Path]) -> "EngineDefaults":
-        return self if all(map(vllm_adapts, bases)) else replace(self, engine="transformers")
+    def avoiding(self, vllm_obstacles: Iterable[str], settings: Eval, machine: Machine) -> "EngineDefaults":
+        """With transformers, if vLLM would be chosen and something stands in its way.
+
+        A run keeps the engine that it has, or its finished work would be done again. Obstacles are read lazily.
+        """
+        is_open = not (self.engine or settings.engine) and (settings.dtype or self.dtype) != "float32"
+        if is_open and machine.gpus and (obstacle := next(iter(vllm_obstacles), None)):
+            say(f"Scoring with transformers, which is slower than vLLM. {obstacle}.")
+            return replace(self, engine="transformers")
+        return self
 
 
 @dataclass(frozen=True)

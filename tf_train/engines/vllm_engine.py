@@ -10,20 +10,22 @@ os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
 # vLLM counts the token that it predicts, and never reads, against the model's context.
 os.environ["VLLM_ALLOW_LONG_MAX_MODEL_LEN"] = "1"
 
-from transformers import AutoTokenizer
 from vllm import LLM, SamplingParams
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, RequestOutputKind
 
 from tf_train.checkpoints.checkpoint import Checkpoint
-from tf_train.engines.compatibility import architecture, beyond_plain_lora, check_adapter_fits, check_complete
-from tf_train.engines.interface import EngineJob, EngineSpec, NeedsNewProcess, vllm_adapts
+from tf_train.checkpoints.weights import ADAPTER_CONFIG, tensor_shapes
+from tf_train.data.json_file import read_json
+from tf_train.engines.added_tokens import EngineTokenizer
+from tf_train.engines.compatibility import architecture, check_adapter_fits, check_complete
+from tf_train.engines.interface import EngineJob, EngineSpec, NeedsNewProcess
+from tf_train.engines.vllm_limits import RANKS, adapter_obstacle, vllm_adapts
 from tf_train.engines.vllm_options import device_options
 from tf_train.errors import UserError, first_line
 from tf_train.prompting.requests import Continuation, Decoding, Generation, Prompt
 from tf_train.runtime.environment import prepare_process
 
-_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _ADAPTERS_A_BATCH = 8
 _WAY_OUT = "Set eval.engine=transformers."
 
@@ -38,7 +40,8 @@ class VllmEngine:
     def __init__(self, spec: EngineSpec) -> None:
         prepare_process()
         self._spec = spec
-        self._tokenizer = AutoTokenizer.from_pretrained(spec.base, trust_remote_code=False)
+        self._tokens = EngineTokenizer(spec)
+        self._tokenizer = self._tokens.tokenizer
         self._llm: Any = None  # started by the first job, whose checkpoint says what to load
         self._rank = 0
         self._layout: object = None
@@ -60,6 +63,7 @@ class VllmEngine:
         return not waiting and len(served) < self._spec.options.get("max_loras", _ADAPTERS_A_BATCH) + (not self._rank)
 
     def submit(self, job: EngineJob) -> None:
+        job = self._tokens.readable(job)
         adapter, opened = self._serve(job.checkpoint), _RunningJob(job)
         if job.decoding:
             requests = [self._generation(n, prompt, job.decoding) for n, prompt in enumerate(job.requests)]
@@ -131,10 +135,9 @@ class VllmEngine:
     def _add_adapter(self, checkpoint: Checkpoint) -> LoRARequest:
         name = checkpoint.name
         check_adapter_fits(self._spec.base, checkpoint.folder, name)
-        if feature := beyond_plain_lora(checkpoint.folder) or (checkpoint.rank > _RANKS[-1] and "its rank"):
-            raise UserError(f"{name}: vLLM cannot apply all of this adapter ({feature}). {_WAY_OUT}")
-        if not vllm_adapts(self._spec.base):
-            raise UserError(f"{name}: vLLM applies no adapters to this architecture. {_WAY_OUT}")
+        config = read_json(checkpoint.folder / ADAPTER_CONFIG)
+        if obstacle := adapter_obstacle(self._spec.base, config, tensor_shapes(checkpoint.folder)):
+            raise UserError(f"{name}: {obstacle}. {_WAY_OUT}")
         if self._spec.gpus and self._spec.dtype == "float32":
             raise UserError(f"{name}: on GPUs, vLLM applies adapters only in 16 bits. {_WAY_OUT}")
         if self._llm is None:
@@ -158,11 +161,11 @@ class VllmEngine:
     def _start(self, checkpoint: Checkpoint, rank: int) -> None:
         spec, options = self._spec, device_options(bool(self._spec.gpus), adapters=rank > 0)
         if rank:
-            self._rank = next((each for each in _RANKS if each >= rank), _RANKS[-1])
+            self._rank = next((each for each in RANKS if each >= rank), RANKS[-1])
             options |= {"enable_lora": True, "max_lora_rank": self._rank, "max_loras": _ADAPTERS_A_BATCH}
         self._llm = LLM(
             model=str(spec.base if checkpoint.adapter else checkpoint.folder),
-            tokenizer=str(spec.base),
+            tokenizer=str(spec.tokenizer or spec.base),
             dtype=spec.dtype,
             max_model_len=spec.longest,
             max_logprobs=MAX_LOGPROB_TOKEN_IDS,

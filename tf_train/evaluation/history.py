@@ -17,7 +17,7 @@ from tf_train.data.sources import absolute_if_file, names_a_file
 from tf_train.errors import UserError
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
-from tf_train.run_folder.state import EvaluatedTask, EvaluationState
+from tf_train.run_folder.state import EvaluatedTask, EvaluationState, HubRecord
 from tf_train.tasks.measurements import PreparedTask
 from tf_train.terminal import step_list, warn
 
@@ -90,8 +90,8 @@ def record_start(tasks: Sequence[PreparedTask], settings: Eval, model: ModelUnde
     if not settings.dtype:
         sweep = replace(sweep, default_dtype=protocol.dtype)
     run.save_evaluation(EvaluationState(earlier.evaluated | evaluated, sweep))
-    if not model.base and not run.tokenizer.exists():  # the trainer may delete the checkpoint that it comes from
-        copy_small_files(model.prompting, partial := run.path / ".tokenizer")
+    if (model.chat or not model.base) and not run.tokenizer.exists():  # the trainer may delete its checkpoint
+        copy_small_files(model.chat or model.prompting, partial := run.path / ".tokenizer")
         for index in partial.glob("*.index.json"):
             index.unlink()
         atomic.move(partial, run.tokenizer)
@@ -102,7 +102,30 @@ def record_start(tasks: Sequence[PreparedTask], settings: Eval, model: ModelUnde
 def record_steps(run: RunFolder, steps: Collection[int], failed: Mapping[int, Exception]) -> None:
     """For `status` and the report, which must not take a missing step for the end of training."""
     causes = {step: str(error) for step, error in sorted(failed.items())}
-    _update_sweep(run, steps=sorted({*steps, *failed}), failed=causes)
+    commits = run.state.evaluation.sweep.commits
+    if any(pin.step in failed for pin in commits.values()):  # one that gave no outcome may be mended on the hub
+        scored = {weights for (weights,) in OutcomeStore(run).distinct(["weights"])}
+        commits = {name: pin for name, pin in commits.items() if pin.step not in failed or pin.weights in scored}
+    _update_sweep(run, steps=sorted({*steps, *failed}), failed=causes, commits=commits)
+
+
+def record_checkpoints(run: RunFolder, checkpoints: Sequence[Checkpoint], remarks: Sequence[str]) -> None:
+    """Like a step's outcomes, the doubts about it outlive its checkpoint."""
+    earlier = run.state.evaluation.sweep
+    doubts = earlier.doubts | {each.step: list(each.doubts) for each in checkpoints if each.doubts is not None}
+    commits = {
+        each.name: HubRecord(each.commit, each.step, each.weights, each.rank, each.phase, each.kind)
+        for each in checkpoints
+        if each.commit
+    }
+    overridden = {each.overridden_base for each in checkpoints if each.overridden_base}
+    _update_sweep(
+        run,
+        commits=earlier.commits | commits,
+        doubts={step: said for step, said in sorted(doubts.items()) if said},
+        remarks=list(remarks),
+        overridden_bases=sorted({*earlier.overridden_bases, *overridden}),
+    )
 
 
 def _update_sweep(run: RunFolder, **changes: Any) -> None:

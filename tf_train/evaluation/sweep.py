@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from tf_train.checkpoints.base_model import check_same_base, record_base
 from tf_train.checkpoints.checkpoint import Checkpoint
-from tf_train.checkpoints.locations import left_out, locate, source_run
+from tf_train.checkpoints.locations import locate, remarks_on, source_run
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.checkpoints.model_under_test import ModelUnderTest
+from tf_train.checkpoints.tokenizer_files import adds_tokens
 from tf_train.checkpoints.trajectory import Trajectory, coarse_to_fine, pick
+from tf_train.config.per_task import settings_for
 from tf_train.config.stages import SweepConfig
 from tf_train.engines.interface import EngineSpec
 from tf_train.engines.registry import engine_kind
@@ -35,6 +37,7 @@ from tf_train.terminal import number_of, progress, say, warn
 
 # vLLM makes a prompt's log-probabilities for a whole chunk at once, outside the memory that it has set aside.
 _SCORED_AT_ONCE = 2048
+_ROOM_FOR_SPELLING = 256
 
 
 class Sweep:
@@ -53,15 +56,24 @@ class Sweep:
     ) -> None:
         self._config, self.folder, self.model, settings = config, run, model, config.eval
         self.renderer, self._store = Renderer(model.prompting), OutcomeStore(run)
+        self._chat_renderer = model.chat_renderer() if model.chat else self.renderer
         self._tasks = [
-            prepare_task(t, settings, config.seed, self.renderer, resources.engine, resources.dtype) for t in tasks
+            prepare_task(t, settings, config.seed, self._renderer_for(t), resources.engine, resources.dtype)
+            for t in tasks
         ]
+        self._borrows_template = bool(model.chat) and any(each.protocol.chat_template for each in self._tasks)
         history.check_task_sources(self._tasks, run)
         self._base_folder = model.base.folder if model.base else run.tokenizer
         self._resources = resources
-        self._trajectory = Trajectory(model.base, model.prompting, settings.allow_pickle)
+        self._trajectory = Trajectory(model, settings.allow_pickle)
+        self._remarks: list[str] = []
         self._weights: dict[int, str] = {}  # of each step that has been read
         self.failed: dict[int, Exception] = {}
+
+    def _renderer_for(self, task: Task) -> Renderer:
+        """A task without a template needs no more than the base's tokenizer."""
+        setting = settings_for(self._config.eval, task.name, task.group).chat_template
+        return self._chat_renderer if self._chat_renderer.uses_chat(setting, is_scored(task)) else self.renderer
 
     def compare_prompts(self, phases: Sequence[PhaseRecord]) -> None:
         trained = {self.renderer.uses_chat(phase.chat_template, False) for phase in phases if phase.method != "blend"}
@@ -78,8 +90,13 @@ class Sweep:
     def read_checkpoints(self, watching: bool) -> None:
         config, run, settings = self._config, self.folder, self._config.eval
         locations = pick(locate(config.checkpoints, run, watching), settings.steps, settings.every)
-        for folder in left_out(config.checkpoints):
-            warn(f"{folder} is left out, because nothing says its step. To add it: 'checkpoints={{10:a,20:b}}'.")
+        self._remarks = list(remarks_on(config.checkpoints))
+        if self.model.base and 0 in locations:
+            self._remarks.append(f"{locations[0]} is left out, because model= is step 0.")
+        if self.model.base and self._borrows_template:
+            self._remarks.append(self._template_remark(self.model.base.name))
+        for remark in self._remarks:
+            warn(remark)
         if self.model.base:
             check_same_base(self.model.base, run)
         self._trajectory.read(locations if not watching or run.state.checkpoints else {})
@@ -88,6 +105,12 @@ class Sweep:
             stores = [self._store, *filter(None, [self._related_store()])]
             if watching or not is_all_stored(self._trajectory.checkpoints.values(), self._tasks, stores):
                 self._resources.checked()
+
+    def _template_remark(self, base: str) -> str:
+        remark = f"{base} has no chat template, so that of the checkpoints serves every step, step 0 too."
+        if (own := self.model.chat_tokenizer) and adds_tokens(own, self.model.prompting):
+            return f"{remark} The base reads the tokens that they add as plain text."
+        return remark
 
     def run(self, pool: WorkerPool, watching: Watching | None = None) -> None:
         """A checkpoint that cannot be scored ends up in `failed`."""
@@ -100,7 +123,7 @@ class Sweep:
             say(line)
         trajectory = self._trajectory
         if watching:  # from now on, each is read only once it is whole
-            trajectory = Trajectory(model.base, self._base_folder, settings.allow_pickle)
+            trajectory = Trajectory(model.as_kept_in(run), settings.allow_pickle)
         self._name_bad(trajectory)
         # Where there are both kinds, full weights come last: vLLM must restart between the two.
         order = sorted(coarse_to_fine(trajectory.checkpoints.values()), key=lambda c: c.step > 0 and not c.adapter)
@@ -137,6 +160,7 @@ class Sweep:
     def _plan(self, checkpoints: Sequence[Checkpoint]) -> list[MissingWork]:
         run = self.folder
         self._weights |= {checkpoint.step: checkpoint.weights for checkpoint in checkpoints}
+        history.record_checkpoints(run, checkpoints, self._remarks)
         history.record_steps(run, self._weights, self.failed)
         abandoned = dict.fromkeys(history.abandoned_steps(self._config, self._weights, run), "")
         plan = SweepPlan(checkpoints, abandoned | self._weights, self._tasks, self._store)
@@ -155,7 +179,8 @@ class Sweep:
 
     def _engine_spec(self) -> EngineSpec:
         resources = self._resources
-        spec = EngineSpec(resources.engine, self._base_folder, resources.dtype, resources.gpus)
+        tokenizer = self.model.as_kept_in(self.folder).chat_tokenizer if self._borrows_template else None
+        spec = EngineSpec(resources.engine, self._base_folder, resources.dtype, resources.gpus, tokenizer=tokenizer)
         reserves_memory = engine_kind(resources.engine).reserves_memory
         if not reserves_memory and not resources.gpus:
             return spec
@@ -163,10 +188,14 @@ class Sweep:
         size = ModelSize.of_folder(self._base_folder) if resources.gpus else None
         if (estimate := resources.estimate(size, longest, "eval.gpus_per_worker")) and not estimate.fits:
             warn(estimate.warning())
+        if not reserves_memory:
+            return spec
+        if tokenizer and adds_tokens(tokenizer, self._base_folder):  # spelled out for the base, prompts are longer
+            longest = min(_ROOM_FOR_SPELLING + 2 * longest, self.renderer.context_length + 1)
         options = self._config.eval.vllm
         if resources.gpus and any(not task.decoding and task.longest() > _SCORED_AT_ONCE for task in self._tasks):
             options = {"max_num_batched_tokens": _SCORED_AT_ONCE} | options
-        return replace(spec, longest=longest, options=options) if reserves_memory else spec
+        return replace(spec, longest=longest, options=options)
 
     def _compute(
         self, missing: list[MissingWork], pool: WorkerPool, watch: Watch | None, store: OutcomeStore | None = None

@@ -1,19 +1,20 @@
 """`eval`: score every checkpoint on every task, then write the report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from tf_train.checkpoints.lineage import readable
 from tf_train.checkpoints.locations import locate, source_run
 from tf_train.checkpoints.model_under_test import ModelUnderTest
-from tf_train.checkpoints.trajectory import check_steps
-from tf_train.checkpoints.weights import is_adapter
+from tf_train.checkpoints.trajectory import check_steps, pick
 from tf_train.config.checks import require
 from tf_train.config.compose import Request
 from tf_train.config.schema import Config
 from tf_train.config.stages import GradingConfig, SweepConfig
 from tf_train.engines.resources import EngineDefaults, WorkerResources
+from tf_train.engines.vllm_limits import obstacles_after_training, obstacles_to_scoring
 from tf_train.errors import RunError, UserError
 from tf_train.evaluation.grades.regrading import Regrading
 from tf_train.evaluation.grades.scorers import Scorers
@@ -48,12 +49,13 @@ def main(request: Request, show: ShowReport) -> None:
 
     configs = {run: config}
     configs |= {each: replace(config, model=each.state.model, checkpoints=None) for each in run.runs_inside()}
-    models = {each: ModelUnderTest.find(SweepConfig.of(own), each) for each, own in configs.items()}
+    insists = bool(request.config.model)
+    models = {each: ModelUnderTest.find(SweepConfig.of(own), each, insists) for each, own in configs.items()}
     bases = [model.base.folder for model in models.values() if model.base]
     folders = [each.place for each in locations.values() if isinstance(each.place, Path) and each.place.exists()]
-    has_adapters = stored_config(run).train.lora_rank or any(map(is_adapter, folders))
     machine = survey(config.ray_address, run.path, [*bases, *folders])
-    resources = WorkerResources.of(settings, machine, engine_defaults(run, bases if has_adapters else []))
+    obstacles = (found for each in configs for found in _vllm_obstacles(configs[each], each, models[each]))
+    resources = WorkerResources.of(settings, machine, engine_defaults(run, obstacles, config, machine))
     scorers = make_scorers(request, config, machine, has_work=not run.has_outcomes)
 
     with WorkerPool(resources) as pool:
@@ -78,8 +80,18 @@ def _run_folder(config: Config) -> RunFolder:
     return run
 
 
-def engine_defaults(run: RunFolder, adapted_bases: Sequence[Path]) -> EngineDefaults:
-    return EngineDefaults(*decided_engine_and_dtype(run)).for_adapters_over(adapted_bases)
+def engine_defaults(run: RunFolder, vllm_obstacles: Iterable[str], config: Config, machine: Machine) -> EngineDefaults:
+    return EngineDefaults(*decided_engine_and_dtype(run)).avoiding(vllm_obstacles, config.eval, machine)
+
+
+def _vllm_obstacles(config: Config, run: RunFolder, model: ModelUnderTest) -> Iterator[str]:
+    """Also of steps that this command leaves out, since a later one must score them with the same engine."""
+    if source := source_run(config.checkpoints, run):  # it may still be training
+        yield from obstacles_after_training(model.prompting, stored_config(source).train.lora_rank or 0)
+    locations = locate(config.checkpoints, run, may_be_empty=True)
+    picked = pick(locations, config.eval.steps, config.eval.every)
+    at_hand = (each for step, each in locations.items() if step in picked or isinstance(each.place, Path))
+    yield from obstacles_to_scoring(model.prompting, readable(at_hand, config.eval.allow_pickle))
 
 
 def make_scorers(request: Request, config: Config, machine: Machine, has_work: bool) -> Scorers:

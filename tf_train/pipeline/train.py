@@ -14,6 +14,7 @@ from tf_train.config.per_task import unlimited
 from tf_train.config.schema import Config
 from tf_train.config.stages import SweepConfig, TrainingConfig
 from tf_train.engines.resources import WorkerResources, resources_for_study
+from tf_train.engines.vllm_limits import obstacles_after_training
 from tf_train.errors import UserError
 from tf_train.evaluation.grades.scorers import Scorers
 from tf_train.evaluation.sweep import Sweep
@@ -100,8 +101,12 @@ def prepare(request: Request, config: Config, evaluate: bool) -> Iterator[ReadyR
     shared = [base.folder for base in bases] + [path for each in trainers for path in each.files_read_by_workers()]
     machine = survey(config.ray_address, main_run.path, shared)
     if evaluate:
-        adapted = [base.folder for trainer, base in zip(trainers, bases, strict=True) if trainer.lora_rank]
-        resources, concurrent = resources_for_study(config.eval, machine, engine_defaults(main_run, adapted))
+        to_train = zip(trainers, bases, strict=True)
+        obstacles = (
+            found for each, base in to_train for found in obstacles_after_training(base.folder, each.lora_rank)
+        )
+        defaults = engine_defaults(main_run, obstacles, config, machine)
+        resources, concurrent = resources_for_study(config.eval, machine, defaults)
         scorers = make_scorers(request, config, machine, has_work)
         if has_work:  # now, and not after days of training
             preflight(machine, resources.checked().needs())

@@ -33,12 +33,13 @@ class GenerationPrompt:
 class Renderer:
     """The base model's tokenizer and chat template, which serve every checkpoint of its run."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tokenizer_folder: Path | None = None) -> None:
         from transformers import AutoTokenizer
 
         self._folder, self._thinking = folder, True
         self._system_prompt: str | None = None
         self._template_args: dict[str, Any] = {}
+        folder = tokenizer_folder or folder
         try:
             self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         except Exception as error:  # each tokenizer backend has errors of its own

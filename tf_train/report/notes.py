@@ -28,6 +28,7 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
     imported = analysis.state.imported
     steps = {*analysis.accuracy["step"], *analysis.scores.get("step", ())} if imported else set(saved_steps)
     said = list(dict.fromkeys(chain(*imported.notes.values(), _imported(analysis)))) if imported else []
+    said += _checkpoints(analysis)
     for grid in (grid for grid in analysis.grids if grid.task in main):
         if unscored := sorted(steps - set(grid.steps)):
             way = "" if imported else " `tf-train eval` scores those that exist."
@@ -85,6 +86,17 @@ def _scores_not_shown(scores: pd.DataFrame, accuracy: pd.DataFrame) -> Iterator[
             f"{percent(first['accuracy_shown'])} here and {percent(first['accuracy'])} there). Ours count the stored "
             "outcomes, on the problems that all steps have. scores.parquet has the tool's."
         )
+
+
+def _checkpoints(analysis: RunAnalysis) -> Iterator[str]:
+    sweep, scored, steps_of = analysis.state.evaluation.sweep, set(analysis.accuracy["step"]), defaultdict(list)
+    for step in sorted(scored & sweep.doubts.keys()):
+        for doubt in sweep.doubts[step]:
+            steps_of[doubt].append(step)
+    yield from (f"the checkpoint at step {step_list(steps)} {doubt}." for doubt, steps in steps_of.items())
+    yield from sweep.remarks
+    for step in sorted(scored & sweep.failed.keys()):
+        yield f"step {step} has outcomes, but the last sweep could not score it: {sweep.failed[step]}"
 
 
 def _rates(curve: pd.DataFrame) -> Iterator[str]:

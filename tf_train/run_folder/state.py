@@ -101,6 +101,18 @@ class EvaluatedTask:
 
 
 @dataclass(frozen=True)
+class HubRecord:
+    """A checkpoint on the hub, as the run first found it."""
+
+    commit: str
+    step: int
+    weights: str
+    rank: int
+    phase: str
+    kind: str
+
+
+@dataclass(frozen=True)
 class SweepRecord:
     # What a machine chose where the user did not. Later commands keep to it, on any machine.
     default_engine: str | None = None
@@ -108,6 +120,10 @@ class SweepRecord:
     steps: list[int] = field(default_factory=list)
     failed: dict[int, str] = field(default_factory=dict)
     abandoned: list[int] = field(default_factory=list)
+    commits: dict[str, HubRecord] = field(default_factory=dict)  # by id and revision
+    doubts: dict[int, list[str]] = field(default_factory=dict)  # each is a sentence that lacks its subject, the step
+    remarks: list[str] = field(default_factory=list)  # on the checkpoints as a whole
+    overridden_bases: list[str] = field(default_factory=list)  # adapters named these, and model= insisted
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """k responses to each problem, drawn in turn from the t newest checkpoints, on one engine in this process."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 from tf_train.analysis.pool import round_robin, thinned
 from tf_train.checkpoints.base_model import find_model
 from tf_train.checkpoints.checkpoint import MANIFEST, Checkpoint
+from tf_train.checkpoints.lineage import readable
 from tf_train.checkpoints.locations import Location, locate
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.trajectory import Trajectory
@@ -21,10 +22,10 @@ from tf_train.digest import derive_seed
 from tf_train.engines.interface import Engine, EngineJob, EngineSpec, NeedsNewProcess, require_numbers
 from tf_train.engines.registry import REWARD_ENGINE
 from tf_train.engines.resources import EngineDefaults, WorkerResources
+from tf_train.engines.vllm_limits import obstacles_to_scoring
 from tf_train.errors import UserError
 from tf_train.grading.built_in import BuiltInGrader, built_in_grader
 from tf_train.grading.rewards import OWN_LOG_PROB, RewardEncoder, aggregate
-from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.responses import after_thought
 from tf_train.results.store import Outcome
 from tf_train.run_folder.folder import RunFolder
@@ -46,14 +47,21 @@ class SamplingSession:
     def __init__(self, config: SamplingConfig) -> None:
         self._config, self._scratch, self._keys = config, tempfile.TemporaryDirectory(prefix="tf-train-"), count()
         self._model, self.checkpoints = newest_checkpoints(config, RunFolder(self._scratch.name))
-        adapted = [self._model.prompting] if any(each.adapter for each in self.checkpoints) else []
-        defaults = EngineDefaults().for_adapters_over(adapted)
-        self._resources = WorkerResources.of(replace(config.eval, workers=1), Machine.here(), defaults).checked()
-        self._renderer, self._engines = Renderer(self._model.prompting), dict[str, Engine]()
+        machine = Machine.here()
+        defaults = EngineDefaults().avoiding(self._vllm_obstacles(), config.eval, machine)
+        self._resources = WorkerResources.of(replace(config.eval, workers=1), machine, defaults).checked()
+        self._renderer, self._engines = self._model.chat_renderer(), dict[str, Engine]()
         self._reward = config.reward.model or (OWN_LOG_PROB if config.sample.select == "reward" else None)
         if self._reward and self._reward != OWN_LOG_PROB:
             self._scorer = find_model(self._reward, "reward.model")
             self._encoder = RewardEncoder(self._scorer.folder, self._reward, config.reward.max_tokens)
+
+    def _vllm_obstacles(self) -> Iterator[str]:
+        if len({each.adapter for each in self.checkpoints if each.step}) > 1:
+            yield "vLLM cannot serve adapters and full weights in one process"
+        locations = locate(self._config.checkpoints, RunFolder(self._scratch.name))
+        used = [locations[each.step] for each in self.checkpoints if each.step in locations]
+        yield from obstacles_to_scoring(self._model.prompting, readable(used, self._config.eval.allow_pickle))
 
     @property
     def budget(self) -> dict[int, int]:
@@ -110,7 +118,7 @@ class SamplingSession:
         shared = resources.gpus and self._reward not in (None, OWN_LOG_PROB)
         options = {"gpu_memory_utilization": _VLLM_SHARE_BESIDE_A_REWARD_MODEL} if shared else {}
         spec = EngineSpec(resources.engine, self._model.prompting, resources.dtype, resources.gpus, adapter_rank=rank)
-        return replace(spec, options=options | self._config.eval.vllm)
+        return replace(spec, options=options | self._config.eval.vllm, tokenizer=self._model.chat_tokenizer)
 
     def _run(self, spec: EngineSpec, jobs: Sequence[EngineJob]) -> dict[int, list[Any]]:
         preflight(self._resources.machine, self._resources.needs(on_ray=False))
@@ -169,7 +177,8 @@ def _with_vote(response: Response, grader: BuiltInGrader) -> Response:
 
 def newest_checkpoints(config: SamplingConfig, scratch: RunFolder) -> tuple[ModelUnderTest, list[Checkpoint]]:
     """Newest first."""
-    model, locations, asked = ModelUnderTest.find(config, scratch), locate(config.checkpoints, scratch), config.sample
+    model = ModelUnderTest.find(config, scratch, insists=bool(config.model))
+    locations, asked = locate(config.checkpoints, scratch), config.sample
     has_base = bool(model.base) or 0 in locations
     trained = thinned(sorted(step for step, location in locations.items() if step and not _is_blend(location)))
     offered = [*trained[::-1], *[0] * (asked.include_base and has_base)]
@@ -180,7 +189,7 @@ def newest_checkpoints(config: SamplingConfig, scratch: RunFolder) -> tuple[Mode
     if not asked.steps and len(offered) < (asked.t or 1):
         raise UserError(f"t={asked.t or 1}, and {len(offered)} checkpoints count: {step_list(offered) or 'none'}.")
     steps = sorted(set(asked.steps), reverse=True) or offered[: asked.t or Report.max_t]
-    trajectory = Trajectory(model.base, model.prompting, config.eval.allow_pickle)
+    trajectory = Trajectory(model, config.eval.allow_pickle)
     trajectory.read({step: locations[step] for step in steps if step in locations})
     for cause in trajectory.bad.values():
         raise UserError(cause)

@@ -3,8 +3,7 @@
 from collections import deque
 from typing import Any
 
-from transformers import AutoTokenizer
-
+from tf_train.engines.added_tokens import EngineTokenizer
 from tf_train.engines.hf import plain, prefix_tree
 from tf_train.engines.hf.batching import Work
 from tf_train.engines.hf.continuous_batch import ContinuousBatch
@@ -15,7 +14,8 @@ from tf_train.engines.interface import EngineJob, EngineSpec
 
 class TransformersEngine:
     def __init__(self, spec: EngineSpec) -> None:
-        self._tokenizer = AutoTokenizer.from_pretrained(spec.base, trust_remote_code=False)
+        self._tokens = EngineTokenizer(spec)
+        self._tokenizer = self._tokens.tokenizer
         self._held = SwappableModel(spec.base, spec.dtype, spec.gpus)
         self._batch: ContinuousBatch | None = None
         self._queue: deque[EngineJob] = deque()
@@ -33,7 +33,7 @@ class TransformersEngine:
         if not self._held.holds(job.checkpoint):
             assert not self.busy, "other weights are in use"
             self._held.switch(job.checkpoint)
-        self._queue.append(job)
+        self._queue.append(self._tokens.readable(job))
 
     def step(self) -> dict[int, list[Any]]:
         while self._queue and self._joins_batch(self._queue[0]):

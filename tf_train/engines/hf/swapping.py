@@ -7,20 +7,19 @@ from typing import Any
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM
 
 from tf_train.checkpoints.checkpoint import Checkpoint
-from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, tensor_shapes, weight_files
+from tf_train.checkpoints.tensor_names import is_tower
+from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, beyond_plain_lora, tensor_shapes, weight_files
 from tf_train.data.json_file import read_json
-from tf_train.engines.compatibility import architecture, beyond_plain_lora, check_adapter_fits
+from tf_train.engines.compatibility import architecture, check_adapter_fits, model_class
 from tf_train.engines.hf import onednn
+from tf_train.engines.hf.adapters import Tensors, attach_adapter, renamed_for
 from tf_train.errors import UserError
 
 
-def load_model(
-    folder: Path, dtype: str, gpus: int = 0, name: str | None = None, kind: Any = AutoModelForCausalLM
-) -> Any:
-    model, loading = kind.from_pretrained(
+def load_model(folder: Path, dtype: str, gpus: int = 0, name: str | None = None, kind: Any = None) -> Any:
+    model, loading = (kind or model_class(folder)).from_pretrained(
         folder,
         dtype=dtype,
         device_map={0: None, 1: "cuda"}.get(gpus, "balanced"),
@@ -30,7 +29,8 @@ def load_model(
         output_loading_info=True,
     )
     # transformers only warns, and leaves random numbers in their place.
-    if missing := sorted({*loading["missing_keys"], *(key for key, *_ in loading["mismatched_keys"])}):
+    random = {*loading["missing_keys"], *(key for key, *_ in loading["mismatched_keys"])}
+    if missing := sorted(key for key in random if not is_tower(key)):
         raise UserError(
             f"{name or folder}: {len(missing)} of the model's tensors are missing or misshapen (first: {missing[0]})."
         )
@@ -76,20 +76,19 @@ class SwappableModel:
 
     def _use_adapter(self, folder: Path) -> None:
         """Merged only in float32: 16 bits would round a small adapter away."""
-        plain = not beyond_plain_lora(folder)
+        config, tensors = read_json(folder / ADAPTER_CONFIG), load_file(folder / ADAPTER_WEIGHTS)
+        renamed = renamed_for(self.model, tensors)
+        plain = not beyond_plain_lora(config, renamed) and all(each.ndim == 2 for each in renamed.values())
         self._has_base = False
         if plain and self._dtype == "float32":
-            self._merge(folder)
+            self._merge(config, renamed)
         else:
-            from peft import PeftModel
-
             model, self.model = self.model, None
-            self.model = PeftModel.from_pretrained(model, folder, torch_device="cpu").eval()
+            self.model = attach_adapter(model, config, tensors)
             self._has_base = plain  # any other may have overwritten part of it
 
     @torch.no_grad()
-    def _merge(self, folder: Path) -> None:
-        config, tensors = read_json(folder / ADAPTER_CONFIG), load_file(folder / ADAPTER_WEIGHTS)
+    def _merge(self, config: dict[str, Any], tensors: Tensors) -> None:
         scale = config["lora_alpha"] / config["r"] ** (0.5 if config.get("use_rslora") else 1)
         for key, down in tensors.items():
             if (path := key.removesuffix(".lora_A.weight")) != key:

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from tf_train.checkpoints.locations import locate
 from tf_train.config.checks import check
 from tf_train.config.compose import Request
 from tf_train.config.keys import flatten
@@ -27,6 +28,8 @@ def settle_checkpoints(request: Request, run: RunFolder | None) -> Config:
     config, stored = request.config, stored_config(run) if run else Config()
     model = config.model if request.names("model") or not stored.model else stored.model
     checkpoints = config.checkpoints if request.names("checkpoints") else stored.checkpoints or config.checkpoints
+    if run and not request.names("checkpoints") and run.state.evaluation.sweep.commits:
+        checkpoints = {step: each.pinned_name for step, each in locate(checkpoints, run).items()}
     return replace(config, model=model, checkpoints=checkpoints or str(config.out))
 
 

@@ -4,17 +4,21 @@ VERL's own `hf_model` output is float32 under a bfloat16 config, and for LoRA it
 """
 
 import dataclasses
+import re
+import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import save_file
 from torch.distributed.tensor import DTensor
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 from verl.utils.device import get_device_id
+from verl.utils.model import get_hf_auto_model_class
 
 from tf_train.checkpoints.hub import HubName
-from tf_train.checkpoints.weights import ADAPTER_WEIGHTS
+from tf_train.checkpoints.tensor_names import TOWERS, is_tower
+from tf_train.checkpoints.weights import ADAPTER_WEIGHTS, PROCESSOR_FILES
 from tf_train.training.generation_config import write_generation_config
 from tf_train.training.job import TrainerJob
 
@@ -48,13 +52,24 @@ def _gather(tensors: dict[str, torch.Tensor], dtype: torch.dtype) -> dict[str, t
 
 
 def _write_adapter(tensors: dict[str, torch.Tensor], config: Any, job: TrainerJob, folder: Path) -> None:
-    save_file(tensors, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
+    # Text teaches a vision tower's adapter nothing, and vLLM would not apply it.
+    trained = {name: tensor for name, tensor in tensors.items() if not is_tower(name)}
+    save_file(trained, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
     saved = dataclasses.replace(
         config, base_model_name_or_path=_loadable(job.base), revision=job.base["revision"], inference_mode=True
     )
-    if isinstance(saved.target_modules, set):
-        saved.target_modules = sorted(saved.target_modules)  # a set's order would change the fingerprint
+    for field in ("target_modules", "target_parameters", "exclude_modules"):
+        if isinstance(names := getattr(saved, field), set):
+            setattr(saved, field, sorted(names))  # a set's order would change the fingerprint
+    if len(trained) < len(tensors):
+        saved.exclude_modules = _with_towers(saved.exclude_modules)
     saved.save_pretrained(str(folder))
+
+
+def _with_towers(excluded: str | list[str] | None) -> str:
+    """PEFT matches a pattern against a module's whole name, and a list against its end."""
+    patterns = [excluded] if isinstance(excluded, str) else [rf"(.*\.)?{re.escape(name)}" for name in excluded or ()]
+    return "|".join([*patterns, TOWERS])
 
 
 def _loadable(base: dict[str, Any]) -> str:
@@ -66,11 +81,14 @@ def _write_model(tensors: dict[str, torch.Tensor], job: TrainerJob, folder: Path
     # The base's own config: VERL overwrites the special tokens in its copy.
     config = AutoConfig.from_pretrained(job.base_folder)
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config, dtype=getattr(torch, job.save_dtype))
+        model = get_hf_auto_model_class(config).from_config(config, dtype=getattr(torch, job.save_dtype))
     model.load_state_dict(tensors, assign=True)
     model.tie_weights()
     model.save_pretrained(folder)
     AutoTokenizer.from_pretrained(job.base_folder).save_pretrained(folder)
+    for name in PROCESSOR_FILES:  # vLLM serves no vision model without them
+        if (path := Path(job.base_folder, name)).exists():
+            shutil.copyfile(path, folder / name)
     # An earlier phase may have taught an end of turn that this one does not use.
     sources = [Path(source) for source in (job.base_folder, job.start_folder) if source]
     write_generation_config(folder, sources, job.stop_tokens)

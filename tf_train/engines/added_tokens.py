@@ -1,0 +1,33 @@
+"""Prompts in the checkpoints' tokenizer, put to a base model that lacks some of its tokens."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from transformers import AutoTokenizer
+
+from tf_train.engines.interface import EngineJob, EngineSpec
+from tf_train.prompting.requests import Continuation
+
+
+class EngineTokenizer:
+    def __init__(self, spec: EngineSpec) -> None:
+        self.tokenizer = AutoTokenizer.from_pretrained(spec.tokenizer or spec.base, trust_remote_code=False)
+        self._base = spec.base
+        self._spellings: dict[int, list[int]] = {}
+        if spec.tokenizer:
+            own = AutoTokenizer.from_pretrained(spec.base, trust_remote_code=False)
+            known = own.get_vocab()
+            added = {number: text for text, number in self.tokenizer.get_vocab().items() if text not in known}
+            self._spellings = {number: own.encode(text, add_special_tokens=False) for number, text in added.items()}
+
+    def readable(self, job: EngineJob) -> EngineJob:
+        """The base has no embedding for an added token, so it reads that token's text."""
+        if not self._spellings or job.checkpoint.folder != self._base:
+            return job
+        if job.decoding:
+            return replace(job, requests=[replace(each, tokens=self._spelled(each.tokens)) for each in job.requests])
+        pairs = [Continuation(self._spelled(each.context), self._spelled(each.tokens)) for each in job.requests]
+        return replace(job, requests=pairs)
+
+    def _spelled(self, tokens: Sequence[int]) -> list[int]:
+        return [piece for token in tokens for piece in self._spellings.get(token, [token])]
