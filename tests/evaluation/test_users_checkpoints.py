@@ -12,7 +12,7 @@ from tiny import TEMPLATE, change_tensors, load_plainly, make_adapter, make_mode
 from trainers import plain_scores, stored_scores
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tf_train import load_outcomes
+from tf_train import Run, load_outcomes
 from tf_train.engines import registry
 from tf_train.engines.vllm_limits import obstacles_after_training
 from tf_train.runtime.machine import Machine
@@ -24,8 +24,8 @@ def expected(base, folders):
     return {step: pytest.approx(plain_scores(base, Path(f)), abs=1e-4) for step, f in ({0: base} | folders).items()}
 
 
-def page(out="out"):
-    return Path(out, "report/index.html").read_text()
+def notes(out="out"):
+    return " ".join(Run(out).notes)
 
 
 def test_an_initialisation_that_cannot_be_repeated_is_refused_and_its_conversion_scored(evaluate, model):
@@ -59,11 +59,11 @@ def test_an_adapter_of_another_base_is_refused_until_model_insists(evaluate, mod
     assert stored_scores("out") == expected(model, folders)
     shutil.rmtree(folders[1])
     assert "already done" in evaluate()
-    assert f"the checkpoint at step 2 names {merged} as its base" in page()
+    assert f"the checkpoint at step 2 names {merged} as its base" in notes()
 
     evaluate("checkpoints=theirs/checkpoint-2", "out=own")
     assert stored_scores("own") == expected(merged, {2: folders[2]})
-    assert "as its base" not in page("own")
+    assert "as its base" not in notes("own")
 
 
 @pytest.mark.parametrize("added", [[], ["<|turn|>"]], ids=str)
@@ -88,7 +88,7 @@ def test_the_checkpoints_template_serves_a_base_that_has_none(evaluate, added):
         tokens = AutoTokenizer.from_pretrained(folder).encode(question, add_special_tokens=False)
         best = load_plainly(base, folder)(torch.tensor([tokens])).logits[0, -1].log_softmax(-1).max().item()
         assert answers.mean_log_prob[step] == pytest.approx(best, abs=1e-4)
-    assert "has no chat template, so that of the checkpoints serves every step" in page()
+    assert "has no chat template, so that of the checkpoints serves every step" in notes()
 
     shutil.rmtree("theirs/checkpoint-1")
     make_model(Path("theirs/checkpoint-2"), template=None, vocab_size=len(tokenizer))
@@ -106,7 +106,7 @@ def test_a_merged_copy_and_adapters_with_names(evaluate, model):
         shutil.copytree(folders[10], f"theirs/checkpoint-{name}")
     assert "checkpoint-30 holds a, b, and nothing says which" in evaluate("checkpoints=theirs", status=2)
     assert stored_scores("out") == expected(model, folders)
-    assert "checkpoint-10-merged is left out" in page()
+    assert "checkpoint-10-merged is left out" in notes()
     evaluate("checkpoints=theirs/checkpoint-20", "out=one")
     assert stored_scores("one") == expected(model, {20: folders[20]})
 

@@ -1,8 +1,10 @@
 from dataclasses import asdict
+from itertools import product
 
 import pytest
 import torch
-from tiny import load_plainly, make_adapter, make_model
+from families import make_family
+from tiny import load_plainly, make_adapter
 
 from tf_train.checkpoints.base_model import resolve_base
 from tf_train.checkpoints.checkpoint import step_folder, write_manifest
@@ -14,16 +16,18 @@ from tf_train.training.blend import write_blend
 from tf_train.training.plan import BlendPlan
 
 
-@pytest.mark.parametrize("toward", [0, 2])
-@pytest.mark.parametrize("lora", [True, False])
-def test_a_blend_is_the_weighted_mean_of_the_merged_weights(model, tmp_path, lora, toward):
+@pytest.mark.parametrize(
+    ("family", "lora", "toward"),
+    [*product(["llama"], [True, False], [0, 2]), ("qwen3_moe", True, 2), ("qwen3_5", False, 0)],
+)
+def test_a_blend_is_the_weighted_mean_of_the_merged_weights(tmp_path_factory, tmp_path, family, lora, toward):
+    model = make_family(tmp_path_factory.mktemp("base"), family)
     run = RunFolder(tmp_path)
     base = resolve_base(str(model), run)
     run.save_settings({"base": base.record()})
     for step in (2, 4):
-        folder = (
-            make_adapter(step_folder(run, step), model, step) if lora else make_model(step_folder(run, step), seed=step)
-        )
+        folder = step_folder(run, step)
+        make_adapter(folder, model, step) if lora else make_family(folder, family, seed=step)
         write_manifest(folder, {"phase": "sft", "kind": "trained", "dtype": "float32", "base": asdict(base.record())})
 
     def weights(step):

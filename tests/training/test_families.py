@@ -7,7 +7,7 @@ from tiny import load_plainly, log_likelihood, sums, write_rows
 from trainers import plain_scores, stored_scores, write_task
 from transformers import AutoTokenizer
 
-pytestmark = [pytest.mark.families, pytest.mark.trainer]
+pytestmark = [pytest.mark.extended, pytest.mark.trainer]
 
 ROWS = sums([(1, 2), (30, 40), (500, 600), (7, 8)])
 

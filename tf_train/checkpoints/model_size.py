@@ -74,6 +74,11 @@ class ModelSize:
         return 2 * self.layers * self.key_width * tokens * DTYPE_BYTES[dtype]
 
 
+def count_experts(config: Mapping[str, Any]) -> int:
+    """In each layer that has them, and 0 in a dense model."""
+    return _first(config.get("text_config") or config, "num_experts", "num_local_experts", "n_routed_experts")
+
+
 def _first(config: Mapping[str, Any], *names: str) -> int:
     return next((config[name] for name in names if type(config.get(name)) is int), 0)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_train.checkpoints.layouts import Layout
+from tf_train.checkpoints.model_size import count_experts
 from tf_train.checkpoints.tensor_names import has_vision_variant, is_tower, text_prefix
 from tf_train.checkpoints.tokenizer_files import adds_tokens
 from tf_train.checkpoints.weights import PROCESSOR_FILES, beyond_plain_lora
@@ -14,7 +15,6 @@ from tf_train.data.json_file import read_json
 RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _NO_ADAPTERS = ("bloom", "falcon", "gpt2", "gpt_neox", "gptj", "mamba", "mpt", "stablelm", "starcoder2")
 _ONLY_IN_A_WRAPPER = ("qwen3_5_text", "qwen3_5_moe_text")
-_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 _ATTENTION = re.compile(r"(.*\.)?(q|k|v|o|qkv)_proj")
 
 
@@ -49,7 +49,7 @@ def obstacles_after_training(base: Path, lora_rank: int) -> Iterator[str]:
     yield from obstacles_to_scoring(base, ())
     if lora_rank and (obstacle := adapter_obstacle(base, {"r": lora_rank}, ())):
         yield f"{base}: {obstacle}"
-    if lora_rank and _has_experts(read_json(base / "config.json")):
+    if lora_rank and count_experts(read_json(base / "config.json")):
         yield f"{base}: LoRA trains its experts, and vLLM cannot apply such an adapter"
 
 
@@ -65,7 +65,7 @@ def _model_obstacle(folder: Path) -> str | None:
 def _full_obstacle(layout: Layout, model: Mapping[str, Any]) -> str | None:
     if layout.config.get("model_type") != model.get("model_type"):
         return "it and its base are not both saved with, or both without, their vision wrapper"
-    if _has_experts(model):
+    if count_experts(model):
         names = layout.tensor_names()
         # Shards hold what transformers has in memory.
         fused = layout.needs_conversion if names is None else any(n.endswith(".experts.gate_up_proj") for n in names)
@@ -81,13 +81,8 @@ def _adapter_layout_obstacle(layout: Layout, base: Path) -> str | None:
     model, targets = read_json(base / "config.json"), layout.config.get("target_modules")
     listed = targets if isinstance(targets, list) else []
     only_attention = bool(listed) and all(map(_ATTENTION.fullmatch, listed))
-    if has_vision_variant(model) or (_has_experts(model) and not only_attention):
+    if has_vision_variant(model) or (count_experts(model) and not only_attention):
         return "vLLM applies only some adapters to this architecture"
     if any(re.search("embed|lm_head", name) for name in listed) or adds_tokens(layout.tokenizer, base):
         return "vLLM cannot apply an adapter's embeddings"
     return adapter_obstacle(base, layout.config, ())
-
-
-def _has_experts(config: Mapping[str, Any]) -> bool:
-    text = config.get("text_config") or config
-    return any(text.get(key) for key in _EXPERT_COUNTS)

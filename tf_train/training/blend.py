@@ -1,7 +1,9 @@
 """A recovery that needs no data: (1 - w) times the last checkpoint, plus w times an earlier one."""
 
 import json
+import re
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import torch
@@ -10,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from tf_train import atomic
 from tf_train.checkpoints.base_model import BaseModel
 from tf_train.checkpoints.checkpoint import MANIFEST, step_folder, write_manifest
+from tf_train.checkpoints.model_size import count_experts
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter
 from tf_train.data.json_file import read_json
 from tf_train.engines.hf.swapping import load_model
@@ -27,7 +30,8 @@ def write_blend(plan: BlendPlan, step: int, base: BaseModel, run: RunFolder) -> 
     try:
         shutil.copytree(last, staging, ignore=shutil.ignore_patterns("*.safetensors*", MANIFEST))
         if is_adapter(last):
-            _blend_adapters({last: 1 - weight} | ({earlier: weight} if earlier else {}), staging)
+            experts = count_experts(read_json(base.folder / "config.json"))
+            _blend_adapters({last: 1 - weight} | ({earlier: weight} if earlier else {}), experts, staging)
         else:
             _blend_models(last, earlier or base.folder, weight, manifest["dtype"], staging)
             taught = Renderer(base.folder).stop_tokens(bool(manifest.get("chat_template")))
@@ -39,20 +43,32 @@ def write_blend(plan: BlendPlan, step: int, base: BaseModel, run: RunFolder) -> 
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _blend_adapters(shares: dict[Path, float], folder: Path) -> None:
+def _blend_adapters(shares: dict[Path, float], experts: int, folder: Path) -> None:
     """Stacked factors multiply out to the sum of the updates. Averaged factors would not."""
     parts: dict[str, list[torch.Tensor]] = {}
+    ranks: Counter[str] = Counter()  # of fused experts, whose alpha is in the same proportion as any other's
     rank = 0
     for source, share in shares.items():
         config = read_json(source / ADAPTER_CONFIG)
         rank += config["r"]
+        ranks.update(config.get("rank_pattern") or {})
         for name, factor in load_file(source / ADAPTER_WEIGHTS).items():
             scale = share * config["lora_alpha"] / config["r"] if _is_b(name) else 1
             parts.setdefault(name, []).append(factor.float() * scale)
-    stacked = {name: torch.cat(factors, dim=int(_is_b(name))) for name, factors in parts.items()}
+    stacked = {name: _stacked(name, factors, experts) for name, factors in parts.items()}
     save_file(stacked, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
     config = read_json(folder / ADAPTER_CONFIG) | {"r": rank, "lora_alpha": rank}
+    if ranks:
+        config |= {"rank_pattern": dict(ranks), "alpha_pattern": dict(ranks)}
     (folder / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2))
+
+
+def _stacked(name: str, factors: list[torch.Tensor], experts: int) -> torch.Tensor:
+    if _is_b(name):
+        return torch.cat(factors, dim=1)
+    # PEFT keeps the A of fused experts expert by expert, and their B rank by rank.
+    groups = experts if re.search(r"\.experts\.(base_layer\.)*lora_A", name) else 1
+    return torch.cat([each.unflatten(0, (groups, -1)) for each in factors], dim=1).flatten(0, 1)
 
 
 def _is_b(name: str) -> bool:

@@ -18,6 +18,8 @@ from tf_train.checkpoints.tensor_names import (
 
 Tensors = Mapping[str, torch.Tensor]
 
+_WRAPPER = re.compile(r".+\.(modules_to_save|original_module|token_adapter)(?=\.)")
+
 
 class TensorMismatch(Exception):
     def __init__(self, names: list[str]) -> None:
@@ -53,10 +55,14 @@ def attach_adapter(model: Any, config: Mapping[str, Any], tensors: Tensors) -> A
                 raise TensorMismatch(misshapen) from None
             raise
 
-    def is_copy_of_base(name: str) -> bool:
+    def is_spare_copy(name: str) -> bool:
+        """With the embeddings, PEFT saves all that their wrappers hold, and reads only a part of it."""
+        if wrapper := _WRAPPER.match(name):
+            return wrapper[0] in modules
         return name in tensors and frozen.get(name.replace(".base_layer.", ".")) == tensors[name].shape
 
-    unused = [name for name in loading.unexpected_keys if not is_copy_of_base(name)]
+    modules = {name for name, _ in adapted.named_modules(remove_duplicate=False)}
+    unused = [name for name in loading.unexpected_keys if not is_spare_copy(name)]
     if odd := unused or [name for name in loading.missing_keys if ".lora_" in name]:
         raise TensorMismatch(odd)
     return adapted.eval()
@@ -93,8 +99,8 @@ def _retarget(lora: Any, model: Any, tensors: Tensors) -> None:
     else:
         lora.target_modules, lora.exclude_modules = targets(theirs), None
         lora.layers_to_transform = lora.layers_pattern = None
-    if saved := tuple(lora.modules_to_save or ()):
-        lora.modules_to_save = [name for name in modules if their_names[name].endswith(saved)]
+    if endings := tuple(f".{name}" for name in lora.modules_to_save or ()):
+        lora.modules_to_save = [name for name in modules if f".{their_names[name]}".endswith(endings)]
     if lora.target_parameters:
         lora.target_parameters = [moved(name, ours) for name in lora.target_parameters]
     for field in ("rank_pattern", "alpha_pattern"):
