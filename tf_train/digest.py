@@ -2,11 +2,24 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 
 
 def fingerprint(*parts: object) -> str:
     """16 hex digits that depend on nothing but the JSON form of `parts`."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def fingerprint_of_lists(lists: Iterable[tuple[float, Iterable[str]]]) -> str:
+    """`fingerprint([[number, [text, ...]], ...])`, without holding the texts."""
+    digest = hashlib.sha256(b"[[")
+    for place, (number, texts) in enumerate(lists):
+        digest.update(f"{', ' if place else ''}[{json.dumps(number)}, [".encode())
+        for inner, text in enumerate(texts):
+            digest.update(f"{', ' if inner else ''}{json.dumps(text)}".encode())
+        digest.update(b"]]")
+    digest.update(b"]]")
+    return digest.hexdigest()[:16]
 
 
 def derive_seed(*parts: object) -> int:

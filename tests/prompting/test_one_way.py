@@ -26,6 +26,7 @@ from tf_train.tasks.competitions import MATH_STOP
 from tf_train.tasks.measurements import prepare_task
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.schedule import Schedule, ScheduledRows
+from tf_train.training.data.study_data import StudyData
 from tf_train.training.plan import plan_phases
 from tf_train.training.reward import RolloutReward
 from tf_train.training.trainers.verl_datasets import GrpoDataset
@@ -105,8 +106,9 @@ class Family:
 
     def schedule(self, row, method, chat, stop=(), **more):
         path = str(write_rows(self.folder / "train.jsonl", [row]))
-        data = PhaseData.load(replace(self._plan, method=method, data={path: 1.0}, chat_template=chat, **more), None)
-        data.examples[path] = [replace(example, stop=stop) for example in data.examples[path]]
+        plan = replace(self._plan, method=method, data={path: 1.0}, chat_template=chat, **more)
+        examples = [replace(example, stop=stop) for example in StudyData(None).examples(path, plan)]
+        data = PhaseData(plan, {path: examples}, None)
         Schedule.of(data, self.renderer).write(self.folder)
         return ScheduledRows(self.folder)[0] if method == "sft" else GrpoDataset(str(self.folder))[0]
 

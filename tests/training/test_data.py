@@ -12,7 +12,8 @@ from tf_train.prompting.renderer import Renderer
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.measurements import prepare_task
 from tf_train.training.data.encoding import encode_conversation, encode_prompt
-from tf_train.training.data.examples import Example, load_examples, random_subset
+from tf_train.training.data.example import Example
+from tf_train.training.data.examples import load_examples, random_subset
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.schedule import Schedule, ScheduledRows
 from tf_train.training.plan import plan_phases
@@ -97,7 +98,7 @@ def test_a_hub_id_is_read_from_data_dir(tmp_path):
         ("grpo", {"prompt": "a", "response": "b"}, "GRPO needs the columns 'problem'"),
         ("sft", {"text": "a"}, "or 'messages'. It has: text"),
         ("sft", {"messages": [{"role": "user", "content": "a"}]}, "end with the assistant's response"),
-        ("sft", {"messages": [{"from": "human", "value": "a"}]}, "needs a 'role' and a text 'content'"),
+        ("sft", {"messages": [{"speaker": "human", "says": "a"}]}, "needs a 'role' and a text 'content'"),
     ],
 )
 def test_rows_that_cannot_train(tmp_path, method, row, said):

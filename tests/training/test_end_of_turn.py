@@ -10,7 +10,7 @@ from transformers import AutoTokenizer, GenerationConfig
 
 from tf_train.config.compose import compose_config
 from tf_train.prompting.renderer import Renderer
-from tf_train.training.data.examples import Example
+from tf_train.training.data.example import Example
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.schedule import Schedule, ScheduledRows
 from tf_train.training.generation_config import write_generation_config

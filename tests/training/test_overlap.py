@@ -2,14 +2,15 @@ from tf_train.config.schema import Eval
 from tf_train.run_folder.state import Overlap
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.problem import Problem, Task
-from tf_train.training.data.examples import Example, load_examples
+from tf_train.training.data.example import Example
+from tf_train.training.data.examples import load_examples
 from tf_train.training.data.overlap import count_overlaps, overlap_warning, updated_overlaps
 
 LONG = "Ann has 12 pens and gives 5 of them to Bo. How many pens are left?"
 
 
 def rows(*questions):
-    return [Example(({"role": "user", "content": question},)) for question in questions]
+    return [[Example(({"role": "user", "content": question},)) for question in questions]]
 
 
 def test_what_counts_as_a_match():
@@ -45,5 +46,5 @@ def test_a_phase_is_compared_with_those_before_it():
 def test_two_deepscaler_rows_are_in_math500(real_data):
     tasks = load_tasks(["math500", "aime24", "aime25", "amc", "olympiad"], str(real_data), Eval())
     assert [len(task.problems) for task in tasks] == [500, 30, 30, 40, 675]
-    counts = count_overlaps({"rl": load_examples("deepscaler", "grpo", str(real_data))}, {}, tasks)
+    counts = count_overlaps({"rl": [load_examples("deepscaler", "grpo", str(real_data))]}, {}, tasks)
     assert (counts[0].task, counts[0].rows, counts[0].of, counts[0].problems) == ("math500", 2, 4000, 2)

@@ -24,6 +24,7 @@ def check(config: Config) -> None:
         _check_task_settings(
             settings_for(config.eval, PUBLISHED_NAMES.get(name.lower(), name)), f"eval.per_task.{name}."
         )
+    _check_columns(config.train.columns, "train.")
     _check_judge(config.judge)
     if config.train.lora_alpha and not config.train.lora_rank and not config.branch_from:
         raise UserError("train.lora_alpha is set, but train.lora_rank=0 trains all weights. Set a rank.")
@@ -46,7 +47,11 @@ def _check_task_settings(settings: Eval, prefix: str) -> None:
         )
     if not all(each and isinstance(each, str) for each in settings.stop or []):
         raise UserError(f"{prefix}stop takes a flat list of texts, none of them empty.")
-    for name in settings.columns.keys() - COLUMNS:
+    _check_columns(settings.columns, prefix)
+
+
+def _check_columns(columns: dict[str, Any], prefix: str) -> None:
+    for name in columns.keys() - COLUMNS:
         raise UserError(
             f"{prefix}columns.{name}: the key is our name, one of {', '.join(COLUMNS)}. The value is yours."
         )
@@ -96,6 +101,9 @@ def _check_phase(name: str, phase: Phase, config: Config) -> None:
         hint = did_you_mean(name, set(config.phases) - {name}) if phase.method is None else ""
         raise UserError(f"{key}.method must be one of {', '.join(METHODS)}, and is {phase.method or 'not set'}.{hint}")
     check_limits(replace(config.train, **phase.overrides()), f"{key}.")
+    _check_columns(phase.columns, f"{key}.")
+    if phase.steps is not None and phase.epochs is not None:
+        raise UserError(f"{key} has both steps and epochs. Keep one, and set the other to null.")
     foreign = {"sft": {"reward", "toward", "weights"}, "grpo": {"toward", "weights"}, "blend": set(phase.overrides())}
     for setting in sorted(foreign[phase.method]):
         if getattr(phase, setting) is not None:
@@ -110,7 +118,8 @@ def check_defaults_apply(config: Config, given: Collection[str]) -> None:
     trained = {name: phase for name, phase in config.phases.items() if phase.method != "blend"}
     for key in sorted(given):
         setting = key.removeprefix("train.")
-        if key != setting and trained and all(setting in phase.overrides() for phase in trained.values()):
+        rivals = {"steps", "epochs"} if setting == "steps" else {setting}
+        if key != setting and trained and all(rivals & phase.overrides().keys() for phase in trained.values()):
             raise UserError(
                 f"{key} has no effect: every phase sets its own. Use phases.{next(iter(trained))}.{setting}=."
             )

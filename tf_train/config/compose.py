@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast, get_args, get_origin, get_type_hints
 
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from tf_train.config.checks import check, check_defaults_apply
 from tf_train.config.keys import check_known, flatten
-from tf_train.config.schema import Config, Phase
+from tf_train.config.schema import Config, Eval, Phase
 from tf_train.config.study_file import read_study_file
 from tf_train.errors import UserError, first_line
 
@@ -87,6 +87,7 @@ def _compose(assignments: Sequence[_Assignment]) -> Request:
                 if assignment.removes
                 else _set(composed, assignment.key, assignment.value)
             )
+    _choose_steps_or_epochs(composed, given, own)
     with _explaining("the config"):
         config = cast(Config, OmegaConf.to_object(composed))
     # With no study, a phase that has no method may be one of the run's.
@@ -101,6 +102,22 @@ def _compose_study(study: str, is_own: bool) -> DictConfig:
     ConfigStore.instance().store(name="schema", node=Config)
     with _explaining(f"study={study}"), initialize_config_dir(str(CONF), version_base="1.3"):
         return compose("config", [f"study={'file' if is_own else study}"])
+
+
+def _choose_steps_or_epochs(config: DictConfig, given: set[str], own_study: dict[str, Any] | None) -> None:
+    """The one that the command names replaces the other, which its study may have."""
+    for section in ("train", *(f"phases.{name}" for name in config.phases)):
+        values = OmegaConf.select(config, section)
+        named = {key for key in ("steps", "epochs") if f"{section}.{key}" in given and values.get(key) is not None}
+        if len(named) == 2:
+            raise UserError(f"{section}.steps and {section}.epochs both say how long to train. Give one of them.")
+        if named == {"steps"}:
+            values.epochs = None
+        elif named and section != "train":
+            values.steps = None
+    in_file = {key for key, value in ((own_study or {}).get("train") or {}).items() if value is not None}
+    if in_file >= {"steps", "epochs"}:
+        raise UserError("the study file has both train.steps and train.epochs. Keep one.")
 
 
 def shipped_studies() -> list[str]:
@@ -126,7 +143,9 @@ def _explaining(what: str) -> Iterator[None]:
         inner = next((e for e in (error.__cause__, error.__context__) if isinstance(e, OmegaConfBaseException)), error)
         key = getattr(inner, "full_key", None)
         place = f" (at {key})" if key and str(key) not in what else ""
-        raise UserError(f"{what}: {first_line(inner)}{place}") from None
+        # OmegaConf leaves its message unfilled for a list in the place of one value.
+        cause = "this key takes one value, not a list or a mapping" if "$VALUE" in str(inner) else first_line(inner)
+        raise UserError(f"{what}: {cause}{place}") from None
 
 
 def _parse(argument: str) -> _Assignment:
@@ -142,9 +161,43 @@ def _parse(argument: str) -> _Assignment:
     key = override.key_or_group
     check_known(key)
     if override.is_sweep_override():
-        raise UserError(f"{argument} gives several values. A list goes in brackets: '{key}=[a,b]'.")
+        values = argument.partition("=")[2]
+        if not override.is_simple_choice_sweep():
+            raise UserError(f"{argument} is one of Hydra's sweeps. Give one value, and repeat the command for another.")
+        if _takes_a_list(key):
+            raise UserError(f"{argument} gives several values. A list goes in brackets: '{key}=[{values}]'.")
+        raise _several_values(key, list(override.sweep_string_iterator()), values)
     value = None if override.is_delete() else _with_new_lines(key, override.value())
     return _Assignment(key, value, argument, override.is_delete())
+
+
+def _declared_type(key: str) -> Any:
+    """Any, for an entry of a mapping that has no schema."""
+    parts = key.split(".")
+    declared: Any = Config
+    if len(parts) > 2 and parts[0] == "phases":
+        declared, parts = Phase, parts[2:]
+    elif len(parts) > 3 and parts[:2] == ["eval", "per_task"]:
+        declared, parts = Eval, parts[3:]
+    for part in parts:
+        declared = get_type_hints(declared).get(part, Any) if is_dataclass(declared) else Any
+    return declared
+
+
+def _takes_a_list(key: str) -> bool:
+    declared = _declared_type(key)
+    return declared is Any or list in map(get_origin, (declared, *get_args(declared)))
+
+
+def _several_values(key: str, values: Sequence[object], as_typed: str = "") -> UserError:
+    declared = _declared_type(key)
+    if not values or is_dataclass(declared) or get_origin(declared) is dict:
+        return UserError(f"{key} takes no list. See --help.")
+    way_out = f"To try each, run one command for each, with its own out=: {key}={values[0]}"
+    way_out += f", then {key}={values[1]}." if len(values) > 1 else "."
+    if as_typed and str in (declared, *get_args(declared)):
+        way_out += f" If it is one text, quote it: \"{key}='{as_typed}'\"."
+    return UserError(f"{key} takes one value, not a list. {way_out}")
 
 
 def _remove(config: DictConfig, assignment: _Assignment) -> set[str]:
@@ -169,6 +222,8 @@ def _set(config: DictConfig, key: str, value: object) -> set[str]:
     if isinstance(value, dict) and not re.fullmatch(r"(train|phases\.[^.]+)\.data|checkpoints|source", key):
         inner = {name for part, each in value.items() for name in _set(config, f"{key}.{part}", each)}
         return inner | {key} if "." in key else inner  # a whole section, such as eval, is named only key by key
+    if isinstance(value, list) and not _takes_a_list(key):
+        raise _several_values(key, value)
     value = [value] if key in _LISTS and isinstance(value, str | int) else value
     OmegaConf.update(config, key, value, merge=False, force_add=True)
     return {key}

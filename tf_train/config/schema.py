@@ -16,7 +16,10 @@ PER_TASK = (
     *("limit", "samples", "temperature", "top_p", "top_k", "max_tokens", "stop", "chat_template", "system_prompt"),
     *("template_args", "few_shot", "metric", "filter", "grader", "columns"),
 )
-COLUMNS = ("problem", "question", "answer", "choices", "id", "messages")
+COLUMNS = (
+    *("problem", "question", "answer", "choices", "id", "messages"),
+    *("prompt", "response", "instruction", "input", "system", "tools"),
+)
 # What Li et al. 2025 call the competitions, in lower case.
 PUBLISHED_NAMES = {name: name for name in ("aime24", "aime25", "amc", "olympiad")} | {"hendrycks_math_500": "math500"}
 
@@ -42,8 +45,11 @@ class Train:
         "gsm8k, deepscaler, arc_challenge, arc_easy, a file, or hub/id[:config[:split]]. "
         "A mixture by weight: 'train.data={arc_easy:9,gsm8k:1}'",
     )
+    columns: dict[str, Any] = _key(dict, "Your data's names for ours: train.columns.response=extra_info.solution")
+    drop_overlap: bool = _key(False, "Leave out the training rows that match a test problem of tasks=")
     max_rows: int | None = _key(None, "Use a random subset of this many rows of each data set", least=1)
     steps: int = _key(100, "Optimiser steps, over as many epochs as they need", least=1, most=1_000_000)
+    epochs: float | None = _key(None, "Passes over the data, instead of train.steps", least=1e-6, most=1_000_000)
     save_every: int = _key(10, "Steps between checkpoints. The last step is always saved", least=1)
     batch_size: int = _key(32, "Prompts a step, over all GPUs together", least=1, most=65_536)
     lr: float | None = _key(None, "Default: 1e-5 in SFT, 1e-6 in GRPO, and ten times that with LoRA", least=0)
@@ -71,8 +77,11 @@ class Phase:
 
     method: str | None = None
     data: Any = None
+    columns: dict[str, Any] = field(default_factory=dict)
+    drop_overlap: bool | None = None
     max_rows: int | None = None
     steps: int | None = None
+    epochs: float | None = None
     save_every: int | None = None
     batch_size: int | None = None
     lr: float | None = None
@@ -87,7 +96,8 @@ class Phase:
 
     def overrides(self) -> dict[str, Any]:
         own = ("method", "verl", "toward", "weights")
-        return {key: value for key, value in vars(self).items() if key not in own and value is not None}
+        given = {key: value for key, value in vars(self).items() if key not in own and value not in (None, {})}
+        return {"epochs": None} | given if self.steps is not None else given  # its steps come before train.epochs
 
 
 @dataclass

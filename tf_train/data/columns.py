@@ -1,80 +1,116 @@
 """What the columns of a user's task or training set mean."""
 
 import ast
-import json
 import re
 import string
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from tf_train.data.conversations import Turns, read_turns
-from tf_train.data.table import Row, is_blank, read_table
+from tf_train.data.folders import HELD_OUT_SPLITS, stream_data
+from tf_train.data.table import Row, is_blank, parsed
 from tf_train.errors import UserError
 
 QUESTION = ("problem", "question")
 ANSWER = ("answer", "answerkey")
-HEADER_NAMES = ("problem", "question", "answer", "choices", "id", "messages", "prompt", "response")
+HEADER_NAMES = (
+    *("problem", "question", "answer", "choices", "id", "messages", "prompt", "response"),
+    *("completion", "instruction", "input", "output", "conversations"),
+)
 CHOICES = ("choices", "options")
 _IDS = ("id", "problem_id")
+_ABSENT = object()
+
+
+class ColumnNames:
+    """A user's names for ours. For `choices` that may be a list, with one column an option."""
+
+    def __init__(self, columns: Mapping[str, Any]) -> None:
+        self._theirs = {
+            ours: [str(each).strip().lower() for each in (name if isinstance(name, list) else [name])]
+            for ours, name in columns.items()
+        }
+        self._outer = {
+            ours: [*names, *(name.partition(".")[0] for name in names)] for ours, names in self._theirs.items()
+        }
+
+    @property
+    def header_names(self) -> list[str]:
+        return [*HEADER_NAMES, *sorted({name for names in self._outer.values() for name in names})]
+
+    def missing(self, rows: Sequence[Row]) -> dict[str, str]:
+        """For each of our names, a column of the user's that none of the rows has."""
+        return {
+            ours: name
+            for ours, names in self._theirs.items()
+            for name in names
+            if all(nested(row.cells, name, _ABSENT) is _ABSENT for row in rows)
+        }
+
+    def renamed(self, row: Row) -> Row:
+        if not self._theirs:
+            return row
+        cells = dict(row.cells)
+        for ours, names in self._theirs.items():
+            for rival in next((each for each in (QUESTION, ANSWER, CHOICES, _IDS) if ours in each), ()):
+                cells.pop(rival, None)
+            values = [nested(row.cells, name) for name in names]
+            while len(names) > 1 and values and is_blank(values[-1]):
+                values.pop()
+            cells[ours] = values if len(names) > 1 else values[0]
+        return replace(row, cells=cells, named=self._outer)
 
 
 def read_problem_rows(path: Path, columns: Mapping[str, Any]) -> list[Row]:
-    """`columns` gives the file's names for ours. For `choices` that may be a list, with one column an option."""
-    theirs = _their_names(columns)
-    named = {name for names in theirs.values() for name in names}
-    rows = read_table(path, [*HEADER_NAMES, *sorted(named)])
-    for name in named.difference(*(row.cells for row in rows)):
-        raise UserError(f"eval.columns: {path} has no column '{name}'. Its columns are: {', '.join(rows[0].cells)}.")
-    return [replace(row, cells=_renamed(row.cells, theirs)) for row in rows] if theirs else rows
+    names = ColumnNames(columns)
+    rows = list(stream_data(path, names.header_names, HELD_OUT_SPLITS))
+    for name in names.missing(rows).values():
+        raise UserError(f"eval.columns: {path} has no column '{name}'. Its columns are: {listed_columns(rows[0])}.")
+    return list(map(names.renamed, rows))
 
 
 def columns_present(path: Path, columns: Mapping[str, Any]) -> dict[str, Any]:
     """The entries of `columns` whose names the file has."""
-    theirs = _their_names(columns)
-    rows = read_table(path, [*HEADER_NAMES, *(name for names in theirs.values() for name in names)])
-    present = {name for row in rows for name in row.cells}
-    return {ours: columns[ours] for ours, names in theirs.items() if present.issuperset(names)}
+    names = ColumnNames(columns)
+    missing = names.missing(list(stream_data(path, names.header_names, HELD_OUT_SPLITS)))
+    return {ours: theirs for ours, theirs in columns.items() if ours not in missing}
 
 
-def _their_names(columns: Mapping[str, Any]) -> dict[str, list[str]]:
-    return {
-        ours: [str(each).strip().lower() for each in (name if isinstance(name, list) else [name])]
-        for ours, name in columns.items()
-    }
+def nested(cells: Mapping[str, Any], name: str, default: Any = None) -> Any:
+    """A column, or with dots a field or an item inside one: extra_info.answer, answers.text.0."""
+    if name in cells:
+        return cells[name]
+    column, *keys = name.split(".")
+    value = cells.get(column, default)
+    for key in keys:
+        holder = parsed(value)
+        if isinstance(holder, str):
+            holder = _python_value(holder)
+        if isinstance(holder, dict):
+            value = next((each for own, each in holder.items() if str(own).lower() == key), default)
+        elif isinstance(holder, list) and re.fullmatch(r"-?[0-9]+", key) and -len(holder) <= int(key) < len(holder):
+            value = holder[int(key)]
+        else:
+            return default
+    return value
 
 
-def _renamed(cells: dict[str, Any], theirs: Mapping[str, list[str]]) -> dict[str, Any]:
-    renamed = dict(cells)
-    for ours, names in theirs.items():
-        for rival in next((each for each in (QUESTION, ANSWER, CHOICES, _IDS) if ours in each), ()):
-            renamed.pop(rival, None)
-        values = [cells.get(name) for name in names]
-        while len(names) > 1 and values and is_blank(values[-1]):
-            values.pop()
-        renamed[ours] = values if len(names) > 1 else values[0]
-    return renamed
-
-
-def question_turns(row: Row) -> Turns:
-    """Beside a question, `messages` is a worked answer for training."""
-    if is_blank(row.cells.get("messages")) or not all(is_blank(row.cells.get(name)) for name in QUESTION):
-        return ()
-    turns = read_turns(as_list(row, "messages"), row.where)
-    if turns[-1][0] not in ("user", "tool") or is_blank(turns[-1][1]):
-        raise UserError(f"{row.where}: a problem's 'messages' must end with the user's question, not with an answer.")
-    return turns
+def listed_columns(row: Row) -> str:
+    names = []
+    for name, cell in row.cells.items():
+        names += [f"{name}.{key}" for key in cell] if isinstance(cell, dict) and cell else [name]
+    return ", ".join(names)
 
 
 def text(row: Row, *names: str) -> str:
     """The first of the named columns that the row fills."""
     if not any(name in row.cells for name in names):
-        raise UserError(
-            f"{row.where}: no {' or '.join(map(repr, names))} column. Its columns are: {', '.join(row.cells)}."
-            + f" For a task, name the right one: eval.columns.{names[0]}=NAME." * (names in (QUESTION, ANSWER))
-        )
+        is_for_a_task = names[:2] in (QUESTION, ANSWER)
+        wanted = " or ".join(map(repr, names[:2] if is_for_a_task else names))
+        way_out = f" For a task, name the right one: eval.columns.{names[0]}=NAME." if is_for_a_task else ""
+        raise UserError(f"{row.where}: no {wanted} column. Its columns are: {listed_columns(row)}.{way_out}")
     for name in names:
         if not is_blank(row.cells.get(name)):
             return as_text(row, name, row.cells[name])
@@ -83,13 +119,9 @@ def text(row: Row, *names: str) -> str:
 
 def as_list(row: Row, name: str) -> list[Any]:
     """A cell that holds a list. CSV has it as text, in JSON or as pandas writes it."""
-    value = row.cells.get(name)
-    for parse in (json.loads, _python_list):
-        if isinstance(value, str):
-            try:
-                value = parse(value)
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
+    value = parsed(row.cells.get(name))
+    if isinstance(value, str):
+        value = parsed(_python_value(value))
     if isinstance(value, dict) and "text" in value:  # ARC's {"text": [...], "label": [...]}
         value = value["text"]
     if not isinstance(value, list):
@@ -97,11 +129,20 @@ def as_list(row: Row, name: str) -> list[Any]:
     return value
 
 
-def _python_list(cell: str) -> Any:
+def python_list(cell: str) -> list[Any] | None:
+    value = _python_value(cell)
+    return value if isinstance(value, list) else None
+
+
+def _python_value(cell: str) -> Any:
+    """As pandas writes a list or an object. None if it is neither."""
     # NumPy prints ['a' 'b'], which Python would read as ['ab'].
     if re.search(r"""['"]\s+['"]""", cell):
-        raise ValueError("items without commas")
-    return ast.literal_eval(cell)
+        return None
+    try:
+        return ast.literal_eval(cell)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
 
 
 def as_text(row: Row, name: str, value: object) -> str:

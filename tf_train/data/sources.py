@@ -1,12 +1,14 @@
 """Where a data set's rows come from: a subfolder of `data_dir`, or the hub."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tf_train.data.columns import HEADER_NAMES
-from tf_train.data.table import SUFFIXES, Row, read_table
+from tf_train.data.folders import dataset_rows
+from tf_train.data.table import SUFFIXES, Row, data_name, format_suffix, stream_rows
 from tf_train.errors import UserError, first_line
 
 Subset = Callable[[int], Sequence[int]]  # from the number of rows to the numbers of those to keep
@@ -22,17 +24,25 @@ class DataSet:
     hub_split: str | None = None  # where the hub keeps test problems under another name
 
     def rows(self, split: str, data_dir: str | None, subset: Subset = range) -> list[Row]:
+        return list(self.stream(split, data_dir, subset))
+
+    def stream(
+        self, split: str, data_dir: str | None, subset: Subset = range, header_names: Collection[str] = HEADER_NAMES
+    ) -> Iterator[Row]:
         if not data_dir:
             return self._from_hub(self.hub_split or split, subset)
-        rows = self._from_folder(split, Path(data_dir).expanduser())
-        return [rows[number] for number in subset(len(rows))]
+        read = partial(self._from_folder, split, Path(data_dir).expanduser(), header_names)
+        if subset is range:
+            return read()
+        kept = set(subset(sum(1 for _ in read())))
+        return (row for number, row in enumerate(read()) if number in kept)
 
-    def _from_folder(self, split: str, data_dir: Path) -> list[Row]:
+    def _from_folder(self, split: str, data_dir: Path, header_names: Collection[str]) -> Iterator[Row]:
         if not data_dir.is_dir():
             raise UserError(f"data_dir={data_dir}: no such folder.")
-        return [row for path in split_files(data_dir / self.folder, split) for row in read_table(path, HEADER_NAMES)]
+        return (row for path in split_files(data_dir / self.folder, split) for row in stream_rows(path, header_names))
 
-    def _from_hub(self, split: str, subset: Subset) -> list[Row]:
+    def _from_hub(self, split: str, subset: Subset) -> Iterator[Row]:
         import datasets
 
         try:
@@ -43,9 +53,7 @@ class DataSet:
                 f"Check the name, or put it in data_dir as {self.folder}/{split}.jsonl."
             ) from None
         numbers = subset(len(loaded))
-        return [
-            Row.of(f"{self.hub_id}, row {n + 1}", row) for n, row in zip(numbers, loaded.select(numbers), strict=True)
-        ]
+        return dataset_rows(loaded.select(numbers), self.hub_id, numbers)
 
 
 DATA_SETS = {
@@ -69,20 +77,26 @@ DATA_SETS = {
 def split_files(folder: Path, split: str) -> list[Path]:
     # The hub names its shards like test-00000-of-00001.parquet.
     found = [*folder.glob(f"{split}.*"), *folder.glob(f"{split}-*-of-*.*")]
-    files = sorted(path for path in found if path.suffix.lower() in SUFFIXES)
+    plain = sorted(path for path in found if path.suffix.lower() in SUFFIXES)
+    files = plain or sorted(path for path in found if format_suffix(path) in SUFFIXES)
     if not files:
         raise UserError(f"{folder} has no {split}.jsonl, .csv or .parquet. Add it, or leave data_dir out.")
-    if len({(path.suffix, path.stem == split) for path in files}) > 1:
+    if len({(path.suffix, data_name(path) == split) for path in files}) > 1:
         raise UserError(f"{folder} has its {split} split twice: {files[0].name} and {files[-1].name}. Keep one.")
     return files
 
 
 def names_a_file(source: str) -> bool:
+    """Or a folder. One without a slash does not count here, since a task or a prompt may have the same name."""
     path = Path(source).expanduser()
-    return source not in DATA_SETS and (
-        path.suffix.lower() in (*SUFFIXES, ".yaml", ".yml") or path.is_file() or source.startswith((".", "~", os.sep))
-    )
+    is_written_as_one = format_suffix(path) in (*SUFFIXES, ".yaml", ".yml") or source.startswith((".", "~", os.sep))
+    is_there = path.is_file() or (os.sep in source and path.is_dir())
+    return source not in DATA_SETS and (is_written_as_one or is_there)
+
+
+def names_a_file_or_folder(source: str) -> bool:
+    return names_a_file(source) or (source not in DATA_SETS and Path(source).is_dir())
 
 
 def absolute_if_file(source: str) -> str:
-    return str(Path(source).expanduser().absolute()) if names_a_file(source) else source
+    return str(Path(source).expanduser().absolute()) if names_a_file_or_folder(source) else source

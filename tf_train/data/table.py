@@ -1,13 +1,16 @@
 """Rows from a JSON Lines, CSV or Parquet file, as people save them."""
 
 import csv
+import io
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from tf_train.errors import UserError, first_line
 
@@ -15,6 +18,10 @@ MAX_FILE_BYTES = 8 << 30
 MAX_CELL_CHARACTERS = 10_000_000
 _HEADER_WITHIN_ROWS = 50
 _SEPARATORS = ",;\t|"
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+_BATCH_ROWS = 256
+_READ_AHEAD = 1 << 20
+_SPACE = re.compile(r"[ \t\r\n]*")
 
 
 @dataclass(frozen=True)
@@ -24,35 +31,72 @@ class Row:
     where: str
     cells: dict[str, Any]
     decimal_commas: bool = False  # saved by a spreadsheet that writes 1.5 as 1,5
+    padded: bool = False  # from Arrow, which gives each nested object the fields of all others, as nulls
+    named: Mapping[str, list[str]] = field(default_factory=dict)  # the user's columns behind each of our names
 
     @classmethod
-    def of(cls, where: str, record: object) -> "Row":
+    def of(cls, where: str, record: object, padded: bool = False) -> "Row":
         if not isinstance(record, Mapping):
             raise UserError(f"{where}: expected an object with named fields, found {type(record).__name__}.")
-        _refuse_repeats(where, [_column(name) for name in record])
-        return cls(where, {_column(name): value for name, value in record.items()})
+        columns = _columns(tuple(record))
+        cells = dict(zip(columns, record.values(), strict=True))
+        if len(cells) < len(columns):
+            _refuse_repeats(where, columns)
+        return cls(where, cells, padded=padded)
 
 
-def read_table(path: Path, header_names: Collection[str]) -> list[Row]:
+def stream_rows(path: Path, header_names: Collection[str], any_size: bool = False) -> Iterator[Row]:
     """The file's rows, without the empty ones. In CSV the header is the row that has some of `header_names`."""
-    return list(stream_rows(path, header_names))
-
-
-def stream_rows(path: Path, header_names: Collection[str]) -> Iterator[Row]:
     if not path.is_file():
         raise UserError(f"{path}: no such file.")
-    if path.suffix.lower() not in SUFFIXES:
+    if format_suffix(path) not in SUFFIXES:
         raise UserError(f"{path}: cannot read '{path.suffix}' files. Save it as .jsonl, .csv or .parquet.")
-    if path.stat().st_size > MAX_FILE_BYTES:
+    if path.stat().st_size > MAX_FILE_BYTES and not any_size:
         raise UserError(f"{path} is past the limit of {MAX_FILE_BYTES >> 30} GiB. Take a sample of its rows.")
     try:
-        rows = filter(_has_content, SUFFIXES[path.suffix.lower()](path, header_names))
+        rows = filter(has_content, SUFFIXES[format_suffix(path)](path, header_names))
         if (first := next(rows, None)) is None:
             raise UserError(f"{path} has no rows.")
         yield first
         yield from rows
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
+    except OSError as error:
+        if path.suffix.lower() not in _COMPRESSIONS or error.errno:
+            raise
+        raise UserError(f"{path} cannot be unpacked: {first_line(error)}. It may be cut short or misnamed.") from None
+
+
+def format_suffix(path: Path) -> str:
+    """.jsonl, for both rows.jsonl and rows.jsonl.gz."""
+    return _uncompressed(path).suffix.lower()
+
+
+def data_name(path: Path) -> str:
+    """A folder's name, or a file's without its suffixes."""
+    return path.resolve().name if path.is_dir() else _uncompressed(path).stem
+
+
+def _uncompressed(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in _COMPRESSIONS else path
+
+
+def _open_text(path: Path, newline: str | None = None) -> TextIO:
+    if path.suffix.lower() not in _COMPRESSIONS:
+        return path.open(encoding="utf-8-sig", newline=newline)
+    import pyarrow as pa
+
+    return io.TextIOWrapper(pa.input_stream(path, _COMPRESSIONS[path.suffix.lower()]), "utf-8-sig", newline=newline)
+
+
+def parsed(cell: Any) -> Any:
+    """The list or object that a text spells in JSON. Any other value stays as it is."""
+    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
+        return cell
+    try:
+        return json.loads(cell)
+    except (ValueError, RecursionError):
+        return cell
 
 
 def is_blank(value: object) -> bool:
@@ -61,12 +105,17 @@ def is_blank(value: object) -> bool:
     return value is None or value == [] or value != value
 
 
-def _has_content(row: Row) -> bool:
+def has_content(row: Row) -> bool:
     return not all(is_blank(value) for value in row.cells.values())
 
 
 def _column(name: object) -> str:
     return str(name).strip().lower()
+
+
+@lru_cache(maxsize=64)
+def _columns(names: tuple[object, ...]) -> list[str]:
+    return [_column(name) for name in names]
 
 
 def _refuse_repeats(where: str, columns: list[str]) -> None:
@@ -77,13 +126,50 @@ def _refuse_repeats(where: str, columns: list[str]) -> None:
 
 def _read_json(path: Path, _: Collection[str]) -> Iterator[Row]:
     """One object a line, or one array of objects."""
-    with path.open(encoding="utf-8-sig") as file:
+    with _open_text(path) as file:
+        is_array = format_suffix(path) == ".json" and file.read(_READ_AHEAD).lstrip().startswith("[")
+    with _open_text(path) as file:
+        if is_array:
+            for place, record in enumerate(_array_items(file, path), 1):
+                yield Row.of(f"{path}, item {place}", record)
+            return
         for number, line in enumerate(file, 1):
-            if number == 1 and line.lstrip().startswith("[") and path.suffix.lower() == ".json":
-                for place, record in enumerate(_parse_json(line + file.read(), path, 1), 1):
-                    yield Row.of(f"{path}, item {place}", record)
-            elif line.strip():
+            if line.strip():
                 yield Row.of(f"{path}, line {number}", _parse_json(line.rstrip(), path, number))
+
+
+def _array_items(file: TextIO, path: Path) -> Iterator[Any]:
+    """One at a time, since the whole array as Python objects takes many times the file's size."""
+    decoder, text = json.JSONDecoder(), file.read(_READ_AHEAD)
+    place, is_first = text.index("[") + 1, True
+    while True:
+        try:
+            start = _after_space(text, place)
+            if is_first and text[start] == "]":
+                end = start
+                break
+            item, end = decoder.raw_decode(text, start)
+            end = _after_space(text, end)
+            mark = text[end]
+        except (ValueError, IndexError, RecursionError):
+            more = file.read(max(_READ_AHEAD, len(text) - place))
+            if not more:
+                end = len(text)
+                break
+            text, place = text[place:] + more, 0
+            continue
+        yield _parse_json(text[start:end], path, 1) if "\\ud" in text[start:end].lower() else item
+        if mark != ",":
+            break
+        place, is_first = end + 1, False
+    if (text[end:] + file.read()).strip() != "]":
+        with _open_text(path) as whole:
+            _parse_json(whole.read(), path, 1)  # names the line of the mistake
+
+
+def _after_space(text: str, place: int) -> int:
+    space = _SPACE.match(text, place)
+    return space.end() if space else place
 
 
 def _parse_json(text: str, path: Path, line: int) -> Any:
@@ -106,10 +192,12 @@ def _read_parquet(path: Path, _: Collection[str]) -> Iterator[Row]:
     import pyarrow.parquet as pq
 
     try:
-        records = pq.ParquetFile(path).read().to_pylist()
+        with pq.ParquetFile(path, buffer_size=_READ_AHEAD, pre_buffer=False) as file:
+            records = (record for batch in file.iter_batches(_BATCH_ROWS) for record in batch.to_pylist())
+            for number, record in enumerate(records, 1):
+                yield Row.of(f"{path}, row {number}", record, padded=True)
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} is not a readable Parquet file: {first_line(error)}") from None
-    return (Row.of(f"{path}, row {number}", record) for number, record in enumerate(records, 1))
 
 
 def _read_csv(path: Path, header_names: Collection[str]) -> Iterator[Row]:
@@ -117,7 +205,7 @@ def _read_csv(path: Path, header_names: Collection[str]) -> Iterator[Row]:
     separator, header_line, header = _find_header(path, header_names)
     _refuse_repeats(f"{path}, line {header_line + 1}", header)
     named = max(place for place, name in enumerate(header) if name) + 1
-    with path.open(encoding="utf-8-sig", newline="") as file:
+    with _open_text(path, newline="") as file:
         lines = islice(file, header_line + 1, None)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         while True:
@@ -141,7 +229,7 @@ def _read_csv(path: Path, header_names: Collection[str]) -> Iterator[Row]:
 
 def _find_header(path: Path, header_names: Collection[str]) -> tuple[str, int, list[str]]:
     """The separator, line and cells that show the most known names. Whatever stands above them is a title."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
+    with _open_text(path, newline="") as file:
         lines = [line[:100_000] for line in islice(file, _HEADER_WITHIN_ROWS)]
     candidates = [
         (separator, number, [_column(cell) for cell in cells])

@@ -13,11 +13,12 @@ from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.weights import copy_small_files
 from tf_train.config.schema import Eval
 from tf_train.config.stages import SweepConfig
-from tf_train.data.sources import absolute_if_file, names_a_file
+from tf_train.data.sources import names_a_file
 from tf_train.errors import UserError
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import EvaluatedTask, EvaluationState, HubRecord
+from tf_train.tasks.catalog import absolute_task
 from tf_train.tasks.measurements import PreparedTask
 from tf_train.terminal import step_list, warn
 
@@ -26,7 +27,7 @@ def check_task_sources(prepared_tasks: Sequence[PreparedTask], run: RunFolder) -
     """A file under another path may take a task's name only as a copy or a revision of it."""
     evaluated = run.state.evaluation.evaluated
     for prepared in prepared_tasks:
-        name, source = prepared.name, absolute_if_file(prepared.task.source)
+        name, source = prepared.name, absolute_task(prepared.task.source)
         before = evaluated[name].source if name in evaluated else source
         if before != source and (names_a_file(before) or names_a_file(source)):
             ours = {(name, problem.content) for problem in prepared.task.problems}
@@ -75,7 +76,7 @@ def record_start(tasks: Sequence[PreparedTask], settings: Eval, model: ModelUnde
     earlier, protocol = run.state.evaluation, tasks[0].protocol
     evaluated = {
         each.name: EvaluatedTask(
-            source=absolute_if_file(each.task.source),
+            source=absolute_task(each.task.source),
             protocol=each.protocol.fingerprint,
             problems=len(each.problems),
             samples=each.samples,

@@ -5,41 +5,44 @@ import shutil
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from omegaconf import OmegaConf
 
 from tf_train.checkpoints.base_model import folder_without_download, size_without_download
 from tf_train.checkpoints.checkpoint import saved_steps
-from tf_train.checkpoints.locations import locate
+from tf_train.checkpoints.locations import left_out, locate
 from tf_train.checkpoints.model_size import ModelSize
-from tf_train.checkpoints.trajectory import pick
-from tf_train.config.per_task import settings_for
+from tf_train.checkpoints.trajectory import check_steps, pick
+from tf_train.config.per_task import settings_for, unlimited
 from tf_train.config.schema import Config
 from tf_train.config.stages import GradingConfig, TrainingConfig
-from tf_train.data.sources import DATA_SETS, names_a_file
+from tf_train.data.sources import DATA_SETS
 from tf_train.engines.memory import MemoryEstimate
 from tf_train.engines.resources import EngineDefaults, WorkerResources, resources_for_study
 from tf_train.errors import UserError
 from tf_train.evaluation.grades.scorers import Scorers
-from tf_train.pipeline.settings.settle import decided_engine_and_dtype
+from tf_train.pipeline.settings.settle import decided_engine_and_dtype, stored_config
 from tf_train.pipeline.study_runs import StudyRun, study_runs
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import gpu_memory
-from tf_train.tasks.catalog import NAMES, distinct_sources, load_source, name_of
+from tf_train.tasks.catalog import NAMES, distinct_sources, is_own_task, load_tasks, name_of
 from tf_train.tasks.competitions import COMPETITIONS, SAMPLING
 from tf_train.tasks.harness.definitions import is_yaml
 from tf_train.tasks.harness.loading import GENERATED
+from tf_train.tasks.problem import Task
 from tf_train.terminal import in_units, number_of, printable, step_list, warn
 from tf_train.training import verl_config
+from tf_train.training.data.study_data import StudyData
 from tf_train.training.disk_space import DiskSpace, check_free_space, peak_bytes
 from tf_train.training.job import TrainerJob
 from tf_train.training.memory import estimate_training
 from tf_train.training.origin import Origin, model_and_rank
 from tf_train.training.placement import check_can_start, place
-from tf_train.training.plan import TrainingPlan, plan_phases
-from tf_train.training.preview import preview_phase
+from tf_train.training.plan import TrainingPlan
+from tf_train.training.preview import RunPreview
 
 _NODE_GPUS, _GPU_GB = 8, 80
 _USUAL_TOKENS = 2048  # of a prompt and its answer, where the task's own cap is not known without its data
@@ -62,9 +65,9 @@ def show_study(config: Config, evaluate: bool) -> None:
     plan.show()
 
 
-def show_sweep(config: Config) -> None:
+def show_sweep(config: Config, names_steps: bool) -> None:
     plan = _DryRun(config)
-    plan.add_checkpoints()
+    plan.add_checkpoints(checks_steps=names_steps and not config.eval.watch)
     plan.add_scoring()
     plan.show()
 
@@ -79,6 +82,19 @@ class _DryRun:
         self._sizes: list[ModelSize | None] = []  # of each run's model
         self._disk_spaces: list[DiskSpace | None] = []
         self._checkpoints = 0
+        self._steps: list[int] = []  # of all runs
+
+    @cached_property
+    def _tasks_on_disk(self) -> list[Task]:
+        config = self._config
+        sources = distinct_sources(config.tasks)
+        on_disk = [source for source in sources if _is_counted(source) and (config.data_dir or source not in NAMES)]
+        # The other tasks, and the members of their groups, may have settings of their own.
+        unchecked = config.eval.per_task if len(on_disk) < len(sources) else ()
+        return load_tasks(on_disk, config.data_dir, unlimited(config.eval), unchecked) if on_disk else []
+
+    def _tasks_for_overlap(self) -> list[Task]:
+        return self._tasks_on_disk if self._config.tasks else []
 
     def show(self) -> None:
         width = shutil.get_terminal_size((120, 24)).columns
@@ -93,9 +109,16 @@ class _DryRun:
             print(f"\n# VERL's config for phase {job.plan.name} of {printable(job.out)}")
             print(OmegaConf.to_yaml(verl_config.build_config(job), resolve=True))
 
-    def add_checkpoints(self) -> None:
+    def add_checkpoints(self, checks_steps: bool) -> None:
         config, run = self._config, self._run
-        found = pick(locate(config.checkpoints, run, config.eval.watch), config.eval.steps, config.eval.every)
+        located = locate(config.checkpoints, run, config.eval.watch)
+        if checks_steps:
+            check_steps(config.eval.steps, [*located, *run.state.evaluation.sweep.steps])
+        found = pick(located, config.eval.steps, config.eval.every)
+        self._warnings += [
+            f"{folder} is left out, because nothing says its step. To add it: 'checkpoints={{10:a,20:b}}'."
+            for folder in left_out(config.checkpoints)
+        ]
         listed = [f"Step {step}: {location}" for step, location in found.items()]
         self._lines += listed if len(listed) <= 8 else [*listed[:3], f"... and {len(listed) - 5} more", *listed[-2:]]
         self._checkpoints = len({0, *found})
@@ -112,16 +135,23 @@ class _DryRun:
         ):
             machine = concurrent.checked().left_for_training()
             self._lines.append(f"While training runs, checkpoints are scored on {concurrent.describe()}.")
+        has_tasks = bool(config.tasks or stored_config(self._run).tasks)
+        data = StudyData(config.data_dir, lambda: self._tasks_for_overlap() if has_tasks else None)
         for number, part in enumerate(study_runs(replace(config, out=config.out or "OUT"))):
-            self._add_run(part, machine, in_full=number == 0)
+            self._add_run(part, machine, data, in_full=number == 0)
+        check_steps(config.eval.steps, self._steps)
 
-    def _add_run(self, part: StudyRun, machine: Machine, in_full: bool) -> None:
+    def _add_run(self, part: StudyRun, machine: Machine, data: StudyData, in_full: bool) -> None:
         """A study's other runs repeat the first one's phases, so each gets one line."""
         config, run = TrainingConfig.of(part.config), part.folder
         origin = Origin.find(config.branch_from, run)
         model, rank = model_and_rank(config, origin)
         folder, size = folder_without_download(model), size_without_download(model)
-        plans, lines, device = plan_phases(config, origin), [], "cpu"
+        preview = RunPreview(config, origin, run, data)
+        plans, lines, device = preview.plans, [], "cpu"
+        self._steps += [*(origin.steps if origin else ()), *saved_steps(run)]
+        self._steps += [step for plan in plans for step in plan.saved_steps]
+        self._warnings += preview.overlap_warnings(self._tasks_for_overlap()) if in_full else []
         has_tokenizer = in_full and folder and any(folder.glob("tokenizer*"))
         renderer = Renderer(folder) if folder and has_tokenizer else None
         for plan in plans:
@@ -132,8 +162,9 @@ class _DryRun:
                 check_can_start(plan, placement, machine)
                 job = TrainerJob(str(run.path), plan, placement, {}, str(folder or model), plan.start, longest)
                 self._jobs.append(replace(job, loggers=config.train.loggers))
-                rows, example = preview_phase(plan, config.data_dir, renderer) if in_full else ("", None)
-                lines += [f"    {rows}. {saved}", f"    {self._describe_devices(job, size)}"]
+                example, notice = preview.first_example(plan, renderer) if renderer else (None, None)
+                self._warnings += [notice] if notice else []
+                lines += [f"    {preview.rows_and_epochs(plan)}. {saved}", f"    {self._describe_devices(job, size)}"]
                 lines += [f"    {example}"] if example else []
                 device = placement.device
             else:
@@ -166,7 +197,7 @@ class _DryRun:
 
     def add_scoring(self) -> None:
         config = self._config
-        tasks, uncounted = list(_task_sizes(config)), _uncounted_tasks(config)
+        tasks, uncounted = list(_task_sizes(config, self._tasks_on_disk)), _uncounted_tasks(config)
         generations = self._checkpoints * sum(task.problems * task.samples for task in tasks)
         self._lines.append(
             f"Generations in all: {generations:,}. Tasks, at each of {self._checkpoints} checkpoints with the base:"
@@ -235,23 +266,24 @@ def _what_an_example_needs(model: str, renderer: Renderer | None) -> str:
     return f"have its data on disk, and its tokenizer: hf download {model} --exclude '*.safetensors' --exclude '*.bin'"
 
 
-def _needs_download(source: str) -> bool:
-    return source not in NAMES and (is_yaml(source) or not names_a_file(source))
+def _is_counted(source: str) -> bool:
+    """The others are lm-eval's, and may need a download."""
+    return source in NAMES or (is_own_task(source) and not is_yaml(source))
 
 
 def _uncounted_tasks(config: Config) -> list[str]:
-    return [name_of(source) for source in distinct_sources(config.tasks) if _needs_download(source)]
+    return [name_of(source) for source in distinct_sources(config.tasks) if not _is_counted(source)]
 
 
-def _task_sizes(config: Config) -> Iterator[_TaskSize]:
+def _task_sizes(config: Config, on_disk: list[Task]) -> Iterator[_TaskSize]:
     for source in distinct_sources(config.tasks):
         settings = settings_for(config.eval, name_of(source))
-        if _needs_download(source):
+        if not _is_counted(source):
             continue
         if source in NAMES and not config.data_dir:
             problems, generated = DATA_SETS[source].test_rows, source in (*GENERATED, *COMPETITIONS)
         else:
-            (task,) = load_source(source, config.data_dir, config.eval)
+            task = next(task for task in on_disk if task.source == source)
             problems, generated = len(task.problems), not task.multiple_choice
         cap = settings.max_tokens or (SAMPLING.max_tokens if source in COMPETITIONS else None)
         tokens = _USUAL_TOKENS + (cap or 0) * generated

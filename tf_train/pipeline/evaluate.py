@@ -38,7 +38,7 @@ def main(request: Request, show: ShowReport) -> None:
     config = settle_evaluation(request, run)
     require_trust([*judge_risks(config.judge), *task_risks(config.tasks, config.eval)], request, run)
     if config.dry_run:
-        return dry_run.show_sweep(config)
+        return dry_run.show_sweep(config, request.names("eval.steps"))
     if (source := source_run(config.checkpoints, run)) and source.path == run.path:
         config = replace(config, checkpoints=None)
     settings = config.eval

@@ -16,6 +16,7 @@ from tf_train.config.schema import Config
 from tf_train.config.stages import SamplingConfig
 from tf_train.data.columns import read_problem_rows
 from tf_train.data.sources import names_a_file
+from tf_train.data.table import Row, data_name
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
 from tf_train.pipeline.commands import ShowReport
@@ -24,7 +25,7 @@ from tf_train.pipeline.settings.trust import require_trust, task_risks
 from tf_train.run_folder.folder import RunFolder
 from tf_train.sampling.answers import Response
 from tf_train.sampling.session import SamplingSession
-from tf_train.tasks.catalog import load_tasks
+from tf_train.tasks.catalog import is_own_task, load_tasks
 from tf_train.tasks.from_rows import problems_from_rows
 from tf_train.tasks.harness.definitions import is_yaml
 from tf_train.tasks.problem import Problem, Task
@@ -94,7 +95,7 @@ def _prompts_file(config: Config) -> Path | None:
 
 def _tables(config: Config) -> list[Path]:
     if config.sample.prompts is None:
-        return [Path(task).expanduser() for task in config.tasks if names_a_file(task) and not is_yaml(task)]
+        return [Path(task).expanduser() for task in config.tasks if is_own_task(task) and not is_yaml(task)]
     path = _prompts_file(config)
     return [path] if path and path.suffix != ".txt" else []
 
@@ -104,7 +105,7 @@ def _tasks(config: Config, inherited: Collection[str]) -> list[Task]:
     if prompts is None and config.tasks:
         tasks = load_tasks(config.tasks, config.data_dir, config.eval, inherited)
     elif path := _prompts_file(config):
-        tasks = [Task(path.stem, tuple(_from_file(path, config)))]
+        tasks = [Task(data_name(path), tuple(_from_file(path, config)))]
     else:
         listed = [require(prompts, "sample.prompts", "questions.jsonl")] if not isinstance(prompts, list) else prompts
         tasks = [Task("prompts", tuple(Problem(str(number), str(text), "") for number, text in enumerate(listed)))]
@@ -118,9 +119,15 @@ def _from_file(path: Path, config: Config) -> list[Problem]:
     if path.suffix == ".txt":
         lines = filter(str.strip, path.read_text("utf-8-sig").splitlines())
         return [Problem(str(number), line.strip(), "") for number, line in enumerate(lines)]
-    rows = read_problem_rows(path, settings_for(config.eval, path.stem).columns)
-    rows = [replace(row, cells={"question": row.cells.get("prompt")} | row.cells) for row in rows]
-    return problems_from_rows(rows, needs_answer=False)
+    rows = read_problem_rows(path, settings_for(config.eval, data_name(path)).columns)
+    return problems_from_rows(list(map(_prompt_as_question, rows)), needs_answer=False)
+
+
+def _prompt_as_question(row: Row) -> Row:
+    """So that a `prompt` comes before `messages`, and a `response` beside it is no reference."""
+    if "question" in row.cells or not isinstance(row.cells.get("prompt"), str):
+        return row
+    return replace(row, cells={"question" if name == "prompt" else name: cell for name, cell in row.cells.items()})
 
 
 def _stored_responses(path: Path) -> _Stored:

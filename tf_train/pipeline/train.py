@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 
 from tf_train.checkpoints.base_model import BaseModel
 from tf_train.checkpoints.checkpoint import saved_steps
@@ -32,6 +33,7 @@ from tf_train.runtime.preflight import preflight
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.problem import Task
 from tf_train.terminal import say, step_list, warn
+from tf_train.training.data.study_data import StudyData
 from tf_train.training.disk_space import check_free_space, peak_bytes
 from tf_train.training.run_trainer import RunTrainer
 
@@ -78,6 +80,7 @@ def settle(request: Request, evaluate: bool) -> Config:
         raise UserError("checkpoints= is for `tf-train eval`. To train on from a checkpoint, set branch_from=.")
     run = RunFolder(asked.out or "OUT" if asked.dry_run else require(asked.out, "out", "runs/first"))
     config = settle_study(request, run)
+    _check_holds_no_sweep(run)
     risks = [*training_risks(config), *task_risks(config.tasks, config.eval)]
     require_trust([*risks, *judge_risks(config.judge)] if evaluate else risks, request, run)
     return config
@@ -86,16 +89,19 @@ def settle(request: Request, evaluate: bool) -> Config:
 def prepare(request: Request, config: Config, evaluate: bool) -> Iterator[ReadyRun]:
     """The study's runs. Whatever can be refused in any of them is refused first, the quickest checks first."""
     parts = study_runs(config)
-    trainers = [RunTrainer(TrainingConfig.of(part.config), part.folder, part.same_base_as) for part in parts]
+
+    @cache
+    def test_tasks() -> list[Task]:
+        if evaluate or config.tasks:
+            # Whole, because a later command may raise eval.limit, and the overlap check should cover that.
+            return load_tasks(config.tasks, config.data_dir, unlimited(config.eval))
+        return _earlier_tasks(request, parts[0].folder)
+
+    data = StudyData(config.data_dir, lambda: test_tasks() or None)
+    trainers = [RunTrainer(TrainingConfig.of(part.config), part.folder, data, part.same_base_as) for part in parts]
     main_run, has_work = trainers[0].run, not all(trainer.is_done() for trainer in trainers)
-    _check_holds_no_sweep(main_run)
     check_steps(config.eval.steps, [step for trainer in trainers for step in trainer.planned_steps()])
-    tasks: list[Task] = []
-    if evaluate or config.tasks:
-        # Whole, because a later command may raise eval.limit, and the overlap check should cover that.
-        tasks = load_tasks(config.tasks, config.data_dir, unlimited(config.eval))
-    elif has_work:
-        tasks = _earlier_tasks(request, main_run)
+    tasks = test_tasks() if evaluate or config.tasks or has_work else []
 
     bases = [trainer.find_base() for trainer in trainers]
     shared = [base.folder for base in bases] + [path for each in trainers for path in each.files_read_by_workers()]

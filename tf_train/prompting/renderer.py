@@ -4,22 +4,18 @@ import json
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from tf_train.data.conversations import Message, Turns, as_messages
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError, first_line
+from tf_train.prompting.chat_template import ChatTemplate
 from tf_train.prompting.responses import THOUGHT_CLOSES, ResponseFormat, opens_a_thought, with_empty_thought
 
 GENERATION_CONFIG = "generation_config.json"
 
-# Some templates print today's date, which would give each day's checkpoints another prompt.
-_TEMPLATE_DATE = date(2025, 1, 1)
 _CONTEXT_KEYS = ("n_positions", "max_position_embeddings", "n_ctx")
 _DEFAULT_CONTEXT = 2048
 
@@ -46,6 +42,7 @@ class Renderer:
             raise UserError(f"{folder}: cannot load its tokenizer: {first_line(error)}") from None
         if not self.tokenizer.encode("a", add_special_tokens=False):
             raise UserError(f"{folder} has no tokenizer files. Save the tokenizer beside the weights.")
+        self._template = ChatTemplate(self.tokenizer)
 
     def uses_chat(self, setting: bool | None, multiple_choice: bool) -> bool:
         """By default, as published scores do: a template for generated answers and none for likelihoods."""
@@ -81,13 +78,16 @@ class Renderer:
         return self.encode(self.prompt_text(question, chat))
 
     def prompt_text(self, question: str, chat: bool, turns: Turns = ()) -> str:
-        if not chat:
-            return f"{self._system_prompt}\n\n{question}" if self._system_prompt else question
         messages = list(as_messages(turns or [("user", question)]))
-        if self._system_prompt:
-            own = [messages.pop(0)["content"]] if messages[0]["role"] == "system" else []
-            messages.insert(0, {"role": "system", "content": "\n\n".join([self._system_prompt, *own])})
+        if not chat:
+            self.warn_of_unshown(messages, chat)
+            return f"{self._system_prompt}\n\n{question}" if self._system_prompt else question
+        if self._system_prompt and messages[0]["role"] == "system":
+            messages[0]["content"] = f"{self._system_prompt}\n\n{messages[0]['content']}"
+        elif self._system_prompt:
+            messages.insert(0, {"role": "system", "content": self._system_prompt})
         begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
+        self.warn_of_unshown(messages, chat)
         text = self.chat_text(messages, open_turn=True)
         if opens_a_thought(text) and (begun or not self._thinking):  # this template has no switch for it
             text = with_empty_thought(text)
@@ -110,11 +110,13 @@ class Renderer:
         return head, self.encode(prompt + gap + continuation)[len(head) :]
 
     def chat_text(self, messages: Sequence[Message], open_turn: bool) -> str:
-        ours = {"tokenize": False, "add_generation_prompt": open_turn, "strftime_now": _TEMPLATE_DATE.strftime}
-        try:
-            return self.tokenizer.apply_chat_template(list(messages), **self._template_args | ours)
-        except jinja2.TemplateError as error:
-            raise UserError(f"the model's chat template refuses a conversation: {first_line(error)}") from None
+        return self._template.render(messages, open_turn, self._template_args)
+
+    def warn_of_unshown(self, messages: Sequence[Message], chat: bool) -> None:
+        self._template.warn_of_unshown(messages, chat, self._template_args)
+
+    def shows(self, field: str, messages: Sequence[Message]) -> bool:
+        return self._template.shows(field, messages, self._template_args)
 
     def as_data(self, text: str) -> str:
         """With a space in anything that spells a special token, which could otherwise end the turn that quotes it."""

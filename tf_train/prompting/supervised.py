@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tf_train.data.conversations import Message, Turns, as_plain_text, as_turns
+from tf_train.data.conversations import REASONING, Message, Turns, as_plain_text, as_turns
+from tf_train.errors import UserError
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.responses import THOUGHT_CLOSES, THOUGHT_OPENS, opens_a_thought, with_empty_thought
 
@@ -24,12 +25,15 @@ def choice_row(renderer: Renderer, context: str, option: str, chat: bool, turns:
 def conversation_row(renderer: Renderer, messages: Sequence[Message], chat: bool, end: int | None) -> SupervisedRow:
     """`messages` end with the assistant's answer, and the token `end` follows it."""
     history, answer = messages[:-1], messages[-1]["content"]
+    _check_shows_tool_calls(renderer, messages, chat)
     if chat:
         prompt = renderer.chat_text(history, open_turn=True)
+        messages = _with_thought_in_content(renderer, messages, prompt)
         answer = _last_answer(renderer, messages, prompt)
     else:
         prompt = renderer.prompt_text(as_plain_text(as_turns(history)), chat=False)
         answer = answer if prompt[-1:].isspace() else f" {answer}"
+    renderer.warn_of_unshown(messages, chat)
     tokens = renderer.encode(prompt)
     learn = [False] * len(tokens)
 
@@ -43,6 +47,28 @@ def conversation_row(renderer: Renderer, messages: Sequence[Message], chat: bool
     return SupervisedRow(tokens + response, learn + [True] * len(response), len(earlier) - sum(map(bool, spans)))
 
 
+def _check_shows_tool_calls(renderer: Renderer, messages: Sequence[Message], chat: bool) -> None:
+    only_calls = any("tool_calls" in each and not each["content"].strip() for each in messages)
+    if only_calls and not (chat and renderer.shows("tool_calls", messages)):
+        cause = "the model's chat template leaves them out" if chat else "no chat template is used"
+        raise UserError(
+            f"the training data has 'tool_calls', but {cause}, so the model would learn an empty turn. "
+            "Use a model whose template has tool calls, or write them into the turn's 'content'."
+        )
+
+
+def _with_thought_in_content(renderer: Renderer, messages: Sequence[Message], prompt: str) -> Sequence[Message]:
+    """A template may open a thought for the model to write, and yet have no place for one in a finished turn."""
+    last = dict(messages[-1])
+    field = next((name for name in REASONING if name in last), None)
+    if not field or not opens_a_thought(prompt) or THOUGHT_CLOSES in last["content"]:
+        return messages
+    if renderer.shows(field, messages):
+        return messages
+    last["content"] = f"{last.pop(field).strip()}\n{THOUGHT_CLOSES}\n\n{last['content']}"
+    return [*messages[:-1], last]
+
+
 def _as_written(renderer: Renderer, messages: Sequence[Message], prompt: str) -> str | None:
     """The last message as the template writes it after `prompt`, before its end of turn. None if it is rewritten."""
     closed, content = renderer.chat_text(messages, open_turn=False), messages[-1]["content"]
@@ -54,8 +80,31 @@ def _as_written(renderer: Renderer, messages: Sequence[Message], prompt: str) ->
     end = _end_of_turn_text(renderer)
     if not end:
         return written
+    if _has_more_than_text(messages[-1]):  # which a template may write as several turns
+        return written.rsplit(end, 1)[0]
     # The message may itself spell that token.
     return end.join(written.split(end)[: content.count(end) + 1])
+
+
+def _has_more_than_text(message: Message) -> bool:
+    return any(field in message for field in ("tool_calls", *REASONING))
+
+
+def _as_finished(renderer: Renderer, messages: Sequence[Message]) -> str:
+    """The last message as the template writes it, where a finished conversation does not begin with its prompt."""
+    last = messages[-1]
+    thought, closes, content = last["content"].rpartition(THOUGHT_CLOSES)
+    marked = renderer.chat_text([*messages[:-1], {"role": "assistant", "content": "MARK"}], open_turn=False)
+    head = marked.rpartition("MARK")[0]
+    before_thought = head.rpartition(THOUGHT_OPENS)[0] if head.rstrip().endswith(THOUGHT_CLOSES) else head
+    for start in (before_thought, head.rstrip()):
+        written = _as_written(renderer, [*messages[:-1], last | {"content": content}], start)
+        if written is not None:
+            return thought + closes + written
+    raise UserError(
+        "the model's chat template rewrites a conversation that ends with a tool call or with reasoning, so that turn "
+        "cannot be told from its prompt. Write those into the turn's 'content'."
+    )
 
 
 def _end_of_turn_text(renderer: Renderer) -> str:
@@ -66,6 +115,8 @@ def _last_answer(renderer: Renderer, messages: Sequence[Message], prompt: str) -
     """Many templates of reasoning models remove the thought from a finished turn. Here it is what must be learned."""
     written = _as_written(renderer, messages, prompt)
     answer = messages[-1]["content"] if written is None else written
+    if written is None and _has_more_than_text(messages[-1]):
+        answer = _as_finished(renderer, messages)
     if not opens_a_thought(prompt):
         return answer
     if written is None or answer.lstrip().startswith(THOUGHT_OPENS):
@@ -81,9 +132,18 @@ def _earlier_answer(renderer: Renderer, messages: Sequence[Message], prompt: str
     """Where the last of `messages` lies in the row's prompt. Empty unless it stands there as it would be generated."""
     before = renderer.chat_text(messages[:-1], open_turn=True)
     written = _as_written(renderer, messages, before)
-    if written is None or not prompt.startswith(through := before + written + _end_of_turn_text(renderer)):
+    end = _end_of_turn_text(renderer)
+    if end and _is_a_call_without_thought(messages[-1]) and not prompt.startswith(f"{before}{written}{end}"):
+        # Qwen3's template gives only the last turn an empty thought, and a call is hardly ever the last turn.
+        written = prompt.removeprefix(before).partition(end)[0]
+    if written is None or not prompt.startswith(through := before + written + end):
         return range(0)
     return range(_shared_length(renderer.encode(before), tokens), _shared_length(renderer.encode(through), tokens))
+
+
+def _is_a_call_without_thought(message: Message) -> bool:
+    has_thought = THOUGHT_CLOSES in message["content"] or any(field in message for field in REASONING)
+    return "tool_calls" in message and not has_thought
 
 
 def _shared_length(one: list[int], other: list[int]) -> int:

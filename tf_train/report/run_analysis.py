@@ -17,6 +17,7 @@ from tf_train.analysis.recovery import recovery_table
 from tf_train.analysis.turns import turn_table
 from tf_train.config.schema import Report
 from tf_train.data.sources import DATA_SETS
+from tf_train.data.table import data_name
 from tf_train.errors import UserError, did_you_mean
 from tf_train.results.compact import load_compact
 from tf_train.results.staging import between_imports
@@ -162,7 +163,7 @@ def _or_empty(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
 
 def _tasks_trained_on(phase: PhaseRecord, tasks: set[str]) -> list[str]:
     """By name: sums for sums_train.csv, gsm8k for openai/gsm8k:main, and arc_easy for allenai/ai2_arc:ARC-Easy."""
-    names = {Path(part).stem for source in phase.data for part in source.split(":")[:2]}
+    names = {data_name(Path(part)) for source in phase.data for part in source.split(":")[:2]}
     names = {name.lower().replace("-", "_") for name in names}
     names |= {name.removesuffix("_train") for name in names}
     return sorted(task for task in tasks if task.lower().replace("-", "_") in names)

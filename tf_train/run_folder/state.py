@@ -42,6 +42,9 @@ class PhaseRecord:
     reward: str | None = None
     seed: int | None = None
     verl: dict[str, Any] = field(default_factory=dict)
+    columns: dict[str, Any] = field(default_factory=dict)
+    drop_overlap: bool = False
+    dropped_rows: list[str] = field(default_factory=list)  # for each source, their numbers from 0, between spaces
     rows: int | None = None
     data_fingerprint: str | None = None
     reward_fingerprint: str | None = None

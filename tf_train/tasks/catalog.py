@@ -7,7 +7,8 @@ from pathlib import Path
 from tf_train.config.per_task import check_task_names, settings_for
 from tf_train.config.schema import Eval
 from tf_train.data.columns import read_problem_rows
-from tf_train.data.sources import names_a_file
+from tf_train.data.sources import absolute_if_file, names_a_file, names_a_file_or_folder
+from tf_train.data.table import data_name
 from tf_train.errors import UserError, did_you_mean
 from tf_train.grading.built_in import built_in_grader, names_a_function
 from tf_train.grading.custom import FunctionGrader
@@ -40,7 +41,7 @@ def distinct_sources(sources: Sequence[str]) -> list[str]:
         raise UserError("tasks is not set. Add 'tasks=[arc_easy]', for example.")
     by_name: dict[str, str] = {}
     for source in map(our_name, sources):
-        if source not in NAMES and not names_a_file(source) and not is_built_in(source):
+        if source not in NAMES and not is_own_task(source) and not is_built_in(source):
             known = [*NAMES, *(path.name for path in built_in_folder().iterdir() if path.is_dir())]
             raise UserError(
                 f"unknown task {source}.{did_you_mean(source, known)} "
@@ -52,12 +53,23 @@ def distinct_sources(sources: Sequence[str]) -> list[str]:
 
 
 def name_of(source: str) -> str:
-    return Path(source).stem if names_a_file(source) else our_name(source)
+    return data_name(Path(source).expanduser()) if is_own_task(source) else our_name(source)
+
+
+def is_own_task(source: str) -> bool:
+    """A file or a folder. A known task keeps its meaning beside a folder of the same name."""
+    if names_a_file(source):
+        return True
+    return names_a_file_or_folder(source) and our_name(source) not in NAMES and not is_built_in(source)
+
+
+def absolute_task(source: str) -> str:
+    return absolute_if_file(source) if is_own_task(source) else source
 
 
 def load_source(source: str, data_dir: str | None, settings: Eval) -> list[Task]:
     name = name_of(source)
-    if source in NAMES or (names_a_file(source) and not is_yaml(source)):
+    if source in NAMES or (is_own_task(source) and not is_yaml(source)):
         tasks = [_single(source, data_dir, settings_for(settings, name))]
     else:
         members = definitions(source)
@@ -79,8 +91,9 @@ def _single(source: str, data_dir: str | None, settings: Eval) -> Task:
     if source in COMPETITIONS:
         return competition_task(source, data_dir, settings.limit)
     path = Path(source).expanduser()
-    problems = problems_from_rows(read_problem_rows(path, settings.columns), needs_answer=not settings.grader)
-    return Task(path.stem, tuple(problems[: settings.limit]), per_character=settings.metric != "acc")
+    has_own_function = ":" in (settings.grader or "")
+    problems = problems_from_rows(read_problem_rows(path, settings.columns), needs_answer=not has_own_function)
+    return Task(data_name(path), tuple(problems[: settings.limit]), per_character=settings.metric != "acc")
 
 
 def _with_grader(task: Task, settings: Eval) -> Task:

@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tf_train.data.conversations import Turns
+from tf_train.data.conversations import Turns, as_messages, as_turns, identifying
 from tf_train.digest import fingerprint
 from tf_train.grading.built_in import DEFAULT, BuiltInGrader
 from tf_train.grading.custom import CustomGrader
+
+
+def _identity(turns: Turns) -> Turns:
+    return as_turns(identifying(as_messages(turns)))
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Choice:
 
     @property
     def seen(self) -> tuple[Any, ...]:
-        unusual = (self.turns, self.gaps) if self.turns or self.gaps != Choice.gaps else ()
+        unusual = (_identity(self.turns), self.gaps) if self.turns or self.gaps != Choice.gaps else ()
         return self.text, self.context, self.continuation, *unusual
 
 
@@ -45,7 +49,7 @@ class Problem:
     @cached_property
     def content(self) -> str:
         """A fingerprint of all that the model sees. Neither the id nor the reference can change a response."""
-        more = [self.turns] * bool(self.turns) + ([self.completion.seen] if self.completion else [])
+        more = ([_identity(self.turns)] if self.turns else []) + ([self.completion.seen] if self.completion else [])
         return fingerprint(self.question, [choice.seen for choice in self.choices], *more)
 
     @cached_property

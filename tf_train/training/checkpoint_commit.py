@@ -57,6 +57,11 @@ def last_step(run: RunFolder) -> int:
     return max([state.step if state else 0, *saved_steps(run)])
 
 
+def can_resume(run: RunFolder) -> bool:
+    state = read_state(run)
+    return bool(state and state.step == last_step(run) and (run.trainer / state.folder).is_dir())
+
+
 def staging_folder(job: TrainerJob, step: int) -> Path:
     return job.state_folder(step) / _STAGED
 
@@ -74,11 +79,13 @@ def commit(job: TrainerJob, step: int) -> None:
     """Called by one process, once all have written their part of the save."""
     run, plan = job.run, job.plan
     if staging_folder(job, step).exists():
+        # A phase that was given more steps has a checkpoint at its former end too.
+        earlier = [saved for saved in saved_steps(run) if plan.start < saved < step]
         manifest = {
             "step": step,
             "phase": plan.name,
             "kind": "trained",
-            "parent": plan.parent_of(step),
+            "parent": max([plan.parent_of(step), *earlier]),
             "method": plan.method,
             "weights": "lora" if plan.lora_rank else "full",
             "dtype": job.save_dtype,

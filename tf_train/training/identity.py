@@ -1,8 +1,11 @@
 """Is the study that a command describes the one that `out` holds?"""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from tf_train.checkpoints.checkpoint import saved_steps, step_folder
 from tf_train.config.keys import flatten
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
@@ -11,7 +14,10 @@ from tf_train.training import checkpoint_commit
 from tf_train.training.origin import Origin
 
 # These say where things lie, or follow from other settings. Fingerprints stand for the data and the reward.
-_NOT_COMPARED = {"data", "reward", "rows", "data_fingerprint", "reward_fingerprint", "kl_reference", "start", "parent"}
+_NOT_COMPARED = {
+    *("data", "columns", "rows", "dropped_rows", "data_fingerprint"),
+    *("reward", "reward_fingerprint", "kl_reference", "start", "parent"),
+}
 # VERL's keys for logs and for fitting into memory, which a user must be able to change after a crash.
 _HARMLESS_VERL_KEYS = (
     *("logger", "project_name", "experiment_name", "rollout_data_dir", "num_workers", "gpu_memory_utilization"),
@@ -22,7 +28,7 @@ _HARMLESS_VERL_KEYS = (
 def continued_records(phases: Sequence[PhaseRecord], origin: Origin | None, run: RunFolder) -> list[PhaseRecord]:
     """What the run's record becomes, or an error that names the setting that differs.
 
-    Phases may be added. One that has saved nothing yet may still change.
+    Phases may be added. One that has saved nothing yet may still change, and the last that has may be given more steps.
     """
     training, reached = run.state.training, checkpoint_commit.last_step(run)
     started = [phase for phase in training.trained if phase.start < reached]
@@ -31,11 +37,42 @@ def continued_records(phases: Sequence[PhaseRecord], origin: Origin | None, run:
             f"{run.state_file.path} does not say how the checkpoints of this run were trained, so training cannot go "
             "on here. Restore that file from a copy, or go on in a new out= with branch_from= set to a checkpoint."
         )
-    changes = (_change(before, now, len(phases) > 1) for before, now in zip(started, phases, strict=False))
+    pairs = list(zip(started, phases, strict=False))
+    raised = [(before, now) for before, now in pairs if now.method != "blend" and now.steps > before.steps]
+    compared = [(replace(before, steps=now.steps) if (before, now) in raised else before, now) for before, now in pairs]
+    changes = (_change(before, now, len(phases) > 1) for before, now in compared)
     change = (_origin_change(training.origin, origin) if reached else None) or next(filter(None, changes), None)
     if change:
         raise UserError(f"{run.path} holds a different run: {change}. Choose another out=, or repeat its settings.")
+    for before, now in raised:
+        if obstacle := _obstacle_to_more_steps(before, started, run):
+            key = f"phases.{now.name}.steps" if len(phases) > 1 else "train.steps"
+            raise UserError(
+                f"{run.path} holds a different run: {key} was {before.steps}, and is now {now.steps}. It cannot be "
+                f"raised, because {obstacle}. Choose another out=, where branch_from={_last_checkpoint(before, run)} "
+                "trains on from those weights."
+            )
     return [*phases, *started[len(phases) :]]
+
+
+def _obstacle_to_more_steps(phase: PhaseRecord, started: Sequence[PhaseRecord], run: RunFolder) -> str | None:
+    """More steps must give the run that would have come of asking for them at once."""
+    if phase != started[-1]:
+        return f"the phase {started[-1].name} has gone on from its end"
+    optimiser = "optim." if phase.method == "sft" else "actor_rollout_ref.actor.optim."
+    own = {key.removeprefix(optimiser): value for key, value in phase.verl.items() if key.startswith(optimiser)}
+    schedule = own.get("warmup_style") or own.get("lr_scheduler_type", "constant")
+    if schedule != "constant":
+        return f"its {schedule} learning-rate schedule was laid out for {phase.steps} steps"
+    if own.get("lr_warmup_steps_ratio") and (own.get("lr_warmup_steps") or 0) <= 0:
+        return "its learning-rate schedule warms up for a share of all steps (lr_warmup_steps_ratio)"
+    if not checkpoint_commit.can_resume(run):
+        return f"{run.trainer} no longer has the optimiser's state"
+    return None
+
+
+def _last_checkpoint(phase: PhaseRecord, run: RunFolder) -> Path:
+    return step_folder(run, max((step for step in saved_steps(run) if step <= phase.end), default=phase.end))
 
 
 def _origin_change(before: OriginRecord | None, now: Origin | None) -> str | None:
@@ -52,11 +89,12 @@ def _change(before: PhaseRecord, now: PhaseRecord, several: bool) -> str | None:
         )
     prefix = f"phases.{now.name}." if several else "train."
     old, new = _settings(before), _settings(now)
-    for key in sorted(old | new, key=lambda key: key == "steps"):  # a blend's steps follow from its weights
-        if old.get(key) != new.get(key):
+    has_other_data = before.data_fingerprint != now.data_fingerprint
+    for key in sorted(old | new, key=lambda key: key == "steps"):  # steps may follow from weights, or from the data
+        if old.get(key) != new.get(key) and not (key == "steps" and has_other_data):
             name = key if key == "seed" else f"train.{key}" if key.startswith("lora") else prefix + key
             return f"{name} was {_shown(old.get(key))}, and is now {_shown(new.get(key))}"
-    if before.data_fingerprint != now.data_fingerprint:
+    if has_other_data:
         return f"{prefix}data does not give the rows, or the mixture, that it was trained on ({before.data})"
     if before.reward_fingerprint != now.reward_fingerprint:
         return f"{prefix}reward is not the code that it was trained with ({before.reward or 'the grader'})"

@@ -20,7 +20,7 @@ def resume_step(plan: TrainingPlan, placement: Placement, run: RunFolder) -> int
     step, state = checkpoint_commit.last_step(run), checkpoint_commit.read_state(run)
     if step <= plan.start:
         return plan.start
-    if not state or state.step != step or not (run.trainer / state.folder).is_dir():
+    if not state or not checkpoint_commit.can_resume(run):
         raise UserError(f"{run.trainer} has lost the state of step {step}, so training cannot go on from there.")
     if (state.device, state.processes) != (placement.device, placement.world_size):
         raise UserError(

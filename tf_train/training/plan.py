@@ -1,7 +1,8 @@
 """A study as phases whose settings are all decided."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
 from itertools import count
 from typing import Any
 
@@ -16,6 +17,7 @@ _LEARNING_RATES = {("sft", False): 1e-5, ("sft", True): 1e-4, ("grpo", False): 1
 _MAX_TOKENS = {"sft": 2048, "grpo": 512}
 _BLEND_WEIGHTS = [0.25, 0.5, 0.75]
 _MOST_ROWS_DRAWN = 100_000_000
+_MOST_STEPS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class TrainingPlan(_Steps):
     reward: str | None
     seed: int
     verl: dict[str, Any]  # dotted keys of this method's trainer
+    columns: dict[str, Any] = field(default_factory=dict)
+    drop_overlap: bool = False
 
     @property
     def saved_steps(self) -> list[int]:
@@ -96,7 +100,10 @@ class BlendPlan(_Steps):
 PhasePlan = TrainingPlan | BlendPlan
 
 
-def plan_phases(config: TrainingConfig, origin: Origin | None = None) -> list[PhasePlan]:
+def plan_phases(
+    config: TrainingConfig, origin: Origin | None = None, count_rows: Callable[[TrainingPlan], int] = lambda _: 0
+) -> list[PhasePlan]:
+    """`count_rows` turns epochs into steps. Where it gives 0, the rows are not known, and `train.steps` stands in."""
     if not config.phases:
         raise UserError(
             f"study={config.study} has no phases." if config.study else "study is not set. Add study=sft, for example."
@@ -112,11 +119,25 @@ def plan_phases(config: TrainingConfig, origin: Origin | None = None) -> list[Ph
             toward = _toward(key, phase, head, ends, steps)
             plans.append(BlendPlan(name, "blend", start, len(weights), head, toward, weights))
         else:
-            plans.append(_training(key, name, phase, config, start, head, origin))
+            plan = _training(key, name, phase, config, start, head, origin)
+            if (epochs := replace(config.train, **phase.overrides()).epochs) and (rows := count_rows(plan)):
+                plan = replace(plan, steps=_steps_for(epochs, rows, plan.batch_size))
+            plans.append(plan)
             head = plans[-1].end
         start = ends[name] = ends[key] = plans[-1].end  # `toward` means this study's own phase first
         steps.update(plans[-1].saved_steps)
     return plans
+
+
+def _steps_for(epochs: float, rows: int, batch_size: int) -> int:
+    """Every batch is whole, so the last may reach into the next epoch."""
+    steps = max(1, math.ceil(round(epochs * rows / batch_size, 6)))
+    if steps > _MOST_STEPS or steps * batch_size > _MOST_ROWS_DRAWN:
+        raise UserError(
+            f"train.epochs={epochs:g} of {rows:,} rows takes {steps:,} steps, and the limits are {_MOST_STEPS:,} steps "
+            f"and {_MOST_ROWS_DRAWN:,} rows."
+        )
+    return steps
 
 
 def _toward(key: str, phase: Phase, head: int, ends: dict[str, int], steps: set[int]) -> int:
@@ -155,6 +176,8 @@ def _training(
         reward=train.reward if method == "grpo" else None,
         seed=config.seed,
         verl=flatten(getattr(train.verl, method)) | flatten(getattr(phase.verl, method)),
+        columns=train.columns,
+        drop_overlap=train.drop_overlap,
     )
 
 

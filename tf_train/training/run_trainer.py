@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from tf_train.checkpoints.base_model import BaseModel, check_architecture, check_same_base, record_base, resolve_base
-from tf_train.checkpoints.checkpoint import MANIFEST, step_folder
+from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.config.stages import TrainingConfig
 from tf_train.data.json_file import read_json
@@ -21,8 +21,8 @@ from tf_train.tasks.problem import Task
 from tf_train.terminal import say, warn
 from tf_train.training import checkpoint_commit
 from tf_train.training.data.overlap import count_overlaps, inherited_examples, overlap_warning, updated_overlaps
-from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.schedule import Schedule
+from tf_train.training.data.study_data import StudyData
 from tf_train.training.disk_space import DiskSpace
 from tf_train.training.identity import continued_records
 from tf_train.training.job import Placement, TrainerJob
@@ -30,7 +30,7 @@ from tf_train.training.memory import estimate_training
 from tf_train.training.origin import Origin, model_and_rank
 from tf_train.training.phase import resume_step, train_phase
 from tf_train.training.placement import check_can_start, place
-from tf_train.training.plan import BlendPlan, PhasePlan, TrainingPlan, plan_phases
+from tf_train.training.plan import BlendPlan, PhasePlan, TrainingPlan
 
 
 class RunTrainer:
@@ -39,16 +39,15 @@ class RunTrainer:
     Then `prepare`, and holding the run's "train" lock: `check_unchanged`, which may still refuse, and `train`.
     """
 
-    def __init__(self, config: TrainingConfig, run: RunFolder, same_base_as: RunFolder | None = None) -> None:
+    def __init__(
+        self, config: TrainingConfig, run: RunFolder, data: StudyData, same_base_as: RunFolder | None = None
+    ) -> None:
         """The outcomes that the run `same_base_as` has for the base model serve here too."""
         self.run, self._same_base_as = run, same_base_as
         self._origin = Origin.find(config.branch_from, self.run)
         model, self.lora_rank = model_and_rank(config, self._origin)
         self.config = replace(config, model=model)
-        self._plans = plan_phases(self.config, self._origin)
-        self._data = {
-            p.name: PhaseData.load(p, self.config.data_dir) for p in self._plans if isinstance(p, TrainingPlan)
-        }
+        self._plans, self._data = data.plan(self.config, self._origin, run)
         self.records = [self._data.get(plan.name, plan).record() for plan in self._plans]
         continued_records(self.records, self._origin, self.run)
         self._prepared: dict[str, tuple[Schedule, Placement]] = {}
@@ -65,7 +64,8 @@ class RunTrainer:
         return not self._unfinished()
 
     def planned_steps(self) -> list[int]:
-        return [*(self._origin.steps if self._origin else ()), *(s for plan in self._plans for s in plan.saved_steps)]
+        inherited = self._origin.steps if self._origin else ()
+        return [*inherited, *saved_steps(self.run), *(step for plan in self._plans for step in plan.saved_steps)]
 
     def files_read_by_workers(self) -> list[Path]:
         return [data.reward.path for data in self._data.values() if data.reward]
@@ -108,7 +108,7 @@ class RunTrainer:
         training, reached = self.run.state.training, checkpoint_commit.last_step(self.run)
         stored, unfinished = training.overlap, {plan.name for plan in self._unfinished()}
         inherited = inherited_examples(self._origin.phases if self._origin else [], self.config.data_dir)
-        own = {name: [row for rows in data.examples.values() for row in rows] for name, data in self._data.items()}
+        own = {name: data.examples.values() for name, data in self._data.items()}
         counts = count_overlaps(own, inherited, tasks)
         started = [phase.name for phase in training.trained if phase.start < reached]
         self._overlaps = updated_overlaps(stored, counts, started)

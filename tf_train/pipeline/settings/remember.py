@@ -13,7 +13,7 @@ from tf_train.grading.rewards import OWN_LOG_PROB
 from tf_train.grading.user_function import absolute_function
 from tf_train.pipeline.settings.settle import stored_config
 from tf_train.run_folder.folder import RunFolder
-from tf_train.tasks.catalog import name_of
+from tf_train.tasks.catalog import absolute_task, name_of
 
 _STUDY = ("out", "study", "model", "phases", "branch_from", "control", "other_models", "train", "ray_address")
 _EVALUATION = ("tasks", "seed", "eval")
@@ -73,7 +73,7 @@ def _save(config: Config, run: RunFolder, keys: Iterable[str]) -> None:
 def _portable(config: Config) -> dict[str, Any]:
     """With absolute paths, so that a later command can run from another folder."""
     values = {key: value for key, value in asdict(config).items() if key not in _ONE_COMMAND_ONLY}
-    values["tasks"] = [absolute_if_file(task) for task in config.tasks]
+    values["tasks"] = [absolute_task(task) for task in config.tasks]
     values["checkpoints"] = absolute_entries(config.checkpoints)
     for key in ("out", "data_dir", "model", "branch_from"):
         values[key] = _absolute_if_there(values[key])

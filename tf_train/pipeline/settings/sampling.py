@@ -11,6 +11,7 @@ from tf_train.config.compose import Request
 from tf_train.config.keys import flatten
 from tf_train.config.schema import Config, Eval
 from tf_train.data.columns import columns_present
+from tf_train.data.table import data_name
 from tf_train.pipeline.settings.settle import stored_config
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.competitions import our_name
@@ -50,7 +51,7 @@ def settle_sampling(request: Request, run: RunFolder | None, files: Iterable[Pat
         our_name(name): _carried(values, _CARRIED_FOR_A_TASK) for name, values in stored.get("per_task", {}).items()
     }
     for path in files:
-        per_task[path.stem] = _fitted(path, shared, per_task.get(path.stem, {}))
+        per_task[data_name(path)] = _fitted(path, shared, per_task.get(data_name(path), {}))
 
     # What the command says of all tasks comes before what the run says of one.
     per_task = {

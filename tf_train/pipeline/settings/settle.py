@@ -40,6 +40,8 @@ def settle_study(request: Request, run: RunFolder) -> Config:
     if run.state.training.trained and (saved_steps(run) or not names_a_study):
         left_out = ("loggers", *_PLACEMENT_KEYS) if names_a_study else ("loggers", "verl")
         keys = [name for name in _unchosen(request, "train") if name not in left_out]
+        if request.names("train.steps"):
+            keys = [name for name in keys if name != "epochs"]
         config = replace(config, train=_taking(config.train, stored.train, keys))
         config = replace(
             config, **{key: getattr(stored, key) for key in ("model", "branch_from") if not request.chooses(key)}

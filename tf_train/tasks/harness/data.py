@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_train.data.sources import DATA_SETS, split_files
+from tf_train.data.table import format_suffix
 from tf_train.errors import UserError
 
 _LOCAL_LOADERS = ("json", "csv", "parquet", "text", "arrow")
@@ -46,6 +47,6 @@ def local_data(config: Mapping[str, Any], data_dir: str | None) -> dict[str, Any
     readers = {".parquet": datasets.Dataset.from_parquet, ".csv": datasets.Dataset.from_csv}
     files = {split: split_files(folder, split) for split in split_names(config)}
     return {
-        split: readers.get(paths[0].suffix.lower(), datasets.Dataset.from_json)(list(map(str, paths)))
+        split: readers.get(format_suffix(paths[0]), datasets.Dataset.from_json)(list(map(str, paths)))
         for split, paths in files.items()
     }

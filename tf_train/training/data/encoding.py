@@ -6,7 +6,7 @@ from tf_train.data.conversations import as_plain_text, as_turns
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.responses import ResponseFormat
 from tf_train.prompting.supervised import choice_row, conversation_row
-from tf_train.training.data.examples import Example
+from tf_train.training.data.example import Example
 from tf_train.training.plan import TrainingPlan
 
 

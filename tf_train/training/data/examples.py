@@ -1,46 +1,46 @@
 """Training rows as text: from a named data set, a file or a hub id."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import compress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from tf_train import terminal
 from tf_train.config.schema import Eval
-from tf_train.data.columns import ANSWER, CHOICES, HEADER_NAMES, QUESTION, as_list, label, question_turns, text
-from tf_train.data.conversations import Message, Turns, as_messages, as_plain_text, read_turns
-from tf_train.data.sources import DATA_SETS, DataSet, Subset, names_a_file
-from tf_train.data.table import Row, is_blank, read_table
+from tf_train.data.columns import ANSWER, ColumnNames, label, listed_columns, text
+from tf_train.data.conversations import Message, answered, as_messages, as_turns
+from tf_train.data.exchange import (
+    AS_PROMPT,
+    CONVERSATIONS,
+    FORMS,
+    RESPONSES,
+    Exchange,
+    UnusedColumns,
+    answer_column,
+    has_prompt_column,
+    read_exchange,
+    read_worked,
+)
+from tf_train.data.folders import TRAINING_SPLITS, stream_data
+from tf_train.data.sources import DATA_SETS, DataSet, Subset, names_a_file_or_folder
+from tf_train.data.table import Row, is_blank
 from tf_train.digest import derive_seed
 from tf_train.errors import UserError, did_you_mean
 from tf_train.grading.rules.extraction import bare_reference
 from tf_train.tasks.competitions import MATH_STOP, math_prompt
-from tf_train.tasks.from_rows import problems_from_rows
+from tf_train.tasks.from_rows import ProblemReader
 from tf_train.tasks.harness.loading import study_task
 from tf_train.tasks.problem import Problem
-from tf_train.terminal import warn
+from tf_train.training.data.example import Example, Examples
 
 NAMES = ("gsm8k", "deepscaler", "arc_challenge", "arc_easy")
 _HUB_ID = re.compile(r"([\w.-]+/([\w.-]+))(?::([^:]*))?(?::([^:]+))?")
-
-
-@dataclass(frozen=True)
-class Example:
-    """In SFT the conversation ends with the response to learn. In GRPO it is the prompt alone."""
-
-    messages: tuple[Message, ...]
-    reference: str = ""
-    multiple_choice: bool = False  # the response is an option's text, which evaluation scores by likelihood
-    stop: tuple[str, ...] = ()  # as in evaluation, a response is graded up to the first of these
-    bare_question: str = field(default="", compare=False)
-    turns: Turns = ()  # multiple choice: the prompt under a chat template, where `messages` has it as plain text
-
-    @property
-    def statement(self) -> str:
-        """The question without the prompt around it, where that is known."""
-        return self.bare_question or next((m["content"] for m in self.messages if m["role"] == "user"), "")
+_ROWS_SEARCHED_FOR_COLUMNS = 1000
 
 
 def random_subset(size: int | None, seed: int) -> Subset:
@@ -53,101 +53,141 @@ def random_subset(size: int | None, seed: int) -> Subset:
     return subset if size else range
 
 
+def is_own_data(source: str) -> bool:
+    return source not in NAMES
+
+
 def check_source(source: str) -> None:
-    if names_a_file(source):
-        if not Path(source).expanduser().is_file():
+    if names_a_file_or_folder(source):
+        if not Path(source).expanduser().exists():
             raise UserError(f"{source}: no such file.")
     elif source not in NAMES and not _HUB_ID.fullmatch(source):
         raise UserError(
             f"unknown data set {source}.{did_you_mean(source, NAMES)} train.data is one of {', '.join(NAMES)}, "
-            "a .jsonl, .csv or .parquet file, or a hub id such as org/name."
+            "a .jsonl, .csv or .parquet file, a folder of them, or a hub id such as org/name."
         )
 
 
 def is_on_disk(source: str, data_dir: str | None) -> bool:
     """Whether `load_examples` needs no download."""
-    if names_a_file(source) or source in NAMES:
-        return names_a_file(source) or bool(data_dir)
+    if names_a_file_or_folder(source) or source in NAMES:
+        return source not in NAMES or bool(data_dir)
     return bool(data_dir and Path(data_dir, _HUB_ID.findall(source)[0][1]).expanduser().is_dir())
 
 
 def load_examples(
-    source: str, method: str, data_dir: str | None, subset: Subset = range, own_reward: bool = False
-) -> list[Example]:
-    """With `own_reward`, rows need no answer."""
+    source: str,
+    method: str,
+    data_dir: str | None,
+    subset: Subset = range,
+    own_reward: bool = False,
+    columns: Mapping[str, Any] | None = None,
+    in_mixture: bool = False,
+    warn: Callable[[str], None] = terminal.warn,
+) -> Examples:
+    """With `own_reward`, rows need no answer. A data set `in_mixture` need not have the `columns` of the others."""
     check_source(source)
     if source == "deepscaler":
-        return [_deepscaler(row, method) for row in DATA_SETS[source].rows("train", data_dir, subset)]
-    if source in NAMES or names_a_file(source):
-        examples = _named(source, method, data_dir) if source in NAMES else _file(source, method, own_reward)
-        return [examples[number] for number in subset(len(examples))]
+        return Examples.of(_deepscaler(row, method) for row in DATA_SETS[source].stream("train", data_dir, subset))
+    if source in NAMES:
+        named = _named(source, method, data_dir)
+        return Examples.of(named[number] for number in subset(len(named)))
+    names, is_file = ColumnNames(columns or {}), names_a_file_or_folder(source)
+    if is_file:
+        rows = partial(stream_data, Path(source).expanduser(), names.header_names, TRAINING_SPLITS, any_size=True)
+    else:
+        rows = _hub_rows(source, data_dir, subset, names)
+    if columns:
+        first = list(islice(rows(), _ROWS_SEARCHED_FOR_COLUMNS))
+        missing = names.missing(first)
+        for name in missing.values():
+            cause = f"train.columns: {source} has no column '{name}'. Its columns are: {listed_columns(first[0])}."
+            if not in_mixture:
+                raise UserError(f"{cause} A phase can have its own: phases.NAME.columns.")
+            warn(f"{cause} It is read without that name.")
+        names = ColumnNames({ours: theirs for ours, theirs in columns.items() if ours not in missing})
+    examples = Examples.of(_OwnRows(lambda: map(names.renamed, rows()), method, own_reward).read(warn))
+    if not examples:
+        raise UserError(f"{source} has no rows.")
+    return examples.select(subset(len(examples))) if is_file else examples
+
+
+def _hub_rows(source: str, data_dir: str | None, subset: Subset, names: ColumnNames) -> partial[Iterator[Row]]:
     hub_id, folder, config, split = _HUB_ID.findall(source)[0]
     local = data_dir if is_on_disk(source, data_dir) else None
-    return _from_rows(DataSet(folder, hub_id, config or None).rows(split or "train", local, subset), method, own_reward)
+    return partial(DataSet(folder, hub_id, config or None).stream, split or "train", local, subset, names.header_names)
+
+
+@dataclass(frozen=True)
+class _OwnRows:
+    """A user's rows. Each is a problem with its answer, as evaluation reads them, or else a conversation."""
+
+    rows: Callable[[], Iterable[Row]]
+    method: str
+    own_reward: bool
+
+    def read(self, warn: Callable[[str], None]) -> Iterator[Example]:
+        unused = UnusedColumns("train.columns")
+        problems = ProblemReader(lambda: filter(self._is_problem, self.rows()), unused, not self.own_reward)
+        for row in self.rows():
+            if exchange := self._conversation(row):
+                unused.note(row, exchange)
+                yield self._example(row, exchange)
+            else:
+                yield _from_problem(problems.read(row), self.method)
+        problems.report(warn)
+
+    def _is_problem(self, row: Row) -> bool:
+        return self._conversation(row) is None
+
+    def _conversation(self, row: Row) -> Exchange | None:
+        if not has_prompt_column(row):
+            raise self._unknown_form(row)
+        if self.method == "sft":
+            exchange = read_worked(row)
+            # Where other rows have a worked response, this one's bare answer is no substitute for it.
+            lacks_response = "response" in row.cells and "messages" not in row.cells and "answer" not in row.named
+            return exchange if exchange.response or lacks_response or not answer_column(row) else None
+        if answer_column(row):
+            return None
+        if self.own_reward:
+            return read_exchange(row, AS_PROMPT, with_response=False)
+        if not row.cells.keys().isdisjoint(ANSWER):
+            text(row, *ANSWER)  # refuses the empty cell
+        if "response" in row.named:
+            return None
+        raise self._unknown_form(row)
+
+    def _example(self, row: Row, exchange: Exchange) -> Example:
+        response = exchange.response
+        if self.method == "grpo":
+            return Example(exchange.prompt, response["content"] if response else "")
+        if response and (response["content"].strip() or "tool_calls" in response):
+            return Example((*exchange.prompt, response))
+        if exchange.column in CONVERSATIONS or response:
+            raise UserError(
+                f"{row.where}: '{exchange.column}' must start with a prompt and end with the assistant's response, "
+                "unless the row has that as its 'answer' or 'response'."
+            )
+        for name in (name for name in (*RESPONSES, *ANSWER) if name in row.cells):
+            raise UserError(f"{row.where}: '{name}' is empty.")
+        raise self._unknown_form(row)
+
+    def _unknown_form(self, row: Row) -> UserError:
+        forms, way_out = FORMS, "train.columns.prompt=NAME train.columns.response=NAME"
+        if self.method == "grpo":
+            forms = "'problem' (or 'question', 'prompt' or 'messages') and 'answer' (or 'reward_model.ground_truth')"
+            way_out = "train.columns.prompt=NAME train.columns.answer=NAME"
+        return UserError(
+            f"{row.where}: {self.method.upper()} needs the columns {forms}. It has: {listed_columns(row)}. "
+            f"Name yours: {way_out}."
+        )
 
 
 def _named(name: str, method: str, data_dir: str | None) -> list[Example]:
     task = study_task(name, data_dir, Eval(), split="train")
     solutions = (_gsm8k_solution(problem.reference) if name == "gsm8k" else "" for problem in task.problems)
     return [replace(_from_problem(p, method, s), stop=task.stop) for p, s in zip(task.problems, solutions, strict=True)]
-
-
-def _file(path: str, method: str, own_reward: bool) -> list[Example]:
-    return _from_rows(read_table(Path(path).expanduser(), HEADER_NAMES), method, own_reward)
-
-
-def _from_rows(rows: Sequence[Row], method: str, own_reward: bool) -> list[Example]:
-    columns = rows[0].cells
-    if method == "sft" and "messages" in columns:
-        return _each_in_its_form(rows, _awaits_its_answer, method, _conversation)
-    if method == "sft" and "response" in columns:
-        return [Example(_turns(text(row, "prompt", *QUESTION), text(row, "response"))) for row in rows]
-    if own_reward and not columns.keys() & set(ANSWER):
-        for name in columns.keys() & set(CHOICES):
-            warn(f"{rows[0].where}: with no 'answer', the model will not see '{name}'. Put them into the question.")
-        return [_unanswered(row) for row in rows]
-    if not columns.keys() & {*QUESTION, "messages"}:
-        forms = "'problem' (or 'question') and 'answer'"
-        if method == "sft":
-            forms += ", or 'prompt' and 'response', or 'messages'"
-        raise UserError(f"{rows[0].where}: {method.upper()} needs the columns {forms}. It has: {', '.join(columns)}.")
-    if own_reward:
-        return _each_in_its_form(rows, _has_answer, method, _unanswered)
-    return _from_problem_rows(rows, method)
-
-
-def _from_problem_rows(rows: Sequence[Row], method: str) -> list[Example]:
-    # Training has no use for ids, so repeated ones do no harm.
-    unnamed = [Row(r.where, r.cells | {"id": None, "problem_id": None}, r.decimal_commas) for r in rows]
-    return [_from_problem(problem, method) for problem in problems_from_rows(unnamed)]
-
-
-def _each_in_its_form(
-    rows: Sequence[Row], is_problem: Callable[[Row], bool], method: str, read_other: Callable[[Row], Example]
-) -> list[Example]:
-    """Problems are read together, since only all of their answers show how choices are numbered."""
-    marks = list(map(is_problem, rows))
-    problems = iter(_from_problem_rows(list(compress(rows, marks)), method) if any(marks) else ())
-    return [next(problems) if marked else read_other(row) for row, marked in zip(rows, marks, strict=True)]
-
-
-def _has_answer(row: Row) -> bool:
-    return not all(is_blank(row.cells.get(name)) for name in ANSWER)
-
-
-def _unanswered(row: Row) -> Example:
-    """For a user's own reward. A `prompt` comes before `messages`, which beside it hold a worked answer."""
-    if is_blank(row.cells.get("prompt")) and (turns := question_turns(row)):
-        return Example(as_messages(turns), bare_question=as_plain_text(turns))
-    return Example(_turns(text(row, *QUESTION, "prompt")))
-
-
-def _awaits_its_answer(row: Row) -> bool:
-    """Whether a row of an SFT file with `messages` is a problem, as evaluation reads them."""
-    if not _has_answer(row) or not is_blank(row.cells.get("response")):
-        return False
-    turns = () if is_blank(row.cells.get("messages")) else read_turns(as_list(row, "messages"), row.where)
-    return not turns or turns[-1][0] != "assistant"
 
 
 def _turns(prompt: str, response: str | None = None) -> tuple[Message, ...]:
@@ -164,11 +204,11 @@ def _posed(problem: Problem, method: str, solution: str) -> Example:
     if method == "sft" and options:
         gold = options[problem.reference]
         return Example(_turns(gold.context, gold.continuation), multiple_choice=True, turns=gold.turns)
-    asked = problem.turns or (("user", problem.question),)
+    asked = as_messages(problem.turns or [("user", problem.question)])
     if method == "sft":
-        return Example(as_messages([*asked, ("assistant", solution or problem.reference)]))
+        return Example(answered(asked, solution or problem.reference))
     if not options:
-        return Example(as_messages(asked), bare_reference(problem.reference))
+        return Example(asked, bare_reference(problem.reference))
     # A reward needs a generated answer, so the options are shown and a letter is asked for.
     listed = "\n".join(f"{letter}. {choice.text}" for letter, choice in options.items())
     request = f"\n{listed}\nGive the letter of the right choice.\nAnswer:"
@@ -176,8 +216,8 @@ def _posed(problem: Problem, method: str, solution: str) -> Example:
     plain = Example(_turns(first.context.removesuffix("\nAnswer:") + request), problem.reference)
     if not first.turns:
         return plain
-    *history, (role, question) = first.turns
-    return replace(plain, turns=(*history, (role, f"Question: {question}{request}")))
+    *history, last = as_messages(first.turns)
+    return replace(plain, turns=as_turns([*history, last | {"content": f"Question: {last['content']}{request}"}]))
 
 
 def _gsm8k_solution(answer: str) -> str:
@@ -192,15 +232,3 @@ def _deepscaler(row: Row, method: str) -> Example:
         return Example(_turns(math_prompt(question)), answer, stop=MATH_STOP, bare_question=question)
     solution = f"{row.cells.get('solution') or ''}\nFinal Answer: \\boxed{{{answer}}}".strip()
     return Example(_turns(math_prompt(question), solution if answer else ""), bare_question=question)
-
-
-def _conversation(row: Row) -> Example:
-    turns = read_turns(as_list(row, "messages"), row.where)
-    if turns and turns[-1][0] != "assistant" and not is_blank(row.cells.get("response")):
-        turns = (*turns, ("assistant", text(row, "response")))
-    if len(turns) < 2 or turns[-1][0] != "assistant" or is_blank(turns[-1][1]):
-        raise UserError(
-            f"{row.where}: 'messages' must start with a prompt and end with the assistant's response, "
-            "unless the row has that as its 'answer' or 'response'."
-        )
-    return Example(as_messages(turns))

@@ -3,12 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import chain
 
 from tf_train.errors import UserError
 from tf_train.run_folder.state import Overlap, PhaseRecord
 from tf_train.tasks.problem import Task
 from tf_train.terminal import warn
-from tf_train.training.data.examples import Example, load_examples, random_subset
+from tf_train.training.data.example import Example
+from tf_train.training.data.examples import load_examples, random_subset
+from tf_train.training.data.phase_data import without_rows
 
 # Words, numbers and operators. Spacing, punctuation, letter case and LaTeX's brackets make no difference.
 _TOKEN = re.compile(r"[^\W\d_]+|\d+|[-+*/=<>^]")
@@ -22,68 +26,110 @@ def _tokens(statement: str) -> tuple[str, ...]:
 
 
 class Statements:
-    """Finds any of many statements inside a row, in time that grows with the row alone."""
+    """Finds any of many statements inside a row, in time that grows with the row alone. It keeps only hashes."""
 
     def __init__(self, statements: Iterable[str]) -> None:
-        # For each opening, the statements that start so, by their length: their hashes, and the places of each.
-        self._known: dict[tuple[str, ...], dict[int, dict[int, list[int]]]] = defaultdict(lambda: defaultdict(dict))
+        self._lengths: dict[int, tuple[int, ...]] = {}  # of the statements that have this opening
+        self._first_place: dict[int, int] = {}
+        self._repeats: dict[int, list[int]] = defaultdict(list)  # the other places of a first place's statement
         for place, tokens in enumerate(map(_tokens, statements)):
-            if tokens:
-                self._known[tokens[:_OPENING]][len(tokens)].setdefault(hash(tokens), []).append(place)
+            if not tokens:
+                continue
+            opening = hash(tokens[:_OPENING])
+            if len(tokens) not in (lengths := self._lengths.get(opening, ())):
+                self._lengths[opening] = (*lengths, len(tokens))
+            if (first := self._first_place.setdefault(hash(tokens), place)) != place:
+                self._repeats[first].append(place)
 
-    def match(self, rows: Iterable[tuple[str, ...]]) -> tuple[int, list[int]]:
-        """How many rows hold a statement, and the places of the statements that they hold."""
-        matching, found = 0, dict[int, list[int]]()
-        for row in rows:
-            own = {
-                places[0]: places
-                for start in range(max(1, len(row) - _OPENING + 1))
-                for length, hashes in self._known.get(row[start : start + _OPENING], {}).items()
-                if (places := hashes.get(hash(row[start : start + length])))
-            }
-            matching += bool(own)
-            found |= own
-        return matching, sorted(place for places in found.values() for place in places)
+    def found_in(self, row: "_TokenisedRow") -> set[int]:
+        """The first place of each statement that the row holds."""
+        hashes = (
+            hash(tokens[start : start + length])
+            for tokens, openings in row
+            if not self._lengths.keys().isdisjoint(openings)
+            for start, opening in enumerate(openings)
+            for length in self._lengths.get(opening, ())
+        )
+        return {self._first_place[each] for each in hashes if each in self._first_place}
+
+    def with_repeats(self, places: Iterable[int]) -> list[int]:
+        return sorted(each for place in places for each in (place, *self._repeats.get(place, ())))
+
+
+_TokenisedRow = list[tuple[tuple[str, ...], list[int]]]  # each statement's tokens, and a hash from each of them on
+
+
+def _tokenised(example: Example) -> _TokenisedRow:
+    return [
+        (tokens, [hash(tokens[start : start + _OPENING]) for start in range(max(1, len(tokens) - _OPENING + 1))])
+        for tokens in map(_tokens, example.statements)
+    ]
+
+
+def _test_statements(tasks: Iterable[Task]) -> Statements:
+    return Statements(problem.statement or problem.question for task in tasks for problem in task.problems)
+
+
+def overlapping_rows(examples: Iterable[Example], tasks: Sequence[Task]) -> list[int]:
+    tested = _test_statements(tasks)
+    return [number for number, example in enumerate(examples) if tested.found_in(_tokenised(example))]
+
+
+Sources = Collection[Sequence[Example]]
 
 
 def count_overlaps(
-    phases: Mapping[str, Sequence[Example]], inherited: Mapping[str, Sequence[Example]], tasks: Sequence[Task]
+    phases: Mapping[str, Sources], inherited: Mapping[str, Sources], tasks: Sequence[Task]
 ) -> list[Overlap]:
     """A count for each phase against each task and each phase before it, zeros included."""
-    tested = [(task, Statements(p.statement or p.question for p in task.problems)) for task in tasks]
+    tested = [_test_statements([task]) for task in tasks]
     earlier, counts = dict[str, Statements](), list[Overlap]()
-    for name, examples in {**inherited, **phases}.items():
+    for name, sources in {**inherited, **phases}.items():
         if name in phases and (tested or earlier):
-            rows = [_tokens(example.statement) for example in examples]
-            for task, statements in tested:
-                matching, places = statements.match(rows)
+            rows = sum(map(len, sources))
+            matches = _matches(chain(*sources), [*tested, *earlier.values()])
+            for task, (matching, places) in zip(tasks, matches, strict=False):
                 ids = [task.problems[place].id for place in places[:_MOST_IDS]]
                 counts.append(
-                    Overlap(
-                        phase=name, task=task.name, rows=matching, of=len(rows), problems=len(places), problem_ids=ids
-                    )
+                    Overlap(phase=name, task=task.name, rows=matching, of=rows, problems=len(places), problem_ids=ids)
                 )
-            counts += [
-                Overlap(phase=name, earlier_phase=other, rows=statements.match(rows)[0], of=len(rows))
-                for other, statements in earlier.items()
-            ]
+            for other, (matching, _) in zip(earlier, matches[len(tasks) :], strict=True):
+                counts.append(Overlap(phase=name, earlier_phase=other, rows=matching, of=rows))
         if name != list(phases)[-1]:
-            earlier[name] = Statements(example.statement for example in examples)
+            earlier[name] = Statements(example.statement for example in chain(*sources))
     return counts
 
 
-def inherited_examples(phases: Sequence[PhaseRecord], data_dir: str | None) -> dict[str, list[Example]]:
+def _matches(examples: Iterable[Example], known: Sequence[Statements]) -> list[tuple[int, list[int]]]:
+    """For each of `known`: how many rows hold one of its statements, and the places of those that they hold."""
+    matching, found = [0] * len(known), [set[int]() for _ in known]
+    for row in map(_tokenised, examples):
+        for number, statements in enumerate(known):
+            if places := statements.found_in(row):
+                matching[number] += 1
+                found[number] |= places
+    return [(rows, each.with_repeats(places)) for rows, each, places in zip(matching, known, found, strict=True)]
+
+
+def inherited_examples(phases: Sequence[PhaseRecord], data_dir: str | None) -> dict[str, Sources]:
     """The rows of the phases that a branch takes over, from their records."""
-    examples: dict[str, list[Example]] = {}
-    for phase in phases:
+    inherited: dict[str, Sources] = {}
+    for phase in (phase for phase in phases if phase.data):
+        load = partial(
+            load_examples,
+            method=phase.method,
+            data_dir=data_dir,
+            subset=random_subset(phase.max_rows, phase.seed or 0),
+            own_reward=bool(phase.reward),
+            columns=phase.columns,
+            in_mixture=len(phase.data) > 1,
+            warn=lambda _: None,  # their own run has said it
+        )
         try:
-            for source in phase.data:
-                subset = random_subset(phase.max_rows, phase.seed or 0)
-                rows = load_examples(source, phase.method, data_dir, subset, own_reward=bool(phase.reward))
-                examples.setdefault(phase.name, []).extend(rows)
+            inherited[phase.name] = without_rows({each: load(each) for each in phase.data}, phase.dropped_rows).values()
         except UserError as error:
             warn(f"overlap with the inherited phase {phase.name} is not checked: {error}")
-    return examples
+    return inherited
 
 
 def updated_overlaps(stored: Sequence[Overlap], new: Sequence[Overlap], started: Collection[str]) -> list[Overlap]:

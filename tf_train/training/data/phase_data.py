@@ -1,38 +1,54 @@
 """A phase with its rows loaded, and the record that says what the phase is."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from tf_train.data.conversations import as_messages, as_turns, identifying
 from tf_train.data.sources import absolute_if_file
-from tf_train.digest import fingerprint
+from tf_train.digest import fingerprint, fingerprint_of_lists
 from tf_train.grading.user_function import UserFunction
 from tf_train.run_folder.state import PhaseRecord
-from tf_train.training.data.examples import Example, load_examples, random_subset
+from tf_train.training.data.example import Example, Examples
 from tf_train.training.plan import TrainingPlan
 
 
 @dataclass(frozen=True)
 class PhaseData:
     plan: TrainingPlan
-    examples: dict[str, list[Example]]  # for each source
+    examples: dict[str, Sequence[Example]]  # for each source
     reward: UserFunction | None
+    dropped_rows: list[str] = field(default_factory=list)  # as in `PhaseRecord`
 
-    @classmethod
-    def load(cls, plan: TrainingPlan, data_dir: str | None) -> "PhaseData":
-        reward = UserFunction.find(plan.reward, "train.reward") if plan.reward else None
-        subset = random_subset(plan.max_rows, plan.seed)
-        examples = {s: load_examples(s, plan.method, data_dir, subset, own_reward=bool(reward)) for s in plan.data}
-        return cls(plan, examples, reward)
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.examples.values()))
 
     def record(self) -> PhaseRecord:
-        contents = [
-            [self.plan.data[source], [fingerprint(row.messages, row.reference) for row in rows]]
-            for source, rows in self.examples.items()
-        ]
+        contents = [(self.plan.data[source], map(_fingerprint, rows)) for source, rows in self.examples.items()]
         return replace(
             self.plan.record(),
             data={absolute_if_file(source): share for source, share in self.plan.data.items()},
-            rows=sum(map(len, self.examples.values())),
-            data_fingerprint=fingerprint(contents),
+            rows=self.rows,
+            dropped_rows=self.dropped_rows,
+            data_fingerprint=fingerprint_of_lists(contents),
             reward_fingerprint=self.reward.fingerprint if self.reward else None,
             kl_reference=self.plan.kl_reference,
         )
+
+
+def find_reward(plan: TrainingPlan) -> UserFunction | None:
+    return UserFunction.find(plan.reward, "train.reward") if plan.reward else None
+
+
+def without_rows(examples: Mapping[str, Examples], dropped_rows: Sequence[str]) -> dict[str, Examples]:
+    kept = dict(examples)
+    for (source, rows), listed in zip(examples.items(), dropped_rows, strict=False):
+        dropped = set(map(int, listed.split()))
+        kept[source] = rows.select(number for number in range(len(rows)) if number not in dropped)
+    return kept
+
+
+def _fingerprint(example: Example) -> str:
+    # Multiple choice has its conversation as plain text in `messages`, which shows neither tools nor their calls.
+    unshown = [turn for turn in as_turns(identifying(as_messages(example.turns))) if len(turn) > 2]
+    return fingerprint(identifying(example.messages), example.reference, *unshown)

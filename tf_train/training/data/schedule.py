@@ -4,9 +4,11 @@ VERL sees the whole phase as one unshuffled epoch. So the order depends on the s
 of GPUs, and no resume can land on an epoch's end, where VERL's data loader loses its place.
 """
 
+import shutil
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,7 @@ from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.responses import ResponseFormat
 from tf_train.terminal import warn
 from tf_train.training.data.encoding import Encoded, encode_example
-from tf_train.training.data.examples import Example
+from tf_train.training.data.example import Example, Spool
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.plan import TrainingPlan
 from tf_train.training.verl_config import token_limit
@@ -40,20 +42,26 @@ _ROWS = pa.schema(
         ),
     }
 )
+_BATCH_ROWS = 1024
+_NOT_DRAWN, _SKIPPED = -1, -2
 
 
 @dataclass
 class Schedule:
-    """Only the rows that are drawn get tokenised, each once."""
+    """Only the rows that are drawn get tokenised, each once. They wait in a temporary file."""
 
     plan: TrainingPlan
     renderer: Renderer
     token_limit: int  # on the sequence in SFT, on the prompt in GRPO
     template_end: bool = False  # see `encode_example`
     chat: bool = False  # whether any of its data uses the template
-    order: list[int] = field(default_factory=list)
+    order: "array[int]" = field(default_factory=lambda: array("q"))
     longest: int = 0
-    _rows: list[tuple[np.ndarray, np.ndarray, str, dict[str, Any]]] = field(default_factory=list)
+    _spool: Spool = field(default_factory=Spool)
+    _writer: Any = None
+    _batch: list[tuple[np.ndarray, np.ndarray, str, dict[str, Any]]] = field(default_factory=list)
+    _rows: int = 0
+    _first_row: Encoded | None = None
     _fates: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     _partly_learned: Counter[str] = field(default_factory=Counter)  # rows, for each source
     _answers_in_chat: set[bool] = field(default_factory=set)  # of the sources whose answers are generated
@@ -65,12 +73,14 @@ class Schedule:
         if room < 1:
             raise UserError(f"train.max_tokens={plan.max_tokens} leaves no room for a prompt in the model's {context}.")
         schedule = cls(plan, renderer, min(token_limit(plan), room), template_end)
-        schedule._fill(data.examples)
+        with schedule._spool.writing() as file, pq.ParquetWriter(pa.PythonFile(file, "w"), _ROWS) as schedule._writer:
+            schedule._fill(data.examples)
+            schedule._write_batch()
         for warning in schedule._warnings():
             warn(warning)
         return schedule
 
-    def _fill(self, examples: dict[str, list[Example]]) -> None:
+    def _fill(self, examples: dict[str, Sequence[Example]]) -> None:
         """Each row comes from the source that is furthest behind its share, so every batch has the mixture."""
         streams = {source: self._draw(n, source, rows) for n, (source, rows) in enumerate(examples.items())}
         owed = dict.fromkeys(streams, 0.0)
@@ -86,34 +96,45 @@ class Schedule:
         self.chat |= chat
         if not examples[0].multiple_choice:
             self._answers_in_chat.add(chat)
-        places: dict[int, int | None] = {}
+        places = array("q", [_NOT_DRAWN]) * len(examples)
         # RandomState's stream is frozen across NumPy releases, and Generator's is not.
         shuffle = np.random.RandomState(derive_seed(self.plan.seed, self.plan.name, number) % 2**32)
         while True:
-            for index in shuffle.permutation(len(examples)).tolist():
-                if index not in places:
+            for index in map(int, shuffle.permutation(len(examples))):
+                if places[index] == _NOT_DRAWN:
                     places[index] = self._add(examples[index], source)
-                if (place := places[index]) is not None:
-                    yield place
+                if places[index] != _SKIPPED:
+                    yield places[index]
             if self._fates[source]["skipped"] == len(examples):
                 raise UserError(f"{source}: no row is usable: each {self._skip_reason}")
 
-    def _add(self, example: Example, source: str) -> int | None:
+    def _add(self, example: Example, source: str) -> int:
         sft, fates = self.plan.method == "sft", self._fates[source]
         row = encode_example(example, self.renderer, self.plan, self.template_end)
         too_long = len(row.tokens) > self.token_limit
         if sft:
-            usable = bool(example.messages[-1]["content"]) and any(row.learn[: self.token_limit])
+            response = example.messages[-1]
+            usable = bool(response["content"] or "tool_calls" in response) and any(row.learn[: self.token_limit])
         else:
             usable = bool(row.reference or self.plan.reward) and not too_long
         fates["skipped" if not usable else "cut" if too_long else "whole"] += 1
         if not usable:
-            return None
+            return _SKIPPED
         tokens, learn = np.array(row.tokens[: self.token_limit], np.int32), np.array(row.learn[: self.token_limit])
         self.longest = max(self.longest, len(tokens))
-        self._rows.append((tokens, learn, row.reference, asdict(row.response_format)))
+        self._first_row = self._first_row or replace(row, tokens=tokens.tolist(), learn=learn.tolist())
+        self._batch.append((tokens, learn, row.reference, vars(row.response_format)))
+        if len(self._batch) == _BATCH_ROWS:
+            self._write_batch()
         self._partly_learned[source] += bool(row.unlearned_turns)
-        return len(self._rows) - 1
+        self._rows += 1
+        return self._rows - 1
+
+    def _write_batch(self) -> None:
+        if self._batch:
+            columns = dict(zip(_ROWS.names, zip(*self._batch, strict=True), strict=True))
+            self._writer.write_table(pa.table(columns, schema=_ROWS))
+            self._batch.clear()
 
     @property
     def _skip_reason(self) -> str:
@@ -150,15 +171,15 @@ class Schedule:
         return f"{cause}. Outside tf-train, generate with eos_token_id={list(renderer.stop_tokens(chat))}."
 
     def first_row(self) -> Encoded:
-        tokens, learn, reference, response_format = self._rows[self.order[0]]
-        return Encoded(tokens.tolist(), learn.tolist(), reference, ResponseFormat(**response_format))
+        assert self._first_row
+        return self._first_row
 
     def write(self, folder: Path) -> None:
-        with atomic.replacing(folder / "rows.parquet") as scratch:
-            columns = dict(zip(_ROWS.names, zip(*self._rows, strict=True), strict=True))
-            pq.write_table(pa.table(columns, schema=_ROWS), scratch)
+        with atomic.replacing(folder / "rows.parquet") as scratch, scratch.open("wb") as file:
+            self._spool.file.seek(0)
+            shutil.copyfileobj(self._spool.file, file)
         with atomic.replacing(folder / "order.parquet") as scratch:
-            pq.write_table(pa.table({"row": self.order}), scratch)
+            pq.write_table(pa.table({"row": np.asarray(self.order)}), scratch)
 
 
 class ScheduledRows:

@@ -1,0 +1,83 @@
+"""The data of a study's phases. One command reads each data set once, however many phases and runs use it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+
+from tf_train.config.stages import TrainingConfig
+from tf_train.errors import UserError
+from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state import PhaseRecord
+from tf_train.tasks.problem import Task
+from tf_train.terminal import say, warn
+from tf_train.training import checkpoint_commit
+from tf_train.training.data.example import Examples
+from tf_train.training.data.examples import is_own_data, load_examples, random_subset
+from tf_train.training.data.overlap import overlapping_rows
+from tf_train.training.data.phase_data import PhaseData, find_reward, without_rows
+from tf_train.training.origin import Origin
+from tf_train.training.plan import PhasePlan, TrainingPlan, plan_phases
+
+
+class StudyData:
+    def __init__(self, data_dir: str | None, tasks: Callable[[], Sequence[Task] | None] = lambda: None) -> None:
+        """`tasks` is called only for `train.drop_overlap`. It gives None if the command has none."""
+        self._data_dir, self._tasks = data_dir, tasks
+        self._loaded: dict[str, Examples] = {}
+        self._warn, self._say = cache(warn), cache(say)  # each once
+
+    def plan(
+        self, config: TrainingConfig, origin: Origin | None, run: RunFolder
+    ) -> tuple[list[PhasePlan], dict[str, PhaseData]]:
+        """The phases, and the data of those that train. With `train.epochs`, a phase's steps follow from its data."""
+        reached = checkpoint_commit.last_step(run)
+        started = {phase.name: phase for phase in run.state.training.trained if phase.start < reached}
+        data: dict[str, PhaseData] = {}
+
+        def load(plan: TrainingPlan) -> PhaseData:
+            if plan.name not in data:
+                data[plan.name] = self._load(plan, started.get(plan.name))
+            return replace(data[plan.name], plan=plan)
+
+        plans = plan_phases(config, origin, count_rows=lambda plan: load(plan).rows)
+        return plans, {plan.name: load(plan) for plan in plans if isinstance(plan, TrainingPlan)}
+
+    def examples(self, source: str, plan: TrainingPlan) -> Examples:
+        key = repr((source, plan.method, plan.max_rows, plan.seed, bool(plan.reward), plan.columns))
+        if key not in self._loaded:
+            self._loaded[key] = load_examples(
+                source,
+                plan.method,
+                self._data_dir,
+                random_subset(plan.max_rows, plan.seed),
+                own_reward=bool(plan.reward),
+                columns=plan.columns,
+                in_mixture=sum(map(is_own_data, plan.data)) > 1,
+                warn=self._warn,
+            )
+        return self._loaded[key]
+
+    def _load(self, plan: TrainingPlan, started: PhaseRecord | None) -> PhaseData:
+        reward = find_reward(plan)
+        examples = {source: self.examples(source, plan) for source in plan.data}
+        if plan.columns and not any(map(is_own_data, plan.data)):
+            self._warn(f"train.columns has no effect on {', '.join(plan.data)}, whose columns are known.")
+        # A phase that has begun keeps its rows, whatever tasks a later command names.
+        dropped = started.dropped_rows if started else self._overlapping(plan, examples)
+        kept = without_rows(examples, dropped)
+        for source in (source for source, rows in kept.items() if not rows):
+            raise UserError(f"train.drop_overlap leaves no row of {source}: each matches a test problem.")
+        return PhaseData(plan, dict(kept), reward, dropped)
+
+    def _overlapping(self, plan: TrainingPlan, examples: dict[str, Examples]) -> list[str]:
+        if not plan.drop_overlap:
+            return []
+        tasks = self._tasks()
+        if tasks is None:
+            raise UserError("train.drop_overlap needs the test problems. Name them: 'tasks=[gsm8k,held_out.jsonl]'.")
+        dropped = []
+        for source, rows in examples.items():
+            numbers = overlapping_rows(rows, tasks)
+            self._say(f"Left out {len(numbers):,} of the {len(rows):,} rows of {source}, which match a test problem.")
+            dropped.append(" ".join(map(str, numbers)))
+        return dropped
