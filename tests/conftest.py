@@ -17,6 +17,10 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def own_trust(tmp_path_factory, monkeypatch):
     """Each test is a user who has named no judge and no function yet."""

@@ -68,7 +68,7 @@ def test_template_arguments_reach_the_template(tmp_path):
 def test_a_thought_that_the_template_opened(tmp_path, text, correct, failure):
     problem = Problem("0", "q", "4")
     asked, _ = prepared(tmp_path, OPENER, problem)
-    outcome = asked._generated(Generation(text, [1], [0.0], cut_off=False), asked._tokenise(problem))
+    outcome = asked._read(problem, iter([Generation(text, [1], [0.0], cut_off=False)]))
     marked = asked.grader.grade(outcome, problem)
     assert (marked["correct"], marked["failure"], marked["cut_off"]) == (correct, failure, failure == "cut_off")
 

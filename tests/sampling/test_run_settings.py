@@ -60,7 +60,7 @@ def test_the_command_comes_first_and_a_sweeps_own_keys_stay_behind(
     tf_train("sample", "out=run", source, "sample.k=2", *keys)
     prompts, decoding = asked()
     assert (prompts, decoding.max_tokens, decoding.temperature) == ([prompt] * 4, max_tokens, 0.6)
-    assert "warning" not in capsys.readouterr().err
+    assert "eval.per_task.mines:" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

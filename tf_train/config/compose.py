@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, is_dataclass, replace
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, cast, get_args, get_origin, get_type_hints
@@ -11,6 +13,7 @@ from typing import Any, NamedTuple, cast, get_args, get_origin, get_type_hints
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import ValueType
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
@@ -78,7 +81,7 @@ def _compose(assignments: Sequence[_Assignment]) -> Request:
     study = next((str(each.value) for each in reversed(assignments) if each.key == "study" and each.value), None)
     with _explaining(f"study={study}"):
         own = _register_own_study(study) if study and study not in shipped_studies() else None
-    composed = _compose_study(study, is_own=own is not None) if study else OmegaConf.structured(Config)
+    composed = _compose_study(str(study), is_own=True) if own is not None else deepcopy(_shipped_config(study))
     given: set[str] = set()
     for assignment in assignments:
         with _explaining(assignment.text):
@@ -96,6 +99,11 @@ def _compose(assignments: Sequence[_Assignment]) -> Request:
     hidden = {f"train.{key}" for key in own.get("train") or {}} if own and "defaults" in own else set()
     check_defaults_apply(config, given | hidden)
     return Request(config, given, frozenset(flatten(own or {})))
+
+
+@cache
+def _shipped_config(study: str | None) -> DictConfig:
+    return _compose_study(study, is_own=False) if study else OmegaConf.structured(Config)
 
 
 def _compose_study(study: str, is_own: bool) -> DictConfig:
@@ -162,7 +170,7 @@ def _parse(argument: str) -> _Assignment:
     check_known(key)
     if override.is_sweep_override():
         values = argument.partition("=")[2]
-        if not override.is_simple_choice_sweep():
+        if override.value_type != ValueType.SIMPLE_CHOICE_SWEEP:
             raise UserError(f"{argument} is one of Hydra's sweeps. Give one value, and repeat the command for another.")
         if _takes_a_list(key):
             raise UserError(f"{argument} gives several values. A list goes in brackets: '{key}=[{values}]'.")

@@ -1,7 +1,7 @@
 """config.yaml: parsed once for each content, changed under a lock, and named when it is damaged."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -53,9 +53,8 @@ class StateFile:
             return
         with Lease(self.path.parent, "record").on_this_host():
             document = {key: value for key, value in (self.read()[0] | values).items() if key not in _LAST_KEYS}
-            versions = {name: package.version for name in _PACKAGES for package in metadata.distributions(name=name)}
             # The format version comes last, so that a file which was cut short has none.
-            document |= {"versions": versions, "format_version": FORMAT_VERSION}
+            document |= {"versions": _versions(), "format_version": FORMAT_VERSION}
             text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
             atomic.write_text(self.path, text)
             atomic.write_text(self.backup, text)
@@ -72,6 +71,11 @@ class StateFile:
             "Restore it from a copy, or move it away: `tf-train report` needs only the outcomes, and `tf-train eval` "
             "with the run's model=, tasks=, seed= and eval keys writes it anew."
         )
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {name: package.version for name in _PACKAGES for package in metadata.distributions(name=name)}
 
 
 @lru_cache(maxsize=64)

@@ -1,7 +1,7 @@
 """Is the study that a command describes the one that `out` holds?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -102,7 +102,7 @@ def _change(before: PhaseRecord, now: PhaseRecord, several: bool) -> str | None:
 
 
 def _settings(phase: PhaseRecord) -> dict[str, Any]:
-    compared = {key: value for key, value in vars(phase).items() if key not in _NOT_COMPARED}
+    compared = {key: value for key, value in asdict(phase).items() if key not in _NOT_COMPARED}
     flat = flatten(compared | {"verl": {phase.method: phase.verl}})
     return {key: value for key, value in flat.items() if not key.endswith(_HARMLESS_VERL_KEYS)}
 

@@ -70,7 +70,8 @@ class SwappableModel:
         self._has_base = False
         if self.model is None or architecture(folder) != self._architecture or not self._copy_in(folder):
             self.model = None
-            gc.collect()
+            if self._architecture:  # the earlier model's memory is needed first
+                gc.collect()
             self.model, self._architecture = load_model(folder, self._dtype, self._gpus, name), architecture(folder)
         self._has_base = folder == self._base
 
