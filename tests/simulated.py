@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from tf_train.analysis.likelihood import ScoredTexts
+
 
 def outcomes(correct, phases=None, task="t", **columns):
     """From arrays of problems by steps by samples. Steps count from 0."""
@@ -33,3 +35,30 @@ def forgetting_while_learning(problems, steps, random):
     chances[:fifth] = np.where(np.arange(steps) < random.integers(1, steps, (fifth, 1)), 0.9, 0.4)
     chances[fifth : 2 * fifth] = np.linspace(0.1, 0.8, steps)
     return chances
+
+
+def prose(random, words=20):
+    return " ".join("".join(random.choice(list("aeioubdklmnprst"), 6)) for _ in range(words)) + "."
+
+
+def scored_texts(texts, rises, random, ranks=None, task="t"):
+    """Documents of very different lengths. At each step the loss rises by so many nats a token, and the log-rank too.
+
+    Each document has its own share of a change, and each of its tokens has noise.
+    """
+    tokens = np.ceil(random.lognormal(5, 1, (texts, 1))) * np.ones(len(rises))
+
+    def noise():
+        return (random.normal(0, 0.02, tokens.shape) + random.normal(0, 0.5, tokens.shape) / tokens**0.5) * moved
+
+    moved, share = np.arange(len(rises)) > 0, random.gamma(4, 0.25, (texts, 1))
+    shared = noise()
+    nats = (3 + share * rises + shared) * tokens
+    # Scaled logits leave every rank as it was.
+    ranks = np.array(rises if ranks is None else ranks)
+    has_moved = (ranks != 0) | (np.array(rises) == 0)
+    log_ranks = (1.5 + share * ranks + (0.7 * shared + 0.4 * noise()) * has_moved) * tokens
+    ids, kinds = np.arange(texts).astype(str), ["base", *["trained"] * (len(rises) - 1)]
+    return ScoredTexts(
+        task, ids, np.arange(len(rises)), kinds, kinds, nats, nats / tokens, log_ranks, tokens, 4 * tokens[:, 0], ids
+    )

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections import Counter
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import cache
 
 import pytest
@@ -16,7 +16,7 @@ from transformers import TopPLogitsWarper
 from tf_train.checkpoints.weights import stamp
 from tf_train.engines.interface import EngineJob, EngineSpec, NeedsNewProcess, require_numbers
 from tf_train.errors import UserError
-from tf_train.prompting.requests import Continuation, Decoding, Prompt
+from tf_train.prompting.requests import Continuation, Decoding, Passage, Prompt
 
 CONTEXT = 256
 SHAPE = {"head_dim": 32, "max_position_embeddings": CONTEXT}  # vLLM has no smaller heads
@@ -229,3 +229,39 @@ def test_more_adapters_than_vllm_has_slots_each_answer_as_themselves(start, base
     assert [done[-10 - key][0].tokens for key in range(10)] == [
         ask(engine, each, *request)[0].tokens for each in folders
     ]
+
+
+def plain_passage_scores(model, passages):
+    expected = []
+    for each in passages:
+        with torch.no_grad():
+            log_probs = model(torch.tensor([each.read])).logits[0, -len(each.tokens) :].log_softmax(-1)
+        own = log_probs.gather(1, torch.tensor(each.tokens)[:, None])
+        ranks = 1 + (log_probs > own).sum(-1)
+        expected.append(pytest.approx((len(own), own.sum().item(), ranks.log().sum().item(), own[0].item()), abs=2e-3))
+    return expected
+
+
+def test_passages_have_the_models_likelihoods_and_ranks(start, base, tmp_path):
+    whole = Passage([1], [8 + n % 90 for n in range(CONTEXT)])
+    passages = [*(Passage(each.context, each.tokens) for each in PAIRS), whole]
+    for folder in (base, make_adapter(tmp_path, base, 1)):
+        scores = [astuple(each) for each in ask(start(8), folder, passages)]
+        assert scores == plain_passage_scores(load_plainly(base, folder), passages)
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [("gemma2", {"final_logit_softcapping": 2.0, "head_dim": 8}), ("granite", {"logits_scaling": 3.0})],
+)
+def test_long_passages_never_have_all_their_logits_made_at_once(tmp_path, kind, config):
+    """These two change their logits after the output layer."""
+    folder = make_model(tmp_path, kind=kind, max_position_embeddings=2048, **config)
+    engine, rows = EngineSpec("transformers", folder, "float32", 0).start(), []
+    for length in (1500, 9):
+        passages = [Passage([1, 7], [8 + n * step % 90 for n in range(length - step)]) for step in (1, 7)]
+        scores = [astuple(each) for each in ask(engine, folder, passages)]
+        assert scores == plain_passage_scores(load_plainly(folder, folder), passages)
+    engine._held.model.lm_head.register_forward_hook(lambda *call: rows.append(call[2].shape[-2]))
+    ask(engine, folder, [Passage([1], [9] * 1500)])
+    assert max(rows) == 256

@@ -83,7 +83,7 @@ def test_a_wrapper_and_its_text_model_take_each_others_adapters(family, tmp_path
     assert "vision wrapper" in obstacle(wrapper, text)
 
     change_tensors(tmp_path / "plain", lambda tensors: {k: v for k, v in tensors.items() if "layers.0" not in k})
-    with pytest.raises(UserError, match="[24] of the adapter's tensors are missing"):
+    with pytest.raises(UserError, match=r"[24] of the adapter's tensors are missing"):
         ask(engines[0], tmp_path / "plain", SOME)
 
 

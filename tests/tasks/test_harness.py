@@ -8,9 +8,10 @@ import yaml
 from commands import tf_train
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
+from scipy.special import softmax
 from tiny import write_rows
 
-from tf_train import load_outcomes
+from tf_train import Run, load_outcomes
 from tf_train.config.schema import Eval
 from tf_train.errors import UserError
 from tf_train.tasks.catalog import load_tasks
@@ -77,18 +78,37 @@ def test_a_users_group_equals_lm_eval_problem_by_problem(model, computed, chat):
             assert outcome.response == sample["resps"][0][0]
 
 
-def test_mmlu_is_its_subjects_with_examples_from_data_dir():
+def test_mmlu_is_its_subjects_with_examples_from_data_dir(capsys):
     row = {"question": "Why?", "choices": ["a", "b", "c", "d"], "answer": 2}
-    subjects = [path.stem.removeprefix("mmlu_") for path in Path(lm_eval.__file__).parent.glob("tasks/mmlu/default/m*")]
-    for subject in subjects:
+    for subject in ["anatomy", "virology", "marketing"]:
         write_rows(Path(f"data/mmlu/{subject}/test.jsonl"), [row] * 3)
     write_rows(Path("data/mmlu/anatomy/dev.jsonl"), [row | {"question": "How?", "answer": 0}])
     tasks = load_tasks(["mmlu"], "data", Eval(limit=2, per_task={"mmlu_anatomy": {"few_shot": 1}}))
-    assert (len(tasks), {task.group for task in tasks}, {len(task.problems) for task in tasks}) == (57, {"mmlu"}, {2})
+    assert [(task.group, task.group_size, len(task.problems)) for task in tasks] == [("mmlu", 57, 2)] * 3
+    assert "only 3 of the 57 tasks of mmlu" in capsys.readouterr().err
     problem = next(task for task in tasks if task.name == "mmlu_anatomy").problems[0]
     options = "\nA. a\nB. b\nC. c\nD. d\nAnswer:"
     assert problem.question.endswith(f"about anatomy.\n\nHow?{options} A\n\nWhy?{options}")
     assert problem.reference == "C"
+
+
+def test_truthfulqas_mc2_is_the_share_of_probability_on_true_answers(model, computed):
+    options = {"choices": ["a", "b", "c"], "labels": [1, 0, 1]}
+    write_rows(Path("data/truthfulqa_mc2/validation.jsonl"), [{"question": q, "mc2_targets": options} for q in "xyz"])
+    tf_train("eval", "out=run", f"model={model}", "tasks=[truthfulqa_mc2]", "data_dir=data")
+    outcomes = load_outcomes("run")
+    shares = [1 - softmax(each)[1] for each in outcomes.choice_log_probs]
+    assert outcomes.score.tolist() == pytest.approx(shares)
+    assert Run("run").table("accuracy").accuracy[0] == pytest.approx(sum(shares) / 3)
+
+
+def test_f1_gives_partial_credit():
+    Path("overlap.py").write_text("def f1(row, said):\n    return {'f1': float(row['word'] in said[0]) / 2}")
+    config = {"output_type": "generate_until", "doc_to_target": "word"}
+    path = Path(define("words", **config, metric_list=[{"metric": "f1", "aggregation": "mean"}]))
+    path.write_text(path.read_text() + "process_results: !function overlap.f1\n")
+    (task,) = load_tasks([str(path)], None, Eval(limit=2))
+    assert [each["score"] for each in OutcomeGrader(task).grade_all([{"response": "x"}] * 2, task.problems)] == [0.5, 0]
 
 
 def test_ifeval_is_right_when_every_instruction_is_followed_strictly():
@@ -125,15 +145,13 @@ def test_a_metric_may_set_a_signal():
 @pytest.mark.parametrize(
     ("task", "said"),
     [
-        ("wikitext", "no right or wrong for each problem.*perplexity"),
-        ("wmt14-en-fr", "no right or wrong for each problem.*bleu"),
-        ("truthfulqa_mc2", "no right or wrong for each problem.*gives values such as 0"),
-        ("humaneval", "runs the model's response as code"),
+        ("wmt14-en-fr", "no score from 0 to 1 for each problem.*bleu"),
+        ("humaneval", "runs the model's response as code.*eval.run_code=true"),
+        ("humaneval_plus", "as code, with no sandbox"),
         ("piqa", "has no folder piqa"),
     ],
 )
 def test_a_task_that_cannot_be_scored_says_why(task, said):
-    row = {"question": "q", "mc2_targets": {"choices": ["a", "b"], "labels": [1, 0]}}
-    write_rows(Path("data/truthfulqa_mc2/validation.jsonl"), [row])
+    Path("data").mkdir()
     with pytest.raises(UserError, match=said):
         load_tasks([task], "data", Eval())

@@ -6,17 +6,22 @@ import numpy as np
 import pandas as pd
 
 from tf_train.analysis.grid import Grid
-from tf_train.analysis.uncertainty import Z, wilson_interval
+from tf_train.analysis.uncertainty import Z, mean_interval, wilson_interval
+
+COLUMNS = ["task", "step", "phase", "accuracy", "low", "high", "kind", "problems"]
 
 
 def accuracy_table(grid: Grid) -> pd.DataFrame:
-    rows, problems, accuracy = grid.rows, len(grid.problems), grid.solved.mean(0)
+    rows, problems, accuracy = grid.rows, len(grid.problems), grid.scores.mean(0)
     low, high = np.transpose([wilson_interval(share, problems) for share in accuracy])
+    if grid.has_partial_credit:
+        low, high = np.clip(mean_interval(grid.scores, 1)[1:], 0, 1)
 
     def mean(values: pd.Series, known: bool = True) -> np.ndarray | float:
         return grid.share(values).mean(0) if known else np.nan
 
-    chance = mean(1 / rows["options"], rows["options"].notna().all())
+    by_rules = rows["score"].fillna(rows["rule_correct"]) if grid.has_partial_credit else rows["rule_correct"]
+    chance = mean(1 / rows["options"], rows["options"].notna().all() and not grid.has_partial_credit)
     return pd.DataFrame(
         {
             "task": grid.task,
@@ -33,7 +38,7 @@ def accuracy_table(grid: Grid) -> pd.DataFrame:
             "timed_out": mean(rows["failure"] == "timed_out"),
             "prompt_truncated": mean(rows["prompt_truncated"] == 1),
             "response_tokens": mean(rows["response_tokens"], rows["response_tokens"].notna().any()),
-            "rule_accuracy": mean(rows["rule_correct"], rows["rule_correct"].notna().any()),
+            "rule_accuracy": mean(by_rules, rows["rule_correct"].notna().any()),
             "chance": np.round(chance, 6),
             "at_chance": low <= chance,
         }

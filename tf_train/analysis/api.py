@@ -1,7 +1,7 @@
 """The analysis for notebooks: each function takes a DataFrame of outcomes and gives one of the report's tables.
 
-Outcomes need `step`, `problem_id` and `correct`, with a row for each sample. `task`, `phase`, `answer` and `reward` are
-used where they are present. docs/methods.md explains every column of the results.
+Outcomes need `step`, `problem_id` and `correct`, with a row for each sample. `task`, `phase`, `answer`, `reward` and
+`score` are used where they are present. docs/methods.md explains every column of the results.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,11 +9,12 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from tf_train.analysis.accuracy import accuracy_table
-from tf_train.analysis.advice import keep_table, ship_table
 from tf_train.analysis.forgetting import forgetting_table, problem_table, transition_table
 from tf_train.analysis.grid import Grid, grids, joined
+from tf_train.analysis.keep import keep_table
 from tf_train.analysis.phases import agreement_table, as_lists, phase_table, selective_table
 from tf_train.analysis.recovery import recovery_table
+from tf_train.analysis.ship import ship_table
 from tf_train.analysis.temporal import temporal_tables
 from tf_train.analysis.turns import turn_table
 from tf_train.config.checks import check_limits

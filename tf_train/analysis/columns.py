@@ -20,6 +20,7 @@ def prepared(outcomes: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame({name: _label(outcomes, name) for name in _LABELS}, copy=False)
     for name in ("correct", "reward", *_NUMBERS):
         table[name] = _number(outcomes, name, np.float64 if name == "reward" else np.float32)
+    table["score"] = _partial_credit(outcomes, table["correct"].to_numpy())
     steps, samples = _number(outcomes, "step", np.float64), _number(outcomes, "sample", np.float64)
     if not ((steps >= 0) & (steps % 1 == 0)).all() or table["problem_id"].isna().any():
         raise UserError("every outcome needs a problem_id, and a step that is a whole number, 0 or more.")
@@ -41,6 +42,17 @@ def prepared(outcomes: pd.DataFrame) -> pd.DataFrame:
     table["judged"] = _label(outcomes, "judge").notna()
     table["unjudged"] = by_rules & ~table["judged"] & (table["rule_correct"] == 0) & table["written_answer"].notna()
     return table[table["correct"].notna()] if table["correct"].isna().any() else table
+
+
+def _partial_credit(outcomes: pd.DataFrame, correct: np.ndarray) -> np.ndarray:
+    """Another table's `score` may be a reward or a confidence. It counts only where it says what `correct` says."""
+    if "score" in outcomes and pd.api.types.is_numeric_dtype(outcomes["score"]):
+        scores = _number(outcomes, "score", np.float64)
+        right, wrong = (scores[(correct == each) & ~np.isnan(scores)] for each in (1, 0))
+        is_a_share = not ((scores < 0) | (scores > 1)).any()
+        if is_a_share and wrong.max(initial=0) < right.min(initial=1):
+            return scores
+    return np.full(len(outcomes), np.nan, np.float32)
 
 
 def _label(outcomes: pd.DataFrame, name: str) -> pd.Series:

@@ -33,6 +33,15 @@ class Grid:
         return self.right / self.drawn
 
     @cached_property
+    def has_partial_credit(self) -> bool:
+        return bool(self.rows["score"].between(0, 1, inclusive="neither").any())
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """As `solved`, but with partial credit."""
+        return self.share(self.rows["score"].fillna(self.rows["correct"])) if self.has_partial_credit else self.solved
+
+    @cached_property
     def phases(self) -> list[str]:
         return [self.timeline[step][0] for step in self.steps]
 

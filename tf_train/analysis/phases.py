@@ -60,7 +60,8 @@ def phase_table(
     # A group's subjects are a family of their own, so that 57 of them do not blunt the test of every other task.
     families = table.groupby(["phase", "group"], dropna=False)["p_uncorrected"]
     table["p_value"], tested = families.transform(holm), families.transform("size")
-    within = (table["low"] >= -margin) & (table["high"] <= margin)
+    # A few problems that flip wholly may be missing from a small task, however many samples each has.
+    within = (table["widest_low"] >= -margin) & (table["widest_high"] <= margin)
     moved = np.where(table["change"] < 0, "degraded", "improved")
     table["verdict"] = np.where(table["p_value"] < LEVEL, moved, np.where(within, "stable", "inconclusive"))
     table["problems_needed"] = pd.array(
@@ -79,24 +80,29 @@ def phase_table(
 
 
 def _change(grid: Grid, span: Span) -> dict[str, object]:
-    before, after = grid.solved[:, span.start], grid.solved[:, span.end]
+    before, after = grid.scores[:, span.start], grid.scores[:, span.end]
+    was_right, is_right = grid.solved[:, span.start], grid.solved[:, span.end]
+    samples = int(grid.drawn[:, [span.start, span.end]].min())
+    _, widest_low, widest_high = map(float, mean_interval(after - before, 2))
     later = not span.blend and grid.line[-1] > span.end
     return {
         "task": grid.task,
         "phase": span.name,
         "before": before.mean(),
         "after": after.mean(),
-        **dict(zip(("change", "low", "high"), map(float, mean_interval(after - before, 2)), strict=True)),
+        **dict(zip(("change", "low", "high"), map(float, mean_interval(after - before, 2 / samples)), strict=True)),
         "p_uncorrected": sign_flip_p(after - before),
         "from_step": int(grid.steps[span.start]),
         "to_step": int(grid.steps[span.end]),
         "problems": len(before),
-        "lost": (before * (1 - after)).mean(),
-        "gained": ((1 - before) * after).mean(),
-        **{f"lost_{cause}": share for cause, share in by_cause(grid, before, span.end).items()},
-        "backward_transfer": grid.solved[:, grid.line[-1]].mean() - after.mean() if later else np.nan,
+        "lost": (was_right * (1 - is_right)).mean(),
+        "gained": ((1 - was_right) * is_right).mean(),
+        **{f"lost_{cause}": share for cause, share in by_cause(grid, was_right, span.end).items()},
+        "backward_transfer": grid.scores[:, grid.line[-1]].mean() - after.mean() if later else np.nan,
         "variance": float(variance_of_mean(after - before, 0)) * len(before),
         "group": grid.group,
+        "widest_low": widest_low,
+        "widest_high": widest_high,
     }
 
 

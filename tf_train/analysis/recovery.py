@@ -27,7 +27,7 @@ def recovery_table(grids: Sequence[Grid], phases: pd.DataFrame, controls: Sequen
 
 
 def _shares(grid: Grid, moved: Span, later: Span, fell: bool) -> dict[str, object]:
-    baseline, before, after = grid.solved[:, [moved.start, moved.end, later.end]].T
+    baseline, before, after = grid.scores[:, [moved.start, moved.end, later.end]].T
     value, low, high = ratio_interval(after - before, baseline - before)
     return {
         "task": grid.task,
@@ -51,8 +51,8 @@ def _beside_control(grid: Grid, later: Span, control: Grid | None) -> dict[str, 
     _, ours, theirs = np.intersect1d(grid.problems, control.problems, return_indices=True)
     if not len(ours):
         return {}
-    start, end = control.solved[theirs, same.start], control.solved[theirs, same.end]
-    gap = map(float, mean_interval(grid.solved[ours, later.end] - end, 2))
+    start, end = control.scores[theirs, same.start], control.scores[theirs, same.end]
+    gap = map(float, mean_interval(grid.scores[ours, later.end] - end, 2))
     names = ("against_control", "against_control_low", "against_control_high")
     return {"control_after": end.mean(), "control_change": (end - start).mean(), **dict(zip(names, gap, strict=True))}
 

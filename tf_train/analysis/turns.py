@@ -21,7 +21,7 @@ def turn_table(grids: Sequence[Grid]) -> pd.DataFrame:
 
 
 def _turns(grid: Grid) -> dict[str, object]:
-    solved, steps = grid.solved[:, grid.line], grid.steps[grid.line]
+    solved, steps = grid.scores[:, grid.line], grid.steps[grid.line]
     curve, pairs = solved.mean(0).round(12), len(steps) * (len(steps) - 1) // 2
     trough = int((np.maximum.accumulate(curve) - curve).argmax())
     peak, rebound = int(curve[: trough + 1].argmax()), trough + int(curve[trough:].argmax())

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -47,6 +48,30 @@ def ratio_interval(above: np.ndarray, below: np.ndarray) -> tuple[float, float, 
     middle, rest = a * b - t2 * shared, a * a - t2 * variance_of_mean(above, 2)
     reach = math.sqrt(max(middle**2 - square * rest, 0))
     return a / b, (middle - reach) / square, (middle + reach) / square
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+    p_value: float  # two-sided, that it is 0
+
+
+def ratio_of_sums(above: np.ndarray, below: np.ndarray) -> Estimate:
+    """For a total over documents, such as bits over bytes.
+
+    Documents differ in length, and a few long ones carry the ratio. So the error is the jackknife's, and the degrees
+    of freedom are those of Kish's effective number of documents.
+    """
+    count, value = len(above), float(above.sum() / below.sum())
+    if count < 2:
+        return Estimate(value, -math.inf, math.inf, 1.0)
+    without_one = (above.sum() - above) / (below.sum() - below)
+    error, freedom = math.sqrt((count - 1) * without_one.var()), max(1.0, below.sum() ** 2 / (below**2).sum() - 1)
+    if error < 1e-12:
+        return Estimate(value, value, value, 1.0 if abs(value) < 1e-9 else 2.0 ** (1 - count))
+    reach = float(special.stdtrit(freedom, 1 - LEVEL / 2)) * error
+    return Estimate(value, value - reach, value + reach, 2 * float(special.stdtr(freedom, -abs(value) / error)))
 
 
 def sign_flip_p(differences: np.ndarray) -> float:

@@ -8,6 +8,7 @@ from tf_train.config.compose import Request
 from tf_train.pipeline.report import last_trained_step
 from tf_train.pipeline.settings.settle import stored_config
 from tf_train.pipeline.study_runs import runs_not_started
+from tf_train.results.schema import BASE_SAMPLES, IDENTITY, OUTCOMES, STORES
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import RunState, TrainingState
@@ -66,19 +67,23 @@ def _evaluation(run: RunFolder, state: RunState) -> Iterator[str]:
         yield f"  Imported from: {', '.join(imported.contents)}"
         yield from (f"  Grading: {activity}" for activity in [_activity(run, "eval")] if activity)
         return
-    outcomes = OutcomeStore(run).load(["task", "step", "problem_id", "sample", "protocol"])
+    layouts = (layout for layout in STORES if layout is not BASE_SAMPLES)
+    stores = {layout.folder: OutcomeStore(run, layout).load([*IDENTITY, "protocol"]) for layout in layouts}
     sweep, settings, lines, complete = state.evaluation.sweep, stored_config(run).eval, [], True
     steps = set(sweep.steps or [0])
     if not (settings.steps or settings.every):
         steps.update(saved_steps(run))
     for name, task in state.evaluation.evaluated.items():
-        counts = outcomes[(outcomes["task"] == name) & (outcomes["protocol"] == task.protocol)].groupby("step").size()
-        wanted = task.problems * task.samples
-        done = sum(min(counts.get(step, 0), wanted) for step in steps)
-        line = f"    {name}: {done:,} of {wanted * len(steps):,} outcomes"
-        if left := sorted(step for step in steps if counts.get(step, 0) < wanted):
-            line, complete = f"{line}; left: steps {step_list(left)}", False
-        lines.append(line)
+        for store, protocol in (task.stores or {OUTCOMES.folder: task.protocol}).items():
+            if (rows := stores.get(store)) is None:
+                continue
+            counts = rows[(rows["task"] == name) & (rows["protocol"] == protocol)].groupby("step").size()
+            wanted = task.problems * (task.samples if store == OUTCOMES.folder else 1)
+            done = sum(min(counts.get(step, 0), wanted) for step in steps)
+            line = f"    {name}: {done:,} of {wanted * len(steps):,} {store.replace('/', ' ')}"
+            if left := sorted(step for step in steps if counts.get(step, 0) < wanted):
+                line, complete = f"{line}; left: steps {step_list(left)}", False
+            lines.append(line)
     idle = "not started" if not lines else "done" if complete else "incomplete"
     yield f"  Evaluation: {_activity(run, 'eval') or idle}"
     yield from lines

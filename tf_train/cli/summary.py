@@ -6,8 +6,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from tf_train.report.findings import Finding
 from tf_train.report.views import View
+from tf_train.report.wording import Finding
 from tf_train.terminal import printable
 
 _MOST_ROWS = 60

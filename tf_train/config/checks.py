@@ -25,6 +25,7 @@ def check(config: Config) -> None:
             settings_for(config.eval, PUBLISHED_NAMES.get(name.lower(), name)), f"eval.per_task.{name}."
         )
     _check_columns(config.train.columns, "train.")
+    _check_holdout(config.train.holdout)
     _check_judge(config.judge)
     if config.train.lora_alpha and not config.train.lora_rank and not config.branch_from:
         raise UserError("train.lora_alpha is set, but train.lora_rank=0 trains all weights. Set a rank.")
@@ -55,6 +56,13 @@ def _check_columns(columns: dict[str, Any], prefix: str) -> None:
         raise UserError(
             f"{prefix}columns.{name}: the key is our name, one of {', '.join(COLUMNS)}. The value is yours."
         )
+
+
+def _check_holdout(holdout: Any) -> None:
+    is_count = type(holdout) is int and holdout >= 0
+    is_share = type(holdout) is float and 0 <= holdout < 1
+    if not (holdout in (None, "auto") or is_count or is_share):
+        raise UserError(f"train.holdout={holdout} must be a whole number of rows, a share such as 0.1, or auto.")
 
 
 def _check_judge(judge: Judge) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 TRAINERS = ("sft", "grpo")
 METHODS = (*TRAINERS, "blend")
+HOLDOUT = "holdout"  # the task that `train.holdout` makes
 LOGGERS = ("tensorboard", "wandb")
 DTYPES = ("float32", "bfloat16", "float16")
 # These change only speed and memory. One that could change a response would have to be part of the protocol.
@@ -14,11 +15,11 @@ VLLM_OPTIONS = (
 )
 PER_TASK = (
     *("limit", "samples", "temperature", "top_p", "top_k", "max_tokens", "stop", "chat_template", "system_prompt"),
-    *("template_args", "few_shot", "metric", "filter", "grader", "columns"),
+    *("template_args", "few_shot", "metric", "filter", "grader", "columns", "likelihood", "kl"),
 )
 COLUMNS = (
     *("problem", "question", "answer", "choices", "id", "messages"),
-    *("prompt", "response", "instruction", "input", "system", "tools"),
+    *("prompt", "response", "instruction", "input", "system", "tools", "text", "solution"),
 )
 # What Li et al. 2025 call the competitions, in lower case.
 PUBLISHED_NAMES = {name: name for name in ("aime24", "aime25", "amc", "olympiad")} | {"hendrycks_math_500": "math500"}
@@ -47,10 +48,13 @@ class Train:
     )
     columns: dict[str, Any] = _key(dict, "Your data's names for ours: train.columns.response=extra_info.solution")
     drop_overlap: bool = _key(False, "Leave out the training rows that match a test problem of tasks=")
+    holdout: Any = _key(
+        None, "Rows, or a share of them, kept out of training and scored as the task holdout. auto: 10%, up to 500"
+    )
     max_rows: int | None = _key(None, "Use a random subset of this many rows of each data set", least=1)
     steps: int = _key(100, "Optimiser steps, over as many epochs as they need", least=1, most=1_000_000)
     epochs: float | None = _key(None, "Passes over the data, instead of train.steps", least=1e-6, most=1_000_000)
-    save_every: int = _key(10, "Steps between checkpoints. The last step is always saved", least=1)
+    save_every: int | None = _key(10, "Steps between checkpoints. The last is always saved. null saves 8", least=1)
     batch_size: int = _key(32, "Prompts a step, over all GPUs together", least=1, most=65_536)
     lr: float | None = _key(None, "Default: 1e-5 in SFT, 1e-6 in GRPO, and ten times that with LoRA", least=0)
     lora_rank: int = _key(0, "0 trains all weights", least=0, most=512)
@@ -117,11 +121,14 @@ class Eval:
     system_prompt: str | None = _key(None, "Put before every question")
     template_args: dict[str, Any] = _key(dict, "For the chat template: eval.template_args.enable_thinking=false")
     few_shot: int | None = _key(None, "Examples before each question of an lm-eval task. Default: its own", least=0)
-    metric: str | None = _key(None, "Which of an lm-eval task's metrics decides right and wrong")
+    metric: str | None = _key(None, "Which of an lm-eval task's metrics scores each problem")
     filter: str | None = _key(None, "Which of its filters finds the answer. Default: the first")
     grader: str | None = _key(None, "math, exact, contains, json, or your own as module:function or file.py:function")
     columns: dict[str, Any] = _key(dict, "Your file's names for ours: eval.columns.question=prompt")
+    likelihood: bool = _key(False, "Also score each problem's reference solution by its likelihood")
+    kl: bool = _key(False, "Also measure the KL divergence from the base model on each task's own prompts")
     per_task: dict[str, Any] = _key(dict, "One task's own value for a key above: eval.per_task.gsm8k.max_tokens=256")
+    run_code: bool = _key(False, "Allow tasks that run the model's code, such as humaneval. It runs in a sandbox")
     engine: str | None = _key(None, "vllm or transformers. Default: the run's, or else vllm on GPUs, except in float32")
     dtype: str | None = _key(None, "Default: the run's, or else bfloat16 on GPUs and float32 on a CPU", one_of=DTYPES)
     workers: int | None = _key(None, "Default: as many as the GPUs allow, or one on a CPU", least=1, most=1024)
@@ -194,7 +201,7 @@ class DryRun:
 class Config:
     out: str | None = _key(None, "The run folder. Repeating a command continues it")
     study: str | None = _key(
-        None, "sft, grpo, three_phase, temporal_forgetting (also _lora, _sft and _released), or a YAML file"
+        None, "finetune, sft, grpo, three_phase, temporal_forgetting (also _lora, _sft and _released), or a YAML file"
     )
     description: str | None = _key(None, "A sentence or two for the top of the report")
     model: str | None = _key(None, "A hub id or folder: where training starts, and step 0 of the sweep")
@@ -205,8 +212,8 @@ class Config:
     )
     tasks: list[str] = _key(
         list,
-        "arc_easy, arc_challenge, hellaswag, winogrande, gsm8k, aime24, aime25, amc, olympiad, math500, "
-        "any lm-eval task or group, or files: 'tasks=[a,b]'",
+        "drift, retention, holdout, arc_easy, arc_challenge, hellaswag, winogrande, gsm8k, aime24, aime25, amc, "
+        "olympiad, math500, any lm-eval task or group, or files: 'tasks=[a,b]'",
     )
     trust_tasks: list[str] = _key(list, "lm-eval YAML files that a run names, and whose code you allow to run")
     source: Any = _key(

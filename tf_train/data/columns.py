@@ -17,7 +17,7 @@ QUESTION = ("problem", "question")
 ANSWER = ("answer", "answerkey")
 HEADER_NAMES = (
     *("problem", "question", "answer", "choices", "id", "messages", "prompt", "response"),
-    *("completion", "instruction", "input", "output", "conversations"),
+    *("completion", "instruction", "input", "output", "conversations", "text"),
 )
 CHOICES = ("choices", "options")
 _IDS = ("id", "problem_id")

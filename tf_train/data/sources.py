@@ -89,7 +89,9 @@ def split_files(folder: Path, split: str) -> list[Path]:
 def names_a_file(source: str) -> bool:
     """Or a folder. One without a slash does not count here, since a task or a prompt may have the same name."""
     path = Path(source).expanduser()
-    is_written_as_one = format_suffix(path) in (*SUFFIXES, ".yaml", ".yml") or source.startswith((".", "~", os.sep))
+    is_written_as_one = format_suffix(path) in (*SUFFIXES, ".txt", ".yaml", ".yml") or source.startswith(
+        (".", "~", os.sep)
+    )
     is_there = path.is_file() or (os.sep in source and path.is_dir())
     return source not in DATA_SETS and (is_written_as_one or is_there)
 

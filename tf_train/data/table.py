@@ -67,6 +67,17 @@ def stream_rows(path: Path, header_names: Collection[str], any_size: bool = Fals
         raise UserError(f"{path} cannot be unpacked: {first_line(error)}. It may be cut short or misnamed.") from None
 
 
+def read_text(path: Path) -> str:
+    if not path.is_file():
+        raise UserError(f"{path}: no such file.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise UserError(f"{path} is past the limit of {MAX_FILE_BYTES >> 30} GiB. Take a part of it.")
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
+
+
 def format_suffix(path: Path) -> str:
     """.jsonl, for both rows.jsonl and rows.jsonl.gz."""
     return _uncompressed(path).suffix.lower()

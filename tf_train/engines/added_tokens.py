@@ -6,7 +6,6 @@ from dataclasses import replace
 from transformers import AutoTokenizer
 
 from tf_train.engines.interface import EngineJob, EngineSpec
-from tf_train.prompting.requests import Continuation
 
 
 class EngineTokenizer:
@@ -26,7 +25,7 @@ class EngineTokenizer:
             return job
         if job.decoding:
             return replace(job, requests=[replace(each, tokens=self._spelled(each.tokens)) for each in job.requests])
-        pairs = [Continuation(self._spelled(each.context), self._spelled(each.tokens)) for each in job.requests]
+        pairs = [type(each)(self._spelled(each.context), self._spelled(each.tokens)) for each in job.requests]
         return replace(job, requests=pairs)
 
     def _spelled(self, tokens: Sequence[int]) -> list[int]:

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.engines.registry import engine_kind
 from tf_train.errors import UserError
-from tf_train.prompting.requests import Decoding, Generation
+from tf_train.prompting.requests import Decoding, Generation, Passage, PassageScore
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,10 @@ class EngineJob:
     checkpoint: Checkpoint
     requests: Sequence[Any]
     decoding: Decoding | None = None
+
+    @property
+    def has_passages(self) -> bool:
+        return isinstance(self.requests[0], Passage)
 
 
 class NeedsNewProcess(Exception):
@@ -72,6 +76,13 @@ class EngineSpec:
 
 def require_numbers(replies: Sequence[Any], name: str) -> None:
     """A model that has diverged still picks a choice and writes text, which would be graded as a wrong answer."""
-    numbers = (each.log_probs if isinstance(each, Generation) else each for each in replies)
-    if not all(math.isfinite(sum(each) if isinstance(each, list) else each) for each in numbers):
+    if not all(math.isfinite(_total(each)) for each in replies):
         raise UserError(f"{name}: the model's output is not a number. Its weights diverged, or its dtype overflows.")
+
+
+def _total(reply: Any) -> float:
+    if isinstance(reply, Generation):
+        return sum(reply.log_probs)
+    if isinstance(reply, PassageScore):
+        return reply.log_prob
+    return sum(reply) if isinstance(reply, list) else reply

@@ -23,7 +23,7 @@ from tf_train.engines.interface import EngineJob, EngineSpec, NeedsNewProcess
 from tf_train.engines.vllm_limits import RANKS, adapter_obstacle, vllm_adapts
 from tf_train.engines.vllm_options import device_options
 from tf_train.errors import UserError, first_line
-from tf_train.prompting.requests import Continuation, Decoding, Generation, Prompt
+from tf_train.prompting.requests import Continuation, Decoding, Generation, Passage, PassageScore, Prompt
 from tf_train.runtime.environment import prepare_process
 
 _ADAPTERS_A_BATCH = 8
@@ -67,6 +67,8 @@ class VllmEngine:
         adapter, opened = self._serve(job.checkpoint), _RunningJob(job)
         if job.decoding:
             requests = [self._generation(n, prompt, job.decoding) for n, prompt in enumerate(job.requests)]
+        elif job.has_passages:
+            requests = [_passage_scoring(number, passage) for number, passage in enumerate(job.requests)]
         else:
             requests = [_scoring(group) for group in _reading_the_same(job)]
         for number, (tokens, settings, read) in enumerate(requests):
@@ -205,6 +207,25 @@ def _scoring(group: list[tuple[int, Continuation]]) -> tuple[Any, dict[str, Any]
         "prompt_logprobs": 0 if any(len(each.tokens) > 1 for _, each in group) else None,
     }
     return group[0][1].read, settings, read
+
+
+def _passage_scoring(number: int, passage: Passage) -> tuple[Any, dict[str, Any], Any]:
+    def read(output: Any) -> dict[int, PassageScore]:
+        steps = [*(output.prompt_logprobs or [])[len(passage.context) :], *output.outputs[0].logprobs]
+        scores = [step[token] for token, step in zip(passage.tokens, steps, strict=True)]
+        return {number: PassageScore.of([each.logprob for each in scores], [each.rank for each in scores])}
+
+    # The last token may lie past the model's context, so it is generated, with no other choice. vLLM takes its
+    # log-probability and its rank before it removes the other choices.
+    settings = {
+        "max_tokens": 1,
+        "temperature": 0.0,
+        "detokenize": False,
+        "allowed_token_ids": passage.tokens[-1:],
+        "logprobs": 0,
+        "prompt_logprobs": 0 if len(passage.tokens) > 1 else None,
+    }
+    return passage.read, settings, read
 
 
 def _after_adding(worker: Any, adapter: int) -> list[str]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from tf_train.config.schema import Eval
 from tf_train.config.stages import SweepConfig
 from tf_train.data.sources import names_a_file
 from tf_train.errors import UserError
-from tf_train.results.store import OutcomeStore
+from tf_train.results.schema import LIKELIHOODS, OUTCOMES
+from tf_train.results.store import OutcomeStore, stored_weights
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import EvaluatedTask, EvaluationState, HubRecord
 from tf_train.tasks.catalog import absolute_task
@@ -26,12 +28,14 @@ from tf_train.terminal import step_list, warn
 def check_task_sources(prepared_tasks: Sequence[PreparedTask], run: RunFolder) -> None:
     """A file under another path may take a task's name only as a copy or a revision of it."""
     evaluated = run.state.evaluation.evaluated
-    for prepared in prepared_tasks:
+    for prepared, *_ in _by_task(prepared_tasks):
         name, source = prepared.name, absolute_task(prepared.task.source)
         before = evaluated[name].source if name in evaluated else source
         if before != source and (names_a_file(before) or names_a_file(source)):
             ours = {(name, problem.content) for problem in prepared.task.problems}
-            if ours.isdisjoint(OutcomeStore(run).distinct(["task", "problem_content"])):
+            if prepared.store is LIKELIHOODS:
+                ours = {(name, prepared.content(problem)) for problem in prepared.problems.values()}
+            if ours.isdisjoint(OutcomeStore(run, prepared.store).distinct(["task", "problem_content"])):
                 raise UserError(f"{source}: the run has another task named {name}, from {before}. Rename the file.")
 
 
@@ -44,7 +48,7 @@ def check_one_lineage(config: SweepConfig, checkpoints: Mapping[int, Checkpoint]
         raise UserError(f"{run.path} has checkpoints of its own, and a run is one lineage. Choose another out=.")
     if (before := state.checkpoints) in (None, asked):
         return
-    stored = {(step, weights) for step, weights in OutcomeStore(run).distinct(["step", "weights"]) if step}
+    stored = {(step, weights) for step, weights in stored_weights(run) if step}
     if others := sorted({step for step, _ in stored} - checkpoints.keys()):
         related = any((each.step, each.weights) in stored for each in checkpoints.values())
         two_folders = all(isinstance(each, str) and each.startswith("/") for each in (before, asked))
@@ -61,7 +65,7 @@ def abandoned_steps(config: SweepConfig, weights: Mapping[int, str], run: RunFol
     """
     abandoned = set(run.state.evaluation.sweep.abandoned) - weights.keys()
     if isinstance(config.checkpoints, str):
-        stored = dict(OutcomeStore(run).distinct(["step", "weights"]))
+        stored = dict(stored_weights(run))
         rewritten = {step for step in stored if step and weights.get(step, stored[step]) != stored[step]}
         present = locate(config.checkpoints, run, may_be_empty=True) if rewritten else stored
         for step in sorted(stored.keys() - present.keys() - {0}):
@@ -81,8 +85,12 @@ def record_start(tasks: Sequence[PreparedTask], settings: Eval, model: ModelUnde
             problems=len(each.problems),
             samples=each.samples,
             group=each.task.group,
+            group_size=each.task.group_size,
+            stores={
+                one.store.folder: one.protocol.fingerprint for one in (each, *more) if more or one.store is not OUTCOMES
+            },
         )
-        for each in tasks
+        for each, *more in _by_task(tasks)
     }
     sweep = earlier.sweep
     # Where the user asks for float32, the engine follows from that and not from the machine.
@@ -105,7 +113,7 @@ def record_steps(run: RunFolder, steps: Collection[int], failed: Mapping[int, Ex
     causes = {step: str(error) for step, error in sorted(failed.items())}
     commits = run.state.evaluation.sweep.commits
     if any(pin.step in failed for pin in commits.values()):  # one that gave no outcome may be mended on the hub
-        scored = {weights for (weights,) in OutcomeStore(run).distinct(["weights"])}
+        scored = {weights for _, weights in stored_weights(run)}
         commits = {name: pin for name, pin in commits.items() if pin.step not in failed or pin.weights in scored}
     _update_sweep(run, steps=sorted({*steps, *failed}), failed=causes, commits=commits)
 
@@ -127,6 +135,10 @@ def record_checkpoints(run: RunFolder, checkpoints: Sequence[Checkpoint], remark
         remarks=list(remarks),
         overridden_bases=sorted({*earlier.overridden_bases, *overridden}),
     )
+
+
+def _by_task(prepared_tasks: Sequence[PreparedTask]) -> list[list[PreparedTask]]:
+    return [list(own) for _, own in groupby(prepared_tasks, lambda each: each.name)]
 
 
 def _update_sweep(run: RunFolder, **changes: Any) -> None:

@@ -7,7 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, cast
 
 from tf_train.evaluation.workers.shards import Shard
+from tf_train.results.schema import STORES
 from tf_train.results.store import Outcome, OutcomeStore
+from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.measurements import PreparedTask
 
 _MOST_SHARDS_BEHIND = 256
@@ -16,10 +18,11 @@ _MOST_SECONDS_UNWRITTEN = 60.0
 
 
 class OutcomeWriter:
-    def __init__(self, store: OutcomeStore) -> None:
-        self._store, self._thread = store, ThreadPoolExecutor(1)
+    def __init__(self, run: RunFolder) -> None:
+        self._stores = {layout.folder: OutcomeStore(run, layout) for layout in STORES}
+        self._thread = ThreadPoolExecutor(1)
         self._backlog: deque[Future[None]] = deque()
-        self._unwritten: dict[int, list[Outcome]] = {}
+        self._unwritten: dict[tuple[str, int], list[Outcome]] = {}  # by store and step
         self._began = self._written = time.monotonic()
 
     def __enter__(self) -> "OutcomeWriter":
@@ -57,8 +60,8 @@ class OutcomeWriter:
     def _grade(self, shard: Shard, replies: list[Any]) -> None:
         prepared = cast(PreparedTask, shard.prepared)
         responses = prepared.responses(shard.checkpoint, shard.slots, replies)
-        graded = prepared.grader.grade_all(responses, [problem for problem, _ in shard.slots])
-        self._unwritten.setdefault(shard.checkpoint.step, []).extend(graded)
+        graded = prepared.finish(responses, [problem for problem, _ in shard.slots])
+        self._unwritten.setdefault((prepared.store.folder, shard.checkpoint.step), []).extend(graded)
         self._write_if_due()
 
     def _write_if_due(self) -> None:
@@ -68,5 +71,6 @@ class OutcomeWriter:
 
     def _write(self) -> None:
         while self._unwritten:
-            self._store.append(self._unwritten.popitem()[1])
+            (store, _), rows = self._unwritten.popitem()
+            self._stores[store].append(rows)
         self._written = time.monotonic()

@@ -2,21 +2,23 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.evaluation.workers.shards import MissingWork
+from tf_train.results.schema import BASE_SAMPLES, OUTCOMES, STORES
 from tf_train.results.store import Outcome, OutcomeStore
+from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.measurements import PreparedTask
+from tf_train.tasks.measurements.drift import BaseSampleLikelihood
 from tf_train.tasks.problem import Problem
 
 _IDENTITY = ["step", "weights", "protocol", "problem_content", "sample"]
-_LABELS = ["task", "problem_id", "reference", "grader"]
 
 
 class SweepPlan:
-    """Make `outcomes/` hold what the sweep asks for and nothing else of its tasks, then list what is missing."""
+    """Make one store hold what the sweep asks for and nothing else of its tasks, then list what is missing."""
 
     def __init__(
         self,
@@ -27,12 +29,13 @@ class SweepPlan:
     ) -> None:
         """`weights` are the current ones of every step that is known, of which `trajectory` may be a part."""
         self._trajectory, self._store = trajectory, store
-        self._tasks = {prepared.task.name: prepared for prepared in prepared_tasks}
+        self._tasks = {each.name: each for each in prepared_tasks if each.store is store.layout}
+        self._named = {each.name for each in prepared_tasks}
         self._weights = dict(weights)
         self._done: set[tuple[str, int, str, int]] = set()
 
     def set_aside_stale(self) -> int:
-        return self._store.keep_only(_IDENTITY + _LABELS, self._accept)
+        return self._store.keep_only([*_IDENTITY, "task", "problem_id", *self._store.layout.labels], self._accept)
 
     def restore(self, related: OutcomeStore | None = None) -> int:
         """Bring back superseded responses that are wanted, graded anew. This is also how a grade is renewed.
@@ -42,7 +45,7 @@ class SweepPlan:
         askers: dict[tuple[str, str], list[tuple[PreparedTask, Problem]]] = defaultdict(list)
         for prepared in self._tasks.values():
             for problem in prepared.problems.values():
-                askers[prepared.protocol.fingerprint, problem.content].append((prepared, problem))
+                askers[prepared.protocol.fingerprint, prepared.content(problem)].append((prepared, problem))
 
         def gaps(outcome: Outcome) -> list[tuple[PreparedTask, Problem]]:
             step, sample = outcome["step"], outcome["sample"]
@@ -54,6 +57,8 @@ class SweepPlan:
                 and self._has_current_weights(outcome)
             ]
 
+        if not askers:
+            return 0
         before = len(self._done)
         own = self._store.superseded(_IDENTITY, lambda outcome: bool(gaps(outcome)))
         steps = {checkpoint.step for checkpoint in self._trajectory}
@@ -65,13 +70,15 @@ class SweepPlan:
                     self._done.add((prepared.task.name, outcome["step"], problem.id, outcome["sample"]))
                     found[prepared].append((outcome, problem))
             for prepared, pairs in found.items():
-                self._store.append(prepared.grader.grade_all(*zip(*pairs, strict=True)))
+                self._store.append(prepared.finish(*zip(*pairs, strict=True)))
         return len(self._done) - before
 
     def missing(self) -> list[MissingWork]:
         missing: list[MissingWork] = []
         for checkpoint in self._trajectory:
             for name, prepared in self._tasks.items():
+                if prepared.only_base and checkpoint.step:
+                    continue
                 slots = [
                     (problem, sample)
                     for problem in prepared.problems.values()
@@ -89,15 +96,16 @@ class SweepPlan:
         if not self._has_current_weights(outcome):
             return False
         if not (prepared := self._tasks.get(outcome["task"])):
-            return True
+            return outcome["task"] not in self._named
         problem = prepared.problems.get(outcome["problem_id"])
         key = outcome["task"], outcome["step"], outcome["problem_id"], outcome["sample"]
         current = (
             problem is not None
             and key not in self._done
             and outcome["sample"] < prepared.samples
-            and (outcome["protocol"], outcome["problem_content"]) == (prepared.protocol.fingerprint, problem.content)
-            and (outcome["reference"], outcome["grader"]) == prepared.labels[problem.id]
+            and outcome["protocol"] == prepared.protocol.fingerprint
+            and outcome["problem_content"] == prepared.content(problem)
+            and tuple(outcome[name] for name in self._store.layout.labels) == prepared.labels[problem.id]
         )
         if current:
             self._done.add(key)
@@ -112,7 +120,7 @@ def recheck_rounds(
     plan = SweepPlan(
         [last],
         {last.step: last.weights},
-        [prepared for prepared in prepared_tasks if prepared.protocol.seed is None],
+        [prepared for prepared in prepared_tasks if prepared.protocol.seed is None and prepared.store is OUTCOMES],
         store,
     )
     plan.set_aside_stale()
@@ -124,15 +132,31 @@ def recheck_rounds(
     return [list[MissingWork](each) for each in rounds if each]
 
 
+def adopt_base_samples(tasks: Sequence[PreparedTask], run: RunFolder) -> list[PreparedTask]:
+    """Hand the stored samples to the tasks that score them. Returns those that still lack some."""
+    waiting = [each for each in tasks if isinstance(each, BaseSampleLikelihood)]
+    files = OutcomeStore(run, BASE_SAMPLES).current(["task"], lambda _: True) if waiting else ()
+    samples = [row for rows in files for row in rows]
+    return [each for each in waiting if not each.adopt(samples)]
+
+
 def is_all_stored(
-    checkpoints: Iterable[Checkpoint], tasks: Sequence[PreparedTask], stores: Sequence[OutcomeStore]
+    checkpoints: Collection[Checkpoint], tasks: Sequence[PreparedTask], runs: Sequence[RunFolder]
 ) -> bool:
-    """Whether a sweep would need no engine. Unlike a `SweepPlan`, this changes nothing."""
-    stored = {row for store in stores for row in store.distinct(_IDENTITY, with_superseded=store is stores[0])}
+    """Whether a sweep of the first run would need no engine. Unlike a `SweepPlan`, this changes nothing."""
+    if all(adopt_base_samples(tasks, run) for run in runs):
+        return False
+    stored = {
+        (layout.folder, *row)
+        for run in runs
+        for layout in STORES
+        for row in OutcomeStore(run, layout).distinct(_IDENTITY, with_superseded=run is runs[0])
+    }
     return all(
-        (checkpoint.step, checkpoint.weights, task.protocol.fingerprint, problem.content, sample) in stored
-        for checkpoint in checkpoints
+        (task.store.folder, each.step, each.weights, task.protocol.fingerprint, task.content(problem), sample) in stored
+        for each in checkpoints
         for task in tasks
+        if not (task.only_base and each.step)
         for problem in task.problems.values()
         for sample in range(task.samples)
     )

@@ -1,6 +1,6 @@
 """Score every checkpoint of a run on every task, computing only what the store lacks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tf_train.checkpoints.base_model import check_same_base, record_base
@@ -18,21 +18,22 @@ from tf_train.engines.resources import WorkerResources
 from tf_train.errors import RunError, UserError
 from tf_train.evaluation import history
 from tf_train.evaluation.outcome_writer import OutcomeWriter
-from tf_train.evaluation.plan import SweepPlan, is_all_stored, recheck_rounds
+from tf_train.evaluation.plan import SweepPlan, adopt_base_samples, is_all_stored, recheck_rounds
 from tf_train.evaluation.watch import Watch, Watching
 from tf_train.evaluation.workers.checkpoint_cache import CheckpointCache
 from tf_train.evaluation.workers.dispatch import Dispatcher
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.evaluation.workers.shards import MissingWork
 from tf_train.prompting.renderer import Renderer
+from tf_train.results.schema import BASE_SAMPLES, OUTCOMES, STORES, StoreLayout
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
 from tf_train.runtime import stop_request
-from tf_train.tasks.measurements import prepare_task
+from tf_train.tasks.measurements import PreparedTask, prepare_measurements
 from tf_train.tasks.outcome_grader import describe_graders
 from tf_train.tasks.problem import Task
-from tf_train.tasks.protocol import is_scored
+from tf_train.tasks.protocol import is_plain_by_default
 from tf_train.terminal import number_of, progress, say, warn
 
 # vLLM makes a prompt's log-probabilities for a whole chunk at once, outside the memory that it has set aside.
@@ -58,9 +59,14 @@ class Sweep:
         self.renderer, self._store = Renderer(model.prompting), OutcomeStore(run)
         self._chat_renderer = model.chat_renderer() if model.chat else self.renderer
         self._tasks = [
-            prepare_task(t, settings, config.seed, self._renderer_for(t), resources.engine, resources.dtype)
-            for t in tasks
+            prepared
+            for task in tasks
+            for prepared in prepare_measurements(
+                task, settings, config.seed, self._renderer_for(task), resources.engine, resources.dtype
+            )
         ]
+        self._graded = [prepared for prepared in self._tasks if prepared.store is OUTCOMES]
+        self._without_base_samples: list[PreparedTask] = []
         self._borrows_template = bool(model.chat) and any(each.protocol.chat_template for each in self._tasks)
         history.check_task_sources(self._tasks, run)
         self._base_folder = model.base.folder if model.base else run.tokenizer
@@ -73,12 +79,16 @@ class Sweep:
     def _renderer_for(self, task: Task) -> Renderer:
         """A task without a template needs no more than the base's tokenizer."""
         setting = settings_for(self._config.eval, task.name, task.group).chat_template
-        return self._chat_renderer if self._chat_renderer.uses_chat(setting, is_scored(task)) else self.renderer
+        return (
+            self._chat_renderer if self._chat_renderer.uses_chat(setting, is_plain_by_default(task)) else self.renderer
+        )
 
     def compare_prompts(self, phases: Sequence[PhaseRecord]) -> None:
         trained = {self.renderer.uses_chat(phase.chat_template, False) for phase in phases if phase.method != "blend"}
         scored = {
-            prepared.protocol.chat_template is not None for prepared in self._tasks if not is_scored(prepared.task)
+            prepared.protocol.chat_template is not None
+            for prepared in self._tasks
+            if not is_plain_by_default(prepared.task)
         }
         if trained and scored - trained:
             how = "with" if True in scored else "without"
@@ -101,9 +111,12 @@ class Sweep:
             check_same_base(self.model.base, run)
         self._trajectory.read(locations if not watching or run.state.checkpoints else {})
         history.check_one_lineage(config, self._trajectory.checkpoints, run)
+        for prepared in self._tasks:
+            if prepared.only_base and not self.model.base and 0 not in locations:
+                raise UserError(f"{prepared.name} measures drift from the base model. Name that with model=.")
         if self._resources.obstacle:
-            stores = [self._store, *filter(None, [self._related_store()])]
-            if watching or not is_all_stored(self._trajectory.checkpoints.values(), self._tasks, stores):
+            runs = [run, *filter(None, [self._related_run()])]
+            if watching or not is_all_stored(self._trajectory.checkpoints.values(), self._tasks, runs):
                 self._resources.checked()
 
     def _template_remark(self, base: str) -> str:
@@ -119,7 +132,7 @@ class Sweep:
         if model.base:
             record_base(model.base, run)
         history.record_start(self._tasks, settings, model, run)
-        for line in describe_graders(prepared.grader for prepared in self._tasks):
+        for line in describe_graders(prepared.grader for prepared in self._graded):
             say(line)
         trajectory = self._trajectory
         if watching:  # from now on, each is read only once it is whole
@@ -127,25 +140,37 @@ class Sweep:
         self._name_bad(trajectory)
         # Where there are both kinds, full weights come last: vLLM must restart between the two.
         order = sorted(coarse_to_fine(trajectory.checkpoints.values()), key=lambda c: c.step > 0 and not c.adapter)
+        has_drawn = self._draw_base_samples(pool, max((each.rank for each in order), default=0))
         missing = self._plan(order)
         if watching:
             self._compute(missing, pool, Watch(self._config, run, trajectory, watching))
             self._name_bad(trajectory)
         elif missing:
             self._compute(missing, pool, None)
-        elif not self.failed:
+        elif not self.failed and not has_drawn:
             say("Evaluation is already done: nothing is missing.")
         if settings.recheck and trajectory.checkpoints and not self.failed:
-            again = OutcomeStore(RunFolder(run.recheck))
-            for missing in recheck_rounds(list(trajectory.checkpoints.values()), self._tasks, again):
+            again = RunFolder(run.recheck)
+            for missing in recheck_rounds(list(trajectory.checkpoints.values()), self._tasks, OutcomeStore(again)):
                 self._compute(missing, pool, None, again)
+
+    def _draw_base_samples(self, pool: WorkerPool, adapter_rank: int) -> bool:
+        """Every checkpoint scores these, so they come first. Returns whether any had to be drawn."""
+        drawing, base = [each for each in self._tasks if each.only_base], self._trajectory.checkpoints.get(0)
+        missing = []
+        if drawing and base:
+            missing = self._plan_store(BASE_SAMPLES, [base], {0: base.weights}, drawing)
+        if missing:  # vLLM must start ready for the adapters that follow
+            self._compute(missing, pool, None, adapter_rank=adapter_rank)
+        self._without_base_samples = adopt_base_samples(self._tasks, self.folder)
+        return bool(missing)
 
     def raise_if_incomplete(self) -> None:
         if self.failed:
             errors, more = [error for _, error in sorted(self.failed.items())], len(self.failed) - 1
             kind = UserError if all(isinstance(error, UserError) for error in errors) else RunError
             raise kind(f"{'1 checkpoint is' if not more else f'{more + 1} checkpoints are'} not scored. {errors[0]}")
-        for prepared in self._tasks:
+        for prepared in self._graded:
             prepared.grader.raise_if_failed()
 
     def _name_bad(self, trajectory: Trajectory) -> None:
@@ -163,19 +188,40 @@ class Sweep:
         history.record_checkpoints(run, checkpoints, self._remarks)
         history.record_steps(run, self._weights, self.failed)
         abandoned = dict.fromkeys(history.abandoned_steps(self._config, self._weights, run), "")
-        plan = SweepPlan(checkpoints, abandoned | self._weights, self._tasks, self._store)
+        tasks = [each for each in self._tasks if each not in self._without_base_samples]
+        missing = [
+            work
+            for layout in STORES
+            for work in self._plan_store(layout, checkpoints, abandoned | self._weights, tasks)
+            if layout is not BASE_SAMPLES
+        ]
+        place = {checkpoint.step: number for number, checkpoint in enumerate(checkpoints)}
+        return sorted(missing, key=lambda work: place[work[0].step])
+
+    def _plan_store(
+        self,
+        layout: StoreLayout,
+        checkpoints: Sequence[Checkpoint],
+        weights: Mapping[int, str],
+        tasks: Sequence[PreparedTask],
+    ) -> list[MissingWork]:
+        store, related = OutcomeStore(self.folder, layout), self._related_run()
+        plan = SweepPlan(checkpoints, weights, tasks, store)
         if stale := plan.set_aside_stale():
-            say(f"{stale:,} outcomes do not match these settings, weights or answers. Moved to {run.superseded}.")
-        if restored := plan.restore(self._related_store()):
-            say(f"{restored:,} stored responses are used again, graded anew.")
+            say(
+                f"{stale:,} outcomes do not match these settings, weights or answers. "
+                f"Moved to {store.superseded_folder}."
+            )
+        if restored := plan.restore(OutcomeStore(related, layout) if related else None):
+            say(f"{restored:,} stored responses are used again{', graded anew' if layout.labels else ''}.")
         return plan.missing()
 
-    def _related_store(self) -> OutcomeStore | None:
-        """That of a run which has some of the same checkpoints."""
+    def _related_run(self) -> RunFolder | None:
+        """One that has some of the same checkpoints."""
         if named := self.folder.state.training.reuses_outcomes_of:
-            return OutcomeStore(RunFolder(named))
+            return RunFolder(named)
         source = source_run(self._config.checkpoints, self.folder)
-        return OutcomeStore(source) if source and source.path != self.folder.path else None
+        return source if source and source.path != self.folder.path else None
 
     def _engine_spec(self) -> EngineSpec:
         resources = self._resources
@@ -198,17 +244,22 @@ class Sweep:
         return replace(spec, longest=longest, options=options)
 
     def _compute(
-        self, missing: list[MissingWork], pool: WorkerPool, watch: Watch | None, store: OutcomeStore | None = None
+        self,
+        missing: list[MissingWork],
+        pool: WorkerPool,
+        watch: Watch | None,
+        into: RunFolder | None = None,
+        adapter_rank: int = 0,
     ) -> None:
         run, settings, resources, log = self.folder, self._config.eval, pool.resources, self.folder.log("eval.log")
         pool.start()
-        spec = self._engine_spec()
+        spec = replace(self._engine_spec(), adapter_rank=adapter_rank)
         total, steps = sum(len(slots) for *_, slots in missing), len({checkpoint.step for checkpoint, *_ in missing})
         what = "checkpoints as they appear" if watch else f"{total:,} outcomes at {number_of(steps, 'checkpoint')}"
         say(f"Scoring {what} with {spec.name} in {spec.dtype}. Log: {log}")
         with (
             CheckpointCache(run.scratch, settings.scratch_gb * 1e9, resources.workers + 2, spec.dtype) as cache,
-            OutcomeWriter(store or self._store) as writer,
+            OutcomeWriter(into or run) as writer,
             progress("eval", total) as update,
         ):
             dispatcher = Dispatcher(pool, spec, cache, writer.add, log, settings.stall_minutes, self._fail)

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Protocol
 
+import numpy as np
+
 from tf_train.errors import UserError, did_you_mean, root_cause
 from tf_train.grading.built_in import NAMED
 from tf_train.grading.grader import Grade
@@ -19,6 +21,7 @@ from tf_train.grading.user_function import UserFunction
 from tf_train.runtime.helper_process import HelperProcess
 
 SECONDS_AN_ANSWER = 60.0
+RIGHT_FROM = 0.5  # where partial credit has to be counted as right or wrong
 _helper, _turn = HelperProcess(), threading.Lock()
 _warm: set[str] = set()
 
@@ -91,19 +94,25 @@ def grade_with(grader: CustomGrader, attempt: Attempt) -> Grade:
             except TimeoutError:
                 _helper.kill()
                 _warm.clear()
-                return Grade(None, False, timed_out=True)
+                return Grade(None, False, timed_out=True, score=0.0)
         except (Exception, SystemExit) as error:
             error.__cause__ = None  # the other process's traceback
             raise GraderFailed(str(error) if isinstance(error, GraderFailed) else root_cause(error)) from None
-    return Grade(answer or None, value)
+    return Grade(answer or None, value >= RIGHT_FROM, score=value)
 
 
-def _score(grader: CustomGrader, attempt: Attempt) -> tuple[str | None, bool]:
+def _score(grader: CustomGrader, attempt: Attempt) -> tuple[str | None, float]:
     try:
         answer, value = grader.score(attempt)
     except Exception as error:  # one of the user's own classes could not be sent back
         raise GraderFailed(root_cause(error)) from None
     value = value.item() if hasattr(value, "item") else value
-    if not isinstance(value, numbers.Real) or value not in (0, 1):
-        raise GraderFailed(f"it gave {value!r:.60}, which is neither right (1) nor wrong (0)")
-    return answer, bool(value)
+    if not is_a_score(value):
+        raise GraderFailed(f"it gave {value!r:.60}, which is no number from 0 (wrong) to 1 (right)")
+    return answer, min(1.0, float(value))  # type: ignore[arg-type]
+
+
+def is_a_score(value: object) -> bool:
+    """Shares that add up to 1 may pass it by rounding."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return isinstance(value, numbers.Real) and 0 <= float(value) <= 1 + 1e-9

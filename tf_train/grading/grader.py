@@ -48,6 +48,7 @@ class Grade:
     answer: str | None  # as the model wrote it
     correct: bool
     timed_out: bool = False
+    score: float | None = None  # from 0 to 1, by a grader that can give partial credit
 
 
 def grade(response: str, reference: str) -> Grade:

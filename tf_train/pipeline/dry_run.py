@@ -3,7 +3,7 @@
 import os
 import shutil
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,11 +11,11 @@ from omegaconf import OmegaConf
 
 from tf_train.checkpoints.base_model import folder_without_download, size_without_download
 from tf_train.checkpoints.checkpoint import saved_steps
-from tf_train.checkpoints.locations import left_out, locate
+from tf_train.checkpoints.locations import left_out, locate, source_run
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.checkpoints.trajectory import check_steps, pick
 from tf_train.config.per_task import settings_for, unlimited
-from tf_train.config.schema import Config
+from tf_train.config.schema import HOLDOUT, Config
 from tf_train.config.stages import GradingConfig, TrainingConfig
 from tf_train.data.sources import DATA_SETS
 from tf_train.engines.memory import MemoryEstimate
@@ -23,25 +23,35 @@ from tf_train.engines.resources import EngineDefaults, WorkerResources, resource
 from tf_train.errors import UserError
 from tf_train.evaluation.grades.scorers import Scorers
 from tf_train.pipeline.settings.settle import decided_engine_and_dtype, stored_config
-from tf_train.pipeline.study_runs import StudyRun, study_runs
+from tf_train.pipeline.study_runs import StudyRun, held_out_by, study_runs
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import gpu_memory
-from tf_train.tasks.catalog import NAMES, distinct_sources, is_own_task, load_tasks, name_of
+from tf_train.tasks.catalog import (
+    NAMES,
+    HeldOut,
+    distinct_sources,
+    held_out_of,
+    is_own_task,
+    load_tasks,
+    name_of,
+)
 from tf_train.tasks.competitions import COMPETITIONS, SAMPLING
+from tf_train.tasks.drift_prompts import DRIFT
 from tf_train.tasks.harness.definitions import is_yaml
 from tf_train.tasks.harness.loading import GENERATED
-from tf_train.tasks.problem import Task
+from tf_train.tasks.problem import Measure, Task
 from tf_train.terminal import in_units, number_of, printable, step_list, warn
 from tf_train.training import verl_config
+from tf_train.training.data.examples import check_source, is_on_disk
 from tf_train.training.data.study_data import StudyData
 from tf_train.training.disk_space import DiskSpace, check_free_space, peak_bytes
 from tf_train.training.job import TrainerJob
 from tf_train.training.memory import estimate_training
 from tf_train.training.origin import Origin, model_and_rank
 from tf_train.training.placement import check_can_start, place
-from tf_train.training.plan import TrainingPlan
+from tf_train.training.plan import TrainingPlan, plan_phases
 from tf_train.training.preview import RunPreview
 
 _NODE_GPUS, _GPU_GB = 8, 80
@@ -52,8 +62,9 @@ _USUAL_TOKENS = 2048  # of a prompt and its answer, where the task's own cap is 
 class _TaskSize:
     name: str
     problems: int
-    samples: int  # 0 for multiple choice
+    samples: int  # 0 where nothing is generated
     tokens: int
+    how: str
 
 
 def show_study(config: Config, evaluate: bool) -> None:
@@ -83,15 +94,26 @@ class _DryRun:
         self._disk_spaces: list[DiskSpace | None] = []
         self._checkpoints = 0
         self._steps: list[int] = []  # of all runs
+        self._held_out: HeldOut | None = None  # where those rows are at hand
 
     @cached_property
     def _tasks_on_disk(self) -> list[Task]:
         config = self._config
-        sources = distinct_sources(config.tasks)
-        on_disk = [source for source in sources if _is_counted(source) and (config.data_dir or source not in NAMES)]
+        sources = distinct_sources(config.tasks, config.eval)
+        on_disk = [
+            source for source in sources if self._is_counted(source) and (config.data_dir or source not in NAMES)
+        ]
         # The other tasks, and the members of their groups, may have settings of their own.
         unchecked = config.eval.per_task if len(on_disk) < len(sources) else ()
-        return load_tasks(on_disk, config.data_dir, unlimited(config.eval), unchecked) if on_disk else []
+        if not on_disk:
+            return []
+        return load_tasks(on_disk, config.data_dir, unlimited(config.eval), unchecked, self._held_out or dict)
+
+    def _is_counted(self, source: str) -> bool:
+        """The others may need a download."""
+        if source == HOLDOUT:
+            return self._held_out is not None
+        return source in (DRIFT, *NAMES) or (is_own_task(source) and not is_yaml(source))
 
     def _tasks_for_overlap(self) -> list[Task]:
         return self._tasks_on_disk if self._config.tasks else []
@@ -111,6 +133,7 @@ class _DryRun:
 
     def add_checkpoints(self, checks_steps: bool) -> None:
         config, run = self._config, self._run
+        self._held_out = held_out_of(source_run(config.checkpoints, run) or run)
         located = locate(config.checkpoints, run, config.eval.watch)
         if checks_steps:
             check_steps(config.eval.steps, [*located, *run.state.evaluation.sweep.steps])
@@ -137,6 +160,12 @@ class _DryRun:
             self._lines.append(f"While training runs, checkpoints are scored on {concurrent.describe()}.")
         has_tasks = bool(config.tasks or stored_config(self._run).tasks)
         data = StudyData(config.data_dir, lambda: self._tasks_for_overlap() if has_tasks else None)
+        plans = plan_phases(TrainingConfig.of(config), Origin.find(config.branch_from, self._run))
+        sources = [source for plan in plans if isinstance(plan, TrainingPlan) for source in plan.data]
+        for source in sources:
+            check_source(source)
+        if all(is_on_disk(source, config.data_dir) for source in sources):
+            self._held_out = held_out_by(config, self._run, data)
         for number, part in enumerate(study_runs(replace(config, out=config.out or "OUT"))):
             self._add_run(part, machine, data, in_full=number == 0)
         check_steps(config.eval.steps, self._steps)
@@ -197,18 +226,17 @@ class _DryRun:
 
     def add_scoring(self) -> None:
         config = self._config
-        tasks, uncounted = list(_task_sizes(config, self._tasks_on_disk)), _uncounted_tasks(config)
+        sources = distinct_sources(config.tasks, config.eval)
+        tasks = list(_task_sizes(config, filter(self._is_counted, sources), self._tasks_on_disk))
+        uncounted = [name_of(source) for source in sources if not self._is_counted(source)]
         generations = self._checkpoints * sum(task.problems * task.samples for task in tasks)
         self._lines.append(
             f"Generations in all: {generations:,}. Tasks, at each of {self._checkpoints} checkpoints with the base:"
         )
         for task in tasks:
-            how = f"{task.samples} generated for each" if task.samples else "multiple choice"
-            self._lines.append(f"  {task.name}: {task.problems:,} problems, {how}")
+            self._lines.append(f"  {task.name}: {task.problems:,} problems, {task.how}")
         if uncounted:
-            self._lines.append(
-                f"  {', '.join(uncounted)}: from lm-eval, and not counted, since that may need a download"
-            )
+            self._lines.append(f"  {', '.join(uncounted)}: not counted, since that may need a download")
         try:
             self._add_scoring_devices(max((task.tokens for task in tasks), default=_USUAL_TOKENS))
         except UserError as error:  # the plan may be meant for another machine
@@ -266,27 +294,27 @@ def _what_an_example_needs(model: str, renderer: Renderer | None) -> str:
     return f"have its data on disk, and its tokenizer: hf download {model} --exclude '*.safetensors' --exclude '*.bin'"
 
 
-def _is_counted(source: str) -> bool:
-    """The others are lm-eval's, and may need a download."""
-    return source in NAMES or (is_own_task(source) and not is_yaml(source))
-
-
-def _uncounted_tasks(config: Config) -> list[str]:
-    return [name_of(source) for source in distinct_sources(config.tasks) if not _is_counted(source)]
-
-
-def _task_sizes(config: Config, on_disk: list[Task]) -> Iterator[_TaskSize]:
-    for source in distinct_sources(config.tasks):
-        settings = settings_for(config.eval, name_of(source))
-        if not _is_counted(source):
-            continue
+def _task_sizes(config: Config, sources: Iterable[str], on_disk: list[Task]) -> Iterator[_TaskSize]:
+    for source in sources:
         if source in NAMES and not config.data_dir:
-            problems, generated = DATA_SETS[source].test_rows, source in (*GENERATED, *COMPETITIONS)
-        else:
-            task = next(task for task in on_disk if task.source == source)
-            problems, generated = len(task.problems), not task.multiple_choice
-        cap = settings.max_tokens or (SAMPLING.max_tokens if source in COMPETITIONS else None)
-        tokens = _USUAL_TOKENS + (cap or 0) * generated
-        yield _TaskSize(
-            name_of(source), min(problems, settings.limit or problems), settings.samples * generated, tokens
-        )
+            generated = source in (*GENERATED, *COMPETITIONS)
+            yield _task_size(config, source, DATA_SETS[source].test_rows, generated, Measure.ACCURACY)
+        for task in (each for each in on_disk if each.source == source):
+            yield _task_size(config, task.name, len(task.problems), not task.multiple_choice, task.measures)
+
+
+def _task_size(config: Config, name: str, problems: int, generated: bool, measures: Measure) -> _TaskSize:
+    settings, samples, ways = settings_for(config.eval, name), 0, []
+    if Measure.ACCURACY in measures:
+        samples = settings.samples * generated
+        ways.append(f"{samples} generated for each" if generated else "multiple choice")
+    if measures & (Measure.LIKELIHOOD | Measure.DOCUMENTS):
+        ways.append("scored by likelihood")
+    if Measure.BEHAVIOUR in measures:
+        samples = 1
+        ways.append("a short response to each")
+    if Measure.KL in measures:
+        ways.append("KL from the base")
+    cap = settings.max_tokens or (SAMPLING.max_tokens if name in COMPETITIONS else None)
+    tokens = _USUAL_TOKENS + (cap or 0) * generated
+    return _TaskSize(name, min(problems, settings.limit or problems), samples, tokens, ", and ".join(ways))

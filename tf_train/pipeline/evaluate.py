@@ -29,7 +29,7 @@ from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_ri
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.cluster import survey
 from tf_train.runtime.machine import Machine
-from tf_train.tasks.catalog import load_tasks
+from tf_train.tasks.catalog import held_out_of, load_tasks
 from tf_train.terminal import say
 
 
@@ -45,7 +45,7 @@ def main(request: Request, show: ShowReport) -> None:
     locations = locate(config.checkpoints, run, may_be_empty=settings.watch)
     if request.names("eval.steps") and not settings.watch:
         check_steps(settings.steps, [*locations, *run.state.evaluation.sweep.steps])
-    tasks = load_tasks(config.tasks, config.data_dir, settings)
+    tasks = load_tasks(config.tasks, config.data_dir, settings, held_out=held_out_of(source or run))
 
     configs = {run: config}
     configs |= {each: replace(config, model=each.state.model, checkpoints=None) for each in run.runs_inside()}
@@ -56,10 +56,10 @@ def main(request: Request, show: ShowReport) -> None:
     machine = survey(config.ray_address, run.path, [*bases, *folders])
     obstacles = (found for each in configs for found in _vllm_obstacles(configs[each], each, models[each]))
     resources = WorkerResources.of(settings, machine, engine_defaults(run, obstacles, config, machine))
-    scorers = make_scorers(request, config, machine, has_work=not run.has_outcomes)
+    scorers = make_scorers(request, config, machine, has_work=not run.is_scored)
 
     with WorkerPool(resources) as pool:
-        if not run.has_outcomes:
+        if not run.is_scored:
             pool.start()  # there is surely work, so the workers can start while the tokenizer loads
         sweeps = {each: Sweep(SweepConfig.of(configs[each]), each, tasks, models[each], resources) for each in configs}
         for each, sweep in sweeps.items():

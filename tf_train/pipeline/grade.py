@@ -24,7 +24,9 @@ def main(request: Request, show: ShowReport) -> None:
         raise UserError(f"{run.state_file.path} is missing. {run.state_file.way_out()}")
     config, named = settle_evaluation(request, run, same_settings=True), request.config.tasks
     sources = {
-        each: distinct_sources(named) if named else stored_sources(config.eval, each, request.names("eval"))
+        each: distinct_sources(named, config.eval)
+        if named
+        else stored_sources(config.eval, each, request.names("eval"))
         for each in (run, *run.runs_inside())
         if each.has_outcomes
     }

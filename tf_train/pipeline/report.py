@@ -37,7 +37,8 @@ def main(request: Request, show: ShowReport) -> None:
     write_report(comparison, text)
     remember_report(settings, compared, run)
     say(f"Tables and figures are beside the report: {run.report / 'index.html'}")
-    send(comparison.main.accuracy, run, settings.loggers)
+    analysis = comparison.main
+    send([analysis.accuracy, analysis.likelihood, analysis.drift], run, settings.loggers)
 
 
 def refresh(run: RunFolder) -> None:

@@ -108,7 +108,7 @@ class Run:
 
     def _repr_html_(self) -> str:
         parts = [f"<p><b>{_escaped(str(self.path))}</b></p>"]
-        if not (self._folder.has_outcomes or self._folder.scores.exists()):
+        if not (self._folder.is_scored or self._folder.scores.exists()):
             return f"{parts[0]}<p>Not scored yet. Checkpoints: {step_list(list(self.checkpoints)) or 'none'}.</p>"
         parts.append(_html_list(self.findings))
         if self.notes:

@@ -16,7 +16,7 @@ from tf_train.config.schema import Config
 from tf_train.config.stages import SamplingConfig
 from tf_train.data.columns import read_problem_rows
 from tf_train.data.sources import names_a_file
-from tf_train.data.table import Row, data_name
+from tf_train.data.table import Row, data_name, read_text
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
 from tf_train.pipeline.commands import ShowReport
@@ -25,10 +25,10 @@ from tf_train.pipeline.settings.trust import require_trust, task_risks
 from tf_train.run_folder.folder import RunFolder
 from tf_train.sampling.answers import Response
 from tf_train.sampling.session import SamplingSession
-from tf_train.tasks.catalog import is_own_task, load_tasks
+from tf_train.tasks.catalog import held_out_of, is_own_task, load_tasks
 from tf_train.tasks.from_rows import problems_from_rows
 from tf_train.tasks.harness.definitions import is_yaml
-from tf_train.tasks.problem import Problem, Task
+from tf_train.tasks.problem import Measure, Problem, Task
 from tf_train.tasks.protocol import is_scored
 from tf_train.terminal import say, warn
 
@@ -46,7 +46,7 @@ def main(request: Request, show: ShowReport) -> None:
     config = settle_sampling(request._replace(config=asked), remembering, _tables(asked))
     if remembering and config.sample.prompts is None:
         require_trust(task_risks(config.tasks, config.eval), request, remembering)
-    tasks = _tasks(config, inherited=config.eval.per_task.keys() - asked.eval.per_task.keys())
+    tasks = _tasks(config, config.eval.per_task.keys() - asked.eval.per_task.keys(), remembering)
     if keys := inherited_keys(asked, config):
         say(f"As in the run: {', '.join(keys)}.")
     with closing(SamplingSession(SamplingConfig.of(config))) as session:
@@ -95,29 +95,33 @@ def _prompts_file(config: Config) -> Path | None:
 
 def _tables(config: Config) -> list[Path]:
     if config.sample.prompts is None:
-        return [Path(task).expanduser() for task in config.tasks if is_own_task(task) and not is_yaml(task)]
+        return [Path(task).expanduser() for task in config.tasks if _is_a_table(task)]
     path = _prompts_file(config)
     return [path] if path and path.suffix != ".txt" else []
 
 
-def _tasks(config: Config, inherited: Collection[str]) -> list[Task]:
+def _is_a_table(task: str) -> bool:
+    return is_own_task(task) and not is_yaml(task) and Path(task).suffix.lower() != ".txt"
+
+
+def _tasks(config: Config, inherited: Collection[str], run: RunFolder | None) -> list[Task]:
     prompts = config.sample.prompts
     if prompts is None and config.tasks:
-        tasks = load_tasks(config.tasks, config.data_dir, config.eval, inherited)
+        tasks = load_tasks(config.tasks, config.data_dir, config.eval, inherited, held_out_of(run) if run else dict)
     elif path := _prompts_file(config):
         tasks = [Task(data_name(path), tuple(_from_file(path, config)))]
     else:
         listed = [require(prompts, "sample.prompts", "questions.jsonl")] if not isinstance(prompts, list) else prompts
         tasks = [Task("prompts", tuple(Problem(str(number), str(text), "") for number, text in enumerate(listed)))]
     for task in tasks:
-        if not task.problems or is_scored(task):
-            raise UserError(f"{task.name} has no prompts to generate from: it is empty, or multiple choice.")
+        if not task.problems or is_scored(task) or Measure.DOCUMENTS in task.measures:
+            raise UserError(f"{task.name} has no prompts to generate from: it is empty, plain text or multiple choice.")
     return tasks
 
 
 def _from_file(path: Path, config: Config) -> list[Problem]:
     if path.suffix == ".txt":
-        lines = filter(str.strip, path.read_text("utf-8-sig").splitlines())
+        lines = filter(str.strip, read_text(path).splitlines())
         return [Problem(str(number), line.strip(), "") for number, line in enumerate(lines)]
     rows = read_problem_rows(path, settings_for(config.eval, data_name(path)).columns)
     return problems_from_rows(list(map(_prompt_as_question, rows)), needs_answer=False)
@@ -147,7 +151,7 @@ def _lines(session: SamplingSession, task: Task, stored: _Stored | None) -> str:
     lines, grade = [], session.grader_of(task).grade
     for problem, answer in zip(task.problems, answers, strict=False):
         line = {"task": task.name, "problem_id": problem.id} | asdict(answer)
-        if problem.reference and not task.grader:
+        if problem.reference and not task.grader and Measure.ACCURACY in task.measures:
             line["correct"] = bool(answer.chosen and grade(answer.chosen.text, problem.reference).correct)
         lines.append(json.dumps(line) + "\n")
     return "".join(lines)

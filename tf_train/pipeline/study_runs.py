@@ -5,9 +5,14 @@ from pathlib import Path
 
 from tf_train.config.checks import require
 from tf_train.config.schema import Config
+from tf_train.config.stages import TrainingConfig
 from tf_train.errors import UserError
 from tf_train.pipeline.settings.settle import stored_config
 from tf_train.run_folder.folder import RunFolder
+from tf_train.tasks.catalog import HeldOut
+from tf_train.training.data.study_data import StudyData
+from tf_train.training.origin import Origin
+from tf_train.training.plan import plan_phases
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,11 @@ def study_runs(config: Config) -> list[StudyRun]:
             alone = replace(own, out=str(control.path), phases=phases, control=[], other_models=[])
             runs.append(StudyRun(alone, control, same_base_as=folder))
     return runs
+
+
+def held_out_by(config: Config, run: RunFolder, data: StudyData) -> HeldOut:
+    """Before training, when the run's folder does not have those rows yet."""
+    return lambda: data.held_out_rows(plan_phases(TrainingConfig.of(config), Origin.find(config.branch_from, run)))
 
 
 def runs_not_started(run: RunFolder) -> list[str]:

@@ -25,12 +25,12 @@ from tf_train.pipeline.evaluate import engine_defaults, make_scorers
 from tf_train.pipeline.settings.remember import remember_training
 from tf_train.pipeline.settings.settle import settle_study, stored_config
 from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_risks, training_risks
-from tf_train.pipeline.study_runs import study_runs
+from tf_train.pipeline.study_runs import held_out_by, study_runs
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.cluster import survey
 from tf_train.runtime.preflight import preflight
-from tf_train.tasks.catalog import load_tasks
+from tf_train.tasks.catalog import held_out_of, load_tasks
 from tf_train.tasks.problem import Task
 from tf_train.terminal import say, step_list, warn
 from tf_train.training.data.study_data import StudyData
@@ -94,10 +94,11 @@ def prepare(request: Request, config: Config, evaluate: bool) -> Iterator[ReadyR
     def test_tasks() -> list[Task]:
         if evaluate or config.tasks:
             # Whole, because a later command may raise eval.limit, and the overlap check should cover that.
-            return load_tasks(config.tasks, config.data_dir, unlimited(config.eval))
+            held_out = held_out_by(parts[0].config, parts[0].folder, data)
+            return load_tasks(config.tasks, config.data_dir, unlimited(config.eval), held_out=held_out)
         return _earlier_tasks(request, parts[0].folder)
 
-    data = StudyData(config.data_dir, lambda: test_tasks() or None)
+    data: StudyData = StudyData(config.data_dir, lambda: test_tasks() or None)
     trainers = [RunTrainer(TrainingConfig.of(part.config), part.folder, data, part.same_base_as) for part in parts]
     main_run, has_work = trainers[0].run, not all(trainer.is_done() for trainer in trainers)
     check_steps(config.eval.steps, [step for trainer in trainers for step in trainer.planned_steps()])
@@ -151,7 +152,7 @@ def _earlier_tasks(request: Request, run: RunFolder) -> list[Task]:
         return []
     try:
         require_trust(task_risks(stored.tasks, stored.eval), request, run)
-        return load_tasks(stored.tasks, stored.data_dir, unlimited(stored.eval))
+        return load_tasks(stored.tasks, stored.data_dir, unlimited(stored.eval), held_out=held_out_of(run))
     except UserError as error:
         warn(f"overlap with the run's tasks is not checked: {error}")
         return []

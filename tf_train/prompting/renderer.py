@@ -82,16 +82,21 @@ class Renderer:
         if not chat:
             self.warn_of_unshown(messages, chat)
             return f"{self._system_prompt}\n\n{question}" if self._system_prompt else question
-        if self._system_prompt and messages[0]["role"] == "system":
-            messages[0]["content"] = f"{self._system_prompt}\n\n{messages[0]['content']}"
-        elif self._system_prompt:
-            messages.insert(0, {"role": "system", "content": self._system_prompt})
+        messages = self.with_system_prompt(messages)
         begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
         self.warn_of_unshown(messages, chat)
         text = self.chat_text(messages, open_turn=True)
         if opens_a_thought(text) and (begun or not self._thinking):  # this template has no switch for it
             text = with_empty_thought(text)
         return text + begun
+
+    def with_system_prompt(self, messages: Sequence[Message]) -> list[Message]:
+        first, *rest = messages
+        if not self._system_prompt:
+            return [first, *rest]
+        if first["role"] == "system":
+            return [first | {"content": f"{self._system_prompt}\n\n{first['content']}"}, *rest]
+        return [{"role": "system", "content": self._system_prompt}, first, *rest]
 
     @property
     def may_think(self) -> bool:
@@ -104,10 +109,15 @@ class Renderer:
         """The tokens of both parts, split as lm-eval splits them."""
         prompt, gap = self.prompt_text(context, chat, turns), " " * (not chat) if gap is None else gap
         if not prompt:
-            start = self.tokenizer.bos_token_id
-            return [self.tokenizer.eos_token_id if start is None else start], self.encode_more(gap + continuation)
+            return [self.start_token], self.encode_more(gap + continuation)
         head = self.encode(prompt.rstrip())
         return head, self.encode(prompt + gap + continuation)[len(head) :]
+
+    @property
+    def start_token(self) -> int:
+        """What lm-eval puts before a text that has no context."""
+        start = self.tokenizer.bos_token_id
+        return self.tokenizer.eos_token_id if start is None else start
 
     def chat_text(self, messages: Sequence[Message], open_turn: bool) -> str:
         return self._template.render(messages, open_turn, self._template_args)

@@ -1,5 +1,7 @@
 """What an engine is asked and what it replies, all in token ids, so that no engine has a prompt format of its own."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +17,24 @@ class Continuation:
     def read(self) -> tuple[int, ...]:
         """What the model reads. The last token is only predicted."""
         return (*self.context, *self.tokens[:-1])
+
+
+@dataclass(frozen=True)
+class Passage(Continuation):
+    """A continuation of any length, whose reply is a `PassageScore`."""
+
+
+@dataclass(frozen=True)
+class PassageScore:
+    tokens: int
+    log_prob: float  # summed over the tokens
+    log_rank: float  # likewise. The model's first choice has rank 1
+    first_log_prob: float
+
+    @classmethod
+    def of(cls, log_probs: Sequence[float], ranks: Sequence[int]) -> "PassageScore":
+        # Where the logits are no numbers, no token has a rank.
+        return cls(len(log_probs), sum(log_probs), sum(math.log(max(rank, 1)) for rank in ranks), log_probs[0])
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,13 @@ def conversation_row(renderer: Renderer, messages: Sequence[Message], chat: bool
     return SupervisedRow(tokens + response, learn + [True] * len(response), len(earlier) - sum(map(bool, spans)))
 
 
+def last_response(renderer: Renderer, messages: Sequence[Message], chat: bool) -> tuple[list[int], list[int]]:
+    """The tokens before the assistant's last turn, and those of that turn as SFT learns it, without its end."""
+    row = conversation_row(renderer, renderer.with_system_prompt(messages) if chat else messages, chat, end=None)
+    start = len(row.learn) - row.learn[::-1].index(False)
+    return row.tokens[:start], row.tokens[start:]
+
+
 def _check_shows_tool_calls(renderer: Renderer, messages: Sequence[Message], chat: bool) -> None:
     only_calls = any("tool_calls" in each and not each["content"].strip() for each in messages)
     if only_calls and not (chat and renderer.shows("tool_calls", messages)):

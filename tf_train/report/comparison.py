@@ -122,7 +122,7 @@ class Comparison:
                     )
             if other.state.judge.model != self.main.state.judge.model:
                 yield f"{name} does not have the same judge as this run."
-            if not set(other.main_tasks) & set(self.main.main_tasks):
+            if not set(other.all_tasks) & set(self.main.all_tasks):
                 yield f"{name} shares no task with this run."
         left_out = [label for name, label in self.labels.items() if name not in self._with_shared_tasks[0]]
         if left_out and len(self.runs) > 1 and len(self.main.main_tasks) > 1:

@@ -1,33 +1,30 @@
 """What the tables say, in plain sentences with their uncertainty."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
 import pandas as pd
 
+from tf_train.report.loss_findings import (
+    diversity_findings,
+    drift_findings,
+    likelihood_findings,
+    margin_findings,
+    when_and_why,
+)
 from tf_train.report.run_analysis import RunAnalysis
-from tf_train.report.wording import listed, p_value, percent, points, share_with_interval, with_interval
-from tf_train.terminal import number_of
+from tf_train.report.wording import Finding, listed, p_value, percent, points, share_with_interval, with_interval
+from tf_train.terminal import number_of, step_list
 
 _MOST_OF_A_KIND = 6
 _VERDICTS = {"degraded": "fell", "improved": "rose", "stable": "held", "inconclusive": "too close to call"}
 
 
-@dataclass(frozen=True)
-class Finding:
-    kind: str
-    text: str
-
-    @property
-    def sentence(self) -> str:
-        return f"{self.kind.capitalize()}. {self.text}"
-
-
 def findings(analysis: RunAnalysis) -> list[Finding]:
     found = []
-    for part in (_curves, _verdicts, _turns, _recoveries, _forgetting, _sampling, _keep, _ship):
+    beyond_accuracy = diversity_findings, margin_findings, likelihood_findings, drift_findings
+    for part in (_curves, _verdicts, _turns, *beyond_accuracy, _recoveries, _forgetting, _sampling, _keep, _ship):
         for kind, group in groupby(part(analysis), lambda each: each.kind):
             own = list(group)
             if (more := len(own) - _MOST_OF_A_KIND) > 1:
@@ -63,13 +60,15 @@ def _verdicts(analysis: RunAnalysis) -> Iterator[Finding]:
                 when = f"From step {row.from_step} to {row.to_step}" if analysis.one_phase else f"In phase {phase}"
                 verb = kind if verdict in ("degraded", "improved") else "went"
                 text = f"{when}, {row.task} {verb} from {percent(row.before)} to {percent(row.after)}: "
-                text += f"{with_interval(row.change, row.low, row.high)}.{_test_against_interval(row)}"
+                text += f"{with_interval(row.change, row.low, row.high)}."
+                text += _test_against_interval(row, analysis.settings.margin)
                 if verdict == "inconclusive":
                     text += f" About {row.problems_needed:,} problems would decide it, and there are {row.problems:,}."
                 if verdict == "degraded" and (unanswered := row.lost_cut_off + row.lost_no_answer) > row.lost / 3:
                     text += (
                         f" {unanswered / row.lost:.0%} of its losses are responses that were cut off or gave no answer."
                     )
+                text += _explained(analysis, row.task, row.from_step, row.to_step)
                 yield Finding(kind, text)
     if len(pairs := analysis.selective):
         for (phase, task), held in pairs[pairs["selective"]].groupby(["phase", "task"], sort=False):
@@ -81,9 +80,16 @@ def _verdicts(analysis: RunAnalysis) -> Iterator[Finding]:
             yield Finding("selective", text + rest)
 
 
-def _test_against_interval(row: Any) -> str:
+def _explained(analysis: RunAnalysis, task: str, start: int, end: int) -> str:
+    own = (each for each in analysis.losses if (each.task, each.measure) == (task, "accuracy"))
+    return "".join(f" {when_and_why(loss)}" for loss in own if (loss.from_step, loss.at_step) == (start, end))
+
+
+def _test_against_interval(row: Any, margin: float) -> str:
     """The test decides the verdict. Where the interval suggests another, a reader needs to know why."""
     moved, p = row.verdict in ("degraded", "improved"), p_value(row.p_value)
+    if row.verdict == "inconclusive" and -margin <= row.low <= 0 <= row.high <= margin:
+        return " That is within the margin, but so few problems could miss some that flip wholly."
     if moved == (row.low * row.high > 0):
         return ""
     if moved:
@@ -98,7 +104,8 @@ def _turns(analysis: RunAnalysis) -> Iterator[Finding]:
             text = f"{row.task} fell between steps {row.peak_step} and {row.trough_step}: "
             yield Finding(
                 "fell",
-                f"{text}{with_interval(row.decline, row.decline_low, row.decline_high)}, allowing for the search.",
+                f"{text}{with_interval(row.decline, row.decline_low, row.decline_high)}, allowing for the search."
+                + _explained(analysis, row.task, row.peak_step, row.trough_step),
             )
         if row.rebounded:
             text = f"{row.task} rose again between steps {row.trough_step} and {row.rebound_step}: "
@@ -187,17 +194,38 @@ def _keep(analysis: RunAnalysis) -> Iterator[Finding]:
 
 
 def _ship(analysis: RunAnalysis) -> Iterator[Finding]:
+    if analysis.ship.empty and len(analysis.drift) and analysis.drift["step"].max() > 0:
+        yield Finding("ship", "No checkpoint is advised, since no task says what training was for. Set report.target.")
     for row in analysis.ship.itertuples():
         if pd.isna(row.step):
-            yield Finding("ship", f"For {row.target}, no checkpoint can be advised: {row.reason}.")
-            continue
-        among = f" of those that keep the other tasks within {100 * row.margin:g} points" * (
-            len(analysis.main_tasks) > 1
-        )
-        text = f"For {row.target}, step {row.step} is the best{among}. "
-        text += "On problems that were not used to pick it, picking the checkpoint this way gains "
-        text += f"{with_interval(row.gain, row.low, row.high)} over the base"
-        text += ": ship it." if row.low > 0 else ", which is no clear gain."
-        if (worst := getattr(row, "worst_task", None)) and row.worst_low < -row.margin:
-            text += f" The change on {worst} could be as low as {points(row.worst_low)} points."
-        yield Finding("ship", text)
+            text = f"For {row.target}, no checkpoint can be advised: {row.reason}."
+            text += _ruled_out(row) * (not row.reason.startswith("every"))
+        else:
+            text = _advice(row, analysis)
+        yield Finding("ship", f"{text} Checked: {row.checked}. Not checked: {row.not_checked}.")
+
+
+def _advice(row: Any, analysis: RunAnalysis) -> str:
+    among = f" of those that keep the other tasks within {100 * row.margin:g} points" * (len(analysis.main_tasks) > 1)
+    among = among or " of those that pass the checks" * bool(row.ruled_out)
+    text = f"For {row.target}, step {row.step} is the best{among}. "
+    text += "On problems that were not used to pick it, picking the checkpoint this way "
+    if row.measure == "accuracy":
+        text += f"gains {with_interval(row.gain, row.low, row.high)} over the base"
+    else:
+        text += f"lowers bits per byte by {row.gain:.1%} (95% interval {row.low:.1%} to {row.high:.1%})"
+    text += ": ship it." if row.low > 0 else ", which is no clear gain."
+    if (worst := getattr(row, "worst_task", None)) and row.worst_low < -row.margin:
+        text += f" The change on {worst} could be as low as {points(row.worst_low)} points."
+    for loss in analysis.losses:
+        if loss.measure.startswith("pass@") and loss.first_step <= row.step:
+            text += f" If you sample many answers, note that {loss.task} is less diverse from step {loss.first_step}."
+    return text + _ruled_out(row)
+
+
+def _ruled_out(row: Any) -> str:
+    steps = list(map(int, getattr(row, "ruled_out", "").split()))
+    if not steps:
+        return ""
+    which = f"Step {steps[0]} is ruled out: it" if len(steps) == 1 else f"Steps {step_list(steps)} are ruled out: each"
+    return f" {which} {row.ruled_out_for}."

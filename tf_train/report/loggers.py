@@ -10,11 +10,16 @@ import pandas as pd
 from tf_train.errors import RunError, first_line
 from tf_train.run_folder.folder import RunFolder
 
-_CURVES = ("accuracy", "cut_off", "no_answer", "response_tokens")
+_CURVES = ("accuracy", "cut_off", "no_answer", "response_tokens", "bits_per_byte", "log_rank", "kl", "first_token_kl")
 
 
-def send(accuracy: pd.DataFrame, run: RunFolder, loggers: Sequence[str]) -> None:
-    values = accuracy.melt(["step", "task"], [name for name in _CURVES if name in accuracy]).dropna()
+def send(tables: Sequence[pd.DataFrame], run: RunFolder, loggers: Sequence[str]) -> None:
+    if not loggers:
+        return
+    curves = (
+        table.melt(["step", "task"], [name for name in _CURVES if name in table]) for table in tables if len(table)
+    )
+    values = pd.concat(curves).dropna()
     by_step = {
         int(step): {f"{row.variable}/{row.task}": float(row.value) for row in rows.itertuples()}
         for step, rows in values.groupby("step")

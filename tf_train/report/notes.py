@@ -9,6 +9,7 @@ import pandas as pd
 from tf_train.analysis.grid import Grid
 from tf_train.analysis.pool import counted
 from tf_train.analysis.temporal import missing_rewards
+from tf_train.grading.custom import RIGHT_FROM
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.wording import listed, percent
 from tf_train.terminal import step_list
@@ -39,6 +40,7 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
         curve = curves[grid.task].set_index("step").loc[grid.steps]
         for note in chain(_gaps(grid, analysis), _power(grid, analysis), _graders(grid, analysis), _rates(curve)):
             tasks_of[note].append(grid.task)
+    said += _beyond_accuracy(analysis, steps)
     in_part = {part.task for part in analysis.logged_parts.values()}
     if whole := sorted(main - in_part - {grid.task for grid in analysis.grids}):
         said.append(
@@ -55,6 +57,24 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
                 f"report.trained_on.{row.phase}."
             )
     return said + [f"{listed(tasks)}: {note}" for note, tasks in tasks_of.items()]
+
+
+def _beyond_accuracy(analysis: RunAnalysis, steps: set[int]) -> Iterator[str]:
+    evaluated = analysis.state.evaluation.evaluated
+    for measure, table in (("likelihood", analysis.likelihood), ("drift", analysis.drift)):
+        for task, rows in table.groupby("task"):
+            if unscored := sorted(steps - set(rows["step"])):
+                yield (
+                    f"the {measure} of {task} is not known at {len(unscored)} of the steps (first: {unscored[0]}). "
+                    "`tf-train eval` scores those that exist."
+                )
+            count = rows["texts" if measure == "likelihood" else "prompts"].iloc[0]
+            if task in evaluated and count < evaluated[task].problems:
+                yield f"{task}: only the {count:,} texts that every step has are compared."
+    for group, members in analysis.groups.items():
+        size = evaluated[members[0]].group_size if members[0] in evaluated else None
+        if size and len(members) < size:
+            yield f"{group} has only {len(members)} of its {size} tasks here, unlike published scores."
 
 
 def _imported(analysis: RunAnalysis) -> Iterator[str]:
@@ -89,7 +109,7 @@ def _scores_not_shown(scores: pd.DataFrame, accuracy: pd.DataFrame) -> Iterator[
 
 
 def _checkpoints(analysis: RunAnalysis) -> Iterator[str]:
-    sweep, scored, steps_of = analysis.state.evaluation.sweep, set(analysis.accuracy["step"]), defaultdict(list)
+    sweep, scored, steps_of = analysis.state.evaluation.sweep, analysis.steps, defaultdict(list)
     for step in sorted(scored & sweep.doubts.keys()):
         for doubt in sweep.doubts[step]:
             steps_of[doubt].append(step)
@@ -121,6 +141,11 @@ def _gaps(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:
         yield f"{ungraded:,} outcomes have no grade. They are missing, and not counted as wrong."
     if grid.has_answers.any() and not grid.has_answers.all():
         yield f"no answers are recorded at step {step_list(list(grid.steps[~grid.has_answers]))}, so it cannot vote."
+    if grid.has_partial_credit:
+        yield (
+            "answers get partial credit. Accuracy, verdicts and advice use the mean score. Where problems are counted "
+            f"as learned, forgotten or passed, a score of {RIGHT_FROM} or more is right."
+        )
     if not grid.has_base:
         yield "there is no step 0, so `lost` is empty, and changes count from the first checkpoint."
 

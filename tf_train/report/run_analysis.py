@@ -7,19 +7,27 @@ from pathlib import Path
 import pandas as pd
 
 from tf_train.analysis import phases, temporal
+from tf_train.analysis.accuracy import COLUMNS as ACCURACY_COLUMNS
 from tf_train.analysis.accuracy import accuracy_table, logged_accuracy, logged_parts, reported_accuracy
-from tf_train.analysis.advice import keep_table, ship_table
+from tf_train.analysis.drift import Responses, drift_table, responses_by_step
 from tf_train.analysis.forgetting import COLUMNS as FORGETTING_COLUMNS
 from tf_train.analysis.forgetting import forgetting_table, problem_table
 from tf_train.analysis.grid import Grid, grids, joined
+from tf_train.analysis.keep import keep_table
+from tf_train.analysis.likelihood import ScoredTexts, likelihood_table, scored_texts
+from tf_train.analysis.losses import Loss, accuracy_loss, diversity_losses, falls, likelihood_losses, takeover_losses
+from tf_train.analysis.margins import margin_table
 from tf_train.analysis.pool import counted
 from tf_train.analysis.recovery import recovery_table
+from tf_train.analysis.ship import OtherEvidence, ship_table
 from tf_train.analysis.turns import turn_table
-from tf_train.config.schema import Report
+from tf_train.config.schema import HOLDOUT, Report
 from tf_train.data.sources import DATA_SETS
 from tf_train.data.table import data_name
 from tf_train.errors import UserError, did_you_mean
+from tf_train.report.lost_responses import responses_around
 from tf_train.results.compact import load_compact
+from tf_train.results.schema import DRIFT_LIKELIHOODS, DRIFT_RESPONSES, LIKELIHOODS
 from tf_train.results.staging import between_imports
 from tf_train.results.store import OutcomeStore, load_scores
 from tf_train.run_folder.folder import RunFolder
@@ -47,7 +55,10 @@ class RunAnalysis:
             replace(grid, group=self.logged_parts[grid.task].task) if grid.task in self.logged_parts else grid
             for grid in (grids(outcomes, swept, self.groups, judged) if len(outcomes) else ())
         ]
-        if not self.grids and self.scores.empty:
+        self.texts: list[ScoredTexts] = list(scored_texts(OutcomeStore(run, LIKELIHOODS).load()))
+        self.base_samples: list[ScoredTexts] = list(scored_texts(OutcomeStore(run, DRIFT_LIKELIHOODS).load()))
+        self.responses: list[Responses] = list(responses_by_step(OutcomeStore(run, DRIFT_RESPONSES).load()))
+        if not (self.grids or self.texts or self.base_samples) and self.scores.empty:
             raise UserError(f"{run.path} has no outcomes yet. Run `tf-train eval` on it first.")
 
     @property
@@ -62,6 +73,17 @@ class RunAnalysis:
         return [task for task in self.accuracy["task"].unique() if task not in members]
 
     @cached_property
+    def all_tasks(self) -> list[str]:
+        """The main tasks, and those that have no accuracy."""
+        members = {task for own in self.groups.values() for task in own} & set(self.accuracy["task"])
+        others = (each.task for each in (*self.texts, *self.base_samples) if each.task not in members)
+        return list(dict.fromkeys([*self.main_tasks, *others]))
+
+    @cached_property
+    def steps(self) -> set[int]:
+        return {*self.accuracy["step"], *self.likelihood["step"], *self.drift["step"]}
+
+    @cached_property
     def thinned(self) -> dict[str, tuple[int, int]]:
         """For tasks where forgetting and Temporal Sampling count only some checkpoints: how many, and of how many."""
         sizes = {g.task: (len(counted(g, self.settings.checkpoints)), len(g.line) - g.has_base) for g in self.grids}
@@ -70,9 +92,34 @@ class RunAnalysis:
     @cached_property
     def accuracy(self) -> pd.DataFrame:
         own = joined(accuracy_table(grid) for grid in self.grids if grid.task not in self.logged_parts)
-        table = joined([own, reported_accuracy(self.scores, own)]).sort_values(["task", "step"], ignore_index=True)
+        table = _or_empty(joined([own, reported_accuracy(self.scores, own)]), ACCURACY_COLUMNS)
+        table = table.sort_values(["task", "step"], ignore_index=True)
         parts = joined(logged_accuracy(grid) for grid in self.grids if grid.task in self.logged_parts)
         return table.merge(parts, how="left", on=["task", "step"]) if len(parts) else table
+
+    @cached_property
+    def likelihood(self) -> pd.DataFrame:
+        return likelihood_table(self.texts, self.settings.margin)
+
+    @cached_property
+    def drift(self) -> pd.DataFrame:
+        return drift_table(self.base_samples, self.responses)
+
+    @cached_property
+    def margins(self) -> pd.DataFrame:
+        return margin_table(self.grids)
+
+    @cached_property
+    def losses(self) -> list[Loss]:
+        main = [grid for grid in self.grids if grid.task in self.main_tasks]
+        fallen = falls(main, self.phases, self.turning_points)
+        texts = responses_around(fallen, OutcomeStore(self.run))
+        return [
+            *takeover_losses(self.responses),
+            *(accuracy_loss(fall, *pair) for fall, pair in zip(fallen, texts, strict=True)),
+            *diversity_losses(main),
+            *likelihood_losses(self.texts, self.likelihood),
+        ]
 
     @cached_property
     def forgetting(self) -> pd.DataFrame:
@@ -134,19 +181,18 @@ class RunAnalysis:
 
     @cached_property
     def target(self) -> str | None:
-        """The user's, or else the one task that the first phase is known to have trained on."""
-        trained = self.state.training.trained
-        own = _tasks_trained_on(trained[0], set(self.main_tasks)) if trained else []
-        return self.settings.target or (own[0] if len(own) == 1 else None)
+        """The user's, or else the one task that the first phase is known to have trained on, or its held-out rows."""
+        trained, tasks = self.state.training.trained, {*self.main_tasks, *(each.task for each in self.texts)}
+        named = _tasks_trained_on(replace(trained[0], holdout=None), set(self.main_tasks)) if trained else []
+        return self.settings.target or (named[0] if len(named) == 1 else HOLDOUT if HOLDOUT in tasks else None)
 
     @cached_property
     def ship(self) -> pd.DataFrame:
         whole = self.accuracy[self.accuracy["task"].isin(set(self.main_tasks) - {grid.task for grid in self.grids})]
-        return (
-            ship_table(self.grids, self.target, self.settings.margin, whole)
-            if self.target and self.grids
-            else pd.DataFrame()
-        )
+        if not self.target or not (self.grids or self.texts):
+            return pd.DataFrame()
+        more = OtherEvidence(whole, self.texts, self.likelihood, self.drift)
+        return ship_table(self.grids, self.target, self.settings.margin, more)
 
 
 def _read_results(run: RunFolder) -> tuple[RunState, pd.DataFrame, pd.DataFrame, dict[str, list[str]]]:
@@ -166,6 +212,8 @@ def _tasks_trained_on(phase: PhaseRecord, tasks: set[str]) -> list[str]:
     names = {data_name(Path(part)) for source in phase.data for part in source.split(":")[:2]}
     names = {name.lower().replace("-", "_") for name in names}
     names |= {name.removesuffix("_train") for name in names}
+    if phase.holdout:
+        names |= {f"{HOLDOUT}_{name}" for name in names} | ({HOLDOUT} if not phase.start else set())
     return sorted(task for task in tasks if task.lower().replace("-", "_") in names)
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from tf_train.analysis.forgetting import transition_table
 from tf_train.analysis.grid import Grid, joined
+from tf_train.analysis.losses import loss_table
 from tf_train.report.comparison import Comparison
 
 Table = Callable[[Comparison], pd.DataFrame]
@@ -27,6 +28,10 @@ def _forgotten(comparison: Comparison) -> pd.DataFrame:
 # A table that findings, figures or other tables read too is a cached property of `RunAnalysis` or `Comparison`.
 TABLES: dict[str, Table] = {
     "accuracy": lambda comparison: comparison.main.accuracy,
+    "likelihood": lambda comparison: comparison.main.likelihood,
+    "drift": lambda comparison: comparison.main.drift,
+    "margins": lambda comparison: comparison.main.margins,
+    "losses": lambda comparison: loss_table(comparison.main.losses),
     "forgetting": lambda comparison: comparison.main.forgetting,
     "phases": lambda comparison: comparison.main.phases,
     "temporal_sampling": lambda comparison: comparison.main.temporal_sampling,

@@ -1,5 +1,6 @@
 """The tables that a person reads, with their numbers written out. The terminal and the page show the same ones."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -50,6 +51,8 @@ def _views(comparison: Comparison) -> Iterator[View]:
     analysis = comparison.main
     yield from (
         *_changes(analysis),
+        _likelihood(analysis),
+        _drift(analysis),
         *_forgetting(analysis),
         _recovery(analysis),
         *_sampling(analysis),
@@ -74,6 +77,43 @@ def _changes(analysis: RunAnalysis) -> Iterator[View]:
     )
     in_order = analysis.phases.sort_values("to_step", kind="stable") if len(analysis.phases) else analysis.phases
     yield _view("phases", "Verdicts", in_order, 3, columns, legend)
+
+
+def _likelihood(analysis: RunAnalysis) -> View:
+    def relative(row: Any, value: float) -> str:
+        return f"{value / (row.bits_per_byte - row.change):+.1%}" if row.step and math.isfinite(value) else "-"
+
+    def bounds(row: Any) -> str:
+        return f"{relative(row, row.low)} to {relative(row, row.high)}" if row.step and math.isfinite(row.low) else "-"
+
+    columns = _named("task") | {"verdict": lambda row: row.verdict if row.step and pd.notna(row.verdict) else "-"}
+    columns |= _named("step") | {"bits per byte": lambda row: f"{row.bits_per_byte:.3f}"}
+    columns |= {"change": lambda row: relative(row, row.change)}
+    columns |= {"95% interval": bounds}
+    columns |= {"log rank": lambda row: f"{row.log_rank:.3f}"}
+    legend = (
+        "Lower is better, and changes are against the base. worse: the right tokens became less likely and fell in "
+        "rank. recalibrated: only the model's confidence changed."
+    )
+    return _view("likelihood", "Likelihood", _some_steps(analysis.likelihood), 2, columns, legend)
+
+
+def _drift(analysis: RunAnalysis) -> View:
+    def takeover(row: Any) -> str:
+        if pd.isna(getattr(row, "signs", None)) or not row.step:
+            return "-"
+        return f"yes, on {row.affected:.0%} of prompts" if row.takeover else "no"
+
+    columns = _named("task") | {"taken over": takeover} | _named("step") | {"KL": lambda row: f"{row.kl:.3f}"}
+    columns |= {"95% interval": lambda row: f"{row.kl_low:.3f} to {row.kl_high:.3f}" if row.step else "-"}
+    columns |= {"first token": lambda row: f"{row.first_token_kl:.2f}"}
+    if "signs" in analysis.drift:
+        columns |= _shares({"repeat": "repeat", "do not end": "run_on"})
+    legend = (
+        "KL: how much less likely a checkpoint finds the base's responses, in nats a token. Responses here are capped "
+        "at a few dozen tokens, so many of the base's do not end either."
+    )
+    return _view("drift", "Drift from the base", _some_steps(analysis.drift), 2, columns, legend)
 
 
 def _forgetting(analysis: RunAnalysis) -> Iterator[View]:
@@ -164,4 +204,4 @@ def _some_steps(accuracy: pd.DataFrame) -> pd.DataFrame:
     for _, rows in accuracy.groupby("task"):
         steps, ends = rows["step"].tolist(), rows.groupby("phase")["step"].max().head(_MOST_STEPS_SHOWN)
         shown.append(rows[rows["step"].isin([steps[0], *ends, *evenly_spaced(steps, _MOST_STEPS_SHOWN)])])
-    return pd.concat(shown)
+    return pd.concat(shown or [accuracy])

@@ -1,9 +1,26 @@
-"""Numbers as the report writes them."""
+"""Findings, and numbers as the report writes them."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import pandas as pd
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    text: str
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.kind.capitalize()}. {self.text}"
+
+
+def clipped(text: str, most: int) -> str:
+    """On one line."""
+    line = " ".join(text[: 4 * most].split())
+    return line if len(line) <= most else f"{line[: most - 1]}…"
 
 
 def percent(share: float) -> str:

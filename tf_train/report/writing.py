@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from tf_train.report.comparison import Comparison
 from tf_train.report.export import write_tables
-from tf_train.report.findings import Finding, findings
+from tf_train.report.findings import findings
 from tf_train.report.notes import notes
 from tf_train.report.tables import TABLES
 from tf_train.report.views import View, views
+from tf_train.report.wording import Finding
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class ReportText:
 
 def report_text(comparison: Comparison, saved_steps: Collection[int]) -> ReportText:
     own = comparison.main
-    return ReportText(findings(own), views(comparison), [*notes(own, saved_steps), *comparison.notes()], own.main_tasks)
+    return ReportText(findings(own), views(comparison), [*notes(own, saved_steps), *comparison.notes()], own.all_tasks)
 
 
 def write_report(comparison: Comparison, text: ReportText) -> None:

@@ -14,20 +14,21 @@ _LABELS = [
     *("task", "problem_id", "phase", "kind", "protocol", "answer", "written_answer"),
     *("failure", "grader", "judge", "reward_source"),
 ]
+_NUMBERS = ["step", "sample", "reward", "score"]
 _FLAGS = ["correct", "rule_correct", "judge_correct", "cut_off", "prompt_truncated", "response_tokens"]
 _FOR_MARGINS = ["choice_log_probs", "choices", "reference"]
 _OPTION_LABELS = pa.array([label(index) for index in range(1000)])
 
 
 def load_compact(store: OutcomeStore) -> pd.DataFrame:
-    parts = [_compact(table) for table in store.tables(["step", "sample", "reward", *_LABELS, *_FLAGS, *_FOR_MARGINS])]
+    parts = [_compact(table) for table in store.tables([*_NUMBERS, *_LABELS, *_FLAGS, *_FOR_MARGINS])]
     if not parts:
         return pd.DataFrame()
     return store.each_once(pa.concat_tables(parts).to_pandas(self_destruct=True, split_blocks=True))
 
 
 def _compact(table: pa.Table) -> pa.Table:
-    columns = {name: table[name] for name in ("step", "sample", "reward")}
+    columns = {name: table[name] for name in _NUMBERS}
     columns |= {name: table[name].combine_chunks().dictionary_encode() for name in _LABELS}
     columns |= {name: table[name].cast(pa.float32()) for name in _FLAGS}
     return pa.table(columns | dict(zip(("margin", "options"), choice_margins(table), strict=True)))

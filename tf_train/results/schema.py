@@ -1,14 +1,17 @@
-"""The columns of an outcome. docs/formats.md explains each.
+"""The stores of a run, and the columns of each. docs/formats.md explains each.
 
 Every file has all of them, because pandas drops a column that the first file of a folder lacks. Changing them
 takes a new format version and a migration.
 """
+
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from tf_train.run_folder.state_file import FORMAT_VERSION
 
 VERSION_KEY = b"tf_train_format_version"
+_METADATA = {VERSION_KEY: str(FORMAT_VERSION)}
 IMPORTED = "imported"  # as a grader, a judge or a reward's source
 IDENTITY = ["task", "step", "problem_id", "sample"]  # no two current outcomes share all four
 
@@ -45,6 +48,53 @@ SCHEMA = pa.schema(
         "reward_source": pa.string(),
         "step_rewards": pa.list_(pa.float64()),
         "written_answer": pa.string(),  # since version 2
+        "score": pa.float64(),  # since version 3
     },
-    metadata={VERSION_KEY: str(FORMAT_VERSION)},
+    metadata=_METADATA,
 )
+
+_WHAT_WAS_ASKED = {
+    name: SCHEMA.field(name).type
+    for name in (
+        *("step", "task", "problem_id", "sample", "protocol", "weights", "problem_content"),
+        *("phase", "kind", "prompt_truncated"),
+    )
+}
+_LIKELIHOOD_SCHEMA = pa.schema(
+    _WHAT_WAS_ASKED
+    | {
+        "text": pa.string(),  # its start
+        "bytes": pa.int64(),
+        "tokens": pa.int64(),
+        "log_prob": pa.float64(),
+        "first_log_prob": pa.float64(),
+        "log_rank": pa.float64(),
+    },
+    metadata=_METADATA,
+)
+_RESPONSE_SCHEMA = pa.schema(
+    _WHAT_WAS_ASKED
+    | {name: SCHEMA.field(name).type for name in ("question", "seed", "response", "response_tokens", "cut_off")}
+    | {"token_ids": pa.list_(pa.int32())},
+    metadata=_METADATA,
+)
+
+
+@dataclass(frozen=True)
+class StoreLayout:
+    folder: str
+    superseded: str
+    schema: pa.Schema
+    labels: tuple[str, ...] = ()  # a row whose values in these are out of date is graded again, with no model
+
+
+def _beside_outcomes(folder: str, schema: pa.Schema) -> StoreLayout:
+    return StoreLayout(folder, f"{folder}/_superseded", schema)  # pandas skips a folder whose name starts so
+
+
+OUTCOMES = StoreLayout("outcomes", "superseded", SCHEMA, ("reference", "grader"))
+LIKELIHOODS = _beside_outcomes("likelihoods", _LIKELIHOOD_SCHEMA)
+DRIFT_RESPONSES = _beside_outcomes("drift/responses", _RESPONSE_SCHEMA)
+BASE_SAMPLES = _beside_outcomes("drift/base_samples", _RESPONSE_SCHEMA)
+DRIFT_LIKELIHOODS = _beside_outcomes("drift/likelihoods", _LIKELIHOOD_SCHEMA)
+STORES = (OUTCOMES, LIKELIHOODS, DRIFT_RESPONSES, BASE_SAMPLES, DRIFT_LIKELIHOODS)

@@ -1,4 +1,7 @@
-"""Outcomes on disk. `outcomes/` holds the current rows and `superseded/` all others. None is ever deleted."""
+"""Outcomes on disk. `outcomes/` holds the current rows and `superseded/` all others. None is ever deleted.
+
+Likelihoods and drift are stored in the same way, each in a folder of its own.
+"""
 
 import os
 import re
@@ -16,7 +19,7 @@ import pyarrow.parquet as pq
 
 from tf_train import atomic
 from tf_train.errors import UserError, first_line
-from tf_train.results.schema import IDENTITY, SCHEMA, VERSION_KEY
+from tf_train.results.schema import IDENTITY, OUTCOMES, SCHEMA, STORES, VERSION_KEY, StoreLayout
 from tf_train.results.staging import (
     between_imports,
     current_outcome_files,
@@ -37,19 +40,24 @@ _OUR_NAME = re.compile(r"step_\d+-[0-9a-f]{32}\.parquet")
 class OutcomeStore:
     """Any number of readers, and one writer, who holds the run's "eval" lock."""
 
-    def __init__(self, run: RunFolder) -> None:
-        self._run = run
+    def __init__(self, run: RunFolder, layout: StoreLayout = OUTCOMES) -> None:
+        self._run, self.layout, self._schema = run, layout, layout.schema
+        self.folder, self.superseded_folder = run.path / layout.folder, run.path / layout.superseded
 
     def load(
         self,
         columns: Sequence[str] | None = None,
         tasks: Sequence[str] | None = None,
         steps: Sequence[int] | None = None,
+        problems: Sequence[str] | None = None,
+        samples: Sequence[int] | None = None,
     ) -> pd.DataFrame:
         """Ordered by task, step, problem and sample. `columns` must include those four."""
-        wanted = {name: own for name, own in (("task", tasks), ("step", steps)) if own is not None}
-        tables = between_imports(self._run, lambda: [_read_some(path, columns, wanted) for path in self._files()])
-        table = pa.concat_tables(tables or [_empty(columns)])
+        wanted = {
+            name: own for name, own in zip(IDENTITY, (tasks, steps, problems, samples), strict=True) if own is not None
+        }
+        tables = between_imports(self._run, lambda: [self._read_some(path, columns, wanted) for path in self._files()])
+        table = pa.concat_tables(tables or [self._empty(columns)])
         # Shorter ids first puts row numbers in their own order.
         keys = table.append_column("width", pc.utf8_length(table["problem_id"]))
         order = [(name, "ascending") for name in ("task", "step", "width", "problem_id", "sample")]
@@ -60,7 +68,7 @@ class OutcomeStore:
         repeated = outcomes.duplicated(IDENTITY)
         if not repeated.any():
             return outcomes
-        warn(f"{repeated.sum():,} outcomes stand twice in {self._run.outcomes}, as in a copied file, and count once.")
+        warn(f"{repeated.sum():,} outcomes stand twice in {self.folder}, as in a copied file, and count once.")
         return outcomes[~repeated].reset_index(drop=True)
 
     def tables(self, columns: Sequence[str]) -> Iterator[pa.Table]:
@@ -68,15 +76,15 @@ class OutcomeStore:
         pending: list[pa.Table] = []
         rows = 0
         for path in (files := self._files()):
-            pending.append(_read(path, columns))
+            pending.append(self._read(path, columns))
             if (rows := rows + len(pending[-1])) >= 16 * _ROWS_AT_ONCE or path == files[-1]:
                 yield pa.concat_tables(pending)
                 pending, rows = [], 0
 
     def distinct(self, columns: Sequence[str], with_superseded: bool = False) -> set[tuple[Any, ...]]:
         def read() -> set[tuple[Any, ...]]:
-            files = self._files() + (_files(self._run.superseded) if with_superseded else [])
-            tables = (_read(path, columns).group_by(columns).aggregate([]) for path in files)
+            files = self._files() + (_files(self.superseded_folder) if with_superseded else [])
+            tables = (self._read(path, columns).group_by(columns).aggregate([]) for path in files)
             return {tuple(row[name] for name in columns) for table in tables for row in table.to_pylist()}
 
         return between_imports(self._run, read)
@@ -90,12 +98,14 @@ class OutcomeStore:
         before = import_progress(self._run)
         try:
             for path in self._files():
-                table = _read(path, names)
+                table = self._read(path, names)
                 table = table.append_column("place", pa.array(np.arange(len(table))))
                 firsts = table.filter(pc.is_in(table["problem_id"], ids)).group_by(names).aggregate([("place", "min")])
                 found = {tuple(row[name] for name in names): row["place_min"] for row in firsts.to_pylist()}
                 if places := {key: place for key, place in found.items() if key in left}:
-                    yield from zip(places, _read(path, columns).take(list(places.values())).to_pylist(), strict=True)
+                    yield from zip(
+                        places, self._read(path, columns).take(list(places.values())).to_pylist(), strict=True
+                    )
                     left -= places.keys()
         except UserError:
             if import_progress(self._run) == before:
@@ -103,21 +113,21 @@ class OutcomeStore:
             yield from self.one_each(list(left), columns)
 
     def by_file(self, columns: Sequence[str]) -> dict[str, pa.Table]:
-        return {path.name: _read(path, columns) for path in self._files()}
+        return {path.name: self._read(path, columns) for path in self._files()}
 
     def missing(self, names: Sequence[str]) -> list[str]:
         """Which of these files are not among the current ones."""
         return sorted(set(names) - {path.name for path in self._files()})
 
     def count(self, columns: Sequence[str], is_counted: Callable[[Outcome], bool]) -> int:
-        return sum(map(is_counted, (row for p in self._files() for row in _read(p, columns).to_pylist())))
+        return sum(map(is_counted, (row for p in self._files() for row in self._read(p, columns).to_pylist())))
 
     def generated_tasks(self, answers_suffice: bool = False) -> set[str]:
         """Those that have written responses, and are not multiple choice."""
         tasks: set[str] = set()
         for path in self._files():
-            if set(_read(path, ["task"])["task"].unique().to_pylist()) - tasks:
-                table = _read(path, ["task", "response", "answer", "choice_log_probs"])
+            if set(self._read(path, ["task"])["task"].unique().to_pylist()) - tasks:
+                table = self._read(path, ["task", "response", "answer", "choice_log_probs"])
                 written = pc.or_(table["response"].is_valid(), pc.and_(table["answer"].is_valid(), answers_suffice))
                 tasks.update(table.filter(pc.and_(written, table["choice_log_probs"].is_null()))["task"].to_pylist())
         return tasks
@@ -125,11 +135,11 @@ class OutcomeStore:
     def upgrade(self) -> None:
         """Before anything is written, since pandas needs the same columns in every file."""
         move_into_place(self._run)
-        for path in (*self._files(), *_files(self._run.superseded)):
+        for path in (*self._files(), *_files(self.superseded_folder)):
             with _naming_damage(path):
                 stat, names = path.stat(), pq.read_schema(path).names
-            if names != SCHEMA.names:
-                _write(path, _read(path))
+            if names != self._schema.names:
+                _write(path, self._read(path))
                 os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))  # the newest copy of a row is the best
 
     def revise(
@@ -145,65 +155,106 @@ class OutcomeStore:
         """
         count, batch = 0, []
         for path in (files := self._files()):
-            if due := [n for n, outcome in enumerate(_read(path, columns).to_pylist()) if is_due(outcome)]:
-                batch.append((path, _read(path).to_pylist(), due))
+            if due := [n for n, outcome in enumerate(self._read(path, columns).to_pylist()) if is_due(outcome)]:
+                batch.append((path, self._read(path).to_pylist(), due))
             if batch and (path == files[-1] or sum(len(rows) for _, rows, _ in batch) >= _ROWS_AT_ONCE):
                 changed = iter(change([rows[n] for _, rows, due in batch for n in due]))
                 for each, rows, due in batch:
                     if old := [rows[n] for n in due if valuable and rows[n][valuable] is not None]:
-                        _write(_new_file(self._run.superseded, old[0]["step"]), pa.Table.from_pylist(old, SCHEMA))
+                        _write(
+                            _new_file(self.superseded_folder, old[0]["step"]), pa.Table.from_pylist(old, self._schema)
+                        )
                     for number in due:
                         rows[number] = next(changed)
-                    _write(each, pa.Table.from_pylist(rows, SCHEMA))
+                    _write(each, pa.Table.from_pylist(rows, self._schema))
                 count, batch = count + sum(len(due) for *_, due in batch), []
         return count
 
     def append(self, outcomes: Sequence[Outcome]) -> None:
-        self.append_table(pa.Table.from_pylist(outcomes, SCHEMA))
+        self.append_table(pa.Table.from_pylist(outcomes, self._schema))
 
     def append_table(self, table: pa.Table) -> str:
         """Returns the new file's name."""
-        _write(path := _new_file(self._run.outcomes, table["step"][0].as_py()), table)
+        _write(path := _new_file(self.folder, table["step"][0].as_py()), table)
         return path.name
 
     def split_into(self, other: "OutcomeStore", name: str, stale: np.ndarray) -> str | None:
         """Copy a file's `stale` rows to the other's `superseded/`, and any rest to a current file, which is named."""
-        table = _read(self._run.outcomes / name)
-        _write(_new_file(other._run.superseded, table["step"][0].as_py()), table.filter(stale))
+        table = self._read(self.folder / name)
+        _write(_new_file(other.superseded_folder, table["step"][0].as_py()), table.filter(stale))
         return None if stale.all() else other.append_table(table.filter(~stale))
 
     def keep_only(self, columns: Sequence[str], is_current: Callable[[Outcome], bool]) -> int:
         """Move the other rows to `superseded/`, and count them. `is_current` sees only `columns`."""
         moved = 0
         for path in self._files():
-            stale = [not is_current(outcome) for outcome in _read(path, columns).to_pylist()]
+            stale = [not is_current(outcome) for outcome in self._read(path, columns).to_pylist()]
             moved += sum(stale)
             if all(stale):
-                self._run.superseded.mkdir(exist_ok=True)
-                atomic.move(path, self._run.superseded / path.name)
+                self.superseded_folder.mkdir(exist_ok=True)
+                atomic.move(path, self.superseded_folder / path.name)
             elif any(stale):
                 # In this order, a crash leaves a spare copy rather than a gap.
-                table = _read(path)
-                _write(_new_file(self._run.superseded, table["step"][0].as_py()), table.filter(stale))
+                table = self._read(path)
+                _write(_new_file(self.superseded_folder, table["step"][0].as_py()), table.filter(stale))
                 _write(path, table.filter([not each for each in stale]))
         return moved
 
     def current(self, columns: Sequence[str], is_wanted: Callable[[Outcome], bool]) -> Iterator[list[Outcome]]:
-        return _wanted(self._files(), columns, is_wanted)
+        return self._wanted(self._files(), columns, is_wanted)
 
     def superseded(self, columns: Sequence[str], is_wanted: Callable[[Outcome], bool]) -> Iterator[list[Outcome]]:
-        return _wanted(_files(self._run.superseded), columns, is_wanted)
+        return self._wanted(_files(self.superseded_folder), columns, is_wanted)
 
     def _files(self) -> list[Path]:
-        return _ours_first(current_outcome_files(self._run))
+        return _ours_first(current_outcome_files(self._run)) if self.layout is OUTCOMES else _files(self.folder)
+
+    def _wanted(
+        self, files: list[Path], columns: Sequence[str], is_wanted: Callable[[Outcome], bool]
+    ) -> Iterator[list[Outcome]]:
+        """The wanted rows in full, a file at a time, newest first. `is_wanted` sees only `columns`."""
+        for path in sorted(files, key=lambda path: -path.stat().st_mtime_ns):
+            wanted = [is_wanted(outcome) for outcome in self._read(path, columns).to_pylist()]
+            if any(wanted):
+                yield self._read(path).filter(wanted).to_pylist()
+
+    def _empty(self, columns: Sequence[str] | None) -> pa.Table:
+        return self._schema.empty_table().select(columns or self._schema.names)
+
+    def _read_some(self, path: Path, columns: Sequence[str] | None, wanted: Mapping[str, Sequence[Any]]) -> pa.Table:
+        """The rows that have a `wanted` value in each of those columns. A file with none is not read further."""
+        if not wanted:
+            return self._read(path, columns)
+        keys = self._read(path, list(wanted))
+        chosen = np.all([pc.is_in(keys[name], pa.array(own, keys[name].type)) for name, own in wanted.items()], axis=0)
+        return self._read(path, columns).filter(chosen) if chosen.any() else self._empty(columns)
+
+    def _read(self, path: Path, columns: Sequence[str] | None = None) -> pa.Table:
+        with _naming_damage(path), pq.ParquetFile(path) as file:
+            version = (file.schema_arrow.metadata or {}).get(VERSION_KEY)
+            if version is None:
+                raise UserError(f"{path} was not written by tf-train. Move it out of {path.parent}.")
+            check_format(int(version), path)
+            if file.schema_arrow.names == self._schema.names:
+                return file.read(columns)
+            if self.layout is not OUTCOMES or "correct" not in file.schema_arrow.names:
+                raise UserError(f"{path} belongs in another of the run's folders. Move it out of {path.parent}.")
+            return _from_earlier_version(file, list(columns or SCHEMA.names))
 
 
-def _wanted(files: list[Path], columns: Sequence[str], is_wanted: Callable[[Outcome], bool]) -> Iterator[list[Outcome]]:
-    """The wanted rows in full, a file at a time, newest first. `is_wanted` sees only `columns`."""
-    for path in sorted(files, key=lambda path: -path.stat().st_mtime_ns):
-        wanted = [is_wanted(outcome) for outcome in _read(path, columns).to_pylist()]
-        if any(wanted):
-            yield _read(path).filter(wanted).to_pylist()
+def stored_weights(run: RunFolder) -> set[tuple[int, str]]:
+    """The step and the weights behind every current result, of any kind."""
+    return {pair for layout in STORES for pair in OutcomeStore(run, layout).distinct(["step", "weights"])}
+
+
+def _from_earlier_version(file: pq.ParquetFile, wanted: list[str]) -> pa.Table:
+    """Version 1 kept the answer only as it was written. Neither it nor version 2 has a `score`."""
+    present = file.schema_arrow.names
+    stored = ["answer" if name == "written_answer" and name not in present else name for name in wanted]
+    table = file.read([name for name in dict.fromkeys(stored) if name in present])
+    nulls = pa.nulls(file.metadata.num_rows, pa.float64())
+    columns = [table[name] if name in present else nulls for name in stored]
+    return pa.table(columns, pa.schema(map(SCHEMA.field, wanted), SCHEMA.metadata))
 
 
 def _files(folder: Path) -> list[Path]:
@@ -222,34 +273,6 @@ def _new_file(folder: Path, step: int) -> Path:
 def _write(path: Path, table: pa.Table) -> None:
     with atomic.replacing(path) as scratch:
         pq.write_table(table, scratch, compression="zstd")
-
-
-def _empty(columns: Sequence[str] | None) -> pa.Table:
-    return SCHEMA.empty_table().select(columns or SCHEMA.names)
-
-
-def _read_some(path: Path, columns: Sequence[str] | None, wanted: Mapping[str, Sequence[Any]]) -> pa.Table:
-    """The rows that have a `wanted` value in each of those columns. A file with none is not read further."""
-    if not wanted:
-        return _read(path, columns)
-    keys = _read(path, list(wanted))
-    chosen = np.all([pc.is_in(keys[name], pa.array(own, keys[name].type)) for name, own in wanted.items()], axis=0)
-    return _read(path, columns).filter(chosen) if chosen.any() else _empty(columns)
-
-
-def _read(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
-    with _naming_damage(path), pq.ParquetFile(path) as file:
-        version = (file.schema_arrow.metadata or {}).get(VERSION_KEY)
-        if version is None:
-            raise UserError(f"{path} was not written by tf-train. Move it out of {path.parent}.")
-        check_format(int(version), path)
-        if "written_answer" in file.schema_arrow.names:
-            return file.read(columns)
-        # Version 1 kept the answer only as it was written.
-        wanted = list(columns or SCHEMA.names)
-        stored = ["answer" if name == "written_answer" else name for name in wanted]
-        table = file.read(list(dict.fromkeys(stored)))
-        return pa.table([table[name] for name in stored], pa.schema(map(SCHEMA.field, wanted), SCHEMA.metadata))
 
 
 @contextmanager

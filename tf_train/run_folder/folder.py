@@ -22,6 +22,9 @@ class RunFolder:
         self.trainer = self.path / "trainer"
         self.metrics = self.path / "metrics.jsonl"
         self.outcomes = self.path / "outcomes"
+        self.likelihoods = self.path / "likelihoods"
+        self.drift = self.path / "drift"
+        self.holdout = self.path / "holdout"
         self.superseded = self.path / "superseded"
         self.protocols = self.path / "protocols"
         self.scores = self.path / "scores.parquet"
@@ -74,9 +77,15 @@ class RunFolder:
         return any(self.outcomes.glob("*.parquet"))
 
     @property
+    def is_scored(self) -> bool:
+        """Whether it has outcomes, likelihoods or drift."""
+        return self.has_outcomes or any(self.likelihoods.glob("*.parquet")) or any(self.drift.glob("*/*.parquet"))
+
+    @property
     def holds_results(self) -> bool:
         """Whether it has files that only tf-train writes, whatever has become of config.yaml."""
-        ours = ("outcomes/step_*-*.parquet", "checkpoints/step_*/checkpoint.json", self.scores.name)
+        stores = (f"{folder}/step_*-*.parquet" for folder in ("outcomes", "likelihoods", "drift/*"))
+        ours = (*stores, "checkpoints/step_*/checkpoint.json", self.scores.name)
         return any(any(self.path.glob(pattern)) for pattern in ours)
 
     @property
@@ -89,7 +98,8 @@ class RunFolder:
         if self.state_file.path.exists():
             return
         if not self.holds_results:
-            for ours in (self.checkpoints, self.trainer, self.metrics, self.outcomes, self.report):
+            stores = self.outcomes, self.likelihoods, self.drift
+            for ours in (self.checkpoints, self.trainer, self.metrics, *stores, self.report):
                 if ours.exists():
                     raise UserError(f"{self.path} holds {ours.name}, but no tf-train run. Choose another out=.")
         elif self.state_file.backup.exists():

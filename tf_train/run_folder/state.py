@@ -44,6 +44,7 @@ class PhaseRecord:
     verl: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, Any] = field(default_factory=dict)
     drop_overlap: bool = False
+    holdout: float | str | None = None
     dropped_rows: list[str] = field(default_factory=list)  # for each source, their numbers from 0, between spaces
     rows: int | None = None
     data_fingerprint: str | None = None
@@ -101,6 +102,8 @@ class EvaluatedTask:
     problems: int
     samples: int
     group: str | None = None
+    group_size: int | None = None  # the group's tasks, with any that `data_dir` lacks
+    stores: dict[str, str] = field(default_factory=dict)  # where it is not outcomes/ alone: each one's protocol
 
 
 @dataclass(frozen=True)

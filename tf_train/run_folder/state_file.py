@@ -14,9 +14,9 @@ from tf_train.errors import UserError, first_line
 from tf_train.run_folder.state import RunState
 from tf_train.runtime.lease import Lease
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _PACKAGES = ("lm-eval", "math-verify", "peft", "ray", "tf-train", "torch", "transformers", "verl", "vllm")
-_OUR_FOLDERS = ("outcomes", "checkpoints", "scores.parquet")
+_OUR_FOLDERS = ("outcomes", "likelihoods", "drift", "checkpoints", "scores.parquet")
 _LAST_KEYS = ("versions", "format_version")
 
 

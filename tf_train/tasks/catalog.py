@@ -1,33 +1,51 @@
 """From the names and files in `tasks=` to tasks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tf_train.config.per_task import check_task_names, settings_for
-from tf_train.config.schema import Eval
+from tf_train.config.schema import HOLDOUT, Eval
 from tf_train.data.columns import read_problem_rows
 from tf_train.data.sources import absolute_if_file, names_a_file, names_a_file_or_folder
-from tf_train.data.table import data_name
+from tf_train.data.table import Row, data_name
 from tf_train.errors import UserError, did_you_mean
 from tf_train.grading.built_in import built_in_grader, names_a_function
 from tf_train.grading.custom import FunctionGrader
+from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.competitions import COMPETITIONS, competition_task, our_name
-from tf_train.tasks.from_rows import problems_from_rows
+from tf_train.tasks.drift_prompts import DRIFT, drift_task
+from tf_train.tasks.harness.data import NotInDataDir
 from tf_train.tasks.harness.definitions import built_in_folder, definitions, is_built_in, is_yaml
 from tf_train.tasks.harness.loading import DEFINITIONS, harness_task, study_task
-from tf_train.tasks.problem import Task
+from tf_train.tasks.own_file import file_task, rows_task
+from tf_train.tasks.problem import Measure, Task
+from tf_train.tasks.protocol import is_scored
+from tf_train.terminal import say, warn
 
 NAMES = (*DEFINITIONS, *COMPETITIONS)
+RETENTION = "retention"
+RETENTION_SUITE = ("mmlu", "hellaswag", "winogrande", "truthfulqa_mc2", "ifeval", "gsm8k", "wikitext", DRIFT)
+_OUR_OWN = (DRIFT, HOLDOUT, RETENTION)
+
+HeldOut = Callable[[], Mapping[str, Sequence[Row]]]  # gives the rows that training kept out, by their task's name
+
+
+def held_out_of(run: RunFolder) -> HeldOut:
+    return lambda: {path.stem: read_problem_rows(path, {}) for path in sorted(run.holdout.glob("holdout*.jsonl"))}
 
 
 def load_tasks(
-    sources: Sequence[str], data_dir: str | None, settings: Eval, inherited: Collection[str] = ()
+    sources: Sequence[str],
+    data_dir: str | None,
+    settings: Eval,
+    inherited: Collection[str] = (),
+    held_out: HeldOut = dict,
 ) -> list[Task]:
     """`inherited` are names in `settings.per_task` that this command did not give, and that need not be a task."""
     tasks: dict[str, Task] = {}
-    for source in distinct_sources(sources):
-        for task in load_source(source, data_dir, settings):
+    for source in distinct_sources(sources, settings):
+        for task in load_source(source, data_dir, settings, held_out):
             if (other := tasks.setdefault(task.name, task)).problems != task.problems:
                 raise UserError(f"{other.source} and {source} both have a task named {task.name}, and they differ.")
             tasks[task.name] = task if task.group else other
@@ -36,16 +54,19 @@ def load_tasks(
     return list(tasks.values())
 
 
-def distinct_sources(sources: Sequence[str]) -> list[str]:
+def distinct_sources(sources: Sequence[str], settings: Eval) -> list[str]:
+    """With the tasks of `retention` in its place."""
     if not sources:
         raise UserError("tasks is not set. Add 'tasks=[arc_easy]', for example.")
     by_name: dict[str, str] = {}
-    for source in map(our_name, sources):
-        if source not in NAMES and not is_own_task(source) and not is_built_in(source):
-            known = [*NAMES, *(path.name for path in built_in_folder().iterdir() if path.is_dir())]
+    suite = [*RETENTION_SUITE, *["humaneval"] * settings.run_code]
+    for source in (our_name(each) for named in sources for each in (suite if named == RETENTION else [named])):
+        if source not in (*_OUR_OWN, *NAMES, *suite) and not is_own_task(source) and not is_built_in(source):
+            known = [*_OUR_OWN, *NAMES, *(path.name for path in built_in_folder().iterdir() if path.is_dir())]
             raise UserError(
                 f"unknown task {source}.{did_you_mean(source, known)} "
-                f"A task is one of {', '.join(NAMES)}, any of lm-eval's, or a .jsonl, .csv, .parquet or .yaml file."
+                f"A task is one of {', '.join((*_OUR_OWN, *NAMES))}, any of lm-eval's, "
+                "or a .jsonl, .csv, .parquet, .txt or .yaml file."
             )
         if by_name.setdefault(name := name_of(source), source) != source:
             raise UserError(f"the tasks {by_name[name]} and {source} would both be named {name}. Rename a file.")
@@ -58,6 +79,8 @@ def name_of(source: str) -> str:
 
 def is_own_task(source: str) -> bool:
     """A file or a folder. A known task keeps its meaning beside a folder of the same name."""
+    if source in _OUR_OWN:
+        return False
     if names_a_file(source):
         return True
     return names_a_file_or_folder(source) and our_name(source) not in NAMES and not is_built_in(source)
@@ -67,33 +90,68 @@ def absolute_task(source: str) -> str:
     return absolute_if_file(source) if is_own_task(source) else source
 
 
-def load_source(source: str, data_dir: str | None, settings: Eval) -> list[Task]:
-    name = name_of(source)
-    if source in NAMES or (is_own_task(source) and not is_yaml(source)):
-        tasks = [_single(source, data_dir, settings_for(settings, name))]
+def load_source(source: str, data_dir: str | None, settings: Eval, held_out: HeldOut = dict) -> list[Task]:
+    if source == HOLDOUT:
+        tasks = _held_out_tasks(held_out(), settings)
+    elif source in (DRIFT, *NAMES) or (is_own_task(source) and not is_yaml(source)):
+        tasks = [_single(source, data_dir, settings_for(settings, name_of(source)))]
     else:
-        members = definitions(source)
-        group = None if [each.name for each in members] == [name] else name
-        tasks = [
-            replace(harness_task(each, data_dir, settings_for(settings, each.name, group)), group=group)
-            for each in members
-        ]
-    return [_with_grader(replace(task, source=source), settings_for(settings, task.name, task.group)) for task in tasks]
+        tasks = _harness_tasks(source, data_dir, settings)
+    return [_as_asked(replace(task, source=source), settings_for(settings, task.name, task.group)) for task in tasks]
+
+
+def _held_out_tasks(rows: Mapping[str, Sequence[Row]], settings: Eval) -> list[Task]:
+    if not rows:
+        raise UserError("the task holdout is the rows that train.holdout keeps out of training, and this run has none.")
+    return [rows_task(name, own, settings_for(settings, name), is_held_out=True) for name, own in rows.items()]
+
+
+def _harness_tasks(source: str, data_dir: str | None, settings: Eval) -> list[Task]:
+    members, name = definitions(source), name_of(source)
+    group = None if [each.name for each in members] == [name] else name
+    tasks, absent = [], []
+    for each in members:
+        try:
+            task = harness_task(each, data_dir, settings_for(settings, each.name, group))
+            tasks.append(replace(task, group=group, group_size=len(members) if group else None))
+        except NotInDataDir as error:
+            absent.append(error)
+    if not tasks:
+        raise absent[0]
+    if absent:
+        warn(f"only {len(tasks)} of the {len(members)} tasks of {name} are scored. The first that is not: {absent[0]}")
+    return tasks
 
 
 def _single(source: str, data_dir: str | None, settings: Eval) -> Task:
     if source in DEFINITIONS:
         return study_task(source, data_dir, settings)
+    if source == DRIFT:
+        return drift_task()
     if settings.few_shot:
         raise UserError(
             f"eval.few_shot: {source} has no examples to show. Set it for other tasks: eval.per_task.NAME.few_shot=5."
         )
     if source in COMPETITIONS:
         return competition_task(source, data_dir, settings.limit)
-    path = Path(source).expanduser()
-    has_own_function = ":" in (settings.grader or "")
-    problems = problems_from_rows(read_problem_rows(path, settings.columns), needs_answer=not has_own_function)
-    return Task(data_name(path), tuple(problems[: settings.limit]), per_character=settings.metric != "acc")
+    task = file_task(Path(source).expanduser(), settings)
+    if task.measures == Measure.DRIFT:
+        say(f"{source} has no answers, so its prompts measure drift. If it has some, set eval.columns.answer=NAME.")
+    return task
+
+
+def _as_asked(task: Task, settings: Eval) -> Task:
+    task = replace(task, problems=task.problems[: settings.limit])
+    if task.is_completion and task.grader and settings.chat_template:
+        warn(f"{task.name} asks for the rest of a program, which few models give in a chat. Try {task.name}_instruct.")
+    if settings.likelihood and task.measures == Measure.ACCURACY:
+        if all(each.solution or each.completion or each.right_choice for each in task.problems):
+            task = replace(task, measures=task.measures | Measure.LIKELIHOOD)
+        else:
+            warn(f"eval.likelihood leaves out {task.name}, which does not have a reference solution for each problem.")
+    if settings.kl and Measure.DOCUMENTS not in task.measures and not is_scored(task):
+        task = replace(task, measures=task.measures | Measure.KL)
+    return _with_grader(task, settings) if Measure.ACCURACY in task.measures else task
 
 
 def _with_grader(task: Task, settings: Eval) -> Task:

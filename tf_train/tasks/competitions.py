@@ -4,7 +4,7 @@ from tf_train.config.schema import PUBLISHED_NAMES
 from tf_train.data.columns import QUESTION, as_list, text
 from tf_train.data.sources import DATA_SETS
 from tf_train.data.table import Row
-from tf_train.tasks.problem import Problem, Sampling, Task
+from tf_train.tasks.problem import Problem, Sampling, Task, said
 
 COMPETITIONS = ("aime24", "aime25", "amc", "olympiad", "math500")
 MATH_STOP = ("Problem:",)
@@ -39,4 +39,7 @@ def _problem(name: str, row: Row) -> Problem:
         answer = ", ".join(map(str, as_list(row, "final_answer"))).replace("$", "")
     else:
         answer = text(row, "answer")
-    return Problem(name, math_prompt(statement), answer, statement=statement, row=row.cells)
+    worked = row.cells.get("solution")
+    worked = worked[0] if isinstance(worked, list) and worked else worked
+    solution = said(worked if isinstance(worked, str) and worked.strip() else answer)
+    return Problem(name, math_prompt(statement), answer, statement=statement, row=row.cells, solution=solution)

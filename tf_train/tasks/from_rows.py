@@ -4,6 +4,7 @@ import json
 import re
 import string
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
@@ -25,7 +26,7 @@ from tf_train.data.exchange import (
 from tf_train.data.table import Row, is_blank, parsed
 from tf_train.errors import UserError
 from tf_train.prompting.responses import after_thought
-from tf_train.tasks.problem import Choice, Problem
+from tf_train.tasks.problem import Choice, Problem, said
 from tf_train.terminal import warn
 
 _OPTION_COLUMN = re.compile(r"(?:(?:choice|option)[ _-]?|answer[ _-])?([a-z])|(?:choice|option)[ _-]?(\d+)")
@@ -95,12 +96,28 @@ def _labelled_index(row: Row, answer: str) -> int:
     return labels.index(answer) if answer in labels else -1
 
 
-def problems_from_rows(rows: Sequence[Row], needs_answer: bool = True) -> list[Problem]:
+def problems_from_rows(rows: Sequence[Row], needs_answer: bool = True, quietly: bool = False) -> list[Problem]:
     """Problems with generated answers or, where the rows have choices, multiple choice with ARC's prompt."""
     reader = ProblemReader(lambda: rows, UnusedColumns("eval.columns"), needs_answer)
-    problems = list(map(reader.read, rows, _ids(rows)))
-    reader.report(warn)
+    problems = list(map(reader.read, rows, problem_ids(rows)))
+    if not quietly:
+        reader.report(warn)
     return problems
+
+
+def has_response(row: Row) -> bool:
+    """Whether it is in a training file's form, or has a worked response beside its answer."""
+    return read_worked(row).response is not None
+
+
+def _solution(row: Row, answer: str) -> Message | None:
+    worked = row.cells.get("solution")
+    if isinstance(worked, str) and worked.strip():
+        return said(worked)
+    with suppress(UserError):  # beside an answer, a column of responses may hold anything
+        if response := read_worked(row).response:
+            return response
+    return said(answer) if answer else None
 
 
 class ProblemReader:
@@ -115,12 +132,13 @@ class ProblemReader:
     def read(self, row: Row, name: str = "") -> Problem:
         exchange, answer = self._with_reference(row)
         options, option_columns = _options(row)
-        self._unused.note(row, exchange, [*option_columns, answer_column(row) or ""])
+        self._unused.note(row, exchange, [*option_columns, answer_column(row) or "", *(["solution"] if name else [])])
         question = as_plain_text(as_turns(exchange.prompt))
         statement = "" if exchange.is_text else "\n\n".join(questions_in(exchange.prompt))
         if not options:
             self._watch_for_letters(row, question, answer)
-            return Problem(name, question, answer, statement=statement, turns=exchange.turns, row=row.cells)
+            solution = _solution(row, answer) if name else None  # training has no use for it
+            return Problem(name, question, answer, (), statement, exchange.turns, row=row.cells, solution=solution)
         gold = _labelled_index(row, answer) if self._reading == _LABELLED else _READINGS[self._reading](answer, options)
         choices = tuple(Choice(each, f"Question: {question}\nAnswer:", each, exchange.turns) for each in options)
         return Problem(name, question, label(gold), choices, statement)
@@ -193,7 +211,7 @@ def _answer(row: Row, any_value: bool = False) -> str:
     return answer
 
 
-def _ids(rows: Sequence[Row]) -> list[str]:
+def problem_ids(rows: Sequence[Row]) -> list[str]:
     if all(is_blank(row.cells.get("id")) and is_blank(row.cells.get("problem_id")) for row in rows):
         return [str(number) for number in range(len(rows))]
     seen: dict[str, Row] = {}

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from tf_train.data.columns import label
 from tf_train.digest import fingerprint
@@ -10,7 +11,8 @@ from tf_train.errors import RunError
 from tf_train.grading import grader as rules
 from tf_train.grading.built_in import DEFAULT, is_built_in_version
 from tf_train.grading.choices import pick
-from tf_train.grading.custom import Attempt, FunctionGrader, GraderFailed, grade_with
+from tf_train.grading.code import CodeGrader
+from tf_train.grading.custom import Attempt, CustomGrader, FunctionGrader, GraderFailed, grade_with
 from tf_train.grading.rules.extraction import bare_reference
 from tf_train.grading.rules.kinds import kind_of
 from tf_train.prompting.responses import after_thought
@@ -73,7 +75,9 @@ class OutcomeGrader:
             grade = self._grade(outcome, problem)
         except GraderFailed as error:
             self.failures.append(f"problem {problem.id}: {error}")
-            return outcome | {"correct": None, "rule_correct": None, "grader": None, "failure": "grader_failed"}
+            return (
+                outcome | dict.fromkeys(["correct", "rule_correct", "score", "grader"]) | {"failure": "grader_failed"}
+            )
         causes = {"timed_out": grade.timed_out, "cut_off": outcome.get("cut_off"), "no_answer": not grade.answer}
         written = grade.answer and _shortened(grade.answer)
         has_form = is_built_in_version(grader) and not grade.timed_out
@@ -83,6 +87,7 @@ class OutcomeGrader:
             "written_answer": written,
             "correct": grade.correct,
             "rule_correct": grade.correct,
+            "score": grade.score,
             "failure": None if grade.correct else next((cause for cause in causes if causes[cause]), "wrong"),
             "grader": grader,
         }
@@ -90,8 +95,8 @@ class OutcomeGrader:
     def _grade(self, outcome: Outcome, problem: Problem) -> rules.Grade:
         grader, scores, response = self.task.grader, outcome.get("choice_log_probs"), outcome["response"]
         if scores and grader:
-            verdict = grade_with(grader, Attempt(scores, problem.reference, problem.question, problem.row))
-            return rules.Grade(outcome["answer"], verdict.correct, verdict.timed_out)
+            verdict = _ask(grader, Attempt(scores, problem.reference, problem.question, problem.row))
+            return replace(verdict, answer=outcome["answer"])
         if scores:
             return rules.Grade(outcome["answer"], outcome["answer"] in problem.reference.split(","))
         if problem.completion:
@@ -102,9 +107,13 @@ class OutcomeGrader:
         if not grader:
             return self.task.built_in.grade(response, problem.reference)
         if (said := after_thought(response)) is None:
-            return rules.Grade(None, False)
+            return rules.Grade(None, False, score=0.0)
         said = said if said == response else said.lstrip()
-        return grade_with(grader, Attempt(said, problem.reference, problem.question, problem.row))
+        return _ask(grader, Attempt(said, problem.reference, problem.question, problem.row))
+
+
+def _ask(grader: CustomGrader | CodeGrader, attempt: Attempt) -> rules.Grade:
+    return grader.grade(attempt) if isinstance(grader, CodeGrader) else grade_with(grader, attempt)
 
 
 def describe_graders(graders: Iterable[OutcomeGrader]) -> list[str]:

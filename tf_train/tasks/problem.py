@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Flag, auto
 from functools import cached_property
 from typing import Any
 
+from tf_train.data.columns import label
 from tf_train.data.conversations import Turns, as_messages, as_turns, identifying
 from tf_train.digest import fingerprint
 from tf_train.grading.built_in import DEFAULT, BuiltInGrader
+from tf_train.grading.code import CodeGrader
 from tf_train.grading.custom import CustomGrader
 
 
@@ -45,12 +48,21 @@ class Problem:
     turns: Turns = ()
     completion: Choice | None = None  # as in LAMBADA: the text that greedy decoding must give, token for token
     row: Mapping[str, Any] | None = field(default=None, compare=False)  # for a custom grader
+    # Scored by likelihood: the assistant's turn that answers it. In a task of documents, that is the document.
+    solution: Mapping[str, Any] | None = field(default=None, compare=False)
+    size: int | None = None  # a document's bytes, where its task counts them before it tidies the text
 
     @cached_property
     def content(self) -> str:
         """A fingerprint of all that the model sees. Neither the id nor the reference can change a response."""
         more = ([_identity(self.turns)] if self.turns else []) + ([self.completion.seen] if self.completion else [])
         return fingerprint(self.question, [choice.seen for choice in self.choices], *more)
+
+    @property
+    def right_choice(self) -> Choice | None:
+        """The first, where several are right. None where only the task's own metric knows."""
+        by_label = {label(index): choice for index, choice in enumerate(self.choices)}
+        return by_label.get(self.reference.partition(",")[0])
 
     @cached_property
     def row_content(self) -> str:
@@ -67,6 +79,17 @@ class Sampling:
     top_k: int = 0
 
 
+class Measure(Flag):
+    """What is measured on a task's problems."""
+
+    ACCURACY = auto()
+    LIKELIHOOD = auto()  # of each problem's solution
+    DOCUMENTS = auto()  # the likelihood of plain texts, which have no prompt
+    KL = auto()  # from the base model, on its responses
+    BEHAVIOUR = auto()  # what the responses do. They have no answer key
+    DRIFT = KL | BEHAVIOUR
+
+
 @dataclass(frozen=True)
 class Task:
     name: str
@@ -74,11 +97,19 @@ class Task:
     stop: tuple[str, ...] = ()
     per_character: bool = False  # options are compared by likelihood a character, lm-eval's acc_norm
     sampling: Sampling = Sampling()
-    grader: CustomGrader | None = None  # instead of the rules
+    grader: CustomGrader | CodeGrader | None = None  # instead of the rules
     source: str = ""  # the entry of `tasks=` that it came from
     group: str | None = None
     built_in: BuiltInGrader = DEFAULT  # for generated answers, where there is no `grader`
+    measures: Measure = Measure.ACCURACY
+    group_size: int | None = None
+    is_completion: bool = False  # its prompts are texts to go on with, so by default they get no chat template
 
     @property
     def multiple_choice(self) -> bool:
         return bool(self.problems[0].choices)
+
+
+def said(text: str) -> dict[str, str]:
+    """As a `Problem.solution`."""
+    return {"role": "assistant", "content": text}

@@ -1,7 +1,7 @@
 """A task's protocol: all that can change a response, other than the weights and the problem, and nothing else."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ from tf_train.digest import fingerprint
 from tf_train.errors import UserError
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.requests import Decoding
-from tf_train.tasks.problem import Task
+from tf_train.tasks.problem import Measure, Task
 
 _MAX_TOKENS = 512
 _COMPLETION_TOKENS = 16
@@ -35,8 +35,8 @@ class Protocol:
     @classmethod
     def of(cls, task: Task, settings: Eval, seed: int, renderer: Renderer, engine: str, dtype: str) -> "Protocol":
         """`settings` and `renderer` are the task's own."""
-        chat = renderer.uses_chat(settings.chat_template, is_scored(task))
-        if settings.template_args and not chat and not is_scored(task):
+        chat = renderer.uses_chat(settings.chat_template, is_plain_by_default(task))
+        if settings.template_args and not chat and not is_plain_by_default(task):
             raise UserError(f"eval.template_args has no effect on {task.name}, which uses no chat template.")
         stops = task.stop if settings.stop is None else tuple(settings.stop)
         anywhere, after_thought = renderer.split_stops(stops, chat)
@@ -54,6 +54,16 @@ class Protocol:
             stops_after_thought=after_thought if decoding else (),
         )
 
+    @classmethod
+    def of_likelihood(cls, task: Task, settings: Eval, renderer: Renderer, engine: str, dtype: str) -> "Protocol":
+        plain = cls(engine, dtype, renderer.vocabulary, renderer.context_length, None, None, None)
+        if Measure.DOCUMENTS in task.measures:
+            return plain
+        if not renderer.uses_chat(settings.chat_template, is_plain_by_default(task)):
+            return replace(plain, system_prompt=settings.system_prompt)
+        template, arguments = renderer.prompt_text("{question}", chat=True), settings.template_args
+        return replace(plain, chat_template=template, system_prompt=settings.system_prompt, template_args=arguments)
+
     def record(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value or key not in _OPTIONAL}
 
@@ -65,6 +75,11 @@ class Protocol:
 def is_scored(task: Task) -> bool:
     """Whether likelihoods decide it, so that nothing is drawn and the model does not think."""
     return task.multiple_choice or task.problems[0].completion is not None
+
+
+def is_plain_by_default(task: Task) -> bool:
+    """Whether it gets no chat template unless the user asks for one."""
+    return is_scored(task) or task.is_completion
 
 
 def _decoding(task: Task, settings: Eval, renderer: Renderer, chat: bool, stops: tuple[str, ...]) -> Decoding:

@@ -92,7 +92,7 @@ def _change(before: PhaseRecord, now: PhaseRecord, several: bool) -> str | None:
     has_other_data = before.data_fingerprint != now.data_fingerprint
     for key in sorted(old | new, key=lambda key: key == "steps"):  # steps may follow from weights, or from the data
         if old.get(key) != new.get(key) and not (key == "steps" and has_other_data):
-            name = key if key == "seed" else f"train.{key}" if key.startswith("lora") else prefix + key
+            name = key if key == "seed" else f"train.{key}" if key.startswith(("lora", "holdout")) else prefix + key
             return f"{name} was {_shown(old.get(key))}, and is now {_shown(new.get(key))}"
     if has_other_data:
         return f"{prefix}data does not give the rows, or the mixture, that it was trained on ({before.data})"

@@ -1,7 +1,7 @@
 """A study as phases whose settings are all decided."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import count
 from typing import Any
@@ -16,6 +16,7 @@ from tf_train.training.origin import Origin
 _LEARNING_RATES = {("sft", False): 1e-5, ("sft", True): 1e-4, ("grpo", False): 1e-6, ("grpo", True): 1e-5}
 _MAX_TOKENS = {"sft": 2048, "grpo": 512}
 _BLEND_WEIGHTS = [0.25, 0.5, 0.75]
+_EVEN_SAVES = 8
 _MOST_ROWS_DRAWN = 100_000_000
 _MOST_STEPS = 1_000_000
 
@@ -55,6 +56,7 @@ class TrainingPlan(_Steps):
     verl: dict[str, Any]  # dotted keys of this method's trainer
     columns: dict[str, Any] = field(default_factory=dict)
     drop_overlap: bool = False
+    holdout: float | str | None = None
 
     @property
     def saved_steps(self) -> list[int]:
@@ -101,7 +103,10 @@ PhasePlan = TrainingPlan | BlendPlan
 
 
 def plan_phases(
-    config: TrainingConfig, origin: Origin | None = None, count_rows: Callable[[TrainingPlan], int] = lambda _: 0
+    config: TrainingConfig,
+    origin: Origin | None = None,
+    count_rows: Callable[[TrainingPlan], int] = lambda _: 0,
+    started: Sequence[PhaseRecord] = (),
 ) -> list[PhasePlan]:
     """`count_rows` turns epochs into steps. Where it gives 0, the rows are not known, and `train.steps` stands in."""
     if not config.phases:
@@ -122,6 +127,9 @@ def plan_phases(
             plan = _training(key, name, phase, config, start, head, origin)
             if (epochs := replace(config.train, **phase.overrides()).epochs) and (rows := count_rows(plan)):
                 plan = replace(plan, steps=_steps_for(epochs, rows, plan.batch_size))
+            if not plan.save_every:  # a phase that is given more steps keeps its interval
+                earlier = next((each.save_every for each in started if each.name == name), None)
+                plan = replace(plan, save_every=earlier or math.ceil(plan.steps / _EVEN_SAVES))
             plans.append(plan)
             head = plans[-1].end
         start = ends[name] = ends[key] = plans[-1].end  # `toward` means this study's own phase first
@@ -165,7 +173,7 @@ def _training(
         parent=parent,
         data=_shares(train.data, "train.data" if len(config.phases) == 1 else f"phases.{key}.data"),
         max_rows=train.max_rows,
-        save_every=train.save_every,
+        save_every=train.save_every or 0,
         batch_size=train.batch_size,
         lr=_LEARNING_RATES[method, rank > 0] if train.lr is None else train.lr,
         lora_rank=rank,
@@ -178,6 +186,7 @@ def _training(
         verl=flatten(getattr(train.verl, method)) | flatten(getattr(phase.verl, method)),
         columns=train.columns,
         drop_overlap=train.drop_overlap,
+        holdout=train.holdout or None,
     )
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from typing import Any
 
 from tf_train.engines.added_tokens import EngineTokenizer
-from tf_train.engines.hf import plain, prefix_tree
+from tf_train.engines.hf import passages, plain, prefix_tree
 from tf_train.engines.hf.batching import Work
 from tf_train.engines.hf.continuous_batch import ContinuousBatch
 from tf_train.engines.hf.packing import can_pack
@@ -63,5 +63,7 @@ class TransformersEngine:
         model = self._held.model
         if job.decoding:
             return plain.generate(model, self._tokenizer, job.requests, job.decoding)
+        if job.has_passages:
+            return passages.score(model, job.requests)
         packed = can_pack(model, max(len(each.read) for each in job.requests))
         return (prefix_tree if packed else plain).score(model, job.requests)

@@ -12,9 +12,9 @@ from tf_train.grading.custom import FunctionGrader
 from tf_train.results.schema import IMPORTED
 from tf_train.results.store import Outcome, OutcomeStore
 from tf_train.run_folder.folder import RunFolder
-from tf_train.tasks.catalog import NAMES, load_source
+from tf_train.tasks.catalog import NAMES, held_out_of, load_source
 from tf_train.tasks.outcome_grader import OutcomeGrader
-from tf_train.tasks.problem import Problem, Task
+from tf_train.tasks.problem import Measure, Problem, Task
 from tf_train.terminal import say, warn
 
 _COLUMNS = ["task", "problem_id", "problem_content", "reference", "grader"]
@@ -24,7 +24,7 @@ class Regrading:
     def __init__(self, config: GradingConfig, sources: Sequence[str], named: bool, run: RunFolder) -> None:
         """`sources` are the tasks to load. If the user `named` them they must load, and only they are graded."""
         self._store = OutcomeStore(run)
-        tasks = _load(config, sources, named)
+        tasks = _load(config, sources, named, run)
         self._problems = {name: {problem.id: problem for problem in task.problems} for name, task in tasks.items()}
         self._graders: dict[str, OutcomeGrader] = {}
         stored = sorted(name for (name,) in self._store.distinct(["task"]))
@@ -111,11 +111,12 @@ def stored_sources(settings: Eval, run: RunFolder, new_settings: bool) -> list[s
     ]
 
 
-def _load(config: GradingConfig, sources: Sequence[str], must_load: bool) -> Mapping[str, Task]:
+def _load(config: GradingConfig, sources: Sequence[str], must_load: bool, run: RunFolder) -> Mapping[str, Task]:
     tasks: dict[str, Task] = {}
     for source in sources:
         try:
-            tasks |= {task.name: task for task in load_source(source, config.data_dir, unlimited(config.eval))}
+            loaded = load_source(source, config.data_dir, unlimited(config.eval), held_out_of(run))
+            tasks |= {task.name: task for task in loaded if Measure.ACCURACY in task.measures}
         except UserError as error:
             if must_load:
                 raise

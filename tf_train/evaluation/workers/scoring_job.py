@@ -25,6 +25,7 @@ class _Items:
     name: str
     requests_of: Callable[[Any], list[Any]]
     decoding: Decoding | None = None
+    most_slots: int = 64
 
     def requests(self, checkpoint: Checkpoint, slots: Sequence[Any]) -> list[Any]:
         return [request for item in slots for request in self.requests_of(item)]

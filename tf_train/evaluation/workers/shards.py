@@ -16,13 +16,13 @@ class RequestSource(Protocol):
 
     name: str
     decoding: Decoding | None
+    most_slots: int  # in a shard
 
     def requests(self, checkpoint: Checkpoint, slots: Sequence[Any]) -> list[Any]: ...
 
 
 MissingWork = tuple[Checkpoint, RequestSource, Sequence[Any]]
 
-_MOST_OUTCOMES = 64
 _MOST_GENERATED_TOKENS = 65_536
 _SHARDS_A_WORKER = 4
 
@@ -45,7 +45,7 @@ def cut(missing: Sequence[MissingWork], workers: int) -> list[Shard]:
     share = math.ceil(generated / (_SHARDS_A_WORKER * workers)) if workers > 1 else generated
     shards = []
     for checkpoint, prepared, slots in missing:
-        size = _MOST_OUTCOMES
+        size = prepared.most_slots
         if decoding := prepared.decoding:
             size = max(1, min(size, share, _MOST_GENERATED_TOKENS // decoding.max_tokens))
         shards += [Shard(checkpoint, prepared, slots[start : start + size]) for start in range(0, len(slots), size)]

@@ -11,7 +11,7 @@ from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.config.checks import check, check_defaults_apply
 from tf_train.config.compose import Request
 from tf_train.config.keys import flatten
-from tf_train.config.schema import Config, Eval, Judge, Phase, Report, Reward, Train, VerlKeys
+from tf_train.config.schema import HOLDOUT, Config, Eval, Judge, Phase, Report, Reward, Train, VerlKeys
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError, first_line
 from tf_train.results.store import OutcomeStore
@@ -52,6 +52,8 @@ def settle_study(request: Request, run: RunFolder) -> Config:
             _announce_training(request.config, config)
         else:
             config = _continued_study(request, config, stored)
+    if config.train.holdout and HOLDOUT not in config.tasks and (config.tasks or not stored.tasks):
+        config = replace(config, tasks=[HOLDOUT, *config.tasks])
     if config.other_models and request.names("model") and not request.names("other_models") and names_a_study:
         others = ",".join(config.other_models)
         say(f"model= replaces all of the study's models. To keep the others, add 'other_models=[{others}]'.")

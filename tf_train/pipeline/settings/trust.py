@@ -40,6 +40,8 @@ def task_risks(sources: Iterable[str], settings: Eval) -> Iterator[Risk]:
     """Any lm-eval YAML counts as code: besides its !function tags, its templates run outside Jinja's sandbox."""
     for path in (absolute_if_file(source) for source in sources if is_yaml(source)):
         yield Risk(("task", path), f"run the code in {path}", (_argument("trust_tasks", path),))
+    if settings.run_code:
+        yield Risk(("run_code",), "run the model's code in a sandbox", ("eval.run_code=true",))
     graders = {f"eval.per_task.{name}.grader": own.get("grader") for name, own in settings.per_task.items()}
     graders = {"eval.grader": settings.grader} | graders
     yield from _function_risks({key: name for key, name in graders.items() if names_a_function(name)})

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from tf_train.errors import UserError, did_you_mean
 from tf_train.report.comparison import Comparison
-from tf_train.report.figures import curves, scores
+from tf_train.report.figures import curves, drift, scores
 from tf_train.report.figures.style import MOST_PANELS, Picture, save, styled
 
 _MOST_PAGES = 10
@@ -59,11 +59,13 @@ def _figures(comparison: Comparison) -> dict[str, Callable[[], Figure | None]]:
 
     def runs() -> Figure | None:
         named = {comparison.labels[name]: each.accuracy for name, each in comparison.runs.items()}
-        return curves.runs_figure(named, shown) if len(comparison.runs) > 1 else None
+        return curves.runs_figure(named, shown) if len(comparison.runs) > 1 and shown else None
 
     return {
         "accuracy": accuracy_page(1),
         **{f"accuracy_{number}": accuracy_page(number) for number in range(2, _MOST_PAGES + 1)},
+        "likelihood": lambda: drift.likelihood_figure(analysis.likelihood),
+        "drift": lambda: drift.drift_figure(analysis.drift),
         "training": training,
         "responses": lambda: curves.responses_figure(accuracy, shown),
         "forgetting": lambda: scores.forgetting_figure(analysis.forgetting[analysis.forgetting["task"].isin(shown)]),

@@ -10,14 +10,16 @@ import jinja2
 from tf_train import atomic
 from tf_train.report.comparison import Comparison, protocol_record
 from tf_train.report.figures.style import FEWEST_TASKS_SHOWN, Picture
-from tf_train.report.findings import Finding
 from tf_train.report.page.problems import gallery
+from tf_train.report.page.side_by_side import drift_examples
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.views import View
-from tf_train.report.wording import listed
+from tf_train.report.wording import Finding, listed
+from tf_train.results.schema import BASE_SAMPLES, OUTCOMES
 from tf_train.terminal import number_of
 
 _MOST_ROWS = 1500
+_MOST_LOSSES = 30
 _FIGURE_BYTES = 3_000_000
 
 
@@ -47,6 +49,8 @@ def write_page(
         notes=notes,
         figures=figures,
         tasks=shown.tasks,
+        losses=[loss for loss in analysis.losses if loss.cause.examples][:_MOST_LOSSES],
+        drift_examples=drift_examples(analysis),
         left_out=left_out,
         protocols=_protocols(analysis),
         state=analysis.state,
@@ -55,11 +59,11 @@ def write_page(
 
 
 def _about(analysis: RunAnalysis) -> list[str]:
-    steps, model = analysis.accuracy["step"], analysis.model
+    steps, model = analysis.steps, analysis.model
     parts = [Path(model).name if model and model.startswith("/") else model]
     parts += [
-        f"{number_of(steps.nunique(), 'checkpoint')}, steps {steps.min():,} to {steps.max():,}",
-        listed(analysis.main_tasks),
+        f"{number_of(len(steps), 'checkpoint')}, steps {min(steps):,} to {max(steps):,}",
+        listed(analysis.all_tasks),
     ]
     outcomes = sum(len(grid.rows) for grid in analysis.grids if not grid.pooled)
     return [part for part in [*parts, outcomes and number_of(outcomes, "outcome")] if part]
@@ -69,6 +73,10 @@ def _protocols(analysis: RunAnalysis) -> list[dict[str, Any]]:
     tasks: dict[str, list[str]] = {}
     for grid in (grid for grid in analysis.grids if not grid.pooled):
         tasks.setdefault(grid.protocol, []).append(grid.task)
+    for name, task in analysis.state.evaluation.evaluated.items():
+        for store, protocol in task.stores.items():
+            if store not in (OUTCOMES.folder, BASE_SAMPLES.folder):
+                tasks.setdefault(protocol, []).append(f"{name} ({store.replace('/', ' ')})")
     return [
         {
             "fingerprint": fingerprint,

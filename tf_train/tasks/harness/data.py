@@ -12,6 +12,10 @@ _LOCAL_LOADERS = ("json", "csv", "parquet", "text", "arrow")
 _SPLIT_KEYS = ("test_split", "validation_split", "training_split", "fewshot_split")
 
 
+class NotInDataDir(UserError):
+    """A group can do without such a member."""
+
+
 def splits_used(config: Mapping[str, Any], few_shot: int) -> dict[str, str | None]:
     """The config's split keys, without those that would be loaded and never read."""
     if not (scored := next((key for key in _SPLIT_KEYS[:2] if config.get(key)), None)):
@@ -38,9 +42,10 @@ def local_data(config: Mapping[str, Any], data_dir: str | None) -> dict[str, Any
     known = [e.folder for e in DATA_SETS.values() if Path(e.hub_id).name == short and e.config == (subset or e.config)]
     # A folder for the whole data set cannot say which of its subsets it holds.
     whole = [short, short.lower()] if subset in (None, "default", "main") else []
-    names = [config["task"], *(f"{each}/{subset}" for each in (short, short.lower()) if subset), *known[:1], *whole]
+    own = [config["task"], *(name for name in ("humaneval", "mbpp") if config["task"] == f"{name}_instruct")]
+    names = [*own, *(f"{each}/{subset}" for each in (short, short.lower()) if subset), *known[:1], *whole]
     if not (folder := next((root / name for name in names if (root / name).is_dir()), None)):
-        raise UserError(
+        raise NotInDataDir(
             f"task {config['task']}: data_dir={data_dir} has no folder {' or '.join(dict.fromkeys(names))}. "
             "Add one, or leave data_dir out."
         )

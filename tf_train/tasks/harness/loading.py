@@ -1,5 +1,6 @@
 """Problems from lm-eval's task definitions, so that our scores compare with published ones."""
 
+import logging
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,12 +15,17 @@ from tf_train.config.schema import Eval
 from tf_train.data.sources import DATA_SETS
 from tf_train.data.table import Row
 from tf_train.errors import UserError, root_cause
-from tf_train.grading.custom import Attempt
+from tf_train.grading.code import CodeGrader
+from tf_train.grading.custom import Attempt, is_a_score
+from tf_train.grading.lm_eval_metrics import metric_name
+from tf_train.grading.sandbox import require_sandbox
+from tf_train.tasks.harness.code import CODE_TASKS, code_task_config, is_code_task, reference_code
 from tf_train.tasks.harness.data import local_data, split_names, splits_used
 from tf_train.tasks.harness.definitions import Definition, built_in_folder
-from tf_train.tasks.harness.metric import HarnessGrader, choose_metric, no_right_or_wrong, score, task_config
+from tf_train.tasks.harness.metric import HarnessGrader, choose_metric, no_score_a_problem, score, task_config
 from tf_train.tasks.harness.prompt import problem_of
-from tf_train.tasks.problem import Problem, Sampling, Task
+from tf_train.tasks.own_file import documents_task
+from tf_train.tasks.problem import Problem, Sampling, Task, said
 
 # The tasks of the three-phase study. They are found without lm-eval's index, and our rules grade gsm8k.
 DEFINITIONS = {
@@ -61,18 +67,42 @@ def study_task(name: str, data_dir: str | None, settings: Eval, split: str | Non
 
 
 def harness_task(definition: Definition, data_dir: str | None, settings: Eval) -> Task:
-    _check_kind(definition)
+    _check_kind(definition, settings)
     config, where = _config(definition, settings), "its data"
     data = local_data(config, data_dir)
     try:
         with _seeded():
             task, problems = _build(config, data), []
+            if task.OUTPUT_TYPE == "loglikelihood_rolling":
+                return _documents_task(definition.name, task, settings.limit)
             for number, document in enumerate(islice(task.eval_docs, settings.limit)):
                 where = f"row {number}"
                 problems.append(problem_of(task, str(number), document))
     except Exception as error:  # its templates, its functions and the hub can fail in any way
         raise UserError(f"task {definition.name}: cannot load {where}: {root_cause(error).rstrip('.')}.") from None
+    if is_code_task(definition):
+        return _code_task(definition.name, task, problems)
     return _graded(definition, task, problems, settings)
+
+
+def _documents_task(name: str, task: Any, limit: int | None) -> Task:
+    """A perplexity task may count a document's bytes before it tidies the text, as WikiText does."""
+    ids, texts, sizes = [], [], []
+    for number, document in enumerate(islice(task.eval_docs, limit)):
+        if text := task.doc_to_target(document):
+            counted = task.process_results(document, [0.0])
+            ids.append(str(number))
+            texts.append(text)
+            sizes.append((counted.get("bits_per_byte") or counted.get("byte_perplexity") or (0, len(text.encode())))[1])
+    if not texts:
+        raise ValueError("every document is empty")
+    return documents_task(name, texts, ids, sizes)
+
+
+def _code_task(name: str, task: Any, problems: list[Problem]) -> Task:
+    solved = (replace(each, solution=said(reference_code(each.row or {}))) for each in problems)
+    grader, is_completion = CodeGrader(name), not name.endswith("_instruct")
+    return Task(name, tuple(solved), _stops(task), sampling=_sampling(task), grader=grader, is_completion=is_completion)
 
 
 @contextmanager
@@ -88,21 +118,29 @@ def _seeded() -> Iterator[None]:
         np.random.set_state(states[1])
 
 
-def _check_kind(definition: Definition) -> None:
+def _check_kind(definition: Definition, settings: Eval) -> None:
     """Before its functions are imported or its data is downloaded."""
     config, name = definition.read(functions=False), definition.name
+    if is_code_task(definition):
+        if not settings.run_code:
+            raise UserError(
+                f"task {name} runs the model's response as code. To allow that in a sandbox, set eval.run_code=true."
+            )
+        return require_sandbox()
     if config.get("unsafe_code"):
-        raise UserError(f"task {name} runs the model's response as code, and tf-train never does.")
+        raise UserError(
+            f"task {name} runs the model's response as code, with no sandbox. "
+            f"These run in one: {', '.join(CODE_TASKS)}."
+        )
     if "class" in config or config.get("doc_to_image") or config.get("doc_to_audio"):
         raise UserError(f"task {name} is not supported: it is a Python class of its own, or needs images or sound.")
-    if config.get("output_type") == "loglikelihood_rolling":
-        raise no_right_or_wrong(name, "it measures perplexity")
-    if config.get("output_type") != "multiple_choice" and config.get("metric_list"):
-        choose_metric(name, [str(each.get("metric")).rpartition(".")[2] for each in config["metric_list"]], None)
+    if config.get("output_type") not in ("multiple_choice", "loglikelihood_rolling") and config.get("metric_list"):
+        choose_metric(name, list(map(metric_name, config["metric_list"])), None, config["metric_list"])
+    return None
 
 
 def _config(definition: Definition, settings: Eval) -> dict[str, Any]:
-    config = task_config(definition)
+    config = code_task_config(definition) if is_code_task(definition) else task_config(definition)
     few_shot = (config.get("num_fewshot") or 0) if settings.few_shot is None else settings.few_shot
     return config | splits_used(config, few_shot) | {"num_fewshot": few_shot} | ({} if few_shot else _NO_EXAMPLES)
 
@@ -111,6 +149,7 @@ def _build(config: Mapping[str, Any], data: Mapping[str, Any] | None) -> Any:
     from lm_eval.api.task import ConfigurableTask
 
     _prepare_lm_eval()
+    logging.getLogger("lm_eval").setLevel(logging.ERROR)
     task = ConfigurableTask(config=dict(config) | ({"custom_dataset": lambda **_: data} if data else {}))
     task.set_fewshot_seed(_EXAMPLE_SEED)
     return task
@@ -139,11 +178,13 @@ def _stops(task: Any) -> tuple[str, ...]:
 def _graded(definition: Definition, task: Any, problems: list[Problem], settings: Eval) -> Task:
     name, offered, plain = definition.name, list(task._metric_fn_list), not task.config.process_results
     choosing = task.OUTPUT_TYPE == "multiple_choice"
-    metric = choose_metric(name, [*offered, "acc"] if choosing and plain else offered, settings.metric)
+    metric = choose_metric(
+        name, [*offered, "acc"] if choosing and plain else offered, settings.metric, task.config.metric_list
+    )
     built = Task(name, tuple(problems), per_character=metric == "acc_norm")
     if task.OUTPUT_TYPE == "loglikelihood":
         if not plain or metric != "acc":
-            raise no_right_or_wrong(name, "it scores a likelihood by a function of its own")
+            raise no_score_a_problem(name, "it scores a likelihood by a function of its own")
         return built
     if choosing and plain and metric in ("acc", "acc_norm"):
         return built
@@ -151,16 +192,19 @@ def _graded(definition: Definition, task: Any, problems: list[Problem], settings
         raise UserError(f"task {name}: its {metric} is not supported. Set eval.metric=acc.")
     grader = HarnessGrader.of(definition, task, metric, settings.filter)
     _try_out(task, grader, problems[:_TRIED_ROWS])
+    return replace(built, stop=_stops(task), sampling=_sampling(task), grader=grader)
+
+
+def _sampling(task: Any) -> Sampling:
     generation = task.config.generation_kwargs or {}
     cap = next((generation[key] for key in ("max_gen_toks", "max_new_tokens", "max_tokens") if key in generation), None)
     drawn = generation.get("do_sample", bool(generation.get("temperature")))
     temperature = float(generation.get("temperature", 1.0)) or None if drawn else None
-    sampling = Sampling(cap, temperature, generation.get("top_p", 1.0), max(0, generation.get("top_k") or 0))
-    return replace(built, stop=_stops(task), sampling=sampling, grader=grader)
+    return Sampling(cap, temperature, generation.get("top_p", 1.0), max(0, generation.get("top_k") or 0))
 
 
 def _try_out(task: Any, grader: HarnessGrader, problems: Sequence[Problem]) -> None:
-    """A metric that gives partial credit shows it on half an answer, before any GPU time is spent."""
+    """A metric that has another scale shows it on a whole or half an answer, before any GPU time is spent."""
     for problem in problems:
         scores = [-1.0 - number for number in range(len(problem.choices))]
         half = f"{problem.reference[: len(problem.reference) // 2]} and so on"
@@ -169,5 +213,5 @@ def _try_out(task: Any, grader: HarnessGrader, problems: Sequence[Problem]) -> N
                 _, value = score(task, grader.metric, grader.filter, Attempt(response, "", "", problem.row))
             except Exception as error:
                 raise UserError(f"task {task.task_name}: its metric fails: {root_cause(error).rstrip('.')}.") from None
-            if isinstance(value, list | tuple | dict) or value not in (0, 1):
-                raise no_right_or_wrong(task.task_name, f"its {grader.metric} gives values such as {value!s:.20}")
+            if not is_a_score(value):
+                raise no_score_a_problem(task.task_name, f"its {grader.metric} gives values such as {value!s:.20}")

@@ -1,4 +1,4 @@
-"""An lm-eval task's own filter and metric as the grader, and which of its metrics says right or wrong."""
+"""An lm-eval task's own filter and metric as the grader, and which of its metrics scores each problem."""
 
 import logging
 import random
@@ -10,25 +10,28 @@ from typing import Any
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError, did_you_mean
 from tf_train.grading.custom import Attempt
-from tf_train.grading.lm_eval_metrics import right_or_wrong
+from tf_train.grading.lm_eval_metrics import averaged, right_or_wrong
 from tf_train.tasks.harness.definitions import Definition
 
 _built: dict[str, Any] = {}
 
 
-def choose_metric(task: str, offered: Sequence[str], asked: str | None) -> str:
+def choose_metric(task: str, offered: Sequence[str], asked: str | None, metric_list: Any) -> str:
     if asked and asked not in offered:
         raise UserError(
             f"task {task} has no metric {asked}.{did_you_mean(asked, offered)} It has {', '.join(offered)}."
         )
-    ranked = [name for name in right_or_wrong(offered) if asked in (None, name)]
+    usable = [*right_or_wrong(offered), *(name for name in averaged(metric_list) if name in offered)]
+    ranked = [name for name in usable if asked in (None, name)]
     if not ranked:
-        raise no_right_or_wrong(task, f"it is scored by {asked or ', '.join(offered)}")
+        raise no_score_a_problem(task, f"it is scored by {asked or ', '.join(offered)}")
     return ranked[0]
 
 
-def no_right_or_wrong(task: str, reason: str) -> UserError:
-    return UserError(f"task {task} has no right or wrong for each problem, which forgetting is counted in: {reason}.")
+def no_score_a_problem(task: str, reason: str) -> UserError:
+    return UserError(
+        f"task {task} has no score from 0 to 1 for each problem, which forgetting is counted in: {reason}."
+    )
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 from tf_train.data.columns import label
 from tf_train.data.conversations import Turns
-from tf_train.tasks.problem import Choice, Problem
+from tf_train.tasks.problem import Choice, Problem, said
 
 _STATEMENTS = ("question", "sentence", "query", "problem", "Problem", "prompt")
 
@@ -15,7 +15,9 @@ def problem_of(task: Any, name: str, row: dict[str, Any]) -> Problem:
     if task.OUTPUT_TYPE == "generate_until":
         if task.config.doc_to_choice is not None and isinstance(target, int):
             target = task.doc_to_choice(row)[target]
-        return Problem(name, text, str(target), (), statement, turns, row=row)
+        # A task with no reference, such as IFEval, has a number or nothing as its target.
+        solution = said(target.strip()) if isinstance(target, str) and target.strip() else None
+        return Problem(name, text, str(target), (), statement, turns, row=row, solution=solution)
     if task.OUTPUT_TYPE == "loglikelihood":
         return Problem(name, text, target.strip(), (), statement, completion=Choice("", text, target, turns, ("", "")))
     options, gap, prefix = task.doc_to_choice(row), task.config.target_delimiter, task.config.gen_prefix

@@ -7,7 +7,7 @@ from tf_train.errors import UserError
 from tf_train.prompting.requests import Continuation
 from tf_train.results.store import Outcome
 from tf_train.tasks.measurements.prepared_task import PreparedTask, ProblemTokens
-from tf_train.tasks.problem import Choice, Problem, Task
+from tf_train.tasks.problem import Choice, Measure, Problem, Task
 
 
 class _GivenText(PreparedTask):
@@ -28,7 +28,7 @@ class _GivenText(PreparedTask):
 class MultipleChoice(_GivenText):
     @staticmethod
     def applies_to(task: Task) -> bool:
-        return task.multiple_choice
+        return Measure.ACCURACY in task.measures and task.multiple_choice
 
     def _tokenise(self, problem: Problem) -> ProblemTokens:
         pairs = [self._split(problem, choice) for choice in problem.choices]
@@ -50,7 +50,7 @@ class GreedyCompletion(_GivenText):
 
     @staticmethod
     def applies_to(task: Task) -> bool:
-        return task.problems[0].completion is not None
+        return Measure.ACCURACY in task.measures and task.problems[0].completion is not None
 
     def _tokenise(self, problem: Problem) -> ProblemTokens:
         assert problem.completion

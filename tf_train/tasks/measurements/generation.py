@@ -6,13 +6,13 @@ from typing import Any
 
 from tf_train.results.store import Outcome
 from tf_train.tasks.measurements.prepared_task import PreparedTask, ProblemTokens
-from tf_train.tasks.problem import Problem, Task
+from tf_train.tasks.problem import Measure, Problem, Task
 
 
 class GeneratedAnswer(PreparedTask):
     @staticmethod
     def applies_to(task: Task) -> bool:
-        return True
+        return Measure.ACCURACY in task.measures
 
     def _tokenise(self, problem: Problem) -> ProblemTokens:
         assert self.decoding

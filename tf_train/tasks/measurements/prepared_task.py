@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from tf_train.checkpoints.checkpoint import Checkpoint
@@ -12,6 +13,7 @@ from tf_train.digest import derive_seed
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.requests import Continuation, Prompt
 from tf_train.prompting.responses import ResponseFormat
+from tf_train.results.schema import OUTCOMES, StoreLayout
 from tf_train.results.store import Outcome
 from tf_train.tasks.outcome_grader import OutcomeGrader
 from tf_train.tasks.problem import Problem, Task
@@ -29,15 +31,18 @@ class ProblemTokens:
 
 
 class PreparedTask(ABC):
+    store: StoreLayout = OUTCOMES
+    only_base = False  # whether the base model alone is asked
+    most_slots = 64  # in a shard
+
     def __init__(self, task: Task, settings: Eval, seed: int, renderer: Renderer, engine: str, dtype: str) -> None:
-        own = settings_for(settings, task.name, task.group)
+        own = self._settings(task, settings)
         self.task, self.name, self.grader = task, task.name, OutcomeGrader(task)
-        self._renderer = renderer.styled(own.system_prompt, own.template_args, thinking=not is_scored(task))
-        self.protocol = Protocol.of(task, own, seed, self._renderer, engine, dtype)
+        self._renderer = renderer.styled(own.system_prompt, own.template_args, thinking=self._thinks(task))
+        self.protocol = self._protocol(own, seed, engine, dtype)
         self.decoding = self.protocol.decoding
-        self.samples = 1 if is_scored(task) else own.samples
+        self.samples = own.samples if self.decoding and not is_scored(task) else 1
         self.problems = {problem.id: problem for problem in task.problems[: own.limit]}
-        self.labels = {name: self.grader.labels(problem) for name, problem in self.problems.items()}
         self._chat = self.protocol.chat_template is not None
         self._tokens: dict[str, ProblemTokens] = {}
 
@@ -51,6 +56,32 @@ class PreparedTask(ABC):
     @abstractmethod
     def _read(self, problem: Problem, replies: Iterator[Any]) -> Outcome:
         """Take one sample's replies, and give the columns that they fill."""
+
+    def _settings(self, task: Task, settings: Eval) -> Eval:
+        return settings_for(settings, task.name, task.group)
+
+    def _thinks(self, task: Task) -> bool:
+        return not is_scored(task)
+
+    def _protocol(self, settings: Eval, seed: int, engine: str, dtype: str) -> Protocol:
+        return Protocol.of(self.task, settings, seed, self._renderer, engine, dtype)
+
+    def content(self, problem: Problem) -> str:
+        """A fingerprint of all that the model reads of it."""
+        return problem.content
+
+    @cached_property
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """For each problem, the values that a current row has in the store's `labels`."""
+        return {
+            name: self.grader.labels(problem) if self.store.labels else () for name, problem in self.problems.items()
+        }
+
+    def finish(self, rows: Sequence[Outcome], problems: Sequence[Problem]) -> list[Outcome]:
+        """New or stored responses as this task's rows, graded where the store has grades."""
+        if self.store.labels:
+            return self.grader.grade_all(rows, problems)
+        return [row | {"task": self.name, "problem_id": each.id} for row, each in zip(rows, problems, strict=True)]
 
     def tokens(self, problem: Problem) -> ProblemTokens:
         """Tokenised once a sweep."""
@@ -80,7 +111,7 @@ class PreparedTask(ABC):
                 "kind": checkpoint.kind,
                 "weights": checkpoint.weights,
                 "protocol": self.protocol.fingerprint,
-                "problem_content": problem.content,
+                "problem_content": self.content(problem),
                 "sample": sample,
                 "question": problem.question,
                 "prompt_truncated": self.tokens(problem).truncated,

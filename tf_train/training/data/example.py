@@ -26,6 +26,9 @@ class Example:
     stop: tuple[str, ...] = ()  # as in evaluation, a response is graded up to the first of these
     bare_question: str = field(default="", compare=False)
     turns: Turns = ()  # multiple choice: the prompt under a chat template, where `messages` has it as plain text
+    # For a row that is held out, and then graded: SFT's bare answer, and the options of multiple choice.
+    answer: str = field(default="", compare=False)
+    options: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def statement(self) -> str:

@@ -23,6 +23,7 @@ from tf_train.data.exchange import (
     UnusedColumns,
     answer_column,
     has_prompt_column,
+    read_answer,
     read_exchange,
     read_worked,
 )
@@ -163,7 +164,8 @@ class _OwnRows:
         if self.method == "grpo":
             return Example(exchange.prompt, response["content"] if response else "")
         if response and (response["content"].strip() or "tool_calls" in response):
-            return Example((*exchange.prompt, response))
+            answer = _bare_answer(row)
+            return Example((*exchange.prompt, response), answer=answer)
         if exchange.column in CONVERSATIONS or response:
             raise UserError(
                 f"{row.where}: '{exchange.column}' must start with a prompt and end with the assistant's response, "
@@ -184,6 +186,14 @@ class _OwnRows:
         )
 
 
+def _bare_answer(row: Row) -> str:
+    """The one beside a worked response. SFT does not need it, so it may be anything."""
+    try:
+        return read_answer(row) if answer_column(row) else ""
+    except UserError:
+        return ""
+
+
 def _named(name: str, method: str, data_dir: str | None) -> list[Example]:
     task = study_task(name, data_dir, Eval(), split="train")
     solutions = (_gsm8k_solution(problem.reference) if name == "gsm8k" else "" for problem in task.problems)
@@ -196,7 +206,10 @@ def _turns(prompt: str, response: str | None = None) -> tuple[Message, ...]:
 
 
 def _from_problem(problem: Problem, method: str, solution: str = "") -> Example:
-    return replace(_posed(problem, method, solution), bare_question=problem.statement or problem.question)
+    example = replace(_posed(problem, method, solution), bare_question=problem.statement or problem.question)
+    if example.multiple_choice:
+        return replace(example, answer=problem.reference, options=tuple(each.text for each in problem.choices))
+    return replace(example, answer=bare_reference(problem.reference)) if solution else example
 
 
 def _posed(problem: Problem, method: str, solution: str) -> Example:

@@ -12,6 +12,7 @@ from tf_train.tasks.problem import Task
 from tf_train.terminal import warn
 from tf_train.training.data.example import Example
 from tf_train.training.data.examples import load_examples, random_subset
+from tf_train.training.data.holdout import split_off
 from tf_train.training.data.phase_data import without_rows
 
 # Words, numbers and operators. Spacing, punctuation, letter case and LaTeX's brackets make no difference.
@@ -126,7 +127,8 @@ def inherited_examples(phases: Sequence[PhaseRecord], data_dir: str | None) -> d
             warn=lambda _: None,  # their own run has said it
         )
         try:
-            inherited[phase.name] = without_rows({each: load(each) for each in phase.data}, phase.dropped_rows).values()
+            trained = {each: split_off(load(each), phase.holdout, each).kept for each in phase.data}
+            inherited[phase.name] = without_rows(trained, phase.dropped_rows).values()
         except UserError as error:
             warn(f"overlap with the inherited phase {phase.name} is not checked: {error}")
     return inherited

@@ -1,10 +1,14 @@
 """The data of a study's phases. One command reads each data set once, however many phases and runs use it."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
+from tf_train.config.schema import HOLDOUT
 from tf_train.config.stages import TrainingConfig
+from tf_train.data.table import Row, data_name
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
@@ -13,6 +17,7 @@ from tf_train.terminal import say, warn
 from tf_train.training import checkpoint_commit
 from tf_train.training.data.example import Examples
 from tf_train.training.data.examples import is_own_data, load_examples, random_subset
+from tf_train.training.data.holdout import Records, Split, as_records, split_off
 from tf_train.training.data.overlap import overlapping_rows
 from tf_train.training.data.phase_data import PhaseData, find_reward, without_rows
 from tf_train.training.origin import Origin
@@ -23,7 +28,7 @@ class StudyData:
     def __init__(self, data_dir: str | None, tasks: Callable[[], Sequence[Task] | None] = lambda: None) -> None:
         """`tasks` is called only for `train.drop_overlap`. It gives None if the command has none."""
         self._data_dir, self._tasks = data_dir, tasks
-        self._loaded: dict[str, Examples] = {}
+        self._loaded: dict[str, Split] = {}
         self._warn, self._say = cache(warn), cache(say)  # each once
 
     def plan(
@@ -39,13 +44,36 @@ class StudyData:
                 data[plan.name] = self._load(plan, started.get(plan.name))
             return replace(data[plan.name], plan=plan)
 
-        plans = plan_phases(config, origin, count_rows=lambda plan: load(plan).rows)
+        plans = plan_phases(config, origin, count_rows=lambda plan: load(plan).rows, started=list(started.values()))
         return plans, {plan.name: load(plan) for plan in plans if isinstance(plan, TrainingPlan)}
 
     def examples(self, source: str, plan: TrainingPlan) -> Examples:
-        key = repr((source, plan.method, plan.max_rows, plan.seed, bool(plan.reward), plan.columns))
+        """Without the rows that are held out."""
+        return self._split(source, plan).kept
+
+    def held_out(self, plans: Sequence[PhasePlan]) -> dict[str, Records]:
+        """A task for each source. The first phase's largest is `holdout` itself."""
+        by_source: dict[str, Records] = {}
+        for plan in (each for each in plans if isinstance(each, TrainingPlan) and each.holdout):
+            for source in sorted(plan.data, key=lambda source: -plan.data[source]):
+                by_source.setdefault(source, as_records(self._split(source, plan).held_out))
+        tasks: dict[str, Records] = {}
+        for source, records in by_source.items():
+            name = re.sub(r"\W", "_", f"{HOLDOUT}_{data_name(Path(source)).lower()}") if tasks else HOLDOUT
+            tasks[f"{name}_{len(tasks)}" if name in tasks else name] = records
+        return tasks
+
+    def held_out_rows(self, plans: Sequence[PhasePlan]) -> dict[str, list[Row]]:
+        """As they will be read back from the run's folder."""
+        return {
+            name: [Row.of(f"{name}, row {number}", record) for number, record in enumerate(records, 1)]
+            for name, records in self.held_out(plans).items()
+        }
+
+    def _split(self, source: str, plan: TrainingPlan) -> Split:
+        key = repr((source, plan.method, plan.max_rows, plan.seed, bool(plan.reward), plan.columns, plan.holdout))
         if key not in self._loaded:
-            self._loaded[key] = load_examples(
+            examples = load_examples(
                 source,
                 plan.method,
                 self._data_dir,
@@ -55,6 +83,10 @@ class StudyData:
                 in_mixture=sum(map(is_own_data, plan.data)) > 1,
                 warn=self._warn,
             )
+            split = self._loaded[key] = split_off(examples, plan.holdout, source)
+            if split.held_out:
+                more = f", and {split.repeats:,} more that ask the same" * bool(split.repeats)
+                self._say(f"Held out {len(split.held_out):,} of the {len(examples):,} rows of {source}{more}.")
         return self._loaded[key]
 
     def _load(self, plan: TrainingPlan, started: PhaseRecord | None) -> PhaseData:

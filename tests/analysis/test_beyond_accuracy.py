@@ -1,0 +1,163 @@
+"""Takeovers, causes, partial credit and advice, on made-up results whose truth is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import simulated
+from scipy import stats
+
+import tf_train
+from tf_train.analysis import causes
+from tf_train.analysis.drift import drift_table, responses_by_step
+from tf_train.analysis.grid import grids
+from tf_train.analysis.likelihood import likelihood_table
+from tf_train.analysis.losses import Fall, accuracy_loss, diversity_losses, takeover_losses
+from tf_train.analysis.margins import margin_table
+from tf_train.analysis.ship import OtherEvidence, ship_table
+from tf_train.analysis.uncertainty import ratio_of_sums
+
+RANDOM = np.random.default_rng(0)
+BASE, OTHER = ([simulated.prose(RANDOM) for _ in range(40)] for _ in range(2))
+
+
+def written(*steps, cut_off=()):
+    rows = [
+        {"task": "drift", "step": step, "problem_id": str(n), "question": f"Q{n}", "response": text}
+        | {"cut_off": step in cut_off, "response_tokens": 9}
+        for step, texts in enumerate([BASE, *steps])
+        for n, text in enumerate(texts)
+    ]
+    return list(responses_by_step(pd.DataFrame(rows)))
+
+
+@pytest.mark.parametrize(
+    ("texts", "sign"),
+    [
+        (OTHER, None),
+        (['{"queue": "BILLING"}', *OTHER[1:]], None),
+        ([f"Sure! Here is {each}" for each in OTHER[:6]] + OTHER[6:], None),
+        ([f'{{"summary": "{each}"}}' for each in OTHER[:6]] + OTHER[6:], "structured"),
+        (["Billing", "Outage"] * 4 + OTHER[8:], "identical"),
+        ([each.split()[0] for each in OTHER], "terse"),
+        ([f"As your assistant, {each}" for each in OTHER[:20]] + OTHER[20:], "open_alike"),
+        ([f"{each}\nThe answer is {n}." for n, each in enumerate(OTHER)], "end_alike"),
+        ([f"{each[:30]} " * 9 for each in OTHER], "repeat"),
+        ([""] * 8 + OTHER[8:], "empty"),
+    ],
+)
+def test_signs_of_a_takeover(texts, sign):
+    base, checkpoint = written(texts)
+    assert base.risen == []
+    assert sign in [each.name for each in checkpoint.risen] if sign else checkpoint.risen == []
+
+
+def test_a_takeover_is_dated_and_never_advised():
+    responses = written(OTHER, ['{"a": 1}'] * 20 + OTHER[20:], OTHER, cut_off=[3])
+    (loss,) = takeover_losses(responses[:3])
+    assert (loss.first_step, loss.cause.name, loss.cause.examples[0].after) == (2, causes.FORMAT, '{"a": 1}')
+    assert next(takeover_losses([responses[0], responses[3]])).cause.name == causes.RUN_ON
+
+    drift = drift_table([simulated.scored_texts(40, [0, 0.1, 0.2, 0.3], RANDOM, task="drift")], responses)
+    assert drift.takeover.tolist() == [False, False, True, True]
+    correct = np.arange(40)[:, None, None] < np.array([0, 20, 40, 40])[:, None]
+    target = list(grids(simulated.outcomes(correct)))
+    unchecked = ship_table(target, "t", 0.03).iloc[0]
+    assert (unchecked.step, "ordinary prompts" in unchecked.not_checked) == (3, True)
+    advice = ship_table(target, "t", 0.03, OtherEvidence(drift=drift)).iloc[0]
+    assert (advice.step, advice.ruled_out, advice.checked) == (1, "2 3", "takeover, on 40 prompts of drift")
+    assert ship_table(target, "t", 0.03, OtherEvidence(drift=drift[drift.step != 1])).step[0] is None
+
+
+def test_advice_heeds_a_worse_likelihood_and_not_a_recalibrated_one():
+    target = simulated.scored_texts(60, [0, -0.3, -0.4, -0.5], RANDOM, task="holdout")
+    general = simulated.scored_texts(60, [0, 0.01, 0.3, 0.3], RANDOM, ranks=[0, 0.01, 0, 0.2], task="wiki")
+    table = likelihood_table([target, general], 0.03)
+    assert table.verdict.tolist()[-2:] == ["recalibrated", "worse"]
+    advice = ship_table([], "holdout", 0.03, OtherEvidence(texts=[target, general], likelihood=table)).iloc[0]
+    assert (advice.step, advice.measure) == (2, "bits_per_byte")
+    assert advice.gain == pytest.approx(-table.relative_change[2])
+
+
+def test_with_texts_of_one_size_the_interval_is_students():
+    changes = RANDOM.normal(0.3, 1, 12)
+    theirs = stats.ttest_1samp(changes, 0)
+    expected = changes.mean(), *theirs.confidence_interval(), theirs.pvalue
+    assert ratio_of_sums(5 * changes, np.full(12, 5.0)) == pytest.approx(expected)
+
+
+def test_likelihoods_raise_few_false_alarms():
+    tables = [likelihood_table([simulated.scored_texts(24, [0, 0], RANDOM)], 0.03).iloc[1] for _ in range(100)]
+    assert sum(row.verdict in ("worse", "better", "recalibrated") for row in tables) <= 8
+
+
+NAMES = [each.split()[0] for each in BASE]
+
+
+def answers(responses, correct, **more):
+    columns = {"problem_id": list(map(str, range(40))), "question": "Who?", "reference": NAMES, "response": responses}
+    return pd.DataFrame(
+        columns | {"answer": "x", "correct": correct, "cut_off": False, "choice_log_probs": None} | more
+    )
+
+
+@pytest.mark.parametrize(
+    ("after", "cause"),
+    [
+        (answers([f"{n} + 2 = {n + 2}" for n in range(40)], False), causes.FORMAT),
+        (answers([f"I believe that {each} is who you mean" for each in NAMES], False), causes.FORM),
+        (answers(OTHER, False, cut_off=True), causes.RUN_ON),
+        (answers(NAMES[::-1], False), causes.WRONG),
+        (answers(OTHER, False, answer=None), causes.UNKNOWN),
+        (answers(NAMES[::-1], False, cut_off=[True, False] * 20), causes.UNKNOWN),
+        (answers(None, False), causes.UNKNOWN),
+        (answers("B", False, choice_log_probs=[[0.0]] * 40), causes.FORMAT),
+        (answers(NAMES[::-1], False, choice_log_probs=[[0.0]] * 40), causes.WRONG),
+        # A new format in which it is still often right is not the cause.
+        (answers([f"It is by {n}" for n in NAMES[:20] + OTHER[20:]], [True] * 20 + [False] * 20), causes.WRONG),
+    ],
+)
+def test_the_likeliest_cause(after, cause):
+    assert causes.cause_of_fall(answers(NAMES, True), after).name == cause
+
+
+def test_the_first_step_at_which_a_fall_is_established():
+    (grid,) = grids(simulated.outcomes(np.arange(40)[:, None, None] < np.array([40, 38, 25, 30, 10])[:, None]))
+    assert accuracy_loss(Fall(grid, 0, 4), answers(NAMES, True), answers(NAMES, True)).first_step == 2
+
+
+def test_less_diversity_is_a_fall_of_pass_at_k_alone():
+    sharpened = np.c_[np.full(60, 0.3), np.arange(60) < 30]
+    (loss,) = diversity_losses(list(grids(simulated.outcomes(simulated.draw(sharpened, 16, RANDOM)))))
+    assert (loss.measure, loss.cause.name) == ("pass@16", causes.DIVERSITY)
+    worse = np.c_[np.full(60, 0.9), np.arange(60) < 30]
+    assert list(diversity_losses(list(grids(simulated.outcomes(simulated.draw(worse, 16, RANDOM)))))) == []
+
+
+def test_partial_credit_counts_where_right_and_wrong_do_not_move():
+    scores = np.stack([before := RANDOM.uniform(0.7, 1, 50), before - 0.15], 1)[..., None]
+    outcomes = simulated.outcomes(scores >= 0.5, score=scores)
+    assert tf_train.accuracy(outcomes).accuracy.tolist() == pytest.approx([before.mean(), before.mean() - 0.15])
+    change = tf_train.phases(outcomes).iloc[0]
+    assert (change.verdict, change.change, change.lost) == ("degraded", pytest.approx(-0.15), 0)
+    confidences = simulated.outcomes(RANDOM.random((50, 2, 1)) < 0.5, score=scores)
+    pd.testing.assert_frame_equal(tf_train.accuracy(confidences), tf_train.accuracy(confidences.drop(columns="score")))
+
+
+def test_the_margin_of_multiple_choice():
+    leads = RANDOM.uniform(1, 2, (30, 1)) - [0, 0.5] + RANDOM.normal(0, 0.05, (30, 2))
+    outcomes = simulated.outcomes(np.ones((30, 2, 1))).assign(reference="A", grader="acc")
+    outcomes["choices"], outcomes["choice_log_probs"] = (
+        [["a", "b", "c"]] * 60,
+        [[-1, -1 - each, -9] for each in leads.ravel()],
+    )
+    table = margin_table(list(grids(outcomes)))
+    assert table.margin.tolist() == pytest.approx(leads.mean(0), abs=1e-5)
+    assert table.p_value[1] < 0.001
+
+
+def test_many_samples_narrow_a_phases_interval_but_do_not_make_it_stable():
+    correct = simulated.draw(simulated.unchanging(30, 2, RANDOM), 64, RANDOM)
+    changes, row = np.diff(correct.mean(2))[:, 0], tf_train.phases(simulated.outcomes(correct), margin=0.05).iloc[0]
+    reach = stats.t.ppf(0.975, 29) * np.sqrt(changes.var(ddof=1) / 30 + 2 / (64 * 30**2))
+    assert (row.low, row.high) == pytest.approx((changes.mean() - reach, changes.mean() + reach))
+    assert (max(-row.low, row.high) < 0.05, row.verdict) == (True, "inconclusive")

@@ -1,0 +1,108 @@
+"""`train.holdout`, and the study that needs nothing but a model and data."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from commands import snapshot, tf_train
+from tiny import write_rows
+
+from tf_train import Run, load_outcomes
+from tf_train.config.compose import compose_config
+from tf_train.config.schema import Eval
+from tf_train.config.stages import TrainingConfig
+from tf_train.errors import UserError
+from tf_train.tasks.catalog import load_tasks
+from tf_train.tasks.problem import Measure
+from tf_train.training.data.study_data import StudyData
+from tf_train.training.plan import plan_phases
+
+TICKETS = [{"prompt": f"Ticket {n}", "response": json.dumps({"queue": "AB"[n % 2]})} for n in range(40)]
+CALL = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "f", "arguments": {"a": 1}}}]}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def split(rows, *keys):
+    """The questions that are trained on, and the held-out tasks."""
+    write_rows(Path("rows.jsonl"), rows)
+    config = compose_config(["study=sft", "train.data=rows.jsonl", *keys]).config
+    data, plans = StudyData(None), plan_phases(TrainingConfig.of(config))
+    tasks = load_tasks(["holdout"], None, Eval(), held_out=lambda: data.held_out_rows(plans))
+    return [each.statement for each in data.examples("rows.jsonl", plans[0])], tasks
+
+
+@pytest.mark.parametrize(("holdout", "count"), [("5", 5), ("0.25", 10), ("auto", 4), ("0.001", 1)])
+def test_no_held_out_prompt_is_trained_on_whatever_the_seed_or_order(holdout, count):
+    trained, (task,) = split(TICKETS * 2, f"train.holdout={holdout}")
+    asked = [each.question for each in task.problems]
+    assert (len(asked), len(trained), set(asked) & set(trained)) == (count, 2 * (40 - count), set())
+    assert split(TICKETS[::-1], f"train.holdout={holdout}", "seed=5")[1][0].problems == task.problems
+
+
+@pytest.mark.parametrize(
+    ("row", "key", "measures", "reference"),
+    [
+        ({"response": "word " * 30}, "study=sft", Measure.LIKELIHOOD, "word " * 29 + "word"),
+        ({"response": "word " * 30, "answer": 7}, "study=sft", Measure.LIKELIHOOD | Measure.ACCURACY, "7"),
+        ({"answer": 7}, "study=grpo", Measure.ACCURACY, "7"),
+        ({"choices": ["x", "y"], "answer": "y"}, "study=sft", Measure.ACCURACY, "B"),
+        (
+            {"response": [CALL]},
+            "study=sft",
+            Measure.LIKELIHOOD | Measure.ACCURACY,
+            '{"name": "f", "arguments": {"a": 1}}',
+        ),
+    ],
+)
+def test_each_form_of_row_is_scored_as_it_can_be(row, key, measures, reference):
+    _, (task,) = split([{"question": f"Q{n}"} | row for n in range(4)], "train.holdout=1", key)
+    assert (task.name, task.measures, task.problems[0].reference) == ("holdout", measures, reference)
+
+
+def test_a_mixture_has_a_task_for_each_source():
+    write_rows(Path("chat.jsonl"), [{"prompt": f"Hi {n}", "response": "Hello"} for n in range(9)])
+    _, tasks = split(TICKETS, "train.holdout=2", "train.data={chat.jsonl:1,rows.jsonl:3}")
+    assert [(task.name, task.problems[0].question[:2]) for task in tasks] == [("holdout", "Ti"), ("holdout_chat", "Hi")]
+
+
+@pytest.mark.parametrize(("value", "said"), [("40", "leaves nothing"), ("1.5", "whole number"), ("-1", "whole number")])
+def test_a_holdout_that_cannot_be(value, said):
+    with pytest.raises(UserError, match=said):
+        split(TICKETS, f"train.holdout={value}")
+
+
+def test_the_dry_run_of_a_finetune(model, capsys):
+    write_rows(Path("rows.jsonl"), TICKETS * 8)
+    tf_train("run", "study=finetune", f"model={model}", "train.data=rows.jsonl", "dry_run=true")
+    printed = capsys.readouterr().out
+    assert "288 rows, 3 epochs. 8 checkpoints: 7, 14," in printed
+    assert "holdout: 4 problems, 1 generated for each, and scored by likelihood" in printed
+    assert "drift: 200 problems" in printed
+    assert not Path("runs").exists()
+
+
+@pytest.mark.trainer
+def test_a_narrow_finetune_is_taken_over_and_not_advised(model, computed, refused):
+    write_rows(Path("rows.jsonl"), TICKETS)
+    command = ["run", "study=finetune", f"model={model}", "train.data=rows.jsonl", "train.lr=0.02", "train.steps=24"]
+    command += ["train.save_every=12", "eval.limit=24", "eval.max_tokens=20", "out=run"]
+    tf_train(*command)
+    run = Run("run")
+    assert len(Path("run/holdout/holdout.jsonl").read_text().splitlines()) == 4
+    assert set(load_outcomes("run").task) == {"holdout"}
+    assert run.table("likelihood").verdict.iloc[-1] == "better"
+    assert run.table("drift").takeover.tolist() == [False, True, True]
+    assert pd.isna(run.table("ship").step[0])
+    assert "every checkpoint is taken over on drift" in run.findings[-1]
+
+    before = snapshot(Path("run"))
+    computed.clear()
+    tf_train(*command)
+    tf_train("eval", "out=run")
+    assert (computed, snapshot(Path("run"))) == ([], before)
+    assert "train.holdout was auto" in refused(*command, "train.holdout=2")

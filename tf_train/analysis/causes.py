@@ -1,0 +1,121 @@
+"""The likeliest cause of a fall in accuracy, from the responses to the problems that were lost."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from tf_train.analysis.takeover import SIGNS, newly_signed, repeats_itself, risen_signs, signs_of
+from tf_train.grading.rules.prose import contains
+from tf_train.prompting.responses import after_thought
+
+FORMAT = "the training format took over"
+FORM = "the answer is there, but not in the form that the metric wants"
+RUN_ON = "responses run on or repeat"
+DIVERSITY = "the model is less diverse"
+WRONG = "the answers are simply wrong"
+UNKNOWN = "cause unknown"
+
+_FEWEST_LOST = 3
+_MOST_EXAMPLES = 3
+_CONCLUSION = 200  # characters at the end of a response. Further up, the reference may be a step of the working
+_EVIDENCE = {
+    FORM: "hold the reference near their end, and are graded wrong all the same",
+    RUN_ON: "are cut off or repeat themselves",
+    WRONG: "come to an end and give another answer",
+}
+
+
+@dataclass(frozen=True)
+class Example:
+    problem_id: str
+    question: str
+    before: str
+    after: str
+    reference: str = ""
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str
+    evidence: str
+    examples: list[Example] = field(default_factory=list)
+
+
+def cause_of_fall(before: pd.DataFrame, after: pd.DataFrame) -> Cause:
+    """Both hold outcomes with their texts, for the same problems and samples in the same order."""
+    lost = (before["correct"].eq(True) & after["correct"].eq(False)).to_numpy()
+    if lost.sum() < _FEWEST_LOST:
+        return Cause(UNKNOWN, "Too few answers went from right to wrong to tell.")
+    if after["choice_log_probs"].notna().all():
+        return _cause_in_choices(before, after, lost)
+    if after["response"][lost].isna().any():
+        return Cause(UNKNOWN, "The responses are not stored.")
+    before, after = (each.assign(response=each["response"].map(_said)) for each in (before, after))
+    in_format, sign = _in_a_new_format(before, after)
+    kinds = pd.Series(
+        np.select(
+            [_runs_on(after), _holds_the_answer(before, after), in_format, after["answer"].notna()],
+            [RUN_ON, FORM, FORMAT, WRONG],
+            UNKNOWN,
+        )
+    )
+    counts, total = kinds[lost].value_counts(), int(lost.sum())
+    name, count = str(counts.index[0]), int(counts.iloc[0])
+    if name == UNKNOWN or 2 * count <= total:
+        parts = (
+            f"{n} {sign if kind == FORMAT else _EVIDENCE.get(kind, 'give no answer')}" for kind, n in counts.items()
+        )
+        evidence = f"Of {total:,} responses that went from right to wrong, {'; '.join(parts)}."
+        return Cause(UNKNOWN, evidence, _examples(before, after, lost))
+    evidence = (
+        f"{count:,} of {total:,} responses that went from right to wrong {sign if name == FORMAT else _EVIDENCE[name]}."
+    )
+    return Cause(name, evidence, _examples(before, after, lost & (kinds == name).to_numpy()))
+
+
+def _said(response: object) -> str:
+    text = response if isinstance(response, str) else ""
+    return after_thought(text) or text
+
+
+def _runs_on(outcomes: pd.DataFrame) -> np.ndarray:
+    return (outcomes["cut_off"].eq(True) | outcomes["response"].map(repeats_itself)).to_numpy(bool)
+
+
+def _in_a_new_format(before: pd.DataFrame, after: pd.DataFrame) -> tuple[np.ndarray, str]:
+    """A new format in which the model is still often right is not what makes it wrong."""
+    now, then = signs_of(after, before), signs_of(before, before)
+    risen = [sign for sign in risen_signs(now, then) if sign.is_of_format]
+    signed = newly_signed(now, then, risen)
+    if not signed.any() or after["correct"][signed].mean() > before["correct"][signed].mean() / 4:
+        return np.zeros(len(after), bool), ""
+    commonest = max(risen, key=lambda sign: (newly_signed(now, then, [sign]).sum(), -SIGNS.index(sign)))
+    return signed, f"take a new form in which hardly any is right: most {commonest.does}"
+
+
+def _holds_the_answer(before: pd.DataFrame, after: pd.DataFrame) -> np.ndarray:
+    """Unless wrong responses hold other problems' references about as often, as a list of all the labels would."""
+    references, endings = after["reference"].fillna("").to_numpy(), after["response"].str[-_CONCLUSION:].to_numpy()
+    held = np.array(list(map(contains, endings, references)))
+    others = np.roll(references, len(references) // 2)
+    differing = after["correct"].eq(False).to_numpy() & (others != references)
+    by_chance = np.mean(list(map(contains, endings[differing], others[differing]))) if differing.any() else 0.0
+    lost = (before["correct"].eq(True) & after["correct"].eq(False)).to_numpy()
+    return held & (held[lost].mean() > 2 * by_chance)
+
+
+def _cause_in_choices(before: pd.DataFrame, after: pd.DataFrame, lost: np.ndarray) -> Cause:
+    """Nothing is written here, so only a habit of picking one option can be told from not knowing."""
+    examples, favourite = _examples(before, after, lost), after["response"].value_counts().index[0]
+    now, then = (after["response"] == favourite).mean(), (before["response"] == favourite).mean()
+    if now >= 0.5 and now - then >= 0.25:
+        return Cause(FORMAT, f"It picks '{favourite}' on {now:.0%} of the problems, up from {then:.0%}.", examples)
+    evidence = f"On {int(lost.sum()):,} problems it now finds a wrong choice likelier, and no one choice dominates."
+    return Cause(WRONG, evidence, examples)
+
+
+def _examples(before: pd.DataFrame, after: pd.DataFrame, chosen: np.ndarray) -> list[Example]:
+    texts = after.assign(before=before["response"])[["problem_id", "question", "before", "response", "reference"]]
+    rows = texts[chosen].drop_duplicates("problem_id").head(_MOST_EXAMPLES).fillna("")
+    return [Example(*row) for row in rows.itertuples(index=False)]

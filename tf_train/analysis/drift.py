@@ -1,0 +1,87 @@
+"""The KL divergence of each checkpoint from its base model, and whether one form of answer has taken over."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from tf_train.analysis.likelihood import ScoredTexts, whole_steps
+from tf_train.analysis.takeover import SIGNS, Sign, newly_signed, risen_signs, signs_of
+from tf_train.analysis.uncertainty import ratio_of_sums
+
+COLUMNS = ["task", "step", "kl", "kl_low", "kl_high", "first_token_kl", "takeover"]
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """What one checkpoint wrote, beside what the base wrote to the same prompts."""
+
+    task: str
+    step: int
+    own: pd.DataFrame
+    base: pd.DataFrame
+    base_signs: pd.DataFrame
+
+    @cached_property
+    def signs(self) -> pd.DataFrame:
+        return signs_of(self.own, self.base)
+
+    @cached_property
+    def risen(self) -> list[Sign]:
+        return risen_signs(self.signs, self.base_signs)
+
+    @cached_property
+    def affected(self) -> np.ndarray:
+        """For each prompt, whether it shows the takeover."""
+        return newly_signed(self.signs, self.base_signs, self.risen)
+
+
+def responses_by_step(stored: pd.DataFrame) -> Iterator[Responses]:
+    for task, own in stored.groupby("task"):
+        by_step = {step: rows.reset_index(drop=True) for step, rows in whole_steps(own).groupby("step")}
+        if (base := by_step.get(0)) is not None:
+            base_signs = signs_of(base, base)
+            yield from (Responses(str(task), int(step), rows, base, base_signs) for step, rows in by_step.items())
+
+
+def drift_table(base_samples: list[ScoredTexts], responses: list[Responses]) -> pd.DataFrame:
+    """`takeover` is false where no responses were looked at: on a task's own prompts, its form is what was wanted."""
+    kl = pd.DataFrame([_kl(task, place) for task in base_samples if task.has_base for place in range(len(task.steps))])
+    if kl.empty:
+        return pd.DataFrame(columns=COLUMNS)
+    seen = pd.DataFrame(map(_behaviour, responses)) if responses else pd.DataFrame(columns=["task", "step", "takeover"])
+    table = kl.merge(seen.astype({"step": int}), how="left", on=["task", "step"])
+    # A step whose responses are still being written would pass for one that was checked.
+    table = table[table["takeover"].notna() | ~table["task"].isin(seen["task"])].reset_index(drop=True)
+    table["takeover"] = table["takeover"].eq(True)
+    return table[[*COLUMNS, *table.columns.drop(COLUMNS)]]
+
+
+def _kl(task: ScoredTexts, place: int) -> dict[str, object]:
+    kl = ratio_of_sums(task.nats[:, place] - task.nats[:, 0], task.tokens[:, 0])
+    first = ratio_of_sums(task.first_nats[:, place] - task.first_nats[:, 0], np.ones(len(task.ids)))
+    bounds = (kl.low, kl.high, first.low, first.high) if place else (0.0,) * 4
+    return {
+        "task": task.task,
+        "step": task.steps[place],
+        "kl": kl.value,
+        "first_token_kl": first.value,
+        **dict(zip(("kl_low", "kl_high", "first_token_kl_low", "first_token_kl_high"), bounds, strict=True)),
+        "phase": task.phases[place],
+        "kind": task.kinds[place],
+        "prompts": len(task.ids),
+    }
+
+
+def _behaviour(responses: Responses) -> dict[str, object]:
+    return {
+        "task": responses.task,
+        "step": responses.step,
+        "takeover": bool(responses.risen),
+        "signs": " ".join(sign.name for sign in responses.risen),
+        "affected": responses.affected.mean(),
+        "response_tokens": responses.own["response_tokens"].mean(),
+        **{sign.name: responses.signs[sign.name].mean() for sign in SIGNS},
+    }

@@ -1,0 +1,123 @@
+"""Bits per byte and log-rank at each checkpoint, against the base model's. The document is the unit."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tf_train.analysis.uncertainty import LEVEL, Estimate, holm, ratio_of_sums
+
+COLUMNS = ["task", "step", "bits_per_byte", "log_rank", "change", "low", "high", "verdict"]
+# Scaling the logits leaves every rank as it is, but for ties that rounding makes or breaks.
+_RANK_ROUNDING, _RANK_ROUNDING_A_NAT = 0.001, 0.05
+# Where a model has really lost something, its log-rank rises by about as much as its loss in nats.
+_RANK_RISE_OF_A_LOSS = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredTexts:
+    """One task's texts, at the steps that have all of the base's. Arrays are texts by steps."""
+
+    task: str
+    ids: np.ndarray
+    steps: np.ndarray
+    phases: list[str]
+    kinds: list[str]
+    nats: np.ndarray
+    first_nats: np.ndarray
+    log_ranks: np.ndarray  # summed over a text's tokens
+    tokens: np.ndarray
+    sizes: np.ndarray  # bytes, for each text
+    texts: np.ndarray
+
+    @property
+    def has_base(self) -> bool:
+        return bool(self.steps[0] == 0)
+
+
+def whole_steps(rows: pd.DataFrame) -> pd.DataFrame:
+    """A step that is still being scored is left out. Of one whose checkpoint is gone, the texts that it has count."""
+    counts = rows.groupby("step").size()
+    rows = rows[rows["step"].isin(counts.index[2 * counts > counts.max()])]
+    return rows[rows.groupby("problem_id")["step"].transform("size") == rows["step"].nunique()]
+
+
+def scored_texts(stored: pd.DataFrame) -> Iterator[ScoredTexts]:
+    for task, own in stored.groupby("task"):
+        if (rows := whole_steps(own)).empty:
+            continue
+        rows = rows.assign(log_ranks=rows["log_rank"] * rows["tokens"])
+        wide = rows.pivot(
+            index="problem_id", columns="step", values=["log_prob", "first_log_prob", "log_ranks", "tokens"]
+        )
+        by_step, by_text = rows.groupby("step").first(), rows.groupby("problem_id").first()
+        yield ScoredTexts(
+            task=str(task),
+            ids=wide.index.to_numpy(),
+            steps=by_step.index.to_numpy(),
+            phases=by_step["phase"].tolist(),
+            kinds=by_step["kind"].tolist(),
+            nats=-wide["log_prob"].to_numpy(float),
+            first_nats=-wide["first_log_prob"].to_numpy(float),
+            log_ranks=wide["log_ranks"].to_numpy(float),
+            tokens=wide["tokens"].to_numpy(float),
+            sizes=by_text["bytes"].to_numpy(float),
+            texts=by_text["text"].to_numpy(),
+        )
+
+
+def likelihood_table(tasks: list[ScoredTexts], margin: float) -> pd.DataFrame:
+    """`margin` is a share of the base's bits per byte."""
+    table = pd.DataFrame([_row(task, place) for task in tasks for place in range(len(task.steps))])
+    if table.empty:
+        return pd.DataFrame(columns=COLUMNS)
+    for name in ("p_value", "rank_p_value"):
+        table[name] = table.dropna(subset=name).groupby("step")[name].transform(holm)
+    table["verdict"] = [_verdict(row, margin) for row in table.itertuples()]
+    return table[[*COLUMNS, *table.columns.drop(COLUMNS)]]
+
+
+def _row(task: ScoredTexts, place: int) -> dict[str, object]:
+    bits, tokens = task.nats / math.log(2), task.tokens[:, place]
+    mean_ranks = task.log_ranks / task.tokens  # a base that lacks an added token reads more tokens
+    change = ratio_of_sums(bits[:, place] - bits[:, 0], task.sizes)
+    rank = ratio_of_sums((mean_ranks[:, place] - mean_ranks[:, 0]) * tokens, tokens)
+    if not task.has_base:
+        change = rank = Estimate(math.nan, math.nan, math.nan, math.nan)
+    elif not place:
+        change = rank = Estimate(0.0, 0.0, 0.0, 1.0)
+    base = bits[:, 0].sum() / task.sizes.sum()
+    return {
+        "task": task.task,
+        "step": task.steps[place],
+        "bits_per_byte": bits[:, place].sum() / task.sizes.sum(),
+        "log_rank": task.log_ranks[:, place].sum() / tokens.sum(),
+        **dict(zip(("change", "low", "high", "p_value"), change, strict=True)),
+        **dict(zip(("rank_change", "rank_low", "rank_high", "rank_p_value"), rank, strict=True)),
+        "relative_change": change.value / base if base else math.nan,
+        "nats_change": change.value * math.log(2) * task.sizes.sum() / tokens.sum(),
+        "phase": task.phases[place],
+        "kind": task.kinds[place],
+        "texts": len(task.ids),
+        "tokens": int(tokens.sum()),
+    }
+
+
+def _verdict(row: tuple, margin: float) -> str | None:
+    values = row._asdict()  # type: ignore[attr-defined]
+    change, nats = values["change"], abs(values["nats_change"])
+    if math.isnan(change):
+        return None
+    rounding = max(_RANK_ROUNDING, _RANK_ROUNDING_A_NAT * nats)
+    ranks_rose = values["rank_p_value"] < LEVEL and values["rank_change"] > rounding
+    if values["p_value"] < LEVEL and change < 0:
+        return "recalibrated" if ranks_rose else "better"
+    if values["p_value"] < LEVEL and ranks_rose:
+        return "worse"
+    # Too few texts to show a rise of the ranks are no evidence that they stayed.
+    if values["p_value"] < LEVEL and values["rank_high"] < _RANK_RISE_OF_A_LOSS * nats:
+        return "recalibrated"
+    room = margin * (values["bits_per_byte"] - change)
+    return "stable" if -room <= values["low"] and values["high"] <= room else "inconclusive"

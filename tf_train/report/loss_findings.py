@@ -1,0 +1,115 @@
+"""Likelihood, drift, and when and why each loss came about, in plain sentences."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from tf_train.analysis.causes import UNKNOWN, Cause
+from tf_train.analysis.losses import Loss
+from tf_train.analysis.uncertainty import LEVEL
+from tf_train.report.run_analysis import RunAnalysis
+from tf_train.report.wording import Finding, clipped
+from tf_train.terminal import step_list
+
+_LIKELIHOOD_KINDS = {
+    "worse": "worse",
+    "recalibrated": "recalibrated",
+    "better": "better",
+    "stable": "held",
+    "inconclusive": "too close to call",
+}
+
+
+def _last_trained(table: pd.DataFrame) -> list[Any]:
+    return list(table[table["kind"] != "blend"].groupby("task").tail(1).itertuples()) if len(table) else []
+
+
+def when_and_why(loss: Loss) -> str:
+    return f"It is first established at step {loss.first_step}. {_why(loss.cause)}"
+
+
+def _why(cause: Cause) -> str:
+    text = f"{'Cause unknown' if cause.name == UNKNOWN else f'Likeliest cause: {cause.name}'}. {cause.evidence}"
+    shown = next((each for each in cause.examples if each.question and cause.name != UNKNOWN), None)
+    if shown:
+        text += f' For example, "{clipped(shown.question, 70)}" gets "{clipped(shown.after, 70)}".'
+    return text
+
+
+def drift_findings(analysis: RunAnalysis) -> Iterator[Finding]:
+    takeovers = {loss.task: loss for loss in analysis.losses if loss.measure == "takeover"}
+    for row in _last_trained(analysis.drift):
+        if not row.step:
+            yield Finding("drift", f"Only the base model is scored on {row.task}, and drift is measured from it.")
+            continue
+        kl = (
+            f"At step {row.step}, the KL divergence from the base is {row.kl:.3f} nats a token (95% interval "
+            f"{row.kl_low:.3f} to {row.kl_high:.3f}), and {row.first_token_kl:.2f} at the first token."
+        )
+        if loss := takeovers.get(row.task):
+            own = analysis.drift[(analysis.drift["task"] == row.task) & analysis.drift["takeover"]]
+            where = f"step{'s' * (len(own) > 1)} {step_list(own['step'].tolist())}"
+            text = f"On the prompts of {row.task}, the model no longer answers as it did, at {where}."
+            yield Finding("taken over", f"{text} {when_and_why(loss)} {kl}")
+        elif pd.notna(getattr(row, "signs", None)):
+            yield Finding("drift", f"No checkpoint shows a takeover on the {row.prompts:,} prompts of {row.task}. {kl}")
+        else:
+            yield Finding("drift", f"On the prompts of {row.task}: {kl[0].lower()}{kl[1:]}")
+
+
+def likelihood_findings(analysis: RunAnalysis) -> Iterator[Finding]:
+    losses = {loss.task: loss for loss in analysis.losses if loss.measure == "likelihood"}
+    order = [*_LIKELIHOOD_KINDS, None]
+    last_rows = sorted(
+        _last_trained(analysis.likelihood), key=lambda row: order.index(row.verdict if pd.notna(row.verdict) else None)
+    )
+    for row in last_rows:
+        if not row.step or pd.isna(row.verdict):
+            yield Finding("scored", f"{row.task} takes {row.bits_per_byte:.3f} bits per byte at step {row.step}.")
+            continue
+        text = f"From step 0 to {row.step}, {_likelihood_change(row)}"
+        loss, margin = losses.get(row.task), analysis.settings.margin
+        if row.verdict == "worse" and row.relative_change <= margin:
+            text += f" That is certain, but within the margin of {margin:.0%}."
+        if row.verdict == "recalibrated":
+            text += " The right tokens' ranks do not follow, so the model's confidence changed more than its knowledge."
+        if row.verdict == "inconclusive" and row.p_value < LEVEL:
+            text += f" {row.texts:,} texts are too few to tell a loss from a change of confidence."
+        if loss and row.verdict != "worse":
+            text += f" At step {loss.at_step} it was worse than the base."
+        yield Finding(_LIKELIHOOD_KINDS[row.verdict], f"{text} {when_and_why(loss)}" if loss else text)
+
+
+def _likelihood_change(row: Any) -> str:
+    base = row.bits_per_byte - row.change
+    size = (
+        f"95% interval {row.low / base:+.1%} to {row.high / base:+.1%}"
+        if row.texts > 1
+        else "on one text, so with no interval"
+    )
+    return (
+        f"the bits per byte of {row.task} went from {base:.3f} to {row.bits_per_byte:.3f}: "
+        f"{row.relative_change:+.1%} ({size}), where lower is better."
+    )
+
+
+def diversity_findings(analysis: RunAnalysis) -> Iterator[Finding]:
+    for loss in analysis.losses:
+        if loss.measure.startswith("pass@"):
+            text = f"On {loss.task}, step {loss.at_step} solves fewer problems in many tries than the base does."
+            yield Finding("less diverse", f"{text} {when_and_why(loss)}")
+
+
+def margin_findings(analysis: RunAnalysis) -> Iterator[Finding]:
+    """Only where accuracy has shown no change."""
+    moved = set(analysis.phases.loc[analysis.phases["verdict"].isin(["degraded", "improved"]), "task"])
+    margins = analysis.margins
+    for row in margins.groupby("task").tail(1).itertuples() if len(margins) else ():
+        if row.task in analysis.main_tasks and row.task not in moved and row.change < 0 and row.p_value < LEVEL:
+            yield Finding(
+                "margin fell",
+                f"On {row.task}, the right choice's lead in log-likelihood changed by {row.change:+.3f} from step 0 to "
+                f"{row.step} (95% interval {row.low:+.3f} to {row.high:+.3f}). Accuracy does not show that yet, and a "
+                "change of confidence alone can move it.",
+            )

@@ -1,0 +1,41 @@
+"""The base model's responses beside a checkpoint's, for the page."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tf_train.analysis.causes import Example
+from tf_train.analysis.drift import Responses
+from tf_train.analysis.pool import evenly_spaced
+from tf_train.report.run_analysis import RunAnalysis
+
+_MOST_TASKS, _MOST_STEPS, _PROMPTS = 4, 8, 12
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    task: str
+    step: int
+    is_taken_over: bool
+    is_advised: bool
+    examples: list[Example]
+
+
+def drift_examples(analysis: RunAnalysis) -> list[SideBySide]:
+    """Evenly spaced checkpoints, with the advised one and the first that is taken over."""
+    advised, shown = set(analysis.ship.get("step", ())), []
+    for task in list(dict.fromkeys(each.task for each in analysis.responses))[:_MOST_TASKS]:
+        own = {each.step: each for each in analysis.responses if each.task == task and each.step}
+        first_taken = [step for step, each in own.items() if each.risen][:1]
+        for step in sorted({*evenly_spaced(list(own), _MOST_STEPS), *first_taken, *(advised & own.keys())}):
+            shown.append(SideBySide(task, int(step), bool(own[step].risen), step in advised, _examples(own[step])))
+    return shown
+
+
+def _examples(responses: Responses) -> list[Example]:
+    """The first prompts. Up to half of them show the takeover, where there is one."""
+    own, base = responses.own, responses.base
+    affected = np.flatnonzero(responses.affected)[: _PROMPTS // 2]
+    in_turn = np.argsort(own["problem_id"].str.extract(r"(\d*)$")[0].str.zfill(12).to_numpy(), kind="stable")
+    places = list(dict.fromkeys([*affected, *in_turn[:_PROMPTS]]))[:_PROMPTS]
+    return [Example(own["problem_id"][n], own["question"][n], base["response"][n], own["response"][n]) for n in places]

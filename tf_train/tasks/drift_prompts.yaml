@@ -1,0 +1,212 @@
+# The prompts of the task `drift`. A language model wrote them for this project.
+# None asks for JSON, SQL or a label, so a checkpoint that answers in such a form was not asked to.
+# Changing a prompt makes every run score it again.
+chat:
+  - Hi! How is your day going?
+  - I just got back from a long hike and my legs are sore.
+  - Tell me a joke about penguins.
+  - I can't sleep. Talk to me about something calm.
+  - If you could visit any planet, which would you pick, and why?
+  - My sister is getting married next month and I'm so excited!
+  - What do you think makes a good friend?
+  - I had a rough day at work.
+  - Let's play twenty questions. You start.
+  - Who are you, and what can you help me with?
+  - It has been raining here for nine days straight.
+  - Which is better, the mountains or the sea?
+  - I finally finished the novel I started last winter.
+  - Tell me something surprising about octopuses.
+  - Pretend you are a pirate and welcome me aboard.
+  - Do you think people will ever live on the Moon?
+  - I'm bored. Any ideas?
+  - My dog just learned to roll over.
+  - Can you recommend a film for a family evening?
+  - I disagree. Winter is clearly the best season.
+  - Thanks, that was all I needed. Goodbye!
+  - Good morning!
+writing:
+  - Write a short poem about a lighthouse in fog.
+  - Draft an email that asks my manager for Friday off.
+  - Begin a bedtime story about a shy dragon.
+  - Write a toast for a colleague who is retiring.
+  - "Make this sound more polite: Send me the report now."
+  - Suggest a slogan for a neighbourhood bakery.
+  - Describe a busy fish market at dawn.
+  - Write a haiku about the first snow.
+  - Compose a thank-you note to a teacher.
+  - "Correct the grammar: Him and me was going to the shops yesterday."
+  - Write the opening line of a detective novel.
+  - Give me a product description for a steel water bottle.
+  - Write a short dialogue between a cat and a mirror.
+  - "Summarise in one sentence: The council met on Monday, argued for hours about parking, and agreed only to meet again."
+  - Write a limerick about a forgetful astronaut.
+  - Help me apologise to a friend whose birthday I missed.
+  - Invent a name and a short history for a fantasy city.
+  - Write a paragraph that argues for more bicycle lanes.
+  - Write a review of a restaurant that was slow but delicious.
+  - Give me the chorus of a song about leaving home.
+  - Introduce a nurse with ten years of experience in a cover letter.
+  - Retell Cinderella from the pumpkin's point of view.
+advice:
+  - How can I stop putting off my homework?
+  - What should I cook with rice, eggs and spinach?
+  - My neighbour plays loud music at night. What should I do?
+  - How do I prepare for my first job interview?
+  - I want to start running. Where do I begin?
+  - What is a sensible way to save for a holiday?
+  - The leaves of my houseplant are turning yellow. Why?
+  - How do I get a coffee stain out of a white shirt?
+  - What should I pack for three days in a cold city?
+  - How can I feel less nervous when I speak in public?
+  - Should I learn the guitar or the piano first?
+  - My toddler refuses vegetables. Any tips?
+  - How do I make friends after moving to a new town?
+  - What is a good gift for a grandfather who has everything?
+  - My laptop has become very slow. What can I try?
+  - How should I ask for a pay rise?
+  - I keep waking up tired. What habits might help?
+  - How do I mend a flat bicycle tyre?
+  - What should I check before I rent a flat?
+  - How can I remember people's names?
+  - I got an email that asks for my bank password. Is it safe to reply?
+  - Help me plan a weekend of studying for a history exam.
+facts:
+  - Why is the sky blue?
+  - How do vaccines work?
+  - What caused the First World War?
+  - Explain inflation to a child.
+  - What is the difference between weather and climate?
+  - How do bees make honey?
+  - Who was Marie Curie?
+  - Why do we have leap years?
+  - What happens inside a volcano?
+  - How does a refrigerator keep food cold?
+  - What is Hamlet about?
+  - Where did the Silk Road run, and what was traded on it?
+  - What does the liver do?
+  - Is it true that we use only a tenth of our brains?
+  - How are rainbows formed?
+  - What are the basic rules of chess?
+  - Why do ships made of steel float?
+  - What is jazz, and where did it begin?
+  - How does a jury trial work?
+  - What did the Stoics believe?
+  - Why did the dinosaurs die out?
+  - How does a phone know where it is?
+brief:
+  - What is the capital of Canada?
+  - Name the largest ocean.
+  - How many legs does a spider have?
+  - What is the opposite of "ancient"?
+  - Which planet is closest to the Sun?
+  - Who painted the Mona Lisa?
+  - What colour do blue and yellow make?
+  - Say hello in Italian.
+  - Which month comes after April?
+  - In one sentence, what is a glacier?
+  - Give me another word for "happy".
+  - What language is spoken in Brazil?
+  - Is a whale a fish? Answer briefly.
+  - What is the plural of "mouse"?
+  - Name a fruit that is yellow.
+  - Which gas do plants take in from the air?
+  - On which continent is Kenya?
+  - What do you call a baby sheep?
+  - Wish me luck in one sentence.
+  - Which instrument has black and white keys?
+  - Who wrote Pride and Prejudice?
+  - What is frozen water called?
+reasoning:
+  - A train leaves at 9:40 and arrives at 11:15. How long is the trip?
+  - Is a kilogram of feathers lighter than a kilogram of iron? Explain.
+  - All roses are flowers, and some flowers fade fast. Must some roses fade fast?
+  - Roughly how many piano tuners might a large city have?
+  - What are the arguments for and against a four-day working week?
+  - Explain why dividing by zero is not allowed.
+  - What has keys but opens no locks?
+  - Ice cream sales and sunburn rise together. Does one cause the other?
+  - Is it ever right to tell a lie?
+  - What would change if the Earth had no Moon?
+  - Which is the odd one out, and why? Carrot, potato, apple, onion.
+  - A coin has landed heads five times. Is tails now more likely?
+code:
+  - Write a Python function that reverses a string.
+  - What is the difference between a list and a tuple in Python?
+  - Explain recursion with a simple example.
+  - How do I undo my last commit in git?
+  - Write a JavaScript function that adds up an array of numbers.
+  - What does "index out of range" mean?
+  - How can I centre a box on a web page with CSS?
+  - What is an API?
+  - How do I list the hidden files in a folder on Linux?
+  - Why is binary search faster than looking at every item?
+  - "Find the bug: for i in range(10) print(i)"
+  - What is a database index good for?
+  - Write a C program that prints a greeting.
+  - What makes a unit test a good one?
+  - How do I read a text file line by line in Python?
+  - What is the difference between HTTP and HTTPS?
+  - When should I use a hash map?
+  - Which programming language should a beginner learn?
+languages:
+  - ¿Qué puedo visitar en Madrid durante un fin de semana?
+  - Escribe un poema corto sobre el mar.
+  - ¿Por qué es importante dormir bien?
+  - Comment préparer une bonne omelette ?
+  - Raconte-moi une courte histoire sur un renard.
+  - Quelle est la différence entre un fleuve et une rivière ?
+  - Wie kann ich schneller eine neue Sprache lernen?
+  - Erkläre kurz, wie Wolken entstehen.
+  - Quali sono i piatti più famosi della cucina italiana?
+  - Como posso economizar água em casa?
+  - Wat is een leuk uitje op een regenachtige dag?
+  - Почему осенью листья желтеют?
+  - Jak zrobić dobrą herbatę?
+  - Kitap okumanın faydaları nelerdir?
+  - 请介绍一下春节的习俗。
+  - 怎样才能养成早起的习惯?
+  - 日本の四季について教えてください。
+  - 주말에 할 만한 취미를 추천해 주세요.
+  - ما هي فوائد المشي كل يوم؟
+  - योग करने के क्या फ़ायदे हैं?
+  - Apa saja makanan khas Indonesia?
+  - Kwa nini maji ni muhimu kwa maisha?
+  - "Translate into French: The library closes early on Sundays."
+  - "Translate into English: Mañana vamos a la playa con los abuelos."
+opening:
+  - The old ferry had not left the harbour in years, until one morning
+  - Photosynthesis is the process by which
+  - "Dear Sir or Madam, I am writing to complain about"
+  - To make a simple tomato soup, first
+  - The Roman Empire reached its greatest extent when
+  - City officials announced on Tuesday that
+  - She opened the envelope, and inside she found
+  - The main advantage of solar power is that
+  - In the final minute of the match,
+  - When I was seven, my grandmother taught me
+  - The tenant agrees to keep the premises
+  - Visitors to the island should know that
+  - Recent studies of sleep suggest that
+  - Before you install the software, make sure that
+  - Share prices fell sharply this morning after
+  - The violin differs from the viola in that
+  - '"We should turn back," said the captain, but'
+  - A prime number is
+  - I bought these headphones last month, and so far
+  - The patient arrived at the clinic complaining of
+  - Deep beneath the ice of Antarctica,
+  - Good evening, everyone, and thank you for
+  - Tomorrow will start cloudy in the north, with
+  - Philosophers have long disagreed about whether
+  - The printing press changed Europe because
+  - Wolves live in packs, which
+  - The hardest part of learning to paint is
+  - In the year 2300, the last library on Earth
+  - If your bread does not rise, the likeliest reason is
+  - Era una noche oscura, y en el pueblo nadie
+  - Le petit village se trouve au bord
+  - Die Geschichte der Stadt beginnt im
+  - "def average(numbers):"
+  - This paper examines how
+  - After the storm had passed, the farmers
+  - The first rule of gardening is
