@@ -1,4 +1,4 @@
-"""How often each test speaks, on simulated models with a base and 8 checkpoints. It prints a Markdown table.
+"""How often each test speaks, on simulated models with a base and 8 checkpoints. It prints Markdown tables.
 
 python benchmarks/power.py [RUNS]
 """
@@ -9,6 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tf_train.analysis.drift import drift_table, responses_by_step
+from tf_train.analysis.likelihood import likelihood_table
+from tf_train.analysis.losses import diversity_losses, likelihood_losses
 from tf_train.analysis.forgetting import forgetting_table
 from tf_train.analysis.grid import grids
 from tf_train.analysis.phases import phase_table
@@ -34,7 +37,66 @@ def rates(model, problems: int, samples: int, runs: int) -> list[float]:
     return pd.DataFrame(rows).mean().tolist()
 
 
-if __name__ == "__main__":
+def likelihood_rates(texts: int, rise: float, rank_rise: float, runs: int) -> list[float]:
+    """The rises are in nats a token, at the last of 8 checkpoints. A token has 4 bytes."""
+    random, rows, ramp = np.random.default_rng(0), [], np.linspace(0, 1, 9)
+    for _ in range(runs):
+        task = simulated.scored_texts(texts, rise * ramp, random, rank_rise * ramp)
+        table = likelihood_table([task], 0.03)
+        last, drift = table.iloc[-1], drift_table([task], []).iloc[-1]
+        verdicts = [last.verdict == each for each in ("worse", "recalibrated", "better")]
+        coverage = [last.low <= rise / 4 / np.log(2) <= last.high, drift.kl_low <= rise <= drift.kl_high]
+        rows.append([*verdicts, any(likelihood_losses([task], table)), *coverage])
+    return pd.DataFrame(rows).mean().tolist()
+
+
+def takeover_rate(prompts: int, taken: float, runs: int) -> float:
+    """Every response is written anew, and each habit of the base's shows on other prompts."""
+    random, flagged = np.random.default_rng(0), 0
+    habits = {"": 0.75, "Here is a ": 0.12, "I am sorry ": 0.08, "```": 0.05}
+
+    def responses(step: int) -> pd.DataFrame:
+        openings = random.choice(list(habits), prompts, p=list(habits.values()))
+        texts = [opening + simulated.prose(random, 5) for opening in openings]
+        texts = np.where(random.random(prompts) < taken * step, '{"queue": "BILLING"}', texts)
+        columns = {"task": "t", "step": step, "problem_id": range(prompts), "response": texts}
+        return pd.DataFrame(columns | {"cut_off": random.random(prompts) < 0.5})
+
+    for _ in range(runs):
+        flagged += bool(list(responses_by_step(pd.concat(map(responses, (0, 1)))))[1].risen)
+    return flagged / runs
+
+
+def diversity_rate(problems: int, sharpened: float, runs: int) -> float:
+    """A share of the problems become always or never right, each as often as it was right before."""
+    random, found = np.random.default_rng(0), 0
+    for _ in range(runs):
+        chances = simulated.unchanging(problems, 2, random)
+        chosen = random.random(problems) < sharpened
+        chances[chosen, 1] = random.random(chosen.sum()) < chances[chosen, 0] ** 0.7
+        found += any(diversity_losses(list(grids(simulated.outcomes(simulated.draw(chances, 16, random))))))
+    return found / runs
+
+
+def print_row(labels: list[object], shares: list[float]) -> None:
+    print(f"| {' | '.join([*map(str, labels), *(f'{each:.1%}' for each in shares)])} |", flush=True)
+
+
+def beyond_accuracy(runs: int) -> None:
+    print("| Model | Texts | `worse` | `recalibrated` | `better` | A loss | Coverage | Of `kl` |")
+    models = {"Moves, no worse": (0, 0), "Loses 0.03": (0.03, 0.02), "Loses 0.2": (0.2, 0.13), "Sharpens": (0.2, 0)}
+    for name, rises in models.items():
+        for texts in (24, 200):
+            print_row([name, texts], likelihood_rates(texts, *rises, runs))
+    print("| Prompts | Takeover of none | Of a fifth | Of half |")
+    for prompts in (24, 200):
+        print_row([prompts], [takeover_rate(prompts, taken, runs) for taken in (0, 0.2, 0.5)])
+    print("| Problems | Less diverse on none | On a third | On all |")
+    for problems in (30, 200):
+        print_row([problems], [diversity_rate(problems, share, runs) for share in (0, 1 / 3, 1)])
+
+
+def accuracy(runs: int) -> None:
     print("| Model | Problems | Samples | `peak_drop` | `forgotten` | `excess` | `degraded` | A decline | Coverage |")
     for model in (simulated.unchanging, simulated.improving, simulated.forgetting_while_learning, falling):
         for problems, samples in [
@@ -44,8 +106,9 @@ if __name__ == "__main__":
             (1000, 16),
             *[(200, 1), (1000, 1)] * (model is falling),
         ]:
-            shares = rates(model, problems, samples, int(sys.argv[1]) if sys.argv[1:] else 200)
-            print(
-                f"| {model.__name__} | {problems:,} | {samples} | {' | '.join(f'{each:.1%}' for each in shares)} |",
-                flush=True,
-            )
+            print_row([model.__name__, f"{problems:,}", samples], rates(model, problems, samples, runs))
+
+
+if __name__ == "__main__":
+    for part in (beyond_accuracy, accuracy):
+        part(int(sys.argv[1]) if sys.argv[1:] else 200)

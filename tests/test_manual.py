@@ -32,9 +32,19 @@ def small(model, tmp_path, monkeypatch, computed):
     return [f"model={model}", "data_dir=data", "eval.max_tokens=2"]
 
 
+def test_the_plan_of_a_finetune(small, capsys):
+    write_rows(Path("tickets.jsonl"), [{"prompt": f"Ticket {n}", "response": "BILLING"} for n in range(320)])
+    tf_train(*recipe(0)[0], *small, "dry_run=true")
+    printed = capsys.readouterr().out
+    assert "288 rows, 3 epochs. 8 checkpoints: 7, 14," in printed
+    assert "holdout: 32 problems, 1 generated for each, and scored by likelihood" in printed
+    assert "drift: 200 problems" in printed
+    assert not Path("runs").exists()
+
+
 @pytest.mark.trainer
 def test_train_and_sweep(small):
-    (command,) = recipe(0)
+    (command,) = recipe(1)
     tf_train(*command, *small, "train.steps=2", "train.save_every=1", "train.batch_size=2")
     assert pd.read_csv("runs/sft/report/forgetting.csv").checkpoints.tolist() == [2, 2]
 
@@ -43,7 +53,7 @@ def test_sweep_and_sample(small, model, capsys):
     for step in range(1, 5):
         make_adapter(Path(f"trainer_output/checkpoint-{step}"), model, step)
     write_rows(Path("questions.jsonl"), [{"question": "1+1="}])
-    for command in recipe(1):
+    for command in recipe(2):
         tf_train(*command, *small)
     assert pd.read_csv("runs/mine/report/temporal_sampling.csv").t.max() == 4
     assert capsys.readouterr().out.splitlines()[-1].count('"checkpoint"') in (16, 17)
@@ -52,7 +62,7 @@ def test_sweep_and_sample(small, model, capsys):
 def test_import(small):
     for step in (0, 100):
         write_rows(Path(f"lm_eval_output/step_{step}/results.json"), [{"results": {"piqa": {"acc,none": step / 200}}}])
-    tf_train(*recipe(2)[0])
+    tf_train(*recipe(3)[0])
     assert pd.read_csv("runs/imported/report/accuracy.csv").accuracy.tolist() == [0, 0.5]
 
 

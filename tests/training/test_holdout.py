@@ -76,16 +76,6 @@ def test_a_holdout_that_cannot_be(value, said):
         split(TICKETS, f"train.holdout={value}")
 
 
-def test_the_dry_run_of_a_finetune(model, capsys):
-    write_rows(Path("rows.jsonl"), TICKETS * 8)
-    tf_train("run", "study=finetune", f"model={model}", "train.data=rows.jsonl", "dry_run=true")
-    printed = capsys.readouterr().out
-    assert "288 rows, 3 epochs. 8 checkpoints: 7, 14," in printed
-    assert "holdout: 4 problems, 1 generated for each, and scored by likelihood" in printed
-    assert "drift: 200 problems" in printed
-    assert not Path("runs").exists()
-
-
 @pytest.mark.trainer
 def test_a_narrow_finetune_is_taken_over_and_not_advised(model, computed, refused):
     write_rows(Path("rows.jsonl"), TICKETS)
