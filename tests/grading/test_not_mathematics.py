@@ -12,6 +12,7 @@ import pytest
 from tf_train import is_correct
 from tf_train.grading.grader import canonical, final_answer, grade
 from tf_train.grading.rules.kinds import Kind, kind_of
+from tf_train.grading.rules.prose import contains
 from tf_train.training.reward import RolloutReward
 
 # A reference, other ways to write it, and near misses.
@@ -123,10 +124,44 @@ def test_a_kind_of_value(reference, right, wrong):
         ("We select from t:\n```sql\nSELECT a -- one\nFROM t\nWHERE x = 1;\n```", "SELECT a FROM t WHERE x = 1", True),
         ("Use `SELECT a FROM t` here.", "select a from t", True),
         ("SELECT a\nFROM t;\n\nThis lists all 3.", "SELECT a FROM t", True),
+        ("SELECT a FROM t\n\nWHERE x = 1", "SELECT a FROM t", False),
+        ("select a\n\nfrom t\n\nwhere x=1", "SELECT a FROM t WHERE x = 1", True),
+        ("SELECT a FROM t\n\nFrom there it is easy.", "SELECT a FROM t", True),
+        ("SELECT a FROM t\nThis query lists all 3.", "SELECT a FROM t", True),
+        ("SKU-124, SKU-125, SKU-123", "SKU-123", False),
+        ("2024-03-04\n2024-03-05", "2024-03-05", False),
+        ("After SKU-124, SKU-123.", "SKU-123", True),
+        ('{"text":"a #### 1"}', '{"text": "a #### 1"}', True),
+        ('{"text":"\\\\boxed{1}"}', '{"text": "\\\\boxed{1}"}', True),
+        ("1991 - 1996", "1990 - 1995", False),
+        ("\u662f\u3002", "\u662f", True),
+        ("C#", "C", False),
+        ("West Virginia", "Virginia", False),
+        ("very positive", "positive", False),
+        ("positive, negative, neutral", "positive", False),
+        ("Sentiment: positive", "positive", True),
+        ("It's Paris.", "Paris", True),
+        ("Definitely Paris.", "Paris", True),
+        ("Paris, France", "Paris", True),
     ],
 )
 def test_finding_the_answer(response, reference, correct):
     assert is_correct(response, reference) is correct
+
+
+@pytest.mark.parametrize(
+    ("reference", "right", "wrong"),
+    [
+        ("SKU-123", "Take SKU-123.", "Take SKU-123-B."),
+        ("ann@example.com", "Ask ann@example.com.", "Ask jo.ann@example.com."),
+        ("toxic", "It is toxic.", "It is non-toxic."),
+        ("C", "Use C, then.", "Use C++ or C#."),
+        ("5", "A 5-year plan.", ".5"),
+        ("Tokyo", "A Tokyo-based firm.", "Tokyoite"),
+    ],
+)
+def test_contains_finds_no_part_of_a_longer_name(reference, right, wrong):
+    assert (contains(right, reference), contains(wrong, reference)) == (True, False)
 
 
 def test_other_json_is_a_wrong_answer_and_none_is_no_answer():

@@ -1,5 +1,6 @@
 """Finding the final answer in a response, and the bare answer in a reference."""
 
+import json
 import re
 from decimal import Decimal
 
@@ -86,7 +87,16 @@ def stated_formula(text: str) -> str | None:
 
 
 def bare_reference(reference: str) -> str:
-    return marked_answer(reference) or reference.strip()
+    """A box or #### inside JSON is a part of its text, and marks nothing."""
+    marked = marked_answer(reference)
+    return marked if marked and not _is_json(reference) else reference.strip()
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict | list)
+    except (ValueError, RecursionError):
+        return False
 
 
 def is_bare_formula(text: str) -> bool:

@@ -16,6 +16,8 @@ _ALL_TEXT = re.compile(r"\$?\\(?:text[a-z]*|math(?:rm|tt)|mbox)\s*\{[^{}]*\}\$?"
 _DOTTED_NAME = re.compile(r"\w\w\.\w\w")
 _QUANTITY = re.compile(r"(.*[\d)%])(?: +[a-z][a-z./^23]*){1,3}")
 _QUOTED = re.compile(r""""[^"]*[A-Za-z][^"]*"|(?<![\w)}'])'\w[^']*'|^[A-Za-z]:\\\w""")
+_SPAN_OF_YEARS = re.compile(r"[12]\d{3} [-\u2013] [12]\d{3}")
+_IDEOGRAPH = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]")
 _FORMULA_SIGN = re.compile(r"[\\=^+<>*]")
 
 
@@ -60,7 +62,7 @@ def kind_of(text: str) -> Kind:
 
 
 def _is_text(text: str) -> bool:
-    if is_spaced_digits(text):
+    if is_spaced_digits(text) or _SPAN_OF_YEARS.fullmatch(text) or _IDEOGRAPH.fullmatch(text):
         return True
     if not _FORMULA_SIGN.search(text) and any(map(_is_surely_a_code, re.split(r"[\s,;()]+", text))):
         return True

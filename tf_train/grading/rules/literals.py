@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tf_train.grading.rules import verbal
 from tf_train.grading.rules.dates import DATE, TIME, could_be_a_ratio, date_form, same_date, same_time, time_form
@@ -15,6 +16,7 @@ FORMS = {Kind.DATE: date_form, Kind.TIME: time_form, Kind.PHONE: phone_form, Kin
 _PATTERNS = {Kind.DATE: DATE, Kind.TIME: TIME, Kind.PHONE: PHONE, Kind.CODE: TOKEN}
 _DENIAL = re.compile(r"(?:\bnot|n['\u2019]t|\bnever|\binstead of|\brather than)(?: (?:be|on|at|in|the))*\W*$", re.I)
 _ALTERNATIVE = re.compile(r"\W*or(?: (?:maybe|perhaps|on|at))*\W*", re.I)
+_NEXT_IN_A_LIST = re.compile(r"\s*[,;/|]?\s*")
 _NAME = re.compile(r"(?:(?!(?:So|Thus|Hence|About|Answer|Total)\b)[A-Z][A-Za-z]+ ){1,3}\d[\d.]*(?: [A-Z][A-Za-z]+)*")
 
 
@@ -99,11 +101,15 @@ def _candidates(passage: str, kind: Kind, meant: str) -> list[Mention]:
 
 
 def _last_asserted(passage: str, mentions: list[Mention]) -> str | None:
-    """One that is denied does not count, and "this or that" is one answer, which equals neither."""
+    """One that is denied does not count, and "this or that" or a bare list is one answer, which equals none of them."""
     asserted = [each for each in mentions if not _DENIAL.search(passage[max(0, each.start - 30) : each.start])]
     if not asserted:
         return None
     *earlier, last = asserted
     if earlier and _ALTERNATIVE.fullmatch(passage[earlier[-1].end : last.start]):
         return passage[earlier[-1].start : last.end]
+    gaps = (passage[one.end : other.start] for one, other in pairwise(asserted))
+    is_bare = not re.search(r"\w", passage[: asserted[0].start] + passage[last.end :])
+    if is_bare and len({each.text for each in asserted}) > 1 and all(map(_NEXT_IN_A_LIST.fullmatch, gaps)):
+        return passage[asserted[0].start : last.end]
     return last.text

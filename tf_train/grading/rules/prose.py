@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from tf_train.grading.rules.extraction import fenced, unwrapped
+from tf_train.grading.rules.identifiers import is_code
 
 _PROGRAM = re.compile(r"[={}\[\]_]|\w\(")
 _PROGRAM_TOKEN = re.compile(r""""[^"\n]*"|'[^'\n]*'|\w+|\S""")
@@ -33,9 +34,15 @@ def contains(response: str, reference: str) -> bool:
     before = rf"(?<!{_LETTER})" if re.match(_LETTER, meant) else ""
     after = rf"(?!{_LETTER})" if re.match(_LETTER, meant[-1:]) else ""
     if meant[:1].isdigit():
-        before += r"(?<!\d[,:/])(?<!-)(?<![\d ]\.)"
+        before += r"(?<!\d[,:/])(?<!-)(?<![\d ]\.)(?<!^\.)"
     if meant[-1:].isdigit():
         after += r"(?![-.,:/]\d)"
+    if meant[:1].isalpha():
+        before += r"(?<!\bnon-)"
+    if meant[-1:].isalpha():
+        after += r"(?!\+\+|#)"
+    if is_code(reference) and not reference.isalpha():
+        before, after = rf"{before}(?<!\w[-.])", rf"{after}(?![-.]\w)"
     return bool(meant and re.search(before + re.escape(meant) + after, _folded(response)))
 
 

@@ -9,10 +9,18 @@ _OPENING = (
     r"|WITH\s+(?:RECURSIVE\s+)?\w+\s+AS\s*\(|(?:CREATE|ALTER|DROP)\s+(?:TABLE|VIEW|INDEX)\s)"
 )
 _QUERY = re.compile(rf"\s*(?:--[^\n]*\n\s*)*{_OPENING}", re.IGNORECASE)
+_CLAUSES = (
+    "FROM|WHERE|AND|OR|ON|JOIN|LEFT|RIGHT|INNER|FULL|CROSS|GROUP|HAVING|ORDER|LIMIT|OFFSET|UNION|EXCEPT|INTERSECT"
+)
+# A query ends before a sentence, and at an empty line unless more of it follows.
+_INNER_BREAK = (
+    r"\n(?!\s*\n|(?:This|That|These|The|It|Here) [a-z]|(?:Note|Explanation):)"
+    rf"|\n\s*\n(?=[ \t]*(?:(?:{_CLAUSES}|SET|VALUES|{_CLAUSES.lower()})\b|\)))|(?<=[,()])\n\s*\n(?=[ \t]+\S|SELECT\b)"
+)
 # In a sentence, "select" is a word. It opens a query in capitals, or after a line break, a colon or "is".
 _IN_PROSE = re.compile(
     rf"`(?P<quoted>(?i:{_OPENING})[^`]+)`"
-    rf"|(?:\b{_OPENING}|(?:^|(?<=: )|(?<= is ))(?=[a-z])(?i:{_OPENING}))(?:'[^'\n]*'|[^;\n]|\n(?!\s*\n))*",
+    rf"|(?:\b{_OPENING}|(?:^|(?<=: )|(?<= is ))(?=[a-z])(?i:{_OPENING}))(?:'[^'\n]*'|[^;\n]|{_INNER_BREAK})*",
     re.MULTILINE,
 )
 _COMMENT = r"--[^\n]*|/\*.*?(?:\*/|$)"

@@ -12,13 +12,17 @@ _STATEMENT = re.compile(r"(?:answer|option|choice)(?: is|:)[\s:]*", re.IGNORECAS
 # "A" and "I" are words too, so a letter counts only if no ordinary word follows it.
 _LEADING_LETTER = re.compile(
     r"(?:[^\w-]|_|- )*(?:(?i:option|choice) )?([A-Z])\b(?!['\u2019])(?! (?!because|since|as\b|is\b)[a-z])"
-    r"(?![\^_/+*\\=]|-\S|\)?\s*(?:,|and|or|&)\s*\(?[A-Z]\b(?! [a-z]))"  # a formula, or a second option
+    r"(?![\^_/+*\\=#]|-\S|\)?\s*(?:,|and|or|&)\s*\(?[A-Z]\b(?! [a-z]))"  # a formula, or a second option
 )
 _OPTION_LINE = re.compile(r"^\W*([A-Z])[.):]", re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[\w)]{2}[.!?])\s|\n")
 _SURE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z][a-z ])|\n")  # "Mar. 5" goes on
 _WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")
 _POLES = ({"yes", "no"}, {"true", "false"})
+_LEAD_IN = re.compile(
+    r"an?|the|is|it|[a-z]+['\u2019]s|in|on|at|to|by|from|so|thus|hence|therefore|yes|well|just|answer|maybe|perhaps"
+    r"|(?:definite|certain|clear|sure|probab|like|obvious)ly"
+)
 _NEGATION = re.compile(r"not|or|never|\w+n['\u2019]t")
 
 
@@ -56,7 +60,7 @@ def grade_words(response: str, marked: str | None, reference: str) -> tuple[str 
         pole = next(filter(None, (_first_pole(_words(each), poles) for each in candidates)), None)
         return pole, pole == expected[0]
     for sentence in candidates:
-        if _opens_or_closes_with(_words(sentence), expected):
+        if _opens_or_closes_with(_words(sentence), expected) and not _is_another_label(sentence, expected):
             return reference, True
     return candidates[-1].strip() or None, False
 
@@ -98,6 +102,17 @@ def _first_pole(words: list[str], poles: set[str]) -> str | None:
         if words[-1:] == [pole] and not _negated(words[-2:-1]):
             return pole
     return None
+
+
+def _is_another_label(sentence: str, expected: list[str]) -> bool:
+    """As "West Virginia" or "very positive", or a list of the labels to choose from."""
+    words = _words(sentence)
+    if words == expected or ":" in sentence or any(_LEAD_IN.fullmatch(word) for word in words if word not in expected):
+        return False
+    items = [own for each in re.split("[,;/|]", sentence) if (own := _words(each))]
+    if len(items) > 1:
+        return len(items) > 2 and expected in items and all(len(own) <= len(expected) + 1 for own in items)
+    return words[1:] == expected
 
 
 def _opens_or_closes_with(words: list[str], expected: list[str]) -> bool:
