@@ -16,6 +16,8 @@ from tf_train import Run, UserError
     [
         ("step,task,accuracy\n0,q,0.25\n10,q,0.5\n", {}),
         ("Scores\n\nTask;Accuracy;Step\nq;25%;0\nQ;0,5;10\nq;;20\n", {}),
+        ("Step,train/global_step,task,accuracy\n3,0,q,0.25\n4,10,q,0.5\n", {}),
+        ("step,task,accuracy,stderr\n0,q,25%,1.2%\n10,\uff51,50%,1.3%\n", {}),
         ("_step,task,acc\n0,q,25\n10,q,50\n10,q,50\n", {}),
         ('"Step","q","q__MIN"\n"0","0.25","0"\n"10","0.5","0"\n', {"source_columns": {"accuracy": ["q"]}}),
     ],
@@ -58,6 +60,8 @@ def test_shares_become_samples(text, right, samples):
     [
         ("t.csv", "step,task,accuracy\n0,a,0.5\n0,a,0.6\n", "line 3: a at step 0 disagrees with line 2"),
         ("t.csv", "step,task,accuracy\n0,a,0.5\n0,b,60\n", "line 3: b has scores above 1"),
+        ("t.csv", "step,task,accuracy\n0,a,45%\n1,a,50\n", "line 3: this score has no % sign"),
+        ("t.csv", "step,task,accuracy,stderr\n0,a,45%,1.2\n", "line 2: 'stderr' is too large"),
         ("t.csv", "step,id,correct\n0,a,0.71234\n", "line 2: 'correct' is no share"),
         ("t.csv", "step,id,correct,samples\n0,a,0.3,4\n", "line 2: 'correct' is 0.3, which is no share of 4"),
         ("t.csv", "step,id,correct\n0,a,3\n", "line 2: 'correct' is '3'"),

@@ -21,7 +21,8 @@ NAMES = {
     "metric": ("metric",),
     "protocol": ("protocol",),
 }
-_READERS = {"step": cells.whole_number, "problems": cells.whole_number, "stderr": cells.number}
+_READERS = {"step": cells.whole_number, "problems": cells.whole_number, "stderr": cells.score}
+_LARGEST_STDERR = 0.5  # of a share
 
 
 def read_scores(path: Path, columns: Mapping[str, Any], step: int | None) -> ImportedResults:
@@ -30,7 +31,9 @@ def read_scores(path: Path, columns: Mapping[str, Any], step: int | None) -> Imp
     if tasks:
         named = {f"accuracy {task}": task for task in tasks} | {ours: named[ours] for ours in named.keys() & {"step"}}
     names = column_names({"step": NAMES["step"]} if tasks else NAMES, named)
-    raw, present, where = read_columns(path, names)
+    # Beside the trainer's own step, W&B's only counts the calls that logged something.
+    steps = tuple(sorted(names["step"], key=lambda name: not name.endswith("global_step")))
+    raw, present, where = read_columns(path, {**names, "step": steps})
     for ours in (*named, *(["step"] if step is None else []), *([] if tasks else ["accuracy"])):
         if ours not in raw:
             raise missing_column(path, ours.partition(" ")[0], names[ours], present)
@@ -46,7 +49,16 @@ def read_scores(path: Path, columns: Mapping[str, Any], step: int | None) -> Imp
     for name in ("step", "task"):
         if (absent := table[name].isna()).any():
             raise UserError(f"{where(absent.idxmax())}: '{name}' is empty.")
+    scored = (values for name, (_, values) in raw.items() if _reader(name) is cells.score)
+    if any("%" in str(cell) for values in scored for cell in values) and (bare := table["accuracy"] > 1).any():
+        raise UserError(
+            f"{where(bare.idxmax())}: this score has no % sign, and other cells do. Give it to all or none."
+        )
     table = _each_once(_as_shares(table, path, where, notes), where)
+    if (wide := table["stderr"] > _LARGEST_STDERR).any():
+        raise UserError(
+            f"{where(wide.idxmax())}: 'stderr' is too large for a share. Write it as 'accuracy' is written."
+        )
     table = table.astype({"step": int, "metric": object, "protocol": object})
     return ImportedResults(scores=table.fillna({"protocol": IMPORTED}).reset_index(drop=True), notes=notes)
 

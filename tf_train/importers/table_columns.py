@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -130,5 +131,5 @@ def read_cells(name: str, reader: Callable[[Any], Any], codes: np.ndarray | None
 
 def one_case(labels: pd.Series) -> pd.Series:
     first: dict[str, str] = {}
-    spellings = {name: first.setdefault(name.casefold(), name) for name in labels.cat.categories}
+    spellings = {name: first.setdefault(normalize("NFKC", name).casefold(), name) for name in labels.cat.categories}
     return labels.map(spellings).astype("category")
