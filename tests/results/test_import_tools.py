@@ -126,6 +126,18 @@ def test_inspect_partial_credit_errors_and_unfinished_logs(real_data):
     assert re.search("did not finish.*partial credit", " ".join(found.notes))
 
 
+def test_inspect_logs_of_other_problems_at_one_step_add_up(real_data):
+    log = json.loads((real_data / "other_outputs/inspect_arc_easy/data_arc_sonnet.json").read_text())
+    for number, (samples, value) in enumerate([(log["samples"][:2], "C"), (log["samples"][2:], "I")]):
+        log["results"]["total_samples"] = len(samples)
+        log["results"]["scores"][0]["metrics"]["accuracy"]["value"] = float(value == "C")
+        graded = [each | {"scores": {"choice": {"value": value}}} for each in samples]
+        write_rows(Path(f"logs/step_5/{number}.json"), [log | {"samples": graded}])
+    found = read("logs")
+    assert accuracies(found) == scores(found) == {("arc_easy", 5): 0.4}
+    assert (found.scores.problems.tolist(), found.notes) == ([5], [])
+
+
 def write_dump(folder, step, scores_by_prompt, extra=lambda score: {}):
     """With the fields of `_write_generations` in VERL's trainers."""
     rows = []

@@ -32,7 +32,8 @@ class Origin:
         top = self.source.resolve().parent
         folder = self.folder.resolve()
         inside = folder.relative_to(top).parts if top in folder.parents else [folder.name]
-        return [*inside, self.stem]
+        is_a_part = self.stem.isdecimal() and step_and_run(inside) is not None  # as in step_500/0.json
+        return [*inside, "" if is_a_part else self.stem]
 
 
 def find_steps(tasks: Mapping[Origin, set[str]], base: str | None, notes: list[str]) -> dict[Origin, int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -83,12 +83,29 @@ def _newest(
                     f"{older.path} and {result.path} would both be {key[0]} at step {key[1]}. Import them into "
                     "separate runs, or give each its step: 'source={0:a,100:b}'."
                 )
-            repeated.append(key)
+            if _are_parts(older, result):
+                result = _joined(older, result)
+            else:
+                repeated.append(key)
         newest[key] = result
     if repeated:
         task, step = repeated[0]
         notes.append(f"{len(repeated):,} results were scored again, and the newer counts (first: {task}, step {step}).")
     return newest
+
+
+def _are_parts(one: TaskResult, other: TaskResult) -> bool:
+    """Each has the outcomes of all its problems, and none of the other's."""
+    if any(each.outcomes.empty or _doubt(each) for each in (one, other)):
+        return False
+    ours, theirs = (set(each.outcomes["problem_id"]) for each in (one, other))
+    return ours.isdisjoint(theirs) and (len(ours), len(theirs)) == (one.problems, other.problems)
+
+
+def _joined(one: TaskResult, other: TaskResult) -> TaskResult:
+    outcomes = pd.concat([one.outcomes, other.outcomes], ignore_index=True)
+    solved = outcomes.groupby("problem_id")["correct"].mean()
+    return replace(other, accuracy=float(solved.mean()), stderr=None, problems=len(solved), outcomes=outcomes)
 
 
 def _check_alike(one: TaskResult, other: TaskResult) -> None:
