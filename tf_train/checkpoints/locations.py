@@ -129,6 +129,8 @@ def remarks_on(entries: Entries) -> Iterator[str]:
             yield f"{copy} is left out, because {original} is the same step. To choose: 'checkpoints={{10:a,20:b}}'."
         if not by_step and (epochs := _by_epoch(folder)):
             yield f"steps count epochs, since nothing says more: {epochs[0]} is step {epochs[0].step}."
+            if _is_checkpoint(folder) and not trainer_state(folder):
+                yield f"the model in {folder} itself is left out, because nothing says its step."
 
 
 def _folders(entries: Entries) -> list[Path]:
@@ -225,9 +227,8 @@ def _copies(found: Sequence[Location]) -> dict[Location, Location]:
 
 def _by_epoch(folder: Path) -> list[Location]:
     """torchtune and Accelerate's scripts count from 0, but their epoch_0 has been trained, and step 0 has not."""
-    if _is_checkpoint(folder):
-        return []
-    matches = ((_EPOCH.fullmatch(path.name), path) for path in _subfolders(folder))
+    inside = [path for path in _subfolders(folder) if _is_checkpoint(path) or not _is_checkpoint(folder)]
+    matches = ((_EPOCH.fullmatch(path.name), path) for path in inside)
     epochs = sorted((int(match[1]), path) for match, path in matches if match)
     shift = 1 if epochs and epochs[0][0] == 0 else 0
     return [Location(number + shift, path) for number, path in epochs]
