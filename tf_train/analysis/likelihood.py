@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -105,19 +106,18 @@ def _row(task: ScoredTexts, place: int) -> dict[str, object]:
     }
 
 
-def _verdict(row: tuple, margin: float) -> str | None:
-    values = row._asdict()  # type: ignore[attr-defined]
-    change, nats = values["change"], abs(values["nats_change"])
+def _verdict(row: Any, margin: float) -> str | None:
+    change, nats = row.change, abs(row.nats_change)
     if math.isnan(change):
         return None
     rounding = max(_RANK_ROUNDING, _RANK_ROUNDING_A_NAT * nats)
-    ranks_rose = values["rank_p_value"] < LEVEL and values["rank_change"] > rounding
-    if values["p_value"] < LEVEL and change < 0:
+    ranks_rose = row.rank_p_value < LEVEL and row.rank_change > rounding
+    if row.p_value < LEVEL and change < 0:
         return "recalibrated" if ranks_rose else "better"
-    if values["p_value"] < LEVEL and ranks_rose:
+    if row.p_value < LEVEL and ranks_rose:
         return "worse"
     # Too few texts to show a rise of the ranks are no evidence that they stayed.
-    if values["p_value"] < LEVEL and values["rank_high"] < _RANK_RISE_OF_A_LOSS * nats:
+    if row.p_value < LEVEL and row.rank_high < _RANK_RISE_OF_A_LOSS * nats:
         return "recalibrated"
-    room = margin * (values["bits_per_byte"] - change)
-    return "stable" if -room <= values["low"] and values["high"] <= room else "inconclusive"
+    room = margin * (row.bits_per_byte - change)
+    return "stable" if -room <= row.low and row.high <= room else "inconclusive"

@@ -61,8 +61,8 @@ def accuracy_loss(fall: Fall, before: pd.DataFrame, after: pd.DataFrame) -> Loss
     grid = fall.grid
     between = [place for place in grid.line if fall.start < place < fall.end]
     first = _first_established(between, lambda place: grid.scores[:, place] - grid.scores[:, fall.start], fall.end)
-    steps = (int(grid.steps[place]) for place in (fall.start, first, fall.end))
-    return Loss(grid.task, "accuracy", *steps, cause_of_fall(before, after))  # type: ignore[call-arg]
+    from_step, first_step, at_step = grid.steps[[fall.start, first, fall.end]].tolist()
+    return Loss(grid.task, "accuracy", from_step, first_step, at_step, cause_of_fall(before, after))
 
 
 def _first_established(earlier: Sequence[int], change_at: Callable[[int], np.ndarray], end: int) -> int:

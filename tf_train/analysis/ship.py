@@ -112,7 +112,7 @@ def _choice(aim: _Target, target: str, checks: Sequence[_Check], drift: pd.DataF
     failures = list(
         dict.fromkeys(_FAILURES[check.measure].format(task=check.task) for check in failed.values() if check)
     )
-    ruled_out = {
+    ruled_out: dict[str, object] = {
         "ruled_out": " ".join(str(step) for step in sorted(scored) if failed[step]),
         "ruled_out_for": " or ".join(failures),
     }

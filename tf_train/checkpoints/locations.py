@@ -213,7 +213,7 @@ def _copies(found: Sequence[Location]) -> dict[Location, Location]:
     by_step: dict[int | None, list[Location]] = {}
     for each in sorted(found, key=lambda each: len(str(each))):
         by_step.setdefault(each.step, []).append(each)
-    copies = {}
+    copies: dict[Location, Location] = {}
     for first, *others in by_step.values():
         original = Path(str(first))
         named_after_it = re.compile(rf"(.*[-_.])?{re.escape(original.name)}([-_.].*)?")

@@ -194,7 +194,7 @@ def _declared_type(key: str) -> Any:
 
 def _takes_a_list(key: str) -> bool:
     declared = _declared_type(key)
-    return declared is Any or list in map(get_origin, (declared, *get_args(declared)))
+    return declared is Any or any(get_origin(each) is list for each in (declared, *get_args(declared)))
 
 
 def _several_values(key: str, values: Sequence[object], as_typed: str = "") -> UserError:

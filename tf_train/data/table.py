@@ -138,7 +138,11 @@ def _refuse_repeats(where: str, columns: list[str]) -> None:
 def _read_json(path: Path, _: Collection[str]) -> Iterator[Row]:
     """One object a line, or one array of objects."""
     with _open_text(path) as file:
-        is_array = format_suffix(path) == ".json" and file.read(_READ_AHEAD).lstrip().startswith("[")
+        opening = file.read(_READ_AHEAD).lstrip()
+    # In JSON Lines, a line that is a list is a mistake of its own.
+    is_array = opening.startswith("[") and (
+        format_suffix(path) == ".json" or not re.search(r"\]\s*\n\s*[\[{]", opening)
+    )
     with _open_text(path) as file:
         if is_array:
             for place, record in enumerate(_array_items(file, path), 1):

@@ -65,7 +65,7 @@ def _row(record: dict[str, Any], metric: str) -> dict[str, Any]:
 
 def _older_row(record: dict[str, Any], metric: str) -> dict[str, Any]:
     """It has no id, and some releases wrote each list and dict as its repr."""
-    values = {name: record.get(name) or [] for name in _OLDER_COLUMNS[1:]}
+    values: dict[str, Any] = {name: record.get(name) or [] for name in _OLDER_COLUMNS[1:]}
     values = {name: ast.literal_eval(each) if isinstance(each, str) else each for name, each in values.items()}
     predictions = values["predictions"]
     texts = predictions[0] if predictions and isinstance(predictions[0], list) else predictions

@@ -37,7 +37,7 @@ def read_scores(path: Path, columns: Mapping[str, Any], step: int | None) -> Imp
     for ours in (*named, *(["step"] if step is None else []), *([] if tasks else ["accuracy"])):
         if ours not in raw:
             raise missing_column(path, ours.partition(" ")[0], names[ours], present)
-    table = pd.DataFrame({name: read_cells(name, _reader(name), *column, where) for name, column in raw.items()})
+    table = pd.DataFrame({name: read_cells(name, _reader(name), column, where) for name, column in raw.items()})
     table = table.assign(step=step) if step is not None else table
     if tasks:
         table = pd.concat(table[["step"]].assign(task=str(task), accuracy=table[f"accuracy {task}"]) for task in tasks)

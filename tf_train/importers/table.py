@@ -75,7 +75,7 @@ def read_results(path: Path, columns: Mapping[str, Any], step: int | None) -> Im
         if ours not in raw:
             raise missing_column(path, ours, names[ours], present)
     samples = raw.pop("samples", None)
-    table = pd.DataFrame({name: read_cells(name, READERS[name], *own, where) for name, own in raw.items()}, copy=False)
+    table = pd.DataFrame({name: read_cells(name, READERS[name], own, where) for name, own in raw.items()}, copy=False)
     table = table[table.notna().any(axis=1)] if table["correct"].isna().any() else table
     notes: list[str] = []
     for name in {"step", "problem_id", "task", "sample"}.intersection(table):
@@ -106,7 +106,7 @@ def read_results(path: Path, columns: Mapping[str, Any], step: int | None) -> Im
         notes.append(f"{missing:,} rows of {path.name} have no 'correct'. They are missing, and not counted as wrong.")
     table = _without_duplicates(table, where, numbered, notes)
     if is_share.any():
-        stated = pd.Series(read_cells("samples", cells.whole_number, *samples, where)) if samples else None
+        stated = pd.Series(read_cells("samples", cells.whole_number, samples, where)) if samples else None
         table = _from_shares(table, stated, where, notes)
     return ImportedResults(table, notes=notes)
 

@@ -64,7 +64,7 @@ def _other_json(path: Path) -> str | None:
 
 def _parquet(path: Path, names: Names) -> tuple[dict[str, Any], list[str], Where]:
     try:
-        file, raw = pq.ParquetFile(path), {}
+        file, raw = pq.ParquetFile(path), dict[str, tuple[np.ndarray | None, Any]]()
         present = {name.strip().lower(): name for name in file.schema_arrow.names}
         for ours, own in names.items():
             if theirs := next((present[name] for name in own if name in present), None):
@@ -112,7 +112,8 @@ def _hashable(cell: Any) -> Any:
     return str(cell) if isinstance(cell, list | dict | bool) else cell
 
 
-def read_cells(name: str, reader: Callable[[Any], Any], codes: np.ndarray | None, values: Any, where: Where) -> Any:
+def read_cells(name: str, reader: Callable[[Any], Any], column: tuple[np.ndarray | None, Any], where: Where) -> Any:
+    codes, values = column
     if codes is None:
         return values.astype(float)
     cells_read = []

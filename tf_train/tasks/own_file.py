@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from tf_train.config.schema import Eval
@@ -47,10 +48,10 @@ def rows_task(name: str, rows: Sequence[Row], settings: Eval, is_held_out: bool 
     return Task(name, tuple(problems), per_character=settings.metric != "acc", measures=measures)
 
 
-def documents_task(name: str, texts: Sequence[str], ids: Sequence[str], sizes: Sequence[int] | None = None) -> Task:
+def documents_task(name: str, texts: Sequence[str], ids: Sequence[str], sizes: Sequence[int] = ()) -> Task:
     problems = (
         Problem(own_id, "", "", statement=content, solution=said(content), size=size)
-        for own_id, content, size in zip(ids, texts, sizes or [None] * len(texts), strict=True)  # type: ignore[list-item]
+        for own_id, content, size in zip_longest(ids, texts, sizes)
     )
     return Task(name, tuple(problems), measures=Measure.DOCUMENTS, is_completion=True)
 

@@ -150,8 +150,11 @@ def _continued_study(request: Request, config: Config, stored: Config) -> Config
     phases = dict(stored.phases)
     for name, own in config.phases.items():
         earlier = phases.get(name, Phase())
-        changes = {key: value for key, value in vars(own).items() if value is not None}
-        phases[name] = replace(earlier, **changes | {"verl": _merged_verl(earlier.verl, own.verl)})
+        changes: dict[str, Any] = {key: value for key, value in vars(own).items() if value not in (None, {})}
+        changes["verl"] = _merged_verl(earlier.verl, own.verl)
+        if own.steps or own.epochs:  # the one replaces the other
+            changes |= {"steps": own.steps, "epochs": own.epochs}
+        phases[name] = replace(earlier, **changes)
     lists = {key: getattr(stored, key) for key in ("control", "other_models") if not request.names(key)}
     train = replace(config.train, verl=_merged_verl(stored.train.verl, config.train.verl))
     config = replace(config, study=stored.study, phases=phases, train=train, **lists)
