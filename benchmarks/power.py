@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from tf_train.analysis.drift import drift_table, responses_by_step
-from tf_train.analysis.likelihood import likelihood_table
-from tf_train.analysis.losses import diversity_losses, likelihood_losses
 from tf_train.analysis.forgetting import forgetting_table
 from tf_train.analysis.grid import grids
+from tf_train.analysis.likelihood import likelihood_table
+from tf_train.analysis.losses import diversity_losses, likelihood_losses
 from tf_train.analysis.phases import phase_table
 from tf_train.analysis.turns import turn_table
 
