@@ -53,6 +53,7 @@ def test_the_wheel_runs_the_main_job_and_nothing_leaves_the_machine(model, tmp_p
     check_run(tmp_path / "r")
 
 
+@pytest.mark.extended
 def test_the_git_url_runs_the_main_job_on_a_real_model(real_model, real_data, tmp_path):
     if not shutil.which("git") or not (CHECKOUT / ".git").exists():
         pytest.skip("needs a git checkout")
@@ -65,5 +66,5 @@ def test_the_git_url_runs_the_main_job_on_a_real_model(real_model, real_data, tm
     check_run(work / "r")
     assert [path.name for path in work.iterdir()] == ["r"]
     assert "Learned and forgotten" in done.stdout
-    ours = ("Training ", "train sft ", "Scoring ", "eval ", "Tables ")
+    ours = ("Training ", "train sft ", "Grader of ", "Scoring ", "eval ", "Tables ")
     assert [line for line in done.stderr.splitlines() if not line.startswith(ours)] == []

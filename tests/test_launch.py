@@ -85,6 +85,7 @@ def test_the_doctor_looks_at_every_node(cluster, tmp_path):
 
 
 @pytest.mark.trainer
+@pytest.mark.extended
 def test_a_lora_study_runs_on_two_nodes_and_its_sweep_survives_the_loss_of_one(cluster, tmp_path):
     make_study(tmp_path)
     command = [

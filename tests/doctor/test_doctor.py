@@ -35,6 +35,7 @@ def test_the_cpu_path(model, tmp_path):
 
 @pytest.mark.trainer
 @pytest.mark.vllm
+@pytest.mark.extended
 def test_the_gpu_users_path(vllm_on_cpu, model, tmp_path):
     """SFT on their torch, GRPO of all weights on vLLM, which starts from random ones, and a sweep on both engines."""
     said = check_it_passes_and_leaves_a_run_alone(model, tmp_path, "train.rollout=vllm", "eval.engine=vllm")

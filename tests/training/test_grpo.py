@@ -43,6 +43,7 @@ def test_nothing_leaves_the_machine(folder):
     assert beyond_loopback(json.loads((folder / "addresses.json").read_text())) == set()
 
 
+@pytest.mark.extended
 def test_a_branch_with_its_own_reward_fails_resumes_and_ends_at_the_same_weights(folder, monkeypatch, capsys, refused):
     """Equal weights need the same optimiser state, data order, step count and rollouts."""
     monkeypatch.chdir(folder)

@@ -90,6 +90,7 @@ def _row(task: ScoredTexts, place: int) -> dict[str, object]:
     elif not place:
         change = rank = Estimate(0.0, 0.0, 0.0, 1.0)
     base = bits[:, 0].sum() / task.sizes.sum()
+    change = change._replace(low=max(change.low, -base))  # no text takes fewer than 0 bits
     return {
         "task": task.task,
         "step": task.steps[place],

@@ -200,6 +200,8 @@ def _ship(analysis: RunAnalysis) -> Iterator[Finding]:
         if pd.isna(row.step):
             text = f"For {row.target}, no checkpoint can be advised: {row.reason}."
             text += _ruled_out(row) * (not row.reason.startswith("every"))
+            if getattr(row, "ruled_out", ""):
+                text += " A lower learning rate, or general data mixed into train.data, usually loses less."
         else:
             text = _advice(row, analysis)
         yield Finding("ship", f"{text} Checked: {row.checked}. Not checked: {row.not_checked}.")

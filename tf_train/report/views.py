@@ -84,7 +84,7 @@ def _likelihood(analysis: RunAnalysis) -> View:
         return f"{value / (row.bits_per_byte - row.change):+.1%}" if row.step and math.isfinite(value) else "-"
 
     def bounds(row: Any) -> str:
-        return f"{relative(row, row.low)} to {relative(row, row.high)}" if row.step and math.isfinite(row.low) else "-"
+        return f"{relative(row, row.low)} to {relative(row, row.high)}" if row.step and math.isfinite(row.high) else "-"
 
     columns = _named("task") | {"verdict": lambda row: row.verdict if row.step and pd.notna(row.verdict) else "-"}
     columns |= _named("step") | {"bits per byte": lambda row: f"{row.bits_per_byte:.3f}"}
