@@ -14,6 +14,7 @@ from tf_train.analysis.likelihood import likelihood_table
 from tf_train.analysis.losses import Fall, accuracy_loss, diversity_losses, takeover_losses
 from tf_train.analysis.margins import margin_table
 from tf_train.analysis.ship import OtherEvidence, ship_table
+from tf_train.analysis.takeover import SIGNS, risen_signs
 from tf_train.analysis.uncertainty import ratio_of_sums
 
 RANDOM = np.random.default_rng(0)
@@ -42,6 +43,10 @@ def written(*steps, cut_off=()):
         ([f"As your assistant, {each}" for each in OTHER[:20]] + OTHER[20:], "open_alike"),
         ([f"{each}\nThe answer is {n}." for n, each in enumerate(OTHER)], "end_alike"),
         ([f"{each[:30]} " * 9 for each in OTHER], "repeat"),
+        ([f"Subject: {each}" for each in OTHER[:20]] + OTHER[20:], "open_alike"),
+        ([f"## {each}" for each in OTHER[:20]] + OTHER[20:], "open_alike"),
+        ([f"Arr {each}" for each in OTHER], "open_alike"),
+        (["".join(chr(0x4E00 + ord(letter)) for letter in each) for each in OTHER[:8]] + OTHER[8:], "other_script"),
         ([""] * 8 + OTHER[8:], "empty"),
     ],
 )
@@ -49,6 +54,24 @@ def test_signs_of_a_takeover(texts, sign):
     base, checkpoint = written(texts)
     assert base.risen == []
     assert sign in [each.name for each in checkpoint.risen] if sign else checkpoint.risen == []
+
+
+def test_a_wordier_model_does_not_run_on():
+    before, now = (
+        pd.DataFrame({sign.name: False for sign in SIGNS} | {"run_on": np.arange(200) < n}) for n in (100, 160)
+    )
+    assert risen_signs(now, before) == []
+
+
+def test_a_target_that_is_never_right_is_judged_by_its_likelihood():
+    texts = simulated.scored_texts(40, [0, -1], RANDOM)
+    advice = ship_table(list(grids(simulated.outcomes(np.zeros((40, 2, 1))))), "t", 0.03, OtherEvidence(texts=[texts]))
+    assert (advice.step[0], advice.measure[0]) == (1, "bits_per_byte")
+
+
+def test_responses_that_were_cut_off_before_are_no_cause():
+    before, after = answers(NAMES, True, cut_off=True), answers(NAMES[::-1], False, cut_off=True)
+    assert causes.cause_of_fall(before, after).name == causes.WRONG
 
 
 def test_a_takeover_is_dated_and_never_advised():
@@ -126,7 +149,7 @@ def test_the_first_step_at_which_a_fall_is_established():
 
 
 def test_less_diversity_is_a_fall_of_pass_at_k_alone():
-    sharpened = np.c_[np.full(60, 0.3), np.arange(60) < 30]
+    sharpened = np.c_[np.full(60, 0.52), np.arange(60) < 30]
     (loss,) = diversity_losses(list(grids(simulated.outcomes(simulated.draw(sharpened, 16, RANDOM)))))
     assert (loss.measure, loss.cause.name) == ("pass@16", causes.DIVERSITY)
     worse = np.c_[np.full(60, 0.9), np.arange(60) < 30]
@@ -135,12 +158,11 @@ def test_less_diversity_is_a_fall_of_pass_at_k_alone():
 
 def test_partial_credit_counts_where_right_and_wrong_do_not_move():
     scores = np.stack([before := RANDOM.uniform(0.7, 1, 50), before - 0.15], 1)[..., None]
-    outcomes = simulated.outcomes(scores >= 0.5, score=scores)
+    outcomes = simulated.outcomes(scores >= 0.5, score=scores).assign(grader="f1")
     assert tf_train.accuracy(outcomes).accuracy.tolist() == pytest.approx([before.mean(), before.mean() - 0.15])
     change = tf_train.phases(outcomes).iloc[0]
     assert (change.verdict, change.change, change.lost) == ("degraded", pytest.approx(-0.15), 0)
-    confidences = simulated.outcomes(RANDOM.random((50, 2, 1)) < 0.5, score=scores)
-    pd.testing.assert_frame_equal(tf_train.accuracy(confidences), tf_train.accuracy(confidences.drop(columns="score")))
+    assert tf_train.accuracy(outcomes.drop(columns="grader")).accuracy.tolist() == [1, 1]
 
 
 def test_the_margin_of_multiple_choice():

@@ -182,6 +182,7 @@ def test_kl_on_a_tasks_own_prompts_is_no_check_for_a_takeover(model, computed):
         ({"prompt": "Hi", "response": PROSE}, {"grader": "contains"}, Measure.LIKELIHOOD | Measure.ACCURACY),
         ({"prompt": "Hi", "response": f'{{"a": "{PROSE}"}}'}, {}, Measure.LIKELIHOOD | Measure.ACCURACY),
         ({"question": "Hi", "answer": PROSE, "response": "Some model's"}, {}, Measure.ACCURACY),
+        ({"prompt": "Hi", "response": "这是一个很长的回答" * 4}, {}, Measure.LIKELIHOOD),
         ({"text": "Is it?", "label": 1}, {}, "may be a question, or a document"),
         ({"question": "Hi", "target": "4"}, {}, "no 'answer'"),
         ({"question": "Hi", "answer": ""}, {}, "is empty"),

@@ -32,8 +32,8 @@ def split(rows, *keys):
     write_rows(Path("rows.jsonl"), rows)
     config = compose_config(["study=sft", "train.data=rows.jsonl", *keys]).config
     data, plans = StudyData(None), plan_phases(TrainingConfig.of(config))
-    tasks = load_tasks(["holdout"], None, Eval(), held_out=lambda: data.held_out_rows(plans))
-    return [each.statement for each in data.examples("rows.jsonl", plans[0])], tasks
+    tasks = load_tasks(["holdout"], None, Eval(), held_out=data.hold_out(plans).rows)
+    return [each.statement for each in data.examples(list(plans[-1].data)[-1], plans[-1])], tasks
 
 
 @pytest.mark.parametrize(("holdout", "count"), [("5", 5), ("0.25", 10), ("auto", 4), ("0.001", 1)])
@@ -62,6 +62,15 @@ def test_no_held_out_prompt_is_trained_on_whatever_the_seed_or_order(holdout, co
 def test_each_form_of_row_is_scored_as_it_can_be(row, key, measures, reference):
     _, (task,) = split([{"question": f"Q{n}"} | row for n in range(4)], "train.holdout=1", key)
     assert (task.name, task.measures, task.problems[0].reference) == ("holdout", measures, reference)
+
+
+def test_no_phase_trains_on_a_held_out_prompt():
+    write_rows(Path("more.jsonl"), TICKETS + [{"prompt": f"Hi {n}", "response": "Hello"} for n in range(9)])
+    keys = "train.holdout=5", "phases.sft.max_rows=10", "phases.more={method:sft,data:more.jsonl}"
+    trained, tasks = split(TICKETS, *keys)
+    asked = {each.question for task in tasks for each in task.problems}
+    assert (len(asked), len(trained), asked & set(trained)) == (10, 39, set())
+    assert split(TICKETS, "train.holdout=5", "train.max_rows=10", "seed=1")[1][0].problems == tasks[0].problems
 
 
 def test_a_mixture_has_a_task_for_each_source():

@@ -1,7 +1,7 @@
 """The analysis for notebooks: each function takes a DataFrame of outcomes and gives one of the report's tables.
 
-Outcomes need `step`, `problem_id` and `correct`, with a row for each sample. `task`, `phase`, `answer`, `reward` and
-`score` are used where they are present. docs/methods.md explains every column of the results.
+Outcomes need `step`, `problem_id` and `correct`, with a row for each sample. `task`, `phase`, `answer` and `reward` are
+used where they are present, and `score` beside `grader`. docs/methods.md explains every column of the results.
 """
 
 from collections.abc import Mapping, Sequence

@@ -21,8 +21,8 @@ _MOST_EXAMPLES = 3
 _CONCLUSION = 200  # characters at the end of a response. Further up, the reference may be a step of the working
 _EVIDENCE = {
     FORM: "hold the reference near their end, and are graded wrong all the same",
-    RUN_ON: "are cut off or repeat themselves",
-    WRONG: "come to an end and give another answer",
+    RUN_ON: "are now cut off, or repeat themselves",
+    WRONG: "give another answer",
 }
 
 
@@ -55,7 +55,7 @@ def cause_of_fall(before: pd.DataFrame, after: pd.DataFrame) -> Cause:
     in_format, sign = _in_a_new_format(before, after)
     kinds = pd.Series(
         np.select(
-            [_runs_on(after), _holds_the_answer(before, after), in_format, after["answer"].notna()],
+            [_runs_on(after) & ~_runs_on(before), _holds_the_answer(before, after), in_format, after["answer"].notna()],
             [RUN_ON, FORM, FORMAT, WRONG],
             UNKNOWN,
         )

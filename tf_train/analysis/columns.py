@@ -7,6 +7,7 @@ import pyarrow as pa
 from tf_train.errors import UserError
 from tf_train.grading.grader import RULES, canonical
 from tf_train.results.compact import choice_margins, failure_causes
+from tf_train.terminal import warn
 
 _LABELS = ("task", "problem_id", "phase", "kind", "protocol", "answer", "written_answer", "failure", "reward_source")
 _NUMBERS = ("rule_correct", "judge_correct", "cut_off", "prompt_truncated", "response_tokens", "margin", "options")
@@ -20,7 +21,7 @@ def prepared(outcomes: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame({name: _label(outcomes, name) for name in _LABELS}, copy=False)
     for name in ("correct", "reward", *_NUMBERS):
         table[name] = _number(outcomes, name, np.float64 if name == "reward" else np.float32)
-    table["score"] = _partial_credit(outcomes, table["correct"].to_numpy())
+    table["score"] = _partial_credit(outcomes)
     steps, samples = _number(outcomes, "step", np.float64), _number(outcomes, "sample", np.float64)
     if not ((steps >= 0) & (steps % 1 == 0)).all() or table["problem_id"].isna().any():
         raise UserError("every outcome needs a problem_id, and a step that is a whole number, 0 or more.")
@@ -44,14 +45,14 @@ def prepared(outcomes: pd.DataFrame) -> pd.DataFrame:
     return table[table["correct"].notna()] if table["correct"].isna().any() else table
 
 
-def _partial_credit(outcomes: pd.DataFrame, correct: np.ndarray) -> np.ndarray:
-    """Another table's `score` may be a reward or a confidence. It counts only where it says what `correct` says."""
+def _partial_credit(outcomes: pd.DataFrame) -> np.ndarray:
+    """Only in a run's own outcomes, which name their grader. Another table's `score` may be a reward."""
     if "score" in outcomes and pd.api.types.is_numeric_dtype(outcomes["score"]):
         scores = _number(outcomes, "score", np.float64)
-        right, wrong = (scores[(correct == each) & ~np.isnan(scores)] for each in (1, 0))
-        is_a_share = not ((scores < 0) | (scores > 1)).any()
-        if is_a_share and wrong.max(initial=0) < right.min(initial=1):
-            return scores
+        if ((scores > 0) & (scores < 1)).any() and not ((scores < 0) | (scores > 1)).any():
+            if "grader" in outcomes:
+                return scores
+            warn("the column score is not used. For partial credit, keep the column grader beside it.")
     return np.full(len(outcomes), np.nan, np.float32)
 
 

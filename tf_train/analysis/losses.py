@@ -75,11 +75,13 @@ def _first_established(earlier: Sequence[int], change_at: Callable[[int], np.nda
 
 
 def diversity_losses(grids: Sequence[Grid]) -> Iterator[Loss]:
-    """The last checkpoint solves fewer problems in k tries than the base does, though one try is no worse."""
+    """The last checkpoint solves fewer problems in k tries than the base does, though one try is not shown worse."""
     sampled = [g for g in grids if g.has_base and len(g.line) > 1 and g.drawn[:, g.line].min() >= _FEWEST_SAMPLES]
     changes = [_pass_at_k(grid, grid.line[-1]) - _pass_at_k(grid, 0) for grid in sampled]
     for grid, change, p_value in zip(sampled, changes, holm(list(map(sign_flip_p, changes))), strict=True):
-        if change.mean() < 0 and p_value < LEVEL and grid.solved[:, grid.line[-1]].mean() >= grid.solved[:, 0].mean():
+        in_one_try = grid.solved[:, grid.line[-1]] - grid.solved[:, 0]
+        is_simply_worse = in_one_try.mean() < 0 and sign_flip_p(in_one_try) < LEVEL
+        if change.mean() < 0 and p_value < LEVEL and not is_simply_worse:
             yield _diversity_loss(grid, change)
 
 

@@ -13,8 +13,10 @@ from tf_train.analysis.grid import Grid
 from tf_train.analysis.likelihood import ScoredTexts
 from tf_train.analysis.takeover import FEWEST_PROMPTS
 from tf_train.analysis.uncertainty import held_out_best, mean_interval
+from tf_train.config.schema import HOLDOUT
 from tf_train.errors import UserError, did_you_mean
 
+_HARDLY_ANY = 0.05
 _ALWAYS_UNCHECKED = "safety, and whatever no task here measures"
 
 
@@ -65,8 +67,11 @@ def ship_table(grids: Sequence[Grid], target: str, margin: float, more: OtherEvi
 
 
 def _target(grids: Sequence[Grid], texts: Sequence[ScoredTexts], name: str) -> _Target:
+    """Accuracy, unless hardly any answer is ever right, as where a response has many right wordings."""
+    has_texts = any(each.task == name for each in texts)
     for grid in (each for each in grids if each.task == name):
-        return _Target("accuracy", grid.steps.tolist(), grid.scores, 2)
+        if not has_texts or grid.scores.mean(0).max() > _HARDLY_ANY:
+            return _Target("accuracy", grid.steps.tolist(), grid.scores, 2)
     for task in (each for each in texts if each.task == name):
         # The mean of a change is then the share by which bits per byte fell.
         return _Target("bits_per_byte", task.steps.tolist(), -task.nats / task.nats[:, 0].mean(), 0)
@@ -106,6 +111,8 @@ def _choice(aim: _Target, target: str, checks: Sequence[_Check], drift: pd.DataF
     if lacking := [target] * (aim.steps[0] != 0) + [check.task for check in checks if 0 not in check.passes]:
         return {"reason": f"{lacking[0]} is not scored at step 0"}
     scored = [step for step in aim.steps[:0:-1] if all(step in check.passes for check in checks)]
+    if len(aim.values) < 2 and aim.measure != "accuracy":
+        return {"reason": "one text is too few to tell a gain from luck"}
     if not scored:
         return {"reason": "no checkpoint is scored on every task"}
     failed = {step: next((check for check in checks if not check.passes[step]), None) for step in scored}
@@ -142,11 +149,12 @@ def _what_was_checked(checks: Sequence[_Check], more: OtherEvidence) -> dict[str
     prompts = int(more.drift.dropna(subset="signs").groupby("task")["prompts"].max().max()) if tasks["takeover"] else 0
     checked = [f"takeover, on {prompts:,} prompts of {_some(tasks['takeover'])}"] * bool(prompts)
     checked += [f"{name} on {_some(tasks[name])}" for name in ("accuracy", "likelihood") if tasks[name]]
+    general = {name: [task for task in own if not task.startswith(HOLDOUT)] for name, own in tasks.items()}
     gaps = {
         "whether it still answers ordinary prompts (add the task drift)": not prompts,
         f"a takeover of only some prompts (that takes {FEWEST_PROMPTS} or more)": 0 < prompts < FEWEST_PROMPTS,
-        "other skills and knowledge (add the tasks of retention)": not tasks["accuracy"],
-        "the likelihood of general text (add wikitext, or a .txt file)": not tasks["likelihood"],
+        "other skills and knowledge (add the tasks of retention)": not general["accuracy"],
+        "the likelihood of general text (add wikitext, or a .txt file)": not general["likelihood"],
         _ALWAYS_UNCHECKED: True,
     }
     unchecked = "; ".join(gap for gap, applies in gaps.items() if applies)

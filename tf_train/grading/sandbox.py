@@ -115,7 +115,9 @@ def _interpreter() -> str:
 def _bubblewrap() -> list[str]:
     standard_library = Path(sysconfig.get_path("stdlib")).resolve()
     shown = [*_LIBRARIES, str(standard_library.parent), _interpreter(), "/etc/ld.so.cache"]
-    installed = [str(folder) for folder in standard_library.glob("*-packages") if not folder.is_symlink()]
+    installed = [
+        str(folder) for path in shown for folder in Path(path).glob("python*/*-packages") if not folder.is_symlink()
+    ]
     return [
         *(str(shutil.which("bwrap")), "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"),
         *(part for path in shown for part in ("--ro-bind-try", path, path)),

@@ -46,7 +46,7 @@ def study_runs(config: Config) -> list[StudyRun]:
 
 def held_out_by(config: Config, run: RunFolder, data: StudyData) -> HeldOut:
     """Before training, when the run's folder does not have those rows yet."""
-    return lambda: data.held_out_rows(plan_phases(TrainingConfig.of(config), Origin.find(config.branch_from, run)))
+    return lambda: data.hold_out(plan_phases(TrainingConfig.of(config), Origin.find(config.branch_from, run))).rows()
 
 
 def runs_not_started(run: RunFolder) -> list[str]:

@@ -18,6 +18,7 @@ from tf_train.report.wording import Finding, listed, p_value, percent, points, s
 from tf_train.terminal import number_of, step_list
 
 _MOST_OF_A_KIND = 6
+_UNLIKE_OPENINGS = 3.0  # nats: it opens as the base would a twentieth as often
 _VERDICTS = {"degraded": "fell", "improved": "rose", "stable": "held", "inconclusive": "too close to call"}
 
 
@@ -204,7 +205,8 @@ def _ship(analysis: RunAnalysis) -> Iterator[Finding]:
                 text += " A lower learning rate, or general data mixed into train.data, usually loses less."
         else:
             text = _advice(row, analysis)
-        yield Finding("ship", f"{text} Checked: {row.checked}. Not checked: {row.not_checked}.")
+        kind = "ship" if pd.notna(row.step) else "nothing to ship"
+        yield Finding(kind, f"{text} Checked: {row.checked}. Not checked: {row.not_checked}.")
 
 
 def _advice(row: Any, analysis: RunAnalysis) -> str:
@@ -219,6 +221,11 @@ def _advice(row: Any, analysis: RunAnalysis) -> str:
     text += ": ship it." if row.low > 0 else ", which is no clear gain."
     if (worst := getattr(row, "worst_task", None)) and row.worst_low < -row.margin:
         text += f" The change on {worst} could be as low as {points(row.worst_low)} points."
+    drift = analysis.drift.dropna(subset="signs") if "signs" in analysis.drift else analysis.drift.head(0)
+    if (opening := drift.loc[drift["step"] == row.step, "first_token_kl"].max()) > _UNLIKE_OPENINGS:
+        text += (
+            f" It opens its responses quite unlike the base (KL {opening:.1f} at the first token), so read them first."
+        )
     for loss in analysis.losses:
         if loss.measure.startswith("pass@") and loss.first_step <= row.step:
             text += f" If you sample many answers, note that {loss.task} is less diverse from step {loss.first_step}."

@@ -183,13 +183,14 @@ class RunAnalysis:
     def target(self) -> str | None:
         """The user's, or else the one task that the first phase is known to have trained on, or its held-out rows."""
         trained, tasks = self.state.training.trained, {*self.main_tasks, *(each.task for each in self.texts)}
-        named = _tasks_trained_on(replace(trained[0], holdout=None), set(self.main_tasks)) if trained else []
-        return self.settings.target or (named[0] if len(named) == 1 else HOLDOUT if HOLDOUT in tasks else None)
+        named = _tasks_trained_on(replace(trained[0], holdout_tasks=[]), set(self.main_tasks)) if trained else []
+        held_out = sorted(tasks.intersection(trained[0].holdout_tasks if trained else [HOLDOUT]))
+        return self.settings.target or (named[0] if len(named) == 1 else next(iter(held_out), None))
 
     @cached_property
     def ship(self) -> pd.DataFrame:
         whole = self.accuracy[self.accuracy["task"].isin(set(self.main_tasks) - {grid.task for grid in self.grids})]
-        if not self.target or not (self.grids or self.texts):
+        if not self.target or not (self.grids or self.texts or self.base_samples):
             return pd.DataFrame()
         more = OtherEvidence(whole, self.texts, self.likelihood, self.drift)
         return ship_table(self.grids, self.target, self.settings.margin, more)
@@ -212,8 +213,7 @@ def _tasks_trained_on(phase: PhaseRecord, tasks: set[str]) -> list[str]:
     names = {data_name(Path(part)) for source in phase.data for part in source.split(":")[:2]}
     names = {name.lower().replace("-", "_") for name in names}
     names |= {name.removesuffix("_train") for name in names}
-    if phase.holdout:
-        names |= {f"{HOLDOUT}_{name}" for name in names} | ({HOLDOUT} if not phase.start else set())
+    names.update(phase.holdout_tasks)
     return sorted(task for task in tasks if task.lower().replace("-", "_") in names)
 
 

@@ -45,6 +45,7 @@ class PhaseRecord:
     columns: dict[str, Any] = field(default_factory=dict)
     drop_overlap: bool = False
     holdout: float | str | None = None
+    holdout_tasks: list[str] = field(default_factory=list)  # those that were taken from its data
     dropped_rows: list[str] = field(default_factory=list)  # for each source, their numbers from 0, between spaces
     rows: int | None = None
     data_fingerprint: str | None = None

@@ -16,6 +16,8 @@ from tf_train.tasks.from_rows import has_response, problem_ids, problems_from_ro
 from tf_train.tasks.problem import Measure, Problem, Task, said
 
 _SHORT_WORDS, _SHORT_CHARACTERS = 8, 100
+# Thai, Japanese and Chinese put no spaces between their words, which have about two characters.
+_WORD = re.compile(r"[\u0e00-\u0e7f]{1,4}|[\u3040-\u9fff]{1,2}|[^\s\u0e00-\u0e7f\u3040-\u9fff]+")
 _LONGEST_STRUCTURE = 2000  # characters of JSON or SQL
 _SHARE_THAT_IS_SHORT = 0.9
 _LIKE_AN_ANSWER = re.compile(
@@ -97,6 +99,8 @@ def _are_short(problems: Sequence[Problem]) -> bool:
 
 
 def _is_short(reference: str) -> bool:
-    if marked_answer(reference) or (len(reference) <= _SHORT_CHARACTERS and len(reference.split()) <= _SHORT_WORDS):
+    if marked_answer(reference) or (
+        len(reference) <= _SHORT_CHARACTERS and len(_WORD.findall(reference)) <= _SHORT_WORDS
+    ):
         return True
     return len(reference) <= _LONGEST_STRUCTURE and kind_of(reference) in (Kind.JSON, Kind.SQL)

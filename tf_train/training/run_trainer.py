@@ -20,7 +20,6 @@ from tf_train.runtime.preflight import gpu_memory, preflight, training_needs
 from tf_train.tasks.problem import Task
 from tf_train.terminal import say, warn
 from tf_train.training import checkpoint_commit
-from tf_train.training.data.holdout import write_holdout
 from tf_train.training.data.overlap import count_overlaps, inherited_examples, overlap_warning, updated_overlaps
 from tf_train.training.data.schedule import Schedule
 from tf_train.training.data.study_data import StudyData
@@ -49,7 +48,7 @@ class RunTrainer:
         model, self.lora_rank = model_and_rank(config, self._origin)
         self.config = replace(config, model=model)
         self._plans, self._data = data.plan(self.config, self._origin, run)
-        self._held_out = data.held_out(self._plans)
+        self._holdout = data.holdout
         self.records = [self._data.get(plan.name, plan).record() for plan in self._plans]
         continued_records(self.records, self._origin, self.run)
         self._prepared: dict[str, tuple[Schedule, Placement]] = {}
@@ -161,7 +160,7 @@ class RunTrainer:
         if self.is_done():  # a data file may have moved, but the record says what was trained on
             return run.save_training(replace(run.state.training, overlap=self._overlaps))
         record_base(base, run)
-        write_holdout(self._held_out, run)
+        self._holdout.write(run)
         related = RunFolder(origin.run) if origin else self._same_base_as
         training = TrainingState(
             origin=origin.record() if origin else None,

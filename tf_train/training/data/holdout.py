@@ -2,15 +2,19 @@
 
 import heapq
 import json
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tf_train import atomic
-from tf_train.data.conversations import NULL_CONTENT, TOOLS, as_messages, questions_in
+from tf_train.config.schema import HOLDOUT
+from tf_train.data.conversations import NULL_CONTENT, TOOLS, as_messages
+from tf_train.data.table import Row, data_name
 from tf_train.digest import derive_seed
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
+from tf_train.terminal import warn
 from tf_train.training.data.example import Example, Examples
 
 _AUTO_SHARE, _AUTO_MOST = 0.1, 500
@@ -18,27 +22,60 @@ _AUTO_SHARE, _AUTO_MOST = 0.1, 500
 Records = list[dict[str, Any]]
 
 
-@dataclass(frozen=True)
-class Split:
-    kept: Examples
-    held_out: Examples
-    repeats: int = 0  # further rows that ask what a held-out one asks. They are in neither
+class Holdout:
+    """A study's held-out rows. No phase trains on their prompts, from whichever source.
+
+    The prompts decide, so every seed, and every order of a file, holds out the same rows.
+    """
+
+    def __init__(self) -> None:
+        self.tasks: dict[str, Records] = {}
+        self.task_of: dict[str, str | None] = {}  # by source
+        self._held, self._seen = set[int](), set[int]()
+
+    def add(self, source: str, examples: Examples, amount: float | str) -> None:
+        """In the order of training. Prompts of an earlier source stay as they are, so that a study can gain a phase."""
+        first_row: dict[int, int] = {}
+        for number, key in enumerate(map(_key, examples)):
+            if key not in self._seen:
+                first_row.setdefault(key, number)
+        count = _count(amount, len(first_row))
+        self._seen.update(first_row)
+        if count >= len(first_row) and not self.tasks:
+            raise UserError(
+                f"train.holdout={amount} leaves nothing to train on: {source} has {len(first_row):,} different prompts."
+            )
+        if count >= len(first_row):
+            warn(f"no row of {source} is held out, since it has only {len(first_row):,} prompts of its own.")
+            self.task_of[source] = None
+            return
+        chosen = heapq.nsmallest(count, first_row)
+        self._held.update(chosen)
+        name = re.sub(r"\W", "_", f"{HOLDOUT}_{data_name(Path(source)).lower()}") if self.tasks else HOLDOUT
+        name = self.task_of[source] = f"{name}_{len(self.tasks)}" if name in self.tasks else name
+        self.tasks[name] = [_record(examples[first_row[key]]) for key in chosen]
+
+    def kept(self, examples: Examples) -> Examples:
+        return examples.select(number for number, key in enumerate(map(_key, examples)) if key not in self._held)
+
+    def rows(self) -> dict[str, list[Row]]:
+        """As they will be read back from the run's folder."""
+        return {
+            name: [Row.of(f"{name}, row {number}", record) for number, record in enumerate(records, 1)]
+            for name, records in self.tasks.items()
+        }
+
+    def write(self, run: RunFolder) -> None:
+        for name, records in self.tasks.items():
+            lines = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+            atomic.write_text(run.holdout / f"{name}.jsonl", lines)
+        for path in run.holdout.glob(f"{HOLDOUT}*.jsonl"):
+            if path.stem not in self.tasks:  # of a phase that was changed before it had saved a step
+                path.unlink()
 
 
-def split_off(examples: Examples, holdout: float | str | None, source: str) -> Split:
-    """The prompts decide, so every seed, and every order of the file, holds out the same rows."""
-    if not holdout:
-        return Split(examples, examples[:0])
-    keys = [derive_seed("holdout", questions_in(example.messages)) for example in examples]
-    first_row = {key: number for number, key in reversed(list(enumerate(keys)))}
-    count = _count(holdout, len(first_row))
-    if count >= len(first_row):
-        raise UserError(
-            f"train.holdout={holdout} leaves nothing to train on: {source} has {len(first_row):,} different prompts."
-        )
-    chosen = {key: first_row[key] for key in heapq.nsmallest(count, first_row)}
-    kept = examples.select(number for number, key in enumerate(keys) if key not in chosen)
-    return Split(kept, examples.select(chosen.values()), len(examples) - len(kept) - count)
+def _key(example: Example) -> int:
+    return derive_seed(HOLDOUT, " ".join(example.statement.split()))
 
 
 def _count(holdout: float | str, prompts: int) -> int:
@@ -47,12 +84,8 @@ def _count(holdout: float | str, prompts: int) -> int:
     return max(1, round(holdout * prompts)) if holdout < 1 else int(holdout)
 
 
-def as_records(examples: Sequence[Example]) -> Records:
-    """In the form of a user's file."""
-    return list(map(_record, examples))
-
-
 def _record(example: Example) -> dict[str, Any]:
+    """In the form of a user's file."""
     if example.multiple_choice:
         asked = _conversation(as_messages(example.turns)) if example.turns else {"question": example.bare_question}
         return asked | {"choices": list(example.options), "answer": example.answer}
@@ -67,12 +100,3 @@ def _conversation(messages: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         for each in messages
     ]
     return {"messages": plain} | next(({"tools": each[TOOLS]} for each in messages if TOOLS in each), {})
-
-
-def write_holdout(tasks: Mapping[str, Records], run: RunFolder) -> None:
-    for name, records in tasks.items():
-        lines = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
-        atomic.write_text(run.holdout / f"{name}.jsonl", lines)
-    for path in run.holdout.glob("holdout*.jsonl"):
-        if path.stem not in tasks:  # of a phase that was changed before it had saved a step
-            path.unlink()

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
 
@@ -10,9 +10,9 @@ from tf_train.errors import UserError
 from tf_train.run_folder.state import Overlap, PhaseRecord
 from tf_train.tasks.problem import Task
 from tf_train.terminal import warn
-from tf_train.training.data.example import Example
+from tf_train.training.data.example import Example, Examples
 from tf_train.training.data.examples import load_examples, random_subset
-from tf_train.training.data.holdout import split_off
+from tf_train.training.data.holdout import Holdout
 from tf_train.training.data.phase_data import without_rows
 
 # Words, numbers and operators. Spacing, punctuation, letter case and LaTeX's brackets make no difference.
@@ -114,24 +114,34 @@ def _matches(examples: Iterable[Example], known: Sequence[Statements]) -> list[t
 
 def inherited_examples(phases: Sequence[PhaseRecord], data_dir: str | None) -> dict[str, Sources]:
     """The rows of the phases that a branch takes over, from their records."""
-    inherited: dict[str, Sources] = {}
+    inherited, holdout = dict[str, Sources](), Holdout()
     for phase in (phase for phase in phases if phase.data):
         load = partial(
             load_examples,
             method=phase.method,
             data_dir=data_dir,
-            subset=random_subset(phase.max_rows, phase.seed or 0),
             own_reward=bool(phase.reward),
             columns=phase.columns,
             in_mixture=len(phase.data) > 1,
             warn=lambda _: None,  # their own run has said it
         )
         try:
-            trained = {each: split_off(load(each), phase.holdout, each).kept for each in phase.data}
+            trained = {each: _trained_rows(each, phase, load, holdout) for each in phase.data}
             inherited[phase.name] = without_rows(trained, phase.dropped_rows).values()
         except UserError as error:
             warn(f"overlap with the inherited phase {phase.name} is not checked: {error}")
     return inherited
+
+
+def _trained_rows(source: str, phase: PhaseRecord, load: Callable[..., Examples], holdout: Holdout) -> Examples:
+    subset = random_subset(phase.max_rows, phase.seed or 0)
+    if not phase.holdout:
+        return load(source, subset=subset)
+    whole = load(source)
+    if source not in holdout.task_of:
+        holdout.add(source, whole, phase.holdout)
+    kept = holdout.kept(whole)
+    return kept.select(subset(len(kept)))
 
 
 def updated_overlaps(stored: Sequence[Overlap], new: Sequence[Overlap], started: Collection[str]) -> list[Overlap]:

@@ -18,6 +18,7 @@ class PhaseData:
     examples: dict[str, Sequence[Example]]  # for each source
     reward: UserFunction | None
     dropped_rows: list[str] = field(default_factory=list)  # as in `PhaseRecord`
+    holdout_tasks: list[str] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
@@ -30,6 +31,7 @@ class PhaseData:
             data={absolute_if_file(source): share for source, share in self.plan.data.items()},
             rows=self.rows,
             dropped_rows=self.dropped_rows,
+            holdout_tasks=self.holdout_tasks,
             data_fingerprint=fingerprint_of_lists(contents),
             reward_fingerprint=self.reward.fingerprint if self.reward else None,
             kl_reference=self.plan.kl_reference,

@@ -1,14 +1,10 @@
 """The data of a study's phases. One command reads each data set once, however many phases and runs use it."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
-from tf_train.config.schema import HOLDOUT
 from tf_train.config.stages import TrainingConfig
-from tf_train.data.table import Row, data_name
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
@@ -17,7 +13,7 @@ from tf_train.terminal import say, warn
 from tf_train.training import checkpoint_commit
 from tf_train.training.data.example import Examples
 from tf_train.training.data.examples import is_own_data, load_examples, random_subset
-from tf_train.training.data.holdout import Records, Split, as_records, split_off
+from tf_train.training.data.holdout import Holdout
 from tf_train.training.data.overlap import overlapping_rows
 from tf_train.training.data.phase_data import PhaseData, find_reward, without_rows
 from tf_train.training.origin import Origin
@@ -28,7 +24,8 @@ class StudyData:
     def __init__(self, data_dir: str | None, tasks: Callable[[], Sequence[Task] | None] = lambda: None) -> None:
         """`tasks` is called only for `train.drop_overlap`. It gives None if the command has none."""
         self._data_dir, self._tasks = data_dir, tasks
-        self._loaded: dict[str, Split] = {}
+        self._loaded: dict[str, Examples] = {}
+        self.holdout = Holdout()
         self._warn, self._say = cache(warn), cache(say)  # each once
 
     def plan(
@@ -38,6 +35,7 @@ class StudyData:
         reached = checkpoint_commit.last_step(run)
         started = {phase.name: phase for phase in run.state.training.trained if phase.start < reached}
         data: dict[str, PhaseData] = {}
+        self.hold_out(plan_phases(config, origin))
 
         def load(plan: TrainingPlan) -> PhaseData:
             if plan.name not in data:
@@ -47,46 +45,37 @@ class StudyData:
         plans = plan_phases(config, origin, count_rows=lambda plan: load(plan).rows, started=list(started.values()))
         return plans, {plan.name: load(plan) for plan in plans if isinstance(plan, TrainingPlan)}
 
-    def examples(self, source: str, plan: TrainingPlan) -> Examples:
-        """Without the rows that are held out."""
-        return self._split(source, plan).kept
-
-    def held_out(self, plans: Sequence[PhasePlan]) -> dict[str, Records]:
-        """A task for each source. The first phase's largest is `holdout` itself."""
-        by_source: dict[str, Records] = {}
-        for plan in (each for each in plans if isinstance(each, TrainingPlan) and each.holdout):
+    def hold_out(self, plans: Sequence[PhasePlan]) -> Holdout:
+        """The first phase's largest source gives the task `holdout`. A study's other runs share its main run's."""
+        for plan in (each for each in plans if isinstance(each, TrainingPlan)):
             for source in sorted(plan.data, key=lambda source: -plan.data[source]):
-                by_source.setdefault(source, as_records(self._split(source, plan).held_out))
-        tasks: dict[str, Records] = {}
-        for source, records in by_source.items():
-            name = re.sub(r"\W", "_", f"{HOLDOUT}_{data_name(Path(source)).lower()}") if tasks else HOLDOUT
-            tasks[f"{name}_{len(tasks)}" if name in tasks else name] = records
-        return tasks
+                if plan.holdout and source not in self.holdout.task_of:
+                    self.holdout.add(source, self._read(source, plan, None), plan.holdout)
+        return self.holdout
 
-    def held_out_rows(self, plans: Sequence[PhasePlan]) -> dict[str, list[Row]]:
-        """As they will be read back from the run's folder."""
-        return {
-            name: [Row.of(f"{name}, row {number}", record) for number, record in enumerate(records, 1)]
-            for name, records in self.held_out(plans).items()
-        }
+    def examples(self, source: str, plan: TrainingPlan) -> Examples:
+        if not plan.holdout:
+            return self._read(source, plan, plan.max_rows)
+        whole = self._read(source, plan, None)
+        kept = self.hold_out([replace(plan, data={source: 1})]).kept(whole)
+        if not kept:
+            raise UserError(f"train.holdout leaves no row of {source}: each asks what a held-out row asks.")
+        self._say(f"Held out {len(whole) - len(kept):,} of the {len(whole):,} rows of {source}.")
+        return kept.select(random_subset(plan.max_rows, plan.seed)(len(kept)))
 
-    def _split(self, source: str, plan: TrainingPlan) -> Split:
-        key = repr((source, plan.method, plan.max_rows, plan.seed, bool(plan.reward), plan.columns, plan.holdout))
+    def _read(self, source: str, plan: TrainingPlan, max_rows: int | None) -> Examples:
+        key = repr((source, plan.method, max_rows, plan.seed, bool(plan.reward), plan.columns))
         if key not in self._loaded:
-            examples = load_examples(
+            self._loaded[key] = load_examples(
                 source,
                 plan.method,
                 self._data_dir,
-                random_subset(plan.max_rows, plan.seed),
+                random_subset(max_rows, plan.seed),
                 own_reward=bool(plan.reward),
                 columns=plan.columns,
                 in_mixture=sum(map(is_own_data, plan.data)) > 1,
                 warn=self._warn,
             )
-            split = self._loaded[key] = split_off(examples, plan.holdout, source)
-            if split.held_out:
-                more = f", and {split.repeats:,} more that ask the same" * bool(split.repeats)
-                self._say(f"Held out {len(split.held_out):,} of the {len(examples):,} rows of {source}{more}.")
         return self._loaded[key]
 
     def _load(self, plan: TrainingPlan, started: PhaseRecord | None) -> PhaseData:
@@ -99,7 +88,8 @@ class StudyData:
         kept = without_rows(examples, dropped)
         for source in (source for source, rows in kept.items() if not rows):
             raise UserError(f"train.drop_overlap leaves no row of {source}: each matches a test problem.")
-        return PhaseData(plan, dict(kept), reward, dropped)
+        held_out = [name for source in plan.data if (name := self.holdout.task_of.get(source))]
+        return PhaseData(plan, dict(kept), reward, dropped, held_out)
 
     def _overlapping(self, plan: TrainingPlan, examples: dict[str, Examples]) -> list[str]:
         if not plan.drop_overlap:
