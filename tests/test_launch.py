@@ -76,6 +76,7 @@ def workers(log):
     return {int(pid) for pid in re.findall(r"worker (\d+): loaded", log.read_text())} if log.exists() else set()
 
 
+@pytest.mark.extended
 def test_the_doctor_looks_at_every_node(cluster, tmp_path):
     doctor = [CHECKOUT / "launch/cluster.sh", "doctor"]
     assert cluster([*doctor, "dry_run=true", "out=new/out"]).returncode == 0

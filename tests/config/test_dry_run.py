@@ -56,7 +56,7 @@ def test_the_plan_comes_first_and_verls_config_only_when_asked_for(plan):
 
 @pytest.mark.parametrize("study", sorted(set(shipped_studies()) - {"demo"}))
 def test_every_preset_fits_one_screen_and_eight_gpus_of_80_gb(plan, study):
-    own = ["model=Qwen/Qwen2.5-7B", "train.data=gsm8k", "tasks=[gsm8k]"] if study in ("sft", "grpo") else []
+    own = ["model=Qwen/Qwen2.5-7B", "train.data=gsm8k", "tasks=[gsm8k]"] if study in ("finetune", "sft", "grpo") else []
     text, warnings = plan(f"study={study}", "plan.gpus=8", *own)
     needs = re.findall(r"([\d.]+) GiB of ([\d.]+) GiB", text)
     assert len(needs) >= (1 if study.endswith("released") else 2)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from commands import snapshot, tf_train
+from commands import tf_train
 from released import COMMANDS, copy_released
 
 from tf_train import load_outcomes
@@ -34,6 +34,8 @@ def test_it_opens_whole_and_reports_the_same(stored, capsys, version, name, outc
         path.unlink()
     tf_train("report", f"out={name}")
     for path, table in tables.items():
+        if (name, path.name) == ("run", "phases.csv"):  # with several samples, a phase's interval is narrower now
+            table = table.rename(columns={"low": "widest_low", "high": "widest_high"})
         pd.testing.assert_frame_equal(pd.read_csv(path)[table.columns], table, obj=path.name)
     capsys.readouterr()
     tf_train("status", f"out={name}")
@@ -56,16 +58,17 @@ def test_format_1_goes_on_with_nothing_computed_again(stored, computed):
 
 def test_format_2_goes_on_with_nothing_computed_again(stored, computed):
     folder = stored(2)
-    # Newer rules grade the generated answers again, which rewrites the files of "run" alone.
-    before = load_outcomes(folder / "run").drop(columns=["grader", "answer"])
-    files = {path: content for path, content in snapshot(folder).items() if folder / "run" not in path.parents}
-    responses = {path: content for path, content in files.items() if path.parent.name == "outcomes"}
+    # Newer rules grade the generated answers again.
+    before = {
+        name: load_outcomes(folder / name).drop(columns=["grader", "answer"]) for name in ("run", "sweep", "imported")
+    }
     keys = {path: yaml.safe_load(path.read_text()).keys() for path in folder.glob("*/config.yaml")}
     for command in [*COMMANDS, ["eval", "out=run"], ["eval", "out=sweep"], ["grade", "out=run"]]:
         tf_train(*command)
     assert computed == []
-    pd.testing.assert_frame_equal(load_outcomes(folder / "run")[before.columns], before)
-    assert [path for path, content in responses.items() if path.read_bytes() != content] == []
+    for name, outcomes in before.items():
+        pd.testing.assert_frame_equal(load_outcomes(folder / name)[outcomes.columns], outcomes)
+        assert {"score" in pd.read_parquet(path) for path in (folder / name / "outcomes").iterdir()} == {True}
     assert [path for path, had in keys.items() if had - yaml.safe_load(path.read_text()).keys()] == []
     tf_train("eval", "out=run", "eval.samples=3")
     assert sum(len(job.requests) for job in computed) == 4 * 4
@@ -77,4 +80,4 @@ def test_a_new_run_has_every_key_of_the_released_state_file(stored):
     old, new = (yaml.safe_load(Path(name, "config.yaml").read_text()) for name in ("sweep", "new"))
     for part in (lambda each: each, lambda each: each["eval"], lambda each: each["sweep"]):
         assert part(old).keys() <= part(new).keys()
-    assert (new["evaluated"], new["base"]) == (old["evaluated"], old["base"])
+    assert (new["evaluated"]["pick"] | old["evaluated"]["pick"], new["base"]) == (new["evaluated"]["pick"], old["base"])

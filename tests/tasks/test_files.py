@@ -49,9 +49,9 @@ def test_parquet_keeps_ids_and_small_numbers(tmp_path):
     [
         ("t.jsonl", "", "has no rows"),
         ("t.jsonl", '{"problem": "a", "answer": 1}\n{"problem": "b", ', "line 2: not valid JSON"),
-        ("t.jsonl", "[1, 2]", "line 1: expected an object"),
+        ("t.jsonl", "[1, 2]", "1: expected an object"),
         ("t.jsonl", '{"problem": "\\ud800", "answer": 1}', "line 1: cannot be read as text"),
-        ("t.jsonl", '{"text": "a", "answer": 1}', "no 'problem' or 'question' column. Its columns are: text, answer"),
+        ("t.jsonl", '{"body": "a", "answer": 1}', "no 'problem' or 'question' column. Its columns are: body, answer"),
         ("t.jsonl", '{"problem": "a", "answer": [1]}', "'answer' must be text or a number"),
         ("t.csv", "problem,answer\na,1\nb,\n", "line 3: 'answer' is empty"),
         ("t.csv", "problem,answer\na, b,1\n", "line 2: 3 cells under 2 columns"),

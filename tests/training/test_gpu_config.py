@@ -49,7 +49,9 @@ def validate_grpo(config):
 @pytest.mark.parametrize("nodes", [1, 2])
 @pytest.mark.parametrize("study", sorted(set(shipped_studies()) - {"demo", "temporal_forgetting_released"}))
 def test_every_shipped_study_passes_verls_validation(model, tmp_path, study, nodes):
-    config = compose_config([f"study={study}", *(["train.data=gsm8k"] if study in ("sft", "grpo") else [])]).config
+    config = compose_config(
+        [f"study={study}", *(["train.data=gsm8k"] if study in ("finetune", "sft", "grpo") else [])]
+    ).config
     for plan in plan_phases(config):
         placement = place(plan, Machine(8, 64, nodes, "auto", 8, 64), config.train)
         assert placement.world_size == 8 * nodes
