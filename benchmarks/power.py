@@ -87,7 +87,7 @@ def beyond_accuracy(runs: int) -> None:
     models = {"Moves, no worse": (0, 0), "Loses 0.03": (0.03, 0.02), "Loses 0.2": (0.2, 0.13), "Sharpens": (0.2, 0)}
     for name, rises in models.items():
         for texts in (24, 200):
-            print_row([name, texts], likelihood_rates(texts, *rises, runs))
+            print_row([name, texts], likelihood_rates(texts, *rises, 5 * runs))
     print("| Prompts | Takeover of none | Of a fifth | Of half |")
     for prompts in (24, 200):
         print_row([prompts], [takeover_rate(prompts, taken, runs) for taken in (0, 0.2, 0.5)])

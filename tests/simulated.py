@@ -38,7 +38,8 @@ def forgetting_while_learning(problems, steps, random):
 
 
 def prose(random, words=20):
-    return " ".join("".join(random.choice(list("aeioubdklmnprst"), 6)) for _ in range(words)) + "."
+    letters = np.array(list("aeioubdklmnprst"))[random.integers(15, size=(words, 6))]
+    return " ".join(map("".join, letters)) + "."
 
 
 def scored_texts(texts, rises, random, ranks=None, task="t"):

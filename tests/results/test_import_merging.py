@@ -93,7 +93,7 @@ def test_an_import_that_dies_at_any_move_is_whole_or_absent(monkeypatch):
 
 def test_a_report_that_an_import_overtakes_sees_all_of_it(monkeypatch):
     stored(table("a.csv", range(2), 1))
-    read, waiting = store._read, [table("b.csv", range(2), 0)]
+    read, waiting = store.OutcomeStore._read, [table("b.csv", range(2), 0)]
 
     def read_and_be_overtaken(*arguments):
         rows = read(*arguments)
@@ -101,7 +101,7 @@ def test_a_report_that_an_import_overtakes_sees_all_of_it(monkeypatch):
             stored(waiting.pop())
         return rows
 
-    monkeypatch.setattr(store, "_read", read_and_be_overtaken)
+    monkeypatch.setattr(store.OutcomeStore, "_read", read_and_be_overtaken)
     assert Run("run").table("accuracy").accuracy.tolist() == [0, 0]
 
 

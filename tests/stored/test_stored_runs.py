@@ -68,7 +68,7 @@ def test_format_2_goes_on_with_nothing_computed_again(stored, computed):
     assert computed == []
     for name, outcomes in before.items():
         pd.testing.assert_frame_equal(load_outcomes(folder / name)[outcomes.columns], outcomes)
-        assert {"score" in pd.read_parquet(path) for path in (folder / name / "outcomes").iterdir()} == {True}
+        assert len({tuple(pd.read_parquet(path)) for path in (folder / name / "outcomes").iterdir()}) == 1
     assert [path for path, had in keys.items() if had - yaml.safe_load(path.read_text()).keys()] == []
     tf_train("eval", "out=run", "eval.samples=3")
     assert sum(len(job.requests) for job in computed) == 4 * 4

@@ -42,7 +42,7 @@ _PIECE = re.compile(r"[\u3040-\u9fff]|\d+|[^\W\d]+|\S")  # each Chinese or Japan
 _STRUCTURE = re.compile(r"[{\[<|]|```|\\[a-z]|#### |[A-Z]{3,}_[A-Z]|[a-z]+_[a-z_]+\b|(?:SELECT|INSERT|UPDATE|CREATE)\b")
 _EDGE = 3  # pieces that make an opening or an ending
 _LOOP = 4  # pieces that make a phrase
-_SHARE_ALIKE, _SHARE_OF_ONE_WORD = 0.1, 0.75
+_SHARE_ALIKE, _SHARE_OF_ONE_WORD, _FEWEST_ALIKE = 0.1, 0.6, 4
 
 
 def _pieces(text: str) -> Pieces:
@@ -59,10 +59,10 @@ def repeats_itself(text: str) -> bool:
 
 
 def _alike(keys: Sequence[object], before: Sequence[object], share: float) -> np.ndarray:
-    """Those that many share now, and that were not half as common before. None is like no other."""
+    """Those that have more than doubled, by a `share` of all. None is like no other."""
     now, then = Counter(keys), Counter(before)
-    least = max(3, share * len(keys))
-    return np.array([key is not None and now[key] >= max(least, 2 * then[key]) for key in keys], bool)
+    rise = max(_FEWEST_ALIKE, share * len(keys))
+    return np.array([key is not None and now[key] >= 2 * then[key] + rise for key in keys], bool)
 
 
 def _changes_script(prompt: str, response: str) -> bool:

@@ -45,7 +45,6 @@ def store_imported(imported: ImportedResults, source: str, run: RunFolder) -> Im
         if run.state.imported is None:
             run.save_import(ImportState())  # so that the folder is a run before it has outcomes
         earlier = _finish(run)
-        OutcomeStore(run).upgrade()
         outcomes, scores = _changes(imported, source, run)
         state = replace(
             earlier,
@@ -54,6 +53,7 @@ def store_imported(imported: ImportedResults, source: str, run: RunFolder) -> Im
             groups=earlier.groups | imported.groups,
         )
         if state != earlier or outcomes.new.any() or outcomes.leaving.any() or not scores.is_empty:
+            OutcomeStore(run).upgrade()
             try:
                 files, retiring = _stage(imported.outcomes, source, outcomes, scores, run)
                 run.save_import(replace(state, files=files, retiring=retiring))
