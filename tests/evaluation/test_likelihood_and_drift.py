@@ -18,6 +18,7 @@ from tiny import change_tensors, load_plainly, log_likelihood, make_adapter, mak
 from tf_train import Run, load_outcomes
 from tf_train.config.schema import Eval
 from tf_train.errors import UserError
+from tf_train.report.writing import draw
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.measurements.likelihood import rolling_windows
 from tf_train.tasks.problem import Measure
@@ -195,3 +196,14 @@ def test_what_a_file_holds_decides_what_is_measured(row, settings, measures):
             load_tasks([path], None, Eval(**settings))
     else:
         assert load_tasks([path], None, Eval(**settings))[0].measures == measures
+
+
+def test_the_page_of_a_run_with_no_accuracy_shows_prompts_as_text(model, computed):
+    make_run("run", model, steps=[2])
+    write_rows(Path("mine.jsonl"), [{"prompt": "<script>alert(1)</script>"}])
+    tf_train("eval", "out=run", "tasks=[mine.jsonl,notes.txt]", "eval.max_tokens=2")
+    run = Run("run")
+    draw(run._comparison, run._text)
+    page = Path("run/report/index.html").read_text()
+    assert ("&lt;script&gt;alert(1)" in page, "<script>alert" in page) == (True, False)
+    assert sorted(path.stem for path in Path("run/report").glob("*.png")) == ["drift", "likelihood"]

@@ -94,8 +94,9 @@ def test_a_users_grader_that_fails_loses_nothing_and_marks_nothing_wrong(evaluat
     write_rows(Path("t.jsonl"), [{"question": f"q{n}", "wanted": n} for n in range(3)])
     Path("verdict.py").write_text("def right(response, row):\n    return 1 / row['wanted']\n")
     keys = [f"model={model}", "tasks=[t.jsonl]", "eval.max_tokens=2", "eval.grader=verdict.py:right"]
-    assert "failed on 2 responses" in evaluate(*keys, status=1)
-    assert load_outcomes("out").correct.tolist() == [None, True, None]
+    assert "failed on 1 response," in evaluate(*keys, status=1)
+    assert load_outcomes("out").correct.tolist() == [None, True, True]
+    assert load_outcomes("out").score.tolist()[1:] == [1, 0.5]
     Path("verdict.py").write_text("def right(response, row):\n    return row['wanted'] == 2\n")
     evaluate(*keys)
     assert (load_outcomes("out").correct.tolist(), computed) == ([False, False, True], [])

@@ -91,3 +91,8 @@ def test_a_stored_judge(run, refused, monkeypatch):
     assert [judge.key_variable for judge in asked] == ["MY_SECRET"] * 2
     store(run, "judge", key_variable="ANOTHER_SECRET")
     assert "ANOTHER_SECRET" in refused("grade", "out=run")
+
+
+def test_a_stored_permission_to_run_code(run, refused):
+    store(run, "eval", run_code=True)
+    assert keys_in(refused("eval", "out=run")) == ["eval.run_code=true"]

@@ -4,6 +4,7 @@ import os
 import shutil
 
 import pytest
+import without_ray
 from commands import tf_train
 from nodes import TWO_GPUS, node, put_on_path
 from tiny import make_run, sums, write_rows
@@ -54,13 +55,16 @@ def test_a_broken_node_stops_new_work_but_not_a_command_that_is_done(model, tmp_
     make_run(tmp_path / "out", model, steps=[2])
     write_rows(tmp_path / "sums.jsonl", sums([(1, 1), (1, 2)]))
     keys = ["tasks=[sums.jsonl]", "eval.max_tokens=2", "eval.engine=transformers", "eval.dtype=float32"]
-    tf_train("eval", "out=out", *keys, "eval.limit=1")
+    with pytest.MonkeyPatch.context() as patch:
+        without_ray.install(patch)
+        tf_train("eval", "out=out", *keys, "eval.limit=1")
     facts = node(driver="535.1", torch=TorchFacts(cuda="13.0", error="too old"))
     monkeypatch.setattr(Machine, "here", lambda: Machine(2, 2, facts=(facts,)))
     capsys.readouterr()
     tf_train("eval", "out=out", *keys, "eval.limit=1")
     assert "already done" in capsys.readouterr().err
-    assert "driver 535.1 is too old" in refused("eval", "out=out", *keys, "eval.limit=2")
+    tf_train("eval", "out=out", *keys, "eval.limit=2", status=2)
+    assert "driver 535.1 is too old" in capsys.readouterr().err
     training = ["study=sft", f"model={model}", "train.data=sums.jsonl", "train.batch_size=2"]
     assert "driver 535.1 is too old" in refused("train", "out=new", *training)
     with pytest.raises(UserError, match=r"driver 535\.1 is too old"), TemporalSampler("out", k=1) as sampler:

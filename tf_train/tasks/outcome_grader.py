@@ -18,6 +18,7 @@ from tf_train.grading.rules.kinds import kind_of
 from tf_train.prompting.responses import after_thought
 from tf_train.results.store import Outcome
 from tf_train.tasks.problem import Problem, Task
+from tf_train.terminal import number_of
 
 _LONGEST_ANSWER = 2000
 
@@ -54,7 +55,7 @@ class OutcomeGrader:
     def raise_if_failed(self) -> None:
         if self.failures:
             raise RunError(
-                f"the grader of {self.task.name} failed on {len(self.failures):,} responses, which are stored with no "
+                f"the grader of {self.task.name} failed on {number_of(len(self.failures), 'response')}, stored with no "
                 f"grade (first: {self.failures[0].rstrip('.')}). Mend it, and repeat the command."
             )
 

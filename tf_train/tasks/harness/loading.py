@@ -142,6 +142,8 @@ def _check_kind(definition: Definition, settings: Eval) -> None:
 def _config(definition: Definition, settings: Eval) -> dict[str, Any]:
     config = code_task_config(definition) if is_code_task(definition) else task_config(definition)
     few_shot = (config.get("num_fewshot") or 0) if settings.few_shot is None else settings.few_shot
+    if config.get("output_type") == "loglikelihood_rolling":  # a document has no examples before it
+        few_shot = 0
     return config | splits_used(config, few_shot) | {"num_fewshot": few_shot} | ({} if few_shot else _NO_EXAMPLES)
 
 
