@@ -7,6 +7,7 @@ import pandas as pd
 
 from tf_train.analysis.causes import UNKNOWN, Cause
 from tf_train.analysis.losses import Loss
+from tf_train.analysis.takeover import FEWEST_PROMPTS
 from tf_train.analysis.uncertainty import LEVEL
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.wording import Finding, clipped
@@ -44,8 +45,8 @@ def drift_findings(analysis: RunAnalysis) -> Iterator[Finding]:
             yield Finding("drift", f"Only the base model is scored on {row.task}, and drift is measured from it.")
             continue
         kl = (
-            f"At step {row.step}, the KL divergence from the base is {row.kl:.3f} nats a token (95% interval "
-            f"{row.kl_low:.3f} to {row.kl_high:.3f}), and {row.first_token_kl:.2f} at the first token."
+            f"At step {row.step}, the KL divergence from the base is {row.kl:z.3f} nats a token (95% interval "
+            f"{row.kl_low:z.3f} to {row.kl_high:z.3f}), and {row.first_token_kl:z.2f} at the first token."
         )
         if loss := takeovers.get(row.task):
             own = analysis.drift[(analysis.drift["task"] == row.task) & analysis.drift["takeover"]]
@@ -53,7 +54,9 @@ def drift_findings(analysis: RunAnalysis) -> Iterator[Finding]:
             text = f"On the prompts of {row.task}, the model no longer answers as it did, at {where}."
             yield Finding("taken over", f"{text} {when_and_why(loss)} {kl}")
         elif pd.notna(getattr(row, "signs", None)):
-            yield Finding("drift", f"No checkpoint shows a takeover on the {row.prompts:,} prompts of {row.task}. {kl}")
+            text = f"No checkpoint shows a takeover on the {row.prompts:,} prompts of {row.task}"
+            few = f", but it takes {FEWEST_PROMPTS} or more to tell" * (row.prompts < FEWEST_PROMPTS)
+            yield Finding("drift", f"{text}{few}. {kl}")
         else:
             yield Finding("drift", f"On the prompts of {row.task}: {kl[0].lower()}{kl[1:]}")
 
@@ -84,13 +87,13 @@ def likelihood_findings(analysis: RunAnalysis) -> Iterator[Finding]:
 def _likelihood_change(row: Any) -> str:
     base = row.bits_per_byte - row.change
     size = (
-        f"95% interval {row.low / base:+.1%} to {row.high / base:+.1%}"
+        f"95% interval {row.low / base:+z.1%} to {row.high / base:+z.1%}"
         if row.texts > 1
         else "on one text, so with no interval"
     )
     return (
         f"the bits per byte of {row.task} went from {base:.3f} to {row.bits_per_byte:.3f}: "
-        f"{row.relative_change:+.1%} ({size}), where lower is better."
+        f"{row.relative_change:+z.1%} ({size}), where lower is better."
     )
 
 

@@ -81,7 +81,7 @@ def _changes(analysis: RunAnalysis) -> Iterator[View]:
 
 def _likelihood(analysis: RunAnalysis) -> View:
     def relative(row: Any, value: float) -> str:
-        return f"{value / (row.bits_per_byte - row.change):+.1%}" if row.step and math.isfinite(value) else "-"
+        return f"{value / (row.bits_per_byte - row.change):+z.1%}" if row.step and math.isfinite(value) else "-"
 
     def bounds(row: Any) -> str:
         return f"{relative(row, row.low)} to {relative(row, row.high)}" if row.step and math.isfinite(row.high) else "-"
@@ -104,9 +104,9 @@ def _drift(analysis: RunAnalysis) -> View:
             return "-"
         return f"yes, on {row.affected:.0%} of prompts" if row.takeover else "no"
 
-    columns = _named("task") | {"taken over": takeover} | _named("step") | {"KL": lambda row: f"{row.kl:.3f}"}
-    columns |= {"95% interval": lambda row: f"{row.kl_low:.3f} to {row.kl_high:.3f}" if row.step else "-"}
-    columns |= {"first token": lambda row: f"{row.first_token_kl:.2f}"}
+    columns = _named("task") | {"taken over": takeover} | _named("step") | {"KL": lambda row: f"{row.kl:z.3f}"}
+    columns |= {"95% interval": lambda row: f"{row.kl_low:z.3f} to {row.kl_high:z.3f}" if row.step else "-"}
+    columns |= {"first token": lambda row: f"{row.first_token_kl:z.2f}"}
     if "signs" in analysis.drift:
         columns |= _shares({"repeat": "repeat", "do not end": "run_on"})
     legend = (
