@@ -60,7 +60,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., No
     """Yield `update(done, note[, total])`. A terminal gets a bar, and a job's log file gets a line now and then."""
     console, clock, last_line = Console(stderr=True), _Clock(), 0.0
     columns = TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}")
-    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+    with Progress(*columns, console=console, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task("starting", total=total, completed=done)
 
         def update(done: int, note: str, total: int = total) -> None:
