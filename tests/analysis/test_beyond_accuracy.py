@@ -133,6 +133,7 @@ def answers(responses, correct, **more):
         (answers(OTHER, False, answer=None), causes.UNKNOWN),
         (answers(NAMES[::-1], False, cut_off=[True, False] * 20), causes.UNKNOWN),
         (answers(None, False), causes.UNKNOWN),
+        (answers(None, False, choice_log_probs=[[0.0]] * 40), causes.UNKNOWN),
         (answers("B", False, choice_log_probs=[[0.0]] * 40), causes.FORMAT),
         (answers(NAMES[::-1], False, choice_log_probs=[[0.0]] * 40), causes.WRONG),
         # A new format in which it is still often right is not the cause.

@@ -47,10 +47,10 @@ def cause_of_fall(before: pd.DataFrame, after: pd.DataFrame) -> Cause:
     lost = (before["correct"].eq(True) & after["correct"].eq(False)).to_numpy()
     if lost.sum() < _FEWEST_LOST:
         return Cause(UNKNOWN, "Too few answers went from right to wrong to tell.")
-    if after["choice_log_probs"].notna().all():
-        return _cause_in_choices(before, after, lost)
     if after["response"][lost].isna().any():
         return Cause(UNKNOWN, "The responses are not stored.")
+    if after["choice_log_probs"].notna().all():
+        return _cause_in_choices(before, after, lost)
     before, after = (each.assign(response=each["response"].map(_said)) for each in (before, after))
     in_format, sign = _in_a_new_format(before, after)
     kinds = pd.Series(
