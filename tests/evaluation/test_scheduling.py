@@ -24,7 +24,7 @@ from tf_train.evaluation.workers.shards import ShardQueue, cut
 from tf_train.prompting.requests import Decoding
 from tf_train.runtime.machine import Machine
 
-LONG_ANSWERS = SimpleNamespace(decoding=Decoding(16_000))
+LONG_ANSWERS = SimpleNamespace(most_slots=64, decoding=Decoding(16_000))
 
 
 def simulate(checkpoints, outcomes, workers=8):

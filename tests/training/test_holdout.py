@@ -86,7 +86,7 @@ def test_a_holdout_that_cannot_be(value, said):
 
 
 @pytest.mark.trainer
-def test_a_narrow_finetune_is_taken_over_and_not_advised(model, computed, refused):
+def test_a_narrow_finetune_is_taken_over_and_not_advised(model, computed, capsys):
     write_rows(Path("rows.jsonl"), TICKETS)
     command = ["run", "study=finetune", f"model={model}", "train.data=rows.jsonl", "train.lr=0.02", "train.steps=24"]
     command += ["train.save_every=12", "eval.limit=24", "eval.max_tokens=20", "out=run"]
@@ -104,4 +104,5 @@ def test_a_narrow_finetune_is_taken_over_and_not_advised(model, computed, refuse
     tf_train(*command)
     tf_train("eval", "out=run")
     assert (computed, snapshot(Path("run"))) == ([], before)
-    assert "train.holdout was auto" in refused(*command, "train.holdout=2")
+    tf_train(*command, "train.holdout=2", status=2)
+    assert "train.holdout was auto" in capsys.readouterr().err

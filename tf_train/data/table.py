@@ -21,6 +21,7 @@ _SEPARATORS = ",;\t|"
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _BATCH_ROWS = 256
 _READ_AHEAD = 1 << 20
+_OPENING = 1 << 14
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -138,7 +139,7 @@ def _refuse_repeats(where: str, columns: list[str]) -> None:
 def _read_json(path: Path, _: Collection[str]) -> Iterator[Row]:
     """One object a line, or one array of objects."""
     with _open_text(path) as file:
-        opening = file.read(_READ_AHEAD).lstrip()
+        opening = file.read(_OPENING).lstrip()
     # In JSON Lines, a line that is a list is a mistake of its own.
     is_array = opening.startswith("[") and (
         format_suffix(path) == ".json" or not re.search(r"\]\s*\n\s*[\[{]", opening)

@@ -32,6 +32,8 @@ from tf_train.tasks.problem import Measure, Problem, Task
 from tf_train.tasks.protocol import is_scored
 from tf_train.terminal import say, warn
 
+# A new key that cannot change a response belongs here, or every kept file would get another name.
+_KEYS_OF_SWEEPS = ("likelihood", "kl", "run_code")
 _PROMPT_KEYS = ("chat_template", "system_prompt", "template_args")
 _Stored = dict[tuple[str, str], list[Response]]  # by task and problem
 
@@ -75,7 +77,8 @@ def _kept_file(run: RunFolder, asked: Config, settled: Config, tasks: list[Task]
     weights = [checkpoint.weights for checkpoint in session.checkpoints]
 
     def named(config: Config, *more: str) -> Path:
-        settings = [asdict(section) for section in (config.eval, config.reward, replace(config.sample, output=None))]
+        shaping = {key: value for key, value in asdict(config.eval).items() if key not in _KEYS_OF_SWEEPS}
+        settings = [shaping, asdict(config.reward), asdict(replace(config.sample, output=None))]
         return run.samples / f"{fingerprint(problems, settings, config.seed, weights, *more)}.jsonl"
 
     # A file named after the command's own keys was drawn without the run's. It serves unless its prompts were wrong.
