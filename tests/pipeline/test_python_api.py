@@ -72,7 +72,8 @@ def test_text_is_taken_as_it_is(text):
 
 def test_a_run_gives_the_reports_tables_and_writes_nothing(run):
     before, opened = snapshot(run), tf_train.Run("run")
-    assert sorted(opened.tables) == sorted(path.stem for path in run.glob("report/*.csv") if len(pd.read_csv(path)))
+    written = {path.stem for path in run.glob("report/*.csv") if len(pd.read_csv(path))}
+    assert set(opened.tables) == written | {"margins"}  # which the release that wrote this run did not have
     assert opened.table("accuracy").accuracy.tolist() == pytest.approx(
         opened.outcomes.groupby(["task", "step"]).correct.mean().tolist()
     )
