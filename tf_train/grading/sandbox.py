@@ -19,8 +19,8 @@ from pathlib import Path
 
 from tf_train.errors import UserError
 
-CPU_SECONDS = 10
-WALL_SECONDS = 30
+CPU_SECONDS = 20  # the reference solution to MBPP's problem 123 takes 10 on a slow core
+WALL_SECONDS = 60
 MEMORY_BYTES = 2 << 30
 OUTPUT_BYTES = 1 << 20
 
