@@ -19,6 +19,7 @@ from tf_train.importers.imported_results import ImportedResults, is_named, numbe
 from tf_train.importers.json_files import json_objects
 from tf_train.importers.lm_eval_samples import read_samples, samples_file
 from tf_train.importers.steps import step_and_run
+from tf_train.importers.task_results import same_problems
 
 LAYOUT = "lm-eval's results"
 
@@ -134,7 +135,8 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
             f"{len(unusable)} tasks or groups have no share of right answers, and are left out (first: "
             f"{min(unusable)})."
         )
-    return ImportedResults(_same_problems(outcomes), pd.DataFrame(scores), notes, groups)
+    joined = same_problems(outcomes, "doc_hash").drop(columns="doc_hash", errors="ignore")
+    return ImportedResults(joined, pd.DataFrame(scores), notes, groups)
 
 
 def _several_runs(calls: Sequence[Call], sources: Mapping[Path, int | None]) -> list[str]:
@@ -213,14 +215,3 @@ def _score(call: Call, task: str, key: str) -> dict[str, Any]:
         "metric": key,
         "protocol": f"lm-eval:{fingerprint(call.settings(task))}",
     }
-
-
-def _same_problems(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    if not tables:
-        return pd.DataFrame()
-    table = pd.concat(tables, ignore_index=True)
-    versions = table.groupby(["task", "problem_id"])["doc_hash"].nunique()
-    if (versions > 1).any():
-        task, problem = versions.idxmax()
-        raise UserError(f"problem {problem} of {task} is not the same problem at every step. Was its data changed?")
-    return table.drop(columns="doc_hash")

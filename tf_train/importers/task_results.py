@@ -65,7 +65,7 @@ def combine(results: Sequence[TaskResult], tool: str, base: str | None, notes: l
         scores.append(labels | {name: getattr(result, name) for name in ("accuracy", "stderr", "problems", "metric")})
     if doubts:
         notes.append(f"{len(doubts):,} results are imported as the score of the whole task alone. First: {doubts[0]}")
-    return ImportedResults(_same_problems(outcomes), pd.DataFrame(scores), notes)
+    return ImportedResults(same_problems(outcomes, "question"), pd.DataFrame(scores), notes)
 
 
 def _newest(
@@ -129,11 +129,12 @@ def _doubt(result: TaskResult) -> str | None:
     return None
 
 
-def _same_problems(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+def same_problems(tables: Sequence[pd.DataFrame], column: str) -> pd.DataFrame:
+    """The tables as one. Refuses a problem whose `column` differs from step to step."""
     if not tables:
         return pd.DataFrame()
     table = pd.concat(tables, ignore_index=True)
-    versions = table.groupby(["task", "problem_id"])["question"].nunique()
+    versions = table.groupby(["task", "problem_id"])[column].nunique()
     if (versions > 1).any():
         task, problem = versions.idxmax()
         raise UserError(f"problem {problem} of {task} is not the same problem at every step. Was its data changed?")

@@ -13,6 +13,7 @@ from tf_train.checkpoints.base_model import folder_without_download, size_withou
 from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.checkpoints.locations import left_out, locate, source_run
 from tf_train.checkpoints.model_size import ModelSize
+from tf_train.checkpoints.tokenizer_files import has_tokenizer
 from tf_train.checkpoints.trajectory import check_steps, pick
 from tf_train.config.per_task import settings_for, unlimited
 from tf_train.config.schema import HOLDOUT, Config
@@ -181,8 +182,7 @@ class _DryRun:
         self._steps += [*(origin.steps if origin else ()), *saved_steps(run)]
         self._steps += [step for plan in plans for step in plan.saved_steps]
         self._warnings += preview.overlap_warnings(self._tasks_for_overlap()) if in_full else []
-        has_tokenizer = in_full and folder and any(folder.glob("tokenizer*"))
-        renderer = Renderer(folder) if folder and has_tokenizer else None
+        renderer = Renderer(folder) if in_full and folder and has_tokenizer(folder) else None
         for plan in plans:
             lines.append(f"  Phase {plan.name}, steps {plan.start + 1} to {plan.end}: {plan.describe()}")
             saved = f"{number_of(len(plan.saved_steps), 'checkpoint')}: {step_list(plan.saved_steps)}"
