@@ -51,6 +51,10 @@ class Train:
     holdout: Any = _key(
         None, "Rows, or a share of them, kept out of training and scored as the task holdout. auto: 10%, up to 500"
     )
+    replay: float = _key(
+        0.0, "SFT: the share of each batch, and of its loss, that is the base model's own responses", least=0, most=1
+    )
+    replay_prompts: str | None = _key(None, "A file of prompts for those responses. Default: the model writes them")
     max_rows: int | None = _key(None, "Use a random subset of this many rows of each data set", least=1)
     steps: int = _key(100, "Optimiser steps, over as many epochs as they need", least=1, most=1_000_000)
     epochs: float | None = _key(None, "Passes over the data, instead of train.steps", least=1e-6, most=1_000_000)
@@ -83,6 +87,8 @@ class Phase:
     data: Any = None
     columns: dict[str, Any] = field(default_factory=dict)
     drop_overlap: bool | None = None
+    replay: float | None = None
+    replay_prompts: str | None = None
     max_rows: int | None = None
     steps: int | None = None
     epochs: float | None = None
@@ -190,6 +196,23 @@ class Sample:
 
 
 @dataclass
+class Guard:
+    tasks: list[str] = _key(
+        list, "Stop training once a loss beyond report.margin, or a takeover, is established on one of these tasks"
+    )
+
+
+@dataclass
+class Export:
+    to: str | None = _key(None, "The folder to write the model to. Default: export/ in the run folder")
+    step: int | None = _key(None, "The checkpoint to export. Default: the one that the report advises", least=0)
+    run: str | None = _key(None, "The variant or other run that export.step is a step of. Default: out itself")
+    dtype: str | None = _key(
+        None, "Default: the checkpoint's own, or float32 where merging an adapter needs it", one_of=DTYPES
+    )
+
+
+@dataclass
 class DryRun:
     gpus: int | None = _key(None, "Plan a dry run for nodes of this many GPUs. Default: this machine", least=1, most=64)
     gpu_gb: float | None = _key(None, "The memory of each of those GPUs. Default: this machine's, or 80", least=1)
@@ -201,7 +224,9 @@ class DryRun:
 class Config:
     out: str | None = _key(None, "The run folder. Repeating a command continues it")
     study: str | None = _key(
-        None, "finetune, sft, grpo, three_phase, temporal_forgetting (also _lora, _sft and _released), or a YAML file"
+        None,
+        "finetune, remedies, sft, grpo, three_phase, temporal_forgetting (also _lora, _sft and _released), or a YAML "
+        "file",
     )
     description: str | None = _key(None, "A sentence or two for the top of the report")
     model: str | None = _key(None, "A hub id or folder: where training starts, and step 0 of the sweep")
@@ -232,10 +257,16 @@ class Config:
     branch_from: str | None = _key(None, "Start from another run's checkpoint: runs/first/checkpoints/step_4")
     control: list[str] = _key(list, "Phases to apply straight to the base model too, in a run of their own")
     other_models: list[str] = _key(list, "Repeat the study on these, each in a run of its own")
+    variants: dict[str, Any] = _key(
+        dict, "Repeat the study with other training keys, in out/runs/NAME: variants.low_lr.train.lr=1e-5"
+    )
+    seeds: list[int] = _key(list, "Train the study and each variant once with each of these seeds: 'seeds=[0,1,2]'")
     train: Train = field(default_factory=Train)
+    guard: Guard = field(default_factory=Guard)
     eval: Eval = field(default_factory=Eval)
     judge: Judge = field(default_factory=Judge)
     reward: Reward = field(default_factory=Reward)
     report: Report = field(default_factory=Report)
     sample: Sample = field(default_factory=Sample)
+    export: Export = field(default_factory=Export)
     plan: DryRun = field(default_factory=DryRun)

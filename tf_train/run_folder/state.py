@@ -45,6 +45,8 @@ class PhaseRecord:
     columns: dict[str, Any] = field(default_factory=dict)
     drop_overlap: bool = False
     holdout: float | str | None = None
+    replay: float = 0.0
+    replay_prompts: str | None = None  # a fingerprint of the user's, where they gave some
     holdout_tasks: list[str] = field(default_factory=list)  # those that were taken from its data
     dropped_rows: list[str] = field(default_factory=list)  # for each source, their numbers from 0, between spaces
     rows: int | None = None
