@@ -1,23 +1,24 @@
 # The three-phase study at a size for two CPU cores. Its results are in docs/findings.md.
 defaults: [three_phase]
 description: >-
-  Math fine-tuning on GSM8K, then recovery on ARC-Challenge, with a LoRA adapter and 192 rows a phase.
+  Math fine-tuning on GSM8K, then recovery on ARC-Challenge, with all weights and 128 rows a phase.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
-other_models: [HuggingFaceTB/SmolLM2-360M-Instruct]
+other_models: []
+tasks: [arc_challenge, gsm8k, hellaswag, winogrande, wikitext.txt, drift]
 
 train:
-  lora_rank: 16
-  lr: 5.0e-4
-  steps: 48
-  save_every: 48
+  lr: 3.0e-4
+  steps: 32
+  save_every: 32
   batch_size: 4
-  chat_template: null  # these are chat models: on for GSM8K, off for multiple choice
+  chat_template: null  # this is a chat model: on for GSM8K, off for multiple choice
 
 eval:
   chat_template: null
-  max_tokens: 256
+  max_tokens: 192
   per_task:
-    arc_challenge: {limit: 500}
-    gsm8k: {limit: 60}
-    hellaswag: {limit: 200}
-    winogrande: {limit: 250}
+    arc_challenge: {limit: 300}
+    gsm8k: {limit: 32}
+    hellaswag: {limit: 100}
+    winogrande: {limit: 150}
+    drift: {limit: 32}
