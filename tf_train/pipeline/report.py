@@ -9,6 +9,7 @@ from tf_train.config.checks import require
 from tf_train.config.compose import Request
 from tf_train.config.schema import Config, Report
 from tf_train.errors import UserError
+from tf_train.pipeline.checkpoint_paths import swept_path
 from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.settings.remember import remember_report
 from tf_train.pipeline.settings.settle import settle_report
@@ -52,11 +53,11 @@ def load_comparison(run: RunFolder, settings: Report, compared: Mapping[str, str
     """The run, the runs inside it, and the folders in `compared`, each by its name there."""
     if run.has_lost_its_state:
         warn(f"{run.state_file.path} is missing, so this rests on the outcomes alone. {run.state_file.way_out()}")
-    runs, for_others = {".": RunAnalysis(run, settings)}, replace(settings, target=None, trained_on={})
+    runs, for_others = {".": RunAnalysis(run, settings, swept_path)}, replace(settings, target=None, trained_on={})
 
     def add(name: str, other: RunFolder) -> None:
         try:
-            runs[name] = RunAnalysis(RunFolder.existing(other.path), for_others)
+            runs[name] = RunAnalysis(RunFolder.existing(other.path), for_others, swept_path)
         except UserError as error:
             warn(f"left out of the comparison: {error}")
 

@@ -40,6 +40,20 @@ class Comparison:
         }
 
     @cached_property
+    def ship(self) -> pd.DataFrame:
+        """One row, or none where no task says what training was for. `run` is a key of `runs`."""
+        if self.main.ship.empty:
+            return self.main.ship
+        row = {"run": next(iter(self.runs)), "tied_with": ""} | self.main.ship.iloc[0].to_dict()
+        if pd.isna(row["step"]):
+            row |= {"run": "", "path": "", "deleted": False}
+        else:
+            row["path"], row["deleted"] = self.runs[row["run"]].checkpoint(row["step"])
+        added = ["run", "path", "deleted", "tied_with"]
+        table = pd.DataFrame([row])
+        return table[[*table.columns.drop(added), *added]]
+
+    @cached_property
     def scores(self) -> pd.DataFrame:
         """Each run's forgetting scores, by task."""
         table = joined(

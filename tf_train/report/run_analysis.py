@@ -1,5 +1,6 @@
 """A run's analysis, as tables that are worked out when they are first asked for."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,7 @@ from tf_train.analysis.pool import counted
 from tf_train.analysis.recovery import recovery_table
 from tf_train.analysis.ship import OtherEvidence, ship_table
 from tf_train.analysis.turns import turn_table
+from tf_train.checkpoints.checkpoint import step_folder
 from tf_train.config.schema import HOLDOUT, Report
 from tf_train.data.sources import DATA_SETS
 from tf_train.data.table import data_name
@@ -35,8 +37,11 @@ from tf_train.run_folder.state import PhaseRecord, RunState
 
 
 class RunAnalysis:
-    def __init__(self, run: RunFolder, settings: Report) -> None:
-        self.run, self.settings = run, settings
+    def __init__(
+        self, run: RunFolder, settings: Report, swept_path: Callable[[RunFolder, int], str] | None = None
+    ) -> None:
+        """`swept_path` finds a step of `checkpoints=`, which takes code that the report must do without."""
+        self.run, self.settings, self._swept_path = run, settings, swept_path
         self.control: RunAnalysis | None = None
         self.state, outcomes, self.scores, self.lost_files = between_imports(run, lambda: _read_results(run))
         self.logged_parts = logged_parts(outcomes, self.scores)
@@ -64,6 +69,21 @@ class RunAnalysis:
     @property
     def model(self) -> str | None:
         return self.state.model
+
+    def checkpoint(self, step: int) -> tuple[str, bool]:
+        """Its folder or hub id, which is empty where that is not known, and whether it has been deleted."""
+        state, origin = self.state, self.state.training.origin
+        if state.checkpoints:
+            if not self._swept_path:
+                return "", False
+            path = self._swept_path(self.run, step)
+            return path, not path or (Path(path).is_absolute() and not Path(path).exists())
+        folder = step_folder(self.run, step)
+        if origin and step in origin.steps and not folder.exists():
+            folder = step_folder(RunFolder(origin.run), step)
+        if folder.exists() or state.training.trained:
+            return str(folder), not folder.exists()
+        return "", False
 
     @cached_property
     def main_tasks(self) -> list[str]:

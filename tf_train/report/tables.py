@@ -43,7 +43,7 @@ TABLES: dict[str, Table] = {
     "recovery": lambda comparison: comparison.main.recovery,
     "turning_points": lambda comparison: comparison.main.turning_points,
     "keep": lambda comparison: comparison.main.keep,
-    "ship": lambda comparison: comparison.main.ship,
+    "ship": lambda comparison: comparison.ship,
     "runs": lambda comparison: comparison.scores,
     "agreement": lambda comparison: comparison.agreement,
     "claims": lambda comparison: comparison.claims,
