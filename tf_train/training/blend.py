@@ -12,13 +12,13 @@ from safetensors.torch import load_file, save_file
 from tf_train import atomic
 from tf_train.checkpoints.base_model import BaseModel
 from tf_train.checkpoints.checkpoint import MANIFEST, step_folder, write_manifest
+from tf_train.checkpoints.generation_config import write_generation_config
 from tf_train.checkpoints.model_size import count_experts
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter
 from tf_train.data.json_file import read_json
 from tf_train.engines.hf.swapping import load_model
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
-from tf_train.training.generation_config import write_generation_config
 from tf_train.training.plan import BlendPlan
 
 
