@@ -8,12 +8,12 @@ from commands import tf_train
 from tiny import load_plainly, make_model, write_rows
 from transformers import AutoTokenizer, GenerationConfig
 
+from tf_train.checkpoints.generation_config import write_generation_config
 from tf_train.config.compose import compose_config
 from tf_train.prompting.renderer import Renderer
 from tf_train.training.data.example import Example
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.schedule import Schedule, ScheduledRows
-from tf_train.training.generation_config import write_generation_config
 from tf_train.training.plan import plan_phases
 
 EOS, END = 2, 3
