@@ -117,14 +117,14 @@ def _opening(pieces: Pieces) -> Pieces | None:
     return pieces[:2] if pieces[1:2] == (":",) else pieces[:_EDGE] or None
 
 
-def risen_signs(now: pd.DataFrame, before: pd.DataFrame) -> list[Sign]:
+def risen_signs(now: pd.DataFrame, before: pd.DataFrame, level: float = LEVEL) -> list[Sign]:
     """Those that have risen far enough, and by a one-sided sign test, over the same prompts."""
     risen = []
     for sign in SIGNS:
         came, went = int((now[sign.name] & ~before[sign.name]).sum()), int((~now[sign.name] & before[sign.name]).sum())
         # A model that is only wordier reaches so short a limit more often. One that has lost its end always does.
         prompts = max(int((~before[sign.name]).sum()), len(now) / 10) if sign.name == "run_on" else len(now)
-        if came - went >= sign.least_rise * prompts and special.bdtr(went, came + went, 0.5) < LEVEL:
+        if came - went >= sign.least_rise * prompts and special.bdtr(went, came + went, 0.5) < level:
             risen.append(sign)
     return risen
 

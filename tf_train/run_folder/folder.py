@@ -9,7 +9,7 @@ from typing import Any
 
 from tf_train import atomic
 from tf_train.errors import RunError, UserError
-from tf_train.run_folder.state import BaseRecord, EvaluationState, ImportState, RunState, TrainingState
+from tf_train.run_folder.state import BaseRecord, EvaluationState, GuardStop, ImportState, RunState, TrainingState
 from tf_train.run_folder.state_file import DamagedState, StateFile
 from tf_train.runtime.lease import Lease
 
@@ -25,6 +25,7 @@ class RunFolder:
         self.likelihoods = self.path / "likelihoods"
         self.drift = self.path / "drift"
         self.holdout = self.path / "holdout"
+        self.replay = self.path / "replay"
         self.superseded = self.path / "superseded"
         self.protocols = self.path / "protocols"
         self.scores = self.path / "scores.parquet"
@@ -68,6 +69,10 @@ class RunFolder:
     def save_evaluation(self, evaluation: EvaluationState) -> None:
         if evaluation != self.state.evaluation:
             self.state_file.update(vars(evaluation))
+
+    def save_guard_stop(self, stop: GuardStop | None) -> None:
+        if stop != self.state.guard:
+            self.state_file.update({"guard_stop": stop})
 
     def save_import(self, imported: ImportState) -> None:
         self.state_file.update({"imported": imported})
@@ -135,7 +140,7 @@ class RunFolder:
         return next(path for path in (self.path, *self.path.parents) if path.exists())
 
     def runs_inside(self) -> list["RunFolder"]:
-        """A study's controls and other models, and any branch that was put beside them."""
+        """A study's variants, seeds, controls and other models, and any branch that was put beside them."""
         inside = (RunFolder(path) for path in sorted(self.runs.glob("*/")))
         return [run for run in inside if run.state_file.path.exists() or run.holds_results]
 

@@ -46,7 +46,9 @@ class PhaseRecord:
     drop_overlap: bool = False
     holdout: float | str | None = None
     replay: float = 0.0
-    replay_prompts: str | None = None  # a fingerprint of the user's, where they gave some
+    replay_tokens: int | None = None
+    replay_prompts: str | None = None  # the user's file, where they gave one
+    replay_fingerprint: str | None = None  # of those prompts
     holdout_tasks: list[str] = field(default_factory=list)  # those that were taken from its data
     dropped_rows: list[str] = field(default_factory=list)  # for each source, their numbers from 0, between spaces
     rows: int | None = None
@@ -96,6 +98,20 @@ class TrainingState:
     reuses_outcomes_of: str | None = None
     trained: list[PhaseRecord] = field(default_factory=list)
     overlap: list[Overlap] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class GuardStop:
+    """Why training ended before its last step. Written by `pipeline.guard`, as `guard_stop`."""
+
+    step: int  # the first checkpoint at which the loss was established
+    last_step: int  # the last that was trained
+    task: str
+    keep: int  # the newest earlier checkpoint that shows no loss, or the step that the run started from
+    evidence: str  # a clause
+    # The guard's settings. With others, the stored scores are judged anew.
+    tasks: list[str] = field(default_factory=list)
+    margin: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -162,6 +178,7 @@ class RunState:
     training: TrainingState = field(default_factory=TrainingState)
     evaluation: EvaluationState = field(default_factory=EvaluationState)
     imported: ImportState | None = None
+    guard: GuardStop | None = None
     versions: dict[str, str] = field(default_factory=dict)
     # The few settings that describe the results, and that stages therefore read.
     model: str | None = None
@@ -173,4 +190,5 @@ class RunState:
     @classmethod
     def parse(cls, document: dict[str, Any]) -> "RunState":
         """In the file, the fields of `training` and `evaluation` stand beside all other keys."""
-        return msgspec.convert(document | {"training": document, "evaluation": document}, cls)
+        parts = {"training": document, "evaluation": document, "guard": document.get("guard_stop")}
+        return msgspec.convert(document | parts, cls)
