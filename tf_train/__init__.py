@@ -31,7 +31,7 @@ if TYPE_CHECKING:
         turning_points,
         verdict_agreement,
     )
-    from tf_train.pipeline.api import evaluate, import_results, run, train
+    from tf_train.pipeline.api import evaluate, export, import_results, run, train
     from tf_train.pipeline.run_results import Run
     from tf_train.pipeline.temporal_sampler import TemporalSampler
 
@@ -44,6 +44,7 @@ __all__ = [
     "checkpoint_to_ship",
     "checkpoints_to_keep",
     "evaluate",
+    "export",
     "forgetting",
     "import_results",
     "is_correct",
@@ -62,7 +63,7 @@ __all__ = [
 _MODULES = {
     "Run": "pipeline.run_results",
     "TemporalSampler": "pipeline.temporal_sampler",
-    **dict.fromkeys(["evaluate", "import_results", "run", "train"], "pipeline.api"),
+    **dict.fromkeys(["evaluate", "export", "import_results", "run", "train"], "pipeline.api"),
 }
 
 

@@ -67,6 +67,11 @@ COMMANDS = {
         ["out=runs/first sample.prompts=questions.jsonl sample.k=16 sample.t=4"],
         KEYS_READ["sample"],
     ),
+    "export": Command(
+        "Write the advised checkpoint as one plain model for transformers and vLLM, with a model card",
+        ["out=runs/first", "out=runs/first export.run=low_lr export.step=40 export.to=models/mine"],
+        KEYS_READ["export"],
+    ),
     "status": Command("Show what is done, running, failed and left", ["out=runs/first"], {"out"}),
     "doctor": Command(
         "Check that this machine or cluster can train and sweep, by trying it on a tiny model",
@@ -78,6 +83,10 @@ COMMANDS = {
 _OWN_HELP = {
     ("doctor", "out"): "The folder whose disk and sharing are checked, and where the file for a bug report goes. "
     "A run there is left alone. Default: the working folder",
+    ("export", "out"): "The run or study to export from",
+    ("export", "model"): "Where the run's base model is now, if it has moved",
+    ("export", "checkpoints"): "Where another trainer's checkpoints are now, if they have moved",
+    ("export", "compare"): "Other runs that the advice covers. Default: those of the report",
     ("doctor", "dry_run"): "Do only the quick checks, and write nothing",
 }
 

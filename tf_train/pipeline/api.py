@@ -7,8 +7,10 @@ caller may have its own of each. The GPUs are also free again when the call retu
 import inspect
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tf_train.config.keys import flatten
 from tf_train.errors import UserError
 from tf_train.pipeline.command_process import run_in_process
 
@@ -34,6 +36,16 @@ def run(**keys: Any) -> "Run":
 def import_results(**keys: Any) -> "Run":
     """Read another tool's results and write the report, as `tf-train import` does."""
     return _call("import", keys)
+
+
+def export(**keys: Any) -> Path:
+    """Write one plain model, as `tf-train export` does, and return its folder: `export(out="runs/first")`."""
+    from tf_train.exporting.destination import export_folder
+
+    values = plain_values(keys)
+    values.pop("study", None)  # a run has its own, and this one could name another folder than the one returned
+    out, _ = run_in_process("export", values)
+    return export_folder(str(out), flatten(values).get("export.to")).resolve()
 
 
 def _call(command: str, keys: Mapping[str, Any]) -> "Run":

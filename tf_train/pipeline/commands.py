@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 ShowReport = Callable[["ReportText"], None]
 
 _SHARED = {"out", "description", "model", "tasks", "data_dir", "seed", "dry_run", "ray_address"}
-_STUDY = _SHARED | {"study", "phases", "branch_from", "control", "other_models", "train", "plan"}
+_STUDY = _SHARED | {"study", "phases", "branch_from", "control", "other_models", "variants", "seeds", "train", "plan"}
 _SCORING = {"eval", "judge", "reward", "report", "compare", "trust_tasks"}
 _GRADING = {"eval.grader", "eval.metric", "eval.filter"}
 
 # The keys, or whole sections, that each command reads.
 KEYS_READ = {
     "demo": {"out", "seed", "dry_run"},
-    "run": _STUDY | _SCORING,
+    "run": _STUDY | _SCORING | {"guard"},
     "train": _STUDY,
     "eval": _SHARED | _SCORING | {"study", "checkpoints", "plan"},
     "grade": _GRADING | {"out", "tasks", "trust_tasks", "data_dir", "ray_address", "judge", "reward"},
@@ -31,6 +31,8 @@ KEYS_READ = {
     | {"source_threshold", "eval.metric", "eval.filter", "eval.per_task"},
     "report": {"out", "report", "compare"},
     "sample": _SHARED - {"ray_address"} | {"checkpoints", "sample", "eval", "reward"},
+    "export": {"out", "export", "dry_run", "report.margin", "report.target", "compare"}
+    | {"model", "checkpoints", "eval.allow_pickle"},
 }
 _MODULES = {"eval": "evaluate", "import": "import_results"}
 
@@ -43,7 +45,7 @@ def run_command(command: str, request: Request, show: ShowReport) -> None:
 
     check_engine(request.config.eval.engine)
     check_user_keys(TrainingConfig.of(request.config))
-    if command in ("report", "import"):
+    if command in ("report", "import", "export"):
         warn_of_unread_keys(command, request, KEYS_READ[command])
     else:
         note_named(request)

@@ -1,0 +1,1 @@
+"""One checkpoint as a plain model folder, with a card."""

@@ -1,0 +1,174 @@
+"""The model card: where the model came from, what it gained and lost, and what nobody looked at."""
+
+from collections.abc import Iterator, Sequence
+
+import yaml
+
+from tf_train.checkpoints.hub import HubName
+from tf_train.exporting.destination import WrittenModel, describe_distance
+from tf_train.exporting.evidence import GAINED, LOST, OTHER, Evidence
+from tf_train.exporting.markdown import code, name, text
+from tf_train.exporting.source import ExportSource
+from tf_train.report.wording import with_interval
+from tf_train.run_folder.state import PhaseRecord, TrainingState
+from tf_train.terminal import number_of
+
+_NONE_FOUND = {
+    GAINED: "No gain is established on the tasks that were scored.",
+    LOST: "No loss is established on the tasks that were scored. That does not show that nothing was lost.",
+}
+
+
+def model_card(source: ExportSource, training: TrainingState, evidence: Evidence, model: WrittenModel) -> str:
+    blocks = [
+        _front_matter(source),
+        *_opening(source),
+        *_standing(evidence),
+        *_results(source, training, evidence),
+        *_section("Not checked", [*evidence.not_checked(), *source.differences_from_scoring()]),
+        *_section("Training", list(_training(source, training))),
+        *_section("Use", list(_use(source, model))),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _section(title: str, items: Sequence[str]) -> list[str]:
+    return [f"## {title}", "\n".join(f"- {item}" for item in items)] if items else []
+
+
+def _front_matter(source: ExportSource) -> str:
+    fields: dict[str, object] = {"library_name": "transformers", "pipeline_tag": "text-generation"}
+    if source.base and source.base.revision:  # the hub refuses a card whose base_model is no hub id
+        fields["base_model"] = HubName.of(source.base.name).repo
+    return f"---\n{yaml.safe_dump(fields | {'tags': ['tf-train']}, sort_keys=False)}---"
+
+
+def _opening(source: ExportSource) -> Iterator[str]:
+    base, step = source.base, source.checkpoint.step
+    if not base:
+        yield f"# Step {step} of a training run"
+        yield "The run does not say which model training started from."
+        return
+    shown = name(HubName.of(base.name).repo if base.revision else base.name)
+    yield f"# {shown}, fine-tuned to step {step}" if step else f"# {shown}, before fine-tuning"
+    revision = f" at revision {code(base.revision)}" if base.revision else ""
+    yield f"The base model is {shown}{revision}. See its licence, and that of any training data, before you share this."
+
+
+def _standing(evidence: Evidence) -> Iterator[str]:
+    advice = evidence.advice
+    if not evidence.is_scored:
+        yield "**This checkpoint was not scored, so nothing was checked.**"
+    elif evidence.ruled_out_for:
+        yield f"**The report ruled this checkpoint out:** it {text(evidence.ruled_out_for)}. It was chosen by hand."
+    elif not evidence.is_advised:
+        yield "This checkpoint was chosen by hand, and is not one that the report advised."
+    else:
+        gain, low, high = advice["gain"], advice["low"], advice["high"]
+        if advice["measure"] == "accuracy":
+            promise = f"gained {with_interval(gain, low, high)} over the base model"
+        else:
+            promise = f"lowered bits per byte by {gain:.1%} (95% interval {low:.1%} to {high:.1%})"
+        yield (
+            f"The report advised this checkpoint for {name(advice['target'])}"
+            f"{', in a tie with others' * bool(advice.get('tied_with'))}. On problems that were not used to pick it, "
+            f"picking this way {promise}{'' if low > 0 else ', which is no clear gain'}. Quote that figure: the one "
+            "below is on the problems that picked it, and may flatter it."
+        )
+
+
+def _results(source: ExportSource, training: TrainingState, evidence: Evidence) -> Iterator[str]:
+    results = evidence.results()
+    is_compared = bool(results and evidence.step and evidence.analysis and 0 in evidence.analysis.steps)
+    for heading in (GAINED, LOST, OTHER):
+        items = [f"{name(task)}: {sentence}" for under, task, sentence in results if under == heading]
+        if not items and heading in _NONE_FOUND and evidence.step:
+            items = [_NONE_FOUND[heading] if is_compared else "Not known: it was not compared with a base model."]
+        yield from _section(heading, items)
+    if is_compared:
+        yield "Changes are against the base model. Each interval is for its task alone, and for one training run."
+    phases = {phase.name for phase, _ in _lineage(training, source.checkpoint.step)}
+    for overlap in training.overlap:
+        if overlap.task and overlap.rows and overlap.phase in phases and results:
+            yield (
+                f"**Data contamination:** {number_of(overlap.rows, 'training row')} of phase {name(overlap.phase)} "
+                f"matched test problems of {name(overlap.task)}, which may inflate its score."
+            )
+
+
+def _lineage(training: TrainingState, step: int) -> list[tuple[PhaseRecord, int]]:
+    """The phases that led to `step`, each with the number of its steps that did."""
+    # A branch numbers its steps on from its origin, whose phase may have gone further. So the newest counts.
+    phases = [*(training.origin.phases if training.origin else []), *training.trained][::-1]
+    line = []
+    while phase := next((each for each in phases if each.start < step <= each.end), None):
+        line.append((phase, step - phase.start))
+        step = phase.parent
+    return line[::-1]
+
+
+def _training(source: ExportSource, training: TrainingState) -> Iterator[str]:
+    checkpoint = source.checkpoint
+    line = _lineage(training, checkpoint.step)
+    for phase, steps in line:
+        summary = _blend(phase, steps) if phase.method == "blend" else _trained(phase, steps)
+        yield f"Phase {name(phase.name)}: {summary}"
+    if checkpoint.step and not line:
+        yield "The run that scored this checkpoint has no record of its data or settings."
+    if checkpoint.adapter:
+        yield f"A LoRA adapter of rank {checkpoint.rank} was merged into the base model, in float32."
+
+
+def _blend(phase: PhaseRecord, steps: int) -> str:
+    share, toward = (phase.weights or [])[steps - 1], f"step {phase.toward}" if phase.toward else "the base model"
+    return f"the weights are a blend of {100 * (1 - share):g}% of step {phase.parent} and {100 * share:g}% of {toward}."
+
+
+def _trained(phase: PhaseRecord, steps: int) -> str:
+    shares = {source: weight / sum(phase.data.values()) for source, weight in phase.data.items()}
+    data = ", ".join(name(source) + f" ({share:.0%})" * (len(shares) > 1) for source, share in shares.items())
+    length = number_of(steps, "step") if steps == phase.steps else f"{steps:,} of {phase.steps:,} steps"
+    weights = f"LoRA of rank {phase.lora_rank} and alpha {phase.lora_alpha}" if phase.lora_rank else "all weights"
+    settings = {"batch size": phase.batch_size, "learning rate": phase.lr, "seed": phase.seed}
+    parts = [f"{phase.method.upper()} on {data}", length, weights]
+    parts += [f"{key} {value}" for key, value in settings.items() if value is not None]
+    sentences = [f"{', '.join(parts)}."]
+    if phase.chat_template is not None:
+        sentences.append(f"Trained {'with' if phase.chat_template else 'without'} a chat template.")
+    if phase.replay:
+        prompts = "supplied prompts" if phase.replay_prompts else "prompts that it wrote itself"
+        share = f"{100 * phase.replay:g}%"
+        sentences.append(f"Self-replay: {share} of each batch was the base model's own responses to {prompts}.")
+    if phase.reward:
+        sentences.append(f"The reward was {name(phase.reward)}.")
+    if phase.verl:  # their values may be paths or keys
+        sentences.append(f"Also set in VERL: {', '.join(map(code, sorted(phase.verl)))}.")
+    return " ".join(sentences)
+
+
+def _use(source: ExportSource, model: WrittenModel) -> Iterator[str]:
+    yield (
+        f'The weights are {model.dtype}. Load them with `AutoModelForCausalLM.from_pretrained(FOLDER, dtype="'
+        f'{model.dtype}")` or `vllm serve FOLDER --dtype {model.dtype}`.'
+    )
+    if model.differs_from_base and model.exceeds_tolerance(rounding := model.bfloat16_distance or 0):
+        yield (
+            "Keep that dtype: vLLM lowers float32 to 16 bits unless told. Rounding to bfloat16 moves the predictions "
+            f"by {describe_distance(rounding, model.effect)}."
+        )
+    yield "The tokenizer has the chat template." if source.template else "It has no chat template."
+    if model.stop_tokens:
+        yield f"A response ends at {' or '.join(map(code, model.stop_tokens))}, as `generation_config.json` says."
+    yield check_sentence(model)
+
+
+def check_sentence(model: WrittenModel) -> str:
+    sentence = (
+        f"The written model was loaded again, and its predictions of {model.checked_tokens:,} tokens differ from the "
+        f"checkpoint's by {describe_distance(model.distance, model.effect if model.differs_from_base else None)}."
+    )
+    if model.effect is not None and not model.differs_from_base:
+        sentence += " On those, the checkpoint itself can hardly be told from its base model."
+    if model.exceeds_tolerance(model.distance):
+        sentence += f" The cause is rounding to {model.dtype}, and the scores are those of the unrounded checkpoint."
+    return sentence

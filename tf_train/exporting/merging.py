@@ -1,0 +1,142 @@
+"""A checkpoint as one float32 model in memory, with any adapter merged in, and that model in fewer bits."""
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file
+from torch.nn.utils import parametrize
+
+from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.checkpoints.tensor_names import is_tower
+from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, tensor_shapes, weight_files
+from tf_train.data.json_file import read_json
+from tf_train.engines.compatibility import check_adapter_fits
+from tf_train.engines.hf.adapters import attach_adapter
+from tf_train.engines.hf.swapping import load_model
+from tf_train.errors import UserError, first_line
+
+_HALF_DTYPES = {"BF16": "bfloat16", "F16": "float16"}
+
+
+def stored_dtype(folder: Path) -> str:
+    """That of most of its weights. Some trainers save float32 under a config that says bfloat16."""
+    counts: Counter[str] = Counter()
+    for path in weight_files(folder):
+        with safe_open(path, "pt") as file:
+            for tensor in map(file.get_slice, file.keys()):
+                counts[tensor.get_dtype()] += math.prod(tensor.get_shape())
+    return _HALF_DTYPES.get(counts.most_common(1)[0][0], "float32")
+
+
+def load_whole(folder: Path, name: str) -> Any:
+    model = load_model(folder, "float32", name=name)
+    # A sweep can do without a vision tower, but here it would be saved as random numbers.
+    if any(map(is_tower, model.state_dict())) and not any(map(is_tower, tensor_shapes(folder))):
+        raise UserError(f"{name} lacks the weights of its vision tower. Save the whole model, or its text model alone.")
+    return model.requires_grad_(False)
+
+
+def with_adapter(model: Any, base: Path, checkpoint: Checkpoint) -> Any:
+    """Not merged, so it computes what PEFT does."""
+    tensors = load_file(checkpoint.folder / ADAPTER_WEIGHTS)
+    check_adapter_fits(base, checkpoint.folder, checkpoint.name)
+    # An adapter's B starts at 0, and stays there in a tower that was trained on text alone.
+    if any(is_tower(name) and ".lora_A" not in name and tensor.any() for name, tensor in tensors.items()):
+        return _with_tower_adapter(model, checkpoint)
+    return attach_adapter(model, read_json(checkpoint.folder / ADAPTER_CONFIG), tensors)
+
+
+def _with_tower_adapter(model: Any, checkpoint: Checkpoint) -> Any:
+    """A sweep leaves out what text never passes through, and an export must not."""
+    from peft import LoraConfig, get_peft_model
+
+    with warnings.catch_warnings(action="ignore"):
+        adapted = get_peft_model(model, LoraConfig.from_pretrained(checkpoint.folder))
+        loading = adapted.load_adapter(checkpoint.folder, "default", torch_device="cpu")
+    if odd := [*loading.unexpected_keys, *loading.missing_keys]:
+        raise UserError(
+            f"{checkpoint.name} also adapts a vision tower, and {len(odd)} of its tensors do not match its base model "
+            f"(first: {odd[0]}). Merge it in the environment that trained it."
+        )
+    return adapted.eval()
+
+
+@torch.no_grad()
+def merged(adapted: Any, name: str) -> Any:
+    """In place."""
+    seen: set[int] = set()
+    for module in adapted.modules():
+        # An update to the embeddings would otherwise change a tied output layer too, and the other way round.
+        if (weight := dict(module.named_parameters(recurse=False)).get("weight")) is not None:
+            if id(weight) in seen:
+                module.weight = torch.nn.Parameter(weight.clone(), requires_grad=False)
+            seen.add(id(weight))
+    config = deepcopy(adapted.config)  # PEFT unties it
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            model = adapted.merge_and_unload()
+    except (NotImplementedError, RuntimeError, ValueError) as error:
+        raise UserError(
+            f"{name}: PEFT cannot merge this adapter: {first_line(error).rstrip('.')}. Serve it beside its base model."
+        ) from None
+    settle_tying(model, config)
+    return model
+
+
+def settle_tying(model: Any, config: Any) -> None:
+    """Where `config` ties the output layer to the embeddings and the two differ, a loader would drop one of them."""
+    if not getattr(config, "tie_word_embeddings", False):
+        return
+    head, embedding = model.get_output_embeddings(), model.get_input_embeddings()
+    is_same = head.weight.equal(embedding.weight)
+    if is_same:
+        head.weight = embedding.weight
+    model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = is_same
+
+
+class _Rounding(torch.nn.Module):
+    def __init__(self, dtype: str) -> None:
+        super().__init__()
+        self._dtype = getattr(torch, dtype)
+
+    def forward(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight.to(self._dtype).to(weight.dtype)
+
+
+@contextmanager
+def as_if_rounded(model: Any, dtype: str) -> Iterator[None]:
+    """Each weight is rounded as it is used, so there is never a second copy of the model."""
+    places = [(module, name) for module in model.modules() for name, _ in module.named_parameters(recurse=False)]
+    for module, name in places:
+        parametrize.register_parametrization(module, name, _Rounding(dtype), unsafe=True)
+    try:
+        yield
+    finally:
+        for module, name in places:
+            parametrize.remove_parametrizations(module, name, leave_parametrized=False)
+
+
+def save(model: Any, folder: Path, dtype: str, exactly: bool) -> None:
+    """`model` is rounded in place. With `exactly`, any tensor that needs float32 keeps it, as in its source."""
+    from transformers import GenerationConfig
+
+    for parameter in model.parameters():
+        rounded = parameter.data.to(getattr(torch, dtype))
+        if not exactly or rounded.equal(parameter.data):
+            parameter.data = rounded
+    # transformers refuses to save some generation configs that it loads. The real one is written afterwards.
+    model.generation_config = GenerationConfig.from_model_config(model.config)
+    config = model.config
+    vars(config).pop("auto_map", None)  # it names code, and none is copied
+    model.save_pretrained(folder)
+    for each in filter(None, (config, *(getattr(config, name) for name in config.sub_configs))):
+        each.dtype = dtype
+    config.save_pretrained(folder)

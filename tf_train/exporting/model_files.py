@@ -1,0 +1,164 @@
+"""Write a checkpoint's weights, tokenizer and stop tokens, and check the result against the checkpoint.
+
+One float32 model is in memory at a time. All predictions are computed in float32, so they differ by the weights alone.
+"""
+
+import gc
+import shutil
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tf_train.checkpoints.generation_config import write_generation_config
+from tf_train.checkpoints.tokenizer_files import chat_template
+from tf_train.checkpoints.weights import PROCESSOR_FILES
+from tf_train.data.json_file import read_json
+from tf_train.engines.hf.swapping import load_model
+from tf_train.errors import RunError, UserError
+from tf_train.exporting import merging
+from tf_train.exporting.destination import TOLERANCE, WrittenModel, describe_distance, tolerated_distance
+from tf_train.exporting.predictions import Predictions, probe_tokens
+from tf_train.exporting.source import ExportSource
+from tf_train.prompting.renderer import Renderer, declared_stop_tokens
+
+# Past this share of the fine-tune's effect, a dtype has rounded the fine-tune away, even if the user asked for it.
+_ROUNDED_AWAY = 0.5
+_LICENCE_FILES = ("LICENSE*", "LICENCE*", "NOTICE*")
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """What the checkpoint predicts, and how far that is from its base model, where that was measured."""
+
+    name: str
+    predictions: Predictions
+    effect: float | None
+
+    def require_close(self, found: Predictions, expected: Predictions, what: str) -> None:
+        distance = found.distance(expected)
+        if not distance <= tolerated_distance(self.effect):
+            raise RunError(
+                f"{what} does not predict what {self.name} does: it is off by "
+                f"{describe_distance(distance, self.effect)}. Nothing was exported, and the checkpoint is intact."
+            )
+
+    def require_kept(self, rounded: Predictions, dtype: str) -> None:
+        if not rounded.are_numbers:
+            raise UserError(f"export.dtype={dtype} cannot hold the weights of {self.name}. Leave export.dtype out.")
+        distance = rounded.distance(self.predictions)
+        if self.effect and distance > _ROUNDED_AWAY * self.effect:
+            raise UserError(
+                f"export.dtype={dtype} would round the fine-tune away: it moves the predictions of {self.name} by "
+                f"{describe_distance(distance, self.effect)}. Leave export.dtype out, to keep it in float32."
+            )
+
+
+@dataclass(frozen=True)
+class _Saved:
+    dtype: str
+    reference: _Reference
+    expected: Predictions  # of the weights as they were saved
+    bfloat16_distance: float | None
+
+
+def write_model(source: ExportSource, folder: Path, dtype: str | None) -> WrittenModel:
+    renderer = _renderer(source)
+    config = read_json(source.model.prompting / "config.json")
+    probes = probe_tokens(renderer, (config.get("text_config") or config).get("vocab_size") or len(renderer.tokenizer))
+    saved = _write_weights(source, folder, dtype, probes)
+    _write_small_files(source, renderer, folder)
+    gc.collect()
+    _check_tokenizer(renderer, folder)
+    written = Predictions.of(merging.load_whole(folder, "the export"), probes)
+    saved.reference.require_close(written, saved.expected, "the written model")
+    return WrittenModel(
+        dtype=saved.dtype,
+        stop_tokens=[renderer.token_text(token) or str(token) for token in declared_stop_tokens(folder)],
+        checked_tokens=sum(map(len, probes)),
+        distance=written.distance(saved.reference.predictions),
+        effect=saved.reference.effect,
+        bfloat16_distance=saved.bfloat16_distance,
+    )
+
+
+def _renderer(source: ExportSource) -> Renderer:
+    renderer = Renderer(source.model_folder, source.tokenizer_folder)
+    if source.template != chat_template(source.tokenizer_folder):
+        template = source.template  # tokenizer_config.json holds several as a list, and a tokenizer as a dict
+        named = {each["name"]: each["template"] for each in template} if isinstance(template, list) else None
+        renderer.tokenizer.chat_template = named or template
+    return renderer
+
+
+def _write_weights(source: ExportSource, folder: Path, asked: str | None, probes: list[list[int]]) -> _Saved:
+    own, is_adapter = merging.stored_dtype(source.model_folder), source.checkpoint.adapter
+    dtype = asked or own
+    is_rounded = dtype != "float32" and (is_adapter or dtype != own)
+    if is_adapter:
+        model, reference, exact = _load_merged(source, probes)
+    else:
+        model, reference = _load_full(source, probes)
+        exact = reference.predictions
+    source.checkpoint.check_unchanged()
+
+    @cache
+    def rounded_to(dtype: str) -> Predictions:
+        with merging.as_if_rounded(model, dtype):
+            return Predictions.of(model, probes)
+
+    if is_rounded and asked:
+        reference.require_kept(rounded_to(dtype), dtype)
+    elif is_rounded and not rounded_to(dtype).distance(exact) <= TOLERANCE * (reference.effect or 0):
+        dtype, is_rounded = "float32", False
+    expected = rounded_to(dtype) if is_rounded else exact
+    bfloat16_distance = rounded_to("bfloat16").distance(exact) if dtype == "float32" else None
+    merging.save(model, folder, dtype, exactly=not is_rounded)
+    return _Saved(dtype, reference, expected, bfloat16_distance)
+
+
+def _load_merged(source: ExportSource, probes: list[list[int]]) -> tuple[Any, _Reference, Predictions]:
+    model = merging.load_whole(source.model_folder, str(source.model_folder))
+    base = Predictions.of(model, probes)
+    adapted = merging.with_adapter(model, source.model_folder, source.checkpoint)
+    reference = _reference(source, Predictions.of(adapted, probes), base)
+    model = merging.merged(adapted, reference.name)
+    exact = Predictions.of(model, probes)
+    reference.require_close(exact, reference.predictions, "the merged model")
+    return model, reference, exact
+
+
+def _load_full(source: ExportSource, probes: list[list[int]]) -> tuple[Any, _Reference]:
+    base = None
+    if source.base and source.checkpoint.step:
+        base = Predictions.of(load_model(source.base.folder, "float32", name=source.base.name), probes)
+        gc.collect()
+    model = merging.load_whole(source.model_folder, source.checkpoint.name)
+    reference = _reference(source, Predictions.of(model, probes), base)
+    merging.settle_tying(model, model.config)
+    return model, reference
+
+
+def _reference(source: ExportSource, predictions: Predictions, base: Predictions | None) -> _Reference:
+    name = source.checkpoint.name
+    if not predictions.are_numbers:
+        raise UserError(
+            f"{name} predicts values that are not numbers, as after training diverged. Export another step."
+        )
+    return _Reference(name, predictions, predictions.distance(base) if base else None)
+
+
+def _write_small_files(source: ExportSource, renderer: Renderer, folder: Path) -> None:
+    renderer.tokenizer.save_pretrained(folder)
+    origins = [source.model_folder, source.own_files, source.model.prompting]
+    write_generation_config(folder, origins, renderer.stop_tokens(chat=True))
+    for origin in reversed(origins):  # vLLM serves no vision model without its processor
+        for path in (path for name in (*PROCESSOR_FILES, *_LICENCE_FILES) for path in origin.glob(name)):
+            if path.is_file():
+                shutil.copyfile(path, folder / path.name)
+
+
+def _check_tokenizer(expected: Renderer, folder: Path) -> None:
+    written, size = Renderer(folder), len(expected.tokenizer)
+    if written.vocabulary != expected.vocabulary or probe_tokens(written, size) != probe_tokens(expected, size):
+        raise RunError("the written tokenizer does not give the checkpoint's tokens. Nothing was exported.")
