@@ -55,7 +55,7 @@ def cause_of_fall(before: pd.DataFrame, after: pd.DataFrame) -> Cause:
     in_format, sign = _in_a_new_format(before, after)
     kinds = pd.Series(
         np.select(
-            [_runs_on(after) & ~_runs_on(before), _holds_the_answer(before, after), in_format, after["answer"].notna()],
+            [_runs_on(after) & ~_runs_on(before), _holds_the_answer(after, lost), in_format, after["answer"].notna()],
             [RUN_ON, FORM, FORMAT, WRONG],
             UNKNOWN,
         )
@@ -94,14 +94,13 @@ def _in_a_new_format(before: pd.DataFrame, after: pd.DataFrame) -> tuple[np.ndar
     return signed, f"take a new form in which hardly any is right: most {commonest.does}"
 
 
-def _holds_the_answer(before: pd.DataFrame, after: pd.DataFrame) -> np.ndarray:
+def _holds_the_answer(after: pd.DataFrame, lost: np.ndarray) -> np.ndarray:
     """Unless wrong responses hold other problems' references about as often, as a list of all the labels would."""
     references, endings = after["reference"].fillna("").to_numpy(), after["response"].str[-_CONCLUSION:].to_numpy()
     held = np.array(list(map(contains, endings, references)))
     others = np.roll(references, len(references) // 2)
     differing = after["correct"].eq(False).to_numpy() & (others != references)
     by_chance = np.mean(list(map(contains, endings[differing], others[differing]))) if differing.any() else 0.0
-    lost = (before["correct"].eq(True) & after["correct"].eq(False)).to_numpy()
     return held & (held[lost].mean() > 2 * by_chance)
 
 

@@ -24,6 +24,10 @@ class Responses:
     base: pd.DataFrame
     base_signs: pd.DataFrame
 
+    @property
+    def is_blend(self) -> bool:
+        return "kind" in self.own and self.own["kind"].iloc[0] == "blend"
+
     @cached_property
     def signs(self) -> pd.DataFrame:
         return signs_of(self.own, self.base)

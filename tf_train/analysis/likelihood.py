@@ -1,7 +1,7 @@
 """Bits per byte and log-rank at each checkpoint, against the base model's. The document is the unit."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,8 @@ class ScoredTexts:
     tokens: np.ndarray
     sizes: np.ndarray  # bytes, for each text
     texts: np.ndarray
+    protocol: str = ""
+    contents: Sequence[str] = ()  # a fingerprint of each text
 
     @property
     def has_base(self) -> bool:
@@ -66,12 +68,14 @@ def scored_texts(stored: pd.DataFrame) -> Iterator[ScoredTexts]:
             tokens=wide["tokens"].to_numpy(float),
             sizes=by_text["bytes"].to_numpy(float),
             texts=by_text["text"].to_numpy(),
+            protocol="+".join(sorted(rows["protocol"].dropna().unique())),
+            contents=by_text["problem_content"].fillna("").tolist(),
         )
 
 
 def likelihood_table(tasks: list[ScoredTexts], margin: float) -> pd.DataFrame:
     """`margin` is a share of the base's bits per byte."""
-    table = pd.DataFrame([_row(task, place) for task in tasks for place in range(len(task.steps))])
+    table = pd.DataFrame([row for task in tasks for row in _rows(task)])
     if table.empty:
         return pd.DataFrame(columns=COLUMNS)
     for name in ("p_value", "rank_p_value"):
@@ -80,31 +84,33 @@ def likelihood_table(tasks: list[ScoredTexts], margin: float) -> pd.DataFrame:
     return table[[*COLUMNS, *table.columns.drop(COLUMNS)]]
 
 
-def _row(task: ScoredTexts, place: int) -> dict[str, object]:
-    bits, tokens = task.nats / math.log(2), task.tokens[:, place]
+def _rows(task: ScoredTexts) -> Iterator[dict[str, object]]:
+    bits, size = task.nats / math.log(2), task.sizes.sum()
+    bits_per_byte = bits.sum(0) / size
     mean_ranks = task.log_ranks / task.tokens  # a base that lacks an added token reads more tokens
-    change = ratio_of_sums(bits[:, place] - bits[:, 0], task.sizes)
-    rank = ratio_of_sums((mean_ranks[:, place] - mean_ranks[:, 0]) * tokens, tokens)
-    if not task.has_base:
-        change = rank = Estimate(math.nan, math.nan, math.nan, math.nan)
-    elif not place:
-        change = rank = Estimate(0.0, 0.0, 0.0, 1.0)
-    base = bits[:, 0].sum() / task.sizes.sum()
-    change = change._replace(low=max(change.low, -base))  # no text takes fewer than 0 bits
-    return {
-        "task": task.task,
-        "step": task.steps[place],
-        "bits_per_byte": bits[:, place].sum() / task.sizes.sum(),
-        "log_rank": task.log_ranks[:, place].sum() / tokens.sum(),
-        **dict(zip(("change", "low", "high", "p_value"), change, strict=True)),
-        **dict(zip(("rank_change", "rank_low", "rank_high", "rank_p_value"), rank, strict=True)),
-        "relative_change": change.value / base if base else math.nan,
-        "nats_change": change.value * math.log(2) * task.sizes.sum() / tokens.sum(),
-        "phase": task.phases[place],
-        "kind": task.kinds[place],
-        "texts": len(task.ids),
-        "tokens": int(tokens.sum()),
-    }
+    for place, tokens in enumerate(task.tokens.T):
+        if not task.has_base:
+            change = rank = Estimate(math.nan, math.nan, math.nan, math.nan)
+        elif not place:
+            change = rank = Estimate(0.0, 0.0, 0.0, 1.0)
+        else:
+            change = ratio_of_sums(bits[:, place] - bits[:, 0], task.sizes)
+            change = change._replace(low=max(change.low, -bits_per_byte[0]))  # no text takes fewer than 0 bits
+            rank = ratio_of_sums((mean_ranks[:, place] - mean_ranks[:, 0]) * tokens, tokens)
+        yield {
+            "task": task.task,
+            "step": task.steps[place],
+            "bits_per_byte": bits_per_byte[place],
+            "log_rank": task.log_ranks[:, place].sum() / tokens.sum(),
+            **dict(zip(("change", "low", "high", "p_value"), change, strict=True)),
+            **dict(zip(("rank_change", "rank_low", "rank_high", "rank_p_value"), rank, strict=True)),
+            "relative_change": change.value / bits_per_byte[0] if bits_per_byte[0] else math.nan,
+            "nats_change": change.value * math.log(2) * size / tokens.sum(),
+            "phase": task.phases[place],
+            "kind": task.kinds[place],
+            "texts": len(task.ids),
+            "tokens": int(tokens.sum()),
+        }
 
 
 def _verdict(row: Any, margin: float) -> str | None:

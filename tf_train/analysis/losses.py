@@ -110,7 +110,7 @@ def _diversity_loss(grid: Grid, change: np.ndarray) -> Loss:
 def takeover_losses(responses: Sequence[Responses]) -> Iterator[Loss]:
     for task in dict.fromkeys(each.task for each in responses):
         if taken := [each for each in responses if each.task == task and each.risen]:
-            worst = max(reversed(taken), key=lambda each: each.affected.sum())
+            worst = max(reversed(taken), key=lambda each: (not each.is_blend, each.affected.sum()))
             yield Loss(task, "takeover", 0, taken[0].step, worst.step, _cause_of_takeover(worst))
 
 

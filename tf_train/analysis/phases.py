@@ -103,6 +103,7 @@ def _change(grid: Grid, span: Span) -> dict[str, object]:
         "group": grid.group,
         "widest_low": widest_low,
         "widest_high": widest_high,
+        "blend": span.blend,
     }
 
 

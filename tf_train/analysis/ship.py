@@ -12,7 +12,7 @@ import pandas as pd
 from tf_train.analysis.grid import Grid
 from tf_train.analysis.likelihood import ScoredTexts
 from tf_train.analysis.takeover import FEWEST_PROMPTS
-from tf_train.analysis.uncertainty import held_out_best, mean_interval
+from tf_train.analysis.uncertainty import held_out_best, mean_interval, wilson_interval
 from tf_train.config.schema import HOLDOUT
 from tf_train.errors import UserError, did_you_mean
 
@@ -52,25 +52,73 @@ _FAILURES = {
 }
 
 
+class Checks:
+    """What a run's checkpoints must pass to be advised, beside a gain on the target."""
+
+    def __init__(self, grids: Sequence[Grid], target: str, margin: float, more: OtherEvidence) -> None:
+        group = next((grid.group for grid in grids if grid.task == target), None)
+        self.other_grids = [grid for grid in grids if grid.group is None and grid.task not in (target, group)]
+        self._more = more
+        self._checks = [
+            *_takeover_checks(more),
+            *_accuracy_checks(self.other_grids, more, margin),
+            *_likelihood_checks(more, margin, {target, *(grid.task for grid in grids)}),
+        ]
+
+    @property
+    def names(self) -> list[tuple[str, str]]:
+        """The measure and the task of each."""
+        return [(check.measure, check.task) for check in self._checks]
+
+    def tasks_lacking(self, step: int) -> list[str]:
+        return [check.task for check in self._checks if step not in check.passes]
+
+    def failure(self, step: int) -> str:
+        """A clause on the first check that the step fails, or nothing."""
+        failed = (check for check in self._checks if not check.passes[step])
+        return next((_FAILURES[check.measure].format(task=check.task) for check in failed), "")
+
+    def ruled_out(self, steps: Sequence[int]) -> dict[str, object]:
+        failures = {step: failure for step in steps if (failure := self.failure(step))}
+        return {
+            "ruled_out": " ".join(map(str, sorted(failures))),
+            "ruled_out_for": " or ".join(dict.fromkeys(failures.values())),
+        }
+
+    def worst_task(self, step: object) -> dict[str, object]:
+        changes = {
+            grid.task: mean_interval(grid.scores[:, list(grid.steps).index(step)] - grid.scores[:, 0], 2)
+            for grid in self.other_grids
+        }
+        if worst := min(changes, key=lambda task: float(changes[task][1]), default=None):
+            change, low, _ = map(float, changes[worst])
+            return {"worst_task": worst, "worst_change": change, "worst_low": low}
+        return {}
+
+    def described(self) -> dict[str, str]:
+        return _what_was_checked(self._checks, self._more)
+
+
 def ship_table(grids: Sequence[Grid], target: str, margin: float, more: OtherEvidence | None = None) -> pd.DataFrame:
     """One row. Its `step` is empty where none can be advised."""
     more = more or OtherEvidence()
-    aim, group = _target(grids, more.texts, target), next((grid.group for grid in grids if grid.task == target), None)
-    others = [grid for grid in grids if grid.group is None and grid.task not in (target, group)]
-    checks = [*_takeover_checks(more), *_accuracy_checks(others, more, margin)]
-    checks += _likelihood_checks(more, margin, {target, *(grid.task for grid in grids)})
+    aim, checks = _target(grids, more.texts, target), Checks(grids, target, margin, more)
     row: dict[str, object] = {"target": target, "margin": margin, "step": None}
     row |= _choice(aim, target, checks, more.drift)
     if row["step"] is not None:
-        row |= _worst_task(others, row["step"])
-    return pd.DataFrame([row | {"measure": aim.measure} | _what_was_checked(checks, more)])
+        row |= checks.worst_task(row["step"])
+    return pd.DataFrame([row | {"measure": aim.measure} | checks.described()])
+
+
+def is_hardly_ever_right(grid: Grid) -> bool:
+    """As where a response has many right wordings. Two lucky answers in thirty do not make accuracy a measure."""
+    return wilson_interval(float(grid.scores.mean(0).max()), len(grid.problems))[0] <= _HARDLY_ANY
 
 
 def _target(grids: Sequence[Grid], texts: Sequence[ScoredTexts], name: str) -> _Target:
-    """Accuracy, unless hardly any answer is ever right, as where a response has many right wordings."""
     has_texts = any(each.task == name for each in texts)
     for grid in (each for each in grids if each.task == name):
-        if not has_texts or grid.scores.mean(0).max() > _HARDLY_ANY:
+        if not (has_texts and is_hardly_ever_right(grid)):
             return _Target("accuracy", grid.steps.tolist(), grid.scores, 2)
     for task in (each for each in texts if each.task == name):
         # The mean of a change is then the share by which bits per byte fell.
@@ -107,26 +155,19 @@ def _likelihood_checks(more: OtherEvidence, margin: float, graded: set[str]) -> 
     return checks
 
 
-def _choice(aim: _Target, target: str, checks: Sequence[_Check], drift: pd.DataFrame) -> dict[str, object]:
-    if lacking := [target] * (aim.steps[0] != 0) + [check.task for check in checks if 0 not in check.passes]:
+def _choice(aim: _Target, target: str, checks: Checks, drift: pd.DataFrame) -> dict[str, object]:
+    if lacking := [target] * (aim.steps[0] != 0) + checks.tasks_lacking(0):
         return {"reason": f"{lacking[0]} is not scored at step 0"}
-    scored = [step for step in aim.steps[:0:-1] if all(step in check.passes for check in checks)]
+    scored = [step for step in aim.steps[:0:-1] if not checks.tasks_lacking(step)]
     if len(aim.values) < 2 and aim.measure != "accuracy":
         return {"reason": "one text is too few to tell a gain from luck"}
     if not scored:
         return {"reason": "no checkpoint is scored on every task"}
-    failed = {step: next((check for check in checks if not check.passes[step]), None) for step in scored}
-    failures = list(
-        dict.fromkeys(_FAILURES[check.measure].format(task=check.task) for check in failed.values() if check)
-    )
-    ruled_out: dict[str, object] = {
-        "ruled_out": " ".join(str(step) for step in sorted(scored) if failed[step]),
-        "ruled_out_for": " or ".join(failures),
-    }
-    allowed = [step for step in scored if not failed[step]]
+    ruled_out = checks.ruled_out(scored)
+    allowed = [step for step in scored if not checks.failure(step)]
     if not allowed:
         which = "every checkpoint" + " that is scored on all tasks" * (len(scored) < len(aim.steps) - 1)
-        return {"reason": f"{which} {' or '.join(failures)}"} | ruled_out
+        return {"reason": f"{which} {ruled_out['ruled_out_for']}"} | ruled_out
     if len(drift):  # of equally good ones, the one that has moved least
         allowed.sort(key=drift.groupby("step")["kl"].mean().reindex(allowed).fillna(np.inf).get)
     gains = aim.values[:, list(map(aim.steps.index, allowed))] - aim.values[:, :1]
@@ -135,13 +176,6 @@ def _choice(aim: _Target, target: str, checks: Sequence[_Check], drift: pd.DataF
     promised = map(float, mean_interval(held_out_best(gains), aim.padding))
     best = {"step": allowed[gains.mean(0).round(12).argmax()], "reason": "the best within the margin"}
     return best | dict(zip(("gain", "low", "high"), promised, strict=True)) | ruled_out
-
-
-def _worst_task(others: Sequence[Grid], step: object) -> dict[str, object]:
-    guards = {g.task: mean_interval(g.scores[:, list(g.steps).index(step)] - g.scores[:, 0], 2) for g in others}
-    if worst := min(guards, key=lambda task: float(guards[task][1]), default=None):
-        return {"worst_task": worst, "worst_change": float(guards[worst][0]), "worst_low": float(guards[worst][1])}
-    return {}
 
 
 def _what_was_checked(checks: Sequence[_Check], more: OtherEvidence) -> dict[str, str]:

@@ -17,7 +17,7 @@ from tf_train.pipeline.study_runs import control_of, runs_not_started
 from tf_train.report.comparison import Comparison
 from tf_train.report.loggers import send
 from tf_train.report.run_analysis import RunAnalysis
-from tf_train.report.writing import ReportText, report_text, write_report
+from tf_train.report.writing import ReportText, draw, report_text, update_tables, write_report
 from tf_train.run_folder.folder import RunFolder
 from tf_train.terminal import say, warn
 from tf_train.training import checkpoint_commit
@@ -31,21 +31,30 @@ def main(request: Request, show: ShowReport) -> None:
     comparison = load_comparison(run, settings, compared)
     text = text_of(comparison)
     show(text)  # first, since the run may be read-only
-    for each in comparison.runs.values():
-        if each.run.path.parent == run.runs:
-            alone = Comparison({".": each})
-            write_report(alone, text_of(alone))
     write_report(comparison, text)
+    _write_inner_reports(comparison)
     remember_report(settings, compared, run)
     say(f"Tables and figures are beside the report: {run.report / 'index.html'}")
     analysis = comparison.main
     send([analysis.accuracy, analysis.likelihood, analysis.drift], run, settings.loggers)
 
 
+def _write_inner_reports(comparison: Comparison) -> None:
+    """Drawing takes seconds a run. So a run that is in the verdict gets a page only in place of an outdated one."""
+    in_verdict = comparison.remedies.runs if comparison.remedies else {}
+    for name, each in comparison.runs.items():
+        if not comparison.is_inside(each):
+            continue
+        alone = Comparison({".": each})
+        is_outdated = update_tables(alone) and (each.run.report / "index.html").exists()
+        if is_outdated or name not in in_verdict:
+            draw(alone, text_of(alone))
+
+
 def refresh(run: RunFolder) -> None:
     """In the midst of a sweep, when there may be nothing to show yet."""
     with suppress(UserError):
-        alone = Comparison({".": RunAnalysis(run, settle_report(_NO_KEYS, run)[0])})
+        alone = Comparison({".": RunAnalysis(run, settle_report(_NO_KEYS, run)[0], swept_path)})
         write_report(alone, text_of(alone))
 
 

@@ -1,4 +1,4 @@
-"""A run beside others: its study's controls and other models, and those that `compare=` names."""
+"""A run beside others: its study's variants, seeds, controls and other models, and those that `compare=` names."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -14,6 +14,7 @@ from tf_train.config.keys import flatten
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
 from tf_train.report.run_analysis import RunAnalysis
+from tf_train.report.verdict import Verdict
 from tf_train.report.wording import listed
 from tf_train.results.schema import IMPORTED
 from tf_train.terminal import warn
@@ -40,11 +41,50 @@ class Comparison:
         }
 
     @cached_property
+    def candidates(self) -> dict[str, RunAnalysis]:
+        """A control had other training on purpose, so it is no remedy."""
+        controls = [each.control for each in self.runs.values()]
+        return {name: each for name, each in self.runs.items() if each is self.main or each not in controls}
+
+    @cached_property
+    def run_names(self) -> dict[str, str]:
+        """Short ones, for the verdict: a variant goes by its own name."""
+        inside = {name: each.run.path.name for name, each in self.runs.items() if self.is_inside(each)}
+        names = {name: inside.get(name, self.main.run.path.name if name == "." else name) for name in self.runs}
+        return names if len(set(names.values())) == len(names) else {name: name for name in self.runs}
+
+    def is_inside(self, other: RunAnalysis) -> bool:
+        return other.run.path.parent == self.main.run.runs
+
+    @cached_property
+    def _verdict(self) -> Verdict | None:
+        has_more = len(self.candidates) > 1 or self.main.blend_weights
+        return Verdict(self.candidates, self.run_names) if has_more and len(self.main.ship) else None
+
+    @cached_property
+    def remedies(self) -> Verdict | None:
+        """Where other runs, or blends, can be set against this run's training."""
+        return self._verdict if self._verdict and self._verdict.has_remedies else None
+
+    @cached_property
+    def variants(self) -> pd.DataFrame:
+        if not self.remedies:
+            return pd.DataFrame()
+        table, advice = self.remedies.checkpoints, self.ship.iloc[0]
+        advised = (table["run"] == advice["run"]) & (table["step"] == advice["step"])
+        table = table.assign(advised=advised, tied=table.index.isin(self.remedies.tied.index))
+        by_task = [name for name in table if ":" in name]
+        return table[[*table.columns.drop(by_task), *by_task]]
+
+    @cached_property
     def ship(self) -> pd.DataFrame:
         """One row, or none where no task says what training was for. `run` is a key of `runs`."""
         if self.main.ship.empty:
             return self.main.ship
-        row = {"run": next(iter(self.runs)), "tied_with": ""} | self.main.ship.iloc[0].to_dict()
+        row: dict[str, Any] = {"run": next(iter(self.runs)), "tied_with": ""}
+        row |= (
+            self.remedies.ship() if self.remedies and self.remedies.has_other_runs else self.main.ship.iloc[0].to_dict()
+        )
         if pd.isna(row["step"]):
             row |= {"run": "", "path": "", "deleted": False}
         else:
@@ -72,7 +112,7 @@ class Comparison:
     def _agreement(self, counts: Callable[[RunAnalysis], bool]) -> pd.DataFrame:
         """A control had other training, and a branch shares this run's, so neither is a repetition."""
         repeats = {
-            self.labels[name]: each.phases
+            self.labels[name]: each.trained_phases
             for name, each in self.runs.items()
             if each is self.main or (counts(each) and not each.state.training.reuses_outcomes_of)
         }
@@ -88,9 +128,8 @@ class Comparison:
         overlaps = main.state.training.overlap
         models = self._agreement(lambda other: not main.model or other.model != main.model)
         named = all(each.model for each in self.runs.values())
-        return claim_table(
-            main.phases, main.selective, main.recovery, models, overlaps, differing if known else None, named
-        )
+        tables = main.trained_phases, main.selective, main.trained_recovery
+        return claim_table(*tables, models, overlaps, differing if known else None, named)
 
     @cached_property
     def trade_off(self) -> pd.DataFrame:
@@ -120,7 +159,14 @@ class Comparison:
     def notes(self) -> Iterator[str]:
         if others := list(self.runs)[1:]:
             own = next(iter(self.labels.values()))
-            yield f"the findings are about {own} alone. Each run's folder has its own: {listed(others)}."
+            if self.remedies and self.remedies.has_other_runs:
+                yield (
+                    f"the verdict is over all runs, and the findings after it are about {own} alone. For another "
+                    "run's, give its folder to `tf-train report`."
+                )
+            else:
+                yield f"the findings are about {own} alone. Each run's folder has its own: {listed(others)}."
+        yield from self._verdict.notes() if self._verdict else ()
         for task, name, how in self._differences():
             yield (
                 f"{task}: the protocol of {name} differs from this run's{f' in {how}' * bool(how)}, so they compare "

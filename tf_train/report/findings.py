@@ -14,18 +14,17 @@ from tf_train.report.loss_findings import (
     when_and_why,
 )
 from tf_train.report.run_analysis import RunAnalysis
-from tf_train.report.wording import Finding, listed, p_value, percent, points, share_with_interval, with_interval
-from tf_train.terminal import number_of, step_list
+from tf_train.report.wording import Finding, listed, p_value, percent, share_with_interval, with_interval
+from tf_train.terminal import number_of
 
 _MOST_OF_A_KIND = 6
-_UNLIKE_OPENINGS = 3.0  # nats: it opens as the base would a twentieth as often
 _VERDICTS = {"degraded": "fell", "improved": "rose", "stable": "held", "inconclusive": "too close to call"}
 
 
 def findings(analysis: RunAnalysis) -> list[Finding]:
     found = []
     beyond_accuracy = diversity_findings, margin_findings, likelihood_findings, drift_findings
-    for part in (_curves, _verdicts, _turns, *beyond_accuracy, _recoveries, _forgetting, _sampling, _keep, _ship):
+    for part in (_curves, _verdicts, _turns, *beyond_accuracy, _blends, _recoveries, _forgetting, _sampling, _keep):
         for kind, group in groupby(part(analysis), lambda each: each.kind):
             own = list(group)
             if (more := len(own) - _MOST_OF_A_KIND) > 1:
@@ -52,7 +51,7 @@ def _curves(analysis: RunAnalysis) -> Iterator[Finding]:
 
 
 def _verdicts(analysis: RunAnalysis) -> Iterator[Finding]:
-    rows = _rows(analysis, analysis.phases)
+    rows = _rows(analysis, analysis.trained_phases)
     for phase in dict.fromkeys(row.phase for row in sorted(rows, key=lambda row: row.to_step)):
         for verdict, kind in _VERDICTS.items():
             for row in sorted(
@@ -99,7 +98,7 @@ def _test_against_interval(row: Any, margin: float) -> str:
 
 
 def _turns(analysis: RunAnalysis) -> Iterator[Finding]:
-    told = {(row.task, row.from_step, row.to_step) for row in _rows(analysis, analysis.phases)}
+    told = {(row.task, row.from_step, row.to_step) for row in _rows(analysis, analysis.trained_phases)}
     for row in _rows(analysis, analysis.turning_points):
         if row.declined and (row.task, row.peak_step, row.trough_step) not in told:
             text = f"{row.task} fell between steps {row.peak_step} and {row.trough_step}: "
@@ -113,8 +112,21 @@ def _turns(analysis: RunAnalysis) -> Iterator[Finding]:
             yield Finding("came back", f"{text}{with_interval(row.rebound, row.rebound_low, row.rebound_high)}.")
 
 
+def _blends(analysis: RunAnalysis) -> Iterator[Finding]:
+    for phase in (each for each in analysis.state.training.trained if each.method == "blend"):
+        if steps := [step for step in sorted(analysis.blend_steps) if phase.start < step <= phase.end]:
+            weights = listed([f"{analysis.blend_weights[step]:g}" for step in steps], 8)
+            toward = f"step {phase.toward}" if phase.toward else "the base"
+            which = f"Step {steps[0]} is" if len(steps) == 1 else f"Steps {listed(steps, 8)} are"
+            text = f"{which} no further training, but step {phase.parent} blended with {weights} of {toward}."
+            for task in analysis.main_tasks[:_MOST_OF_A_KIND]:
+                curve = analysis.accuracy[analysis.accuracy["task"] == task].set_index("step")["accuracy"]
+                text += f" {task} is at {listed(list(map(percent, curve.reindex(steps))), 8)}."
+            yield Finding("blends", text)
+
+
 def _recoveries(analysis: RunAnalysis) -> Iterator[Finding]:
-    for row in sorted(_rows(analysis, analysis.recovery), key=lambda row: row.measure == "gain_kept"):
+    for row in sorted(_rows(analysis, analysis.trained_recovery), key=lambda row: row.measure == "gain_kept"):
         share = share_with_interval(row.value, row.low, row.high)
         if row.measure == "gain_kept":
             text = f"After phase {row.recovery}, {row.task} has {share} of its gain from phase {row.phase}."
@@ -192,49 +204,3 @@ def _keep(analysis: RunAnalysis) -> Iterator[Finding]:
                     "last checkpoint."
                 ),
             )
-
-
-def _ship(analysis: RunAnalysis) -> Iterator[Finding]:
-    if analysis.ship.empty and len(analysis.drift) and analysis.drift["step"].max() > 0:
-        yield Finding("ship", "No checkpoint is advised, since no task says what training was for. Set report.target.")
-    for row in analysis.ship.itertuples():
-        if pd.isna(row.step):
-            text = f"For {row.target}, no checkpoint can be advised: {row.reason}."
-            text += _ruled_out(row) * (not row.reason.startswith("every"))
-            if getattr(row, "ruled_out", ""):
-                text += " A lower learning rate, or general data mixed into train.data, usually loses less."
-        else:
-            text = _advice(row, analysis)
-        kind = "ship" if pd.notna(row.step) else "nothing to ship"
-        yield Finding(kind, f"{text} Checked: {row.checked}. Not checked: {row.not_checked}.")
-
-
-def _advice(row: Any, analysis: RunAnalysis) -> str:
-    among = f" of those that keep the other tasks within {100 * row.margin:g} points" * (len(analysis.main_tasks) > 1)
-    among = among or " of those that pass the checks" * bool(row.ruled_out)
-    text = f"For {row.target}, step {row.step} is the best{among}. "
-    text += "On problems that were not used to pick it, picking the checkpoint this way "
-    if row.measure == "accuracy":
-        text += f"gains {with_interval(row.gain, row.low, row.high)} over the base"
-    else:
-        text += f"lowers bits per byte by {row.gain:.1%} (95% interval {row.low:.1%} to {row.high:.1%})"
-    text += ": ship it." if row.low > 0 else ", which is no clear gain."
-    if (worst := getattr(row, "worst_task", None)) and row.worst_low < -row.margin:
-        text += f" The change on {worst} could be as low as {points(row.worst_low)} points."
-    drift = analysis.drift.dropna(subset="signs") if "signs" in analysis.drift else analysis.drift.head(0)
-    if (opening := drift.loc[drift["step"] == row.step, "first_token_kl"].max()) > _UNLIKE_OPENINGS:
-        text += (
-            f" It opens its responses quite unlike the base (KL {opening:.1f} at the first token), so read them first."
-        )
-    for loss in analysis.losses:
-        if loss.measure.startswith("pass@") and loss.first_step <= row.step:
-            text += f" If you sample many answers, note that {loss.task} is less diverse from step {loss.first_step}."
-    return text + _ruled_out(row)
-
-
-def _ruled_out(row: Any) -> str:
-    steps = list(map(int, getattr(row, "ruled_out", "").split()))
-    if not steps:
-        return ""
-    which = f"Step {steps[0]} is ruled out: it" if len(steps) == 1 else f"Steps {step_list(steps)} are ruled out: each"
-    return f" {which} {row.ruled_out_for}."

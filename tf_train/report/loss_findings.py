@@ -106,9 +106,11 @@ def diversity_findings(analysis: RunAnalysis) -> Iterator[Finding]:
 
 def margin_findings(analysis: RunAnalysis) -> Iterator[Finding]:
     """Only where accuracy has shown no change."""
-    moved = set(analysis.phases.loc[analysis.phases["verdict"].isin(["degraded", "improved"]), "task"])
-    margins = analysis.margins
-    for row in margins.groupby("task").tail(1).itertuples() if len(margins) else ():
+    phases, margins = analysis.trained_phases, analysis.margins
+    if margins.empty:
+        return
+    moved = set(phases.loc[phases["verdict"].isin(["degraded", "improved"]), "task"])
+    for row in margins[~margins["step"].isin(analysis.blend_steps)].groupby("task").tail(1).itertuples():
         if row.task in analysis.main_tasks and row.task not in moved and row.change < 0 and row.p_value < LEVEL:
             yield Finding(
                 "margin fell",

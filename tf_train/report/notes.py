@@ -50,7 +50,7 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
     phases = {*analysis.phases["phase"], *(phase.name for phase in analysis.state.training.trained)}
     if unknown := sorted(analysis.settings.trained_on.keys() - phases):
         said.append(f"report.trained_on has no effect for {listed(unknown)}: this run has no such phase.")
-    if len(table := analysis.phases) and len(main) > 1:
+    if len(table := analysis.trained_phases) and len(main) > 1:
         for row in table[table["trained_on"] & ~table["training_known"] & table["group"].isna()].itertuples():
             said.append(
                 f"that phase {row.phase} trained on {row.task} is a guess. To say what it trained on, set "

@@ -85,6 +85,28 @@ class RunAnalysis:
             return str(folder), not folder.exists()
         return "", False
 
+    def grid(self, task: str) -> Grid | None:
+        return next((grid for grid in self.grids if grid.task == task), None)
+
+    @cached_property
+    def blend_weights(self) -> dict[int, float]:
+        """For each step that this run blended, the share of the earlier model in it."""
+        phases = (phase for phase in self.state.training.trained if phase.method == "blend")
+        return {step: weight for phase in phases for step, weight in enumerate(phase.weights or (), phase.start + 1)}
+
+    @cached_property
+    def blend_steps(self) -> set[int]:
+        every = (*self.grids, *self.texts, *self.base_samples)
+        kinds = {int(step): kind for each in every for step, kind in zip(each.steps, each.kinds, strict=True)}
+        return {step for step, kind in kinds.items() if kind == "blend"}
+
+    def step_name(self, step: int) -> str:
+        """A blend's number is no amount of training, so its weight goes with it."""
+        return f"step {step}" + (f" (blend {self.blend_weights[step]:g})" if step in self.blend_weights else "")
+
+    def _with_weights(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(weight=table["step"].map(self.blend_weights)) if self.blend_weights else table
+
     @cached_property
     def main_tasks(self) -> list[str]:
         """Without the members of a group, for which the group stands."""
@@ -115,15 +137,19 @@ class RunAnalysis:
         table = _or_empty(joined([own, reported_accuracy(self.scores, own)]), ACCURACY_COLUMNS)
         table = table.sort_values(["task", "step"], ignore_index=True)
         parts = joined(logged_accuracy(grid) for grid in self.grids if grid.task in self.logged_parts)
-        return table.merge(parts, how="left", on=["task", "step"]) if len(parts) else table
+        return self._with_weights(table.merge(parts, how="left", on=["task", "step"]) if len(parts) else table)
 
     @cached_property
     def likelihood(self) -> pd.DataFrame:
-        return likelihood_table(self.texts, self.settings.margin)
+        return self._with_weights(likelihood_table(self.texts, self.settings.margin))
 
     @cached_property
     def drift(self) -> pd.DataFrame:
-        return drift_table(self.base_samples, self.responses)
+        return self._with_weights(drift_table(self.base_samples, self.responses))
+
+    @cached_property
+    def steps_taken_over(self) -> set[int]:
+        return {each.step for each in self.responses if each.risen}
 
     @cached_property
     def margins(self) -> pd.DataFrame:
@@ -132,7 +158,7 @@ class RunAnalysis:
     @cached_property
     def losses(self) -> list[Loss]:
         main = [grid for grid in self.grids if grid.task in self.main_tasks]
-        fallen = falls(main, self.phases, self.turning_points)
+        fallen = falls(main, self.trained_phases, self.turning_points)
         texts = responses_around(fallen, OutcomeStore(self.run))
         return [
             *takeover_losses(self.responses),
@@ -167,17 +193,27 @@ class RunAnalysis:
                 known[trained.name] = own
         return phases.phase_table(self.grids, self.settings.margin, known | stated, guessed)
 
+    @cached_property
+    def trained_phases(self) -> pd.DataFrame:
+        """Without blends, which are a remedy beside the line of training, and no later part of it."""
+        return self.phases[~self.phases["blend"]] if len(self.phases) else self.phases
+
     @property
     def one_phase(self) -> bool:
-        return self.phases["phase"].nunique() < 2
+        return self.trained_phases["phase"].nunique() < 2
 
     @cached_property
     def selective(self) -> pd.DataFrame:
-        return phases.selective_table(self.phases)
+        return phases.selective_table(self.trained_phases)
 
     @cached_property
     def recovery(self) -> pd.DataFrame:
         return recovery_table(self.grids, self.phases, self.control.grids if self.control else ())
+
+    @cached_property
+    def trained_recovery(self) -> pd.DataFrame:
+        table = self.recovery
+        return table[table["recovery"].isin(self.trained_phases["phase"])] if len(table) else table
 
     @cached_property
     def turning_points(self) -> pd.DataFrame:
@@ -208,12 +244,16 @@ class RunAnalysis:
         return self.settings.target or (named[0] if len(named) == 1 else next(iter(held_out), None))
 
     @cached_property
-    def ship(self) -> pd.DataFrame:
+    def other_evidence(self) -> OtherEvidence:
         whole = self.accuracy[self.accuracy["task"].isin(set(self.main_tasks) - {grid.task for grid in self.grids})]
+        return OtherEvidence(whole, self.texts, self.likelihood, self.drift)
+
+    @cached_property
+    def ship(self) -> pd.DataFrame:
+        """Among this run's checkpoints alone."""
         if not self.target or not (self.grids or self.texts or self.base_samples):
             return pd.DataFrame()
-        more = OtherEvidence(whole, self.texts, self.likelihood, self.drift)
-        return ship_table(self.grids, self.target, self.settings.margin, more)
+        return ship_table(self.grids, self.target, self.settings.margin, self.other_evidence)
 
 
 def _read_results(run: RunFolder) -> tuple[RunState, pd.DataFrame, pd.DataFrame, dict[str, list[str]]]:

@@ -44,6 +44,8 @@ TABLES: dict[str, Table] = {
     "turning_points": lambda comparison: comparison.main.turning_points,
     "keep": lambda comparison: comparison.main.keep,
     "ship": lambda comparison: comparison.ship,
+    "variants": lambda comparison: comparison.variants,
+    "equal_gain": lambda comparison: comparison.remedies.equal_gain if comparison.remedies else pd.DataFrame(),
     "runs": lambda comparison: comparison.scores,
     "agreement": lambda comparison: comparison.agreement,
     "claims": lambda comparison: comparison.claims,

@@ -3,14 +3,18 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from tf_train.analysis.frontier import GAIN_TO_KEEP
 from tf_train.analysis.pool import evenly_spaced
 from tf_train.report.comparison import Comparison
 from tf_train.report.findings import headline_budget
 from tf_train.report.run_analysis import RunAnalysis
+from tf_train.report.verdict import Verdict
+from tf_train.report.verdict_findings import LOSS_NAMES, written_gain, written_loss
 from tf_train.report.wording import interval, p_value, percent, points
 
 _MOST_STEPS_SHOWN = 12
@@ -50,6 +54,7 @@ def views(comparison: Comparison) -> list[View]:
 def _views(comparison: Comparison) -> Iterator[View]:
     analysis = comparison.main
     yield from (
+        *(_remedies(comparison.remedies, comparison.variants) if comparison.remedies else ()),
         *_changes(analysis),
         _likelihood(analysis),
         _drift(analysis),
@@ -60,10 +65,59 @@ def _views(comparison: Comparison) -> Iterator[View]:
     )
 
 
+def _remedies(verdict: Verdict, variants: pd.DataFrame) -> Iterator[View]:
+    def loss(name: str) -> Callable[[Any], str]:
+        return lambda row: written_loss(row.measure, getattr(row, name))
+
+    def between(low: str, high: str) -> Callable[[Any], str]:
+        return lambda row: "-" if pd.isna(getattr(row, low)) else f"{loss(low)(row)} to {loss(high)(row)}"
+
+    table = verdict.equal_gain
+    columns = _named("recipe") | {"measure": lambda row: LOSS_NAMES[row.measure]}
+    columns |= {"verdict": lambda row: row.verdict or "-", "gain kept": lambda row: _whole_percent(row.gain_share)}
+    columns |= {"loss": loss("loss"), "95% interval": between("low", "high")}
+    if len(table) and table["seeds"].max() > 1:
+        columns |= {"over seeds": between("seed_min", "seed_max")}
+    columns |= {"plain there": loss("plain_loss"), "p": lambda row: p_value(row.p_value)}
+    columns |= {"of plain's last": lambda row: _whole_percent(row.loss_share)}
+    legend = (
+        f"Each recipe is stopped where it first has {GAIN_TO_KEEP:.0%} of the gain that {verdict.recipes[0].name} "
+        "ends with, or else at its best, and its loss is read between two checkpoints. The first recipe's rows are "
+        "therefore stopping early. p is against that, at the same gain, and corrected for the recipes and the measures."
+    )
+    yield _view("equal_gain", "Loss at equal gain", table, 3, columns, legend)
+
+    def step(row: Any) -> str:
+        return _step(row) + ", advised" * row.advised
+
+    columns = {"run": lambda row: verdict.names[row.run], "step": step}
+    columns |= {
+        "checks": lambda row: row.ruled_out_for or "passes",
+        "gain": lambda row: written_gain(verdict, row.gain),
+    }
+    columns |= {"95% interval": lambda row: interval(row.gain_low, row.gain_high)}
+    for measure in verdict.measures:
+        columns[LOSS_NAMES[measure]] = partial(lambda name, row: written_loss(name, getattr(row, name)), measure)
+    shown = variants[variants["on_frontier"] | variants["advised"]].sort_values("gain", kind="stable")
+    legend = (
+        "No other checkpoint gained as much and lost less, by the first measure. These are the best of many, so luck "
+        "flatters their gains. The gain that the advice promises is free of that. variants.csv has every checkpoint."
+    )
+    yield _view("frontier", "The frontier of gain against loss", shown, 3, columns, legend)
+
+
+def _whole_percent(share: float) -> str:
+    return "-" if pd.isna(share) else f"{share:z.0%}"
+
+
+def _step(row: Any) -> str:
+    return str(row.step) + (f" (blend {row.weight:g})" if pd.notna(getattr(row, "weight", None)) else "")
+
+
 def _changes(analysis: RunAnalysis) -> Iterator[View]:
     accuracy = analysis.accuracy
     judged = "rule_accuracy" in accuracy and (accuracy["accuracy"] - accuracy["rule_accuracy"]).abs().max() > 1e-9
-    columns = _named("task", "phase", "step") | _shares({"accuracy": "accuracy"})
+    columns = _named("task", "phase") | {"step": _step} | _shares({"accuracy": "accuracy"})
     columns |= {"95% interval": lambda row: f"{percent(row.low)} to {percent(row.high)}"}
     columns |= _shares({"by rules alone": "rule_accuracy"} if judged else {})
     yield _view("accuracy", "Accuracy", _some_steps(accuracy), 2, columns)
@@ -75,7 +129,8 @@ def _changes(analysis: RunAnalysis) -> Iterator[View]:
         f"Changes are in points, paired by problem. stable: within {100 * analysis.settings.margin:g} points. p is "
         "corrected over tasks."
     )
-    in_order = analysis.phases.sort_values("to_step", kind="stable") if len(analysis.phases) else analysis.phases
+    in_order = analysis.trained_phases
+    in_order = in_order.sort_values("to_step", kind="stable") if len(in_order) else in_order
     yield _view("phases", "Verdicts", in_order, 3, columns, legend)
 
 
@@ -87,7 +142,7 @@ def _likelihood(analysis: RunAnalysis) -> View:
         return f"{relative(row, row.low)} to {relative(row, row.high)}" if row.step and math.isfinite(row.high) else "-"
 
     columns = _named("task") | {"verdict": lambda row: row.verdict if row.step and pd.notna(row.verdict) else "-"}
-    columns |= _named("step") | {"bits per byte": lambda row: f"{row.bits_per_byte:.3f}"}
+    columns |= {"step": _step, "bits per byte": lambda row: f"{row.bits_per_byte:.3f}"}
     columns |= {"change": lambda row: relative(row, row.change)}
     columns |= {"95% interval": bounds}
     columns |= {"log rank": lambda row: f"{row.log_rank:.3f}"}
@@ -104,7 +159,7 @@ def _drift(analysis: RunAnalysis) -> View:
             return "-"
         return f"yes, on {row.affected:.0%} of prompts" if row.takeover else "no"
 
-    columns = _named("task") | {"taken over": takeover} | _named("step") | {"KL": lambda row: f"{row.kl:z.3f}"}
+    columns = _named("task") | {"taken over": takeover, "step": _step, "KL": lambda row: f"{row.kl:z.3f}"}
     columns |= {"95% interval": lambda row: f"{row.kl_low:z.3f} to {row.kl_high:z.3f}" if row.step else "-"}
     columns |= {"first token": lambda row: f"{row.first_token_kl:z.2f}"}
     if "signs" in analysis.drift:
@@ -154,7 +209,7 @@ def _recovery(analysis: RunAnalysis) -> View:
             "same problems return: how many points more often lost problems return than those wrong at the "
             "baseline too."
         )
-    return _view("recovery", "Recovery", analysis.recovery, 4, columns, legend)
+    return _view("recovery", "Recovery", analysis.trained_recovery, 4, columns, legend)
 
 
 def _across(comparison: Comparison) -> Iterator[View]:

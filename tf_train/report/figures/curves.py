@@ -15,6 +15,7 @@ from tf_train.report.figures.style import (
     by_step,
     legend_labels,
     looks,
+    name_blends,
     panels,
     shared_legend,
     short,
@@ -30,6 +31,7 @@ def accuracy_figure(accuracy: pd.DataFrame, tasks: Sequence[str]) -> Figure:
         if len(blends):
             axes.vlines(blends["step"], blends["low"], blends["high"], color=RED, alpha=0.3)
             axes.plot(blends["step"], blends["accuracy"], "D", color=RED, markersize=5, label="blend")
+            name_blends(axes, blends, "accuracy")
         if "rule_accuracy" in rows and (line["accuracy"] - line["rule_accuracy"]).abs().max() > 1e-9:
             axes.plot(line["step"], line["rule_accuracy"], "-.", color=GREEN, linewidth=1.2, label="by rules alone")
         if first["step"] == 0:

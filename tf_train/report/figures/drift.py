@@ -13,6 +13,7 @@ from tf_train.report.figures.style import (
     by_step,
     legend_labels,
     looks,
+    name_blends,
     panels,
     shared_legend,
     short,
@@ -71,6 +72,7 @@ def _line(
         )
     if len(blends):
         axes.plot(blends["step"], blends[name], "D", color=colour, markersize=5, fillstyle="none", label="blend")
+        name_blends(axes, blends, name)
 
 
 def _mark(axes: Axes, rows: pd.DataFrame, name: str, label: str) -> None:

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from tf_train.errors import UserError, did_you_mean
 from tf_train.report.comparison import Comparison
-from tf_train.report.figures import curves, drift, scores
+from tf_train.report.figures import curves, drift, frontier, scores
 from tf_train.report.figures.style import MOST_PANELS, Picture, save, styled
 
 _MOST_PAGES = 10
@@ -61,7 +61,14 @@ def _figures(comparison: Comparison) -> dict[str, Callable[[], Figure | None]]:
         named = {comparison.labels[name]: each.accuracy for name, each in comparison.runs.items()}
         return curves.runs_figure(named, shown) if len(comparison.runs) > 1 and shown else None
 
+    def trade_off() -> Figure | None:
+        table = comparison.trade_off
+        trained = [row.step not in comparison.runs[row.run].blend_steps for row in table.itertuples()]
+        return scores.trade_off_figure(table.loc[trained], comparison.labels)
+
+    remedies = comparison.remedies
     return {
+        "frontier": lambda: frontier.frontier_figure(remedies, comparison.variants) if remedies else None,
         "accuracy": accuracy_page(1),
         **{f"accuracy_{number}": accuracy_page(number) for number in range(2, _MOST_PAGES + 1)},
         "likelihood": lambda: drift.likelihood_figure(analysis.likelihood),
@@ -72,5 +79,5 @@ def _figures(comparison: Comparison) -> dict[str, Callable[[], Figure | None]]:
         "problems": lambda: scores.map_figure([grid for grid in analysis.grids if grid.task in by_change[:_MOST_MAPS]]),
         "temporal_sampling": lambda: scores.sampling_figure(analysis.temporal_sampling, by_change),
         "runs": runs,
-        "trade_off": lambda: scores.trade_off_figure(comparison.trade_off, comparison.labels),
+        "trade_off": trade_off,
     }

@@ -116,6 +116,13 @@ def by_step(axes: Axes, rows: pd.DataFrame) -> None:
             axes.text((start + end) / 2, 0.985, short(phase, 14), color=GREY, size=9, **place)  # type: ignore[arg-type]
 
 
+def name_blends(axes: Axes, blends: pd.DataFrame, column: str) -> None:
+    """By their weights, since their places on the axis of steps mean nothing."""
+    for _, row in blends.dropna(subset="weight").iterrows() if "weight" in blends else ():
+        place = {"xytext": (-6, 0), "textcoords": "offset points", "ha": "right", "va": "center"}
+        axes.annotate(f"{row['weight']:g}", (row["step"], row[column]), color=GREY, size=8, **place)  # type: ignore[arg-type]
+
+
 def shared_legend(figure: Figure) -> None:
     pairs = (pair for axes in figure.axes for pair in zip(*axes.get_legend_handles_labels(), strict=True))
     entries = {label: handle for handle, label in pairs}

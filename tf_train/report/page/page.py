@@ -13,6 +13,7 @@ from tf_train.report.figures.style import FEWEST_TASKS_SHOWN, Picture
 from tf_train.report.page.problems import gallery
 from tf_train.report.page.side_by_side import drift_examples
 from tf_train.report.run_analysis import RunAnalysis
+from tf_train.report.verdict_findings import verdict_findings
 from tf_train.report.views import View
 from tf_train.report.wording import Finding, listed
 from tf_train.results.schema import BASE_SAMPLES, OUTCOMES
@@ -44,13 +45,14 @@ def write_page(
         about=_about(analysis),
         description=analysis.state.description,
         findings=findings,
+        verdicts=len(verdict_findings(comparison)) if comparison.remedies else 0,
         views={view.key: view for view in views},
         most_rows=_MOST_ROWS,
         notes=notes,
         figures=figures,
         tasks=shown.tasks,
         losses=[loss for loss in analysis.losses if loss.cause.examples][:_MOST_LOSSES],
-        drift_examples=drift_examples(analysis),
+        drift_examples=drift_examples(comparison),
         left_out=left_out,
         protocols=_protocols(analysis),
         state=analysis.state,

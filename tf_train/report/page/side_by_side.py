@@ -7,7 +7,7 @@ import numpy as np
 from tf_train.analysis.causes import Example
 from tf_train.analysis.drift import Responses
 from tf_train.analysis.pool import evenly_spaced
-from tf_train.report.run_analysis import RunAnalysis
+from tf_train.report.comparison import Comparison
 
 _MOST_TASKS, _MOST_STEPS, _PROMPTS = 4, 8, 12
 
@@ -21,14 +21,23 @@ class SideBySide:
     examples: list[Example]
 
 
-def drift_examples(analysis: RunAnalysis) -> list[SideBySide]:
+def drift_examples(comparison: Comparison) -> list[SideBySide]:
     """Evenly spaced checkpoints, with the advised one and the first that is taken over."""
-    advised, shown = set(analysis.ship.get("step", ())), []
+    analysis, shown = comparison.main, []
+    advised = {row.step for row in comparison.ship.itertuples() if comparison.runs.get(row.run) is analysis}
     for task in list(dict.fromkeys(each.task for each in analysis.responses))[:_MOST_TASKS]:
         own = {each.step: each for each in analysis.responses if each.task == task and each.step}
         first_taken = [step for step, each in own.items() if each.risen][:1]
         for step in sorted({*evenly_spaced(list(own), _MOST_STEPS), *first_taken, *(advised & own.keys())}):
             shown.append(SideBySide(task, int(step), bool(own[step].risen), step in advised, _examples(own[step])))
+    for row in comparison.ship.itertuples():
+        if (other := comparison.runs.get(row.run, analysis)) is not analysis:
+            for each in [each for each in other.responses if each.step == row.step][:_MOST_TASKS]:
+                shown.append(
+                    SideBySide(
+                        f"{each.task} in {comparison.run_names[row.run]}", row.step, False, True, _examples(each)
+                    )
+                )
     return shown
 
 

@@ -1,0 +1,152 @@
+"""One verdict over a study's runs, from stored results whose gains and losses are known."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import tf_train
+from simulated import outcomes
+from stored_outcomes import store_fine_tune
+
+from tf_train import Run
+from tf_train.run_folder.state import GuardStop
+
+PLAIN = {"right": [30, 50], "kl": [1, 2], "taken_over": [10, 20]}
+
+
+def said(run):
+    return "\n".join(run.findings)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    out = tmp_path_factory.mktemp("verdict") / "my study"
+    for seed, suffix in enumerate(["", "seed_1"]):
+        plain = {"right": [30, 50, 48, 20], "kl": np.array([1, 2, 1, 0.2]) * (1 + seed / 50), "weights": [0.25, 0.75]}
+        store_fine_tune(out / "runs" / suffix if seed else out, **plain, taken_over=[10, 20, 21], seed=seed)
+        store_fine_tune(out / f"runs/slow{suffix}", [10, 15], [1 / 3, 1 / 2], lr=1e-5, seed=seed)
+        store_fine_tune(out / f"runs/z{seed}", [40, 50 - seed], [0.2, 0.3 - seed / 100], replay=0.25, seed=seed)
+    store_fine_tune(out / "runs/control", [60, 60], [0, 0])
+    return Run(out)
+
+
+def test_of_tied_checkpoints_the_one_that_lost_least_is_advised_with_its_path(study):
+    advice = study.table("ship").iloc[0]
+    path = study.path / "runs/z1/checkpoints/step_20"
+    assert (advice.run, advice.step, advice.path, advice.tied_with) == ("runs/z1", 20, str(path), "runs/z0 step 20")
+    assert advice.gain == pytest.approx(49 / 60)
+    assert f"It is at {path}, and `tf-train export 'out={study.path}'`" in study.findings[0]
+    assert study.findings[1].startswith("Tie. The best checkpoints tie: this one and step 20 of z0.")
+
+
+def test_variants_has_every_checkpoint_but_the_controls(study):
+    table = study.table("variants")
+    assert list(table.columns[:6]) == ["run", "step", "gain", "gain_low", "gain_high", "on_frontier"]
+    assert table.groupby("recipe", sort=False).size().to_dict() == {"plain": 4, "blend": 4, "slow": 4, "z0": 4}
+    frontier = table.loc[table.on_frontier, ["run", "step"]].values.tolist()
+    assert frontier == [["runs/z0", 10], ["runs/z0", 20], ["runs/z1", 10], ["runs/z1", 20]]
+    own = table[table.run == "."]
+    assert (own.weight.fillna(0).tolist(), own.takeover.tolist()) == ([0, 0, 0.25, 0.75], [True, True, True, False])
+    drift = study.table("drift").iloc[1:]
+    assert own[["kl", "kl_low", "kl_high"]].values == pytest.approx(drift[["kl", "kl_low", "kl_high"]].values)
+
+
+def test_losses_are_read_at_equal_gain(study):
+    """The gain to keep is 45 rows. The slow recipe lies on the plain one's line, and only learns less."""
+    table = study.table("equal_gain").query("measure == 'kl'").set_index("recipe")
+    assert table.loss.tolist() == pytest.approx([1.75 * 1.01, (0.2 + 0.8 * 25 / 28) * 1.01, 0.5, 0.25])
+    assert table.plain_loss["slow"] == pytest.approx(0.5 * 1.01)
+    assert table.verdict[["slow", "z0"]].tolist() == ["inconclusive", "less"]
+    assert table.settings[["slow", "z0"]].tolist() == ["lr=1e-05 instead of 0.0001", "replay=0.25 instead of 0"]
+    assert "As measured, z0 keeps 90% of that gain for a quarter of that loss" in said(study)
+    assert "does not reach 90% of the gain of the plain fine-tune in 2 of 2 seeds, and is compared at 30%" in said(
+        study
+    )
+    assert "Over 2 seeds, the plain fine-tune ends" in said(study)
+
+
+def test_blends_are_no_later_phase(study):
+    assert study.table("claims").empty
+    assert not re.search("After phase|In phase|Fell", said(study))
+    assert "Steps 21 and 22 are no further training, but step 20 blended with 0.25 and 0.75 of the base" in said(study)
+
+
+def test_the_page_opens_with_the_verdict_and_no_variant_keeps_an_outdated_page(tmp_path):
+    store_fine_tune(tmp_path, **PLAIN)
+    drawn, other = (store_fine_tune(tmp_path / "runs" / name, [20, 50], [0.1, 0.2]) for name in ("<a>", "b"))
+    drawn.report.mkdir()
+    (drawn.report / "index.html").write_text("old")
+    tf_train("report", f"out={tmp_path}")
+    page = (tmp_path / "report/index.html").read_text()
+    assert page.index("step 20 of &lt;a&gt; is the choice") < page.index("table-equal_gain") < page.index("taken over<")
+    assert "The noise between seeds is unknown" in page
+    assert ">advised</text>" in (tmp_path / "report/frontier.svg").read_text()
+    assert (drawn.report / "index.html").read_text() != "old"
+    assert [(other.report / name).exists() for name in ("ship.csv", "index.html")] == [True, False]
+
+
+def test_runs_that_cannot_be_paired_are_left_out_by_name(tmp_path):
+    store_fine_tune(tmp_path / "main", **PLAIN, wiki=[0, 0])
+    good = {"right": [55, 60], "kl": [0.1, 0.1]}
+    store_fine_tune(tmp_path / "other_rows", **good, wiki=[0, 0], asked="another file")
+    store_fine_tune(tmp_path / "other_model", **good, wiki=[0, 0]).save_settings({"model": "larger"})
+    store_fine_tune(tmp_path / "unchecked", **good)
+    others = [tmp_path / name for name in ("other_rows", "other_model", "unchecked")]
+    run = Run(tmp_path / "main", compare=others)
+    assert pd.isna(run.table("ship").step[0])
+    for path, why in zip(others, ["under half of this run's problems", "another model", "on wiki"], strict=True):
+        assert any(f"leave out {path}: " in note and why in note for note in run.notes)
+
+    store_fine_tune(tmp_path / "fair", **good, wiki=[0, 0.01])
+    advice = Run(tmp_path / "main", compare=[*others, tmp_path / "fair"]).table("ship").iloc[0]
+    assert (advice.path, advice.deleted) == (str(tmp_path / "fair/checkpoints/step_20"), False)
+
+
+def test_imported_runs_are_compared_and_have_no_path(tmp_path, computed, monkeypatch):
+    monkeypatch.setattr("tf_train.report.writing.draw", lambda *_: None)
+    for name, base, arc in (("a", 20, [60, 30]), ("b", 20, [60, 59]), ("larger", 50, [60, 60])):
+        right = {"gsm": [base, base + 40], "arc": arc}
+        tables = [outcomes(np.arange(100)[:, None, None] < np.array(c)[:, None], task=t) for t, c in right.items()]
+        pd.concat(tables).to_csv(tmp_path / f"{name}.csv", index=False)
+        tf_train("import", f"source={tmp_path / name}.csv", f"out={tmp_path / name}")
+    run = Run(tmp_path / "a", compare=[tmp_path / "b", tmp_path / "larger"], report={"target": "gsm"})
+    assert run.table("ship")[["run", "step", "path"]].values.tolist() == [[str(tmp_path / "b"), 1, ""]]
+    assert "export" not in said(run)
+    assert run.table("variants").accuracy_fall.tolist() == pytest.approx([0.3, 0.01])
+    assert run.table("equal_gain").verdict.tolist() == ["", "less"]
+
+
+def test_a_target_that_is_hardly_ever_right_is_compared_by_likelihood(tmp_path):
+    store_fine_tune(tmp_path, [4, 0], [1, 2], holdout_nats=[-0.2, -0.4])
+    store_fine_tune(tmp_path / "runs/slow", [0, 1], [0.1, 0.2], holdout_nats=[-0.3, -0.6], lr=1e-5)
+    run = Run(tmp_path)
+    advice = run.table("ship").iloc[0]
+    assert (advice.run, advice.step, advice.measure, advice.gain) == (
+        "runs/slow",
+        20,
+        "bits_per_byte",
+        pytest.approx(0.3),
+    )
+    assert run.table("equal_gain").query("measure == 'kl'").loss.tolist() == pytest.approx([1.8, 0.12])
+    assert "No tie." in said(run)
+
+
+@pytest.mark.parametrize(("keep", "explained"), [(20, False), (10, True)])
+def test_a_stop_by_the_guard_is_a_finished_run(tmp_path, keep, explained):
+    run = store_fine_tune(tmp_path, [30, 50, 55], [0.1, 0.2, 2], taken_over=[30], steps=100)
+    run.save_guard_stop(GuardStop(step=30, last_step=30, task="drift", keep=keep, evidence="it is taken over"))
+    (finding,) = (each for each in Run(tmp_path).findings if each.startswith("Guard"))
+    assert f"The guard stopped training at step 30: it is taken over. It says to keep step {keep}." in finding
+    assert ("the advice, step 20, is chosen by its gain" in finding) == explained
+    store_fine_tune(tmp_path / "runs/cut_short", [30], [0.1], steps=100, lr=1e-5)
+    unfinished = [note for note in Run(tmp_path).notes if "is scored up to" in note]
+    assert unfinished == ["cut_short is scored up to step 10 of 100, and is compared as far as that."]
+
+
+def test_a_plain_run_that_gains_nothing_still_gives_advice(tmp_path):
+    store_fine_tune(tmp_path, [0, 0], [1, 2])
+    store_fine_tune(tmp_path / "runs/slow", [20, 40], [0.1, 0.2], lr=1e-5)
+    run = Run(tmp_path)
+    assert run.table("ship").run[0] == "runs/slow"
+    assert "cannot be compared at equal gain, because the plain fine-tune ends with no clear gain" in said(run)

@@ -1,0 +1,174 @@
+"""What each recipe loses at the same gain as the plain one. Learning less always forgets less."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from tf_train.analysis.changes import Changes, RunChanges
+from tf_train.analysis.frontier import GAIN_TO_KEEP
+from tf_train.analysis.uncertainty import LEVEL, benjamini_hochberg
+
+LOSS_TO_ALLOW = 0.25
+_RESAMPLES = 400
+_GAIN = "gain"
+Curves = Mapping[str, Mapping[str, np.ndarray]]  # by run and measure, resamples by steps. Row 0 is as measured
+
+
+@dataclass(frozen=True)
+class Line:
+    """A way from the base to a fine-tuned model: a run's trained steps, or its blends from the weakest on."""
+
+    run: str
+    seed: int | None
+    steps: list[int]  # the first is 0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    settings: str  # those that differ from the plain recipe's
+    lines: list[Line]  # one for each seed
+
+
+def final_estimate(runs: Mapping[str, RunChanges], plain: Recipe, measure: str = _GAIN) -> np.ndarray:
+    """The gain or a loss at the last trained step, and its bounds. Each is a mean over the seeds."""
+    estimates = []
+    for line in plain.lines:
+        run = runs[line.run]
+        by_step = np.vstack([run.gain.means, run.gain.bounds]) if measure == _GAIN else run.loss(measure)
+        estimates.append(by_step[:, run.steps.index(line.steps[-1])])
+    return np.mean(estimates, 0)
+
+
+def equal_gain_table(runs: Mapping[str, RunChanges], recipes: Sequence[Recipe]) -> pd.DataFrame:
+    """A row for each recipe and measure of loss. The first recipe is the plain one, which must have a clear gain."""
+    plain, first = recipes[0], next(iter(runs.values()))
+    if not first.measures or not plain.lines or not final_estimate(runs, plain)[1] > 0:
+        return pd.DataFrame()
+    curves = _resampled(runs)
+    table = pd.DataFrame([row for recipe in recipes for row in _rows(runs, curves, recipe, plain)])
+    tested = table["p_value"].notna()
+    # The measures of one recipe mostly rise together, and Bonferroni's correction would count each as a new chance.
+    by_recipe = table[tested].groupby("recipe")["p_value"]
+    corrected = by_recipe.transform(lambda own: benjamini_hochberg(own.to_numpy())) * by_recipe.ngroups
+    table["p_value"] = corrected.clip(upper=1)
+    direction = np.where(table.pop("statistic") < 0, "less", "more")
+    table["verdict"] = np.where(table["p_value"] < LEVEL, direction, np.where(tested, "inconclusive", ""))
+    return table
+
+
+def _resampled(runs: Mapping[str, RunChanges]) -> Curves:
+    """A bootstrap over each task's problems. Every run gets the same draws, which is what pairs them."""
+    chance, first = np.random.default_rng(0), next(iter(runs.values()))
+
+    def of_task(changes: Sequence[Changes]) -> list[np.ndarray]:
+        count = len(changes[0].problems)
+        draws = np.vstack([np.ones(count), chance.multinomial(count, np.full(count, 1 / count), _RESAMPLES)])
+        return [draws @ each.values / (draws @ each.sizes)[:, None] for each in changes]
+
+    by_measure = {_GAIN: of_task([run.gain for run in runs.values()])}
+    for measure in first.measures:
+        tasks = [of_task([run.losses[measure, task] for run in runs.values()]) for task in first.tasks(measure)]
+        by_measure[measure] = [np.mean(own, 0) for own in zip(*tasks, strict=True)]
+    return {name: {measure: own[place] for measure, own in by_measure.items()} for place, name in enumerate(runs)}
+
+
+def _seed_pairs(recipe: Recipe, plain: Recipe) -> list[tuple[Line, Line]]:
+    """Equal seeds first, then the rest in their order. No plain run stands twice."""
+    same = [(ours, theirs) for ours in recipe.lines for theirs in plain.lines if ours.seed == theirs.seed]
+    seeds = {ours.seed for ours, _ in same}
+    ours, theirs = ([line for line in each.lines if line.seed not in seeds] for each in (recipe, plain))
+    return [*same, *zip(ours, theirs, strict=False)]
+
+
+def _rows(runs: Mapping[str, RunChanges], curves: Curves, recipe: Recipe, plain: Recipe) -> Iterator[dict[str, object]]:
+    def along(line: Line, measure: str) -> np.ndarray:
+        return curves[line.run][measure][:, list(map(runs[line.run].steps.index, line.steps))]
+
+    def at_levels(lines: Sequence[Line], measure: str) -> np.ndarray:
+        pairs = zip(lines, levels, strict=True)
+        return np.array([loss_at(along(line, _GAIN), along(line, measure), level) for line, level in pairs])
+
+    ours, theirs = zip(*_seed_pairs(recipe, plain), strict=True)
+    plain_gains = np.array([along(line, _GAIN)[:, -1] for line in theirs])  # seeds by resamples, as all below
+    best_gains = np.array([along(line, _GAIN).max(1) for line in ours])
+    # A recipe that falls short is compared where it gets to, with the plain one stopped there.
+    levels = np.clip(GAIN_TO_KEEP * plain_gains, 0, best_gains)
+    steps = [
+        line.steps[_first_reaching(along(line, _GAIN), level)[0]] for line, level in zip(ours, levels, strict=True)
+    ]
+    about = {
+        "recipe": recipe.name,
+        "settings": recipe.settings,
+        "seeds": len(ours),
+        "seeds_reaching": int((best_gains[:, 0] >= GAIN_TO_KEEP * plain_gains[:, 0] - 1e-12).sum()),
+        "gain": levels[:, 0].mean(),
+        "gain_share": levels[:, 0].mean() / plain_gains[:, 0].mean(),
+        "steps": " ".join(map(str, steps)),
+        "seeds_at_first_step": sum([at] == line.steps[1:2] for line, at in zip(ours, steps, strict=True)),
+        "seeds_ruled_out": sum(bool(runs[line.run].checks.failure(at)) for line, at in zip(ours, steps, strict=True)),
+    }
+    first = next(iter(runs.values()))
+    for measure in first.measures:
+        losses, plain_losses = at_levels(ours, measure), at_levels(theirs, measure)
+        final, final_low, final_high = final_estimate(runs, Recipe(plain.name, "", list(theirs)), measure)
+        low, high = np.quantile(losses.mean(0), [LEVEL / 2, 1 - LEVEL / 2])
+        statistic = p_value = math.nan
+        if recipe is not plain and levels[:, 0].max() > 0:
+            tasks = list(first.tasks(measure).values())
+            statistic, p_value = _test(losses, plain_losses, (final_high - final_low) / 2, first.gain, tasks)
+        yield about | {
+            "measure": measure,
+            "loss": losses[:, 0].mean(),
+            "low": low,
+            "high": high,
+            "seed_min": losses[:, 0].min() if len(ours) > 1 else math.nan,
+            "seed_max": losses[:, 0].max() if len(ours) > 1 else math.nan,
+            "plain_loss": plain_losses[:, 0].mean(),
+            "plain_final_loss": final,
+            "loss_share": losses[:, 0].mean() / final if final_low > 0 else math.nan,
+            "seeds_with_less": int((losses[:, 0] < plain_losses[:, 0]).sum()),
+            "statistic": statistic,
+            "p_value": p_value,
+        }
+
+
+def _first_reaching(gains: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return (gains >= levels[:, None] - 1e-12).argmax(1)
+
+
+def loss_at(gains: np.ndarray, losses: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """For each row: the loss where the gain first reaches its level, on a straight line between two checkpoints."""
+    rows, after = np.arange(len(gains)), _first_reaching(gains, levels)
+    before = np.maximum(after - 1, 0)
+    rise = gains[rows, after] - gains[rows, before]
+    share = np.divide(levels - gains[rows, before], rise, out=np.zeros(len(rows)), where=rise > 0)
+    return losses[rows, before] + share * (losses[rows, after] - losses[rows, before])
+
+
+def _test(
+    losses: np.ndarray, plain_losses: np.ndarray, noise: float, gain: Changes, tasks: Sequence[Changes]
+) -> tuple[float, float]:
+    """A t-test whose variance is that over problems plus, with several seeds, that over seeds.
+
+    Larger losses vary more, so those that stand above the `noise` of measuring them are compared by their ratio.
+    """
+    if not 0 < noise < math.inf:
+        return 0.0, 1.0
+    ours, theirs, seeds = np.arcsinh(losses / noise), np.arcsinh(plain_losses / noise), len(losses)
+    differences = (ours - theirs).mean(0)
+    padding = sum(each.padding / len(each.problems) ** 2 for each in tasks) / len(tasks) ** 2
+    padding /= noise**2 + ((losses[:, 0].mean() + plain_losses[:, 0].mean()) / 2) ** 2  # by the slope of arcsinh
+    problems = min(each.effective_problems for each in (gain, *tasks))
+    parts = [(differences[1:].var() + padding, max(problems - 1, 1))]  # each variance, and its degrees of freedom
+    if seeds > 1:
+        parts.append(((ours[:, 0].var(ddof=1) + theirs[:, 0].var(ddof=1)) / seeds, 2 * seeds - 2))
+    if (variance := sum(part for part, _ in parts)) < 1e-18:
+        return 0.0, 1.0
+    freedom = variance**2 / sum(part**2 / own for part, own in parts)  # Satterthwaite's
+    statistic = float(differences[0] / math.sqrt(variance))
+    return statistic, 2 * float(special.stdtr(freedom, -abs(statistic)))

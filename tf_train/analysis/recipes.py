@@ -1,0 +1,78 @@
+"""Which runs are seeds of one recipe, and in which settings two recipes differ, by what the runs recorded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from tf_train.run_folder.state import PhaseRecord
+
+_FOLLOW_FROM_THE_SEED = {"seed", "data_fingerprint", "dropped_rows", "rows"}
+_FOLLOW_FROM_OTHER_SETTINGS = {"name", "start", "parent", "holdout_tasks", "kl_reference"}
+
+
+def seed_of(phases: Sequence[PhaseRecord]) -> int | None:
+    return next((phase.seed for phase in reversed(phases) if phase.seed is not None), None)
+
+
+def grouped_by_recipe(runs: Mapping[str, Sequence[PhaseRecord]]) -> list[list[str]]:
+    """A run that recorded no training stands alone, and so does one that repeats a seed: it is no new draw."""
+    groups: list[list[str]] = []
+    for name, phases in runs.items():
+        for group in groups:
+            is_new_seed = seed_of(phases) not in {None, *(seed_of(runs[other]) for other in group)}
+            if is_new_seed and _is_same_recipe(phases, runs[group[0]]):
+                group.append(name)
+                break
+        else:
+            groups.append([name])
+    return groups
+
+
+def _is_same_recipe(one: Sequence[PhaseRecord], two: Sequence[PhaseRecord]) -> bool:
+    return _settings(one) == _settings(two) and all(
+        ours.max_rows or ours.replay or ours.data_fingerprint == theirs.data_fingerprint  # else a file has changed
+        for ours, theirs in zip(_trained(one), _trained(two), strict=True)
+    )
+
+
+def differing_settings(phases: Sequence[PhaseRecord], plain: Sequence[PhaseRecord]) -> str:
+    """As in "lr=1e-05 instead of 0.0001"."""
+    ours, theirs = _settings(phases), _settings(plain)
+    if not ours or not theirs:
+        return "not recorded"
+    differing = [
+        (place, key) for place, key in {**theirs, **ours} if ours.get((place, key)) != theirs.get((place, key))
+    ]
+    names, plain_names = ([phase.name for phase in _trained(each)] for each in (phases, plain))
+    if len(names) != len(plain_names):
+        return f"phases {', '.join(names)} instead of {', '.join(plain_names)}"
+    if not (ours[0, "lora_rank"] and theirs[0, "lora_rank"]):
+        differing = [(place, key) for place, key in differing if key != "lora_alpha"]
+    parts = [
+        f"{names[place]}." * (len(names) > 1)
+        + f"{key}={_written(ours.get((place, key)))} instead of {_written(theirs.get((place, key)))}"
+        for place, key in differing
+    ]
+    rows, plain_rows = ([phase.data_fingerprint for phase in _trained(each)] for each in (phases, plain))
+    return "; ".join(parts) or ("the training rows" if rows != plain_rows else "none")
+
+
+def _trained(phases: Sequence[PhaseRecord]) -> list[PhaseRecord]:
+    return [phase for phase in phases if phase.method != "blend"]
+
+
+def _settings(phases: Sequence[PhaseRecord]) -> dict[tuple[int, str], Any]:
+    """By the place of the phase, and the key. A blend comes after training and does not change it."""
+    settings = {}
+    for place, phase in enumerate(_trained(phases)):
+        own = asdict(phase)
+        own |= {f"verl.{key}": value for key, value in own.pop("verl").items()}
+        for key in (key for key in own if key not in _FOLLOW_FROM_THE_SEED | _FOLLOW_FROM_OTHER_SETTINGS):
+            settings[place, key] = own[key]
+    return settings
+
+
+def _written(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_written(each)}" for key, each in value.items()) + "}"
+    return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
