@@ -16,7 +16,7 @@ from tiny import make_run, sums, write_rows
 from tf_train import Run
 from tf_train.exporting.markdown import code, name, text
 from tf_train.results.store import OutcomeStore
-from tf_train.run_folder.state import OriginRecord, Overlap, PhaseRecord, TrainingState
+from tf_train.run_folder.state import GuardStop, OriginRecord, Overlap, PhaseRecord, TrainingState
 from tf_train.tasks.outcome_grader import OutcomeGrader
 from tf_train.tasks.problem import Problem, Task
 
@@ -107,10 +107,10 @@ def test_the_advice_covers_every_run_of_the_study(export, model):
 
 
 def test_a_run_of_the_study_is_named_in_any_way_and_judged_for_the_studys_target(export, model):
-    scored_run("out", model, math=(20, 30, 90), facts=(80, 80, 40))
+    scored_run("out", model, math=(20, 70, 90), facts=(80, 80, 40))
     other = scored_run("out/runs/other", model, replace(SFT, data={"x": 1.0}), math=(20, 50, 80), facts=(80, 80, 9))
     for run in ("other", "runs/other", "out/runs/other"):
-        assert f"step 2 of {other.path}, which the report advises" in export(f"export.run={run}", "dry_run=true")
+        assert f"step 2 of {other.path}, the best of that run" in export(f"export.run={run}", "dry_run=true")
     assert "rules out step 4" in export("export.run=other", "export.step=4", "dry_run=true")
     assert "Did you mean other?" in export("export.run=othre", status=2)
 
@@ -137,10 +137,12 @@ def test_an_unscored_branch_tells_its_whole_line_and_gives_away_nothing(export, 
     assert [each for each in ("SECRET", "/home", str(model.parent), "<script>", "<b>") if each in page] == []
 
 
-def test_contamination_is_on_the_card(export, model):
+def test_contamination_and_a_stop_by_the_guard_are_on_the_card(export, model):
     run = scored_run("out", model, math=(20, 60, 90))
     run.save_training(TrainingState(trained=[SFT], overlap=[Overlap(phase="sft", task="math", rows=7, of=90)]))
-    export()
+    run.save_guard_stop(GuardStop(step=4, last_step=4, task="drift", keep=2, evidence="it is taken over"))
+    export("export.step=4")
+    assert "`drift`: the guard established a loss here at step 4" in card()["Lost"]
     assert "7 training rows of phase `sft` matched test problems of `math`" in "".join(card().values())
 
 

@@ -177,10 +177,18 @@ def test_each_family_and_kind_of_adapter(export, family, options):
 @pytest.mark.vllm
 @pytest.mark.extended
 def test_vllm_loads_the_folder_and_stops_where_transformers_does(export, vllm_on_cpu):
-    base = make_model(Path("base").absolute(), alphabet="abc+=", head_dim=32)
+    base = make_model(Path("base").absolute(), alphabet="abc+=", head_dim=32, tie_word_embeddings=False)
     make_run("out", base, steps=[2])
     export("export.step=2")
     chats = [[{"role": "user", "content": first + second}] for first in "abc+=" for second in "abc+="]
+    tuned, tokenizer = load_plainly(base, Path("out/checkpoints/step_2")), AutoTokenizer.from_pretrained(base)
+    expected = []
+    for chat in chats:
+        prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+        tokens = tuned.generate(**prompt, do_sample=False, max_new_tokens=12, eos_token_id=[EOS, END])
+        expected.append(tokens[0, prompt["input_ids"].shape[1] :].tolist())
+    assert any(tokens[-1] == END and len(tokens) < 12 for tokens in expected), "some answer must end its turn"
+
     script = """if __name__ == "__main__":
         import json, sys, vllm
         options = {"max_model_len": 64, "max_num_seqs": 4, "kv_cache_memory_bytes": 1 << 24, "enforce_eager": True}
@@ -189,12 +197,4 @@ def test_vllm_loads_the_folder_and_stops_where_transformers_does(export, vllm_on
         json.dump([list(each.outputs[0].token_ids) for each in answers], open("answers.json", "w"))"""
     Path("serve.py").write_text(script)
     subprocess.run([sys.executable, "serve.py", json.dumps(chats)], check=True)
-
-    tuned, tokenizer = load_plainly(base, Path("out/checkpoints/step_2")), AutoTokenizer.from_pretrained(base)
-    expected = []
-    for chat in chats:
-        prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
-        tokens = tuned.generate(**prompt, do_sample=False, max_new_tokens=12, eos_token_id=[EOS, END])
-        expected.append(tokens[0, prompt["input_ids"].shape[1] :].tolist())
-    assert any(tokens[-1] == END and len(tokens) < 12 for tokens in expected), "some answer must end its turn"
     assert json.loads(Path("answers.json").read_text()) == expected

@@ -69,11 +69,13 @@ def _standing(evidence: Evidence) -> Iterator[str]:
             promise = f"gained {with_interval(gain, low, high)} over the base model"
         else:
             promise = f"lowered bits per byte by {gain:.1%} (95% interval {low:.1%} to {high:.1%})"
+        among = (
+            ", in a tie with others" if advice.get("tied_with") else ", among those of its own run" * evidence.is_alone
+        )
         yield (
-            f"The report advised this checkpoint for {name(advice['target'])}"
-            f"{', in a tie with others' * bool(advice.get('tied_with'))}. On problems that were not used to pick it, "
-            f"picking this way {promise}{'' if low > 0 else ', which is no clear gain'}. Quote that figure: the one "
-            "below is on the problems that picked it, and may flatter it."
+            f"The report advised this checkpoint for {name(advice['target'])}{among}. On problems that were not used "
+            f"to pick it, picking this way {promise}{'' if low > 0 else ', which is no clear gain'}. Quote that "
+            "figure: the one below is on the problems that picked it, and may flatter it."
         )
 
 

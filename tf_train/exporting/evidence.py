@@ -28,6 +28,7 @@ class Evidence:
     analysis: RunAnalysis | None  # None where the run is not scored
     advice: Mapping[str, Any]  # a row of the table `ship` that judged this run, if there is one
     is_advised: bool
+    is_alone: bool = False  # the advice is for this run by itself, and that over the whole study is another
 
     @property
     def is_scored(self) -> bool:
@@ -43,7 +44,7 @@ class Evidence:
     def results(self) -> list[Result]:
         if not self.analysis:
             return []
-        kinds = _accuracy, _diversity, _likelihood, _drift
+        kinds = _guard_stop, _accuracy, _diversity, _likelihood, _drift
         return [result for kind in kinds for result in kind(self.analysis, self.step)]
 
     def not_checked(self) -> list[str]:
@@ -58,6 +59,11 @@ class Evidence:
         if "signs" not in drift or drift["signs"].isna().all():
             gaps.append("Whether it still answers ordinary prompts.")
         return [*gaps, "Safety, and whatever no task here measures."]
+
+
+def _guard_stop(analysis: RunAnalysis, step: int) -> Iterator[Result]:
+    if (stop := analysis.state.guard) and stop.step <= step <= stop.last_step:
+        yield LOST, stop.task, f"the guard established a loss here at step {stop.step}, and stopped training."
 
 
 def _accuracy(analysis: RunAnalysis, step: int) -> Iterator[Result]:

@@ -139,4 +139,5 @@ def save(model: Any, folder: Path, dtype: str, exactly: bool) -> None:
     model.save_pretrained(folder)
     for each in filter(None, (config, *(getattr(config, name) for name in config.sub_configs))):
         each.dtype = dtype
+        each.name_or_path = ""  # transformers leaves this path out of the outermost config alone
     config.save_pretrained(folder)

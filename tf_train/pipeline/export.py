@@ -39,7 +39,9 @@ def main(request: Request, show: ShowReport) -> None:
     trained_in = source_run(config.checkpoints, run)
     destination.check_outside(study, [] if trained_in else _trainer_folders(config.checkpoints))
     _warn_of_choice(evidence)
-    which = f"step {evidence.step} of {run.path}{', which the report advises,' * evidence.is_advised}"
+    which = f"step {evidence.step} of {run.path}"
+    if evidence.is_advised:
+        which += ", the best of that run," if evidence.is_alone else ", which the report advises,"
     if request.config.dry_run:
         return _dry_run(which, run, evidence.step, trained_in, destination)
     source = ExportSource.find(config, run, evidence.step)
@@ -73,7 +75,7 @@ def _choose(
     if keys.step is not None:
         return run, Evidence(keys.step, analysis, own_advice, is_advised=False)
     if keys.run and pd.notna(own_advice.get("step")):
-        return run, Evidence(int(own_advice["step"]), analysis, own_advice, is_advised=True)
+        return run, Evidence(int(own_advice["step"]), analysis, own_advice, is_advised=True, is_alone=True)
     if not analysis:
         cause = "the run is not scored yet, which `tf-train eval` does"
     else:
@@ -135,6 +137,8 @@ def _warn_of_choice(evidence: Evidence) -> None:
         warn(f"the report rules out step {step}: it {evidence.ruled_out_for}. Its card says so.")
     elif evidence.is_advised and not evidence.advice["low"] > 0:
         warn(f"step {step} is the best for {evidence.advice['target']}, but has no clear gain over the base model.")
+    if evidence.is_advised and evidence.advice.get("tied_with"):
+        say("Other checkpoints tie with the advised one. The report lists them.")
 
 
 def _dry_run(which: str, run: RunFolder, step: int, trained_in: RunFolder | None, destination: Destination) -> None:
