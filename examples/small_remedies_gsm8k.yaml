@@ -13,6 +13,7 @@ train:
   max_rows: 96
   batch_size: 4
   save_every: 8
+  replay_tokens: 96
 
 eval:
   per_task:

@@ -8,11 +8,13 @@ seeds: [0, 1, 2]
 train:
   data: tickets.jsonl
   holdout: 60
+  drop_overlap: true
   lr: 1.0e-4
   epochs: 1
   max_rows: 72
   batch_size: 4
   save_every: 6
+  replay_tokens: 96
 
 eval:
   per_task:

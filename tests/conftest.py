@@ -64,6 +64,13 @@ def computed(monkeypatch):
 
 
 @pytest.fixture
+def trained(monkeypatch):
+    import without_verl
+
+    return without_verl.install(monkeypatch)
+
+
+@pytest.fixture
 def refused(capsys):
     """Run a command that must be refused, and return its one line."""
 

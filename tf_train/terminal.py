@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    print(f"{printable(message)}\n", end="", file=sys.stderr, flush=True)  # in one piece, since threads share it
 
 
 def warn(message: str) -> None:
@@ -60,7 +61,8 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., No
     """Yield `update(done, note[, total])`. A terminal gets a bar, and a job's log file gets a line now and then."""
     console, clock, last_line = Console(stderr=True), _Clock(), 0.0
     columns = TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}")
-    with Progress(*columns, console=console, disable=not sys.stderr.isatty()) as bar:
+    has_the_terminal = sys.stderr.isatty() and threading.current_thread() is threading.main_thread()
+    with Progress(*columns, console=console, disable=not has_the_terminal) as bar:
         task = bar.add_task("starting", total=total, completed=done)
 
         def update(done: int, note: str, total: int = total) -> None:

@@ -4,8 +4,8 @@ import pytest
 from commands import tf_train
 
 from tf_train.config.compose import compose_config
+from tf_train.pipeline.ready_study import settle
 from tf_train.pipeline.study_runs import study_runs
-from tf_train.pipeline.train import settle
 from tf_train.run_folder.folder import RunFolder
 from tf_train.training.origin import Origin
 from tf_train.training.plan import plan_phases

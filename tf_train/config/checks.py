@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from tf_train.config.keys import walk
@@ -12,12 +13,21 @@ from tf_train.config.schema import COLUMNS, LOGGERS, METHODS, PUBLISHED_NAMES, V
 from tf_train.errors import UserError, did_you_mean
 from tf_train.terminal import warn
 
+_MOST_RUNS = 500
+_REPLAY_KEYS = {"replay", "replay_prompts", "replay_tokens"}
+_NO_REPLAY_IN_GRPO = (
+    "self-replay is for SFT. In GRPO the KL loss holds the model near its start: raise "
+    "train.verl.grpo.actor_rollout_ref.actor.kl_loss_coef. Or add a recovery phase: "
+    "'phases.recovery={method:sft,replay:1,steps:20}'."
+)
+
 
 def check(config: Config) -> None:
     check_limits(config, "")
-    for key in ("tasks", "trust_tasks", "control", "other_models", "compare"):
-        if not all(isinstance(each, str) for each in getattr(config, key)):
+    for key in ("tasks", "trust_tasks", "control", "other_models", "compare", "guard.tasks"):
+        if not all(isinstance(each, str) for each in attrgetter(key)(config)):
             raise UserError(f"{key}= takes a flat list, such as '{key}=[a,b]'.")
+    _check_variants(config)
     _check_sweep(config)
     _check_task_settings(config.eval, "eval.")
     for name in config.eval.per_task:
@@ -37,6 +47,20 @@ def check(config: Config) -> None:
     for name in config.control:
         if name not in config.phases:
             raise UserError(f"control: the study has no phase {name}.{did_you_mean(name, config.phases)}")
+
+
+def _check_variants(config: Config) -> None:
+    for name, variant in config.variants.items():
+        if not re.fullmatch(r"\w[\w-]{0,63}", str(name)) or not isinstance(name, str):
+            raise UserError(f"variants.{name}: the name is that of a folder. Use letters, digits, _ and -.")
+        if variant is not None and not isinstance(variant, dict):
+            raise UserError(f"variants.{name} takes keys, such as variants.{name}.train.lr=1e-5, or null to drop it.")
+    if not all(type(seed) is int and 0 <= seed < 2**31 for seed in config.seeds):
+        raise UserError("seeds= takes a flat list of whole numbers from 0 up, such as 'seeds=[0,1,2]'.")
+    if len(set(config.seeds)) < len(config.seeds):
+        raise UserError("seeds= has a seed twice, which would give the same run twice.")
+    if (runs := (1 + len(config.variants)) * max(1, len(config.seeds))) > _MOST_RUNS:
+        raise UserError(f"variants and seeds make {runs:,} runs, past the limit of {_MOST_RUNS}.")
 
 
 def _check_task_settings(settings: Eval, prefix: str) -> None:
@@ -112,6 +136,10 @@ def _check_phase(name: str, phase: Phase, config: Config) -> None:
     _check_columns(phase.columns, f"{key}.")
     if phase.steps is not None and phase.epochs is not None:
         raise UserError(f"{key} has both steps and epochs. Keep one, and set the other to null.")
+    if phase.method == "grpo" and (phase.replay or phase.overrides().keys() & _REPLAY_KEYS - {"replay"}):
+        raise UserError(f"{key}: {_NO_REPLAY_IN_GRPO}")
+    if phase.data and phase.method == "sft" and phase.overrides().get("replay", config.train.replay) == 1:
+        raise UserError(f"{key}.data would go unused, since replay=1 fills every batch. Lower it, or drop the data.")
     foreign = {"sft": {"reward", "toward", "weights"}, "grpo": {"toward", "weights"}, "blend": set(phase.overrides())}
     for setting in sorted(foreign[phase.method]):
         if getattr(phase, setting) is not None:
@@ -136,6 +164,21 @@ def check_defaults_apply(config: Config, given: Collection[str]) -> None:
             warn(f"train.verl.{method}.* has no effect: the study has no {method.upper()} phase.")
     if config.train.reward and trained and all(phase.method == "sft" for phase in trained.values()):
         raise UserError("train.reward has no effect: the study has no GRPO phase.")
+    if trained:
+        _check_replay_applies(config, list(trained.values()), given)
+
+
+def _check_replay_applies(config: Config, phases: list[Phase], given: Collection[str]) -> None:
+    shares = [phase.overrides().get("replay", config.train.replay) for phase in phases if phase.method == "sft"]
+    if config.train.replay and not shares:
+        raise UserError(f"train.replay: {_NO_REPLAY_IN_GRPO}")
+    if "train.data" in given and shares == [1] * len(phases):
+        raise UserError(
+            "train.data would go unused, since train.replay=1 fills every batch. Lower it, or drop the data."
+        )
+    unused = [key for key in sorted(given) if key.endswith((".replay_prompts", ".replay_tokens"))]
+    if unused and not any(shares) and not config.variants and not any(key.endswith(".replay") for key in given):
+        raise UserError(f"{unused[0]} has no effect without self-replay. Add train.replay=0.25, for example.")
 
 
 def require(value: str | None, key: str, example: str) -> str:

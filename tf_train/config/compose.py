@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
@@ -19,7 +19,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from tf_train.config.checks import check, check_defaults_apply
-from tf_train.config.keys import check_known, flatten
+from tf_train.config.keys import check_known, flatten, holds_a_mixture, variant_keys, within_variant
 from tf_train.config.schema import Config, Eval, Phase
 from tf_train.config.study_file import read_study_file
 from tf_train.errors import UserError, first_line
@@ -32,6 +32,8 @@ _LISTS = (
     "trust_tasks",
     "control",
     "other_models",
+    "seeds",
+    "guard.tasks",
     "train.loggers",
     "eval.steps",
     "eval.stop",
@@ -39,6 +41,7 @@ _LISTS = (
     "report.loggers",
     "sample.steps",
 )
+_TRAINING = ("model", "seed", "train", "phases")
 
 
 class Request(NamedTuple):
@@ -75,6 +78,23 @@ def compose_keywords(keywords: Mapping[str, object]) -> Request:
     for key in keywords:
         check_known(key)
     return _compose([_Assignment(key, _literal(value), f"{key}={value!r:.60}") for key, value in keywords.items()])
+
+
+def with_training_keys(config: Config, keys: Mapping[str, object]) -> Config:
+    """The config that a command would have had with these keys too. They are keys of how the model trains."""
+    sections = {name: value for name, value in asdict(config).items() if name in _TRAINING}
+    given: set[str] = set()
+    with _explaining("the config"):
+        composed = cast(DictConfig, OmegaConf.merge(OmegaConf.structured(Config), cast(dict, _literal(sections))))
+    for key, value in keys.items():
+        with _explaining(f"{key}={value}"):
+            given |= _set(composed, key, _literal(value))
+    _choose_steps_or_epochs(composed, given, None)
+    changed = OmegaConf.to_object(composed)
+    config = replace(config, **{name: getattr(changed, name) for name in _TRAINING})
+    check(config)
+    check_defaults_apply(config, given)
+    return config
 
 
 def _compose(assignments: Sequence[_Assignment]) -> Request:
@@ -181,7 +201,7 @@ def _parse(argument: str) -> _Assignment:
 
 def _declared_type(key: str) -> Any:
     """Any, for an entry of a mapping that has no schema."""
-    parts = key.split(".")
+    parts = within_variant(key).split(".")
     declared: Any = Config
     if len(parts) > 2 and parts[0] == "phases":
         declared, parts = Phase, parts[2:]
@@ -210,6 +230,10 @@ def _several_values(key: str, values: Sequence[object], as_typed: str = "") -> U
 
 def _remove(config: DictConfig, assignment: _Assignment) -> set[str]:
     section, _, name = assignment.key.rpartition(".")
+    if (own := within_variant(assignment.key)) != assignment.key:
+        section, name = assignment.key.removesuffix(f".{own}"), own
+        if isinstance(variant := OmegaConf.select(config, section), DictConfig):
+            OmegaConf.update(config, section, variant_keys(cast(dict, OmegaConf.to_container(variant))), merge=False)
     holder = OmegaConf.select(config, section)
     if not isinstance(holder, DictConfig) or name not in holder:
         raise UserError(f"{assignment.text}: there is no such key to remove.")
@@ -227,12 +251,19 @@ def _set(config: DictConfig, key: str, value: object) -> set[str]:
     if key.startswith("phases.") and (name := key.split(".")[1]) not in config.phases:
         with open_dict(config.phases):
             config.phases[name] = Phase()
-    if isinstance(value, dict) and not re.fullmatch(r"(train|phases\.[^.]+)\.data|checkpoints|source", key):
+    is_one_value = key in ("checkpoints", "source") or holds_a_mixture(within_variant(key))
+    if isinstance(value, dict) and not is_one_value and (key, value) != ("variants", {}):
         inner = {name for part, each in value.items() for name in _set(config, f"{key}.{part}", each)}
         return inner | {key} if "." in key else inner  # a whole section, such as eval, is named only key by key
     if isinstance(value, list) and not _takes_a_list(key):
         raise _several_values(key, value)
-    value = [value] if key in _LISTS and isinstance(value, str | int) else value
+    value = [value] if within_variant(key) in _LISTS and isinstance(value, str | int) else value
+    if key != (own := within_variant(key)):  # a study file may have it nested, or with dots
+        name = key.split(".")[1]
+        earlier = cast(dict, OmegaConf.to_container(config.variants)).get(name)
+        with open_dict(config.variants):
+            config.variants[name] = (variant_keys(earlier) if isinstance(earlier, dict) else {}) | {own: value}
+        return {key}
     OmegaConf.update(config, key, value, merge=False, force_add=True)
     return {key}
 

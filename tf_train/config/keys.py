@@ -1,10 +1,11 @@
 """The schema as a flat list of dotted keys."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import Field, fields, is_dataclass
 from typing import Any
 
-from tf_train.config.schema import Config, Phase
+from tf_train.config.schema import Config, Phase, Train
 from tf_train.errors import UserError, did_you_mean
 
 _MAPPINGS = (
@@ -18,6 +19,7 @@ _MAPPINGS = (
     ".trained_on",
     "source_columns",
 )
+_SAME_FOR_ALL_RUNS = ("train.holdout", "train.side_by_side")
 
 
 def walk(section: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any], Any]]:
@@ -37,8 +39,30 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def within_variant(key: str) -> str:
+    """train.lr, for variants.low_lr.train.lr. Any other key stays as it is."""
+    return re.sub(r"^variants\.[^.]+\.", "", key)
+
+
+def holds_a_mixture(key: str) -> bool:
+    """The entries of such a mapping are data sets, which may have dots in their names, and not keys."""
+    return bool(re.fullmatch(r"(train|phases\.[^.]+)\.data", key))
+
+
+def variant_keys(variant: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """What a variant sets, by dotted key."""
+    flat: dict[str, Any] = {}
+    for name, value in variant.items():
+        key = f"{prefix}{name}"
+        is_section = isinstance(value, Mapping) and not holds_a_mixture(key)
+        flat |= variant_keys(value, f"{key}.") if is_section else {key: value}
+    return flat
+
+
 def check_known(key: str, where: str = "") -> None:
     """Accept a key, a section, or anything under a key that holds a mapping."""
+    if key.startswith("variants."):
+        return _check_variant_key(key, where)
     known = [name for name, _, _ in walk(Config()) if name != "phases"]
     if key.partition(".")[0] == "phases":
         phase = ".".join(key.split(".")[:2])
@@ -49,3 +73,18 @@ def check_known(key: str, where: str = "") -> None:
     mappings = tuple(f"{name}." for name in known if name.endswith(_MAPPINGS))
     if not key.startswith(mappings) and not any(f"{name}.".startswith(f"{key}.") for name in known):
         raise UserError(f"{where}unknown key {key}.{did_you_mean(key, known)} See --help for all keys.")
+    return None
+
+
+def _check_variant_key(key: str, where: str) -> None:
+    if (own := within_variant(key)) == key:
+        return
+    variant = key.removesuffix(f".{own}")
+    if own in vars(Train()):
+        raise UserError(f"{where}unknown key {key}. Did you mean {variant}.train.{own}?")
+    check_known(own, f"{where}{variant}: ")
+    if own.partition(".")[0] not in ("model", "seed", "train", "phases") or own in _SAME_FOR_ALL_RUNS:
+        raise UserError(
+            f"{where}{key}: a variant changes how the model trains, with train.*, phases.*, model or seed. All runs "
+            f"share {own}, so that they can be compared. Set it for the whole study."
+        )

@@ -25,6 +25,10 @@ COLUMNS = (
 PUBLISHED_NAMES = {name: name for name in ("aime24", "aime25", "amc", "olympiad")} | {"hendrycks_math_500": "math500"}
 
 
+def usual_lr(method: str, lora: bool) -> float:
+    return {("sft", False): 1e-5, ("sft", True): 1e-4, ("grpo", False): 1e-6, ("grpo", True): 1e-5}[method, lora]
+
+
 def _key(default: Any, text: str, **limits: Any) -> Any:
     """A key with its help text, and `least`, `most` or `one_of` where its values are limited."""
     metadata = {"help": text, **limits}
@@ -55,6 +59,7 @@ class Train:
         0.0, "SFT: the share of each batch, and of its loss, that is the base model's own responses", least=0, most=1
     )
     replay_prompts: str | None = _key(None, "A file of prompts for those responses. Default: the model writes them")
+    replay_tokens: int = _key(256, "Cap on each of those responses", least=1, most=65_536)
     max_rows: int | None = _key(None, "Use a random subset of this many rows of each data set", least=1)
     steps: int = _key(100, "Optimiser steps, over as many epochs as they need", least=1, most=1_000_000)
     epochs: float | None = _key(None, "Passes over the data, instead of train.steps", least=1e-6, most=1_000_000)
@@ -75,6 +80,9 @@ class Train:
         None, "GRPO's rollout engine: vllm or transformers. Default: vllm on GPUs", one_of=("vllm", "transformers")
     )
     processes: int | None = _key(None, "Trainer processes a node. Default: one a GPU, or one", least=1, most=64)
+    side_by_side: int | None = _key(
+        None, "Variants and seeds that train at once. Default: as many as fit on the GPUs, or one", least=1, most=1024
+    )
     state_minutes: float = _key(30.0, "Also save the state to resume from after this many minutes", least=0)
     loggers: list[str] = _key(list, "Where else VERL sends its metrics: 'train.loggers=[tensorboard,wandb]'")
 
@@ -89,6 +97,7 @@ class Phase:
     drop_overlap: bool | None = None
     replay: float | None = None
     replay_prompts: str | None = None
+    replay_tokens: int | None = None
     max_rows: int | None = None
     steps: int | None = None
     epochs: float | None = None

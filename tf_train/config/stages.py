@@ -1,6 +1,6 @@
 """The part of the config that each stage gets. `of` takes it from the whole, once the pipeline has settled that."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from tf_train.config.schema import Config, Eval, Judge, Phase, Reward, Sample, Train
@@ -22,6 +22,11 @@ class TrainingConfig(_StageConfig):
     seed: int
     phases: dict[str, Phase]
     train: Train
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        """With `seeds`, a run trains with the first, and `seed` is left to its evaluation."""
+        return replace(super().of(config), seed=config.seeds[0] if config.seeds else config.seed)
 
 
 @dataclass(frozen=True)

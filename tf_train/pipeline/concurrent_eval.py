@@ -2,14 +2,14 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.config.schema import Config
 from tf_train.config.stages import SweepConfig
 from tf_train.engines.resources import WorkerResources
-from tf_train.errors import first_line
+from tf_train.errors import RunError, first_line
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.watch import Watching
 from tf_train.evaluation.workers.pool import WorkerPool
@@ -20,6 +20,7 @@ from tf_train.runtime import stop_request
 from tf_train.runtime.helper_process import HelperProcess
 from tf_train.tasks.problem import Task
 from tf_train.terminal import say, warn
+from tf_train.training.side_by_side import visible_gpus
 
 _SECONDS_TO_STOP = 120
 _stopped = threading.Event()
@@ -31,13 +32,24 @@ def concurrent_eval(
     tasks: Sequence[Task],
     model: ModelUnderTest,
     resources: WorkerResources,
-) -> Iterator[None]:
-    """What it has not scored by the end of the block is left to a sweep on all the GPUs."""
-    helper, log = HelperProcess(_stop), RunFolder(str(config.out)).log("watch.log")
+) -> Iterator[Callable[[], None]]:
+    """What it has not scored by the end of the block is left to a sweep on all the GPUs.
+
+    Yields a check that it still works, for a guard that depends on it.
+    """
+    run = RunFolder(str(config.out))
+    helper, log, failed_before = HelperProcess(_stop), run.log("watch.log"), run.state.evaluation.sweep.failed
     say(f"Scoring checkpoints as they appear. Log: {log}")
     watching = helper.submit(_watch, config, tasks, model, resources)
+
+    def check() -> None:
+        failed = {step: cause for step, cause in run.state.evaluation.sweep.failed.items() if step not in failed_before}
+        if failed or watching.done():
+            cause = next(iter(failed.values()), None) or first_line(watching.exception() or RunError("it has ended"))
+            raise RunError(f"training stops, since the guard gets no scores: {cause.rstrip('.')}. Log: {log}")
+
     try:
-        yield
+        yield check
         if watching.done() and (error := watching.exception()):
             warn(f"scoring stopped during training: {first_line(error)}")
     finally:
@@ -46,8 +58,7 @@ def concurrent_eval(
 
 def last_gpus(resources: WorkerResources) -> str:
     """The trainer takes the first ones."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(resources.machine.gpus)))).split(",")
-    return ",".join(visible[resources.machine.gpus - resources.workers * resources.gpus : resources.machine.gpus])
+    return ",".join(visible_gpus(resources.machine)[resources.machine.gpus - resources.workers * resources.gpus :])
 
 
 def _watch(

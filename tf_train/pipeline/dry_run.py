@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 
 from omegaconf import OmegaConf
 
@@ -54,6 +55,7 @@ from tf_train.training.origin import Origin, model_and_rank
 from tf_train.training.placement import check_can_start, place
 from tf_train.training.plan import TrainingPlan, plan_phases
 from tf_train.training.preview import RunPreview
+from tf_train.training.side_by_side import Demand, share_machine
 
 _NODE_GPUS, _GPU_GB = 8, 80
 _USUAL_TOKENS = 2048  # of a prompt and its answer, where the task's own cap is not known without its data
@@ -93,7 +95,7 @@ class _DryRun:
         self._jobs: list[TrainerJob] = []
         self._sizes: list[ModelSize | None] = []  # of each run's model
         self._disk_spaces: list[DiskSpace | None] = []
-        self._checkpoints = 0
+        self._checkpoints, self._at_once = 0, 1
         self._steps: list[int] = []  # of all runs
         self._held_out: HeldOut | None = None  # where those rows are at hand
 
@@ -167,17 +169,27 @@ class _DryRun:
             check_source(source)
         if all(is_on_disk(source, config.data_dir) for source in sources):
             self._held_out = held_out_by(config, self._run, data)
-        for number, part in enumerate(study_runs(replace(config, out=config.out or "OUT"))):
-            self._add_run(part, machine, data, in_full=number == 0)
+        parts = study_runs(replace(config, out=config.out or "OUT"))
+        previews = [_preview(part, data) for part in parts]
+        one_at_a_time = evaluate and (config.eval.watch or config.guard.tasks)
+        demands = [_demand(*pair) for pair in zip(parts, previews, strict=True) if pair[0].is_repeat]
+        sharing = share_machine(demands[:1] if one_at_a_time else demands, machine, config.train.side_by_side)
+        for part, preview, share in zip_longest(parts, previews, sharing.shares):
+            self._add_run(part, share or machine, preview, in_full=part is parts[0])
+        self._at_once = sharing.at_once
+        self._lines += [sharing.describe()] * (sharing.at_once > 1)
+        if config.guard.tasks:
+            self._lines.append(
+                f"The guard scores each checkpoint, and stops at a loss on {', '.join(config.guard.tasks)}."
+            )
         check_steps(config.eval.steps, self._steps)
 
-    def _add_run(self, part: StudyRun, machine: Machine, data: StudyData, in_full: bool) -> None:
-        """A study's other runs repeat the first one's phases, so each gets one line."""
+    def _add_run(self, part: StudyRun, machine: Machine, preview: RunPreview, in_full: bool) -> None:
+        """A study's other runs mostly repeat the first one's phases, so each gets one line."""
         config, run = TrainingConfig.of(part.config), part.folder
         origin = Origin.find(config.branch_from, run)
         model, rank = model_and_rank(config, origin)
         folder, size = folder_without_download(model), size_without_download(model)
-        preview = RunPreview(config, origin, run, data)
         plans, lines, device = preview.plans, [], "cpu"
         self._steps += [*(origin.steps if origin else ()), *saved_steps(run)]
         self._steps += [step for plan in plans for step in plan.saved_steps]
@@ -200,7 +212,8 @@ class _DryRun:
                 lines.append(f"    {saved}")
         title = f"Run {os.path.relpath(run.path)}: {model}{_describe_size(size)}"
         title += f", from step {origin.step} of {origin.run}" if origin else ""
-        self._lines += [title, *lines] if in_full else [f"{title}: {', then '.join(plan.name for plan in plans)}"]
+        phases = (f"{plan.describe()} to step {plan.end}" if part.is_repeat else plan.name for plan in plans)
+        self._lines += [title, *lines] if in_full else [f"{title}: {', then '.join(phases)}"]
         if in_full and not any(line.startswith("    First") for line in lines):
             self._lines.append(f"  To see an example as the model will, {_what_an_example_needs(model, renderer)}")
         self._sizes.append(size)
@@ -259,7 +272,7 @@ class _DryRun:
         if not (known := [each for each in self._disk_spaces if each]):
             self._lines.append("Disk and memory: unknown until the model is downloaded.")
             return
-        checkpoints, peak = sum(each.checkpoints for each in known), peak_bytes(known)
+        checkpoints, peak = sum(each.checkpoints for each in known), peak_bytes(known, self._at_once)
         unknown = ", without the models of unknown size" * (len(known) < len(self._disk_spaces))
         self._lines.append(
             f"Disk: {in_units(checkpoints)} of checkpoints, and {in_units(peak)} at the peak with the trainer's "
@@ -269,6 +282,18 @@ class _DryRun:
             check_free_space(peak, self._run)
         except UserError as error:
             self._warnings.append(str(error))
+
+
+def _preview(part: StudyRun, data: StudyData) -> RunPreview:
+    return RunPreview(
+        TrainingConfig.of(part.config), Origin.find(part.config.branch_from, part.folder), part.folder, data
+    )
+
+
+def _demand(part: StudyRun, preview: RunPreview) -> Demand:
+    model, _ = model_and_rank(TrainingConfig.of(part.config), Origin.find(part.config.branch_from, part.folder))
+    plans = [plan for plan in preview.plans if isinstance(plan, TrainingPlan)]
+    return Demand(plans, part.config.train, size_without_download(model))
 
 
 def _planned_machine(config: Config) -> Machine:

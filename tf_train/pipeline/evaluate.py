@@ -23,6 +23,7 @@ from tf_train.evaluation.watch import Watching
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline import dry_run, report
 from tf_train.pipeline.commands import ShowReport
+from tf_train.pipeline.replay import check_not_replayed
 from tf_train.pipeline.settings.remember import remember_evaluation, remember_scorers
 from tf_train.pipeline.settings.settle import decided_engine_and_dtype, settle_evaluation, stored_config
 from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_risks
@@ -46,6 +47,7 @@ def main(request: Request, show: ShowReport) -> None:
     if request.names("eval.steps") and not settings.watch:
         check_steps(settings.steps, [*locations, *run.state.evaluation.sweep.steps])
     tasks = load_tasks(config.tasks, config.data_dir, settings, held_out=held_out_of(source or run))
+    check_not_replayed(tasks, source or run)
 
     configs = {run: config}
     configs |= {each: replace(config, model=each.state.model, checkpoints=None) for each in run.runs_inside()}

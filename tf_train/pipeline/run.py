@@ -1,39 +1,70 @@
 """`run`: `train`, `eval` and `report` in one."""
 
-from contextlib import nullcontext
 from dataclasses import replace
+from itertools import compress
 
+from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.config.compose import Request
+from tf_train.config.schema import Config
+from tf_train.errors import RunError, UserError
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.workers.pool import WorkerPool
-from tf_train.pipeline import dry_run, evaluate, report, train
+from tf_train.pipeline import dry_run, evaluate, report
 from tf_train.pipeline.commands import ShowReport
-from tf_train.pipeline.concurrent_eval import concurrent_eval
-from tf_train.pipeline.settings.settle import stored_config
+from tf_train.pipeline.ready_study import prepare, settle
+from tf_train.pipeline.settings.settle import stored_config, with_last_evaluation
+from tf_train.pipeline.settings.trust import require_trust, task_risks
+from tf_train.pipeline.study_training import Failures, train_wave
 from tf_train.run_folder.folder import RunFolder
+from tf_train.terminal import say
 
 
 def main(request: Request, show: ShowReport) -> None:
-    if request.config.checkpoints and not request.config.phases:  # a study that trains nothing
+    asked = request.config
+    if asked.checkpoints and not asked.phases:  # a study that trains nothing
         return evaluate.main(request, show)
-    if not request.config.tasks and request.config.out and stored_config(RunFolder(request.config.out)).tasks:
-        # The run's last evaluation goes on, with its own seed.
-        train.main(request, show)
-        return evaluate.main(request._replace(config=replace(request.config, phases={}, control=[])), show)
-    config = train.settle(request, evaluate=True)
+    goes_on = bool(not asked.tasks and asked.out and stored_config(RunFolder(asked.out)).tasks)
+    config, failures = settle(request, evaluate=not goes_on), Failures()
+    if goes_on and config.guard.tasks:
+        run, goes_on = RunFolder(str(asked.out)), False
+        config = with_last_evaluation(request, settle(request, evaluate=True), run)
+        require_trust(task_risks(config.tasks, config.eval), request, run)
     if config.dry_run:
-        return dry_run.show_study(config, evaluate=True)
+        dry_run.show_study(config, evaluate=bool(config.tasks) or not goes_on)
+    elif goes_on:
+        for wave in prepare(request, config, evaluate=False):
+            train_wave(wave, failures)
+    try:
+        if goes_on:  # with the run's last evaluation, and its seed
+            evaluate.main(request._replace(config=replace(asked, phases={}, control=[])), show)
+        elif not config.dry_run:
+            _train_and_score(request, config, show, failures)
+    except (UserError, RunError):
+        failures.raise_if_any()  # the likelier cause
+        raise
+    return failures.raise_if_any()
+
+
+def _train_and_score(request: Request, config: Config, show: ShowReport, failures: Failures) -> None:
     sweeps: dict[RunFolder, Sweep] = {}
-    for ready in train.prepare(request, config, evaluate=True):
-        scoring, has_training = ready.scoring, not ready.trainer.is_done()
-        assert scoring
-        if sweeps and has_training:  # the study's other runs may take days
+    waves = prepare(request, config, evaluate=True)
+    for wave in waves:
+        assert wave.scoring
+        if sweeps and not all(ready.trainer.is_done() for ready in wave.runs):  # the other runs may take days
             report.refresh(list(sweeps)[-1])
-        alongside = None
-        if scoring.concurrent and has_training:
-            alongside = concurrent_eval(ready.config, scoring.tasks, scoring.sweep.model, scoring.concurrent)
-        ready.train(alongside or nullcontext())
-        with WorkerPool(scoring.resources) as pool:
-            evaluate.run_sweep(scoring.sweep, ready.config, pool)
-        sweeps[ready.trainer.run], scorers = scoring.sweep, scoring.scorers
-    return evaluate.finish_scoring(sweeps, scorers, config, request, show)
+        train_wave(wave, failures)
+        # A run that failed has the checkpoints up to there, and the main run has the base's scores for the others.
+        has_checkpoints = [bool(saved_steps(ready.trainer.run)) for ready in wave.runs]
+        has_checkpoints[0] |= wave is waves[0]
+        with WorkerPool(wave.scoring.resources) as pool:
+            for ready in compress(wave.runs, has_checkpoints):
+                assert ready.sweep
+                if len(wave.runs) > 1:
+                    say(f"Run {ready.trainer.run.path}: {ready.base.name}")
+                with failures.noting(ready.trainer.run, goes_on=wave.is_one_of_several):
+                    evaluate.run_sweep(ready.sweep, ready.config, pool)
+                    sweeps[ready.trainer.run] = ready.sweep
+                if ready.trainer.run not in sweeps:
+                    pool.close()  # its workers may still hold that run's work
+    assert waves[0].scoring
+    evaluate.finish_scoring(sweeps, waves[0].scoring.scorers, config, request, show)

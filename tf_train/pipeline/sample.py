@@ -14,9 +14,8 @@ from tf_train.config.compose import Request
 from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Config
 from tf_train.config.stages import SamplingConfig
-from tf_train.data.columns import read_problem_rows
 from tf_train.data.sources import names_a_file
-from tf_train.data.table import Row, data_name, read_text
+from tf_train.data.table import data_name
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
 from tf_train.pipeline.commands import ShowReport
@@ -26,8 +25,8 @@ from tf_train.run_folder.folder import RunFolder
 from tf_train.sampling.answers import Response
 from tf_train.sampling.session import SamplingSession
 from tf_train.tasks.catalog import held_out_of, is_own_task, load_tasks
-from tf_train.tasks.from_rows import problems_from_rows
 from tf_train.tasks.harness.definitions import is_yaml
+from tf_train.tasks.own_file import prompts_task
 from tf_train.tasks.problem import Measure, Problem, Task
 from tf_train.tasks.protocol import is_scored
 from tf_train.terminal import say, warn
@@ -112,7 +111,7 @@ def _tasks(config: Config, inherited: Collection[str], run: RunFolder | None) ->
     if prompts is None and config.tasks:
         tasks = load_tasks(config.tasks, config.data_dir, config.eval, inherited, held_out_of(run) if run else dict)
     elif path := _prompts_file(config):
-        tasks = [Task(data_name(path), tuple(_from_file(path, config)))]
+        tasks = [prompts_task(path, settings_for(config.eval, data_name(path)).columns)]
     else:
         listed = [require(prompts, "sample.prompts", "questions.jsonl")] if not isinstance(prompts, list) else prompts
         tasks = [Task("prompts", tuple(Problem(str(number), str(text), "") for number, text in enumerate(listed)))]
@@ -120,21 +119,6 @@ def _tasks(config: Config, inherited: Collection[str], run: RunFolder | None) ->
         if not task.problems or is_scored(task) or Measure.DOCUMENTS in task.measures:
             raise UserError(f"{task.name} has no prompts to generate from: it is empty, plain text or multiple choice.")
     return tasks
-
-
-def _from_file(path: Path, config: Config) -> list[Problem]:
-    if path.suffix == ".txt":
-        lines = filter(str.strip, read_text(path).splitlines())
-        return [Problem(str(number), line.strip(), "") for number, line in enumerate(lines)]
-    rows = read_problem_rows(path, settings_for(config.eval, data_name(path)).columns)
-    return problems_from_rows(list(map(_prompt_as_question, rows)), needs_answer=False)
-
-
-def _prompt_as_question(row: Row) -> Row:
-    """So that a `prompt` comes before `messages`, and a `response` beside it is no reference."""
-    if "question" in row.cells or not isinstance(row.cells.get("prompt"), str):
-        return row
-    return replace(row, cells={"question" if name == "prompt" else name: cell for name, cell in row.cells.items()})
 
 
 def _stored_responses(path: Path) -> _Stored:

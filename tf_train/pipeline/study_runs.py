@@ -1,11 +1,13 @@
-"""A study as runs. Each other model and each control is a lineage of its own, in a folder under `out`."""
+"""A study as runs. Each variant, seed, other model and control is a lineage of its own, in a folder under `out`."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tf_train.config.checks import require
 from tf_train.config.schema import Config
 from tf_train.config.stages import TrainingConfig
+from tf_train.config.variants import config_of, repeats
 from tf_train.errors import UserError
 from tf_train.pipeline.settings.settle import stored_config
 from tf_train.run_folder.folder import RunFolder
@@ -13,6 +15,7 @@ from tf_train.tasks.catalog import HeldOut
 from tf_train.training.data.study_data import StudyData
 from tf_train.training.origin import Origin
 from tf_train.training.plan import plan_phases
+from tf_train.training.verl_config import check_user_keys
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,11 @@ class StudyRun:
     config: Config
     folder: RunFolder
     same_base_as: RunFolder | None = None  # whose outcomes for the base model serve here too
+    is_repeat: bool = False  # the main run, or one of its variants and seeds
 
 
 def study_runs(config: Config) -> list[StudyRun]:
-    """The main run comes first."""
+    """The main run comes first, and then its variants and seeds."""
     main = RunFolder(require(config.out, "out", "runs/first"))
     others = config.other_models
     if config.branch_from and (others or config.control):
@@ -31,16 +35,35 @@ def study_runs(config: Config) -> list[StudyRun]:
     names = [Path(model).name for model in others]
     if len({*names, "control"}) <= len(names):
         raise UserError(f"other_models: their last names must differ, since each names a folder: {', '.join(names)}.")
-    runs = []
+    runs = _repeats(config, main)
     for model, name in [(config.model, ""), *zip(others, names, strict=True)]:
         folder = RunFolder(main.runs / name) if name else main
         own = replace(config, model=model, out=str(folder.path), other_models=[] if name else others)
-        runs.append(StudyRun(replace(own, control=[]) if name else own, folder))
+        own = replace(own, variants={}, seeds=config.seeds[:1])
+        runs += [StudyRun(replace(own, control=[]), folder)] if name else []
         if config.control:
             control = RunFolder(main.runs / _control_name(name))
             phases = {phase: config.phases[phase] for phase in config.control}
             alone = replace(own, out=str(control.path), phases=phases, control=[], other_models=[])
             runs.append(StudyRun(alone, control, same_base_as=folder))
+    for name, count in Counter(run.folder.path.name.lower() for run in runs[1:]).items():
+        if count > 1:
+            raise UserError(f"two runs of the study would be in {main.runs / name}. Give the variant another name.")
+    return runs
+
+
+def _repeats(config: Config, main: RunFolder) -> list[StudyRun]:
+    runs: list[StudyRun] = []
+    for repeat in repeats(config):
+        folder = RunFolder(main.runs / repeat.name) if repeat.name else main
+        own = replace(config_of(repeat, config), out=str(folder.path))
+        if repeat.name:
+            try:
+                check_user_keys(TrainingConfig.of(own))
+            except UserError as error:
+                raise UserError(f"variants.{repeat.variant}: {error}") from None
+        same_base_as = next((run.folder for run in runs if run.config.model == own.model), None)
+        runs.append(StudyRun(own, folder, same_base_as, is_repeat=True))
     return runs
 
 
@@ -50,11 +73,12 @@ def held_out_by(config: Config, run: RunFolder, data: StudyData) -> HeldOut:
 
 
 def runs_not_started(run: RunFolder) -> list[str]:
-    """The controls and other models that the run's study has, and that have no folder yet."""
+    """The other runs that the run's study has, and that have no folder yet."""
     stored = stored_config(run)
     others = [Path(model).name for model in stored.other_models]
     controls = [_control_name(name) for name in ["", *others]] if stored.control else []
-    return [name for name in sorted(others + controls) if not (run.runs / name).exists()]
+    names = [repeat.name for repeat in repeats(stored)[1:]] + others + controls
+    return [name for name in sorted(names) if not (run.runs / name).exists()]
 
 
 def control_of(run: RunFolder, main: RunFolder) -> RunFolder:

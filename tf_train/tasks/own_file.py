@@ -1,9 +1,11 @@
 """A user's file as a task. What it holds decides what is measured."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from tf_train.config.schema import Eval
 from tf_train.data.columns import ANSWER, listed_columns, read_problem_rows, text
@@ -34,6 +36,22 @@ def file_task(path: Path, settings: Eval) -> Task:
     if _holds_documents(rows):
         return documents_task(name, [_document(row) for row in rows], problem_ids(rows))
     return rows_task(name, rows, settings)
+
+
+def prompts_task(path: Path, columns: Mapping[str, Any]) -> Task:
+    """A file that is read only for what it asks. A .txt file has a prompt on each line."""
+    if path.suffix.lower() == ".txt":
+        lines = filter(str.strip, read_text(path).splitlines())
+        return Task(data_name(path), tuple(Problem(str(number), line.strip(), "") for number, line in enumerate(lines)))
+    rows = list(map(_prompt_as_question, read_problem_rows(path, columns)))
+    return Task(data_name(path), tuple(problems_from_rows(rows, needs_answer=False)))
+
+
+def _prompt_as_question(row: Row) -> Row:
+    """So that a `prompt` comes before `messages`, and a `response` beside it is no reference."""
+    if "question" in row.cells or not isinstance(row.cells.get("prompt"), str):
+        return row
+    return replace(row, cells={"question" if name == "prompt" else name: cell for name, cell in row.cells.items()})
 
 
 def rows_task(name: str, rows: Sequence[Row], settings: Eval, is_held_out: bool = False) -> Task:

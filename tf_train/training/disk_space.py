@@ -33,9 +33,10 @@ class DiskSpace:
         return cls(checkpoints, state)
 
 
-def peak_bytes(disk_spaces: Sequence[DiskSpace]) -> int:
-    """Each run keeps one state, and a second exists while it is being replaced."""
-    return sum(each.checkpoints + each.state for each in disk_spaces) + max(each.state for each in disk_spaces)
+def peak_bytes(disk_spaces: Sequence[DiskSpace], at_once: int = 1) -> int:
+    """Each run keeps one state, and each of those that train `at_once` has a second while it is being replaced."""
+    replaced = sorted((each.state for each in disk_spaces), reverse=True)[:at_once]
+    return sum(each.checkpoints + each.state for each in disk_spaces) + sum(replaced)
 
 
 def check_free_space(needed: int, run: RunFolder) -> None:

@@ -16,7 +16,7 @@ from tf_train.training.origin import Origin
 # These say where things lie, or follow from other settings. Fingerprints stand for the data and the reward.
 _NOT_COMPARED = {
     *("data", "columns", "rows", "dropped_rows", "holdout_tasks", "data_fingerprint"),
-    *("reward", "reward_fingerprint", "kl_reference", "start", "parent"),
+    *("reward", "reward_fingerprint", "replay_prompts", "replay_fingerprint", "kl_reference", "start", "parent"),
 }
 # VERL's keys for logs and for fitting into memory, which a user must be able to change after a crash.
 _HARMLESS_VERL_KEYS = (
@@ -40,13 +40,14 @@ def continued_records(phases: Sequence[PhaseRecord], origin: Origin | None, run:
     pairs = list(zip(started, phases, strict=False))
     raised = [(before, now) for before, now in pairs if now.method != "blend" and now.steps > before.steps]
     compared = [(replace(before, steps=now.steps) if (before, now) in raised else before, now) for before, now in pairs]
-    changes = (_change(before, now, len(phases) > 1) for before, now in compared)
+    several = sum(phase.method != "blend" for phase in phases) > 1
+    changes = (_change(before, now, several or now.method == "blend") for before, now in compared)
     change = (_origin_change(training.origin, origin) if reached else None) or next(filter(None, changes), None)
     if change:
         raise UserError(f"{run.path} holds a different run: {change}. Choose another out=, or repeat its settings.")
     for before, now in raised:
         if obstacle := _obstacle_to_more_steps(before, started, run):
-            key = f"phases.{now.name}.steps" if len(phases) > 1 else "train.steps"
+            key = f"phases.{now.name}.steps" if several else "train.steps"
             raise UserError(
                 f"{run.path} holds a different run: {key} was {before.steps}, and is now {now.steps}. It cannot be "
                 f"raised, because {obstacle}. Choose another out=, where branch_from={_last_checkpoint(before, run)} "
@@ -96,6 +97,9 @@ def _change(before: PhaseRecord, now: PhaseRecord, several: bool) -> str | None:
             return f"{name} was {_shown(old.get(key))}, and is now {_shown(new.get(key))}"
     if has_other_data:
         return f"{prefix}data does not give the rows, or the mixture, that it was trained on ({before.data})"
+    if before.replay_fingerprint != now.replay_fingerprint:
+        prompts = before.replay_prompts or "the model's own"
+        return f"{prefix}replay_prompts does not give the prompts that it was trained with ({prompts})"
     if before.reward_fingerprint != now.reward_fingerprint:
         return f"{prefix}reward is not the code that it was trained with ({before.reward or 'the grader'})"
     return None

@@ -52,6 +52,8 @@ class TrainerJob:
     working_folder: str = "."
     lease_token: str | None = None
     template_end: bool = False  # see `encode_example`
+    gpu_ids: list[str] = field(default_factory=list)  # where other runs train on the node's other GPUs
+    waits_at: list[int] = field(default_factory=list)  # checkpoints after which the guard has its say
 
     @property
     def run(self) -> RunFolder:
@@ -65,6 +67,11 @@ class TrainerJob:
     def save_request(self) -> Path:
         """The command makes this file to ask for a save, and the trainer removes it once that is committed."""
         return self.folder / "save_now"
+
+    @property
+    def waiting(self) -> Path:
+        """The trainer makes this file at each step of `waits_at`, and goes on once the command has removed it."""
+        return self.folder / "waiting"
 
     @property
     def rollout_error(self) -> Path:

@@ -1,6 +1,9 @@
 """Train one phase to its end, from its start or from the state that it last saved."""
 
-from typing import Any
+import threading
+from contextlib import suppress
+from enum import Enum, auto
+from typing import Any, Protocol
 
 from omegaconf import OmegaConf
 
@@ -14,6 +17,31 @@ from tf_train.training.data.schedule import Schedule
 from tf_train.training.job import Placement, TrainerJob
 from tf_train.training.plan import TrainingPlan
 from tf_train.training.processes import run_job
+
+# Hydra and transformers keep their state in globals, and several runs may train side by side.
+one_thread_at_a_time = threading.Lock()
+
+
+class Order(Enum):
+    GO_ON = auto()
+    WAIT = auto()
+    END = auto()  # the trainer's processes end, and give up their devices. They may be started again
+
+
+class Supervisor(Protocol):
+    """Decides at each checkpoint whether training goes on."""
+
+    looks_at: list[int]
+
+    def may_start(self) -> bool:
+        """Asked while no trainer runs."""
+
+    def order(self, is_waiting: bool) -> Order:
+        """Asked several times a second while one does."""
+
+
+class _Ended(Exception):
+    pass
 
 
 def resume_step(plan: TrainingPlan, placement: Placement, run: RunFolder) -> int:
@@ -30,37 +58,50 @@ def resume_step(plan: TrainingPlan, placement: Placement, run: RunFolder) -> int
     return step
 
 
-def train_phase(job: TrainerJob, schedule: Schedule, lock: int) -> None:
+def train_phase(job: TrainerJob, schedule: Schedule, lock: int, supervisor: Supervisor | None = None) -> None:
+    """A `supervisor` may end it early."""
     plan, run = job.plan, job.run
     schedule.write(job.folder)
     job.write()
-    job.save_request.unlink(missing_ok=True)
-    job.rollout_error.unlink(missing_ok=True)
-    atomic.write_text(job.folder / "verl.yaml", OmegaConf.to_yaml(verl_config.build_config(job)))
+    for signal in (job.save_request, job.waiting, job.rollout_error):
+        signal.unlink(missing_ok=True)
+    with one_thread_at_a_time:
+        atomic.write_text(job.folder / "verl.yaml", OmegaConf.to_yaml(verl_config.build_config(job)))
     say(
         f"Training {plan.name}: {plan.describe()}, steps {job.resume_step + 1} to {plan.end}, "
         f"on {job.placement.describe()}. Log: {run.log('train.log')}"
     )
-    offset, asked_to_save = run.read_metrics()[1], False
+    offset, asked_to_save, may_be_short = run.read_metrics()[1], False, True
+    title = f"train {plan.name}" + f" of {run.path.name}" * (run.path.parent.name == run.runs.name)
     try:
-        with progress(f"train {plan.name}", plan.steps, job.resume_step - plan.start) as update:
+        with suppress(_Ended), progress(title, plan.steps, job.resume_step - plan.start) as update:
 
             def watch() -> None:
                 nonlocal offset, asked_to_save
                 lines, offset = run.read_metrics(offset)
                 for line in lines:
                     update(line["step"] - plan.start, _note(line))
+                is_waiting = job.waiting.exists()
+                if stop_request.received.is_set() and is_waiting:
+                    raise stop_request.Stopped
                 if stop_request.received.is_set() and not asked_to_save:
                     say("Asked to stop: saving at the end of this step.")
                     job.save_request.touch()
                     asked_to_save = True
                 elif asked_to_save and not job.save_request.exists():
                     raise stop_request.Stopped
+                if (order := supervisor.order(is_waiting) if supervisor else None) is Order.END:
+                    raise _Ended
+                if order is Order.GO_ON and is_waiting:
+                    job.waiting.unlink()
 
             run_job(job, lock, watch)
+            may_be_short = False
     finally:
         checkpoint_commit.settle(run)
     if checkpoint_commit.last_step(run) != plan.end:
+        if may_be_short:
+            return
         raise RunError(f"the trainer stopped before step {plan.end}. Log: {run.log('train.log')}")
     for warning in _metric_warnings([line for line in run.read_metrics()[0] if line["phase"] == plan.name]):
         warn(warning)

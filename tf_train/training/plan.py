@@ -7,13 +7,12 @@ from itertools import count
 from typing import Any
 
 from tf_train.config.keys import flatten
-from tf_train.config.schema import Phase
+from tf_train.config.schema import Phase, usual_lr
 from tf_train.config.stages import TrainingConfig
 from tf_train.errors import UserError
 from tf_train.run_folder.state import PhaseRecord
 from tf_train.training.origin import Origin
 
-_LEARNING_RATES = {("sft", False): 1e-5, ("sft", True): 1e-4, ("grpo", False): 1e-6, ("grpo", True): 1e-5}
 _MAX_TOKENS = {"sft": 2048, "grpo": 512}
 _BLEND_WEIGHTS = [0.25, 0.5, 0.75]
 _EVEN_SAVES = 8
@@ -57,6 +56,17 @@ class TrainingPlan(_Steps):
     columns: dict[str, Any] = field(default_factory=dict)
     drop_overlap: bool = False
     holdout: float | str | None = None
+    replay: float = 0.0  # the share of all rows. `data` divides the rest, and is empty if there is none
+    replay_tokens: int | None = None
+    replay_prompts: str | None = None
+
+    def replayed_among(self, rows: int) -> int:
+        """How many of the phase's first `rows` are replayed."""
+        return math.floor(round(rows * self.replay + 0.5, 6))
+
+    @property
+    def replayed_rows(self) -> int:
+        return self.replayed_among(self.steps * self.batch_size)
 
     @property
     def saved_steps(self) -> list[int]:
@@ -80,6 +90,8 @@ class TrainingPlan(_Steps):
     def describe(self) -> str:
         mixed = len(self.data) > 1
         data = " + ".join(f"{source} {share:.0%}" if mixed else source for source, share in self.data.items())
+        if self.replay:
+            data = f"{data} with {self.replay:.0%} self-replay" if data else "self-replay alone"
         weights = f"LoRA rank {self.lora_rank}" if self.lora_rank else "all weights"
         return f"{self.method.upper()} on {data} ({weights}, lr {self.lr:g}, batch {self.batch_size})"
 
@@ -126,10 +138,15 @@ def plan_phases(
         else:
             plan = _training(key, name, phase, config, start, head, origin)
             if (epochs := replace(config.train, **phase.overrides()).epochs) and (rows := count_rows(plan)):
-                plan = replace(plan, steps=_steps_for(epochs, rows, plan.batch_size))
+                plan = replace(plan, steps=_steps_for(epochs, rows, plan))
             if not plan.save_every:  # a phase that is given more steps keeps its interval
                 earlier = next((each.save_every for each in started if each.name == name), None)
                 plan = replace(plan, save_every=earlier or math.ceil(plan.steps / _EVEN_SAVES))
+            if plan.replay and plan.replayed_rows in (0, plan.steps * plan.batch_size if plan.data else 0):
+                raise UserError(
+                    f"train.replay={plan.replay:g} of the {plan.steps * plan.batch_size:,} rows of phase {name} leaves "
+                    "no row for one of its two parts. Train for longer, or change the share."
+                )
             plans.append(plan)
             head = plans[-1].end
         start = ends[name] = ends[key] = plans[-1].end  # `toward` means this study's own phase first
@@ -137,10 +154,10 @@ def plan_phases(
     return plans
 
 
-def _steps_for(epochs: float, rows: int, batch_size: int) -> int:
-    """Every batch is whole, so the last may reach into the next epoch."""
-    steps = max(1, math.ceil(round(epochs * rows / batch_size, 6)))
-    if steps > _MOST_STEPS or steps * batch_size > _MOST_ROWS_DRAWN:
+def _steps_for(epochs: float, rows: int, plan: TrainingPlan) -> int:
+    """Every batch is whole, so the last may reach into the next epoch. Replayed rows come on top of the epochs."""
+    steps = max(1, math.ceil(round(epochs * rows / (plan.batch_size * (1 - plan.replay)), 6)))
+    if steps > _MOST_STEPS or steps * plan.batch_size > _MOST_ROWS_DRAWN:
         raise UserError(
             f"train.epochs={epochs:g} of {rows:,} rows takes {steps:,} steps, and the limits are {_MOST_STEPS:,} steps "
             f"and {_MOST_ROWS_DRAWN:,} rows."
@@ -165,17 +182,19 @@ def _training(
     if train.steps * train.batch_size > _MOST_ROWS_DRAWN:
         raise UserError(f"train.steps times train.batch_size is past the limit of {_MOST_ROWS_DRAWN:,} rows.")
     rank, alpha = origin.lora(train) if origin else (train.lora_rank, train.lora_alpha or 2 * train.lora_rank)
+    replay = train.replay if method == "sft" else 0.0
+    data_key = "train.data" if sum(each.method != "blend" for each in config.phases.values()) == 1 else None
     return TrainingPlan(
         name=name,
         method=method,
         start=start,
         steps=train.steps,
         parent=parent,
-        data=_shares(train.data, "train.data" if len(config.phases) == 1 else f"phases.{key}.data"),
+        data={} if replay == 1 else _shares(train.data, data_key or f"phases.{key}.data"),
         max_rows=train.max_rows,
         save_every=train.save_every or 0,
         batch_size=train.batch_size,
-        lr=_LEARNING_RATES[method, rank > 0] if train.lr is None else train.lr,
+        lr=usual_lr(method, rank > 0) if train.lr is None else train.lr,
         lora_rank=rank,
         lora_alpha=alpha,
         max_tokens=train.max_tokens or _MAX_TOKENS[method],
@@ -187,6 +206,9 @@ def _training(
         columns=train.columns,
         drop_overlap=train.drop_overlap,
         holdout=train.holdout or None,
+        replay=replay,
+        replay_tokens=train.replay_tokens if replay else None,
+        replay_prompts=train.replay_prompts if replay else None,
     )
 
 

@@ -14,6 +14,7 @@ from tf_train.training.data.encoding import Encoded
 from tf_train.training.data.examples import check_source, is_on_disk
 from tf_train.training.data.overlap import count_overlaps, overlap_warning
 from tf_train.training.data.phase_data import PhaseData, find_reward
+from tf_train.training.data.replay import MOST_RESPONSES
 from tf_train.training.data.schedule import Schedule
 from tf_train.training.data.study_data import StudyData
 from tf_train.training.identity import continued_records
@@ -51,12 +52,13 @@ class RunPreview:
 
     def first_example(self, plan: TrainingPlan, renderer: Renderer) -> tuple[str | None, str | None]:
         """A line that shows it, and the notice on where responses end, if there is one."""
-        if plan.name not in self._data:
+        if plan.name not in self._data or not plan.data:
             return None, None
         drawn = min(_ROWS_TOKENISED, plan.steps * plan.batch_size)
         if drawn < min(plan.steps * plan.batch_size, self._data[plan.name].rows):
             say(f"Phase {plan.name}: a dry run tokenises only the first {drawn:,} rows that are drawn.")
-        schedule = Schedule.of(replace(self._data[plan.name], plan=replace(plan, steps=1, batch_size=drawn)), renderer)
+        sample = replace(plan, steps=1, batch_size=drawn, replay=0.0)
+        schedule = Schedule.of(replace(self._data[plan.name], plan=sample), renderer)
         return _show(schedule.first_row(), renderer, plan.method), schedule.end_of_turn_notice()
 
     def overlap_warnings(self, tasks: Sequence[Task]) -> list[str]:
@@ -88,13 +90,16 @@ class RunPreview:
 
 
 def _rows_and_epochs(plan: TrainingPlan, rows: dict[str, int]) -> str:
-    parts = []
+    parts, task_rows = [], plan.steps * plan.batch_size - plan.replayed_rows
     for source, count in rows.items():
-        drawn, name = plan.steps * plan.batch_size * plan.data[source], f" of {source}" * (len(rows) > 1)
+        drawn, name = task_rows * plan.data[source], f" of {source}" * (len(rows) > 1)
         if count:
             parts.append(f"{number_of(count, 'row')}{name}, {drawn / count:.3g} epochs")
         else:
             parts.append(f"{drawn:,.0f} rows drawn from {source}, whose size is on the hub")
+    if plan.replay:
+        responses = number_of(min(plan.replayed_rows, MOST_RESPONSES), "response")
+        parts.append(f"{responses} of the base model, to {plan.replay_prompts or 'prompts of its own'}")
     return "; ".join(parts)
 
 

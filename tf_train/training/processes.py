@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +17,8 @@ import psutil
 from tf_train.errors import RunError, disk_full_message
 from tf_train.runtime.ray_session import PRIVATE_ENVIRONMENT
 from tf_train.training.job import TrainerJob
+
+interrupted = threading.Event()  # Ctrl-C reaches only the main thread, and runs that train side by side have others
 
 
 def run_job(job: TrainerJob, lock: int, on_tick: Callable[[], None]) -> None:
@@ -38,6 +41,8 @@ def run_job(job: TrainerJob, lock: int, on_tick: Callable[[], None]) -> None:
                 )
                 processes.append(process)
             while None in (codes := [process.poll() for process in processes]) and not any(codes):
+                if interrupted.is_set():
+                    raise KeyboardInterrupt
                 on_tick()
                 time.sleep(0.2)
             on_tick()
@@ -68,6 +73,8 @@ def _environments(job: TrainerJob, meeting: str) -> list[dict[str, str]]:
     placement = job.placement
     tensorboard = job.run.logs / "tensorboard" / job.plan.name
     shared = {"TENSORBOARD_DIR": str(tensorboard), **os.environ, **job.worker_environment(), "RAY_COLOR_PREFIX": "0"}
+    if job.gpu_ids:
+        shared["CUDA_VISIBLE_DEVICES"] = ",".join(job.gpu_ids)
     if placement.address:
         return [shared]
     # The processes meet in a file. torch's TCP store listens to the whole network, and asks DNS about its peers.

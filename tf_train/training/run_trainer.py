@@ -1,6 +1,6 @@
 """Train one run of a study: check everything first, then do the phases that are not done."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -21,6 +21,8 @@ from tf_train.tasks.problem import Task
 from tf_train.terminal import say, warn
 from tf_train.training import checkpoint_commit
 from tf_train.training.data.overlap import count_overlaps, inherited_examples, overlap_warning, updated_overlaps
+from tf_train.training.data.phase_data import PhaseData
+from tf_train.training.data.replay import ReplayRow
 from tf_train.training.data.schedule import Schedule
 from tf_train.training.data.study_data import StudyData
 from tf_train.training.disk_space import DiskSpace
@@ -28,22 +30,34 @@ from tf_train.training.identity import continued_records
 from tf_train.training.job import Placement, TrainerJob
 from tf_train.training.memory import estimate_training
 from tf_train.training.origin import Origin, model_and_rank
-from tf_train.training.phase import resume_step, train_phase
+from tf_train.training.phase import Supervisor, one_thread_at_a_time, resume_step, train_phase
 from tf_train.training.placement import check_can_start, place
 from tf_train.training.plan import BlendPlan, PhasePlan, TrainingPlan
+from tf_train.training.side_by_side import Demand
 
 
 class RunTrainer:
     """Building one reads the data and compares it with what the run holds, which needs no model.
 
-    Then `prepare`, and holding the run's "train" lock: `check_unchanged`, which may still refuse, and `train`.
+    Then `place` and `tokenise`, and holding the run's "train" lock: `check_unchanged`, which may still refuse, and
+    `train`.
     """
 
     def __init__(
-        self, config: TrainingConfig, run: RunFolder, data: StudyData, same_base_as: RunFolder | None = None
+        self,
+        config: TrainingConfig,
+        run: RunFolder,
+        data: StudyData,
+        same_base_as: RunFolder | None = None,
+        is_stopped: bool = False,
     ) -> None:
-        """The outcomes that the run `same_base_as` has for the base model serve here too."""
-        self.run, self._same_base_as = run, same_base_as
+        """The outcomes that the run `same_base_as` has for the base model serve here too.
+
+        A run that `is_stopped`, by a guard that still applies, has nothing left to train.
+        """
+        self.run, self._same_base_as, self._is_stopped = run, same_base_as, is_stopped
+        self.supervisor: Supervisor | None = None
+        self.gpu_ids: list[str] = []
         self._origin = Origin.find(config.branch_from, self.run)
         model, self.lora_rank = model_and_rank(config, self._origin)
         self.config = replace(config, model=model)
@@ -51,7 +65,8 @@ class RunTrainer:
         self._holdout = data.holdout
         self.records = [self._data.get(plan.name, plan).record() for plan in self._plans]
         continued_records(self.records, self._origin, self.run)
-        self._prepared: dict[str, tuple[Schedule, Placement]] = {}
+        self._placements: dict[str, Placement] = {}
+        self._schedules: dict[str, Schedule] = {}
         self._overlaps: list[Overlap] = run.state.training.overlap
 
     def find_base(self) -> BaseModel:
@@ -68,30 +83,49 @@ class RunTrainer:
         inherited = self._origin.steps if self._origin else ()
         return [*inherited, *saved_steps(self.run), *(step for plan in self._plans for step in plan.saved_steps)]
 
+    @property
+    def first_step(self) -> int:
+        """The step whose weights the run starts from."""
+        return self._plans[0].start
+
+    def trained_steps(self) -> list[int]:
+        """Its own checkpoints, without blends."""
+        return [step for plan in self._plans if isinstance(plan, TrainingPlan) for step in plan.saved_steps]
+
+    def replaying_phases(self) -> list[PhaseData]:
+        return [self._data[plan.name] for plan in self._left_to_train() if plan.replay]
+
+    def demand(self, base: BaseModel) -> Demand:
+        plans, state = self._left_to_train(), checkpoint_commit.read_state(self.run)
+        resumes_with = state.processes if state and plans and state.step > plans[0].start else None
+        return Demand(plans, self.config.train, ModelSize.of_folder(base.folder), resumes_with)
+
     def files_read_by_workers(self) -> list[Path]:
         return [data.reward.path for data in self._data.values() if data.reward]
 
-    def prepare(self, base: BaseModel, renderer: Renderer, machine: Machine) -> None:
-        """Tokenise and place the unfinished phases."""
-        for plan in self._unfinished():
-            if isinstance(plan, TrainingPlan):
-                preflight(machine, training_needs(machine, self.config.train, plan.method, plan.verl))
-                placement = place(plan, machine, self.config.train)
-                check_can_start(plan, placement, machine)
-                schedule = Schedule.of(self._data[plan.name], renderer, self._began_with_template_end(plan))
-                self._prepared[plan.name] = schedule, placement
-                self._warn_of_memory(plan, base, machine)
-                if plan.kl_reference not in (None, plan.parent):
-                    warn(
-                        f"phase {plan.name}: with LoRA, GRPO's KL reference is the base model, not step {plan.parent}."
-                    )
-        notices = (schedule.end_of_turn_notice() for schedule, _ in self._prepared.values())
+    def place(self, machine: Machine) -> None:
+        for plan in self._left_to_train():
+            preflight(machine, training_needs(machine, self.config.train, plan.method, plan.verl))
+            self._placements[plan.name] = place(plan, machine, self.config.train)
+            check_can_start(plan, self._placements[plan.name], machine)
+
+    def tokenise(
+        self, base: BaseModel, renderer: Renderer, machine: Machine, replay: Mapping[str, Sequence[ReplayRow]]
+    ) -> None:
+        """`replay` has the rows of each of the `replaying_phases`."""
+        for plan in self._left_to_train():
+            template_end, replayed = self._began_with_template_end(plan), replay.get(plan.name, ())
+            self._schedules[plan.name] = Schedule.of(self._data[plan.name], renderer, template_end, replayed)
+            self._warn_of_memory(plan, base, machine)
+            if plan.kl_reference not in (None, plan.parent):
+                warn(f"phase {plan.name}: with LoRA, GRPO's KL reference is the base model, not step {plan.parent}.")
+        notices = (schedule.end_of_turn_notice() for schedule in self._schedules.values())
         for notice in dict.fromkeys(filter(None, notices)):
             warn(notice)
 
     def _warn_of_memory(self, plan: TrainingPlan, base: BaseModel, machine: Machine) -> None:
         """Only a warning: an estimate may be too high."""
-        schedule, placement = self._prepared[plan.name]
+        schedule, placement = self._schedules[plan.name], self._placements[plan.name]
         if placement.device == "cuda" and (gpu_bytes := gpu_memory(machine)):
             job = TrainerJob(str(self.run.path), plan, placement, {}, str(base.folder), plan.start, schedule.longest)
             for estimate in estimate_training(job, ModelSize.of_folder(base.folder), gpu_bytes):
@@ -121,6 +155,8 @@ class RunTrainer:
         disk_space = DiskSpace.of(
             self._plans, ModelSize.of_folder(base.folder), device, self.lora_rank, checkpoint_commit.last_step(self.run)
         )
+        if self._is_stopped:
+            return DiskSpace(0, 0)
         copied = self._origin.bytes_to_copy(self.run) if self._origin else 0
         return replace(disk_space, checkpoints=disk_space.checkpoints + copied)
 
@@ -141,19 +177,28 @@ class RunTrainer:
         if self._origin:
             self._origin.adopt(run)
         checkpoint_commit.settle(run)
-        if not self._unfinished():
+        if not self._unfinished() and not self._is_stopped:
             say(f"Training is already done, to step {self._plans[-1].end}.")
         for plan in self._unfinished():
             stop_request.honour()
             self._check_starting_weights(plan)
             if isinstance(plan, BlendPlan):
-                self._blend(plan, base)
+                with one_thread_at_a_time:
+                    self._blend(plan, base)
+            elif not self.supervisor:
+                train_phase(self._job(plan, base), self._schedules[plan.name], lock)
             else:
-                train_phase(self._job(plan, base), self._prepared[plan.name][0], lock)
+                while checkpoint_commit.last_step(run) < plan.end:
+                    if not self.supervisor.may_start():
+                        return
+                    train_phase(self._job(plan, base), self._schedules[plan.name], lock, self.supervisor)
 
     def _unfinished(self) -> list[PhasePlan]:
         reached = checkpoint_commit.last_step(self.run)
-        return [plan for plan in self._plans if plan.end > reached]
+        return [plan for plan in self._plans if plan.end > reached and not self._is_stopped]
+
+    def _left_to_train(self) -> list[TrainingPlan]:
+        return [plan for plan in self._unfinished() if isinstance(plan, TrainingPlan)]
 
     def _record_start(self, base: BaseModel) -> None:
         run, origin = self.run, self._origin
@@ -161,7 +206,7 @@ class RunTrainer:
             return run.save_training(replace(run.state.training, overlap=self._overlaps))
         record_base(base, run)
         self._holdout.write(run)
-        related = RunFolder(origin.run) if origin else self._same_base_as
+        related = self._same_base_as or (RunFolder(origin.run) if origin else None)
         training = TrainingState(
             origin=origin.record() if origin else None,
             reuses_outcomes_of=str(related.path) if related else None,
@@ -184,7 +229,8 @@ class RunTrainer:
             write_blend(plan, step, base, self.run)
 
     def _job(self, plan: TrainingPlan, base: BaseModel) -> TrainerJob:
-        (schedule, placement), train = self._prepared[plan.name], self.config.train
+        schedule, placement, train = self._schedules[plan.name], self._placements[plan.name], self.config.train
+        looks = self.supervisor.looks_at if self.supervisor else ()
         return TrainerJob(
             out=str(self.run.path),
             plan=plan,
@@ -200,4 +246,6 @@ class RunTrainer:
             working_folder=str(Path.cwd()),
             lease_token=Lease(self.run.path, "train").token(),
             template_end=schedule.template_end,
+            gpu_ids=self.gpu_ids,
+            waits_at=[step for step in plan.saved_steps[:-1] if step in looks],
         )

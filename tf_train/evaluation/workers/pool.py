@@ -42,6 +42,9 @@ class WorkerPool:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.workers = []
         self._ray.close()
 

@@ -1,8 +1,8 @@
 """Work for one model that is no checkpoint, such as the judge, on the workers and with the retries of a sweep."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tf_train.checkpoints.base_model import BaseModel
@@ -39,17 +39,24 @@ class ScoringJob:
     run: RunFolder
     stall_minutes: float
     longest: int | None = None
+    vllm_options: Mapping[str, Any] = field(default_factory=dict)
 
     @contextmanager
-    def workers(self) -> Iterator[Callable[[Sequence[Any], Callable[[Any], list[Any]], OnReplies], None]]:
-        """Yield `ask(items, requests_of, on_replies)`. Ray starts with its first item."""
+    def workers(self) -> Iterator[Callable[..., None]]:
+        """Yield `ask(items, requests_of, on_replies[, decoding])`. Ray starts with its first item."""
         resources, log = self.resources, self.run.log("eval.log")
         spec = EngineSpec(resources.engine, self.model.folder, resources.dtype, resources.gpus, self.longest)
+        spec = replace(spec, options=self.vllm_options)
 
         def fail(_: int, error: Exception) -> None:
             raise (UserError if isinstance(error, UserError) else RunError)(f"{self.name}: {error}")
 
-        def ask(items: Sequence[Any], requests_of: Callable[[Any], list[Any]], on_replies: OnReplies) -> None:
+        def ask(
+            items: Sequence[Any],
+            requests_of: Callable[[Any], list[Any]],
+            on_replies: OnReplies,
+            decoding: Decoding | None = None,
+        ) -> None:
             if not items:
                 return
             pool.start()
@@ -62,7 +69,7 @@ class ScoringJob:
                 self.stall_minutes,
                 fail,
             )
-            dispatcher.add([(self.model.as_step_zero(), _Items(self.name, requests_of), items)])
+            dispatcher.add([(self.model.as_step_zero(), _Items(self.name, requests_of, decoding), items)])
             while dispatcher.busy:
                 stop_request.honour()
                 dispatcher.turn()

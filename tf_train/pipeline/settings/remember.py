@@ -1,12 +1,14 @@
 """The one writer of a run's settings. Each command stores only those that it has acted on."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from tf_train.checkpoints.locations import absolute_entries
 from tf_train.config.compose import Request
+from tf_train.config.keys import variant_keys
 from tf_train.config.schema import Config, Report
 from tf_train.data.sources import absolute_if_file
 from tf_train.grading.rewards import OWN_LOG_PROB
@@ -15,7 +17,8 @@ from tf_train.pipeline.settings.settle import stored_config
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.catalog import absolute_task, name_of
 
-_STUDY = ("out", "study", "model", "phases", "branch_from", "control", "other_models", "train", "ray_address")
+_OTHER_RUNS = ("control", "other_models", "variants", "seeds")
+_STUDY = ("out", "study", "model", "phases", "branch_from", *_OTHER_RUNS, "train", "guard", "ray_address")
 _EVALUATION = ("tasks", "seed", "eval")
 _GRADING = ("grader", "metric", "filter", "columns")
 _ONE_COMMAND_ONLY = ("plan", "trust_tasks")
@@ -24,7 +27,7 @@ _ONE_COMMAND_ONLY = ("plan", "trust_tasks")
 def remember_training(config: Config, run: RunFolder, has_work: bool) -> None:
     """A finished training leaves alone whatever a sweep has set since."""
     is_swept = bool(run.state.evaluation.evaluated)
-    keys = list(_STUDY) if has_work else [key for key in ("control", "other_models") if getattr(config, key)]
+    keys = list(_STUDY) if has_work else [key for key in _OTHER_RUNS if getattr(config, key)]
     if has_work or not is_swept:
         keys += ["data_dir", "judge", "reward"]
         if config.tasks:
@@ -81,13 +84,28 @@ def _portable(config: Config) -> dict[str, Any]:
         if settings.get("grader"):
             settings["grader"] = absolute_function(settings["grader"])
     for settings in (values["train"], *values["phases"].values()):
-        settings["data"] = _absolute_data(settings["data"])
-        settings["reward"] = settings["reward"] and absolute_function(settings["reward"])
+        settings |= _absolute_training_keys(settings)
+    values["variants"] = {
+        name: _absolute_training_keys(variant_keys(keys)) for name, keys in config.variants.items() if keys is not None
+    }
+    values["guard"]["tasks"] = [absolute_task(task) for task in config.guard.tasks]
     if not config.judge.url:
         values["judge"]["model"] = _absolute_if_there(config.judge.model)
     if config.reward.model != OWN_LOG_PROB:
         values["reward"]["model"] = _absolute_if_there(config.reward.model)
     return values
+
+
+def _absolute_training_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `train`, of a phase, or the dotted ones of a variant."""
+    ways: dict[str, Callable[[Any], Any]] = {
+        "data": _absolute_data,
+        "reward": absolute_function,
+        "replay_prompts": _absolute_if_there,
+        "model": _absolute_if_there,
+    }
+    names = {key: re.sub(r"^(train|phases\.[^.]+)\.", "", key) for key in settings}
+    return {key: ways[names[key]](value) if value and names[key] in ways else value for key, value in settings.items()}
 
 
 def _absolute_if_there(name: str | None) -> str | None:

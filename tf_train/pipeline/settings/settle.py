@@ -10,18 +10,19 @@ import msgspec
 from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.config.checks import check, check_defaults_apply
 from tf_train.config.compose import Request
-from tf_train.config.keys import flatten
+from tf_train.config.keys import flatten, variant_keys
 from tf_train.config.schema import HOLDOUT, Config, Eval, Judge, Phase, Report, Reward, Train, VerlKeys
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError, first_line
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
+from tf_train.tasks.catalog import distinct_sources, name_of
 from tf_train.terminal import say
 
 Section = TypeVar("Section", Train, Eval, Judge, Reward, Report)
 
 # These say where and how a phase runs, not what it learns. Each command that names its study says them anew.
-_PLACEMENT_KEYS = ("device", "processes", "rollout", "state_minutes", "verl")
+_PLACEMENT_KEYS = ("device", "processes", "rollout", "side_by_side", "state_minutes", "verl")
 
 
 def stored_config(run: RunFolder) -> Config:
@@ -46,19 +47,45 @@ def settle_study(request: Request, run: RunFolder) -> Config:
         config = replace(
             config, **{key: getattr(stored, key) for key in ("model", "branch_from") if not request.chooses(key)}
         )
+        if not request.chooses("seeds"):
+            config = replace(config, seeds=stored.seeds)
         if not request.chooses("seed"):
             config = replace(config, seed=_training_seed(run, config.seed))
         if names_a_study:
             _announce_training(request.config, config)
+            if stored.guard.tasks and not request.chooses("guard.tasks"):
+                say(f"This command names no guard, so the run goes on without its guard on {stored.guard.tasks}.")
         else:
             config = _continued_study(request, config, stored)
     if config.train.holdout and HOLDOUT not in config.tasks and (config.tasks or not stored.tasks):
         config = replace(config, tasks=[HOLDOUT, *config.tasks])
+    if config.tasks or not stored.tasks:
+        config = _with_guarded_tasks(config)
     if config.other_models and request.names("model") and not request.names("other_models") and names_a_study:
         others = ",".join(config.other_models)
         say(f"model= replaces all of the study's models. To keep the others, add 'other_models=[{others}]'.")
         config = replace(config, other_models=[])
     return _checked(_with_scorers(request, config, stored))
+
+
+def with_last_evaluation(request: Request, study: Config, run: RunFolder) -> Config:
+    """For a study whose command names no tasks, and whose guard needs them while it trains."""
+    last = settle_evaluation(request._replace(config=study), run, same_settings=True)
+    trained_with = study.seeds or [study.seed] * (study.seed != last.seed)
+    return _with_guarded_tasks(replace(study, tasks=last.tasks, eval=last.eval, seed=last.seed, seeds=trained_with))
+
+
+def _with_guarded_tasks(config: Config) -> Config:
+    """A guard's task is scored like any other. It may be named as the report names it, or be part of another."""
+    if not config.guard.tasks:
+        return config
+    scored = {name_of(source) for source in distinct_sources(config.tasks, config.eval)} if config.tasks else set()
+    added = [
+        source
+        for source in config.guard.tasks
+        if source not in config.tasks and name_of(source) not in scored and not source.startswith(f"{HOLDOUT}_")
+    ]
+    return replace(config, tasks=[*config.tasks, *added])
 
 
 def settle_evaluation(request: Request, run: RunFolder, same_settings: bool = False) -> Config:
@@ -131,14 +158,17 @@ def _data_dir(request: Request, stored: Config) -> str | None:
 
 
 def _training_seed(run: RunFolder, default: int) -> int:
-    """The stored `seed` is that of the last evaluation, which may have had its own."""
+    """The stored `seed` is that of the last evaluation, which may have had its own. With `seeds`, it is no other."""
+    if (stored := stored_config(run)).seeds:
+        return stored.seed
     return next((phase.seed for phase in run.state.training.trained if phase.seed is not None), default)
 
 
 def _announce_training(asked: Config, settled: Config) -> None:
     """Someone who meant to start another training in this folder must learn that it is the same one."""
     before, after = (
-        {"seed": each.seed, "branch_from": each.branch_from} | {f"train.{k}": v for k, v in vars(each.train).items()}
+        {key: getattr(each, key) for key in ("seed", "seeds", "branch_from")}
+        | {f"train.{key}": value for key, value in vars(each.train).items()}
         for each in (asked, settled)
     )
     if taken := [f"{key}={value}" for key, value in after.items() if value != before[key]]:
@@ -155,11 +185,20 @@ def _continued_study(request: Request, config: Config, stored: Config) -> Config
         if own.steps or own.epochs:  # the one replaces the other
             changes |= {"steps": own.steps, "epochs": own.epochs}
         phases[name] = replace(earlier, **changes)
-    lists = {key: getattr(stored, key) for key in ("control", "other_models") if not request.names(key)}
+    lists = {key: getattr(stored, key) for key in ("control", "other_models", "guard") if not request.names(key)}
     train = replace(config.train, verl=_merged_verl(stored.train.verl, config.train.verl))
     config = replace(config, study=stored.study, phases=phases, train=train, **lists)
+    if "variants" not in request.given:
+        config = replace(config, variants=_merged_variants(stored.variants, config.variants))
     check_defaults_apply(config, request.given)
     return config
+
+
+def _merged_variants(stored: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(stored)
+    for name, keys in own.items():
+        merged[name] = keys and variant_keys(stored.get(name) or {}) | variant_keys(keys)
+    return merged
 
 
 def _merged_verl(stored: VerlKeys, own: VerlKeys) -> VerlKeys:

@@ -4,14 +4,16 @@ What they have named is noted in their own configuration folder, as one empty fi
 """
 
 import os
+import re
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from tf_train.config.compose import Request
-from tf_train.config.keys import flatten
+from tf_train.config.keys import flatten, variant_keys, within_variant
 from tf_train.config.schema import Config, Eval, Judge
 from tf_train.data.sources import absolute_if_file
 from tf_train.digest import fingerprint
@@ -20,6 +22,8 @@ from tf_train.grading.built_in import names_a_function
 from tf_train.grading.user_function import absolute_function
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.harness.definitions import is_yaml
+
+_REWARD_KEY = re.compile(r"(train|phases\.[^.]+)\.reward")
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,17 @@ def task_risks(sources: Iterable[str], settings: Eval) -> Iterator[Risk]:
 
 def training_risks(config: Config) -> Iterator[Risk]:
     rewards = {f"phases.{name}.reward": phase.reward for name, phase in config.phases.items()}
+    keys: dict[str, Any] = {}
+    for name, variant in config.variants.items():
+        keys |= {f"variants.{name}.{key}": value for key, value in variant_keys(variant or {}).items()}
+    rewards |= {key: str(value) for key, value in keys.items() if value and _REWARD_KEY.fullmatch(within_variant(key))}
     yield from _function_risks({"train.reward": config.train.reward} | rewards)
     # Several of VERL's keys name code to import.
     sections = {"train": config.train} | {f"phases.{name}": phase for name, phase in config.phases.items()}
     for section, settings in sections.items():
-        for key, value in flatten(asdict(settings.verl), f"{section}.verl.").items():
+        keys |= flatten(asdict(settings.verl), f"{section}.verl.")
+    for key, value in keys.items():
+        if ".verl." in key:
             identity = "verl", key.partition(".verl.")[2], str(value)
             yield Risk(identity, f"hand VERL {key}", (_argument(key, str(value)),))
 
@@ -84,7 +94,7 @@ def require_trust(risks: Iterable[Risk], request: Request, run: RunFolder) -> No
 def _named(request: Request) -> list[Risk]:
     config = request.config
     judge = Judge("any", config.judge.url, config.judge.key_variable)
-    sources = [*config.tasks, *config.trust_tasks]
+    sources = [*config.tasks, *config.guard.tasks, *config.trust_tasks]
     return [*judge_risks(judge), *task_risks(sources, config.eval), *training_risks(config)]
 
 

@@ -76,6 +76,12 @@ def overlapping_rows(examples: Iterable[Example], tasks: Sequence[Task]) -> list
     return [number for number, example in enumerate(examples) if tested.found_in(_tokenised(example))]
 
 
+def asks_a_problem_of(tasks: Iterable[Task]) -> Callable[[str], bool]:
+    """For prompts that are no training rows yet."""
+    tested = _test_statements(tasks)
+    return lambda prompt: bool(tested.found_in(_tokenised(Example(({"role": "user", "content": prompt},)))))
+
+
 Sources = Collection[Sequence[Example]]
 
 

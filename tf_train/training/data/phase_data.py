@@ -9,6 +9,7 @@ from tf_train.digest import fingerprint, fingerprint_of_lists
 from tf_train.grading.user_function import UserFunction
 from tf_train.run_folder.state import PhaseRecord
 from tf_train.training.data.example import Example, Examples
+from tf_train.training.data.replay import ReplayPrompts
 from tf_train.training.plan import TrainingPlan
 
 
@@ -19,6 +20,7 @@ class PhaseData:
     reward: UserFunction | None
     dropped_rows: list[str] = field(default_factory=list)  # as in `PhaseRecord`
     holdout_tasks: list[str] = field(default_factory=list)
+    replay_prompts: ReplayPrompts | None = None  # the user's
 
     @property
     def rows(self) -> int:
@@ -34,6 +36,8 @@ class PhaseData:
             holdout_tasks=self.holdout_tasks,
             data_fingerprint=fingerprint_of_lists(contents),
             reward_fingerprint=self.reward.fingerprint if self.reward else None,
+            replay_prompts=self.plan.replay_prompts and absolute_if_file(self.plan.replay_prompts),
+            replay_fingerprint=self.replay_prompts.fingerprint if self.replay_prompts else None,
             kl_reference=self.plan.kl_reference,
         )
 

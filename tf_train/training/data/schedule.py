@@ -9,7 +9,9 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,7 @@ from tf_train.terminal import warn
 from tf_train.training.data.encoding import Encoded, encode_example
 from tf_train.training.data.example import Example, Spool
 from tf_train.training.data.phase_data import PhaseData
+from tf_train.training.data.replay import ReplayRow
 from tf_train.training.plan import TrainingPlan
 from tf_train.training.verl_config import token_limit
 
@@ -57,39 +60,68 @@ class Schedule:
     chat: bool = False  # whether any of its data uses the template
     order: "array[int]" = field(default_factory=lambda: array("q"))
     longest: int = 0
+    loss_weights: "array[float]" = field(default_factory=lambda: array("f"))  # with replay: of each row's tokens
+    _learned: "array[int]" = field(default_factory=lambda: array("q"))  # tokens, for each stored row
     _spool: Spool = field(default_factory=Spool)
     _writer: Any = None
     _batch: list[tuple[np.ndarray, np.ndarray, str, dict[str, Any]]] = field(default_factory=list)
-    _rows: int = 0
     _first_row: Encoded | None = None
     _fates: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     _partly_learned: Counter[str] = field(default_factory=Counter)  # rows, for each source
     _answers_in_chat: set[bool] = field(default_factory=set)  # of the sources whose answers are generated
 
     @classmethod
-    def of(cls, data: PhaseData, renderer: Renderer, template_end: bool = False) -> "Schedule":
+    def of(
+        cls, data: PhaseData, renderer: Renderer, template_end: bool = False, replay: Sequence[ReplayRow] = ()
+    ) -> "Schedule":
         plan, context = data.plan, renderer.context_length
         room = context if plan.method == "sft" else context - plan.max_tokens
         if room < 1:
             raise UserError(f"train.max_tokens={plan.max_tokens} leaves no room for a prompt in the model's {context}.")
         schedule = cls(plan, renderer, min(token_limit(plan), room), template_end)
         with schedule._spool.writing() as file, pq.ParquetWriter(pa.PythonFile(file, "w"), _ROWS) as schedule._writer:
-            schedule._fill(data.examples)
+            schedule._fill(data.examples, replay)
             schedule._write_batch()
         for warning in schedule._warnings():
             warn(warning)
         return schedule
 
-    def _fill(self, examples: dict[str, Sequence[Example]]) -> None:
+    def _fill(self, examples: dict[str, Sequence[Example]], replay: Sequence[ReplayRow]) -> None:
+        """Replay leaves the order of the other rows as it is, so runs with and without it see the same data."""
+        plan, task_rows, replayed_rows = self.plan, self._mixture(examples), self._replayed(replay)
+        for first in range(0, plan.steps * plan.batch_size, plan.batch_size):
+            replayed = plan.replayed_among(first + plan.batch_size) - plan.replayed_among(first)
+            own, others = list(islice(task_rows, plan.batch_size - replayed)), list(islice(replayed_rows, replayed))
+            self.order.extend(own + others)
+            if plan.replay:
+                self.loss_weights.extend([1.0] * len(own) + self._replay_weights(own, others))
+
+    def _replay_weights(self, task_rows: Sequence[int], replayed_rows: Sequence[int]) -> list[float]:
+        """VERL's loss is a mean over tokens. With these, a replayed row counts as much as the task's average row."""
+        typical = fmean(self._learned[row] for row in task_rows or replayed_rows)
+        return [typical / self._learned[row] for row in replayed_rows]
+
+    def _replayed(self, replay: Sequence[ReplayRow]) -> Iterator[int]:
+        self.chat |= self.renderer.uses_chat(self.plan.chat_template, False)
+        usable = [row for row in replay if len(row.prompt_tokens) < self.token_limit]
+        if not usable:
+            raise UserError(f"no prompt of self-replay fits in {self.token_limit} tokens (train.max_tokens).")
+        yield from cycle(map(self._add_replayed, usable))
+
+    def _add_replayed(self, row: ReplayRow) -> int:
+        learn = [False] * len(row.prompt_tokens) + [True] * len(row.response_tokens)
+        return self._store(Encoded(row.prompt_tokens + row.response_tokens, learn))
+
+    def _mixture(self, examples: dict[str, Sequence[Example]]) -> Iterator[int]:
         """Each row comes from the source that is furthest behind its share, so every batch has the mixture."""
         streams = {source: self._draw(n, source, rows) for n, (source, rows) in enumerate(examples.items())}
         owed = dict.fromkeys(streams, 0.0)
-        for _ in range(self.plan.steps * self.plan.batch_size):
+        while True:
             for source, share in self.plan.data.items():
                 owed[source] += share
             source = max(owed, key=owed.__getitem__)
             owed[source] -= 1
-            self.order.append(next(streams[source]))
+            yield next(streams[source])
 
     def _draw(self, number: int, source: str, examples: Sequence[Example]) -> Iterator[int]:
         chat = self.renderer.uses_chat(self.plan.chat_template, examples[0].multiple_choice)
@@ -120,15 +152,18 @@ class Schedule:
         fates["skipped" if not usable else "cut" if too_long else "whole"] += 1
         if not usable:
             return _SKIPPED
+        self._partly_learned[source] += bool(row.unlearned_turns)
+        return self._store(row)
+
+    def _store(self, row: Encoded) -> int:
         tokens, learn = np.array(row.tokens[: self.token_limit], np.int32), np.array(row.learn[: self.token_limit])
         self.longest = max(self.longest, len(tokens))
         self._first_row = self._first_row or replace(row, tokens=tokens.tolist(), learn=learn.tolist())
         self._batch.append((tokens, learn, row.reference, vars(row.response_format)))
         if len(self._batch) == _BATCH_ROWS:
             self._write_batch()
-        self._partly_learned[source] += bool(row.unlearned_turns)
-        self._rows += 1
-        return self._rows - 1
+        self._learned.append(int(learn.sum()))
+        return len(self._learned) - 1
 
     def _write_batch(self) -> None:
         if self._batch:
@@ -179,7 +214,8 @@ class Schedule:
             self._spool.file.seek(0)
             shutil.copyfileobj(self._spool.file, file)
         with atomic.replacing(folder / "order.parquet") as scratch:
-            pq.write_table(pa.table({"row": np.asarray(self.order)}), scratch)
+            weights = {"loss_weight": np.asarray(self.loss_weights)} if self.loss_weights else {}
+            pq.write_table(pa.table({"row": np.asarray(self.order)} | weights), scratch)
 
 
 class ScheduledRows:
@@ -187,7 +223,9 @@ class ScheduledRows:
 
     def __init__(self, folder: Path) -> None:
         self._rows = pq.read_table(folder / "rows.parquet")
-        self._order = pq.read_table(folder / "order.parquet")["row"].to_numpy()
+        order = pq.read_table(folder / "order.parquet")
+        self._order = order["row"].to_numpy()
+        self.loss_weights = order["loss_weight"].to_numpy() if "loss_weight" in order.column_names else None
 
     def __len__(self) -> int:
         return len(self._order)

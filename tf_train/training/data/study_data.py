@@ -16,6 +16,7 @@ from tf_train.training.data.examples import is_own_data, load_examples, random_s
 from tf_train.training.data.holdout import Holdout
 from tf_train.training.data.overlap import overlapping_rows
 from tf_train.training.data.phase_data import PhaseData, find_reward, without_rows
+from tf_train.training.data.replay import ReplayPrompts
 from tf_train.training.origin import Origin
 from tf_train.training.plan import PhasePlan, TrainingPlan, plan_phases
 
@@ -26,6 +27,7 @@ class StudyData:
         self._data_dir, self._tasks = data_dir, tasks
         self._loaded: dict[str, Examples] = {}
         self.holdout = Holdout()
+        self._replay_prompts = cache(ReplayPrompts.read)
         self._warn, self._say = cache(warn), cache(say)  # each once
 
     def plan(
@@ -64,7 +66,7 @@ class StudyData:
         return kept.select(random_subset(plan.max_rows, plan.seed)(len(kept)))
 
     def _read(self, source: str, plan: TrainingPlan, max_rows: int | None) -> Examples:
-        key = repr((source, plan.method, max_rows, plan.seed, bool(plan.reward), plan.columns))
+        key = repr((source, plan.method, max_rows, max_rows and plan.seed, bool(plan.reward), plan.columns))
         if key not in self._loaded:
             self._loaded[key] = load_examples(
                 source,
@@ -81,7 +83,7 @@ class StudyData:
     def _load(self, plan: TrainingPlan, started: PhaseRecord | None) -> PhaseData:
         reward = find_reward(plan)
         examples = {source: self.examples(source, plan) for source in plan.data}
-        if plan.columns and not any(map(is_own_data, plan.data)):
+        if plan.columns and plan.data and not any(map(is_own_data, plan.data)):
             self._warn(f"train.columns has no effect on {', '.join(plan.data)}, whose columns are known.")
         # A phase that has begun keeps its rows, whatever tasks a later command names.
         dropped = started.dropped_rows if started else self._overlapping(plan, examples)
@@ -89,7 +91,8 @@ class StudyData:
         for source in (source for source, rows in kept.items() if not rows):
             raise UserError(f"train.drop_overlap leaves no row of {source}: each matches a test problem.")
         held_out = [name for source in plan.data if (name := self.holdout.task_of.get(source))]
-        return PhaseData(plan, dict(kept), reward, dropped, held_out)
+        prompts = self._replay_prompts(plan.replay_prompts) if plan.replay_prompts else None
+        return PhaseData(plan, dict(kept), reward, dropped, held_out, prompts)
 
     def _overlapping(self, plan: TrainingPlan, examples: dict[str, Examples]) -> list[str]:
         if not plan.drop_overlap:

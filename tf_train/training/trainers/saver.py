@@ -42,6 +42,11 @@ class Saver:
         if self._save_seconds is not None:
             checkpoint_commit.commit(self._job, step)
             self._job.save_request.unlink(missing_ok=True)
+        if step in self._job.waits_at:
+            self._job.waiting.touch()
+            while self._job.waiting.exists():
+                time.sleep(0.1)
+            now = time.monotonic()
         self._last_step, self._save_seconds = now, None
 
     def _check_lease(self) -> None:

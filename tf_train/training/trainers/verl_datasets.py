@@ -18,11 +18,13 @@ class SftDataset(Dataset):
         return len(self._rows)
 
     def __getitem__(self, position: int) -> dict[str, torch.Tensor]:
-        row = self._rows[position]
+        row, weights = self._rows[position], self._rows.loss_weights
+        mask = torch.tensor(row.learn, dtype=torch.long)
         return {
             "input_ids": torch.tensor(row.tokens),
             "position_ids": torch.arange(len(row.tokens)),
-            "loss_mask": torch.tensor(row.learn, dtype=torch.long),
+            # VERL multiplies each token's loss by its mask, and divides by the sum of the batch's masks.
+            "loss_mask": mask if weights is None else mask * float(weights[position]),
         }
 
 

@@ -1,0 +1,35 @@
+"""In the place of VERL, which takes half a minute to start: leaves adapters where a phase would have saved its own."""
+
+from pathlib import Path
+
+from tiny import make_adapter
+
+from tf_train.training import checkpoint_commit, run_trainer
+from tf_train.training.phase import Order
+
+
+class Trained(list):
+    """The jobs that were started. `adapter(job, step)` may raise, and gives the seed and size of that step's adapter."""
+
+    def adapter(self, job, step):
+        return {"seed": job.plan.seed + step, "size": job.plan.lr}
+
+
+def install(patch):
+    trained = Trained()
+
+    def train_phase(job, schedule, lock, supervisor=None):
+        trained.append(job)
+        schedule.write(job.folder)
+        job.write()
+        job.run.metrics.touch()
+        for step in (each for each in job.plan.saved_steps if each > job.resume_step):
+            make_adapter(
+                checkpoint_commit.staging_folder(job, step), Path(job.base_folder), **trained.adapter(job, step)
+            )
+            checkpoint_commit.commit(job, step)
+            if step in job.waits_at and supervisor.order(is_waiting=True) is Order.END:
+                return
+
+    patch.setattr(run_trainer, "train_phase", train_phase)
+    return trained

@@ -1,0 +1,183 @@
+"""`guard.tasks`: score each checkpoint while the run trains, and stop it once a loss is established."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from tf_train.analysis.drift import responses_by_step
+from tf_train.analysis.grid import grids
+from tf_train.analysis.guard import first_alarm
+from tf_train.analysis.likelihood import scored_texts
+from tf_train.analysis.takeover import FEWEST_PROMPTS
+from tf_train.checkpoints.checkpoint import saved_steps, step_folder
+from tf_train.config.per_task import settings_for
+from tf_train.config.schema import Config
+from tf_train.errors import UserError, did_you_mean
+from tf_train.results.compact import load_compact
+from tf_train.results.schema import DRIFT_RESPONSES, LIKELIHOODS, OUTCOMES, StoreLayout
+from tf_train.results.store import OutcomeStore
+from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state import GuardStop
+from tf_train.runtime import stop_request
+from tf_train.tasks.catalog import distinct_sources, name_of
+from tf_train.tasks.problem import Measure, Task
+from tf_train.terminal import say, warn
+from tf_train.training import checkpoint_commit
+from tf_train.training.phase import Order
+
+_MOST_UNSCORED = 2  # checkpoints that a trainer may be ahead of GPUs that were set aside for scoring
+_SECONDS_BETWEEN_LOOKS = 1.0
+
+
+def is_stopped(config: Config, run: RunFolder) -> bool:
+    """By the guard that this command has. Another guard judges the stored scores anew."""
+    stop = run.state.guard
+    return bool(stop and (stop.tasks, stop.margin) == (_names(config), config.report.margin))
+
+
+def announce(stop: GuardStop, run: RunFolder) -> None:
+    keep = f"Keep step {stop.keep}: {step_folder(run, stop.keep)}" if stop.keep else "Keep the base model"
+    say(
+        f"The guard stopped training after step {stop.last_step}. At step {stop.step}: {stop.evidence}. {keep}. "
+        "To train on without the guard, repeat the command with 'guard.tasks=[]'."
+    )
+
+
+def guarded_tasks(config: Config, tasks: Sequence[Task]) -> list[Task]:
+    guarded: dict[str, Task] = {}
+    for name in _names(config):
+        if not (own := [task for task in tasks if name in (task.name, name_of(task.source))]):
+            raise UserError(f"guard.tasks: there is no task {name}.{did_you_mean(name, [each.name for each in tasks])}")
+        guarded |= {task.name: task for task in own}
+    for task in (each for each in guarded.values() if not each.group):
+        if (count := len(task.problems[: settings_for(config.eval, task.name).limit])) < FEWEST_PROMPTS:
+            warn(f"guard.tasks: {task.name} has only {count} problems, on which a loss can hardly be established.")
+    return list(guarded.values())
+
+
+def _names(config: Config) -> list[str]:
+    suites = (distinct_sources([each], config.eval) if each == "retention" else [each] for each in config.guard.tasks)
+    return sorted({name_of(source) for sources in suites for source in sources})
+
+
+class Guard:
+    """Judges the stored scores of whole checkpoints, against the model that the run started from."""
+
+    def __init__(
+        self, config: Config, run: RunFolder, tasks: Sequence[Task], start: int, planned: Sequence[int]
+    ) -> None:
+        steps, every = config.eval.steps, config.eval.every
+        self.looks_at = [step for step in planned if step in steps or (step % every == 0 if every else not steps)]
+        self._config, self._run, self._tasks, self._start = config, run, tasks, start
+        self._alarm: GuardStop | None = None
+        self._judged: set[int] = set()
+        if not self.looks_at[: -1 if planned[-1:] == self.looks_at[-1:] else None]:
+            warn("the guard has nothing to look at before training ends. Lower train.save_every.")
+
+    def unjudged(self) -> list[int]:
+        return sorted(set(saved_steps(self._run)).intersection(self.looks_at) - self._judged)
+
+    def sounds_alarm(self) -> bool:
+        if self._alarm or not self.unjudged():
+            return bool(self._alarm)
+        state, margin = self._run.state, self._config.report.margin
+        groups: dict[str, list[str]] = {}
+        for task in (each for each in self._tasks if each.group and _store_of(each) is OUTCOMES):
+            groups.setdefault(str(task.group), []).append(task.name)
+        rows = {layout: self._whole_checkpoints(layout) for layout in (OUTCOMES, LIKELIHOODS, DRIFT_RESPONSES)}
+        scored = (
+            set(own.loc[own["task"] == task.name, "step"]) for task in self._tasks for own in [rows[_store_of(task)]]
+        )
+        if 0 not in (whole := set.intersection(*scored)):
+            return False
+        self._judged = whole
+        graded, texts, written = (own[own["step"].isin(whole)] for own in rows.values())
+        pooled = grids(graded, (), groups, bool(state.judge.model)) if len(graded) else ()
+        measures = len(self._tasks) - sum(len(members) - 1 for members in groups.values())
+        alarm = first_alarm(
+            [grid for grid in pooled if not grid.group],
+            list(scored_texts(texts)),
+            list(responses_by_step(written)),
+            margin,
+            measures * len(self.looks_at),
+        )
+        if alarm:
+            keep = alarm.keep or self._start
+            self._alarm = GuardStop(alarm.step, 0, alarm.task, keep, alarm.evidence, _names(self._config), margin)
+        return bool(alarm)
+
+    def record_stop(self) -> None:
+        assert self._alarm
+        stop = replace(self._alarm, last_step=checkpoint_commit.last_step(self._run))
+        self._run.save_guard_stop(stop)
+        announce(stop, self._run)
+
+    def _whole_checkpoints(self, layout: StoreLayout) -> pd.DataFrame:
+        """A part of a checkpoint's problems would be one more look. The run's start becomes step 0."""
+        evaluated, store = self._run.state.evaluation.evaluated, OutcomeStore(self._run, layout)
+        wanted = {
+            task.name: own.problems * (own.samples if layout is OUTCOMES else 1)
+            for task in self._tasks
+            if _store_of(task) is layout and (own := evaluated.get(task.name))
+        }
+        if not wanted or (rows := load_compact(store) if layout is OUTCOMES else store.load()).empty:
+            return pd.DataFrame(columns=["task", "step"])
+        rows = rows[rows["task"].isin(wanted) & rows["step"].isin([self._start, *self.looks_at])]
+        counts = rows.groupby(["task", "step"], observed=True)["step"].transform("size")
+        rows = rows[counts >= rows["task"].astype(str).map(wanted)]
+        return rows.assign(step=rows["step"].replace(self._start, 0))
+
+
+def _store_of(task: Task) -> StoreLayout:
+    """Where a task's answers are graded, that decides, as it does for the advice on what to ship."""
+    if Measure.ACCURACY in task.measures:
+        return OUTCOMES
+    return DRIFT_RESPONSES if Measure.BEHAVIOUR in task.measures else LIKELIHOODS
+
+
+class TakingTurns:
+    """For devices that training and scoring share. On GPUs the trainer ends at each checkpoint, to free them."""
+
+    def __init__(self, guard: Guard, score: Callable[[], None], needs_the_gpus: bool) -> None:
+        self.looks_at, self._guard, self._score, self._needs_the_gpus = guard.looks_at, guard, score, needs_the_gpus
+
+    def may_start(self) -> bool:
+        if is_lost := self._look():
+            self._guard.record_stop()
+        return not is_lost
+
+    def order(self, is_waiting: bool) -> Order:
+        return Order.END if is_waiting and (self._needs_the_gpus or self._look()) else Order.GO_ON
+
+    def _look(self) -> bool:
+        if self._guard.unjudged():
+            self._score()
+        return self._guard.sounds_alarm()
+
+
+class Alongside:
+    """For GPUs that are set aside: another process scores, and the trainer waits only if that falls behind."""
+
+    def __init__(self, guard: Guard, check_scoring: Callable[[], None]) -> None:
+        self.looks_at, self._guard, self._check_scoring = guard.looks_at, guard, check_scoring
+        self._next_look = 0.0
+
+    def may_start(self) -> bool:
+        self._next_look = 0.0
+        while (order := self.order(is_waiting=True)) is Order.WAIT:
+            stop_request.honour()
+            time.sleep(0.2)
+        if order is Order.END:
+            self._guard.record_stop()
+        return order is Order.GO_ON
+
+    def order(self, is_waiting: bool) -> Order:
+        if (started := time.monotonic()) >= self._next_look:
+            self._check_scoring()
+            if self._guard.sounds_alarm():
+                return Order.END
+            # Reading a large run's scores takes a while, which should stay a small share of the time.
+            self._next_look = time.monotonic() + max(_SECONDS_BETWEEN_LOOKS, 10 * (time.monotonic() - started))
+        return Order.WAIT if is_waiting and len(self._guard.unjudged()) >= _MOST_UNSCORED else Order.GO_ON

@@ -1,0 +1,88 @@
+"""Draw a study's self-replay on the sweep's engine, and keep it apart from what measures drift."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tf_train.checkpoints.base_model import BaseModel
+from tf_train.config.schema import Eval
+from tf_train.engines.resources import WorkerResources
+from tf_train.errors import UserError
+from tf_train.evaluation.workers.scoring_job import ScoringJob
+from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.requests import Decoding, Generation, Prompt
+from tf_train.run_folder.folder import RunFolder
+from tf_train.tasks.drift_prompts import drift_task
+from tf_train.tasks.problem import Measure, Task
+from tf_train.terminal import number_of, progress, say, warn
+from tf_train.training.data.overlap import asks_a_problem_of
+from tf_train.training.data.phase_data import PhaseData
+from tf_train.training.data.replay import MOST_RESPONSES, ReplayRow, ReplayStore, read_replay
+
+
+@dataclass
+class StudyReplay:
+    run: RunFolder  # the study's main one
+    tasks: Sequence[Task]
+    settings: Eval
+    resources: Callable[[], WorkerResources]  # asked for only if there is something to draw
+
+    def rows(self, phase: PhaseData, base: BaseModel, renderer: Renderer) -> list[ReplayRow]:
+        plan, home = phase.plan, _home_of(self.run)
+        chat, count = renderer.uses_chat(plan.chat_template, False), min(plan.replayed_rows, MOST_RESPONSES)
+        store = ReplayStore(home, base.fingerprint, renderer, chat, plan.replay_tokens or 0, phase.replay_prompts)
+        if len(store.rows()) < count:
+            with home.working("replay"):
+                self._draw(store, count, base, home)
+        return store.rows()[:count]
+
+    @cached_property
+    def _is_tested(self) -> Callable[[str], bool]:
+        """The prompts of `drift` count even where it is not a task yet."""
+        return asks_a_problem_of([*self.tasks, drift_task()])
+
+    def _draw(self, store: ReplayStore, count: int, base: BaseModel, home: RunFolder) -> None:
+        resources, settings, have = self.resources().checked(), self.settings, len(store.rows())
+        if prompts := store.prompts:
+            tested = sum(self._is_tested(each.statement or each.question) for each in prompts.problems)
+            reasons = {"a task or drift asks them": tested, "they are too long for the model": store.count_too_long()}
+            for reason, left_out in reasons.items():
+                if left_out:
+                    warn(f"self-replay leaves out {left_out:,} of the prompts in {prompts.path}: {reason}.")
+        say(f"Drawing {number_of(count - have, 'response')} of {base.name} for self-replay, with {resources.engine}.")
+        job = ScoringJob("self-replay", base, resources, home, settings.stall_minutes, store.longest, settings.vllm)
+        with job.workers() as ask, progress("replay", count, have) as update:
+
+            def generate(requests: Sequence[Prompt], decoding: Decoding) -> list[Generation]:
+                replies: dict[int, Generation] = {}
+                ask(
+                    range(len(requests)),
+                    lambda number: [requests[number]],
+                    lambda numbers, given: replies.update(zip(numbers, given, strict=True)),
+                    decoding,
+                )
+                return [replies[number] for number in range(len(requests))]
+
+            store.extend(count, generate, self._is_tested, lambda rows: update(rows, ""))
+        say(f"They are in {store.path}")
+
+
+def check_not_replayed(tasks: Sequence[Task], run: RunFolder) -> None:
+    """For tasks that were named after the responses were drawn."""
+    prompts = {row.prompt for path in _home_of(run).replay.glob("*.jsonl") for row in read_replay(path)}
+    for task in tasks if prompts else ():
+        if shared := sorted(filter(asks_a_problem_of([task]), prompts)):
+            found = f"{task.name} has {number_of(len(shared), 'prompt')} that self-replay drew responses to"
+            found += f", such as {shared[0][:80]!r}"
+            if Measure.BEHAVIOUR in task.measures:
+                raise UserError(
+                    f"{found}. It would show too little drift. Take those out of it, or use the task drift."
+                )
+            warn(f"{found}. A run with replay may lose less on it than elsewhere.")
+
+
+def _home_of(run: RunFolder) -> RunFolder:
+    """A variant shares its study's responses even in a command that names the variant's own folder."""
+    is_inside = run.path.parent.name == run.runs.name and not run.replay.exists()
+    study = RunFolder(run.path.parents[1]) if is_inside else run
+    return study if study.replay.exists() else run
