@@ -158,6 +158,7 @@ def _use(source: ExportSource, model: WrittenModel) -> Iterator[str]:
             "Keep that dtype: vLLM lowers float32 to 16 bits unless told. Rounding to bfloat16 moves the predictions "
             f"by {describe_distance(rounding, model.effect)}."
         )
+    yield "It needs transformers 5 or later, since earlier versions may misread `config.json` without an error."
     yield "The tokenizer has the chat template." if source.template else "It has no chat template."
     if model.stop_tokens:
         yield f"A response ends at {' or '.join(map(code, model.stop_tokens))}, as `generation_config.json` says."
