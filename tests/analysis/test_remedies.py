@@ -55,16 +55,18 @@ def test_a_quarter_of_the_loss_is_found_with_three_seeds():
 
 
 def test_the_promised_gain_is_that_of_the_choice_on_new_problems():
-    random, promised, true, measured = np.random.default_rng(0), [], [], []
+    random, promised, true, measured, covered = np.random.default_rng(0), [], [], [], []
     chances = np.linspace(0.45, 0.55, 40)
     for _ in range(200):
         gains = (random.random((60, 40)) < chances).astype(float)
         choice = choose(gains, random.random(40), 2)
         promised.append(choice.promised[0])
         true.append(chances[choice.advised])
+        covered.append(choice.promised[1] <= true[-1] <= choice.promised[2])
         measured.append(gains[:, choice.advised].mean())
     assert np.mean(promised) == pytest.approx(np.mean(true), abs=0.015)
     assert np.mean(measured) > np.mean(true) + 0.07
+    assert np.mean(covered) >= 0.92
 
 
 def test_a_tie_on_few_problems_does_not_advise_learning_less():

@@ -157,6 +157,7 @@ def _test(
 
     Larger losses vary more, so those that stand above the `noise` of measuring them are compared by their ratio.
     """
+    noise = noise or float(losses.mean(0).std())  # a plain run that has not moved shows none
     if not 0 < noise < math.inf:
         return 0.0, 1.0
     ours, theirs, seeds = np.arcsinh(losses / noise), np.arcsinh(plain_losses / noise), len(losses)

@@ -8,11 +8,10 @@ import pandas as pd
 
 from tf_train.analysis.changes import RunChanges
 from tf_train.analysis.grid import joined
-from tf_train.analysis.uncertainty import folds, mean_interval
+from tf_train.analysis.uncertainty import mean_interval, promised_gain
 
 COLUMNS = ["run", "step", "gain", "gain_low", "gain_high", "on_frontier"]
 GAIN_TO_KEEP = 0.9
-_SHUFFLES = 4
 
 
 @dataclass(frozen=True)
@@ -49,17 +48,14 @@ def on_frontier(gains: np.ndarray, losses: np.ndarray) -> np.ndarray:
     """Where no other checkpoint, nor the base, is as good in both and better in one."""
     gains, losses = np.append(gains, 0).round(12), np.append(losses, 0).round(12)
     as_good = (gains >= gains[:, None]) & (losses <= losses[:, None])
-    return ~(as_good & ~as_good.T).any(1)[:-1]
+    return (as_good & ~as_good.T).sum(1)[:-1] == 0
 
 
 def choose(gains: np.ndarray, losses: np.ndarray, padding: float) -> Choice:
     """`gains` is problems by candidates. The losses are measured on other tasks, so they hold in every fold."""
     advised, tied = _pick(gains, losses, padding)
-    held_out = np.zeros(len(gains))
-    for choosing, scoring in folds(len(gains), _SHUFFLES):
-        held_out[scoring] += gains[scoring, _pick(gains[choosing], losses, padding)[0]] / _SHUFFLES
     others = [int(place) for place in np.argsort(-gains.mean(0), kind="stable") if tied[place] and place != advised]
-    return Choice(advised, others, tuple(map(float, mean_interval(held_out, padding))))
+    return Choice(advised, others, promised_gain(gains, lambda some: _pick(some, losses, padding)[0], padding))
 
 
 def _pick(gains: np.ndarray, losses: np.ndarray, padding: float) -> tuple[int, np.ndarray]:

@@ -12,7 +12,7 @@ import pandas as pd
 from tf_train.analysis.grid import Grid
 from tf_train.analysis.likelihood import ScoredTexts
 from tf_train.analysis.takeover import FEWEST_PROMPTS
-from tf_train.analysis.uncertainty import held_out_best, mean_interval, wilson_interval
+from tf_train.analysis.uncertainty import mean_interval, promised_gain, wilson_interval
 from tf_train.config.schema import HOLDOUT
 from tf_train.errors import UserError, did_you_mean
 
@@ -173,9 +173,13 @@ def _choice(aim: _Target, target: str, checks: Checks, drift: pd.DataFrame) -> d
     gains = aim.values[:, list(map(aim.steps.index, allowed))] - aim.values[:, :1]
     if gains.mean(0).max() <= 0:
         return {"reason": "no checkpoint within the margin beats the base model"} | ruled_out
-    promised = map(float, mean_interval(held_out_best(gains), aim.padding))
-    best = {"step": allowed[gains.mean(0).round(12).argmax()], "reason": "the best within the margin"}
+    promised = promised_gain(gains, _highest, aim.padding)
+    best = {"step": allowed[_highest(gains)], "reason": "the best within the margin"}
     return best | dict(zip(("gain", "low", "high"), promised, strict=True)) | ruled_out
+
+
+def _highest(gains: np.ndarray) -> int:
+    return int(gains.mean(0).round(12).argmax())
 
 
 def _what_was_checked(checks: Sequence[_Check], more: OtherEvidence) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Intervals and tests. The problem is always the unit: 64 samples of 30 problems are 30 observations."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -117,6 +117,23 @@ def folds(problems: int, shuffles: int) -> Iterator[tuple[np.ndarray, np.ndarray
         fold = chance.permutation(problems) % _FOLDS
         for number in range(min(_FOLDS, problems)):
             yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+
+
+def promised_gain(gains: np.ndarray, pick: Callable[[np.ndarray], int], padding: float) -> tuple[float, float, float]:
+    """For problems by candidates: what the one that `pick` takes gains on problems that it did not see, with bounds.
+
+    Where the pick changes from fold to fold, the folds' errors are related, and a plain interval covers 85%. So the
+    variance is that of one shuffle, and the part of it that differs between shuffles counts twice.
+    """
+    count = len(gains)
+    if count < 2:
+        return math.nan, math.nan, math.nan
+    scored = np.zeros((count, _SHUFFLES))
+    for number, (choosing, scoring) in enumerate(folds(count, _SHUFFLES)):
+        scored[scoring, number // min(_FOLDS, count)] = gains[scoring, pick(gains[choosing])]
+    variance = 2 * variance_of_mean(scored, padding).mean() - variance_of_mean(scored.mean(1), padding)
+    mean, reach = float(scored.mean()), quantile(count) * math.sqrt(max(variance, 0))
+    return mean, max(mean - reach, -1.0), min(mean + reach, 1.0)
 
 
 def held_out_best(values: np.ndarray) -> np.ndarray:

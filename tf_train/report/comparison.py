@@ -14,7 +14,7 @@ from tf_train.config.keys import flatten
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
 from tf_train.report.run_analysis import RunAnalysis
-from tf_train.report.verdict import Verdict
+from tf_train.report.verdict import PLAIN, Verdict
 from tf_train.report.wording import listed
 from tf_train.results.schema import IMPORTED
 from tf_train.terminal import warn
@@ -50,7 +50,8 @@ class Comparison:
     def run_names(self) -> dict[str, str]:
         """Short ones, for the verdict: a variant goes by its own name."""
         inside = {name: each.run.path.name for name, each in self.runs.items() if self.is_inside(each)}
-        names = {name: inside.get(name, self.main.run.path.name if name == "." else name) for name in self.runs}
+        own = PLAIN if inside and self.main.state.training.trained else self.main.run.path.name
+        names = {name: inside.get(name, own if name == "." else name) for name in self.runs}
         return names if len(set(names.values())) == len(names) else {name: name for name in self.runs}
 
     def is_inside(self, other: RunAnalysis) -> bool:

@@ -96,7 +96,7 @@ class RunAnalysis:
 
     @cached_property
     def blend_steps(self) -> set[int]:
-        every = (*self.grids, *self.texts, *self.base_samples)
+        every: list[Grid | ScoredTexts] = [*self.grids, *self.texts, *self.base_samples]
         kinds = {int(step): kind for each in every for step, kind in zip(each.steps, each.kinds, strict=True)}
         return {step for step, kind in kinds.items() if kind == "blend"}
 

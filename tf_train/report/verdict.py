@@ -79,7 +79,7 @@ class Verdict:
                     blends.setdefault((phase, how), []).append(replace(line, steps=steps))
             for (phase, how), blended in blends.items():
                 both = "; ".join(filter(None, [settings, how]))
-                recipes.append(Recipe(phase if is_plain else f"{name}, {phase}", both, blended))
+                recipes.append(Recipe(phase if is_plain else f"{name}+{phase}", both, blended))
         taken = [recipe.name for recipe in recipes]
         return [
             replace(recipe, name=f"{recipe.name} ({recipe.lines[0].run})") if recipe.name in taken[:place] else recipe

@@ -219,11 +219,14 @@ def _remedy(verdict: Verdict, rows: list[Any]) -> Finding:
         text += f" does not reach {GAIN_TO_KEEP:.0%} of the gain of {plain}{where}, and is compared at "
         text += f"{first.gain_share:.0%}."
     text += f" Beside {plain} stopped at the same gain,"
+    subject = "it" if first.seeds > 1 else "this one run"
     for said, words in _DIFFERENCES.items():
         if own := [_against_plain(row) for row in rows if row.verdict == said]:
-            text += f" {'it' if text.endswith(',') else 'It'} {words} {listed(own)}."
+            text += f" {subject if text.endswith(',') else subject.capitalize()} {words} {listed(own)}."
     if first.seeds_ruled_out:
         text += f" Its checkpoint there is ruled out{_in_seeds(first.seeds_ruled_out, first.seeds)}."
+    if not first.seeds_reaching:
+        return Finding("falls short", text)
     shown = {row.verdict for row in rows} - {"inconclusive"}
     return Finding(_KINDS["mixed" if len(shown) > 1 else next(iter(shown), "inconclusive")], text)
 

@@ -1,5 +1,7 @@
 """Gain against loss, for every checkpoint of every run."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -61,7 +63,7 @@ def _recipes(axes: Axes, verdict: Verdict, points: pd.DataFrame) -> None:
             axes.plot([0, *way["x"]], [0, *way["y"]], color=colour, linewidth=0.9, alpha=0.55)
         own = by_place[by_place["recipe"] == recipe.name]
         passing, size = own["ruled_out_for"] == "", 5.5 if len(points) <= 100 else 3
-        look = {"color": colour, "marker": marker, "markersize": size, "linestyle": "none", "zorder": 3}
+        look: dict[str, Any] = {"color": colour, "marker": marker, "markersize": size, "linestyle": "none", "zorder": 3}
         weights = ", ".join(f"{weight:g}" for weight in sorted(set(own["weight"].dropna()), reverse=True))
         axes.plot(own["x"][passing], own["y"][passing], label=label + f" ({weights})" * bool(weights), **look)
         axes.plot(own["x"][~passing], own["y"][~passing], markerfacecolor="white", **look)
@@ -78,7 +80,7 @@ def _marks(axes: Axes, points: pd.DataFrame) -> None:
     if (points["ruled_out_for"] != "").any():
         axes.plot([], [], "o", color=GREY, markerfacecolor="white", markersize=5.5, label="ruled out")
     if len(advised):
-        ring = {"markersize": 15, "markerfacecolor": "none", "markeredgewidth": 1.8, "zorder": 4}
+        ring: dict[str, Any] = {"markersize": 15, "markerfacecolor": "none", "markeredgewidth": 1.8, "zorder": 4}
         axes.plot(advised["x"], advised["y"], "o", color="black", label="advised", **ring)
 
 
