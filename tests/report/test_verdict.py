@@ -10,6 +10,10 @@ from simulated import outcomes
 from stored_outcomes import store_fine_tune
 
 from tf_train import Run
+from tf_train.config.schema import Report
+from tf_train.pipeline.report import load_comparison
+from tf_train.report.views import views
+from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import GuardStop
 
 PLAIN = {"right": [30, 50], "kl": [1, 2], "taken_over": [10, 20]}
@@ -67,7 +71,7 @@ def test_losses_are_read_at_equal_gain(study):
 
 
 def test_blends_are_no_later_phase(study):
-    assert study.table("claims").empty
+    assert not {"claims", "recovery"} & {view.key for view in views(load_comparison(RunFolder(study), Report(), {}))}
     assert not re.search("After phase|In phase|Fell", said(study))
     assert "Steps 21 and 22 are no further training, but step 20 blended with 0.25 and 0.75 of the base" in said(study)
 

@@ -121,16 +121,19 @@ class Comparison:
 
     @cached_property
     def claims(self) -> pd.DataFrame:
+        """Blends stand for the recovery only where no later phase trains, and then no reader is shown this."""
         main = self.main
-        if main.one_phase:
+        if main.phases["phase"].nunique() < 2:
             return pd.DataFrame()
         known = all(grid.protocol not in (IMPORTED, "") for grid in main.grids)
         differing = sorted({task for task, other, _ in self._differences() if self.runs[other].model == main.model})
         overlaps = main.state.training.overlap
         models = self._agreement(lambda other: not main.model or other.model != main.model)
         named = all(each.model for each in self.runs.values())
-        tables = main.trained_phases, main.selective, main.trained_recovery
-        return claim_table(*tables, models, overlaps, differing if known else None, named)
+        phases, recovery = (
+            (main.phases, main.recovery) if main.one_phase else (main.trained_phases, main.trained_recovery)
+        )
+        return claim_table(phases, main.selective, recovery, models, overlaps, differing if known else None, named)
 
     @cached_property
     def trade_off(self) -> pd.DataFrame:

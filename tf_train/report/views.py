@@ -213,7 +213,8 @@ def _recovery(analysis: RunAnalysis) -> View:
 
 
 def _across(comparison: Comparison) -> Iterator[View]:
-    yield _view("claims", "The three-phase claims", comparison.claims, 3, _named("claim", "result", "evidence"))
+    if not comparison.main.one_phase:
+        yield _view("claims", "The three-phase claims", comparison.claims, 3, _named("claim", "result", "evidence"))
     columns = _named("task") | {"run": lambda row: comparison.labels[row.run]}
     columns |= _PROBLEMS | {"last step": lambda row: row.steps.rpartition(" ")[2] or "0"}
     yield _view("runs", "Runs side by side", comparison.scores, 2, columns | _shares(_SCORES))
