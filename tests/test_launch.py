@@ -126,3 +126,18 @@ def test_a_lora_study_runs_on_two_nodes_and_its_sweep_survives_the_loss_of_one(c
     assert "again: its worker died" in done.stderr
     outcomes = pd.read_parquet(out / "outcomes").groupby(["step", "problem_id"])["sample"]
     assert set(outcomes.size()) == set(outcomes.nunique()) == {64}
+
+
+@pytest.mark.trainer
+@pytest.mark.extended
+def test_seeds_train_side_by_side_on_a_node_each(cluster, tmp_path):
+    make_study(tmp_path)
+    study = ["study=sft", "model=model", "train.data=seven.jsonl", "train.steps=2", "train.batch_size=2", "out=out"]
+    done = cluster([CHECKOUT / "launch/cluster.sh", "train", *study, "seeds=[0,1]"])
+    assert done.returncode == 0, done.stderr
+    assert "Up to 2 runs train side by side, on 1 of the 2 GPUs each." in done.stderr
+    runs = [tmp_path / "out", tmp_path / "out/runs/seed_1"]
+    assert max((run / "trainer/sft/job.json").stat().st_mtime for run in runs) < min(
+        (run / "metrics.jsonl").stat().st_mtime for run in runs
+    )
+    assert metrics(runs[0])[0]["loss"] != metrics(runs[1])[0]["loss"]

@@ -27,7 +27,7 @@ from tf_train.run_folder.state import PhaseRecord, TrainingState
         ("train=3", "train"),
         ("eval.dtype=fp99", "float32, bfloat16"),
         ("eval.chat_template=maybe", "eval.chat_template"),
-        ("study=dpo", "grpo, sft, temporal_forgetting"),
+        ("study=dpo", "grpo, remedies, sft, temporal_forgetting"),
         ("tasks=a,b", "'tasks=[a,b]'"),
         ("tasks=[[a]]", "tasks"),
         ("tasks=[a", "cannot read"),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from commands import tf_train
+from commands import metrics, tf_train
 from tiny import sums, write_rows
 
 from tf_train import load_outcomes
@@ -177,3 +177,19 @@ def test_no_gpu_is_given_to_two_runs_at_once(monkeypatch):
     train_side_by_side(Sharing(Machine(4, 8), [Machine(size, 2) for size in sizes], 4), train)
     assert [len(seen[run]) for run in range(5)] == sizes
     assert (seen[0], seen[2], seen[3], sorted(seen[1])) == (["4", "5"], ["6"], ["7"], ["4", "5", "6", "7"])
+
+
+@pytest.mark.trainer
+@pytest.mark.extended
+def test_real_trainers_side_by_side(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_rows(Path("sums.jsonl"), sums((n, 1) for n in range(12)))
+    study = ["study=sft", f"model={model}", "train.data=sums.jsonl", "train.steps=2", "train.batch_size=4", "out=out"]
+    tf_train("train", *study, "variants.fast.train.lr=0.1", "train.side_by_side=2")
+    runs = [Path("out"), Path("out/runs/fast")]
+    plain, fast = ([line["loss"] for line in metrics(run)] for run in runs)
+    assert (plain[0] == fast[0], plain[1] == fast[1]) == (True, False)
+    started, ended = (
+        [(run / name).stat().st_mtime for run in runs] for name in ("trainer/sft/job.json", "metrics.jsonl")
+    )
+    assert max(started) < min(ended)

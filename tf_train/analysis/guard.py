@@ -69,7 +69,8 @@ def _likelihood(texts: ScoredTexts, margin: float, level: float) -> Iterator[_Lo
     for place, row in enumerate(likelihood_table([texts], margin).itertuples()):
         if place:
             beyond = ratio_of_sums(texts.nats[:, place] - (1 + margin) * texts.nats[:, 0], texts.sizes)
-            is_established = row.verdict == "worse" and beyond.value > 0 and beyond.p_value / 2 < level
+            # The p-value stays two-sided: with few texts, the jackknife's far tail is a little too thin.
+            is_established = row.verdict == "worse" and beyond.value > 0 and beyond.p_value < level
             evidence = (
                 f"bits per byte on {texts.task} rose by {row.relative_change:.1%}, which is more than the margin of "
                 f"{100 * margin:g}%"

@@ -69,7 +69,10 @@ class Guard:
         self, config: Config, run: RunFolder, tasks: Sequence[Task], start: int, planned: Sequence[int]
     ) -> None:
         steps, every = config.eval.steps, config.eval.every
-        self.looks_at = [step for step in planned if step in steps or (step % every == 0 if every else not steps)]
+        scored = [step for step in (start, *planned) if step in steps or (step % every == 0 if every else not steps)]
+        if start and start not in scored:
+            raise UserError(f"the guard compares with step {start}, where this branch starts. Add it to eval.steps.")
+        self.looks_at = [step for step in scored if step != start]
         self._config, self._run, self._tasks, self._start = config, run, tasks, start
         self._alarm: GuardStop | None = None
         self._judged: set[int] = set()
