@@ -66,6 +66,22 @@ def test_import(small):
     assert pd.read_csv("runs/imported/report/accuracy.csv").accuracy.tolist() == [0, 0.5]
 
 
+def test_remedies_and_export(small, trained):
+    write_rows(Path("tickets.jsonl"), [{"prompt": f"Ticket {n}", "response": "BILLING"} for n in range(24)])
+    remedies, export = recipe(4)
+    sizes = ["train.steps=1", "train.batch_size=4", "train.holdout=2", "train.replay_tokens=2", "eval.limit=2"]
+    tf_train(*remedies, *small, *sizes, "train.lora_rank=2")
+    assert set(pd.read_csv("runs/remedies/report/variants.csv").recipe) == {
+        "plain",
+        "blend",
+        "low_lr",
+        "lora",
+        "replay",
+    }
+    tf_train(*export, "export.step=1")
+    assert Path("runs/remedies/export/model.safetensors").exists()
+
+
 def test_the_demo_trains_and_tests_on_different_stories(tmp_path, monkeypatch, capsys):
     from tf_train.pipeline.demo import write_demo_data
 

@@ -9,7 +9,7 @@ from tf_train.training.phase import Order
 
 
 class Trained(list):
-    """The jobs that were started. `adapter(job, step)` may raise, and gives the seed and size of that step's adapter."""
+    """The jobs that were started. `adapter(job, step)` gives the seed and size of a step's adapter, or raises."""
 
     def adapter(self, job, step):
         return {"seed": job.plan.seed + step, "size": job.plan.lr}

@@ -2,6 +2,9 @@
 
 import json
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from commands import CHECKOUT, tf_train
@@ -56,7 +59,8 @@ def test_the_plan_comes_first_and_verls_config_only_when_asked_for(plan):
 
 @pytest.mark.parametrize("study", sorted(set(shipped_studies()) - {"demo"}))
 def test_every_preset_fits_one_screen_and_eight_gpus_of_80_gb(plan, study):
-    own = ["model=Qwen/Qwen2.5-7B", "train.data=gsm8k", "tasks=[gsm8k]"] if study in ("finetune", "sft", "grpo") else []
+    takes_data = study in ("finetune", "remedies", "sft", "grpo")
+    own = ["model=Qwen/Qwen2.5-7B", "train.data=gsm8k", "tasks=[gsm8k]"] * takes_data
     text, warnings = plan(f"study={study}", "plan.gpus=8", *own)
     needs = re.findall(r"([\d.]+) GiB of ([\d.]+) GiB", text)
     assert len(needs) >= (1 if study.endswith("released") else 2)
@@ -141,12 +145,20 @@ def test_the_example_study_plans(model, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    ("name", "generations"), [("small_three_phase", 4 * 60), ("small_temporal_sampling", 9 * 40 * 16)]
+    ("name", "expected"),
+    [
+        ("small_three_phase", "gsm8k: 32 problems"),
+        ("small_remedies_gsm8k", "holdout: 32 problems"),
+        ("small_remedies_tickets", "holdout: 60 problems"),
+        ("small_temporal_sampling", f"Generations in all: {9 * 40 * 16:,}"),
+    ],
 )
-def test_the_real_studies_plan(name, generations, model, real_data, monkeypatch, capsys):
-    monkeypatch.chdir(CHECKOUT)
-    tf_train("run", f"study=examples/{name}.yaml", f"model={model}", f"data_dir={real_data}", "dry_run=true")
-    assert f"Generations in all: {generations:,}" in capsys.readouterr().out
+def test_the_real_studies_plan(name, expected, model, real_data, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("wikitext.txt").write_text("One text.\n\nAnother text.\n")
+    subprocess.run([sys.executable, CHECKOUT / "examples/make_tickets.py", "tickets.jsonl"], check=True)
+    tf_train("run", f"study={CHECKOUT}/examples/{name}.yaml", f"model={model}", f"data_dir={real_data}", "dry_run=true")
+    assert expected in capsys.readouterr().out
 
 
 def test_it_refuses_what_the_real_command_would(refused):

@@ -77,12 +77,12 @@ def test_damaged_trainer_state_and_protocols_hide_no_results(run, refused, compu
 
 @pytest.mark.parametrize("name", ["x (1).parquet", "a copy.parquet", f"step_0-{'0' * 32}.parquet"])
 def test_a_copied_file_counts_once(run, name, capsys):
-    tables = snapshot(run / "report")
+    before = pd.read_csv(run / "report/accuracy.csv")
     shutil.copy(max((run / "outcomes").iterdir(), key=lambda path: path.stat().st_size), run / "outcomes" / name)
     tf_train("report", "out=run")
     assert "count once" in capsys.readouterr().err
     assert len(load_outcomes(run)) == OUTCOMES
-    assert (run / "report/accuracy.csv").read_bytes() == tables[run / "report/accuracy.csv"]
+    pd.testing.assert_frame_equal(pd.read_csv(run / "report/accuracy.csv")[before.columns], before, check_exact=True)
 
 
 def test_a_read_only_run(run):

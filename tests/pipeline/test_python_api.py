@@ -73,7 +73,8 @@ def test_text_is_taken_as_it_is(text):
 def test_a_run_gives_the_reports_tables_and_writes_nothing(run):
     before, opened = snapshot(run), tf_train.Run("run")
     written = {path.stem for path in run.glob("report/*.csv") if len(pd.read_csv(path))}
-    assert set(opened.tables) == written | {"margins"}  # which the release that wrote this run did not have
+    newer_than_the_run = {"margins", "turning_points", "variants"}
+    assert set(opened.tables) == written | newer_than_the_run
     assert opened.table("accuracy").accuracy.tolist() == pytest.approx(
         opened.outcomes.groupby(["task", "step"]).correct.mean().tolist()
     )

@@ -50,9 +50,9 @@ def validate_grpo(config):
 @pytest.mark.parametrize("study", sorted(set(shipped_studies()) - {"demo", "temporal_forgetting_released"}))
 def test_every_shipped_study_passes_verls_validation(model, tmp_path, study, nodes):
     config = compose_config(
-        [f"study={study}", *(["train.data=gsm8k"] if study in ("finetune", "sft", "grpo") else [])]
+        [f"study={study}", *(["train.data=gsm8k"] if study in ("finetune", "remedies", "sft", "grpo") else [])]
     ).config
-    for plan in plan_phases(config):
+    for plan in (each for each in plan_phases(config) if each.method != "blend"):
         placement = place(plan, Machine(8, 64, nodes, "auto", 8, 64), config.train)
         assert placement.world_size == 8 * nodes
         built = build_config(

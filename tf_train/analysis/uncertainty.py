@@ -34,7 +34,8 @@ def quantile(problems: int, level: float = LEVEL) -> float:
 
 def mean_interval(values: np.ndarray, padding: float, level: float = LEVEL) -> tuple[np.ndarray, ...]:
     """The mean over the first axis of differences between shares, and its bounds."""
-    mean, reach = values.mean(0), quantile(len(values), level) * np.sqrt(variance_of_mean(values, padding))
+    mean, count = values.mean(0), len(values)
+    reach = quantile(count, level) * np.sqrt(variance_of_mean(values, padding)) if count > 1 else math.inf
     return mean, np.maximum(mean - reach, -1.0), np.minimum(mean + reach, 1.0)
 
 
