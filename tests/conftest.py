@@ -8,6 +8,7 @@ import pytest
 import without_ray
 from hypothesis import settings
 from tiny import make_model
+from vllm_on_cpu import plain_plugin
 
 from tf_train.cli import execute
 from tf_train.prompting.renderer import Renderer
@@ -89,13 +90,5 @@ def vllm_on_cpu(tmp_path_factory):
     """Lets the real vLLM run with no GPU, in this process and in those that it starts."""
     if not find_spec("vllm"):
         pytest.skip("needs vLLM")
-    registry = tmp_path_factory.mktemp("plugins") / "plain_platform-0.dist-info"
-    registry.mkdir()
-    (registry / "METADATA").write_text("Metadata-Version: 2.1\nName: plain-platform\nVersion: 0\n")
-    (registry / "entry_points.txt").write_text("[vllm.platform_plugins]\nplain = plain_platform:plugin\n")
-    with pytest.MonkeyPatch.context() as patch:
-        for folder in (registry.parent, Path(__file__).with_name("vllm_on_cpu")):
-            patch.syspath_prepend(folder)
-            patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
-        patch.setenv("TORCHDYNAMO_DISABLE", "1")
+    with plain_plugin.registered(tmp_path_factory.mktemp("plugins")):
         yield

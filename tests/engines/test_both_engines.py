@@ -1,6 +1,7 @@
 """What both engines must do. Expected values come from transformers and PEFT, used plainly."""
 
 import json
+import random
 import shutil
 from collections import Counter
 from dataclasses import astuple, replace
@@ -12,6 +13,7 @@ from asking import PAIRS, ask, ask_all, at
 from scipy.stats import chisquare
 from tiny import change_tensors, load_plainly, log_likelihood, make_adapter, make_model
 from transformers import TopPLogitsWarper
+from vllm_on_cpu.plain_plugin import computed_tokens
 
 from tf_train.checkpoints.weights import stamp
 from tf_train.engines.interface import EngineJob, EngineSpec, NeedsNewProcess, require_numbers
@@ -229,6 +231,44 @@ def test_more_adapters_than_vllm_has_slots_each_answer_as_themselves(start, base
     assert [done[-10 - key][0].tokens for key in range(10)] == [
         ask(engine, each, *request)[0].tokens for each in folders
     ]
+
+
+def branching_questions(seed):
+    """Contexts of every length around vLLM's blocks of 16, whose choices share starts of every length too."""
+    chance, pairs = random.Random(seed), []
+
+    def tokens(count):
+        return [chance.randrange(10, 100) for _ in range(count)]
+
+    for length in (1, 15, 16, 17, 31, 32, 33, 40):
+        context, stem = tokens(length), tokens(40)
+        starts = [stem[: chance.choice([0, 0, 1, 14, 15, 16, 17, 32])] for _ in range(5)]
+        choices = [start + tokens(chance.choice([0, 1, 2, 20])) or stem for start in starts]
+        pairs += [Continuation(context, choice) for choice in choices]
+        pairs.append(Continuation(context + stem[:18], stem[18:]))  # another's choice has cached its context
+        pairs.append(Continuation(context[:1], context[1:] + stem))  # and its choice is another's context
+    return pairs
+
+
+def test_scores_are_exact_whatever_is_shared_or_cached(start, base, tmp_path):
+    adapter = make_adapter(tmp_path, base, 5)
+    for seed, folder in enumerate((base, adapter)):
+        pairs, plain = branching_questions(seed), load_plainly(base, folder)
+        wanted = pytest.approx([log_likelihood(plain, each.context, each.tokens) for each in pairs], abs=1e-3)
+        assert ask(start(8), folder, pairs) == wanted
+        assert ask(start(8), folder, pairs) == wanted, "the second time, vLLM has all of it in its cache"
+        passages = [Passage(each.context, each.tokens) for each in branching_questions(seed + 2)]
+        assert [astuple(each) for each in ask(start(8), folder, passages)] == plain_passage_scores(plain, passages)
+
+
+def test_vllm_runs_a_question_once_for_all_its_choices(start, base):
+    if not start.is_vllm:
+        pytest.skip("counts the tokens in vLLM's scheduler")
+    question = [2, *range(99, 19, -1)]  # five blocks and a token
+    pairs = [Continuation(question, [first, 11, 12, 13]) for first in (20, 21, 22, 23)]
+    with computed_tokens(start()) as counts:
+        assert ask(start(), base, pairs) == expected(base, base, pairs)
+    assert sum(counts) == 80 + 4 * (1 + 3)
 
 
 def plain_passage_scores(model, passages):

@@ -1,4 +1,4 @@
-"""A vLLM platform for tests only. `conftest.py` registers it."""
+"""A vLLM platform for tests only. `plain_plugin.py` registers it."""
 
 import os
 from unittest import mock
@@ -32,6 +32,7 @@ def __getattr__(name):
             with mock.patch.dict(os.environ):  # it would preload libraries into every later process
                 super().check_and_update_config(config)
             config.compilation_config.custom_ops = ["none"]
+            config.cache_config.block_size = 16  # as on a GPU, so that the prefix cache saves the same tokens
 
         @classmethod
         def get_punica_wrapper(cls):

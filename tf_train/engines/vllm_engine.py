@@ -1,8 +1,9 @@
 """vLLM, started once. Adapters share a batch over one base, and full weights are reloaded in place."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 # In this process, so that the GPU is free again whenever the worker dies, and so that we can see vLLM's queue.
@@ -12,7 +13,7 @@ os.environ["VLLM_ALLOW_LONG_MAX_MODEL_LEN"] = "1"
 
 from vllm import LLM, SamplingParams
 from vllm.lora.request import LoRARequest
-from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, RequestOutputKind
+from vllm.sampling_params import RequestOutputKind
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, tensor_shapes
@@ -22,8 +23,8 @@ from tf_train.engines.compatibility import architecture, check_adapter_fits, che
 from tf_train.engines.interface import EngineJob, EngineSpec, NeedsNewProcess
 from tf_train.engines.vllm_limits import RANKS, adapter_obstacle, vllm_adapts
 from tf_train.engines.vllm_options import device_options
+from tf_train.engines.vllm_requests import MOST_LAST_TOKENS, Replies, VllmRequest, generation_requests, scoring_requests
 from tf_train.errors import UserError, first_line
-from tf_train.prompting.requests import Continuation, Decoding, Generation, Passage, PassageScore, Prompt
 from tf_train.runtime.environment import prepare_process
 
 _ADAPTERS_A_BATCH = 8
@@ -33,7 +34,8 @@ _WAY_OUT = "Set eval.engine=transformers."
 @dataclass
 class _RunningJob:
     job: EngineJob
-    replies: dict[int, Any] = field(default_factory=dict)
+    adapter: LoRARequest | None
+    replies: Replies = field(default_factory=dict)
 
 
 class VllmEngine:
@@ -47,7 +49,8 @@ class VllmEngine:
         self._layout: object = None
         self._weights: str | None = None
         self._adapters: dict[str, LoRARequest] = {}
-        self._requests: dict[str, tuple[_RunningJob, Callable[[Any], dict[int, Any]]]] = {}
+        self._requests: dict[str, tuple[_RunningJob, VllmRequest]] = {}
+        self._request_numbers = count()
 
     @property
     def busy(self) -> bool:
@@ -64,54 +67,37 @@ class VllmEngine:
 
     def submit(self, job: EngineJob) -> None:
         job = self._tokens.readable(job)
-        adapter, opened = self._serve(job.checkpoint), _RunningJob(job)
+        opened = _RunningJob(job, self._serve(job.checkpoint))
         if job.decoding:
-            requests = [self._generation(n, prompt, job.decoding) for n, prompt in enumerate(job.requests)]
-        elif job.has_passages:
-            requests = [_passage_scoring(number, passage) for number, passage in enumerate(job.requests)]
+            self._add(opened, generation_requests(job.requests, job.decoding, self._tokenizer, opened.replies))
         else:
-            requests = [_scoring(group) for group in _reading_the_same(job)]
-        for number, (tokens, settings, read) in enumerate(requests):
-            name, settings = f"{job.key}-{number}", SamplingParams(**settings, output_kind=RequestOutputKind.FINAL_ONLY)
-            self._llm.llm_engine.add_request(name, {"prompt_token_ids": list(tokens)}, settings, lora_request=adapter)
-            self._requests[name] = opened, read
+            cache = self._llm.llm_engine.vllm_config.cache_config
+            block_size = cache.block_size if cache.enable_prefix_caching else None
+            self._add(opened, scoring_requests(job.requests, block_size, opened.replies))
 
     def step(self) -> dict[int, list[Any]]:
         done = {}
         for output in self._llm.llm_engine.step():
-            opened, read = self._requests.pop(output.request_id)
+            opened, request = self._requests.pop(output.request_id)
             if (reason := output.outputs[0].finish_reason) not in ("stop", "length"):
                 raise RuntimeError(f"vLLM ended a request with '{reason}'")
-            opened.replies |= read(output)
+            self._add(opened, request.read(output))
             if len(opened.replies) == len(opened.job.requests):
                 done[opened.job.key] = [reply for _, reply in sorted(opened.replies.items())]
         return done
 
-    def _generation(self, number: int, prompt: Prompt, decoding: Decoding) -> tuple[Any, dict[str, Any], Any]:
-        def read(output: Any) -> dict[int, Generation]:
-            (response,) = output.outputs
-            tokens = list(response.token_ids)
-            log_probs = [each[token].logprob for token, each in zip(tokens, response.logprobs, strict=True)]
-            cut_off = response.finish_reason == "length"
-            return {number: Generation.of(tokens, log_probs, cut_off, self._tokenizer, decoding)}
-
-        # One request a sample: with n > 1, vLLM would take seed + i, which neighbouring seeds share.
-        settings = {
-            "max_tokens": decoding.max_tokens,
-            "temperature": decoding.temperature,
-            "top_p": decoding.top_p or 1e-9,
-            "top_k": decoding.top_k,
-            "seed": prompt.seed,
-            "ignore_eos": True,
-            "stop_token_ids": list(decoding.stop_tokens),
-            "stop": list(decoding.stop_texts),
-            "detokenize": bool(decoding.stop_texts),
-            "skip_special_tokens": False,
-            "spaces_between_special_tokens": False,
-            "logprobs": 0,
-            "flat_logprobs": True,
-        }
-        return prompt.tokens, settings, read
+    def _add(self, opened: _RunningJob, requests: Iterable[VllmRequest]) -> None:
+        engine = self._llm.llm_engine
+        for request in requests:
+            name, prompt = f"{opened.job.key}-{next(self._request_numbers)}", {"prompt_token_ids": request.tokens}
+            # No other request has these settings, so vLLM need not copy them.
+            settings = SamplingParams(
+                **request.settings, output_kind=RequestOutputKind.FINAL_ONLY, flat_logprobs=True, skip_clone=True
+            )
+            inner_name = engine.add_request(name, prompt, settings, lora_request=opened.adapter)
+            # With stop texts, vLLM would decode each token a second time, only to label its log-probability.
+            engine.output_processor.request_states[inner_name].logprobs_processor.tokenizer = None
+            self._requests[name] = opened, request
 
     def _serve(self, checkpoint: Checkpoint) -> LoRARequest | None:
         if checkpoint.adapter:
@@ -170,7 +156,7 @@ class VllmEngine:
             tokenizer=str(spec.tokenizer or spec.base),
             dtype=spec.dtype,
             max_model_len=spec.longest,
-            max_logprobs=MAX_LOGPROB_TOKEN_IDS,
+            max_logprobs=MOST_LAST_TOKENS,
             tensor_parallel_size=max(1, spec.gpus),
             distributed_executor_backend="mp" if spec.gpus > 1 else "uni",
             load_format="safetensors",
@@ -179,53 +165,6 @@ class VllmEngine:
             use_tqdm_on_load=False,
             **options | dict(spec.options),
         )
-
-
-def _reading_the_same(job: EngineJob) -> list[list[tuple[int, Continuation]]]:
-    """Choices that differ only in their last token, such as letters, need one request between them."""
-    groups: dict[tuple[int, ...], list[tuple[int, Continuation]]] = {}
-    for number, each in enumerate(job.requests):
-        groups.setdefault(each.read, []).append((number, each))
-    size = MAX_LOGPROB_TOKEN_IDS
-    return [group[start : start + size] for group in groups.values() for start in range(0, len(group), size)]
-
-
-def _scoring(group: list[tuple[int, Continuation]]) -> tuple[Any, dict[str, Any], Any]:
-    def read(output: Any) -> dict[int, float]:
-        scores = {}
-        for number, each in group:
-            steps = [*(output.prompt_logprobs or [])[len(each.context) :], *output.outputs[0].logprobs]
-            scores[number] = sum(step[token].logprob for token, step in zip(each.tokens, steps, strict=True))
-        return scores
-
-    settings = {
-        "max_tokens": 1,
-        "temperature": 0.0,
-        "detokenize": False,
-        "logprob_token_ids": sorted({each.tokens[-1] for _, each in group}),
-        # These bypass the prefix cache, so they are asked for only where needed.
-        "prompt_logprobs": 0 if any(len(each.tokens) > 1 for _, each in group) else None,
-    }
-    return group[0][1].read, settings, read
-
-
-def _passage_scoring(number: int, passage: Passage) -> tuple[Any, dict[str, Any], Any]:
-    def read(output: Any) -> dict[int, PassageScore]:
-        steps = [*(output.prompt_logprobs or [])[len(passage.context) :], *output.outputs[0].logprobs]
-        scores = [step[token] for token, step in zip(passage.tokens, steps, strict=True)]
-        return {number: PassageScore.of([each.logprob for each in scores], [each.rank for each in scores])}
-
-    # The last token may lie past the model's context, so it is generated, with no other choice. vLLM takes its
-    # log-probability and its rank before it removes the other choices.
-    settings = {
-        "max_tokens": 1,
-        "temperature": 0.0,
-        "detokenize": False,
-        "allowed_token_ids": passage.tokens[-1:],
-        "logprobs": 0,
-        "prompt_logprobs": 0 if len(passage.tokens) > 1 else None,
-    }
-    return passage.read, settings, read
 
 
 def _after_adding(worker: Any, adapter: int) -> list[str]:

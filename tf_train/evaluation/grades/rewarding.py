@@ -60,11 +60,9 @@ def reward_by_model(config: GradingConfig, resources: WorkerResources, run: RunF
             scores.update(zip(texts, replies, strict=True))
             update(done + min(len(scores), len(rows) - 1), "")
 
-        ask(
-            [text for text, reward_input in reward_inputs.items() if reward_input],
-            lambda text: [reward_inputs[text]],
-            keep,
-        )
+        # A batch is padded to its longest row, and never spans two shards.
+        lengths = {text: len(reward_input.tokens) for text, reward_input in reward_inputs.items() if reward_input}
+        ask(sorted(lengths, key=lengths.__getitem__, reverse=True), lambda text: [reward_inputs[text]], keep)
         too_long += sum(reward_inputs.get(_text(row), True) is None for row in rows)
         update(done := done + len(rows), "")
         return [_with_reward(row, scores.get(_text(row)), source, settings.aggregate, encoder.by_steps) for row in rows]
