@@ -1,9 +1,14 @@
 """Outcomes from arrays, and models whose chance on each problem is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
-from tf_train.analysis.likelihood import ScoredTexts
+from tf_train.analysis import early_stopping
+from tf_train.analysis.grid import grids
+from tf_train.analysis.likelihood import ScoredTexts, likelihood_table
+from tf_train.analysis.phases import phase_table
 
 
 def outcomes(correct, phases=None, task="t", **columns):
@@ -63,3 +68,29 @@ def scored_texts(texts, rises, random, ranks=None, task="t"):
     return ScoredTexts(
         task, ids, np.arange(len(rises)), kinds, kinds, nats, nats / tokens, log_ranks, tokens, 4 * tokens[:, 0], ids
     )
+
+
+def flipping(problems, fall, random, checkpoints=1):
+    """One answer a problem. At each checkpoint a tenth flip by chance, and more are lost, up to `fall` at the last."""
+    base, luck = random.random((problems, 1)) < 0.5, random.random((problems, checkpoints))
+    falls = fall * np.arange(1, checkpoints + 1) / checkpoints
+    return np.hstack([base, np.where(base, luck >= 0.1 + 2 * falls, luck < 0.1)])[..., None]
+
+
+def accuracy_when_decided(correct, margin=0.03):
+    """The phase's row at the look where eval.until_decided stops."""
+    for size in early_stopping.look_sizes(len(correct), early_stopping.FIRST_LOOK_PROBLEMS):
+        grid = replace(next(grids(outcomes(correct[:size]))), is_partial=size < len(correct))
+        table = phase_table([grid], margin, {})
+        if not early_stopping.undecided_accuracy([grid], table, pd.DataFrame(), margin):
+            break
+    return table.iloc[0]
+
+
+def likelihood_when_decided(task, margin=0.03):
+    arrays = ("ids", "nats", "first_nats", "log_ranks", "tokens", "sizes", "texts")
+    for size in early_stopping.look_sizes(len(task.ids), early_stopping.FIRST_LOOK_TEXTS):
+        part = replace(task, **{name: getattr(task, name)[:size] for name in arrays}, is_partial=size < len(task.ids))
+        if not early_stopping.undecided_likelihood(table := likelihood_table([part], margin), margin):
+            break
+    return table.iloc[-1]

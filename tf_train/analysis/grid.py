@@ -27,6 +27,7 @@ class Grid:
     awaiting_judge: int = 0  # while there are any, the rules alone count, so that all steps are graded alike
     group: str | None = None  # that it is a member of
     pooled: bool = False  # it is a group
+    is_partial: bool = False  # a random part of the task, whose size depended on the results
 
     @cached_property
     def solved(self) -> np.ndarray:

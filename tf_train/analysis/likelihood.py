@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tf_train.analysis.uncertainty import LEVEL, Estimate, holm, ratio_of_sums
+from tf_train.analysis.uncertainty import LEVEL, Estimate, allowing_for_looks, holm, interval_level, ratio_of_sums
 
 COLUMNS = ["task", "step", "bits_per_byte", "log_rank", "change", "low", "high", "verdict"]
 # Scaling the logits leaves every rank as it is, but for ties that rounding makes or breaks.
@@ -34,6 +34,7 @@ class ScoredTexts:
     texts: np.ndarray
     protocol: str = ""
     contents: Sequence[str] = ()  # a fingerprint of each text
+    is_partial: bool = False  # a random part of the task, whose size depended on the results
 
     @property
     def has_base(self) -> bool:
@@ -94,9 +95,9 @@ def _rows(task: ScoredTexts) -> Iterator[dict[str, object]]:
         elif not place:
             change = rank = Estimate(0.0, 0.0, 0.0, 1.0)
         else:
-            change = ratio_of_sums(bits[:, place] - bits[:, 0], task.sizes)
+            change = _estimate(bits[:, place] - bits[:, 0], task.sizes, task.is_partial)
             change = change._replace(low=max(change.low, -bits_per_byte[0]))  # no text takes fewer than 0 bits
-            rank = ratio_of_sums((mean_ranks[:, place] - mean_ranks[:, 0]) * tokens, tokens)
+            rank = _estimate((mean_ranks[:, place] - mean_ranks[:, 0]) * tokens, tokens, task.is_partial)
         yield {
             "task": task.task,
             "step": task.steps[place],
@@ -111,6 +112,11 @@ def _rows(task: ScoredTexts) -> Iterator[dict[str, object]]:
             "texts": len(task.ids),
             "tokens": int(tokens.sum()),
         }
+
+
+def _estimate(above: np.ndarray, below: np.ndarray, is_partial: bool) -> Estimate:
+    found = ratio_of_sums(above, below, interval_level(is_partial))
+    return found._replace(p_value=allowing_for_looks(found.p_value, is_partial))
 
 
 def _verdict(row: Any, margin: float) -> str | None:

@@ -12,7 +12,17 @@ from scipy.special import ndtri
 
 from tf_train.analysis.forgetting import by_cause
 from tf_train.analysis.grid import Grid
-from tf_train.analysis.uncertainty import LEVEL, Z, holm, mean_interval, normal_p, sign_flip_p, variance_of_mean
+from tf_train.analysis.uncertainty import (
+    LEVEL,
+    Z,
+    allowing_for_looks,
+    holm,
+    interval_level,
+    mean_interval,
+    normal_p,
+    sign_flip_p,
+    variance_of_mean,
+)
 
 COLUMNS = ["task", "phase", "before", "after", "change", "low", "high", "p_value", "verdict"]
 TrainedOn = Mapping[str, Collection[str]]  # for each phase whose data is known, the tasks of that kind
@@ -83,15 +93,19 @@ def _change(grid: Grid, span: Span) -> dict[str, object]:
     before, after = grid.scores[:, span.start], grid.scores[:, span.end]
     was_right, is_right = grid.solved[:, span.start], grid.solved[:, span.end]
     samples = int(grid.drawn[:, [span.start, span.end]].min())
-    _, widest_low, widest_high = map(float, mean_interval(after - before, 2))
+    level = interval_level(grid.is_partial)
+    change, low, high = map(float, mean_interval(after - before, 2 / samples, level))
+    _, widest_low, widest_high = map(float, mean_interval(after - before, 2, level))
     later = not span.blend and grid.line[-1] > span.end
     return {
         "task": grid.task,
         "phase": span.name,
         "before": before.mean(),
         "after": after.mean(),
-        **dict(zip(("change", "low", "high"), map(float, mean_interval(after - before, 2 / samples)), strict=True)),
-        "p_uncorrected": sign_flip_p(after - before),
+        "change": change,
+        "low": low,
+        "high": high,
+        "p_uncorrected": allowing_for_looks(sign_flip_p(after - before), grid.is_partial),
         "from_step": int(grid.steps[span.start]),
         "to_step": int(grid.steps[span.end]),
         "problems": len(before),

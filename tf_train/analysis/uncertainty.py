@@ -9,6 +9,9 @@ from scipy import special
 
 LEVEL = 0.05
 Z = float(special.ndtri(1 - LEVEL / 2))
+# For a task whose scoring may stop at any of several looks. As in the Haybittle-Peto rule, a look before the last must
+# meet a far higher bar, so that the last, on the whole task, can be the plain test.
+EARLY_P_FACTOR, EARLY_LEVEL = 100, 0.02
 _MOST_FLIPS_COUNTED = 400
 _FINEST_SHARE = 1024
 _FOLDS, _SHUFFLES, _ENOUGH_FOR_ONE_SHUFFLE = 5, 4, 5000
@@ -58,7 +61,7 @@ class Estimate(NamedTuple):
     p_value: float  # two-sided, that it is 0
 
 
-def ratio_of_sums(above: np.ndarray, below: np.ndarray) -> Estimate:
+def ratio_of_sums(above: np.ndarray, below: np.ndarray, level: float = LEVEL) -> Estimate:
     """For a total over documents, such as bits over bytes.
 
     Documents differ in length, and a few long ones carry the ratio. So the error is the jackknife's, and the degrees
@@ -71,7 +74,7 @@ def ratio_of_sums(above: np.ndarray, below: np.ndarray) -> Estimate:
     error, freedom = math.sqrt((count - 1) * without_one.var()), max(1.0, below.sum() ** 2 / (below**2).sum() - 1)
     if error < 1e-12:
         return Estimate(value, value, value, 1.0 if abs(value) < 1e-9 else 2.0 ** (1 - count))
-    reach = float(special.stdtrit(freedom, 1 - LEVEL / 2)) * error
+    reach = float(special.stdtrit(freedom, 1 - level / 2)) * error
     return Estimate(value, value - reach, value + reach, 2 * float(special.stdtr(freedom, -abs(value) / error)))
 
 
@@ -93,6 +96,14 @@ def sign_flip_p(differences: np.ndarray) -> float:
         chances[unit:] += chances[: max(tail + 1 - unit, 0)].copy()
         chances /= 2
     return min(1.0, 2 * float(chances.sum()))
+
+
+def interval_level(is_partial: bool) -> float:
+    return EARLY_LEVEL if is_partial else LEVEL
+
+
+def allowing_for_looks(p_value: float, is_partial: bool) -> float:
+    return min(1.0, EARLY_P_FACTOR * p_value) if is_partial else p_value
 
 
 def normal_p(z: float) -> float:

@@ -25,6 +25,11 @@ def unlimited(settings: Eval) -> Eval:
     return replace(settings, limit=None, per_task=per_task)
 
 
+def stops_early(settings: Eval) -> bool:
+    """Whether `until_decided` is on for any task."""
+    return settings.until_decided or any(settings_for(settings, name).until_decided for name in settings.per_task)
+
+
 def _own_values(name: str, values: Any) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise UserError(f"eval.per_task.{name} takes keys, such as eval.per_task.{name}.max_tokens=64.")

@@ -15,7 +15,7 @@ VLLM_OPTIONS = (
 )
 PER_TASK = (
     *("limit", "samples", "temperature", "top_p", "top_k", "max_tokens", "stop", "chat_template", "system_prompt"),
-    *("template_args", "few_shot", "metric", "filter", "grader", "columns", "likelihood", "kl"),
+    *("template_args", "few_shot", "metric", "filter", "grader", "columns", "likelihood", "kl", "until_decided"),
 )
 COLUMNS = (
     *("problem", "question", "answer", "choices", "id", "messages"),
@@ -142,6 +142,7 @@ class Eval:
     columns: dict[str, Any] = _key(dict, "Your file's names for ours: eval.columns.question=prompt")
     likelihood: bool = _key(False, "Also score each problem's reference solution by its likelihood")
     kl: bool = _key(False, "Also measure the KL divergence from the base model on each task's own prompts")
+    until_decided: bool = _key(False, "Score each task's problems in a random order, until its verdicts are decided")
     per_task: dict[str, Any] = _key(dict, "One task's own value for a key above: eval.per_task.gsm8k.max_tokens=256")
     run_code: bool = _key(False, "Allow tasks that run the model's code, such as humaneval. It runs in a sandbox")
     engine: str | None = _key(None, "vllm or transformers. Default: the run's, or else vllm on GPUs, except in float32")

@@ -82,13 +82,14 @@ def record_start(tasks: Sequence[PreparedTask], settings: Eval, model: ModelUnde
         each.name: EvaluatedTask(
             source=absolute_task(each.task.source),
             protocol=each.protocol.fingerprint,
-            problems=len(each.problems),
+            problems=len(each.all_problems),
             samples=each.samples,
             group=each.task.group,
             group_size=each.task.group_size,
             stores={
                 one.store.folder: one.protocol.fingerprint for one in (each, *more) if more or one.store is not OUTCOMES
             },
+            scored=len(each.problems) if len(each.problems) < len(each.all_problems) else None,
         )
         for each, *more in _by_task(tasks)
     }

@@ -1,6 +1,7 @@
 """Score every checkpoint of a run on every task, computing only what the store lacks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from tf_train.checkpoints.base_model import check_same_base, record_base
@@ -19,6 +20,7 @@ from tf_train.errors import RunError, UserError
 from tf_train.evaluation import history
 from tf_train.evaluation.outcome_writer import OutcomeWriter
 from tf_train.evaluation.plan import SweepPlan, adopt_base_samples, is_all_stored, recheck_rounds
+from tf_train.evaluation.problem_subsets import problem_subsets
 from tf_train.evaluation.watch import Watch, Watching
 from tf_train.evaluation.workers.checkpoint_cache import CheckpointCache
 from tf_train.evaluation.workers.dispatch import Dispatcher
@@ -54,7 +56,9 @@ class Sweep:
         tasks: Sequence[Task],
         model: ModelUnderTest,
         resources: WorkerResources,
+        scored_whole: Collection[str] = (),
     ) -> None:
+        """`scored_whole` names the tasks that `eval.until_decided` does not apply to."""
         self._config, self.folder, self.model, settings = config, run, model, config.eval
         self.renderer, self._store = Renderer(model.prompting), OutcomeStore(run)
         self._chat_renderer = model.chat_renderer() if model.chat else self.renderer
@@ -66,6 +70,13 @@ class Sweep:
             )
         ]
         self._graded = [prepared for prepared in self._tasks if prepared.store is OUTCOMES]
+        stopping_early = [
+            each
+            for each in self._tasks
+            if settings_for(settings, each.name, each.task.group).until_decided and each.name not in scored_whole
+        ]
+        self.subsets = problem_subsets(stopping_early, config.seed)
+        self._lasting_cache: CheckpointCache | None = None
         self._without_base_samples: list[PreparedTask] = []
         self._borrows_template = bool(model.chat) and any(each.protocol.chat_template for each in self._tasks)
         history.check_task_sources(self._tasks, run)
@@ -75,6 +86,11 @@ class Sweep:
         self._remarks: list[str] = []
         self._weights: dict[int, str] = {}  # of each step that has been read
         self.failed: dict[int, Exception] = {}
+        self.was_done = False  # `run` found nothing to compute
+
+    @property
+    def is_partial(self) -> bool:
+        return any(subset.size < subset.whole for subset in self.subsets.values())
 
     def _renderer_for(self, task: Task) -> Renderer:
         """A task without a template needs no more than the base's tokenizer."""
@@ -111,6 +127,8 @@ class Sweep:
             check_same_base(self.model.base, run)
         self._trajectory.read(locations if not watching or run.state.checkpoints else {})
         history.check_one_lineage(config, self._trajectory.checkpoints, run)
+        for subset in self.subsets.values():
+            subset.resume(run, self._trajectory.checkpoints.values())
         for prepared in self._tasks:
             if prepared.only_base and not self.model.base and 0 not in locations:
                 raise UserError(f"{prepared.name} measures drift from the base model. Name that with model=.")
@@ -138,20 +156,48 @@ class Sweep:
         if watching:  # from now on, each is read only once it is whole
             trajectory = Trajectory(model.as_kept_in(run), settings.allow_pickle)
         self._name_bad(trajectory)
-        # Where there are both kinds, full weights come last: vLLM must restart between the two.
-        order = sorted(coarse_to_fine(trajectory.checkpoints.values()), key=lambda c: c.step > 0 and not c.adapter)
+        order = _in_scoring_order(trajectory.checkpoints.values())
         has_drawn = self._draw_base_samples(pool, max((each.rank for each in order), default=0))
         missing = self._plan(order)
         if watching:
             self._compute(missing, pool, Watch(self._config, run, trajectory, watching))
             self._name_bad(trajectory)
+            self._trajectory = trajectory
         elif missing:
             self._compute(missing, pool, None)
-        elif not self.failed and not has_drawn:
+        self.was_done = not (watching or missing or self.failed or has_drawn)
+        if self.was_done and not self.is_partial:
             say("Evaluation is already done: nothing is missing.")
-        if settings.recheck and trajectory.checkpoints and not self.failed:
-            again = RunFolder(run.recheck)
-            for missing in recheck_rounds(list(trajectory.checkpoints.values()), self._tasks, OutcomeStore(again)):
+        self._recheck(pool)
+
+    def score_more(self, pool: WorkerPool) -> None:
+        """After `run`, once some of `subsets` have grown."""
+        self.was_done = False
+        history.record_start(self._tasks, self._config.eval, self.model, self.folder)
+        order = _in_scoring_order(c for c in self._trajectory.checkpoints.values() if c.step not in self.failed)
+        self._draw_base_samples(pool, max((each.rank for each in order), default=0))
+        if missing := self._plan(order):
+            self._compute(missing, pool, None)
+        self._recheck(pool)
+
+    @contextmanager
+    def keeping_checkpoints(self) -> Iterator[None]:
+        """Meanwhile, those that were downloaded or converted stay, as far as `eval.scratch_gb` allows."""
+        with self._new_cache(keeps=True) as self._lasting_cache:
+            try:
+                yield
+            finally:
+                self._lasting_cache = None
+
+    def _new_cache(self, keeps: bool = False) -> CheckpointCache:
+        resources, room = self._resources, self._config.eval.scratch_gb * 1e9
+        return CheckpointCache(self.folder.scratch, room, resources.workers + 2, resources.dtype, keeps)
+
+    def _recheck(self, pool: WorkerPool) -> None:
+        checkpoints = list(self._trajectory.checkpoints.values())
+        if self._config.eval.recheck and checkpoints and not self.failed:
+            again = RunFolder(self.folder.recheck)
+            for missing in recheck_rounds(checkpoints, self._tasks, OutcomeStore(again)):
                 self._compute(missing, pool, None, again)
 
     def _draw_base_samples(self, pool: WorkerPool, adapter_rank: int) -> bool:
@@ -251,14 +297,14 @@ class Sweep:
         into: RunFolder | None = None,
         adapter_rank: int = 0,
     ) -> None:
-        run, settings, resources, log = self.folder, self._config.eval, pool.resources, self.folder.log("eval.log")
+        run, settings, log = self.folder, self._config.eval, self.folder.log("eval.log")
         pool.start()
         spec = replace(self._engine_spec(), adapter_rank=adapter_rank)
         total, steps = sum(len(slots) for *_, slots in missing), len({checkpoint.step for checkpoint, *_ in missing})
         what = "checkpoints as they appear" if watch else f"{total:,} outcomes at {number_of(steps, 'checkpoint')}"
         say(f"Scoring {what} with {spec.name} in {spec.dtype}. Log: {log}")
         with (
-            CheckpointCache(run.scratch, settings.scratch_gb * 1e9, resources.workers + 2, spec.dtype) as cache,
+            nullcontext(self._lasting_cache) if self._lasting_cache else self._new_cache() as cache,
             OutcomeWriter(into or run) as writer,
             progress("eval", total) as update,
         ):
@@ -284,3 +330,8 @@ class Sweep:
             self.failed.pop(checkpoint.step, None)
         writer.catch_up()
         dispatcher.add(self._plan(checkpoints))
+
+
+def _in_scoring_order(checkpoints: Iterable[Checkpoint]) -> list[Checkpoint]:
+    """Where there are both kinds, full weights come last: vLLM must restart between the two."""
+    return sorted(coarse_to_fine(list(checkpoints)), key=lambda each: each.step > 0 and not each.adapter)

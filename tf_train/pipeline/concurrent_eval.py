@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from tf_train.checkpoints.model_under_test import ModelUnderTest
@@ -32,6 +32,7 @@ def concurrent_eval(
     tasks: Sequence[Task],
     model: ModelUnderTest,
     resources: WorkerResources,
+    scored_whole: Collection[str],
 ) -> Iterator[Callable[[], None]]:
     """What it has not scored by the end of the block is left to a sweep on all the GPUs.
 
@@ -40,7 +41,7 @@ def concurrent_eval(
     run = RunFolder(str(config.out))
     helper, log, failed_before = HelperProcess(_stop), run.log("watch.log"), run.state.evaluation.sweep.failed
     say(f"Scoring checkpoints as they appear. Log: {log}")
-    watching = helper.submit(_watch, config, tasks, model, resources)
+    watching = helper.submit(_watch, config, tasks, model, resources, scored_whole)
 
     def check() -> None:
         failed = {step: cause for step, cause in run.state.evaluation.sweep.failed.items() if step not in failed_before}
@@ -66,6 +67,7 @@ def _watch(
     tasks: Sequence[Task],
     model: ModelUnderTest,
     resources: WorkerResources,
+    scored_whole: Collection[str],
 ) -> None:
     try:
         run = RunFolder(str(config.out))
@@ -75,7 +77,7 @@ def _watch(
         if resources.gpus and not resources.machine.address:
             os.environ["CUDA_VISIBLE_DEVICES"] = last_gpus(resources)
         with suppress(stop_request.Stopped), WorkerPool(resources) as pool:
-            sweep = Sweep(SweepConfig.of(config), run, tasks, model, resources)
+            sweep = Sweep(SweepConfig.of(config), run, tasks, model, resources, scored_whole)
             run_sweep(sweep, config, pool, Watching(report.refresh, ends_itself=False))
     finally:
         _stopped.set()

@@ -340,6 +340,8 @@ def _task_size(config: Config, name: str, problems: int, generated: bool, measur
         ways.append("a short response to each")
     if Measure.KL in measures:
         ways.append("KL from the base")
+    if settings.until_decided and measures & (Measure.ACCURACY | Measure.LIKELIHOOD | Measure.DOCUMENTS):
+        ways.append("only until its verdicts are decided")
     cap = settings.max_tokens or (SAMPLING.max_tokens if name in COMPETITIONS else None)
     tokens = _USUAL_TOKENS + (cap or 0) * generated
     return _TaskSize(name, min(problems, settings.limit or problems), samples, tokens, ", and ".join(ways))

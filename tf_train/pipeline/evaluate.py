@@ -11,6 +11,7 @@ from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.trajectory import check_steps, pick
 from tf_train.config.checks import require
 from tf_train.config.compose import Request
+from tf_train.config.per_task import stops_early
 from tf_train.config.schema import Config
 from tf_train.config.stages import GradingConfig, SweepConfig
 from tf_train.engines.resources import EngineDefaults, WorkerResources
@@ -25,8 +26,9 @@ from tf_train.pipeline import dry_run, report
 from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.replay import check_not_replayed
 from tf_train.pipeline.settings.remember import remember_evaluation, remember_scorers
-from tf_train.pipeline.settings.settle import decided_engine_and_dtype, settle_evaluation, stored_config
+from tf_train.pipeline.settings.settle import decided_engine_and_dtype, settle_evaluation, settle_report, stored_config
 from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_risks
+from tf_train.pipeline.until_decided import announce_scored_whole, score_until_decided, tasks_scored_whole
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.cluster import survey
 from tf_train.runtime.machine import Machine
@@ -43,6 +45,11 @@ def main(request: Request, show: ShowReport) -> None:
     if (source := source_run(config.checkpoints, run)) and source.path == run.path:
         config = replace(config, checkpoints=None)
     settings = config.eval
+    if settings.watch and config.checkpoints and stops_early(settings):
+        raise UserError(
+            "eval.until_decided returns to each checkpoint for more problems, and a trainer that is watched may have "
+            "deleted it by then. Leave out one of eval.watch and eval.until_decided."
+        )
     locations = locate(config.checkpoints, run, may_be_empty=settings.watch)
     if request.names("eval.steps") and not settings.watch:
         check_steps(settings.steps, [*locations, *run.state.evaluation.sweep.steps])
@@ -60,16 +67,21 @@ def main(request: Request, show: ShowReport) -> None:
     resources = WorkerResources.of(settings, machine, engine_defaults(run, obstacles, config, machine))
     scorers = make_scorers(request, config, machine, has_work=not run.is_scored)
 
+    announce_scored_whole(whole := tasks_scored_whole(config, tasks))
+
     with WorkerPool(resources) as pool:
         if not run.is_scored:
             pool.start()  # there is surely work, so the workers can start while the tokenizer loads
-        sweeps = {each: Sweep(SweepConfig.of(configs[each]), each, tasks, models[each], resources) for each in configs}
+        sweeps = {
+            each: Sweep(SweepConfig.of(configs[each]), each, tasks, models[each], resources, whole) for each in configs
+        }
         for each, sweep in sweeps.items():
             sweep.compare_prompts(each.state.training.trained)
         for each, sweep in sweeps.items():
             if len(sweeps) > 1:
                 say(f"Run {each.path}: {configs[each].model}")
             run_sweep(sweep, configs[each], pool, Watching(report.refresh) if settings.watch else None)
+        score_until_decided(sweeps.values(), pool, settle_report(request, run)[0])
     return finish_scoring(sweeps, scorers, config, request, show)
 
 

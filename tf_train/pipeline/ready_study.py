@@ -1,6 +1,6 @@
 """From a command to runs that are ready to train. Whatever can be refused in any of them is refused first."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -23,6 +23,7 @@ from tf_train.pipeline.replay import StudyReplay, check_not_replayed
 from tf_train.pipeline.settings.settle import settle_report, settle_study, stored_config
 from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_risks, training_risks
 from tf_train.pipeline.study_runs import StudyRun, held_out_by, study_runs
+from tf_train.pipeline.until_decided import announce_scored_whole, tasks_scored_whole
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.cluster import survey
@@ -43,6 +44,7 @@ class Scoring:
 
     tasks: Sequence[Task]
     guarded: Sequence[Task]
+    scored_whole: Collection[str]  # despite eval.until_decided
     resources: WorkerResources
     concurrent: WorkerResources | None  # the workers that score while the study trains
     scorers: Scorers
@@ -116,7 +118,9 @@ def prepare(request: Request, config: Config, evaluate: bool) -> list[Wave]:
     if evaluate:
         resources, concurrent = resources_for_study(config.eval, machine, defaults())
         scorers = make_scorers(request, config, machine, has_work)
-        scoring = Scoring(tasks, guard.guarded_tasks(config, tasks), resources, concurrent, scorers)
+        guarded = guard.guarded_tasks(config, tasks)
+        announce_scored_whole(whole := tasks_scored_whole(config, tasks, guarded))
+        scoring = Scoring(tasks, guarded, list(whole), resources, concurrent, scorers)
         if has_work:  # now, and not after days of training
             preflight(machine, resources.checked().needs())
             for_training = concurrent.checked().left_for_training() if concurrent else machine
@@ -162,7 +166,9 @@ def _ready(part: StudyRun, trainer: RunTrainer, base: BaseModel, scoring: Scorin
     config, sweep = replace(part.config, model=trainer.config.model), None
     if scoring:
         model = ModelUnderTest.of_base(base)
-        sweep = Sweep(SweepConfig.of(config), trainer.run, scoring.tasks, model, scoring.resources)
+        sweep = Sweep(
+            SweepConfig.of(config), trainer.run, scoring.tasks, model, scoring.resources, scoring.scored_whole
+        )
         sweep.compare_prompts(trainer.records)
     return ReadyRun(config, trainer, base, sweep)
 

@@ -12,9 +12,10 @@ from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline import dry_run, evaluate, report
 from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.ready_study import prepare, settle
-from tf_train.pipeline.settings.settle import stored_config, with_last_evaluation
+from tf_train.pipeline.settings.settle import settle_report, stored_config, with_last_evaluation
 from tf_train.pipeline.settings.trust import require_trust, task_risks
 from tf_train.pipeline.study_training import Failures, train_wave
+from tf_train.pipeline.until_decided import score_until_decided
 from tf_train.run_folder.folder import RunFolder
 from tf_train.terminal import say
 
@@ -66,5 +67,6 @@ def _train_and_score(request: Request, config: Config, show: ShowReport, failure
                     sweeps[ready.trainer.run] = ready.sweep
                 if ready.trainer.run not in sweeps:
                     pool.close()  # its workers may still hold that run's work
+            score_until_decided(sweeps.values(), pool, settle_report(request, waves[0].runs[0].trainer.run)[0])
     assert waves[0].scoring
     evaluate.finish_scoring(sweeps, waves[0].scoring.scorers, config, request, show)

@@ -32,7 +32,7 @@ from tf_train.tasks.protocol import is_scored
 from tf_train.terminal import say, warn
 
 # A new key that cannot change a response belongs here, or every kept file would get another name.
-_KEYS_OF_SWEEPS = ("likelihood", "kl", "run_code")
+_KEYS_OF_SWEEPS = ("likelihood", "kl", "run_code", "until_decided")
 _PROMPT_KEYS = ("chat_template", "system_prompt", "template_args")
 _Stored = dict[tuple[str, str], list[Response]]  # by task and problem
 

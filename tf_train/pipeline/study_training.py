@@ -71,7 +71,8 @@ def _score_while_training(ready: ReadyRun, scoring: Scoring, beside: ExitStack) 
     assert ready.sweep
     model, check_scoring = ready.sweep.model, None
     if scoring.concurrent:
-        check_scoring = beside.enter_context(concurrent_eval(config, scoring.tasks, model, scoring.concurrent))
+        watching = concurrent_eval(config, scoring.tasks, model, scoring.concurrent, scoring.scored_whole)
+        check_scoring = beside.enter_context(watching)
     if not scoring.guarded:
         return
     judge = guard.Guard(config, trainer.run, scoring.guarded, trainer.first_step, trainer.trained_steps())
@@ -79,7 +80,8 @@ def _score_while_training(ready: ReadyRun, scoring: Scoring, beside: ExitStack) 
         trainer.supervisor = guard.Alongside(judge, check_scoring)
         return
     looks = replace(config.eval, steps=[trainer.first_step, *judge.looks_at], every=None, recheck=False)
-    sweep = Sweep(replace(SweepConfig.of(config), eval=looks), trainer.run, scoring.tasks, model, resources)
+    settings = replace(SweepConfig.of(config), eval=looks)
+    sweep = Sweep(settings, trainer.run, scoring.tasks, model, resources, scoring.scored_whole)
     lasting = beside.enter_context(WorkerPool(resources))  # workers that hold no GPU can stay between checkpoints
 
     def score() -> None:

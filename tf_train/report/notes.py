@@ -9,6 +9,7 @@ import pandas as pd
 from tf_train.analysis.grid import Grid
 from tf_train.analysis.pool import counted
 from tf_train.analysis.temporal import missing_rewards
+from tf_train.analysis.uncertainty import EARLY_LEVEL
 from tf_train.grading.custom import RIGHT_FROM
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.wording import listed, percent
@@ -29,7 +30,7 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
     imported = analysis.state.imported
     steps = {*analysis.accuracy["step"], *analysis.scores.get("step", ())} if imported else set(saved_steps)
     said = list(dict.fromkeys(chain(*imported.notes.values(), _imported(analysis)))) if imported else []
-    said += _checkpoints(analysis)
+    said += [*_scored_in_part(analysis), *_checkpoints(analysis)]
     for grid in (grid for grid in analysis.grids if grid.task in main):
         if unscored := sorted(steps - set(grid.steps)):
             way = "" if imported else " `tf-train eval` scores those that exist."
@@ -59,6 +60,25 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
     return said + [f"{listed(tasks)}: {note}" for note, tasks in tasks_of.items()]
 
 
+def _scored_in_part(analysis: RunAnalysis) -> Iterator[str]:
+    evaluated, shares = analysis.state.evaluation.evaluated, defaultdict(list)
+    counts = {each.task: len(each.ids) for each in analysis.texts if each.is_partial}
+    counts |= {grid.task: len(grid.problems) for grid in analysis.grids if grid.is_partial}
+    for name in (name for name in analysis.all_tasks if name in counts):
+        whole = sum(evaluated[task].problems for task in analysis.groups.get(name, [name]))
+        shares[name not in analysis.undecided].append(f"{counts[name]:,} of the {whole:,} problems of {name}")
+    reasons = {
+        True: f"Scoring stopped because the verdicts are decided, at a margin of {analysis.settings.margin:g}",
+        False: "The verdicts are not all decided yet, and `tf-train eval` goes on",
+    }
+    for is_decided, parts in shares.items():
+        yield (
+            f"{listed(parts, len(parts))} are scored, chosen at random. {reasons[is_decided]}. To allow for looking "
+            f"several times, changes have {1 - EARLY_LEVEL:.0%} intervals. Before you compare with published scores, "
+            "score the rest: `tf-train eval eval.until_decided=false`."
+        )
+
+
 def _beyond_accuracy(analysis: RunAnalysis, steps: set[int]) -> Iterator[str]:
     evaluated = analysis.state.evaluation.evaluated
     for measure, table in (("likelihood", analysis.likelihood), ("drift", analysis.drift)):
@@ -69,7 +89,7 @@ def _beyond_accuracy(analysis: RunAnalysis, steps: set[int]) -> Iterator[str]:
                     "`tf-train eval` scores those that exist."
                 )
             count = rows["texts" if measure == "likelihood" else "prompts"].iloc[0]
-            if task in evaluated and count < evaluated[task].problems:
+            if task in evaluated and count < evaluated[task].asked:
                 yield f"{task}: only the {count:,} texts that every step has are compared."
     for group, members in analysis.groups.items():
         size = evaluated[members[0]].group_size if members[0] in evaluated else None

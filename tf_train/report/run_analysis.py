@@ -11,6 +11,7 @@ from tf_train.analysis import phases, temporal
 from tf_train.analysis.accuracy import COLUMNS as ACCURACY_COLUMNS
 from tf_train.analysis.accuracy import accuracy_table, logged_accuracy, logged_parts, reported_accuracy
 from tf_train.analysis.drift import Responses, drift_table, responses_by_step
+from tf_train.analysis.early_stopping import undecided_accuracy, undecided_likelihood
 from tf_train.analysis.forgetting import COLUMNS as FORGETTING_COLUMNS
 from tf_train.analysis.forgetting import forgetting_table, problem_table
 from tf_train.analysis.grid import Grid, grids, joined
@@ -56,11 +57,17 @@ class RunAnalysis:
         self.ungraded = outcomes.loc[outcomes["correct"].isna(), "task"].value_counts() if len(outcomes) else {}
         judge, swept = self.state.judge, self.state.evaluation.sweep.steps
         judged = bool(len(outcomes) and judge.model and (not judge.optional or outcomes["judge"].notna().any()))
+        in_part = {name: task for name, task in self.state.evaluation.evaluated.items() if task.scored}
+        partial = {*in_part, *(task.group for task in in_part.values())}
+        wholes = {name: part.task for name, part in self.logged_parts.items()}
         self.grids: list[Grid] = [
-            replace(grid, group=self.logged_parts[grid.task].task) if grid.task in self.logged_parts else grid
+            replace(grid, group=wholes.get(grid.task, grid.group), is_partial=grid.task in partial)
             for grid in (grids(outcomes, swept, self.groups, judged) if len(outcomes) else ())
         ]
-        self.texts: list[ScoredTexts] = list(scored_texts(OutcomeStore(run, LIKELIHOODS).load()))
+        self.texts: list[ScoredTexts] = [
+            replace(each, is_partial=each.task in partial)
+            for each in scored_texts(OutcomeStore(run, LIKELIHOODS).load())
+        ]
         self.base_samples: list[ScoredTexts] = list(scored_texts(OutcomeStore(run, DRIFT_LIKELIHOODS).load()))
         self.responses: list[Responses] = list(responses_by_step(OutcomeStore(run, DRIFT_RESPONSES).load()))
         if not (self.grids or self.texts or self.base_samples) and self.scores.empty:
@@ -254,6 +261,14 @@ class RunAnalysis:
         if not self.target or not (self.grids or self.texts or self.base_samples):
             return pd.DataFrame()
         return ship_table(self.grids, self.target, self.settings.margin, self.other_evidence)
+
+    @cached_property
+    def undecided(self) -> set[str]:
+        """The tasks and groups that `eval.until_decided` goes on with. A group's members are not waited for."""
+        margin, main = self.settings.margin, [grid for grid in self.grids if not grid.group]
+        members = {grid.task for grid in self.grids if grid.group}
+        by_likelihood = undecided_likelihood(self.likelihood, margin) - members
+        return undecided_accuracy(main, self.phases, self.ship, margin) | by_likelihood
 
 
 def _read_results(run: RunFolder) -> tuple[RunState, pd.DataFrame, pd.DataFrame, dict[str, list[str]]]:

@@ -123,6 +123,11 @@ class EvaluatedTask:
     group: str | None = None
     group_size: int | None = None  # the group's tasks, with any that `data_dir` lacks
     stores: dict[str, str] = field(default_factory=dict)  # where it is not outcomes/ alone: each one's protocol
+    scored: int | None = None  # where eval.until_decided has asked for fewer than all of its problems
+
+    @property
+    def asked(self) -> int:
+        return self.scored or self.problems
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,9 @@ from tf_train.runtime.helper_process import HelperProcess
 
 
 class CheckpointCache:
-    def __init__(self, folder: Path, most_bytes: float, most_checkpoints: int, dtype: str) -> None:
+    def __init__(self, folder: Path, most_bytes: float, most_checkpoints: int, dtype: str, keeps: bool = False) -> None:
+        """One that `keeps` its checkpoints, for a later round, removes one only when another needs the room."""
+        self._keeps = keeps
         self._folder, self._most_checkpoints, self._dtype = folder, most_checkpoints, dtype
         shutil.rmtree(folder, ignore_errors=True)  # what a killed sweep left
         self._most_bytes = min(most_bytes, 0.8 * shutil.disk_usage(folder.parent).free)
@@ -30,8 +32,12 @@ class CheckpointCache:
     def prefetch(self, wanted: Iterable[Checkpoint]) -> dict[int, Checkpoint | Exception]:
         """Work toward holding the first that fit. Returns, by step, those that can be loaded now or never."""
         by_key = {(each.step, each.weights): each for each in wanted}
-        for key in [key for key, (_, made) in self._entries.items() if key not in by_key and made.done()]:
-            del self._entries[key]
+        spare = [key for key, (_, made) in self._entries.items() if key not in by_key and made.done()]
+        lacking = (each.source.size for key, each in by_key.items() if each.source and key not in self._entries)
+        needed = next(lacking, 0)
+        # The newest goes first, since a later round begins with the oldest.
+        while spare and (not self._keeps or (needed and self._used() + needed > self._most_bytes)):
+            del self._entries[key := spare.pop()]
             shutil.rmtree(self._place(key), ignore_errors=True)
         available: dict[int, Checkpoint | Exception] = {}
         for key, checkpoint in by_key.items():
@@ -46,11 +52,12 @@ class CheckpointCache:
         return available
 
     def _has_room_for(self, size: int) -> bool:
-        used = sum(each for each, _ in self._entries.values())
         idle = all(made.done() for _, made in self._entries.values())
-        return not self._entries or (
-            idle and len(self._entries) < self._most_checkpoints and used + size <= self._most_bytes
-        )
+        are_few = self._keeps or len(self._entries) < self._most_checkpoints
+        return not self._entries or (idle and are_few and self._used() + size <= self._most_bytes)
+
+    def _used(self) -> int:
+        return sum(size for size, _ in self._entries.values())
 
     def _place(self, key: tuple[int, str]) -> Path:
         return self._folder / f"step_{key[0]}-{key[1]}"

@@ -79,12 +79,12 @@ class _WrittenText(Likelihood):
         # Which choice is right decides the text of multiple choice.
         return {
             name: fingerprint(each.content, each.solution, each.size, each.reference if each.choices else None)
-            for name, each in self.problems.items()
+            for name, each in self.all_problems.items()
         }
 
     @property
     def most_slots(self) -> int:  # type: ignore[override]
-        texts = [each.solution["content"] for each in self.problems.values() if each.solution]
+        texts = [each.solution["content"] for each in self.all_problems.values() if each.solution]
         longest = max(map(len, texts), default=0)
         return max(1, min(PreparedTask.most_slots, _CHARACTERS_A_SHARD // max(longest, 1)))
 

@@ -42,7 +42,8 @@ class PreparedTask(ABC):
         self.protocol = self._protocol(own, seed, engine, dtype)
         self.decoding = self.protocol.decoding
         self.samples = own.samples if self.decoding and not is_scored(task) else 1
-        self.problems = {problem.id: problem for problem in task.problems[: own.limit]}
+        self.all_problems = {problem.id: problem for problem in task.problems[: own.limit]}
+        self.problems = self.all_problems  # those that are asked for now: `eval.until_decided` narrows them
         self._chat = self.protocol.chat_template is not None
         self._tokens: dict[str, ProblemTokens] = {}
 
@@ -73,9 +74,8 @@ class PreparedTask(ABC):
     @cached_property
     def labels(self) -> dict[str, tuple[str, ...]]:
         """For each problem, the values that a current row has in the store's `labels`."""
-        return {
-            name: self.grader.labels(problem) if self.store.labels else () for name, problem in self.problems.items()
-        }
+        problems = self.all_problems.items()
+        return {name: self.grader.labels(problem) if self.store.labels else () for name, problem in problems}
 
     def finish(self, rows: Sequence[Outcome], problems: Sequence[Problem]) -> list[Outcome]:
         """New or stored responses as this task's rows, graded where the store has grades."""
@@ -96,7 +96,7 @@ class PreparedTask(ABC):
 
     def longest(self) -> int:
         """The most tokens that a request and its reply can have."""
-        tokens = list(map(self.tokens, self.problems.values()))
+        tokens = list(map(self.tokens, self.all_problems.values()))
         if self.decoding:
             return max(len(each.prompt) for each in tokens) + self.decoding.max_tokens
         return max(len(continuation.read) for each in tokens for continuation in each.continuations) + 1
