@@ -1,7 +1,7 @@
 """The least arithmetic that a sweep needs, and how fast this CPU multiplies matrices."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -12,14 +12,14 @@ from tf_train.prompting.renderer import Renderer
 from tf_train.tasks.problem import Task
 
 
-def best_rate() -> float:
+def best_rate(clock: Callable[[], float] = time.perf_counter) -> float:
     """Operations a second in float32, by the quicker of torch's two libraries on large matrices."""
     matrix, best = torch.randn(2048, 2048), 0.0
     for multiply in (torch.mm, lambda a, b: torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")):
         for _ in range(10):
-            started = time.perf_counter()
+            started = clock()
             multiply(matrix, matrix)
-            best = max(best, 2 * len(matrix) ** 3 / (time.perf_counter() - started))
+            best = max(best, 2 * len(matrix) ** 3 / (clock() - started))
     return best
 
 

@@ -207,7 +207,7 @@ def test_weights_that_change_after_their_fingerprint_are_not_scored_under_it(sta
 
 def test_vllm_serves_adapters_and_their_base_in_one_batch(start, base, tmp_path):
     if not start.is_vllm:
-        pytest.skip("transformers takes one checkpoint at a time")
+        pytest.skip("transformers scores one job at a time")
     folders = [base, *(make_adapter(tmp_path / str(seed), base, seed) for seed in (21, 22))]
     engine = start(8)
     for key, folder in enumerate(folders):
@@ -216,9 +216,7 @@ def test_vllm_serves_adapters_and_their_base_in_one_batch(start, base, tmp_path)
     assert engine.step() == {-2 - key: expected(base, folder) for key, folder in enumerate(folders)}
 
 
-def test_more_adapters_than_vllm_has_slots_each_answer_as_themselves(start, base, tmp_path):
-    if not start.is_vllm:
-        pytest.skip("transformers takes one checkpoint at a time")
+def test_more_adapters_than_a_batch_takes_each_answer_as_themselves(start, base, tmp_path):
     engine, request, done, room = start(8), ([Prompt([1, 20], 0)], Decoding(30)), {}, []
     folders = [make_adapter(tmp_path / str(seed), base, seed) for seed in range(30, 40)]
     for key, folder in enumerate(folders):

@@ -9,7 +9,7 @@ from asking import PAIRS, ask, ask_all, at
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
-from tiny import load_plainly, log_likelihood, make_adapter, make_model
+from tiny import load_as_saved, load_plainly, log_likelihood, make_adapter, make_model
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from tf_train.engines.hf import cache, continuous_batch, plain, prefix_tree
@@ -64,6 +64,9 @@ def test_every_architecture_equals_its_own_forward_pass(tmp_path, kind, options,
         assert_same(responses := ask(engine, folder, PROMPTS, DECODING), plainly(engine, base, folder))
         by_hand = log_likelihood(model, PROMPTS[1].tokens, responses[1].tokens)
         assert sum(responses[1].log_probs) == pytest.approx(by_hand, abs=2e-4)
+    together = ask_all(engine, (base, PROMPTS, DECODING), (adapter, PROMPTS, DECODING))
+    assert_same(together[0], responses)
+    assert_same(together[1], plainly(engine, base, adapter))
     assert can_pack(engine._held.model, 200) == packed
 
 
@@ -99,7 +102,7 @@ def test_a_question_is_read_once_for_its_choices_and_a_prompt_once_for_its_sampl
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_batch_that_is_refilled_as_responses_end_writes_the_same(model, monkeypatch, seed):
-    monkeypatch.setitem(continuous_batch._MOST_ROWS, "cpu", 3 + seed)
+    monkeypatch.setattr(continuous_batch, "_MOST_ROWS", 3 + seed)
     chance, engine, done, sizes = random.Random(seed), engine_on(model), {}, []
     prompts = [Prompt([1, *[40 + chance.randrange(3)] * chance.randrange(4) * 5], n) for n in range(40)]
     for key in range(0, 40, 4):
@@ -112,6 +115,41 @@ def test_a_batch_that_is_refilled_as_responses_end_writes_the_same(model, monkey
     assert_same([each for key in sorted(done) for each in done[key]], plainly(engine, model, model, prompts))
     assert max(sizes) == 3 + seed
     assert sum(sizes) / len(sizes) > 0.75 * max(sizes)
+
+
+def test_adapters_share_each_pass_with_their_base_and_answer_as_themselves(model, tmp_path):
+    kinds = [{}, {"r": 6, "use_rslora": True, "target_modules": ["k_proj", "down_proj"]}, {}]
+    folders = [model, *(make_adapter(tmp_path / str(n), model, n, **options) for n, options in enumerate(kinds))]
+    engine, rows = engine_on(model), []
+    ask(engine, model, PAIRS[:1])
+    engine._held.model.lm_head.register_forward_hook(lambda _, __, logits: rows.append(logits.shape[1]))
+    jobs = [job for folder in folders for job in ((folder, PROMPTS, DECODING), (folder, PAIRS))]
+    replies = ask_all(engine, *jobs)
+    for folder, responses, scores in zip(folders, replies[::2], replies[1::2], strict=True):
+        assert_same(responses, plainly(engine, model, folder))
+        alone = load_plainly(model, folder)
+        assert scores == pytest.approx([log_likelihood(alone, each.context, each.tokens) for each in PAIRS], abs=2e-4)
+    assert max(rows) > 3 * len(PROMPTS)
+
+
+def test_an_adapter_that_changes_the_base_waits_for_the_batch_to_end(model, tmp_path):
+    options = [{}, {"use_dora": True}, {}, {"modules_to_save": ["norm"]}]
+    folders = [*(make_adapter(tmp_path / str(n), model, n, **own) for n, own in enumerate(options)), model]
+    engine = engine_on(model)
+    for folder, responses in zip(
+        folders, ask_all(engine, *((each, PROMPTS, DECODING) for each in folders)), strict=True
+    ):
+        assert_same(responses, plainly(engine, model, folder))
+
+
+def test_in_16_bits_an_adapter_is_applied_as_peft_applies_it(model, tmp_path):
+    from peft import PeftModel
+
+    adapter, engine = make_adapter(tmp_path, model, 1), EngineSpec("transformers", model, "bfloat16", 0).start()
+    theirs = PeftModel.from_pretrained(load_as_saved(model, dtype=torch.bfloat16), adapter).eval()
+    ours = ask(engine, adapter, PAIRS)
+    assert ours == pytest.approx(finish(prefix_tree.score(theirs, PAIRS)), abs=0.02)
+    assert ours != pytest.approx(ask(engine, model, PAIRS), abs=0.2)
 
 
 def test_out_of_memory_shrinks_the_batch_and_changes_nothing(model, monkeypatch):

@@ -14,6 +14,8 @@ from tf_train.engines.registry import engine_kind
 from tf_train.errors import UserError
 from tf_train.prompting.requests import Decoding, Generation, Passage, PassageScore
 
+ADAPTERS_A_BATCH = 8
+
 
 @dataclass(frozen=True)
 class EngineJob:
@@ -71,7 +73,7 @@ class EngineSpec:
     def together(self, one: Checkpoint, other: Checkpoint) -> bool:
         """Whether jobs of both can share a batch."""
         over_base = (each.adapter or (self.adapter_rank and each.folder == self.base) for each in (one, other))
-        return one.weights == other.weights or (engine_kind(self.name).batches_adapters and all(over_base))
+        return one.weights == other.weights or all(over_base)
 
 
 def require_numbers(replies: Sequence[Any], name: str) -> None:

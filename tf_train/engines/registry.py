@@ -13,7 +13,6 @@ class EngineKind:
     path: str  # of its class, which only the workers import
     extra: str | None = None  # the optional package that it needs, and the extra that installs it
     reserves_memory: bool = False  # when it starts, so it must know the longest request
-    batches_adapters: bool = False  # several of them, together with their base
 
     @property
     def is_installed(self) -> bool:
@@ -26,7 +25,7 @@ class EngineKind:
 
 # By their names in eval.engine.
 ENGINES = {
-    "vllm": EngineKind("tf_train.engines.vllm_engine.VllmEngine", "vllm", reserves_memory=True, batches_adapters=True),
+    "vllm": EngineKind("tf_train.engines.vllm_engine.VllmEngine", "vllm", reserves_memory=True),
     "transformers": EngineKind("tf_train.engines.hf.engine.TransformersEngine"),
 }
 REWARD_ENGINE = "reward"  # for reward models alone

@@ -20,14 +20,13 @@ from tf_train.checkpoints.weights import ADAPTER_CONFIG, tensor_shapes
 from tf_train.data.json_file import read_json
 from tf_train.engines.added_tokens import EngineTokenizer
 from tf_train.engines.compatibility import architecture, check_adapter_fits, check_complete
-from tf_train.engines.interface import EngineJob, EngineSpec, NeedsNewProcess
+from tf_train.engines.interface import ADAPTERS_A_BATCH, EngineJob, EngineSpec, NeedsNewProcess
 from tf_train.engines.vllm_limits import RANKS, adapter_obstacle, vllm_adapts
 from tf_train.engines.vllm_options import device_options
 from tf_train.engines.vllm_requests import MOST_LAST_TOKENS, Replies, VllmRequest, generation_requests, scoring_requests
 from tf_train.errors import UserError, first_line
 from tf_train.runtime.environment import prepare_process
 
-_ADAPTERS_A_BATCH = 8
 _WAY_OUT = "Set eval.engine=transformers."
 
 
@@ -63,7 +62,7 @@ class VllmEngine:
         waiting = self._llm.llm_engine.engine_core.engine_core.scheduler.get_request_counts()[1]
         # One more adapter would push a running one out of the GPU.
         served = {opened.job.checkpoint.weights for opened, _ in self._requests.values()}
-        return not waiting and len(served) < self._spec.options.get("max_loras", _ADAPTERS_A_BATCH) + (not self._rank)
+        return not waiting and len(served) < self._spec.options.get("max_loras", ADAPTERS_A_BATCH) + (not self._rank)
 
     def submit(self, job: EngineJob) -> None:
         job = self._tokens.readable(job)
@@ -150,7 +149,7 @@ class VllmEngine:
         spec, options = self._spec, device_options(bool(self._spec.gpus), adapters=rank > 0)
         if rank:
             self._rank = next((each for each in RANKS if each >= rank), RANKS[-1])
-            options |= {"enable_lora": True, "max_lora_rank": self._rank, "max_loras": _ADAPTERS_A_BATCH}
+            options |= {"enable_lora": True, "max_lora_rank": self._rank, "max_loras": ADAPTERS_A_BATCH}
         self._llm = LLM(
             model=str(spec.base if checkpoint.adapter else checkpoint.folder),
             tokenizer=str(spec.tokenizer or spec.base),

@@ -1,14 +1,21 @@
 """Keys and values for decoding: one copy of a prompt's for all of its samples, and each sample's own, in place."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import count
-from typing import Any
+from itertools import accumulate, chain, count, pairwise
+from typing import NamedTuple
 
 import torch
 
+from tf_train.engines.hf.mixed_lora import Lora, Shares
 from tf_train.engines.hf.packing import run_packed
 from tf_train.engines.hf.prefix_tree import PrefixTree, Tokens
+from tf_train.engines.hf.swapping import SwappableModel
+
+
+class CachedPrompt(NamedTuple):
+    lora: Lora | None  # each adapter gives a prompt other keys and values
+    tokens: Tokens
 
 
 class _Shelf:
@@ -30,18 +37,19 @@ class _Shelf:
 
 
 class Cache:
-    def __init__(self, model: Any, max_tokens: int) -> None:
-        self._model = model
+    def __init__(self, held: SwappableModel, max_tokens: int) -> None:
+        self._held, self._model = held, held.model
         self._shared, self._own = _Shelf(), _Shelf(max_tokens)
-        self.slots: dict[Tokens, int] = {}
+        self.slots: dict[CachedPrompt, int] = {}
         self._first_logits: dict[int, torch.Tensor] = {}
         self._lengths: dict[int, int] = {}  # of the prompt in each slot
         self._rows: list[tuple[int, int]] = []  # each sample's slot, and how many tokens of its own are cached
 
-    def add(self, prompts: Sequence[Tokens]) -> torch.Tensor:
+    def add(self, prompts: Sequence[CachedPrompt]) -> torch.Tensor:
         """A new row for each prompt. Returns the logits of their first tokens."""
-        if new := sorted(set(prompts) - self.slots.keys()):
-            self._read(new)
+        new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in self.slots]
+        for lora in dict.fromkeys(prompt.lora for prompt in new):
+            self._read(lora, sorted(prompt.tokens for prompt in new if prompt.lora is lora))
         slots = [self.slots[prompt] for prompt in prompts]
         self._rows += [(slot, 0) for slot in slots]
         return torch.stack([self._first_logits[slot] for slot in slots])
@@ -67,6 +75,9 @@ class Cache:
             places.append((row, slot, samples[slot], self._lengths[slot], written))
             samples[slot] += 1
         table = torch.tensor(places, device=self._model.device).T
+        order, shares = self._by_adapter()
+        to_pass = torch.tensor(order, device=table.device)
+        to_rows, is_reordered = to_pass.argsort(), order != sorted(order)
         slots, width = max(samples) + 1, max(samples.values())
         prompt_length, own_length = int(table[3].max()), int(table[4].max()) + 1
         steps = torch.arange(max(prompt_length, own_length), device=table.device)
@@ -74,6 +85,8 @@ class Cache:
 
         def attend(layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
             row, slot, sample, _, written = table.to(query.device)
+            if is_reordered:
+                query, key, value = (each[:, to_rows.to(each.device)] for each in (query, key, value))
             groups, rows, size = key.shape
             shared = self._shared.holding(layer, slots, prompt_length, key)
             own = self._own.holding(layer, rows, own_length, key)
@@ -89,14 +102,24 @@ class Cache:
             scores.masked_fill_(hidden.to(query.device)[:, None, None], -torch.inf)
             weights = scores.softmax(-1, dtype=torch.float32).to(query.dtype)
             output = times_shared(weights[..., :prompt_length], shared[1]) + weights[..., prompt_length:] @ own[1]
-            return output.flatten(1, 2)
+            return (output[to_pass.to(output.device)] if is_reordered else output).flatten(1, 2)
 
         positions = [length + written for *_, length, written in places]
-        logits = run_packed(self._model, tokens, positions, range(len(tokens)), attend)
+        tokens, positions = ([values[row] for row in order] for values in (tokens, positions))
+        with self._held.mixing(shares):
+            logits = run_packed(self._model, tokens, positions, range(len(tokens)), attend)
         self._rows = [(slot, written + 1) for slot, written in self._rows]
-        return logits
+        return logits[to_rows] if is_reordered else logits
 
-    def _read(self, prompts: list[Tokens]) -> None:
+    def _by_adapter(self) -> tuple[list[int], Shares]:
+        """The order in which the rows go through the model, with those of one adapter side by side."""
+        loras, rows_of = {slot: prompt.lora for prompt, slot in self.slots.items()}, defaultdict(list)
+        for row, (slot, _) in enumerate(self._rows):
+            rows_of[loras[slot]].append(row)
+        ends = pairwise(accumulate(map(len, rows_of.values()), initial=0))
+        return list(chain(*rows_of.values())), [(lora, slice(*own)) for lora, own in zip(rows_of, ends, strict=True)]
+
+    def _read(self, lora: Lora | None, prompts: list[Tokens]) -> None:
         tree, taken = PrefixTree(prompts, self._model.device), set(self.slots.values())
         slots = dict(zip(prompts, (slot for slot in count() if slot not in taken), strict=False))
         table = torch.tensor([(slots[p], place, node) for p in prompts for place, node in enumerate(tree.paths[p])]).T
@@ -108,7 +131,8 @@ class Cache:
                 shelf[slot, :, place] = new.transpose(0, 1)[node]
             return tree.attend(layer, query, key, value)
 
-        logits = run_packed(self._model, tree.tokens, tree.positions, [tree.paths[p][-1] for p in prompts], attend)
+        with self._held.mixing([(lora, slice(None))]):
+            logits = run_packed(self._model, tree.tokens, tree.positions, [tree.paths[p][-1] for p in prompts], attend)
         for prompt, first in zip(prompts, logits, strict=True):
             self._first_logits[slots[prompt]], self._lengths[slots[prompt]] = first.clone(), len(prompt)
-        self.slots |= slots
+        self.slots |= {CachedPrompt(lora, prompt): slot for prompt, slot in slots.items()}

@@ -8,12 +8,14 @@ from typing import Any
 import torch
 
 from tf_train.engines.hf.batching import is_out_of_memory
-from tf_train.engines.hf.cache import Cache
-from tf_train.engines.hf.prefix_tree import TOKENS_A_PASS, Tokens
+from tf_train.engines.hf.cache import Cache, CachedPrompt
+from tf_train.engines.hf.mixed_lora import Lora
+from tf_train.engines.hf.prefix_tree import TOKENS_A_PASS
+from tf_train.engines.hf.swapping import SwappableModel
 from tf_train.engines.hf.token_sampling import Draft, extend
 from tf_train.prompting.requests import Decoding, Generation, Prompt
 
-_MOST_ROWS = {"cpu": 256, "cuda": 512}
+_MOST_ROWS = 512
 _CACHE_BYTES_ON_A_CPU = 2 << 30
 
 
@@ -22,14 +24,14 @@ class _Request:
     job: int
     number: int
     prompt: Prompt
-    tokens: Tokens
+    cached: CachedPrompt
 
 
 class ContinuousBatch:
-    def __init__(self, model: Any, tokenizer: Any, decoding: Decoding) -> None:
-        self._model, self._tokenizer, self.decoding = model, tokenizer, decoding
-        self._cache = Cache(model, decoding.max_tokens)
-        self._most_rows, self._most_tokens = _MOST_ROWS[model.device.type], _tokens_that_fit(model)
+    def __init__(self, held: SwappableModel, tokenizer: Any, decoding: Decoding) -> None:
+        self._held, self._tokenizer, self.decoding = held, tokenizer, decoding
+        self._cache = Cache(held, decoding.max_tokens)
+        self._most_rows, self._most_tokens = _MOST_ROWS, _tokens_that_fit(held.model)
         self.waiting: deque[_Request] = deque()
         self._running: list[tuple[_Request, Draft]] = []
         self._replies: dict[int, list[Any]] = {}
@@ -38,9 +40,15 @@ class ContinuousBatch:
     def busy(self) -> bool:
         return bool(self._replies)
 
-    def add(self, job: int, prompts: Sequence[Prompt]) -> None:
+    @property
+    def adapters(self) -> int:
+        return len({prompt.lora for prompt in self._cache.slots} - {None})
+
+    def add(self, job: int, prompts: Sequence[Prompt], lora: Lora | None) -> None:
         self._replies[job] = [None] * len(prompts)
-        self.waiting += (_Request(job, n, prompt, tuple(prompt.tokens)) for n, prompt in enumerate(prompts))
+        self.waiting += (
+            _Request(job, n, each, CachedPrompt(lora, tuple(each.tokens))) for n, each in enumerate(prompts)
+        )
 
     @torch.inference_mode()
     def step(self) -> dict[int, list[Generation]]:
@@ -54,7 +62,7 @@ class ContinuousBatch:
             # They start again from their seeds, in a batch of half the size.
             self.waiting.extendleft(request for request, _ in reversed(self._running))
             self._most_rows, self._running = len(self._running) // 2, []
-            self._cache = Cache(self._model, self.decoding.max_tokens)
+            self._cache = Cache(self._held, self.decoding.max_tokens)
             return {}
         ended = [(request, draft) for request, draft in self._running if draft.ended]
         self._running = [self._running[row] for row in going]
@@ -66,7 +74,7 @@ class ContinuousBatch:
         logits = [self._cache.advance([draft.tokens[-1] for _, draft in self._running])] if self._running else []
         if joining := self._admit():
             self._running += [(each, Draft(each.prompt, self._tokenizer, self.decoding)) for each in joining]
-            logits.append(self._cache.add([each.tokens for each in joining]))
+            logits.append(self._cache.add([each.cached for each in joining]))
         extend([draft for _, draft in self._running], torch.cat(logits) if logits[1:] else logits[0], self.decoding)
 
     def _admit(self) -> list[_Request]:
@@ -75,16 +83,16 @@ class ContinuousBatch:
         if not self.waiting:
             return joining
         prompts, unread = set(self._cache.slots), 0
-        longest = max(map(len, prompts), default=0)
+        longest = max((len(each.tokens) for each in prompts), default=0)
         while self.waiting:
-            tokens, rows = self.waiting[0].tokens, len(self._running) + len(joining) + 1
-            new, longest = tokens not in prompts, max(longest, len(tokens))
+            prompt, rows = self.waiting[0].cached, len(self._running) + len(joining) + 1
+            new, longest = prompt not in prompts, max(longest, len(prompt.tokens))
             cached = rows * self.decoding.max_tokens + (len(prompts) + new) * longest
             full = rows > self._most_rows or cached > self._most_tokens
-            if rows > 1 and (full or (new and unread >= TOKENS_A_PASS[self._model.device.type])):
+            if rows > 1 and (full or (new and unread >= TOKENS_A_PASS[self._held.model.device.type])):
                 break
-            prompts.add(tokens)
-            unread += new * len(tokens)
+            prompts.add(prompt)
+            unread += new * len(prompt.tokens)
             joining.append(self.waiting.popleft())
         return joining
 

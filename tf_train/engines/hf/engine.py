@@ -1,4 +1,4 @@
-"""Jobs in turn, each by the quickest path that its model allows."""
+"""Jobs in turn, each by the quickest path that its model allows. Responses of several adapters share one batch."""
 
 from collections import deque
 from typing import Any
@@ -7,9 +7,10 @@ from tf_train.engines.added_tokens import EngineTokenizer
 from tf_train.engines.hf import passages, plain, prefix_tree
 from tf_train.engines.hf.batching import Work
 from tf_train.engines.hf.continuous_batch import ContinuousBatch
+from tf_train.engines.hf.mixed_lora import Lora
 from tf_train.engines.hf.packing import can_pack
 from tf_train.engines.hf.swapping import SwappableModel
-from tf_train.engines.interface import EngineJob, EngineSpec
+from tf_train.engines.interface import ADAPTERS_A_BATCH, EngineJob, EngineSpec
 
 
 class TransformersEngine:
@@ -20,6 +21,8 @@ class TransformersEngine:
         self._batch: ContinuousBatch | None = None
         self._queue: deque[EngineJob] = deque()
         self._work: Work[list[Any]] | None = None  # on the first job in the queue
+        self._lora: Lora | None = None  # of that job
+        self._needs_other_weights = False  # that job does
 
     @property
     def busy(self) -> bool:
@@ -27,26 +30,47 @@ class TransformersEngine:
 
     @property
     def has_room(self) -> bool:
-        return not self._queue and not (self._batch and self._batch.waiting)
+        batch = self._batch
+        return not self._queue and not (batch and (batch.waiting or batch.adapters >= ADAPTERS_A_BATCH))
 
     def submit(self, job: EngineJob) -> None:
-        if not self._held.holds(job.checkpoint):
-            assert not self.busy, "other weights are in use"
+        job = self._tokens.readable(job)
+        if not self._held.serves(job.checkpoint) and not self.busy:
             self._held.switch(job.checkpoint)
-        self._queue.append(self._tokens.readable(job))
+        self._queue.append(job)
 
     def step(self) -> dict[int, list[Any]]:
-        while self._queue and self._joins_batch(self._queue[0]):
-            self._queue.popleft()
+        while self._queue and not self._work and self._can_serve(self._queue[0]):
+            if self._joins_batch(job := self._queue[0]):
+                self._queue.popleft()
+            elif job.decoding and self._batch:
+                break  # two caches might not fit
+            else:
+                self._work, self._lora = self._begin(job), self._held.lora(job.checkpoint)
+        return self._step_job(self._work) if self._work else self._step_batch()
+
+    def _can_serve(self, job: EngineJob) -> bool:
+        """Other weights wait for the batch to end."""
         if self._batch:
-            done = self._batch.step()
-            self._batch = self._batch if self._batch.busy else None
-            return done
-        self._work = self._work or self._begin(self._queue[0])
+            self._needs_other_weights = self._needs_other_weights or not self._held.serves(job.checkpoint)
+            return not self._needs_other_weights
+        if not self._held.serves(job.checkpoint):
+            self._held.switch(job.checkpoint)
+        self._needs_other_weights = False
+        return True
+
+    def _step_batch(self) -> dict[int, list[Any]]:
+        assert self._batch
+        done = self._batch.step()
+        self._batch = self._batch if self._batch.busy else None
+        return done
+
+    def _step_job(self, work: Work[list[Any]]) -> dict[int, list[Any]]:
         try:
-            next(self._work)
+            with self._held.alone(self._lora):
+                next(work)
         except StopIteration as finished:
-            self._work = None
+            self._work = self._lora = None
             return {self._queue.popleft().key: finished.value}
         return {}
 
@@ -55,8 +79,8 @@ class TransformersEngine:
             return False
         if not can_pack(self._held.model, max(len(each.tokens) for each in job.requests) + job.decoding.max_tokens):
             return False
-        self._batch = self._batch or ContinuousBatch(self._held.model, self._tokenizer, job.decoding)
-        self._batch.add(job.key, job.requests)
+        self._batch = self._batch or ContinuousBatch(self._held, self._tokenizer, job.decoding)
+        self._batch.add(job.key, job.requests, self._held.lora(job.checkpoint))
         return True
 
     def _begin(self, job: EngineJob) -> Work[list[Any]]:

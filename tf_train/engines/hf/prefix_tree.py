@@ -35,6 +35,7 @@ class PrefixTree:
             last_below[path] = path[-1]
         # A block of nodes sees only itself and the ancestors of its first node.
         nodes, self._blocks = torch.arange(len(self.tokens)), []
+        self._biases: dict[torch.device, list[torch.Tensor]] = {}
         for block in nodes.split(_QUERIES_AT_ONCE[device.type]):
             seen = nodes[(nodes <= block[-1]) & (last_below >= block[0])]
             mask = (seen <= block[:, None]) & (block[:, None] <= last_below[seen])
@@ -43,14 +44,19 @@ class PrefixTree:
     def attend(self, _layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         (heads, count, size), groups, device = query.shape, len(key), query.device
         output = query.new_empty(count, heads, size)
-        for block, seen, mask in self._blocks:
+        if device not in self._biases:  # the same in every layer
+            masks = (mask.to(device).repeat(heads // groups, 1) for *_, mask in self._blocks)
+            self._biases[device] = [torch.where(mask, 0.0, -torch.inf).to(query.dtype) for mask in masks]
+        # In memory a token's heads lie side by side, so tokens are picked in that layout.
+        key, value = key.transpose(0, 1), value.transpose(0, 1)
+        for (block, seen, _), bias in zip(self._blocks, self._biases[device], strict=True):
             # Query heads that share their keys become more queries, so that the keys are not copied for each.
             output[block] = (
                 scaled_dot_product_attention(
                     query[:, block].reshape(1, groups, -1, size),
-                    key.index_select(1, seen.to(device))[None],
-                    value.index_select(1, seen.to(device))[None],
-                    attn_mask=mask.to(device).repeat(heads // groups, 1),
+                    key.index_select(0, seen.to(device)).transpose(0, 1)[None],
+                    value.index_select(0, seen.to(device)).transpose(0, 1)[None],
+                    attn_mask=bias,
                     scale=1.0,
                 )
                 .reshape(heads, -1, size)

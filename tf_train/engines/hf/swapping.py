@@ -1,12 +1,15 @@
 """One transformers model in memory, whose adapter or weights are swapped in place."""
 
 import gc
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
+from transformers.pytorch_utils import Conv1D
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.tensor_names import is_tower
@@ -15,6 +18,8 @@ from tf_train.data.json_file import read_json
 from tf_train.engines.compatibility import architecture, check_adapter_fits, model_class
 from tf_train.engines.hf import onednn
 from tf_train.engines.hf.adapters import Tensors, attach_adapter, renamed_for
+from tf_train.engines.hf.mixed_lora import Lora, Shares, applying
+from tf_train.engines.hf.packing import PACKABLE
 from tf_train.errors import UserError
 
 
@@ -38,29 +43,82 @@ def load_model(folder: Path, dtype: str, gpus: int = 0, name: str | None = None,
 
 
 class SwappableModel:
+    """It holds one checkpoint's own weights, or else the bare base, which serves any number of plain adapters."""
+
     def __init__(self, base: Path, dtype: str, gpus: int) -> None:
         self.model: Any = None
         self._base, self._dtype, self._gpus = base, dtype, gpus
         self._weights: str | None = None
         self._has_base = False  # untouched, though perhaps under an adapter
+        self._is_bare_base = False
         self._architecture: dict[str, Any] | None = None
+        self._loras = WeakValueDictionary[str, Lora]()  # each lasts as long as its jobs, or until the next is read
+        self._newest: Lora | None = None
+        self._merged: Lora | None = None
 
-    def holds(self, checkpoint: Checkpoint) -> bool:
-        return self._weights == checkpoint.weights
+    def serves(self, checkpoint: Checkpoint) -> bool:
+        """Without a change of weights. An adapter that does not fit the base is refused here."""
+        if self._weights == checkpoint.weights:
+            return True
+        if not checkpoint.adapter:
+            return self._is_bare_base and checkpoint.folder == self._base
+        if checkpoint.weights not in self._loras:
+            check_adapter_fits(self._base, checkpoint.folder, checkpoint.name)
+            if self._is_bare_base and self.model.config.model_type in PACKABLE:
+                self._read_lora(checkpoint)
+        return checkpoint.weights in self._loras
+
+    def lora(self, checkpoint: Checkpoint) -> Lora | None:
+        """What must be applied for a checkpoint that the model `serves`."""
+        return self._loras.get(checkpoint.weights)
 
     def switch(self, checkpoint: Checkpoint) -> None:
-        folder, self._weights = checkpoint.folder, None
+        self._weights, self._is_bare_base = None, False
+        self._loras.clear()
+        self._newest = self._merged = None
         if self.model is not None:
             onednn.release(self.model)
-        if not checkpoint.adapter:
-            self._use_weights(folder, checkpoint.name)
-        else:
-            check_adapter_fits(self._base, folder, checkpoint.name)
+        try:
+            self._load(checkpoint)
+        finally:  # after a refused adapter, the base still serves others
+            if self.model is not None:
+                onednn.adopt(self.model)
+        self._weights = None if self._is_bare_base else checkpoint.weights
+
+    def _load(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.adapter:
             self._use_weights(self._base, str(self._base))
-            self._use_adapter(folder)
+        else:
+            self._use_weights(checkpoint.folder, checkpoint.name)
+        self._is_bare_base = self._has_base
+        if checkpoint.adapter and not self.serves(checkpoint):
+            self._is_bare_base = False
+            self._use_adapter(checkpoint.folder)
         checkpoint.check_unchanged()
-        onednn.adopt(self.model)
-        self._weights = checkpoint.weights
+
+    def alone(self, lora: Lora | None) -> AbstractContextManager[None]:
+        """For long passes of one checkpoint, which repay a merge."""
+        self._merge_copy(lora if lora and onednn.can_merge(lora) else None)
+        return self.mixing([(lora, slice(None))])
+
+    def mixing(self, shares: Shares) -> AbstractContextManager[None]:
+        if all(lora is self._merged for lora, _ in shares):
+            return nullcontext()
+        self._merge_copy(None)
+        return applying(shares)
+
+    def _merge_copy(self, lora: Lora | None) -> None:
+        if lora is not self._merged:
+            onednn.merge(lora, instead_of=self._merged)
+            self._merged = lora
+
+    def _read_lora(self, checkpoint: Checkpoint) -> None:
+        config, tensors = _adapter_files(checkpoint.folder)
+        if _is_plain(config, tensors):
+            lora = Lora(self.model, config, tensors)
+            checkpoint.check_unchanged()
+            if all(isinstance(module, torch.nn.Linear | Conv1D) for module in lora.factors):
+                self._loras[checkpoint.weights] = self._newest = lora
 
     def _use_weights(self, folder: Path, name: str) -> None:
         if hasattr(self.model, "peft_config"):
@@ -77,25 +135,20 @@ class SwappableModel:
 
     def _use_adapter(self, folder: Path) -> None:
         """Merged only in float32: 16 bits would round a small adapter away."""
-        config, tensors = read_json(folder / ADAPTER_CONFIG), load_file(folder / ADAPTER_WEIGHTS)
+        config, tensors = _adapter_files(folder)
         renamed = renamed_for(self.model, tensors)
-        plain = not beyond_plain_lora(config, renamed) and all(each.ndim == 2 for each in renamed.values())
-        self._has_base = False
+        plain, self._has_base = _is_plain(config, renamed), False
         if plain and self._dtype == "float32":
-            self._merge(config, renamed)
+            self._merge(Lora(self.model, config, renamed))
         else:
             model, self.model = self.model, None
             self.model = attach_adapter(model, config, tensors)
             self._has_base = plain  # any other may have overwritten part of it
 
     @torch.no_grad()
-    def _merge(self, config: dict[str, Any], tensors: Tensors) -> None:
-        scale = config["lora_alpha"] / config["r"] ** (0.5 if config.get("use_rslora") else 1)
-        for key, down in tensors.items():
-            if (path := key.removesuffix(".lora_A.weight")) != key:
-                module = self.model.get_submodule(path.removeprefix("base_model.model."))
-                weight = module.weight if isinstance(module, torch.nn.Linear) else module.weight.T  # GPT-2's Conv1D
-                weight.addmm_(tensors[f"{path}.lora_B.weight"].to(weight), down.to(weight), alpha=scale)
+    def _merge(self, lora: Lora) -> None:
+        for module in lora.factors:
+            lora.merge_into(module.weight.T if isinstance(module, Conv1D) else module.weight, module)
 
     @torch.no_grad()
     def _copy_in(self, folder: Path) -> bool:
@@ -111,3 +164,11 @@ class SwappableModel:
                 for name in file.keys():  # noqa: SIM118
                     targets[name].copy_(file.get_tensor(name))
         return True
+
+
+def _adapter_files(folder: Path) -> tuple[dict[str, Any], Tensors]:
+    return read_json(folder / ADAPTER_CONFIG), load_file(folder / ADAPTER_WEIGHTS)
+
+
+def _is_plain(config: dict[str, Any], tensors: Tensors) -> bool:
+    return not beyond_plain_lora(config, tensors) and all(each.ndim == 2 for each in tensors.values())
