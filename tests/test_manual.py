@@ -104,6 +104,7 @@ def test_the_demo_at_small_size(small, model):
     trained_on = verdicts[verdicts.trained_on & verdicts.training_known]
     assert dict(zip(trained_on.phase, trained_on.task, strict=True)) == {"math": "sums", "recovery": "reading"}
     assert "bon" in set(pd.read_csv("runs/demo/report/temporal_sampling.csv").metric)
+    assert set(pd.read_csv("runs/demo/report/drift.csv").step) == {0, 1, 2}
 
 
 def test_the_reference_has_every_key_and_public_name():

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -46,28 +45,43 @@ class _Clock:
     def __init__(self) -> None:
         self._first: tuple[float, int] | None = None
 
-    def time_left(self, done: int, total: int) -> str:
+    def seconds_left(self, done: int, total: int) -> float | None:
         now = time.monotonic()
         self._first = self._first or (now, done)
         since, done_then = self._first
-        if done in (done_then, total):
-            return ""
-        seconds = (now - since) / (done - done_then) * (total - done)
-        return f"{timedelta(seconds=round(seconds))} left"
+        return (now - since) / (done - done_then) * (total - done) if done > done_then else None
+
+
+def time_left(seconds: float | None) -> str:
+    """No more exact than it can be known, so that it stands still."""
+    if seconds is None:
+        return ""
+    minutes = seconds / 60
+    if minutes < 1:
+        return "under a minute left"
+    if minutes < 90:
+        return f"about {round(minutes) if minutes < 20 else 5 * round(minutes / 5)} min left"
+    return f"about {round(minutes / 30) / 2 if minutes < 600 else round(minutes / 60):g} h left"
 
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yield `update(done, note[, total])`. A terminal gets a bar, and a job's log file gets a line now and then."""
+    """Yield `update`, whose `seconds_left` is for units of unequal size.
+
+    A terminal gets a bar, and a job's log file gets a line now and then.
+    """
     console, clock, last_line = Console(stderr=True), _Clock(), 0.0
     columns = TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}")
     has_the_terminal = sys.stderr.isatty() and threading.current_thread() is threading.main_thread()
     with Progress(*columns, console=console, disable=not has_the_terminal) as bar:
         task = bar.add_task("starting", total=total, completed=done)
 
-        def update(done: int, note: str, total: int = total) -> None:
+        def update(
+            done: int, note: str, total: int = total, seconds_left: Callable[[], float | None] | None = None
+        ) -> None:
             nonlocal last_line
-            detail = ", ".join(filter(None, [note, clock.time_left(done, total)]))
+            seconds = seconds_left() if seconds_left else clock.seconds_left(done, total)
+            detail = ", ".join(filter(None, [note, time_left(seconds) * (done < total)]))
             bar.update(task, completed=done, total=total, description=detail)
             if bar.disable and (done == total or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES):
                 last_line = time.monotonic()

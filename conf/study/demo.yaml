@@ -10,6 +10,7 @@ tasks:
   - ${out}/data/sums.jsonl
   - ${out}/data/reading.jsonl
   - ${out}/data/words.jsonl
+  - drift
 
 phases:
   math:
@@ -32,6 +33,8 @@ train:
 eval:
   samples: 8
   max_tokens: 12
+  per_task:
+    drift: {limit: 20}
 
 reward:
   model: log_prob

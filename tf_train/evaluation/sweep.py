@@ -319,7 +319,7 @@ class Sweep:
                 writer.tick()
                 if dispatcher.done > done:
                     left = number_of(len(dispatcher.queue.unfinished), "checkpoint")
-                    update(dispatcher.done, f"{left} to go", dispatcher.total)
+                    update(dispatcher.done, f"{left} to go", dispatcher.total, dispatcher.seconds_left)
                 if watch and len(dispatcher.queue.unfinished) < unfinished:
                     writer.when_stored(watch.announce)
 

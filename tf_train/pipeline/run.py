@@ -11,7 +11,7 @@ from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline import dry_run, evaluate, report
 from tf_train.pipeline.commands import ShowReport
-from tf_train.pipeline.ready_study import prepare, settle
+from tf_train.pipeline.ready_study import Wave, prepare, settle
 from tf_train.pipeline.settings.settle import settle_report, stored_config, with_last_evaluation
 from tf_train.pipeline.settings.trust import require_trust, task_risks
 from tf_train.pipeline.study_training import Failures, train_wave
@@ -53,11 +53,13 @@ def _train_and_score(request: Request, config: Config, show: ShowReport, failure
         assert wave.scoring
         if sweeps and not all(ready.trainer.is_done() for ready in wave.runs):  # the other runs may take days
             report.refresh(list(sweeps)[-1])
-        train_wave(wave, failures)
-        # A run that failed has the checkpoints up to there, and the main run has the base's scores for the others.
-        has_checkpoints = [bool(saved_steps(ready.trainer.run)) for ready in wave.runs]
-        has_checkpoints[0] |= wave is waves[0]
         with WorkerPool(wave.scoring.resources) as pool:
+            if _workers_can_start_early(wave):
+                pool.start()
+            train_wave(wave, failures)
+            # A run that failed has the checkpoints up to there, and the main run has the base's scores for the others.
+            has_checkpoints = [bool(saved_steps(ready.trainer.run)) for ready in wave.runs]
+            has_checkpoints[0] |= wave is waves[0]
             for ready in compress(wave.runs, has_checkpoints):
                 assert ready.sweep
                 if len(wave.runs) > 1:
@@ -70,3 +72,13 @@ def _train_and_score(request: Request, config: Config, show: ShowReport, failure
             score_until_decided(sweeps.values(), pool, settle_report(request, waves[0].runs[0].trainer.run)[0])
     assert waves[0].scoring
     evaluate.finish_scoring(sweeps, waves[0].scoring.scorers, config, request, show)
+
+
+def _workers_can_start_early(wave: Wave) -> bool:
+    """They then import their libraries while the trainer imports its own. With GPUs, they would hold them too."""
+    scoring, trainers = wave.scoring, [ready.trainer for ready in wave.runs]
+    assert scoring
+    has_ray_to_itself = not (scoring.guarded or scoring.concurrent or scoring.resources.machine.address) and all(
+        phase.method != "grpo" for trainer in trainers for phase in trainer.records
+    )
+    return has_ray_to_itself and not scoring.resources.reserved and not all(each.is_done() for each in trainers)

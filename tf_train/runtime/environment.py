@@ -5,6 +5,8 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 
@@ -29,6 +31,22 @@ def prepare_command() -> None:
     # Importing torch and transformers makes millions of lasting objects. Scanning them takes seconds, again at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+
+
+@contextmanager
+def importing_libraries() -> Iterator[None]:
+    """For a process of our own that trains or scores.
+
+    Its imports make millions of lasting objects. Once they are frozen no collection scans them, not even the full ones
+    that VERL asks for.
+    """
+    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]  # transformers would spend seconds on it
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def prepare_process() -> None:

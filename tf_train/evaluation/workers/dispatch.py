@@ -10,6 +10,7 @@ from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.engines.interface import EngineJob, EngineSpec
 from tf_train.errors import RunError
 from tf_train.evaluation.workers.checkpoint_cache import CheckpointCache
+from tf_train.evaluation.workers.pace import Pace
 from tf_train.evaluation.workers.pool import WorkerHandle, WorkerPool
 from tf_train.evaluation.workers.shards import MissingWork, Shard, ShardQueue, cut
 from tf_train.evaluation.workers.worker import Update
@@ -36,6 +37,8 @@ class Dispatcher:
         self.queue = ShardQueue(pool.resources.workers, lambda one, other: self.spec.together(one, other))
         self.done = self.total = self._crashes = 0
         self._last_heard = time.monotonic()
+        self._pace = Pace()
+        self._timed_until: float | None = None  # the clock starts once an engine has, which can take minutes
 
     def add(self, missing: list[MissingWork]) -> None:
         rank = max([self.spec.adapter_rank, *(checkpoint.rank for checkpoint, *_ in missing)])
@@ -52,6 +55,9 @@ class Dispatcher:
         """Even work that is no longer wanted is waited for, so that the pool can serve another sweep."""
         return bool(self.queue.unfinished) or any(self.queue.held_by(worker) for worker in self._pool.workers)
 
+    def seconds_left(self) -> float | None:
+        return self._pace.seconds_left(self.queue.left)
+
     def turn(self) -> None:
         """Wait a moment for answers."""
         available: dict[int, Checkpoint] = {}
@@ -60,15 +66,25 @@ class Dispatcher:
                 self._fail(step, made)
             else:
                 available[step] = made
+        if not self.queue.unfinished:  # a watched trainer has written nothing new
+            self._timed_until = None
         for worker in self._pool.workers:
             if worker.call is None:
                 self._feed(worker, available)
         for worker, answer in self._pool.answers(_WAIT_SECONDS, self._stall_seconds):
+            self._time_the_work()
             if isinstance(answer, str):
                 self._lose(worker, answer)
             else:
                 self._hear(worker, answer)
         self._check_workers_started()
+
+    def _time_the_work(self) -> None:
+        now, held = time.monotonic(), [s for each in self._pool.workers for s in self.queue.held_by(each).values()]
+        if self._timed_until is not None:
+            self._pace.spend(now - self._timed_until, held)
+        if held:
+            self._timed_until = now
 
     def _feed(self, worker: WorkerHandle, available: dict[int, Checkpoint]) -> None:
         job = None
@@ -87,6 +103,7 @@ class Dispatcher:
                     self._fail(checkpoint.step, replies)
                 self.queue.finish(worker, key)
             elif shard := self.queue.finish(worker, key):
+                self._pace.finish(shard)
                 self._on_replies(shard, replies)
                 self.done += len(shard.slots)
         if update.needs_new_process:

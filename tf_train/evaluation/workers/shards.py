@@ -60,7 +60,8 @@ class ShardQueue:
         self._waiting: dict[int, deque[Shard]] = {}
         self._held: dict[Hashable, dict[int, Shard]] = {}
         self._step_of: dict[Hashable, int] = {}
-        self._left = Counter[int]()  # outcomes by step, waiting or held
+        self.left = Counter[RequestSource]()  # outcomes that are waiting or held
+        self._left_at: dict[int, Counter[RequestSource]] = {}  # by step
         self.unfinished: dict[int, Checkpoint] = {}
 
     def add(self, shards: Sequence[Shard]) -> None:
@@ -68,7 +69,8 @@ class ShardQueue:
             step = shard.checkpoint.step
             self.unfinished[step] = shard.checkpoint
             self._waiting.setdefault(step, deque()).append(shard)
-            self._left[step] += len(shard.slots)
+            self._left_at.setdefault(step, Counter())[shard.prepared] += len(shard.slots)
+            self.left[shard.prepared] += len(shard.slots)
 
     def held_by(self, worker: Hashable) -> dict[int, Shard]:
         return self._held.setdefault(worker, {})
@@ -77,7 +79,7 @@ class ShardQueue:
         """The next shard for a worker that has room, from the steps whose weights are `at_hand`."""
         held = self.held_by(worker).values()
         # A worker that started early must not hoard what the others could run beside it.
-        if sum(len(shard.slots) for shard in held) * self._workers >= self._left.total():
+        if sum(len(shard.slots) for shard in held) * self._workers >= self.left.total():
             return None
         company = {(shard.checkpoint.step, shard.failed_once): shard for shard in held}.values()
 
@@ -100,8 +102,9 @@ class ShardQueue:
         if not self._is_wanted(shard):
             return None
         step = shard.checkpoint.step
-        self._left[step] -= len(shard.slots)
-        if not self._left[step]:
+        self._left_at[step][shard.prepared] -= len(shard.slots)
+        self.left[shard.prepared] -= len(shard.slots)
+        if not self._left_at[step].total():
             self.drop(step)
         return shard
 
@@ -117,7 +120,9 @@ class ShardQueue:
         """Give a checkpoint up, and count the outcomes that it lacks."""
         self.unfinished.pop(step, None)
         self._waiting.pop(step, None)
-        return self._left.pop(step, 0)
+        lacking = self._left_at.pop(step, Counter())
+        self.left -= lacking
+        return lacking.total()
 
     def _is_wanted(self, shard: Shard) -> bool:
         return self.unfinished.get(shard.checkpoint.step) is shard.checkpoint

@@ -1,9 +1,7 @@
 """A Ray actor that keeps one engine alive across checkpoints and tasks."""
 
-import gc
 import os
 import socket
-import sys
 import time
 import traceback
 from dataclasses import dataclass, field, replace
@@ -14,6 +12,7 @@ from typing import Any
 from tf_train.engines.interface import Engine, EngineJob, EngineSpec, NeedsNewProcess, require_numbers
 from tf_train.engines.registry import engine_kind
 from tf_train.errors import UserError
+from tf_train.runtime.environment import importing_libraries
 
 _SECONDS_BETWEEN_UPDATES = 1.0
 
@@ -38,13 +37,8 @@ class Worker:
 
     def warm_up(self, engine: str) -> None:
         """Import the engine's libraries while the command still loads its tokenizer."""
-        sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]  # transformers would spend seconds on it
-        gc.disable()
-        try:
+        with importing_libraries():
             engine_kind(engine).load()
-        finally:
-            gc.freeze()
-            gc.enable()
 
     def advance(self, spec: EngineSpec, log: Path, job: EngineJob | None, until_room: bool) -> Update:
         """Take `job`, and work for a moment. The engine keeps what is unfinished, so a long silence means a hang."""

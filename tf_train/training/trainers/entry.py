@@ -13,7 +13,7 @@ from importlib import import_module
 from omegaconf import OmegaConf
 
 from tf_train.errors import root_cause
-from tf_train.runtime.environment import prepare_process
+from tf_train.runtime.environment import importing_libraries, prepare_process
 from tf_train.training.job import TrainerJob
 from tf_train.training.processes import kill_family
 
@@ -26,7 +26,9 @@ def main() -> None:
         config = OmegaConf.load(job.folder / "verl.yaml")
         OmegaConf.set_struct(config, True)
         module = "sft_cluster" if job.plan.method == "sft" and job.placement.address else job.plan.method
-        import_module(f"tf_train.training.trainers.{module}").train(config, job)
+        with importing_libraries():
+            trainer = import_module(f"tf_train.training.trainers.{module}")
+        trainer.train(config, job)
     except BaseException as error:
         try:
             os.write(0, f"{root_cause(error)[:1000]}\n".encode(errors="replace"))

@@ -1,5 +1,6 @@
 """What each process that holds the model does before VERL builds it."""
 
+import gc
 import os
 
 import numpy as np
@@ -16,4 +17,5 @@ def prepare_worker(seed: int) -> None:
     # torch's safe loader is forced on. VERL's state holds NumPy's random generator, as an array of integers.
     rebuild_array = np.empty(0).__reduce__()[0]
     torch.serialization.add_safe_globals([rebuild_array, np.ndarray, np.dtype, np.dtypes.UInt32DType])
+    gc.freeze()  # VERL asks for a full collection several times a step in GRPO, which would scan all that is imported
     torch.manual_seed(seed)  # LoRA's initial weights
