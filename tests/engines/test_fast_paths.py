@@ -1,6 +1,7 @@
 """Each shortcut of the transformers engine against the plain computation, in float32."""
 
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from tf_train.engines.hf.batching import finish
 from tf_train.engines.hf.packing import PACKABLE, can_pack
 from tf_train.engines.hf.token_sampling import draw
 from tf_train.engines.interface import EngineJob, EngineSpec
+from tf_train.errors import UserError
 from tf_train.prompting.requests import Continuation, Decoding, Prompt
 
 DECODING = Decoding(20, temperature=1.0, top_p=0.9, stop_tokens=tuple(range(20, 30)))
@@ -140,6 +142,18 @@ def test_an_adapter_that_changes_the_base_waits_for_the_batch_to_end(model, tmp_
         folders, ask_all(engine, *((each, PROMPTS, DECODING) for each in folders)), strict=True
     ):
         assert_same(responses, plainly(engine, model, folder))
+
+
+def test_an_adapter_that_is_deleted_while_it_waits_fails_alone(model, tmp_path):
+    engine, gone = engine_on(model), make_adapter(tmp_path / "gone", model, 0, use_dora=True)
+    engine.submit(EngineJob(0, at(model), PROMPTS, DECODING))
+    engine.submit(EngineJob(1, at(gone), PROMPTS, DECODING))
+    shutil.rmtree(gone)
+    done = {}
+    while engine.busy:
+        done |= engine.step()
+    assert_same(done[0], plainly(engine, model, model))
+    assert isinstance(done[1], UserError)
 
 
 def test_in_16_bits_an_adapter_is_applied_as_peft_applies_it(model, tmp_path):

@@ -1,6 +1,7 @@
 """eval.until_decided through the commands, with the real engine. The first look is made small, to be quick."""
 
 import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ from tiny import make_adapter, make_run, write_rows
 from tf_train import load_outcomes
 from tf_train.checkpoints.checkpoint import step_folder, write_manifest
 from tf_train.evaluation import problem_subsets
+from tf_train.pipeline import evaluate
 
 PROBLEMS = [{"question": f"{n}?", "choices": ["a", "b"], "answer": "AB"[n % 2]} for n in range(200)]
 
@@ -53,6 +55,7 @@ def test_it_stops_resumes_and_extends(sweep, computed, capsys):
     assert first + sweep() == 2 * 125 * 2
     assert "125 of the 200 problems of pick" in sweep.said
     assert "Scoring stopped because the verdicts are decided" in sweep.said
+    assert "(98% interval -2.7 to +2.7)" in sweep.said
     at_base, at_last = sweep.ids()
     assert at_base == at_last != set(map(str, range(125)))
     assert pd.read_csv(sweep.run.report / "phases.csv")[["verdict", "problems"]].values.tolist() == [["stable", 125]]
@@ -76,8 +79,6 @@ def test_the_margin_and_the_seed_are_the_user_s(sweep):
     sweep("seed=1")
     assert len(sweep.ids()[0]) == 40
     assert sweep.ids()[0] != chosen
-    sweep("report.margin=0")
-    assert len(sweep.ids()[0]) == 200
 
 
 def test_a_first_part_that_is_stored_does_not_bias_the_sample(sweep):
@@ -102,6 +103,39 @@ def test_the_runs_of_a_study_get_the_same_problems(sweep, model):
     theirs = load_outcomes(other.path).groupby("step").problem_id.agg(frozenset).tolist()
     assert theirs == sweep.ids()
     assert len(theirs[0]) > 40
+
+
+def test_a_group_is_sampled_in_proportion_or_not_at_all(sweep, tmp_path, monkeypatch):
+    real = evaluate.load_tasks
+    monkeypatch.setattr(evaluate, "load_tasks", lambda *a, **k: [replace(each, group="g") for each in real(*a, **k)])
+    tasks = [write_rows(tmp_path / "few.jsonl", PROBLEMS[:20]), write_rows(tmp_path / "many.jsonl", PROBLEMS[20:80])]
+    keys = f"tasks=[{tasks[0]},{tasks[1]}]", "eval.until_decided=true", "report.margin=0.1"
+    sweep(*keys)
+    assert load_outcomes(sweep.run.path).query("step == 0").task.value_counts().to_dict() == {"few": 10, "many": 30}
+    assert "40 of the 80 problems of g" in sweep.said
+    sweep(*keys, "eval.per_task.few.until_decided=false")
+    assert len(load_outcomes(sweep.run.path)) == 2 * 80
+    assert "all problems of many are scored, since another task of g is" in sweep.said
+
+
+def test_nothing_more_is_scored_once_a_checkpoint_is_gone(sweep):
+    sweep.add_step(4)
+    sweep(sweep.task, "eval.until_decided=true", "report.margin=0.1")
+    shutil.rmtree(step_folder(sweep.run, 4))
+    assert sweep("report.margin=0.03") == 0
+    assert "pick stays undecided at 40 problems, because step 4 can get no more" in sweep.said
+
+
+def test_an_interrupted_last_round_resumes_there(sweep, computed):
+    def interrupt(job):
+        if len(computed) == 3:
+            raise KeyboardInterrupt
+
+    computed.interfere = interrupt
+    sweep(sweep.task, "eval.until_decided=true", "eval.limit=45", status=130)
+    computed.interfere = lambda _: None
+    assert sweep() == 25 * 2
+    assert not sweep.run.superseded.exists()
 
 
 def test_a_watched_trainer_is_refused(sweep, model, tmp_path, refused):

@@ -63,7 +63,7 @@ def test_losses_are_read_at_equal_gain(study):
     assert table.plain_loss["slow"] == pytest.approx(0.5 * 1.01)
     assert table.verdict[["slow", "z0"]].tolist() == ["inconclusive", "less"]
     assert table.settings[["slow", "z0"]].tolist() == ["lr=1e-05 instead of 0.0001", "replay=0.25 instead of 0"]
-    assert "As measured, z0 keeps 90% of that gain for a quarter of that loss" in said(study)
+    assert "As measured at saved checkpoints, z0 keeps 90% of that gain for a quarter of that loss" in said(study)
     assert "does not reach 90% of the gain of the plain fine-tune in 2 of 2 seeds, and is compared at 30%" in said(
         study
     )
@@ -154,3 +154,35 @@ def test_a_plain_run_that_gains_nothing_still_gives_advice(tmp_path):
     run = Run(tmp_path)
     assert run.table("ship").run[0] == "runs/slow"
     assert "cannot be compared at equal gain, because the plain fine-tune ends with no clear gain" in said(run)
+
+
+@pytest.mark.parametrize(
+    ("right", "kl", "is_met"),
+    [([46, 50, 50], [0.9, 0.4, 0.3], True), ([5, 60], [0.05, 0.6], False)],
+    ids=["a loss that falls again", "a point between two checkpoints"],
+)
+def test_the_goal_is_met_by_checkpoints_that_exist(tmp_path, right, kl, is_met):
+    store_fine_tune(tmp_path, [30, 50], [1, 2])
+    store_fine_tune(tmp_path / "runs/other", right, kl, lr=1e-3)
+    run = Run(tmp_path)
+    row = run.table("equal_gain").query("measure == 'kl' and recipe == 'other'").iloc[0]
+    assert (row.best_loss_share, row.loss_share <= 0.25) == (pytest.approx(kl[-1] / 2), not is_met)
+    assert ("other keeps 90% of that gain" in said(run)) == is_met
+
+
+def test_a_recovery_phase_is_compared_after_it_has_run(tmp_path):
+    store_fine_tune(tmp_path, [30, 50], [1, 2])
+    recovered = store_fine_tune(tmp_path / "runs/recovered", [30, 50, 45], [1, 2, 0.1])
+    (sft,) = recovered.stored_settings()["trained"]
+    recovery = {"name": "recovery", "method": "sft", "start": 20, "steps": 10, "parent": 20, "seed": 0, "replay": 1.0}
+    recovered.save_settings({"trained": [sft | {"steps": 20}, recovery]})
+    row = Run(tmp_path).table("equal_gain").query("measure == 'kl' and recipe == 'recovered'").iloc[0]
+    assert (row.loss, row.verdict) == (pytest.approx(0.1), "less")
+
+
+def test_seeds_whose_epochs_differ_in_length_are_one_recipe(tmp_path):
+    store_fine_tune(tmp_path, [30, 50], [1, 2], max_rows=80, rows=80)
+    store_fine_tune(tmp_path / "runs/seed_1", [30], [1], max_rows=80, rows=40, seed=1)
+    store_fine_tune(tmp_path / "runs/longer", [30, 50, 50], [1, 2, 2], max_rows=80, rows=40, seed=2)
+    recipes = Run(tmp_path).table("variants").groupby("run").recipe.first().to_dict()
+    assert recipes == {".": "plain", "runs/seed_1": "plain", "runs/longer": "longer"}

@@ -93,3 +93,11 @@ def test_a_trainer_that_gives_up_its_gpus_at_each_look_learns_the_same(keys, com
     monkeypatch.setattr(TakingTurns, "__init__", lambda *given, needs_the_gpus: start(*given, needs_the_gpus=True))
     tf_train("run", *keys)
     assert [line["loss"] for line in metrics(Path("out"))] == [line["loss"] for line in metrics(Path("plain"))]
+
+
+def test_a_guard_for_a_variant_that_is_added_later_stays(keys, trained, computed):
+    trained.adapter = lambda job, step: {"seed": step, "size": 1e-6 if job.plan.lr < 0.01 else 1}
+    tf_train("run", *keys, "guard.tasks=[]", "tasks=[known.jsonl]", "train.lora_rank=4", "train.steps=2")
+    tf_train("run", "out=out", "variants.hot.train.lr=0.5", "guard.tasks=[known.jsonl]")
+    tf_train("run", "out=out")
+    assert (saved_steps(hot := RunFolder("out/runs/hot")), hot.state.guard.step) == ([1], 1)

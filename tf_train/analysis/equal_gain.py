@@ -20,7 +20,10 @@ Curves = Mapping[str, Mapping[str, np.ndarray]]  # by run and measure, resamples
 
 @dataclass(frozen=True)
 class Line:
-    """A way from the base to a fine-tuned model: a run's trained steps, or its blends from the weakest on."""
+    """A way from the base to a fine-tuned model: a run's trained steps, or its blends from the weakest on.
+
+    Phases that a recipe adds after the plain one's lead back toward the base, so they count from their last step on.
+    """
 
     run: str
     seed: int | None
@@ -113,9 +116,17 @@ def _rows(runs: Mapping[str, RunChanges], curves: Curves, recipe: Recipe, plain:
         "seeds_ruled_out": sum(bool(runs[line.run].checks.failure(at)) for line, at in zip(ours, steps, strict=True)),
     }
     first = next(iter(runs.values()))
-    for measure in first.measures:
+    finals = {name: final_estimate(runs, Recipe(plain.name, "", list(theirs)), name) for name in first.measures}
+    clear = {name: final for name, (final, low, _) in finals.items() if low > 0}
+    best = {
+        line.run: _least_loss(runs[line.run], line, level, clear)
+        for line, level in zip(ours, levels[:, 0], strict=True)
+    }
+    about["best_steps"] = " ".join(map(str, best.values()))
+    about["best_ruled_out"] = sum(bool(runs[run].checks.failure(step)) for run, step in best.items())
+    for measure, (final, final_low, final_high) in finals.items():
         losses, plain_losses = at_levels(ours, measure), at_levels(theirs, measure)
-        final, final_low, final_high = final_estimate(runs, Recipe(plain.name, "", list(theirs)), measure)
+        least = np.mean([runs[run].loss(measure)[0][runs[run].steps.index(step)] for run, step in best.items()])
         low, high = np.quantile(losses.mean(0), [LEVEL / 2, 1 - LEVEL / 2])
         statistic = p_value = math.nan
         if recipe is not plain and levels[:, 0].max() > 0:
@@ -131,10 +142,19 @@ def _rows(runs: Mapping[str, RunChanges], curves: Curves, recipe: Recipe, plain:
             "plain_loss": plain_losses[:, 0].mean(),
             "plain_final_loss": final,
             "loss_share": losses[:, 0].mean() / final if final_low > 0 else math.nan,
+            "best_loss_share": least / final if final_low > 0 else math.nan,
             "seeds_with_less": int((losses[:, 0] < plain_losses[:, 0]).sum()),
             "statistic": statistic,
             "p_value": p_value,
         }
+
+
+def _least_loss(run: RunChanges, line: Line, level: float, plain_losses: Mapping[str, float]) -> int:
+    """Of the saved checkpoints that have that gain, the one whose worst share of the plain losses is least."""
+    shares = [run.loss(measure)[0] / loss for measure, loss in plain_losses.items()]
+    worst = dict(zip(run.steps, np.max(shares or [np.zeros(len(run.steps))], 0), strict=True))
+    gains = dict(zip(run.steps, run.gain.means, strict=True))
+    return min((step for step in line.steps if gains[step] >= level - 1e-9), key=worst.__getitem__)
 
 
 def _first_reaching(gains: np.ndarray, levels: np.ndarray) -> np.ndarray:

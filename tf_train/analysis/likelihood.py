@@ -111,6 +111,7 @@ def _rows(task: ScoredTexts) -> Iterator[dict[str, object]]:
             "kind": task.kinds[place],
             "texts": len(task.ids),
             "tokens": int(tokens.sum()),
+            "confidence": 1 - interval_level(task.is_partial),
         }
 
 

@@ -77,7 +77,7 @@ def phase_table(
     table["problems_needed"] = pd.array(
         [
             _problems_needed(row.change, row.variance, row.problems, margin, count)
-            if row.verdict == "inconclusive"
+            if row.verdict == "inconclusive" and row.confidence == 1 - LEVEL
             else None
             for row, count in zip(table.itertuples(), tested, strict=True)
         ],
@@ -118,6 +118,7 @@ def _change(grid: Grid, span: Span) -> dict[str, object]:
         "widest_low": widest_low,
         "widest_high": widest_high,
         "blend": span.blend,
+        "confidence": 1 - level,
     }
 
 

@@ -1,7 +1,7 @@
 """Which runs are seeds of one recipe, and in which settings two recipes differ, by what the runs recorded."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from tf_train.run_folder.state import PhaseRecord
@@ -29,10 +29,18 @@ def grouped_by_recipe(runs: Mapping[str, Sequence[PhaseRecord]]) -> list[list[st
 
 
 def _is_same_recipe(one: Sequence[PhaseRecord], two: Sequence[PhaseRecord]) -> bool:
-    return _settings(one) == _settings(two) and all(
-        ours.max_rows or ours.replay or ours.data_fingerprint == theirs.data_fingerprint  # else a file has changed
-        for ours, theirs in zip(_trained(one), _trained(two), strict=True)
-    )
+    one, two = _trained(one), _trained(two)
+    return len(one) == len(two) and all(map(_is_same_phase, one, two))
+
+
+def _is_same_phase(ours: PhaseRecord, theirs: PhaseRecord) -> bool:
+    if not (ours.max_rows or ours.replay or ours.data_fingerprint == theirs.data_fingerprint):
+        return False  # a file has changed
+    # Each seed picks other rows, of which drop_overlap leaves out more or fewer. An epoch's length follows.
+    rows, other_rows = ours.rows or 1, theirs.rows or 1
+    if rows != other_rows and abs(ours.steps / rows - theirs.steps / other_rows) < 1 / min(rows, other_rows):
+        theirs = replace(theirs, steps=ours.steps, save_every=ours.save_every)
+    return _settings([ours]) == _settings([theirs])
 
 
 def differing_settings(phases: Sequence[PhaseRecord], plain: Sequence[PhaseRecord]) -> str:

@@ -84,8 +84,8 @@ def _evaluation(run: RunFolder, state: RunState) -> Iterator[str]:
             wanted = task.asked * (task.samples if store == OUTCOMES.folder else 1)
             done = sum(min(counts.get(step, 0), wanted) for step in steps)
             line = f"    {name}: {done:,} of {wanted * len(steps):,} {store.replace('/', ' ')}"
-            if task.scored:
-                line += f", on {task.scored:,} of its {task.problems:,} problems (eval.until_decided)"
+            if task.asked < task.problems:
+                line += f", on {task.asked:,} of its {task.problems:,} problems (eval.until_decided)"
             if left := sorted(step for step in steps if counts.get(step, 0) < wanted):
                 line, complete = f"{line}; left: steps {step_list(left)}", False
             lines.append(line)

@@ -42,8 +42,11 @@ class Engine(Protocol):
         While the engine is busy, only a checkpoint that `EngineSpec.together` allows may join.
         """
 
-    def step(self) -> dict[int, list[Any]]:
-        """Do a little work, and return the replies of the jobs that it finished."""
+    def step(self) -> Mapping[int, list[Any] | UserError]:
+        """Do a little work, and return the replies of the jobs that it finished.
+
+        A job whose weights had to wait for their turn may end with the error that `submit` would have raised.
+        """
 
     @property
     def busy(self) -> bool: ...
@@ -76,10 +79,13 @@ class EngineSpec:
         return one.weights == other.weights or all(over_base)
 
 
-def require_numbers(replies: Sequence[Any], name: str) -> None:
+def require_numbers(replies: list[Any] | UserError, name: str) -> list[Any]:
     """A model that has diverged still picks a choice and writes text, which would be graded as a wrong answer."""
+    if isinstance(replies, UserError):
+        raise replies
     if not all(math.isfinite(_total(each)) for each in replies):
         raise UserError(f"{name}: the model's output is not a number. Its weights diverged, or its dtype overflows.")
+    return replies
 
 
 def _total(reply: Any) -> float:

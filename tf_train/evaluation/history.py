@@ -89,7 +89,7 @@ def record_start(tasks: Sequence[PreparedTask], settings: Eval, model: ModelUnde
             stores={
                 one.store.folder: one.protocol.fingerprint for one in (each, *more) if more or one.store is not OUTCOMES
             },
-            scored=len(each.problems) if len(each.problems) < len(each.all_problems) else None,
+            scored=len(each.problems) if each.stops_early else None,
         )
         for each, *more in _by_task(tasks)
     }
@@ -117,6 +117,11 @@ def record_steps(run: RunFolder, steps: Collection[int], failed: Mapping[int, Ex
         scored = {weights for _, weights in stored_weights(run)}
         commits = {name: pin for name, pin in commits.items() if pin.step not in failed or pin.weights in scored}
     _update_sweep(run, steps=sorted({*steps, *failed}), failed=causes, commits=commits)
+
+
+def forget_failures(run: RunFolder) -> None:
+    """Before a sweep whose own failures are watched for."""
+    _update_sweep(run, failed={})
 
 
 def record_checkpoints(run: RunFolder, checkpoints: Sequence[Checkpoint], remarks: Sequence[str]) -> None:

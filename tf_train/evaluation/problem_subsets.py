@@ -23,8 +23,14 @@ class ProblemSubset:
         self._measurements, self._seed = measurements, seed
         self._members = {each.name: each for each in reversed(measurements)}  # by the first measurement of each
         self.whole = self.size = sum(len(each.all_problems) for each in self._members.values())
+        for prepared in measurements:
+            prepared.stops_early = True
         is_graded = any(each.store is OUTCOMES for each in measurements)
         self._sizes = look_sizes(self.whole, FIRST_LOOK_PROBLEMS if is_graded else FIRST_LOOK_TEXTS)
+
+    @property
+    def tasks(self) -> set[str]:
+        return set(self._members)
 
     @property
     def next_size(self) -> int:

@@ -92,6 +92,10 @@ class Sweep:
     def is_partial(self) -> bool:
         return any(subset.size < subset.whole for subset in self.subsets.values())
 
+    @property
+    def steps_at_hand(self) -> set[int]:
+        return self._trajectory.checkpoints.keys() - self.failed.keys()
+
     def _renderer_for(self, task: Task) -> Renderer:
         """A task without a template needs no more than the base's tokenizer."""
         setting = settings_for(self._config.eval, task.name, task.group).chat_template
@@ -174,7 +178,7 @@ class Sweep:
         """After `run`, once some of `subsets` have grown."""
         self.was_done = False
         history.record_start(self._tasks, self._config.eval, self.model, self.folder)
-        order = _in_scoring_order(c for c in self._trajectory.checkpoints.values() if c.step not in self.failed)
+        order = _in_scoring_order(self._trajectory.checkpoints[step] for step in sorted(self.steps_at_hand))
         self._draw_base_samples(pool, max((each.rank for each in order), default=0))
         if missing := self._plan(order):
             self._compute(missing, pool, None)

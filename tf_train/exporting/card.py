@@ -132,7 +132,7 @@ def _trained(phase: PhaseRecord, steps: int) -> str:
     length = number_of(steps, "step") if steps == phase.steps else f"{steps:,} of {phase.steps:,} steps"
     weights = f"LoRA of rank {phase.lora_rank} and alpha {phase.lora_alpha}" if phase.lora_rank else "all weights"
     settings = {"batch size": phase.batch_size, "learning rate": phase.lr, "seed": phase.seed}
-    parts = [f"{phase.method.upper()} on {data}", length, weights]
+    parts = [f"{phase.method.upper()} on {data or 'self-replay alone'}", length, weights]
     parts += [f"{key} {value}" for key, value in settings.items() if value is not None]
     sentences = [f"{', '.join(parts)}."]
     if phase.chat_template is not None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tf_train.analysis.uncertainty import mean_interval
+from tf_train.analysis.uncertainty import LEVEL, allowing_for_looks, interval_level, mean_interval, sign_flip_p
 from tf_train.exporting.markdown import name, text
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.wording import percent, with_interval
@@ -20,6 +20,7 @@ _LIKELIHOOD_VERDICTS = {
     "stable": (OTHER, "Stable"),
     "inconclusive": (OTHER, "Inconclusive"),
 }
+_A_PART = " drawn at random from the task"
 
 
 @dataclass(frozen=True)
@@ -70,15 +71,18 @@ def _accuracy(analysis: RunAnalysis, step: int) -> Iterator[Result]:
     margin = analysis.settings.margin
     for grid in (grid for grid in analysis.grids if grid.task in analysis.main_tasks and step in grid.steps):
         own, problems = grid.scores[:, list(grid.steps).index(step)], number_of(len(grid.problems), "problem")
+        problems += _A_PART * grid.is_partial
         if not step or not grid.has_base:
             yield OTHER, grid.task, f"accuracy {percent(own.mean())} on {problems}."
             continue
-        change, low, high = map(float, mean_interval(own - grid.scores[:, 0], 2))
+        changes, level = own - grid.scores[:, 0], interval_level(grid.is_partial)
+        change, low, high = map(float, mean_interval(changes, 2, level))
+        is_too_early = grid.is_partial and allowing_for_looks(sign_flip_p(changes), True) >= LEVEL
         sentence = (
             f"accuracy went from {percent(grid.scores[:, 0].mean())} to {percent(own.mean())} on {problems}, "
-            f"{with_interval(change, low, high)}."
+            f"{with_interval(change, low, high, 1 - level)}."
         )
-        if low > 0 or high < 0:
+        if (low > 0 or high < 0) and not is_too_early:
             yield GAINED if low > 0 else LOST, grid.task, sentence
         else:
             doubt = f", but a loss of more than {100 * margin:g} points is not ruled out" * (low < -margin)
@@ -94,13 +98,13 @@ def _diversity(analysis: RunAnalysis, step: int) -> Iterator[Result]:
 def _likelihood(analysis: RunAnalysis, step: int) -> Iterator[Result]:
     table = analysis.likelihood
     for row in table[(table["step"] == step) & table["task"].isin(analysis.all_tasks)].itertuples():
-        texts = number_of(row.texts, "text")
+        texts = number_of(row.texts, "text") + _A_PART * (row.confidence > 1 - LEVEL)
         if not step or row.verdict not in _LIKELIHOOD_VERDICTS:
             yield OTHER, row.task, f"{row.bits_per_byte:.3f} bits per byte on {texts}."
             continue
         heading, verdict = _LIKELIHOOD_VERDICTS[row.verdict]
         change = f"from {row.bits_per_byte - row.change:.3f} to {row.bits_per_byte:.3f}"
-        bounds = f"95% interval of the change {row.low:+.3f} to {row.high:+.3f}"
+        bounds = f"{row.confidence:.0%} interval of the change {row.low:+.3f} to {row.high:+.3f}"
         yield heading, row.task, f"bits per byte went {change} on {texts} ({bounds}). {verdict}."
 
 

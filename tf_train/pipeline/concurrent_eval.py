@@ -10,6 +10,7 @@ from tf_train.config.schema import Config
 from tf_train.config.stages import SweepConfig
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import RunError, first_line
+from tf_train.evaluation import history
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.watch import Watching
 from tf_train.evaluation.workers.pool import WorkerPool
@@ -39,12 +40,13 @@ def concurrent_eval(
     Yields a check that it still works, for a guard that depends on it.
     """
     run = RunFolder(str(config.out))
-    helper, log, failed_before = HelperProcess(_stop), run.log("watch.log"), run.state.evaluation.sweep.failed
+    helper, log = HelperProcess(_stop), run.log("watch.log")
+    history.forget_failures(run)
     say(f"Scoring checkpoints as they appear. Log: {log}")
     watching = helper.submit(_watch, config, tasks, model, resources, scored_whole)
 
     def check() -> None:
-        failed = {step: cause for step, cause in run.state.evaluation.sweep.failed.items() if step not in failed_before}
+        failed = run.state.evaluation.sweep.failed
         if failed or watching.done():
             cause = next(iter(failed.values()), None) or first_line(watching.exception() or RunError("it has ended"))
             raise RunError(f"training stops, since the guard gets no scores: {cause.rstrip('.')}. Log: {log}")

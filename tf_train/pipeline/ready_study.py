@@ -20,7 +20,8 @@ from tf_train.evaluation.sweep import Sweep
 from tf_train.pipeline import guard
 from tf_train.pipeline.evaluate import engine_defaults, make_scorers
 from tf_train.pipeline.replay import StudyReplay, check_not_replayed
-from tf_train.pipeline.settings.settle import settle_report, settle_study, stored_config
+from tf_train.pipeline.settings.remember import remember_other_runs
+from tf_train.pipeline.settings.settle import settle_report, settle_study, stored_config, with_last_evaluation
 from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_risks, training_risks
 from tf_train.pipeline.study_runs import StudyRun, held_out_by, study_runs
 from tf_train.pipeline.until_decided import announce_scored_whole, tasks_scored_whole
@@ -108,11 +109,15 @@ def prepare(request: Request, config: Config, evaluate: bool) -> list[Wave]:
     shared += [path for trainer in trainers for path in trainer.files_read_by_workers()]
     machine = for_training = survey(config.ray_address, main_run.path, shared)
 
+    # Self-replay is drawn as the run is scored, also by a command that names no tasks.
+    goes_on = not config.tasks and stored_config(main_run).tasks
+    as_scored = with_last_evaluation(request, config, main_run) if goes_on else config
+
     @cache
     def defaults() -> EngineDefaults:
         ranks = {(base.folder, trainer.lora_rank) for trainer, base in bases.items()}
         obstacles = (found for folder, rank in sorted(ranks) for found in obstacles_after_training(folder, rank))
-        return engine_defaults(main_run, obstacles, config, machine)
+        return engine_defaults(main_run, obstacles, as_scored, machine)
 
     scoring = None
     if evaluate:
@@ -136,11 +141,14 @@ def prepare(request: Request, config: Config, evaluate: bool) -> list[Wave]:
     shares = {run.trainer: share for wave in waves for run, share in zip(wave.runs, wave.sharing.shares, strict=True)}
     for trainer, share in shares.items():
         trainer.place(share)
-    replay = StudyReplay(main_run, tasks, config.eval, lambda: resources_for_study(config.eval, machine, defaults())[0])
+    settings = as_scored.eval
+    replay = StudyReplay(main_run, tasks, settings, lambda: resources_for_study(settings, machine, defaults())[0])
     _tokenise(ready, shares, replay)
     # A study's runs train on the same rows.
     for warning in dict.fromkeys(warning for trainer in trainers for warning in trainer.find_overlaps(tasks)):
         warn(warning)
+    if trainers[0].is_done():
+        remember_other_runs(request, parts[0].config, main_run)
     return waves
 
 

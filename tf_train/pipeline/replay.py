@@ -85,4 +85,4 @@ def _home_of(run: RunFolder) -> RunFolder:
     """A variant shares its study's responses even in a command that names the variant's own folder."""
     is_inside = run.path.parent.name == run.runs.name and not run.replay.exists()
     study = RunFolder(run.path.parents[1]) if is_inside else run
-    return study if study.replay.exists() else run
+    return study if study.replay.exists() and study.state_file.path.exists() else run

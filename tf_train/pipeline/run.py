@@ -69,7 +69,8 @@ def _train_and_score(request: Request, config: Config, show: ShowReport, failure
                     sweeps[ready.trainer.run] = ready.sweep
                 if ready.trainer.run not in sweeps:
                     pool.close()  # its workers may still hold that run's work
-            score_until_decided(sweeps.values(), pool, settle_report(request, waves[0].runs[0].trainer.run)[0])
+            with failures.noting(main_run := waves[0].runs[0].trainer.run, goes_on=wave.is_one_of_several):
+                score_until_decided(sweeps.values(), pool, settle_report(request, main_run)[0])
     assert waves[0].scoring
     evaluate.finish_scoring(sweeps, waves[0].scoring.scorers, config, request, show)
 

@@ -10,9 +10,10 @@ from tf_train.errors import UserError
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.report.run_analysis import RunAnalysis
+from tf_train.report.wording import listed
 from tf_train.tasks.problem import Measure, Task
 from tf_train.tasks.protocol import is_scored
-from tf_train.terminal import say
+from tf_train.terminal import say, step_list, warn
 
 
 def tasks_scored_whole(config: Config, tasks: Sequence[Task], guarded: Sequence[Task] = ()) -> dict[str, str]:
@@ -23,12 +24,15 @@ def tasks_scored_whole(config: Config, tasks: Sequence[Task], guarded: Sequence[
         reasons |= {task.name: "the judge gives its verdicts only after the sweep" for task in answered}
     reasons |= {task.name: "the guard looks at each checkpoint only once" for task in guarded}
     asking = {task.name for task in tasks if settings_for(config.eval, task.name, task.group).until_decided}
-    return {name: reason for name, reason in reasons.items() if name in asking}
+    # A group's score pools the problems of its members, so all must give the same share.
+    whole_groups = {task.group for task in tasks if task.group and (task.name in reasons or task.name not in asking)}
+    siblings = {task.name: f"another task of {task.group} is" for task in tasks if task.group in whole_groups}
+    return {name: reason for name, reason in (siblings | reasons).items() if name in asking}
 
 
 def announce_scored_whole(reasons: dict[str, str]) -> None:
     for reason in dict.fromkeys(reasons.values()):
-        names = ", ".join(name for name in reasons if reasons[name] == reason)
+        names = listed([name for name in reasons if reasons[name] == reason])
         say(f"Despite eval.until_decided, all problems of {names} are scored, since {reason}.")
 
 
@@ -40,7 +44,8 @@ def score_until_decided(sweeps: Collection[Sweep], pool: WorkerPool, settings: R
         for sweep in sweeps:
             held.enter_context(sweep.folder.working("eval"))
             held.enter_context(sweep.keeping_checkpoints())
-        while sizes := _sizes_to_level(sweeps) or _sizes_of_next_look(sweeps, settings):
+        stuck: set[str] = set()
+        while sizes := _sizes_to_level(sweeps) or _sizes_of_next_look(sweeps, settings, stuck):
             say(f"Not decided yet. Going on to {', '.join(f'{n:,} problems of {name}' for name, n in sizes.items())}.")
             for sweep in sweeps:
                 smaller = [name for name, subset in sweep.subsets.items() if subset.size < sizes.get(name, 0)]
@@ -48,7 +53,7 @@ def score_until_decided(sweeps: Collection[Sweep], pool: WorkerPool, settings: R
                     sweep.subsets[name].resize(sizes[name])
                 if smaller:
                     sweep.score_more(pool)
-    if all(sweep.was_done for sweep in sweeps):
+    if not stuck and all(sweep.was_done for sweep in sweeps):
         say("Evaluation is already done: nothing is missing that a verdict needs.")
 
 
@@ -60,16 +65,33 @@ def _sizes_to_level(sweeps: Collection[Sweep]) -> dict[str, int]:
     return {name: max(own) for name, own in sizes.items() if len(own) > 1}
 
 
-def _sizes_of_next_look(sweeps: Collection[Sweep], settings: Report) -> dict[str, int]:
+def _sizes_of_next_look(sweeps: Collection[Sweep], settings: Report, stuck: set[str]) -> dict[str, int]:
+    """A task is added to `stuck` if one of its steps can get no more problems: all are compared on those they share."""
     sizes = {}
     for number, sweep in enumerate(sweeps):
         try:
-            undecided = RunAnalysis(sweep.folder, replace(settings, trained_on={}) if number else settings).undecided
+            analysis = RunAnalysis(sweep.folder, replace(settings, trained_on={}) if number else settings)
         except UserError:
             if not sweep.failed:
                 raise
             continue  # its failure is reported after the sweep
-        for name in sorted(undecided & sweep.subsets.keys()):
-            if (subset := sweep.subsets[name]).size < subset.whole:
-                sizes[name] = subset.next_size
-    return sizes
+        for name, subset in sweep.subsets.items():
+            names = {name, *subset.tasks}
+            if subset.size == subset.whole or name in stuck or not names & analysis.undecided:
+                continue
+            sizes[name] = subset.next_size
+            if gone := sorted(_steps_of(names, analysis) - sweep.steps_at_hand):
+                stuck.add(name)
+                warn(
+                    f"{name} stays undecided at {subset.size:,} problems, because step {step_list(gone)} can get no "
+                    "more: it is gone, has failed or is left out of this sweep. Another out= starts without it."
+                )
+    return {name: size for name, size in sizes.items() if name not in stuck}
+
+
+def _steps_of(tasks: set[str], analysis: RunAnalysis) -> set[int]:
+    return {
+        int(step)
+        for table in (analysis.accuracy, analysis.likelihood)
+        for step in table.loc[table["task"].isin(tasks), "step"]
+    }

@@ -60,9 +60,9 @@ def _verdicts(analysis: RunAnalysis) -> Iterator[Finding]:
                 when = f"From step {row.from_step} to {row.to_step}" if analysis.one_phase else f"In phase {phase}"
                 verb = kind if verdict in ("degraded", "improved") else "went"
                 text = f"{when}, {row.task} {verb} from {percent(row.before)} to {percent(row.after)}: "
-                text += f"{with_interval(row.change, row.low, row.high)}."
+                text += f"{with_interval(row.change, row.low, row.high, row.confidence)}."
                 text += _test_against_interval(row, analysis.settings.margin)
-                if verdict == "inconclusive":
+                if pd.notna(row.problems_needed):
                     text += f" About {row.problems_needed:,} problems would decide it, and there are {row.problems:,}."
                 if verdict == "degraded" and (unanswered := row.lost_cut_off + row.lost_no_answer) > row.lost / 3:
                     text += (
@@ -94,7 +94,8 @@ def _test_against_interval(row: Any, margin: float) -> str:
         return ""
     if moved:
         return f" That includes 0, because it is widened for few problems. The test decides (p: {p})."
-    return f" That leaves out 0, but the test, corrected over tasks, decides (p: {p})."
+    over = "tasks and looks" if row.confidence > 0.95 else "tasks"
+    return f" That leaves out 0, but the test, corrected over {over}, decides (p: {p})."
 
 
 def _turns(analysis: RunAnalysis) -> Iterator[Finding]:

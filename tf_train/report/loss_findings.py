@@ -87,7 +87,7 @@ def likelihood_findings(analysis: RunAnalysis) -> Iterator[Finding]:
 def _likelihood_change(row: Any) -> str:
     base = row.bits_per_byte - row.change
     size = (
-        f"95% interval {row.low / base:+z.1%} to {row.high / base:+z.1%}"
+        f"{row.confidence:.0%} interval {row.low / base:+z.1%} to {row.high / base:+z.1%}"
         if row.texts > 1
         else "on one text, so with no interval"
     )

@@ -69,13 +69,13 @@ def _scored_in_part(analysis: RunAnalysis) -> Iterator[str]:
         shares[name not in analysis.undecided].append(f"{counts[name]:,} of the {whole:,} problems of {name}")
     reasons = {
         True: f"Scoring stopped because the verdicts are decided, at a margin of {analysis.settings.margin:g}",
-        False: "The verdicts are not all decided yet, and `tf-train eval` goes on",
+        False: "The verdicts are not all decided yet, and `tf-train eval` goes on as long as it has every step",
     }
     for is_decided, parts in shares.items():
         yield (
             f"{listed(parts, len(parts))} are scored, chosen at random. {reasons[is_decided]}. To allow for looking "
             f"several times, changes have {1 - EARLY_LEVEL:.0%} intervals. Before you compare with published scores, "
-            "score the rest: `tf-train eval eval.until_decided=false`."
+            "repeat the command with until_decided=false, which scores the rest."
         )
 
 

@@ -1,6 +1,6 @@
 """A run's analysis, as tables that are worked out when they are first asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -57,21 +57,26 @@ class RunAnalysis:
         self.ungraded = outcomes.loc[outcomes["correct"].isna(), "task"].value_counts() if len(outcomes) else {}
         judge, swept = self.state.judge, self.state.evaluation.sweep.steps
         judged = bool(len(outcomes) and judge.model and (not judge.optional or outcomes["judge"].notna().any()))
-        in_part = {name: task for name, task in self.state.evaluation.evaluated.items() if task.scored}
-        partial = {*in_part, *(task.group for task in in_part.values())}
         wholes = {name: part.task for name, part in self.logged_parts.items()}
         self.grids: list[Grid] = [
-            replace(grid, group=wholes.get(grid.task, grid.group), is_partial=grid.task in partial)
+            replace(
+                grid, group=wholes.get(grid.task, grid.group), is_partial=self._is_partial(grid.task, grid.problems)
+            )
             for grid in (grids(outcomes, swept, self.groups, judged) if len(outcomes) else ())
         ]
         self.texts: list[ScoredTexts] = [
-            replace(each, is_partial=each.task in partial)
+            replace(each, is_partial=self._is_partial(each.task, each.ids))
             for each in scored_texts(OutcomeStore(run, LIKELIHOODS).load())
         ]
         self.base_samples: list[ScoredTexts] = list(scored_texts(OutcomeStore(run, DRIFT_LIKELIHOODS).load()))
         self.responses: list[Responses] = list(responses_by_step(OutcomeStore(run, DRIFT_RESPONSES).load()))
         if not (self.grids or self.texts or self.base_samples) and self.scores.empty:
             raise UserError(f"{run.path} has no outcomes yet. Run `tf-train eval` on it first.")
+
+    def _is_partial(self, name: str, compared: Sized) -> bool:
+        evaluated = self.state.evaluation.evaluated
+        tasks = [evaluated[task] for task in self.groups.get(name, [name]) if task in evaluated]
+        return any(task.scored for task in tasks) and len(compared) < sum(task.problems for task in tasks)
 
     @property
     def model(self) -> str | None:

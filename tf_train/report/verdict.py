@@ -71,7 +71,7 @@ class Verdict:
             own, is_plain = records[group[0]], not recipes
             name = PLAIN if is_plain and own else self.names[group[0]]
             settings = "" if is_plain else differing_settings(own, records[self._main_key])
-            lines = [Line(key, seed_of(records[key]), self._trained_steps(key)) for key in group]
+            lines = [Line(key, seed_of(records[key]), self._steps_from_the_base(key)) for key in group]
             recipes.append(Recipe(name, settings, [line for line in lines if len(line.steps) > 1]))
             blends: dict[tuple[str, str], list[Line]] = {}
             for line in lines:
@@ -89,6 +89,20 @@ class Verdict:
 
     def _trained_steps(self, key: str) -> list[int]:
         return [step for step in self.runs[key].steps if step not in self._analyses[key].blend_steps]
+
+    def _steps_from_the_base(self, key: str) -> list[int]:
+        """In the order of `Line`."""
+        steps = self._trained_steps(key)
+        own, plain = (
+            [phase for phase in self._analyses[each].state.training.trained if phase.method != "blend"]
+            for each in (key, self._main_key)
+        )
+        shared = own[: len(plain)]
+        if not plain or len(own) <= len(plain) or [each.name for each in shared] != [each.name for each in plain]:
+            return steps
+        earlier = [step for step in steps[1:] if step <= shared[-1].end]
+        added = steps[1 + len(earlier) :]
+        return [0, *reversed(added), *earlier[-1:]] if added else steps
 
     def _blends(self, key: str) -> Iterator[tuple[str, str, list[int]]]:
         """Each phase's name, its settings, and its steps from the base to the checkpoint that was blended."""
@@ -132,7 +146,8 @@ class Verdict:
         places = list(zip(table["run"], table["step"], strict=True))
         lines = [(recipe.name, line) for recipe in reversed(self.recipes) for line in recipe.lines]
         recipe_of = {(line.run, step): name for name, line in lines for step in line.steps}
-        table["recipe"] = [recipe_of.get(place, self.names[place[0]]) for place in places]
+        of_run = {**self.names, **{line.run: name for name, line in lines}}
+        table["recipe"] = [recipe_of.get(place, of_run[place[0]]) for place in places]
         table["seed"] = pd.array([seed_of(self._analyses[key].state.training.trained) for key, _ in places], "Int64")
         table["weight"] = [self._analyses[key].blend_weights.get(step, np.nan) for key, step in places]
         table["loss_measure"] = next(iter(self.measures), None)

@@ -184,13 +184,13 @@ def _goal(verdict: Verdict) -> Iterator[Finding]:
     text += f", for {listed(losses)}."
     goal = f"{GAIN_TO_KEEP:.0%} of that gain for a quarter of that loss" + ", by every measure" * (len(measures) > 1)
     reaching = shares[shares["seeds_reaching"] == shares["seeds"]]
-    worst = reaching.groupby("recipe", sort=False)["loss_share"].max().sort_values(kind="stable")
+    worst = reaching.groupby("recipe", sort=False)["best_loss_share"].max().sort_values(kind="stable")
     names = worst.index.map(lambda name: "stopping early" if name == verdict.recipes[0].name else name)
     if met := list(names[worst <= LOSS_TO_ALLOW]):
-        text += f" As measured, {listed(met)} keep{'s' * (len(met) == 1)} {goal}."
-        failing = worst.index.isin(table.loc[table["seeds_ruled_out"] > 0, "recipe"])
+        text += f" As measured at saved checkpoints, {listed(met)} keep{'s' * (len(met) == 1)} {goal}."
+        failing = worst.index.isin(table.loc[table["best_ruled_out"] > 0, "recipe"])
         if ruled_out := list(names[failing & (worst <= LOSS_TO_ALLOW)]):
-            text += f" But with {listed(ruled_out)}, a checkpoint that has that gain is ruled out."
+            text += f" But with {listed(ruled_out)}, a checkpoint that does so is ruled out."
         yield Finding("goal met", text)
         return
     nearest = f" Of those that reach that gain, {names[0]} comes nearest, with" if len(worst) else ""

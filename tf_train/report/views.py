@@ -15,7 +15,7 @@ from tf_train.report.findings import headline_budget
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.verdict import Verdict
 from tf_train.report.verdict_findings import LOSS_NAMES, written_gain, written_loss
-from tf_train.report.wording import interval, p_value, percent, points
+from tf_train.report.wording import interval, interval_name, p_value, percent, points
 
 _MOST_STEPS_SHOWN = 12
 METRICS = {"pass": "Pass", "maj": "Maj", "bon": "BoN"}
@@ -123,7 +123,8 @@ def _changes(analysis: RunAnalysis) -> Iterator[View]:
     yield _view("accuracy", "Accuracy", _some_steps(accuracy), 2, columns)
 
     columns = _named("task", "phase", "verdict") | _shares({"before": "before", "after": "after"})
-    columns |= {"change": lambda row: points(row.change), "95% interval": lambda row: interval(row.low, row.high)}
+    columns |= {"change": lambda row: points(row.change)}
+    columns |= {interval_name(analysis.phases): lambda row: interval(row.low, row.high)}
     columns |= {"p": lambda row: p_value(row.p_value)} | _shares({"lost": "lost", "gained": "gained"})
     legend = (
         f"Changes are in points, paired by problem. stable: within {100 * analysis.settings.margin:g} points. p is "
@@ -144,7 +145,7 @@ def _likelihood(analysis: RunAnalysis) -> View:
     columns = _named("task") | {"verdict": lambda row: row.verdict if row.step and pd.notna(row.verdict) else "-"}
     columns |= {"step": _step, "bits per byte": lambda row: f"{row.bits_per_byte:.3f}"}
     columns |= {"change": lambda row: relative(row, row.change)}
-    columns |= {"95% interval": bounds}
+    columns |= {interval_name(analysis.likelihood): bounds}
     columns |= {"log rank": lambda row: f"{row.log_rank:.3f}"}
     legend = (
         "Lower is better, and changes are against the base. worse: the right tokens became less likely and fell in "

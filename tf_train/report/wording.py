@@ -35,8 +35,14 @@ def interval(low: float, high: float) -> str:
     return "-" if pd.isna(low) else f"{points(low)} to {points(high)}"
 
 
-def with_interval(change: float, low: float, high: float) -> str:
-    return f"{points(change)} points (95% interval {interval(low, high)})"
+def with_interval(change: float, low: float, high: float, confidence: float = 0.95) -> str:
+    return f"{points(change)} points ({confidence:.0%} interval {interval(low, high)})"
+
+
+def interval_name(table: pd.DataFrame) -> str:
+    """For the rows of `phases` or `likelihood`, where a task that stopped early has a wider one."""
+    levels = sorted(set(table.get("confidence", ()))) or [0.95]
+    return f"{' or '.join(f'{each:.0%}' for each in levels)} interval"
 
 
 def share_with_interval(share: float, low: float, high: float) -> str:

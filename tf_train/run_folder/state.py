@@ -123,7 +123,7 @@ class EvaluatedTask:
     group: str | None = None
     group_size: int | None = None  # the group's tasks, with any that `data_dir` lacks
     stores: dict[str, str] = field(default_factory=dict)  # where it is not outcomes/ alone: each one's protocol
-    scored: int | None = None  # where eval.until_decided has asked for fewer than all of its problems
+    scored: int | None = None  # under eval.until_decided, how many of its problems are asked for so far
 
     @property
     def asked(self) -> int:

@@ -123,7 +123,7 @@ class SamplingSession:
     def _run(self, spec: EngineSpec, jobs: Sequence[EngineJob]) -> dict[int, list[Any]]:
         preflight(self._resources.machine, self._resources.needs(on_ray=False))
         engine = self._engines[spec.name] = self._engines.get(spec.name) or spec.start()
-        replies: dict[int, list[Any]] = {}
+        replies: dict[int, list[Any] | UserError] = {}
         try:
             for before, job in zip([jobs[0], *jobs], jobs, strict=False):
                 while engine.busy and not (engine.has_room and spec.together(before.checkpoint, job.checkpoint)):
@@ -138,9 +138,7 @@ class SamplingSession:
         finally:
             if engine.busy:  # after an interrupt, it still holds this call's work
                 del self._engines[spec.name]
-        for job in jobs:
-            require_numbers(replies[job.key], job.checkpoint.name)
-        return replies
+        return {job.key: require_numbers(replies[job.key], job.checkpoint.name) for job in jobs}
 
     def _add_rewards(self, outcomes: Sequence[Outcome]) -> None:
         for outcome in outcomes:

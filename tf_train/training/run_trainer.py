@@ -203,6 +203,7 @@ class RunTrainer:
     def _record_start(self, base: BaseModel) -> None:
         run, origin = self.run, self._origin
         if self.is_done():  # a data file may have moved, but the record says what was trained on
+            self._holdout.write(run, only_new=True)
             return run.save_training(replace(run.state.training, overlap=self._overlaps))
         record_base(base, run)
         self._holdout.write(run)

@@ -1,6 +1,7 @@
 """Jobs in turn, each by the quickest path that its model allows. Responses of several adapters share one batch."""
 
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 from tf_train.engines.added_tokens import EngineTokenizer
@@ -11,6 +12,7 @@ from tf_train.engines.hf.mixed_lora import Lora
 from tf_train.engines.hf.packing import can_pack
 from tf_train.engines.hf.swapping import SwappableModel
 from tf_train.engines.interface import ADAPTERS_A_BATCH, EngineJob, EngineSpec
+from tf_train.errors import UserError
 
 
 class TransformersEngine:
@@ -39,7 +41,14 @@ class TransformersEngine:
             self._held.switch(job.checkpoint)
         self._queue.append(job)
 
-    def step(self) -> dict[int, list[Any]]:
+    def step(self) -> Mapping[int, list[Any] | UserError]:
+        try:
+            self._start_what_can_start()
+        except UserError as error:
+            return {self._queue.popleft().key: error}
+        return self._step_job(self._work) if self._work else self._step_batch()
+
+    def _start_what_can_start(self) -> None:
         while self._queue and not self._work and self._can_serve(self._queue[0]):
             if self._joins_batch(job := self._queue[0]):
                 self._queue.popleft()
@@ -47,16 +56,15 @@ class TransformersEngine:
                 break  # two caches might not fit
             else:
                 self._work, self._lora = self._begin(job), self._held.lora(job.checkpoint)
-        return self._step_job(self._work) if self._work else self._step_batch()
 
     def _can_serve(self, job: EngineJob) -> bool:
         """Other weights wait for the batch to end."""
         if self._batch:
             self._needs_other_weights = self._needs_other_weights or not self._held.serves(job.checkpoint)
             return not self._needs_other_weights
+        self._needs_other_weights = False
         if not self._held.serves(job.checkpoint):
             self._held.switch(job.checkpoint)
-        self._needs_other_weights = False
         return True
 
     def _step_batch(self) -> dict[int, list[Any]]:

@@ -14,6 +14,7 @@ from tf_train.prompting.requests import Continuation
 TOKENS_A_PASS = {"cpu": 512, "cuda": 8192}
 _QUERIES_AT_ONCE = {"cpu": 64, "cuda": 1024}
 _LOGITS_AT_ONCE = {"cpu": 16, "cuda": 1024}
+_MOST_BIASES_KEPT = 1 << 24  # every layer has the same masks, but those of a long prompt grow with its square
 
 Tokens = tuple[int, ...]
 
@@ -40,16 +41,17 @@ class PrefixTree:
             seen = nodes[(nodes <= block[-1]) & (last_below >= block[0])]
             mask = (seen <= block[:, None]) & (block[:, None] <= last_below[seen])
             self._blocks.append((slice(int(block[0]), int(block[-1]) + 1), seen.to(device), mask.to(device)))
+        self._mask_size = sum(mask.numel() for *_, mask in self._blocks)
 
     def attend(self, _layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         (heads, count, size), groups, device = query.shape, len(key), query.device
         output = query.new_empty(count, heads, size)
-        if device not in self._biases:  # the same in every layer
-            masks = (mask.to(device).repeat(heads // groups, 1) for *_, mask in self._blocks)
+        masks = (mask.to(device).repeat(heads // groups, 1) for *_, mask in self._blocks)
+        if device not in self._biases and self._mask_size * heads // groups <= _MOST_BIASES_KEPT:
             self._biases[device] = [torch.where(mask, 0.0, -torch.inf).to(query.dtype) for mask in masks]
         # In memory a token's heads lie side by side, so tokens are picked in that layout.
         key, value = key.transpose(0, 1), value.transpose(0, 1)
-        for (block, seen, _), bias in zip(self._blocks, self._biases[device], strict=True):
+        for (block, seen, _), bias in zip(self._blocks, self._biases.get(device, masks), strict=True):
             # Query heads that share their keys become more queries, so that the keys are not copied for each.
             output[block] = (
                 scaled_dot_product_attention(

@@ -20,7 +20,7 @@ from tf_train.runtime import stop_request
 OnReplies = Callable[[Sequence[Any], list[Any]], None]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Items:
     name: str
     requests_of: Callable[[Any], list[Any]]

@@ -66,8 +66,7 @@ class Worker:
         while engine.busy and not (until_room and engine.has_room) and time.monotonic() < deadline:
             for key, replies in engine.step().items():
                 try:
-                    require_numbers(replies, self._names.pop(key))
-                    update.replies[key] = replies
+                    update.replies[key] = require_numbers(replies, self._names.pop(key))
                 except UserError as error:
                     update.replies[key] = error
         update.has_room = engine.has_room

@@ -37,6 +37,12 @@ def remember_training(config: Config, run: RunFolder, has_work: bool) -> None:
     _save(config, run, keys)
 
 
+def remember_other_runs(request: Request, config: Config, run: RunFolder) -> None:
+    """A finished main run still stores what a command says of its study's other runs, even that there are none."""
+    if keys := [key for key in (*_OTHER_RUNS, "guard") if request.names(key)]:
+        _save(config, run, keys)
+
+
 def remember_evaluation(config: Config, run: RunFolder) -> None:
     _save(config, run, ("model", "checkpoints", "data_dir", *_EVALUATION))
 

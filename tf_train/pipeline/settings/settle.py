@@ -37,7 +37,9 @@ def settle_study(request: Request, run: RunFolder) -> Config:
     """A run that has saved a step keeps how it trains. A command that names no study goes on with the run's."""
     config, stored = request.config, stored_config(run)
     config = replace(config, data_dir=_data_dir(request, stored))
-    names_a_study = bool(config.study or (config.phases and all(phase.method for phase in config.phases.values())))
+    adds_phases = bool(stored.phases and saved_steps(run)) and stored.phases.keys().isdisjoint(config.phases)
+    has_whole_phases = bool(config.phases) and all(phase.method for phase in config.phases.values())
+    names_a_study = bool(config.study) or (has_whole_phases and not adds_phases)
     if run.state.training.trained and (saved_steps(run) or not names_a_study):
         left_out = ("loggers", *_PLACEMENT_KEYS) if names_a_study else ("loggers", "verl")
         keys = [name for name in _unchosen(request, "train") if name not in left_out]

@@ -18,6 +18,7 @@ from tf_train.report.figures.style import (
     shared_legend,
     short,
 )
+from tf_train.report.wording import interval_name
 
 
 def likelihood_figure(table: pd.DataFrame) -> Figure | None:
@@ -67,9 +68,8 @@ def _line(
     axes.plot(line["step"], line[name], color=colour, marker=marker, markersize=4 * (len(line) <= 40), label=label)
     if bounds:
         low, high = (line[each].replace([float("inf"), -float("inf")], float("nan")) for each in bounds)
-        axes.fill_between(
-            line["step"], low, high, color=colour, alpha=0.14, linewidth=0, label="95% interval of the change"
-        )
+        band = f"{interval_name(rows)} of the change"
+        axes.fill_between(line["step"], low, high, color=colour, alpha=0.14, linewidth=0, label=band)
     if len(blends):
         axes.plot(blends["step"], blends[name], "D", color=colour, markersize=5, fillstyle="none", label="blend")
         name_blends(axes, blends, name)

@@ -43,7 +43,8 @@ class PreparedTask(ABC):
         self.decoding = self.protocol.decoding
         self.samples = own.samples if self.decoding and not is_scored(task) else 1
         self.all_problems = {problem.id: problem for problem in task.problems[: own.limit]}
-        self.problems = self.all_problems  # those that are asked for now: `eval.until_decided` narrows them
+        self.problems = self.all_problems  # those that are asked for now
+        self.stops_early = False  # whether `eval.until_decided` chooses them
         self._chat = self.protocol.chat_template is not None
         self._tokens: dict[str, ProblemTokens] = {}
 

@@ -65,12 +65,13 @@ class Holdout:
             for name, records in self.tasks.items()
         }
 
-    def write(self, run: RunFolder) -> None:
+    def write(self, run: RunFolder, only_new: bool = False) -> None:
+        """A finished run takes `only_new` ones, from the data of a variant that was added later."""
         for name, records in self.tasks.items():
-            lines = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
-            atomic.write_text(run.holdout / f"{name}.jsonl", lines)
+            if not ((path := run.holdout / f"{name}.jsonl").exists() and only_new):
+                atomic.write_text(path, "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
         for path in run.holdout.glob(f"{HOLDOUT}*.jsonl"):
-            if path.stem not in self.tasks:  # of a phase that was changed before it had saved a step
+            if path.stem not in self.tasks and not only_new:  # of a phase that changed before it had saved a step
                 path.unlink()
 
 
