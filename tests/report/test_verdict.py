@@ -133,6 +133,7 @@ def test_a_target_that_is_hardly_ever_right_is_compared_by_likelihood(tmp_path):
         pytest.approx(0.3),
     )
     assert run.table("equal_gain").query("measure == 'kl'").loss.tolist() == pytest.approx([1.8, 0.12])
+    assert "Too few answers are right to choose by accuracy, which went from 0.0% to 1.7%." in said(run)
     assert "No tie." in said(run)
 
 

@@ -18,7 +18,7 @@ from tf_train.terminal import say, step_list, warn
 
 def tasks_scored_whole(config: Config, tasks: Sequence[Task], guarded: Sequence[Task] = ()) -> dict[str, str]:
     """Those that ask for `until_decided` and cannot have it, with the reason."""
-    reasons = {}
+    reasons: dict[str, str] = {}
     if config.judge.model:
         answered = (task for task in tasks if Measure.ACCURACY in task.measures and not is_scored(task))
         reasons |= {task.name: "the judge gives its verdicts only after the sweep" for task in answered}

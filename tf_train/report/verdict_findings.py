@@ -90,7 +90,10 @@ def _where(row: Any, main: RunAnalysis) -> str:
 
 
 def _cautions(row: Any, analysis: RunAnalysis) -> str:
-    text = ""
+    text, grid = "", analysis.grid(row.target)
+    if row.measure != "accuracy" and grid and row.step in grid.steps:
+        before, after = grid.scores.mean(0)[[0, list(grid.steps).index(row.step)]]
+        text += f" Too few answers are right to choose by accuracy, which went from {before:.1%} to {after:.1%}."
     if (worst := getattr(row, "worst_task", None)) and row.worst_low < -row.margin:
         text += f" The change on {worst} could be as low as {points(row.worst_low)} points."
     drift = analysis.drift.dropna(subset="signs") if "signs" in analysis.drift else analysis.drift.head(0)
