@@ -10,4 +10,4 @@ phases:
 variants:
   low_lr: {train.lr: 0.2x, phases.blend: null}
   lora: {train.lora_rank: 16, train.lr: auto, phases.blend: null}
-  replay: {train.replay: 0.25, phases.blend: null}
+  replay: {train.replay: 0.25}  # with its blends: on a narrow task, only the two together ended a takeover

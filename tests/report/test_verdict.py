@@ -187,3 +187,12 @@ def test_seeds_whose_epochs_differ_in_length_are_one_recipe(tmp_path):
     store_fine_tune(tmp_path / "runs/longer", [30, 50, 50], [1, 2, 2], max_rows=80, rows=40, seed=2)
     recipes = Run(tmp_path).table("variants").groupby("run").recipe.first().to_dict()
     assert recipes == {".": "plain", "runs/seed_1": "plain", "runs/longer": "longer"}
+
+
+def test_a_near_miss_is_named_and_an_unclear_gain_is_not_shipped(tmp_path):
+    store_fine_tune(tmp_path, [30, 50], [1, 2], taken_over=[10, 20])
+    store_fine_tune(tmp_path / "runs/slow", [1, 40], [0.1, 0.4], taken_over=[20], lr=1e-5)
+    told = said(Run(tmp_path))
+    assert "slow stays within that loss, with 80% of the gain." in told
+    assert "No clear gain. For holdout, step 10 of slow" in told
+    assert "Ship." not in told

@@ -34,7 +34,9 @@ def test_the_remedies_follow_the_users_rate(keys, plain, low, lora):
     runs = phases_by_run(compose_config([*REMEDIES, *keys]))
     assert {name: [plan.method for plan in plans] for name, plans in runs.items()} == {
         "out": ["sft", "blend"],
-        **dict.fromkeys(["low_lr", "lora", "replay"], ["sft"]),  # noqa: RUF024
+        "low_lr": ["sft"],
+        "lora": ["sft"],
+        "replay": ["sft", "blend"],
     }
     assert [plans[0].lr for plans in runs.values()] == [plain, low, lora, plain]
     assert (runs["lora"][0].lora_rank, runs["replay"][0].replay, runs["out"][0].replay) == (16, 0.25, 0)

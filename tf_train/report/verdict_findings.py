@@ -41,7 +41,7 @@ def verdict_findings(comparison: Comparison) -> list[Finding]:
 def _ship(comparison: Comparison) -> Iterator[Finding]:
     main, verdict = comparison.main, comparison.remedies
     if comparison.ship.empty and (len(comparison.candidates) > 1 or main.drift["step"].max() > 0):
-        yield Finding("ship", "No checkpoint is advised, since no task says what training was for. Set report.target.")
+        yield Finding("nothing to ship", "No checkpoint is advised, since no task says what training was for. Set report.target.")
     over_runs = verdict if verdict and verdict.has_other_runs else None
     for row in comparison.ship.itertuples():
         checked = f"Checked: {row.checked}. Not checked: {row.not_checked}."
@@ -55,8 +55,9 @@ def _ship(comparison: Comparison) -> Iterator[Finding]:
             continue
         analysis = comparison.runs[row.run]
         text = _best_of_all(row, over_runs, analysis) if over_runs else _best_of_one(row, analysis)
-        yield Finding("ship", text + _promise(row) + _where(row, main) + _cautions(row, analysis))
-        if over_runs:
+        kind = "ship" if row.low > 0 else "no clear gain"
+        yield Finding(kind, text + _promise(row) + _where(row, main) + _cautions(row, analysis))
+        if over_runs and (over_runs.checkpoints["ruled_out_for"] == "").sum() > 1:
             yield _ties(over_runs, row)
         yield Finding("checks", f"{_ruled_out_of_all(over_runs) if over_runs else _ruled_out(row)} {checked}".lstrip())
 
@@ -198,7 +199,20 @@ def _goal(verdict: Verdict) -> Iterator[Finding]:
         return
     nearest = f" Of those that reach that gain, {names[0]} comes nearest, with" if len(worst) else ""
     nearest += nearest and f" {'up to ' * (len(measures) > 1)}{worst.iloc[0]:.0%} of the loss."
-    yield Finding("goal not met", f"{text} No recipe keeps {goal}.{nearest}")
+    near_miss = _short_of_the_gain(shares.drop(reaching.index))
+    yield Finding("goal not met", f"{text} No recipe keeps {goal}.{nearest}{near_miss}")
+
+
+def _short_of_the_gain(rows: pd.DataFrame) -> str:
+    """Of the recipes that lose little enough, the one that comes nearest in gain."""
+    by_recipe = rows.groupby("recipe")[["best_loss_share", "gain_share", "seeds_reaching", "seeds"]].max().round(9)
+    within = by_recipe[(by_recipe["best_loss_share"] <= LOSS_TO_ALLOW) & (by_recipe["gain_share"] > 0)]
+    if within.empty:
+        return ""
+    row = next(within.sort_values(["gain_share", "best_loss_share"], ascending=[False, True]).itertuples())
+    if row.seeds_reaching:
+        return f" {row.Index} stays within that loss, and has that gain{_in_seeds(row.seeds_reaching, row.seeds)}."
+    return f" {row.Index} stays within that loss, with {row.gain_share:.0%} of the gain."
 
 
 def _remedies(verdict: Verdict) -> Iterator[Finding]:
