@@ -27,7 +27,18 @@ def store_responses(out, responses, reference="4", step=1):
 
 
 def store_fine_tune(
-    out, right, kl, *, weights=(), taken_over=(), wiki=None, holdout_nats=None, asked="q", random=None, **settings
+    out,
+    right,
+    kl,
+    *,
+    weights=(),
+    taken_over=(),
+    on_prompts=24,
+    wiki=None,
+    holdout_nats=None,
+    asked="q",
+    random=None,
+    **settings,
 ):
     """A run with a checkpoint every 10 steps, and then blends, of which `right` and `kl` give each after the base.
 
@@ -72,8 +83,8 @@ def store_fine_tune(
         tables[DRIFT_RESPONSES] += [
             row
             | {"question": "Why?", "response_tokens": 9, "cut_off": False}
-            | {"response": '{"queue": 1}' if step in taken_over else answer}
-            for row, answer in zip(rows("drift", 24), answers, strict=True)
+            | {"response": '{"queue": 1}' if step in taken_over and n < on_prompts else answer}
+            for n, (row, answer) in enumerate(zip(rows("drift", 24), answers, strict=True))
         ]
     for layout, own in tables.items():
         if own:

@@ -196,3 +196,11 @@ def test_a_near_miss_is_named_and_an_unclear_gain_is_not_shipped(tmp_path):
     assert "slow stays within that loss, with 80% of the gain." in told
     assert "No clear gain. For holdout, step 10 of slow" in told
     assert "Ship." not in told
+
+
+@pytest.mark.parametrize(("prompts", "is_warned"), [(1, False), (3, True)])
+def test_the_advice_warns_of_a_takeover_that_is_too_small_to_establish(tmp_path, prompts, is_warned):
+    store_fine_tune(tmp_path, [50], [0.1], taken_over=[10], on_prompts=prompts)
+    run = Run(tmp_path)
+    assert run.table("ship").step[0] == 10
+    assert (f"{prompts} of its 24 responses to the prompts of drift open as JSON" in said(run)) == is_warned

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tf_train.analysis.likelihood import ScoredTexts, whole_steps
-from tf_train.analysis.takeover import SIGNS, Sign, newly_signed, risen_signs, signs_of
+from tf_train.analysis.takeover import SIGNS, Sign, newly_signed, risen_signs, signs_of, suspected_signs
 from tf_train.analysis.uncertainty import ratio_of_sums
 
 COLUMNS = ["task", "step", "kl", "kl_low", "kl_high", "first_token_kl", "takeover"]
@@ -40,6 +40,18 @@ class Responses:
     def affected(self) -> np.ndarray:
         """For each prompt, whether it shows the takeover."""
         return newly_signed(self.signs, self.base_signs, self.risen)
+
+    @property
+    def suspicion(self) -> str:
+        """A sentence, where there are signs of a takeover that the prompts are too few to establish."""
+        if self.risen or not (signs := suspected_signs(self.signs, self.base_signs)):
+            return ""
+        now, then = (int(each[signs[0].name].sum()) for each in (self.signs, self.base_signs))
+        return (
+            f"{now:,} of its {len(self.own):,} responses to the prompts of {self.task} {signs[0].does}, "
+            f"against {then:,} of the base's. That is too few to establish a takeover, so score more prompts before "
+            "you rely on it."
+        )
 
 
 def responses_by_step(stored: pd.DataFrame) -> Iterator[Responses]:

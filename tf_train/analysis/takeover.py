@@ -42,6 +42,7 @@ _PIECE = re.compile(r"[\u3040-\u9fff]|\d+|[^\W\d]+|\S")  # each Chinese or Japan
 _STRUCTURE = re.compile(r"[{\[<|]|```|\\[a-z]|#### |[A-Z]{3,}_[A-Z]|[a-z]+_[a-z_]+\b|(?:SELECT|INSERT|UPDATE|CREATE)\b")
 _EDGE = 3  # pieces that make an opening or an ending
 _LOOP = 4  # pieces that make a phrase
+_SUSPICIOUS = 0.3  # the sign test's p-value for two new cases is 0.25
 _SHARE_ALIKE, _SHARE_OF_ONE_WORD, _FEWEST_ALIKE = 0.1, 0.6, 4
 
 
@@ -127,6 +128,11 @@ def risen_signs(now: pd.DataFrame, before: pd.DataFrame, level: float = LEVEL) -
         if came - went >= sign.least_rise * prompts and special.bdtr(went, came + went, 0.5) < level:
             risen.append(sign)
     return risen
+
+
+def suspected_signs(now: pd.DataFrame, before: pd.DataFrame) -> list[Sign]:
+    """Those that have risen far enough, though perhaps on too few prompts for the test."""
+    return risen_signs(now, before, level=_SUSPICIOUS)
 
 
 def newly_signed(now: pd.DataFrame, before: pd.DataFrame, signs: Sequence[Sign]) -> np.ndarray:

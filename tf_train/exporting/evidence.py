@@ -119,4 +119,6 @@ def _drift(analysis: RunAnalysis, step: int) -> Iterator[Result]:
             yield LOST, row.task, f"{takeover} {sentence}"
         else:
             were_read = step and isinstance(getattr(row, "signs", None), str)
-            yield OTHER, row.task, sentence + " No form of answer was found to take over." * bool(were_read)
+            signs = (each.suspicion for each in analysis.responses if (each.task, each.step) == (row.task, step))
+            found = next(signs, "") or "No form of answer was found to take over."
+            yield OTHER, row.task, sentence + f" {found}" * bool(were_read)

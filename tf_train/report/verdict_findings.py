@@ -41,7 +41,9 @@ def verdict_findings(comparison: Comparison) -> list[Finding]:
 def _ship(comparison: Comparison) -> Iterator[Finding]:
     main, verdict = comparison.main, comparison.remedies
     if comparison.ship.empty and (len(comparison.candidates) > 1 or main.drift["step"].max() > 0):
-        yield Finding("nothing to ship", "No checkpoint is advised, since no task says what training was for. Set report.target.")
+        yield Finding(
+            "nothing to ship", "No checkpoint is advised, since no task says what training was for. Set report.target."
+        )
     over_runs = verdict if verdict and verdict.has_other_runs else None
     for row in comparison.ship.itertuples():
         checked = f"Checked: {row.checked}. Not checked: {row.not_checked}."
@@ -102,6 +104,7 @@ def _cautions(row: Any, analysis: RunAnalysis) -> str:
         text += (
             f" It opens its responses quite unlike the base (KL {opening:.1f} at the first token), so read them first."
         )
+    text += "".join(f" {each.suspicion}" for each in analysis.responses if each.step == row.step and each.suspicion)
     for loss in analysis.losses:
         if loss.measure.startswith("pass@") and loss.first_step <= row.step:
             text += f" If you sample many answers, note that {loss.task} is less diverse from step {loss.first_step}."
