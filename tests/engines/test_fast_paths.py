@@ -119,7 +119,8 @@ def test_a_batch_that_is_refilled_as_responses_end_writes_the_same(model, monkey
     assert sum(sizes) / len(sizes) > 0.75 * max(sizes)
 
 
-def test_adapters_share_each_pass_with_their_base_and_answer_as_themselves(model, tmp_path):
+def test_adapters_share_each_pass_with_their_base_and_answer_as_themselves(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_ROWS_THAT_REPAY_A_MERGE", 1)  # the last one to end is merged in mid-response
     kinds = [{}, {"r": 6, "use_rslora": True, "target_modules": ["k_proj", "down_proj"]}, {}]
     folders = [model, *(make_adapter(tmp_path / str(n), model, n, **options) for n, options in enumerate(kinds))]
     engine, rows = engine_on(model), []

@@ -6,7 +6,7 @@ import random
 import re
 import signal
 import subprocess
-from collections import Counter
+from collections import Counter, namedtuple
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,7 +24,7 @@ from tf_train.evaluation.workers.shards import ShardQueue, cut
 from tf_train.prompting.requests import Decoding
 from tf_train.runtime.machine import Machine
 
-LONG_ANSWERS = SimpleNamespace(most_slots=64, decoding=Decoding(16_000))
+LONG_ANSWERS = namedtuple("Source", "most_slots decoding")(64, Decoding(16_000))
 
 
 def simulate(checkpoints, outcomes, workers=8):

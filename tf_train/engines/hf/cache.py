@@ -12,6 +12,8 @@ from tf_train.engines.hf.packing import run_packed
 from tf_train.engines.hf.prefix_tree import PrefixTree, Tokens
 from tf_train.engines.hf.swapping import SwappableModel
 
+_ROWS_THAT_REPAY_A_MERGE = 128
+
 
 class CachedPrompt(NamedTuple):
     lora: Lora | None  # each adapter gives a prompt other keys and values
@@ -106,7 +108,8 @@ class Cache:
 
         positions = [length + written for *_, length, written in places]
         tokens, positions = ([values[row] for row in order] for values in (tokens, positions))
-        with self._held.mixing(shares):
+        repays_a_merge = len(shares) == 1 and len(tokens) >= _ROWS_THAT_REPAY_A_MERGE
+        with self._held.alone(shares[0][0]) if repays_a_merge else self._held.mixing(shares):
             logits = run_packed(self._model, tokens, positions, range(len(tokens)), attend)
         self._rows = [(slot, written + 1) for slot, written in self._rows]
         return logits[to_rows] if is_reordered else logits
