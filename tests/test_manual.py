@@ -71,13 +71,8 @@ def test_remedies_and_export(small, trained):
     remedies, export = recipe(4)
     sizes = ["train.steps=1", "train.batch_size=4", "train.holdout=2", "train.replay_tokens=2", "eval.limit=2"]
     tf_train(*remedies, *small, *sizes, "train.lora_rank=2")
-    assert set(pd.read_csv("runs/remedies/report/variants.csv").recipe) == {
-        "plain",
-        "blend",
-        "low_lr",
-        "lora",
-        "replay",
-    }
+    recipes = set(pd.read_csv("runs/remedies/report/variants.csv").recipe)
+    assert recipes == {"plain", "blend", "low_lr", "lora", "replay", "replay+blend"}
     tf_train(*export, "export.step=1")
     assert Path("runs/remedies/export/model.safetensors").exists()
 
