@@ -120,7 +120,7 @@ def test_a_batch_that_is_refilled_as_responses_end_writes_the_same(model, monkey
 
 
 def test_adapters_share_each_pass_with_their_base_and_answer_as_themselves(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "_ROWS_THAT_REPAY_A_MERGE", 1)  # the last one to end is merged in mid-response
+    monkeypatch.setattr(cache, "ROWS_THAT_REPAY_A_MERGE", 1)  # the last one to end is merged in mid-response
     kinds = [{}, {"r": 6, "use_rslora": True, "target_modules": ["k_proj", "down_proj"]}, {}]
     folders = [model, *(make_adapter(tmp_path / str(n), model, n, **options) for n, options in enumerate(kinds))]
     engine, rows = engine_on(model), []
@@ -133,6 +133,19 @@ def test_adapters_share_each_pass_with_their_base_and_answer_as_themselves(model
         alone = load_plainly(model, folder)
         assert scores == pytest.approx([log_likelihood(alone, each.context, each.tokens) for each in PAIRS], abs=2e-4)
     assert max(rows) > 3 * len(PROMPTS)
+
+
+def test_on_a_cpu_an_adapter_with_many_rows_has_the_batch_to_itself(model, tmp_path):
+    folders, engine = [make_adapter(tmp_path / str(n), model, n) for n in range(2)], engine_on(model)
+    many, done, together = [Prompt([1, 40], n) for n in range(130)], {}, set()
+    for key, folder in enumerate(folders):
+        engine.submit(EngineJob(key, at(folder), many, DECODING))
+    while engine.busy:
+        done |= engine.step()
+        together.add(engine._batch.adapters if engine._batch else 1)
+    assert together == {1}
+    for key, folder in enumerate(folders):
+        assert_same(done[key][:4], plainly(engine, model, folder, many[:4]))
 
 
 def test_an_adapter_that_changes_the_base_waits_for_the_batch_to_end(model, tmp_path):

@@ -12,7 +12,7 @@ from tf_train.engines.hf.packing import run_packed
 from tf_train.engines.hf.prefix_tree import PrefixTree, Tokens
 from tf_train.engines.hf.swapping import SwappableModel
 
-_ROWS_THAT_REPAY_A_MERGE = 128
+ROWS_THAT_REPAY_A_MERGE = 128
 
 
 class CachedPrompt(NamedTuple):
@@ -108,7 +108,7 @@ class Cache:
 
         positions = [length + written for *_, length, written in places]
         tokens, positions = ([values[row] for row in order] for values in (tokens, positions))
-        repays_a_merge = len(shares) == 1 and len(tokens) >= _ROWS_THAT_REPAY_A_MERGE
+        repays_a_merge = len(shares) == 1 and len(tokens) >= ROWS_THAT_REPAY_A_MERGE
         with self._held.alone(shares[0][0]) if repays_a_merge else self._held.mixing(shares):
             logits = run_packed(self._model, tokens, positions, range(len(tokens)), attend)
         self._rows = [(slot, written + 1) for slot, written in self._rows]

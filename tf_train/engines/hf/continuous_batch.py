@@ -1,6 +1,6 @@
 """A batch of responses in progress, in which a new one starts as soon as another ends."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,14 +8,14 @@ from typing import Any
 import torch
 
 from tf_train.engines.hf.batching import is_out_of_memory
-from tf_train.engines.hf.cache import Cache, CachedPrompt
+from tf_train.engines.hf.cache import ROWS_THAT_REPAY_A_MERGE, Cache, CachedPrompt
 from tf_train.engines.hf.mixed_lora import Lora
 from tf_train.engines.hf.prefix_tree import TOKENS_A_PASS
 from tf_train.engines.hf.swapping import SwappableModel
 from tf_train.engines.hf.token_sampling import Draft, extend
 from tf_train.prompting.requests import Decoding, Generation, Prompt
 
-_MOST_ROWS = 512
+_MOST_ROWS, _MOST_ROWS_OF_ONE_ADAPTER_ON_A_CPU = 512, 256
 _CACHE_BYTES_ON_A_CPU = 2 << 30
 
 
@@ -35,6 +35,8 @@ class ContinuousBatch:
         self.waiting: deque[_Request] = deque()
         self._running: list[tuple[_Request, Draft]] = []
         self._replies: dict[int, list[Any]] = {}
+        self._asked_of = Counter[Lora | None]()  # only until the batch has a second adapter
+        self._is_mixed = False
 
     @property
     def busy(self) -> bool:
@@ -44,7 +46,20 @@ class ContinuousBatch:
     def adapters(self) -> int:
         return len({prompt.lora for prompt in self._cache.slots} - {None})
 
+    def excludes(self, lora: Lora | None) -> bool:
+        """An adapter with rows enough to keep a CPU busy has the batch to itself, where it can stay merged."""
+        return self._has_one_large_job and lora not in self._asked_of
+
+    @property
+    def _has_one_large_job(self) -> bool:
+        return self._held.model.device.type == "cpu" and self._asked_of.total() >= ROWS_THAT_REPAY_A_MERGE
+
     def add(self, job: int, prompts: Sequence[Prompt], lora: Lora | None) -> None:
+        self._asked_of[lora] += len(prompts)
+        if self._is_mixed or len(self._asked_of) > 1:
+            self._asked_of, self._is_mixed = Counter(), True
+        if self._has_one_large_job:
+            self._most_rows = min(self._most_rows, _MOST_ROWS_OF_ONE_ADAPTER_ON_A_CPU)
         self._replies[job] = [None] * len(prompts)
         self.waiting += (
             _Request(job, n, each, CachedPrompt(lora, tuple(each.tokens))) for n, each in enumerate(prompts)

@@ -60,7 +60,11 @@ class TransformersEngine:
     def _can_serve(self, job: EngineJob) -> bool:
         """Other weights wait for the batch to end."""
         if self._batch:
-            self._needs_other_weights = self._needs_other_weights or not self._held.serves(job.checkpoint)
+            self._needs_other_weights = (
+                self._needs_other_weights
+                or not self._held.serves(job.checkpoint)
+                or self._batch.excludes(self._held.lora(job.checkpoint))
+            )
             return not self._needs_other_weights
         self._needs_other_weights = False
         if not self._held.serves(job.checkpoint):
