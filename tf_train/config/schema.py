@@ -183,6 +183,8 @@ class Report:
     margin: float = _key(0.03, "A change within this share counts as none, in verdicts and advice", least=0, most=1)
     target: str | None = _key(None, "The task to choose a checkpoint to ship for. Default: the one trained on")
     trained_on: dict[str, Any] = _key(dict, "The tasks that a phase trained on: report.trained_on.math=gsm8k")
+    names: dict[str, Any] = _key(dict, "Your names for runs, by their folders: 'report.names={low_lr:Low rate}'")
+    tasks: list[str] = _key(list, "The tasks that figures show, in this order. Default: those that changed most")
     checkpoints: int | None = _key(None, "Count this many, evenly spaced. Default: all, or 8 of more than 16", least=1)
     max_k: int = _key(64, "The largest budget of Temporal Sampling", least=1, most=512)
     max_t: int = _key(8, "The most checkpoints that it draws from", least=1, most=32)
