@@ -39,6 +39,7 @@ _LISTS = (
     "eval.stop",
     "compare",
     "report.loggers",
+    "report.tasks",
     "sample.steps",
 )
 _TRAINING = ("model", "seed", "train", "phases")
