@@ -50,7 +50,7 @@ def write_page(
         most_rows=_MOST_ROWS,
         notes=notes,
         figures=figures,
-        tasks=shown.tasks,
+        gallery=shown,
         losses=[loss for loss in analysis.losses if loss.cause.examples][:_MOST_LOSSES],
         drift_examples=drift_examples(comparison),
         left_out=left_out,
