@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import without_ray
+from browsers import browser, dark_browser, running_browsers  # noqa: F401
 from hypothesis import settings
 from tiny import make_model
 from vllm_on_cpu import plain_plugin
