@@ -110,7 +110,7 @@ def locate(entries: Entries, out: RunFolder, may_be_empty: bool = False) -> dict
     }
 
 
-def left_out(entries: Entries) -> list[Path]:
+def _unnumbered_models(entries: Entries) -> list[Path]:
     """Models in the trainer's folder that no step can be found for, such as `final`."""
     unnumbered = []
     for folder in _folders(entries):
@@ -121,7 +121,7 @@ def left_out(entries: Entries) -> list[Path]:
 
 def remarks_on(entries: Entries) -> Iterator[str]:
     """All that is left out of a trainer's folder, or numbered otherwise than its name says."""
-    for path in left_out(entries):
+    for path in _unnumbered_models(entries):
         yield f"{path} is left out, because nothing says its step. To add it: 'checkpoints={{10:a,20:b}}'."
     for folder in _folders(entries):
         by_step = _by_step(folder)

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 
 from tf_train.checkpoints.base_model import folder_without_download, size_without_download
 from tf_train.checkpoints.checkpoint import saved_steps
-from tf_train.checkpoints.locations import left_out, locate, source_run
+from tf_train.checkpoints.locations import locate, remarks_on, source_run
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.checkpoints.tokenizer_files import has_tokenizer
 from tf_train.checkpoints.trajectory import check_steps, pick
@@ -141,10 +141,7 @@ class _DryRun:
         if checks_steps:
             check_steps(config.eval.steps, [*located, *run.state.evaluation.sweep.steps])
         found = pick(located, config.eval.steps, config.eval.every)
-        self._warnings += [
-            f"{folder} is left out, because nothing says its step. To add it: 'checkpoints={{10:a,20:b}}'."
-            for folder in left_out(config.checkpoints)
-        ]
+        self._warnings += remarks_on(config.checkpoints)
         listed = [f"Step {step}: {location}" for step, location in found.items()]
         self._lines += listed if len(listed) <= 8 else [*listed[:3], f"... and {len(listed) - 5} more", *listed[-2:]]
         self._checkpoints = len({0, *found})
