@@ -150,3 +150,13 @@ def test_tasks_that_cannot_be_loaded(tmp_path, tasks, said):
     write_rows(tmp_path / "arc_easy/test.jsonl", [row, row | {"answerKey": "Z"}])
     with pytest.raises(UserError, match=said):
         load_tasks(tasks, str(tmp_path), Eval())
+
+
+@pytest.mark.parametrize("grader", ["brief_grader:is_brief", "brief_grader.is_brief", "brief_grader.py:is_brief"])
+def test_a_function_needs_no_answers_however_it_is_named(tmp_path, monkeypatch, grader):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    saved(tmp_path, "brief_grader.py", "def is_brief(response):\n    return len(response) < 10\n")
+    (task,) = load_tasks([str(saved(tmp_path, "t.jsonl", '{"question": "Hello?"}'))], None, Eval(grader=grader))
+    assert task.grader
+    assert [(p.question, p.reference) for p in task.problems] == [("Hello?", "")]

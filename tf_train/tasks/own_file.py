@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from tf_train.config.schema import Eval
-from tf_train.data.columns import ANSWER, listed_columns, read_problem_rows, text
+from tf_train.data.columns import ANSWER, CHOICES, listed_columns, read_problem_rows, text
 from tf_train.data.exchange import RESPONSES, answer_column, has_prompt_column
 from tf_train.data.table import Row, data_name, is_blank, read_text
 from tf_train.errors import UserError
+from tf_train.grading.built_in import names_a_function
 from tf_train.grading.rules.extraction import marked_answer
 from tf_train.grading.rules.kinds import Kind, kind_of
 from tf_train.tasks.from_rows import has_response, problem_ids, problems_from_rows
@@ -55,7 +56,7 @@ def _prompt_as_question(row: Row) -> Row:
 
 
 def rows_task(name: str, rows: Sequence[Row], settings: Eval, is_held_out: bool = False) -> Task:
-    has_answers, has_own_function = any(map(answer_column, rows)), ":" in (settings.grader or "")
+    has_answers, has_own_function = any(map(answer_column, rows)), names_a_function(settings.grader)
     in_training_form = not has_answers and any(map(has_response, rows))
     if not (has_answers or in_training_form or settings.grader or _may_mean_answers(rows[0]) or is_held_out):
         return Task(name, tuple(problems_from_rows(rows, needs_answer=False)), measures=Measure.DRIFT)
@@ -106,9 +107,7 @@ def _document(row: Row) -> str:
 
 def _may_mean_answers(row: Row) -> bool:
     """Then it is more likely a task whose answers are empty or have another name, than a file with none."""
-    return any(
-        name in (*ANSWER, *RESPONSES, "choices", "options") or _LIKE_AN_ANSWER.search(name) for name in row.cells
-    )
+    return any(name in (*ANSWER, *RESPONSES, *CHOICES) or _LIKE_AN_ANSWER.search(name) for name in row.cells)
 
 
 def _are_short(problems: Sequence[Problem]) -> bool:
