@@ -18,6 +18,7 @@ from tf_train.config.compose import compose_config
 from tf_train.config.schema import Eval
 from tf_train.engines.hf.engine import TransformersEngine
 from tf_train.engines.hf.token_sampling import Draft
+from tf_train.errors import UserError
 from tf_train.grading.user_function import UserFunction
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.supervised import conversation_row
@@ -273,3 +274,10 @@ def test_a_row_of_a_real_tokenizer(real_model):
     row = conversation_row(renderer, messages, True, renderer.end_of_answer(True))
     assert row.tokens == renderer.tokenizer.apply_chat_template(messages)["input_ids"][: len(row.tokens)]
     assert renderer.tokenizer.decode(learned(row)) == "Hello there.<|im_end|>It is 4.<|im_end|>"
+
+
+def test_a_damaged_generation_config_is_named(tmp_path):
+    model = make_model(tmp_path / "model")
+    (model / "generation_config.json").write_text('{"eos_token_id": ')
+    with pytest.raises(UserError, match=r"generation_config\.json is not valid JSON"):
+        Renderer(model).stop_tokens(chat=False)

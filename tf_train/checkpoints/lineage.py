@@ -14,7 +14,7 @@ from tf_train.checkpoints.locations import Location, is_path
 from tf_train.checkpoints.tensor_names import has_vision_variant
 from tf_train.checkpoints.tokenizer_files import vocabulary
 from tf_train.checkpoints.weights import fingerprint_weights, weight_files
-from tf_train.data.json_file import read_json
+from tf_train.data.json_file import read_json, read_json_if_present
 from tf_train.errors import UserError
 from tf_train.run_folder.state import BaseRecord
 from tf_train.run_folder.state_file import check_format
@@ -25,7 +25,7 @@ _SHAPE = ("model_type", "hidden_size", "num_hidden_layers", "n_embd", "n_layer")
 def manifest_of(layout: Layout) -> dict[str, Any]:
     """Empty for another trainer's checkpoint."""
     path = layout.folder / MANIFEST
-    manifest = read_json(path) if path.exists() else {}
+    manifest = read_json_if_present(path)
     if "format_version" not in manifest:
         return {}
     check_format(manifest["format_version"], path)

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from tf_train.data.json_file import read_json
+from tf_train.data.json_file import read_json_if_present
 from tf_train.errors import UserError
 
 
@@ -16,8 +16,7 @@ def has_tokenizer(folder: Path) -> bool:
 def chat_template(folder: Path) -> Any:
     if (own_file := folder / "chat_template.jinja").exists():
         return own_file.read_text("utf-8")
-    config = folder / "tokenizer_config.json"
-    return read_json(config).get("chat_template") if config.exists() else None
+    return read_json_if_present(folder / "tokenizer_config.json").get("chat_template")
 
 
 def has_other_template(folder: Path, reference: Path) -> bool:

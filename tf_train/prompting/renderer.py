@@ -1,6 +1,5 @@
 """Prompts and choices as tokens, and the tokens that end a response."""
 
-import json
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_train.data.conversations import Message, Turns, as_messages
+from tf_train.data.json_file import read_json_if_present
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError, first_line
 from tf_train.prompting.chat_template import ChatTemplate
@@ -158,7 +158,7 @@ class Renderer:
 
     def stop_tokens(self, chat: bool) -> tuple[int, ...]:
         """Where evaluation, sampling and rollouts end a response."""
-        declared = _eos_tokens(_read_json(self._folder / GENERATION_CONFIG))
+        declared = _eos_tokens(read_json_if_present(self._folder / GENERATION_CONFIG))
         tokens = {self.tokenizer.eos_token_id, *declared, self.end_of_turn if chat else None}
         return tuple(sorted(token for token in tokens if token is not None))
 
@@ -186,7 +186,7 @@ class Renderer:
 
     @cached_property
     def context_length(self) -> int:
-        config = _read_json(self._folder / "config.json")
+        config = read_json_if_present(self._folder / "config.json")
         config = config.get("text_config") or config
         return next((config[key] for key in _CONTEXT_KEYS if config.get(key)), _DEFAULT_CONTEXT)
 
@@ -200,15 +200,11 @@ class Renderer:
 def declared_stop_tokens(folder: Path) -> tuple[int, ...]:
     """As transformers finds them: in a model's generation config or, if it has no such file, in its config."""
     if (folder / GENERATION_CONFIG).exists():
-        return _eos_tokens(_read_json(folder / GENERATION_CONFIG))
-    config = _read_json(folder / "config.json")
+        return _eos_tokens(read_json_if_present(folder / GENERATION_CONFIG))
+    config = read_json_if_present(folder / "config.json")
     return _eos_tokens(config) or _eos_tokens(config.get("text_config") or {})
 
 
 def _eos_tokens(config: Mapping[str, Any]) -> tuple[int, ...]:
     declared = config.get("eos_token_id")
     return tuple(token for token in (declared if isinstance(declared, list) else [declared]) if token is not None)
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_bytes()) if path.exists() else {}

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from tf_train.config.keys import flatten
 from tf_train.config.schema import TRAINERS
 from tf_train.config.stages import TrainingConfig
-from tf_train.data.json_file import read_json
+from tf_train.data.json_file import read_json_if_present
 from tf_train.engines.vllm_options import device_options
 from tf_train.errors import UserError
 from tf_train.training.job import Placement, TrainerJob
@@ -185,8 +185,7 @@ def _whole_number(plan: TrainingPlan, key: str, default: int) -> int:
 
 def _common_defaults(job: TrainerJob, model: str, engines: list[str]) -> dict[str, Any]:
     gpus, flash = job.placement.device == "cuda", uses_flash_attention(job.placement)
-    path = Path(job.base_folder, "config.json")
-    architecture = read_json(path) if path.exists() else {}  # a dry run may have no model
+    architecture = read_json_if_present(Path(job.base_folder, "config.json"))  # a dry run may have no model
     defaults: dict[str, Any] = {
         f"{model}.override_config.attn_implementation": "flash_attention_2" if flash else "sdpa",
         f"{model}.use_remove_padding": _packs(architecture.get("model_type"), flash),
