@@ -35,7 +35,7 @@ def least_operations(model: Path, tasks: Sequence[Task], outcomes: pd.DataFrame)
     read, predicted = set(), set()
     for problem in (problem for task in tasks for problem in task.problems):
         pairs = [renderer.continuation(each.context, each.continuation, chat=False) for each in problem.choices]
-        for context, tokens in pairs or [(renderer.prompt(problem.question, chat=False), [0])]:
+        for context, tokens in pairs or [(renderer.generation_prompt(problem.question, chat=False).tokens, [0])]:
             prefixes = [tuple((context + tokens)[:end]) for end in range(1, len(context) + len(tokens))]
             read.update(prefixes)
             predicted.update(prefixes[-len(tokens) :])

@@ -17,6 +17,11 @@ class RunError(RuntimeError):
     """Work that had started could not finish."""
 
 
+def error_type(causes: Iterable[BaseException]) -> type[UserError | RunError]:
+    """For an error that sums these up. It is the user's mistake only if all of them are."""
+    return UserError if all(isinstance(each, UserError) for each in causes) else RunError
+
+
 def first_line(error: BaseException) -> str:
     return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)
 

@@ -4,7 +4,7 @@ import pytest
 
 from tf_train import load_outcomes
 from tf_train.errors import UserError
-from tf_train.results.schema import SCHEMA
+from tf_train.results.schema import SCHEMA, STORES
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 
@@ -56,3 +56,10 @@ def test_a_damaged_file_and_a_newer_format_are_named(run):
     run.state_file.path.write_text("format_version: 99\n")
     with pytest.raises(UserError, match=r"format version is 99.*Upgrade"):
         load_outcomes(run.path)
+
+
+@pytest.mark.parametrize("layout", STORES, ids=lambda layout: layout.folder)
+def test_a_run_is_known_by_any_one_of_its_stores(tmp_path, layout):
+    OutcomeStore(run := RunFolder(tmp_path), layout).append([ROW])
+    assert run.is_scored
+    assert run.has_lost_its_state

@@ -3,12 +3,12 @@
 import json
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 from tf_train import atomic
-from tf_train.checkpoints.weights import stamp
+from tf_train.checkpoints.weights import stamp, tensor_shapes
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state_file import FORMAT_VERSION
@@ -32,7 +32,7 @@ class Checkpoint:
     phase: str
     kind: str  # "base", "trained" or "blend"
     name: str  # as the user knows it
-    folder: Path  # with a supply, it has only the config and the tokenizer
+    folder: Path  # with a `source`, it has only the config and the tokenizer
     weights: str  # a fingerprint; an adapter's covers its base
     rank: int = 0  # of an adapter
     source: WeightSource | None = None
@@ -50,6 +50,19 @@ class Checkpoint:
         """After loading, or other weights would be scored under this fingerprint."""
         if self.files and self.stamp != stamp(self.files):
             raise UserError(f"{self.name} was changed or deleted before it was scored.")
+
+    def fetched(self, folder: Path, dtype: str) -> "Checkpoint":
+        """With weights that load as they are. Any that must be downloaded or converted go to `folder`."""
+        if not self.source:
+            return self
+        self.check_unchanged()
+        self.source.write(folder, dtype)
+        self.check_unchanged()
+        try:
+            tensor_shapes(folder)
+        except UserError as error:
+            raise UserError(str(error).replace(str(folder), self.name)) from None
+        return replace(self, folder=folder, source=None, files=())
 
 
 def step_folder(run: RunFolder, step: int) -> Path:

@@ -30,7 +30,7 @@ Pieces = dict[str, list[Any]]  # each tensor's pieces, mapped from their files a
 
 @dataclass(frozen=True)
 class Conversion:
-    """A supply."""
+    """A `WeightSource` on this machine."""
 
     name: str
     small_files: Path

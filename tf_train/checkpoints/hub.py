@@ -33,7 +33,7 @@ class HubName:
 
 @dataclass(frozen=True)
 class Download:
-    """A supply."""
+    """A `WeightSource` on the hub."""
 
     hub: HubName  # at a commit
     small_files: Path

@@ -31,6 +31,16 @@ class ModelUnderTest:
     def chat_tokenizer(self) -> Path | None:
         return self.chat if self.chat and has_tokenizer(self.chat) else None
 
+    @property
+    def template_folder(self) -> Path:
+        """Whose chat template, if it has one, serves every checkpoint."""
+        return self.chat or self.prompting
+
+    @property
+    def tokenizer_folder(self) -> Path:
+        """Whose tokenizer serves every checkpoint under that template."""
+        return self.chat_tokenizer or self.prompting
+
     def chat_renderer(self) -> Renderer:
         """For prompts with a template."""
         renderer = Renderer(self.prompting, self.chat_tokenizer)

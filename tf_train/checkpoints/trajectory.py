@@ -97,13 +97,13 @@ class Trajectory:
         """What may be meant, but changes what the scores say."""
         model = self._model
         source = model.base.name if model.base else "the first checkpoint"
-        if has_other_template(layout.tokenizer, model.chat or model.prompting):
-            if chat_template(model.chat or model.prompting):
+        if has_other_template(layout.tokenizer, model.template_folder):
+            if chat_template(model.template_folder):
                 owner = "the first checkpoint that has one" if model.chat else source
                 yield f"has another chat template than {owner}, whose template is used for every checkpoint"
             else:
                 yield f"has a chat template and {source} has none, so every checkpoint is scored without one"
-        if adds_tokens(layout.tokenizer, model.chat_tokenizer or model.prompting):
+        if adds_tokens(layout.tokenizer, model.tokenizer_folder):
             yield f"has tokens that {source} lacks. Its tokenizer is used for every checkpoint, so they are never read"
         if overridden_base:
             yield f"names {overridden_base} as its base, and is applied to {source}"

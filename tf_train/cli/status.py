@@ -21,7 +21,7 @@ def main(request: Request) -> None:
     main_run = RunFolder.existing(require(request.config.out, "out", "runs/first"))
     for run in [main_run, *main_run.runs_inside()]:
         if run.has_lost_its_state:
-            warn(f"{run.state_file.path} is missing. {run.state_file.way_out()}")
+            warn(run.state_file.missing_message())
         state = run.state
         for line in [
             f"Run {run.path}: {state.model or state.checkpoints or 'imported results'}",

@@ -8,8 +8,8 @@ from operator import attrgetter
 from typing import Any
 
 from tf_train.config.keys import walk
-from tf_train.config.per_task import settings_for
-from tf_train.config.schema import COLUMNS, LOGGERS, METHODS, PUBLISHED_NAMES, VLLM_OPTIONS, Config, Eval, Judge, Phase
+from tf_train.config.per_task import our_name, settings_for
+from tf_train.config.schema import COLUMNS, LOGGERS, METHODS, VLLM_OPTIONS, Config, Eval, Judge, Phase
 from tf_train.errors import UserError, did_you_mean
 from tf_train.terminal import warn
 
@@ -31,9 +31,7 @@ def check(config: Config) -> None:
     _check_sweep(config)
     _check_task_settings(config.eval, "eval.")
     for name in config.eval.per_task:
-        _check_task_settings(
-            settings_for(config.eval, PUBLISHED_NAMES.get(name.lower(), name)), f"eval.per_task.{name}."
-        )
+        _check_task_settings(settings_for(config.eval, our_name(name)), f"eval.per_task.{name}.")
     _check_columns(config.train.columns, "train.")
     _check_holdout(config.train.holdout)
     _check_judge(config.judge)

@@ -12,8 +12,13 @@ from tf_train.errors import UserError, did_you_mean, first_line
 from tf_train.terminal import warn
 
 
+def our_name(task: str) -> str:
+    """math500, for the published hendrycks_math_500."""
+    return PUBLISHED_NAMES.get(task.lower(), task)
+
+
 def settings_for(settings: Eval, task: str, group: str | None = None) -> Eval:
-    by_name = {PUBLISHED_NAMES.get(name.lower(), name): name for name in settings.per_task}
+    by_name = {our_name(name): name for name in settings.per_task}
     for name in (group, task):
         if name in by_name:
             settings = replace(settings, **_own_values(by_name[name], settings.per_task[by_name[name]]))
@@ -49,7 +54,7 @@ def _own_values(name: str, values: Any) -> dict[str, Any]:
 def check_task_names(settings: Eval, names: Collection[str]) -> None:
     """A study may have settings for a task that this command leaves out. A near miss is a mistake."""
     for name in settings.per_task:
-        if PUBLISHED_NAMES.get(name.lower(), name) not in names:
+        if our_name(name) not in names:
             absent = f"eval.per_task.{name}: there is no such task in tasks=."
             if hint := did_you_mean(name.lower(), set(names) - settings.per_task.keys(), closeness=0.8):
                 raise UserError(absent + hint)

@@ -101,7 +101,7 @@ def record_start(tasks: Sequence[PreparedTask], settings: Eval, model: ModelUnde
         sweep = replace(sweep, default_dtype=protocol.dtype)
     run.save_evaluation(EvaluationState(earlier.evaluated | evaluated, sweep))
     if (model.chat or not model.base) and not run.tokenizer.exists():  # the trainer may delete its checkpoint
-        copy_small_files(model.chat or model.prompting, partial := run.path / ".tokenizer")
+        copy_small_files(model.template_folder, partial := run.path / ".tokenizer")
         for index in partial.glob("*.index.json"):
             index.unlink()
         atomic.move(partial, run.tokenizer)

@@ -16,7 +16,7 @@ from tf_train.config.stages import SweepConfig
 from tf_train.engines.interface import EngineSpec
 from tf_train.engines.registry import engine_kind
 from tf_train.engines.resources import WorkerResources
-from tf_train.errors import RunError, UserError
+from tf_train.errors import UserError, error_type
 from tf_train.evaluation import history
 from tf_train.evaluation.outcome_writer import OutcomeWriter
 from tf_train.evaluation.plan import SweepPlan, adopt_base_samples, is_all_stored, recheck_rounds
@@ -217,9 +217,9 @@ class Sweep:
 
     def raise_if_incomplete(self) -> None:
         if self.failed:
-            errors, more = [error for _, error in sorted(self.failed.items())], len(self.failed) - 1
-            kind = UserError if all(isinstance(error, UserError) for error in errors) else RunError
-            raise kind(f"{'1 checkpoint is' if not more else f'{more + 1} checkpoints are'} not scored. {errors[0]}")
+            errors = [error for _, error in sorted(self.failed.items())]
+            counted = "1 checkpoint is" if len(errors) == 1 else f"{len(errors)} checkpoints are"
+            raise error_type(errors)(f"{counted} not scored. {errors[0]}")
         for prepared in self._graded:
             prepared.grader.raise_if_failed()
 

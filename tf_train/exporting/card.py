@@ -101,7 +101,7 @@ def _results(source: ExportSource, training: TrainingState, evidence: Evidence) 
 def _lineage(training: TrainingState, step: int) -> list[tuple[PhaseRecord, int]]:
     """The phases that led to `step`, each with the number of its steps that did."""
     # A branch numbers its steps on from its origin, whose phase may have gone further. So the newest counts.
-    phases = [*(training.origin.phases if training.origin else []), *training.trained][::-1]
+    phases = training.all_phases[::-1]
     line = []
     while phase := next((each for each in phases if each.start < step <= each.end), None):
         line.append((phase, step - phase.start))
@@ -153,10 +153,10 @@ def _use(source: ExportSource, model: WrittenModel) -> Iterator[str]:
         f'The weights are {model.dtype}. Load them with `AutoModelForCausalLM.from_pretrained(FOLDER, dtype="'
         f'{model.dtype}")` or `vllm serve FOLDER --dtype {model.dtype}`.'
     )
-    if model.differs_from_base and model.exceeds_tolerance(rounding := model.bfloat16_distance or 0):
+    if model.needs_float32:
         yield (
             "Keep that dtype: vLLM lowers float32 to 16 bits unless told. Rounding to bfloat16 moves the predictions "
-            f"by {describe_distance(rounding, model.effect)}."
+            f"by {describe_distance(model.bfloat16_distance or 0, model.effect)}."
         )
     yield "It needs transformers 5 or later, since earlier versions may misread `config.json` without an error."
     yield "The tokenizer has the chat template." if source.template else "It has no chat template."

@@ -42,6 +42,11 @@ class WrittenModel:
         """By enough for the check to tell the two apart."""
         return self.effect is not None and self.effect > 2 * ARITHMETIC_NOISE
 
+    @property
+    def needs_float32(self) -> bool:
+        """Whether loading it in bfloat16 would lose a part of the fine-tune."""
+        return self.differs_from_base and self.exceeds_tolerance(self.bfloat16_distance or 0)
+
     def exceeds_tolerance(self, distance: float) -> bool:
         return distance > tolerated_distance(self.effect)
 
@@ -81,7 +86,7 @@ class Destination:
         """An export there would pass for a part of a run or a model, or be deleted with one."""
         around = [RunFolder(folder) for folder in self.path.parents]
         innermost = next((each for each in around if each.path == run.path or each.holds_results), None)
-        taken = [each for each in vars(innermost).values() if isinstance(each, Path)] if innermost else []
+        taken = innermost.parts() if innermost else []
         taken += [*trainer_folders, *filter(_holds_weights, self.path.parents)]
         for folder in map(Path.resolve, taken):
             # A trainer's folder may hold a model, its checkpoints and the run that scored them.

@@ -9,11 +9,11 @@ from tf_train.checkpoints.base_model import BaseModel
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.hub import FailedDownload
 from tf_train.checkpoints.locations import Location, locate
-from tf_train.checkpoints.model_size import ModelSize
+from tf_train.checkpoints.model_size import DTYPE_BYTES, ModelSize
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import adds_tokens, chat_template, has_other_template, has_tokenizer
 from tf_train.checkpoints.trajectory import Trajectory
-from tf_train.checkpoints.weights import SMALL_FILES, sha256, tensor_shapes
+from tf_train.checkpoints.weights import SMALL_FILES, sha256
 from tf_train.config.stages import SweepConfig
 from tf_train.data.json_file import read_json
 from tf_train.digest import fingerprint
@@ -62,7 +62,7 @@ class ExportSource:
     @property
     def tokenizer_folder(self) -> Path:
         """The checkpoint's own, since it was trained with that."""
-        return self.own_files if has_tokenizer(self.own_files) else self.model.chat_tokenizer or self.model.prompting
+        return self.own_files if has_tokenizer(self.own_files) else self.model.tokenizer_folder
 
     @property
     def template(self) -> Any:
@@ -80,7 +80,7 @@ class ExportSource:
     def bytes_needed(self, dtype: str | None) -> int:
         """At most: the model, beside any weights that are fetched first."""
         fetched = self.checkpoint.source.size if self.checkpoint.source else 0
-        return (4 if dtype in (None, "float32") else 2) * self.weight_count() + 2 * fetched
+        return DTYPE_BYTES[dtype or "float32"] * self.weight_count() + 2 * fetched
 
     def weight_count(self) -> int:
         return ModelSize.of_folder(self.model_folder).weights
@@ -88,9 +88,9 @@ class ExportSource:
     def differences_from_scoring(self) -> Iterator[str]:
         """One tokenizer and template served the whole sweep, and this checkpoint's may be others."""
         model = self.model
-        if has_other_template(self.own_files, model.chat or model.prompting):
+        if has_other_template(self.own_files, model.template_folder):
             yield "It keeps the checkpoint's own chat template, and the run was scored without that one."
-        if adds_tokens(self.tokenizer_folder, model.chat_tokenizer or model.prompting):
+        if adds_tokens(self.tokenizer_folder, model.tokenizer_folder):
             yield "Its tokenizer has added tokens, and the run was scored without them."
         if model.chat and not self.template:
             yield "It has no chat template, and the run was scored with that of its checkpoints."
@@ -98,12 +98,8 @@ class ExportSource:
             yield "The adapter names another base model than the one that it was scored on and merged into."
 
     def fetched(self, folder: Path) -> "ExportSource":
-        """With weights that load as they are. Any that must be downloaded or converted go to `folder`."""
-        if not self.checkpoint.source:
-            return self
-        self.checkpoint.source.write(folder, "float32")  # rounding is decided later, where it is measured
-        tensor_shapes(folder)
-        return replace(self, checkpoint=replace(self.checkpoint, folder=folder, source=None))
+        """In float32: rounding is decided later, where it is measured."""
+        return replace(self, checkpoint=self.checkpoint.fetched(folder, "float32"))
 
 
 def missing_step(run: RunFolder, step: int, present: Collection[int]) -> UserError:

@@ -28,10 +28,10 @@ def write_export(
     for difference in source.differences_from_scoring():
         warn(f"this model is not quite what was scored. {difference}")
     (warn if model.exceeds_tolerance(model.distance) else say)(check_sentence(model))
-    if model.differs_from_base and model.exceeds_tolerance(rounding := model.bfloat16_distance or 0):
+    if model.needs_float32:
         say(
             "It is float32, so give vLLM --dtype float32. In bfloat16 it would be off by "
-            f"{describe_distance(rounding, model.effect)}."
+            f"{describe_distance(model.bfloat16_distance or 0, model.effect)}."
         )
     print(printable(str(destination.path)))
 

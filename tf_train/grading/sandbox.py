@@ -85,7 +85,8 @@ def run_program(program: str) -> Result:
     with _slots, tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as rules:
         rules.write(_seccomp_filter())
         rules.seek(0)
-        command = [*_bubblewrap(), "--seccomp", str(rules.fileno()), _interpreter(), "-I", "-S", "-c", _RUNNER, *limits]
+        command = [str(shutil.which("bwrap")), *_isolation_options(), "--seccomp", str(rules.fileno())]
+        command += [_interpreter(), "-I", "-S", "-c", _RUNNER, *limits]
         try:
             status = subprocess.run(
                 command,
@@ -112,19 +113,20 @@ def _interpreter() -> str:
     return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 
 
-def _bubblewrap() -> list[str]:
+@cache
+def _isolation_options() -> tuple[str, ...]:
     standard_library = Path(sysconfig.get_path("stdlib")).resolve()
     shown = [*_LIBRARIES, str(standard_library.parent), _interpreter(), "/etc/ld.so.cache"]
     installed = [
         str(folder) for path in shown for folder in Path(path).glob("python*/*-packages") if not folder.is_symlink()
     ]
-    return [
-        *(str(shutil.which("bwrap")), "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"),
+    return (
+        *("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"),
         *(part for path in shown for part in ("--ro-bind-try", path, path)),
         *(part for path in installed for part in ("--tmpfs", path, "--remount-ro", path)),
         *(part for path in ("/dev/null", "/dev/urandom") for part in ("--dev-bind", path, path)),
         *("--remount-ro", "/", "--chdir", "/"),
-    ]
+    )
 
 
 def _seccomp_filter() -> bytes:

@@ -35,13 +35,11 @@ from tf_train.tasks.catalog import (
     HeldOut,
     distinct_sources,
     held_out_of,
-    is_own_task,
+    is_single_task,
     load_tasks,
     name_of,
 )
 from tf_train.tasks.competitions import COMPETITIONS, SAMPLING
-from tf_train.tasks.drift_prompts import DRIFT
-from tf_train.tasks.harness.definitions import is_yaml
 from tf_train.tasks.harness.loading import GENERATED
 from tf_train.tasks.problem import Measure, Task
 from tf_train.terminal import in_units, number_of, printable, step_list, warn
@@ -116,7 +114,7 @@ class _DryRun:
         """The others may need a download."""
         if source == HOLDOUT:
             return self._held_out is not None
-        return source in (DRIFT, *NAMES) or (is_own_task(source) and not is_yaml(source))
+        return is_single_task(source)
 
     def _tasks_for_overlap(self) -> list[Task]:
         return self._tasks_on_disk if self._config.tasks else []
@@ -183,8 +181,7 @@ class _DryRun:
 
     def _add_run(self, part: StudyRun, machine: Machine, preview: RunPreview, in_full: bool) -> None:
         """A study's other runs mostly repeat the first one's phases, so each gets one line."""
-        config, run = TrainingConfig.of(part.config), part.folder
-        origin = Origin.find(config.branch_from, run)
+        config, run, origin = TrainingConfig.of(part.config), part.folder, preview.origin
         model, rank = model_and_rank(config, origin)
         folder, size = folder_without_download(model), size_without_download(model)
         plans, lines, device = preview.plans, [], "cpu"
@@ -288,7 +285,7 @@ def _preview(part: StudyRun, data: StudyData) -> RunPreview:
 
 
 def _demand(part: StudyRun, preview: RunPreview) -> Demand:
-    model, _ = model_and_rank(TrainingConfig.of(part.config), Origin.find(part.config.branch_from, part.folder))
+    model, _ = model_and_rank(TrainingConfig.of(part.config), preview.origin)
     plans = [plan for plan in preview.plans if isinstance(plan, TrainingPlan)]
     return Demand(plans, part.config.train, size_without_download(model))
 

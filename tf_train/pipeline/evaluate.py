@@ -90,7 +90,7 @@ def _run_folder(config: Config) -> RunFolder:
     out = config.out or ("OUT" if may_go_without else require(None, "out", "runs/first"))
     run = RunFolder(out) if config.model or config.checkpoints else RunFolder.existing(out)
     if run.has_lost_its_state and not (config.tasks and (config.model or config.checkpoints)):
-        raise UserError(f"{run.state_file.path} is missing. {run.state_file.way_out()}")
+        raise UserError(run.state_file.missing_message())
     return run
 
 

@@ -21,7 +21,7 @@ def main(request: Request, show: ShowReport) -> None:
     if not run.has_outcomes:
         raise UserError(f"{run.path} has no responses to grade. Run `tf-train eval` on it first.")
     if run.has_lost_its_state:
-        raise UserError(f"{run.state_file.path} is missing. {run.state_file.way_out()}")
+        raise UserError(run.state_file.missing_message())
     config, named = settle_evaluation(request, run, same_settings=True), request.config.tasks
     sources = {
         each: distinct_sources(named, config.eval)

@@ -21,7 +21,7 @@ from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import GuardStop
 from tf_train.runtime import stop_request
-from tf_train.tasks.catalog import distinct_sources, name_of
+from tf_train.tasks.catalog import RETENTION, distinct_sources, name_of
 from tf_train.tasks.problem import Measure, Task
 from tf_train.terminal import say, warn
 from tf_train.training import checkpoint_commit
@@ -58,7 +58,7 @@ def guarded_tasks(config: Config, tasks: Sequence[Task]) -> list[Task]:
 
 
 def _names(config: Config) -> list[str]:
-    suites = (distinct_sources([each], config.eval) if each == "retention" else [each] for each in config.guard.tasks)
+    suites = (distinct_sources([each], config.eval) if each == RETENTION else [each] for each in config.guard.tasks)
     return sorted({name_of(source) for sources in suites for source in sources})
 
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from tf_train.config.stages import SweepConfig
-from tf_train.errors import RunError, UserError
+from tf_train.errors import RunError, UserError, error_type
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline import guard
@@ -33,7 +33,7 @@ class Failures(dict[RunFolder, Exception]):
     def raise_if_any(self) -> None:
         if self:
             names, first = ", ".join(run.path.name for run in self), next(iter(self.values()))
-            kind = UserError if all(isinstance(error, UserError) for error in self.values()) else RunError
+            kind = error_type(self.values())
             raise kind(f"not every run of the study is done. These failed: {names}. The first: {first}")
 
 

@@ -74,9 +74,6 @@ class Renderer:
         """The stop texts that apply anywhere in a response, and those that apply only after its thought."""
         return ((), tuple(stops)) if stops and chat and self.may_think else (tuple(stops), ())
 
-    def prompt(self, question: str, chat: bool) -> list[int]:
-        return self.encode(self.prompt_text(question, chat))
-
     def prompt_text(self, question: str, chat: bool, turns: Turns = ()) -> str:
         messages = list(as_messages(turns or [("user", question)]))
         if not chat:

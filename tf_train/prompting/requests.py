@@ -77,3 +77,8 @@ class Generation:
     ) -> "Generation":
         text = decode_response(tokenizer, tokens, decoding.stop_tokens, decoding.stop_texts)
         return cls(text, tokens, log_probs, cut_off)
+
+
+def shared_prefix_length(one: Sequence[int], other: Sequence[int]) -> int:
+    differing = (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tf_train.data.conversations import REASONING, Message, Turns, as_plain_text, as_turns
 from tf_train.errors import UserError
 from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.requests import shared_prefix_length
 from tf_train.prompting.responses import THOUGHT_CLOSES, THOUGHT_OPENS, opens_a_thought, with_empty_thought
 
 
@@ -145,17 +146,13 @@ def _earlier_answer(renderer: Renderer, messages: Sequence[Message], prompt: str
         written = prompt.removeprefix(before).partition(end)[0]
     if written is None or not prompt.startswith(through := before + written + end):
         return range(0)
-    return range(_shared_length(renderer.encode(before), tokens), _shared_length(renderer.encode(through), tokens))
+    start, stop = (shared_prefix_length(renderer.encode(text), tokens) for text in (before, through))
+    return range(start, stop)
 
 
 def _is_a_call_without_thought(message: Message) -> bool:
     has_thought = THOUGHT_CLOSES in message["content"] or any(field in message for field in REASONING)
     return "tool_calls" in message and not has_thought
-
-
-def _shared_length(one: list[int], other: list[int]) -> int:
-    differing = (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))
 
 
 def _tokens_after(renderer: Renderer, prompt: str, tokens: list[int], answer: str) -> list[int]:

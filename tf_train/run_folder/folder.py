@@ -10,7 +10,7 @@ from typing import Any
 from tf_train import atomic
 from tf_train.errors import RunError, UserError
 from tf_train.run_folder.state import BaseRecord, EvaluationState, GuardStop, ImportState, RunState, TrainingState
-from tf_train.run_folder.state_file import DamagedState, StateFile
+from tf_train.run_folder.state_file import STORE_FOLDERS, STORE_PATTERNS, DamagedState, StateFile
 from tf_train.runtime.lease import Lease
 
 
@@ -22,8 +22,6 @@ class RunFolder:
         self.trainer = self.path / "trainer"
         self.metrics = self.path / "metrics.jsonl"
         self.outcomes = self.path / "outcomes"
-        self.likelihoods = self.path / "likelihoods"
-        self.drift = self.path / "drift"
         self.holdout = self.path / "holdout"
         self.replay = self.path / "replay"
         self.superseded = self.path / "superseded"
@@ -37,6 +35,7 @@ class RunFolder:
         self.report = self.path / "report"
         self.runs = self.path / "runs"
         self.logs = self.path / "logs"
+        self._stores = [self.path / name for name in STORE_FOLDERS]
 
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
@@ -84,12 +83,12 @@ class RunFolder:
     @property
     def is_scored(self) -> bool:
         """Whether it has outcomes, likelihoods or drift."""
-        return self.has_outcomes or any(self.likelihoods.glob("*.parquet")) or any(self.drift.glob("*/*.parquet"))
+        return any(any(self.path.glob(f"{store}/*.parquet")) for store in STORE_PATTERNS)
 
     @property
     def holds_results(self) -> bool:
         """Whether it has files that only tf-train writes, whatever has become of config.yaml."""
-        stores = (f"{folder}/step_*-*.parquet" for folder in ("outcomes", "likelihoods", "drift/*"))
+        stores = (f"{store}/step_*-*.parquet" for store in STORE_PATTERNS)
         ours = (*stores, "checkpoints/step_*/checkpoint.json", self.scores.name)
         return any(any(self.path.glob(pattern)) for pattern in ours)
 
@@ -103,12 +102,11 @@ class RunFolder:
         if self.state_file.path.exists():
             return
         if not self.holds_results:
-            stores = self.outcomes, self.likelihoods, self.drift
-            for ours in (self.checkpoints, self.trainer, self.metrics, *stores, self.report):
+            for ours in (self.checkpoints, self.trainer, self.metrics, *self._stores, self.report):
                 if ours.exists():
                     raise UserError(f"{self.path} holds {ours.name}, but no tf-train run. Choose another out=.")
         elif self.state_file.backup.exists():
-            raise DamagedState(f"{self.state_file.path} is missing. {self.state_file.way_out()}")
+            raise DamagedState(self.state_file.missing_message())
 
     def read_metrics(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
         """The whole lines of metrics.jsonl from byte `offset` on, and the offset after them."""
@@ -135,6 +133,11 @@ class RunFolder:
     def log(self, name: str) -> Path:
         self.logs.mkdir(parents=True, exist_ok=True)
         return self.logs / name
+
+    def parts(self) -> list[Path]:
+        """The files and folders that a run may write, whether they exist or not."""
+        named = (each for each in vars(self).values() if isinstance(each, Path) and each != self.path)
+        return [*named, *self._stores]
 
     def nearest_existing(self) -> Path:
         return next(path for path in (self.path, *self.path.parents) if path.exists())

@@ -99,6 +99,11 @@ class TrainingState:
     trained: list[PhaseRecord] = field(default_factory=list)
     overlap: list[Overlap] = field(default_factory=list)
 
+    @property
+    def all_phases(self) -> list[PhaseRecord]:
+        """Those that a branch inherited, and then its own."""
+        return [*(self.origin.phases if self.origin else []), *self.trained]
+
 
 @dataclass(frozen=True)
 class GuardStop:

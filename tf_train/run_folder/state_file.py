@@ -16,7 +16,10 @@ from tf_train.runtime.lease import Lease
 
 FORMAT_VERSION = 3
 _PACKAGES = ("lm-eval", "math-verify", "peft", "ray", "tf-train", "torch", "transformers", "verl", "vllm")
-_OUR_FOLDERS = ("outcomes", "likelihoods", "drift", "checkpoints", "scores.parquet")
+# Every store of `results.schema` lies in a folder that one of these matches.
+STORE_PATTERNS = ("outcomes", "likelihoods", "drift/*")
+STORE_FOLDERS = tuple(pattern.partition("/")[0] for pattern in STORE_PATTERNS)
+_OUR_FOLDERS = (*STORE_FOLDERS, "checkpoints", "scores.parquet")
 _LAST_KEYS = ("versions", "format_version")
 
 
@@ -63,6 +66,9 @@ class StateFile:
         if not self.backup.exists() and not any((self.path.parent / name).exists() for name in _OUR_FOLDERS):
             return UserError(f"{self.path} is not tf-train's ({cause.rstrip('.')}). Choose another out=.")
         return DamagedState(f"{self.path} is damaged ({cause.rstrip('.')}). {self.way_out()}")
+
+    def missing_message(self) -> str:
+        return f"{self.path} is missing. {self.way_out()}"
 
     def way_out(self) -> str:
         if self.backup.exists():

@@ -35,9 +35,9 @@ from tf_train.sampling.answers import Answer, Response, select
 from tf_train.tasks.competitions import statement_in
 from tf_train.tasks.measurements import prepare_task
 from tf_train.tasks.problem import Problem, Task
+from tf_train.tasks.protocol import SAMPLING_TEMPERATURE
 from tf_train.terminal import step_list
 
-_TEMPERATURE = 0.6
 _VLLM_SHARE_BESIDE_A_REWARD_MODEL = 0.6
 
 
@@ -75,25 +75,21 @@ class SamplingSession:
     def answer(self, task: Task) -> list[Answer]:
         config, resources = self._config, self._resources
         temperature = config.eval.temperature
-        settings = replace(config.eval, temperature=_TEMPERATURE if temperature is None else temperature)
+        settings = replace(config.eval, temperature=SAMPLING_TEMPERATURE if temperature is None else temperature)
         prepared = prepare_task(task, settings, config.seed, self._renderer, resources.engine, resources.dtype)
         if prepared.protocol.seed is None and config.sample.k > len(self.checkpoints):
             raise UserError(f"k={config.sample.k} at temperature 0 would repeat greedy answers. Raise the temperature.")
         problems, jobs = list(prepared.problems.values()), []
         for number, samples in enumerate(filter(None, self.budget.values())):
-            checkpoint = self.checkpoints[number] = self._on_disk(self.checkpoints[number])
+            folder = Path(self._scratch.name, f"step_{self.checkpoints[number].step}")
+            checkpoint = self.checkpoints[number] = self.checkpoints[number].fetched(folder, resources.dtype)
             slots = [(problem, sample) for problem in problems for sample in range(samples)]
-            jobs.append(
-                (
-                    slots,
-                    EngineJob(next(self._keys), checkpoint, prepared.requests(checkpoint, slots), prepared.decoding),
-                )
-            )
+            requests = prepared.requests(checkpoint, slots)
+            jobs.append((slots, EngineJob(next(self._keys), checkpoint, requests, prepared.decoding)))
         replies, drawn = self._run(self._generator(), [job for _, job in jobs]), dict[str, list[Outcome]]()
         for slots, job in jobs:
-            for (problem, _), outcome in zip(
-                slots, prepared.responses(job.checkpoint, slots, replies[job.key]), strict=True
-            ):
+            outcomes = prepared.responses(job.checkpoint, slots, replies[job.key])
+            for (problem, _), outcome in zip(slots, outcomes, strict=True):
                 drawn.setdefault(problem.id, []).append(outcome | {"checkpoint": job.checkpoint.name})
         self._add_rewards([outcome for outcomes in drawn.values() for outcome in outcomes])
         return [self.choose(task, problem, map(_response, drawn[problem.id])) for problem in problems]
@@ -106,12 +102,6 @@ class SamplingSession:
         grader, config = self.grader_of(task), self._config
         read = [_with_vote(each, grader) for each in sorted(responses, key=lambda each: each.sample)]
         return select(problem.question, read, config.sample.select, derive_seed(config.seed, problem.content))
-
-    def _on_disk(self, checkpoint: Checkpoint) -> Checkpoint:
-        if not checkpoint.source:
-            return checkpoint
-        checkpoint.source.write(folder := Path(self._scratch.name, f"step_{checkpoint.step}"), self._resources.dtype)
-        return replace(checkpoint, folder=folder, source=None, files=())
 
     def _generator(self) -> EngineSpec:
         resources, rank = self._resources, max(each.rank for each in self.checkpoints)

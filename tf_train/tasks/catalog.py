@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tf_train.config.per_task import check_task_names, settings_for
+from tf_train.config.per_task import check_task_names, our_name, settings_for
 from tf_train.config.schema import HOLDOUT, Eval
 from tf_train.data.columns import read_problem_rows
 from tf_train.data.sources import absolute_if_file, names_a_file, names_a_file_or_folder
@@ -13,7 +13,7 @@ from tf_train.errors import UserError, did_you_mean
 from tf_train.grading.built_in import built_in_grader, names_a_function
 from tf_train.grading.custom import FunctionGrader
 from tf_train.run_folder.folder import RunFolder
-from tf_train.tasks.competitions import COMPETITIONS, competition_task, our_name
+from tf_train.tasks.competitions import COMPETITIONS, competition_task
 from tf_train.tasks.drift_prompts import DRIFT, drift_task
 from tf_train.tasks.harness.data import NotInDataDir
 from tf_train.tasks.harness.definitions import built_in_folder, definitions, is_built_in, is_yaml
@@ -86,6 +86,11 @@ def is_own_task(source: str) -> bool:
     return names_a_file_or_folder(source) and our_name(source) not in NAMES and not is_built_in(source)
 
 
+def is_single_task(source: str) -> bool:
+    """One of ours or a user's data, as opposed to a name or a YAML file of lm-eval's, which may be a group."""
+    return source in (DRIFT, *NAMES) or (is_own_task(source) and not is_yaml(source))
+
+
 def absolute_task(source: str) -> str:
     return absolute_if_file(source) if is_own_task(source) else source
 
@@ -93,7 +98,7 @@ def absolute_task(source: str) -> str:
 def load_source(source: str, data_dir: str | None, settings: Eval, held_out: HeldOut = dict) -> list[Task]:
     if source == HOLDOUT:
         tasks = _held_out_tasks(held_out(), settings)
-    elif source in (DRIFT, *NAMES) or (is_own_task(source) and not is_yaml(source)):
+    elif is_single_task(source):
         tasks = [_single(source, data_dir, settings_for(settings, name_of(source)))]
     else:
         tasks = _harness_tasks(source, data_dir, settings)

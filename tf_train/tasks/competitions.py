@@ -1,6 +1,5 @@
 """The competition mathematics of Li et al. 2025 (arXiv:2505.20196), with that study's prompt and sampling."""
 
-from tf_train.config.schema import PUBLISHED_NAMES
 from tf_train.data.columns import QUESTION, as_list, text
 from tf_train.data.sources import DATA_SETS
 from tf_train.data.table import Row
@@ -9,10 +8,6 @@ from tf_train.tasks.problem import Problem, Sampling, Task, said
 COMPETITIONS = ("aime24", "aime25", "amc", "olympiad", "math500")
 MATH_STOP = ("Problem:",)
 SAMPLING = Sampling(max_tokens=16_000, top_p=0.95)
-
-
-def our_name(task: str) -> str:
-    return PUBLISHED_NAMES.get(task.lower(), task)
 
 
 def math_prompt(statement: str) -> str:

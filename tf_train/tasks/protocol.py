@@ -14,7 +14,7 @@ from tf_train.tasks.problem import Measure, Task
 
 _MAX_TOKENS = 512
 _COMPLETION_TOKENS = 16
-_SAMPLING_TEMPERATURE = 0.6
+SAMPLING_TEMPERATURE = 0.6
 # Left out of the record while they are empty, so that responses from before these fields keep their identity.
 _OPTIONAL = ("system_prompt", "template_args", "stops_after_thought")
 
@@ -91,7 +91,7 @@ def _decoding(task: Task, settings: Eval, renderer: Renderer, chat: bool, stops:
         raise UserError(f"eval.max_tokens={max_tokens} leaves no room for a prompt in the model's {context}.")
     temperature = settings.temperature
     if temperature is None:
-        temperature = own.temperature or (_SAMPLING_TEMPERATURE if settings.samples > 1 else 0)
+        temperature = own.temperature or (SAMPLING_TEMPERATURE if settings.samples > 1 else 0)
     return Decoding(
         max_tokens=max_tokens,
         temperature=float(temperature),

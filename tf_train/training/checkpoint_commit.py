@@ -20,6 +20,7 @@ from tf_train import atomic
 from tf_train.checkpoints.checkpoint import saved_steps, step_folder, write_manifest
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state import PhaseRecord
 from tf_train.training.job import TrainerJob
 
 _STAGED = "checkpoint"
@@ -55,6 +56,12 @@ def last_step(run: RunFolder) -> int:
     """The newest step that left a trace. trainer/ may have been deleted to save space."""
     state = read_state(run)
     return max([state.step if state else 0, *saved_steps(run)])
+
+
+def started_phases(run: RunFolder) -> list[PhaseRecord]:
+    """Those that have saved a step, and so can no longer change."""
+    reached = last_step(run)
+    return [phase for phase in run.state.training.trained if phase.start < reached]
 
 
 def can_resume(run: RunFolder) -> bool:

@@ -31,7 +31,7 @@ def continued_records(phases: Sequence[PhaseRecord], origin: Origin | None, run:
     Phases may be added. One that has saved nothing yet may still change, and the last that has may be given more steps.
     """
     training, reached = run.state.training, checkpoint_commit.last_step(run)
-    started = [phase for phase in training.trained if phase.start < reached]
+    started = checkpoint_commit.started_phases(run)
     if reached and not (started or training.origin):
         raise UserError(
             f"{run.state_file.path} does not say how the checkpoints of this run were trained, so training cannot go "

@@ -35,7 +35,6 @@ class Origin(OriginRecord):
         manifests = {n: read_json(step_folder(source, n) / MANIFEST) for n in saved_steps(source) if n <= step}
         line = {n: manifest for n, manifest in manifests.items() if manifest["kind"] != "blend" or n == step}
         ends = {manifest["phase"]: n for n, manifest in line.items()}
-        phases = [*(training.origin.phases if training.origin else []), *training.trained]
         adapter = read_json(folder / ADAPTER_CONFIG) if is_adapter(folder) else {}
         return cls(
             run=str(source.path),
@@ -43,7 +42,7 @@ class Origin(OriginRecord):
             weights=fingerprint_weights(folder),
             steps=list(line),
             phase_ends=ends,
-            phases=[phase for phase in phases if phase.name in ends],
+            phases=[phase for phase in training.all_phases if phase.name in ends],
             base=BaseRecord(**manifests[step]["base"]),
             lora_rank=adapter.get("r", 0),
             lora_alpha=adapter.get("lora_alpha", 0),

@@ -29,7 +29,7 @@ class RunPreview:
     """Reads the data that is on disk, and refuses what the real command would refuse of it."""
 
     def __init__(self, config: TrainingConfig, origin: Origin | None, run: RunFolder, study_data: StudyData) -> None:
-        self._data_dir, self._study_data = config.data_dir, study_data
+        self.origin, self._data_dir, self._study_data = origin, config.data_dir, study_data
         self._data: dict[str, PhaseData] = {}
         trained = [plan for plan in plan_phases(config, origin) if isinstance(plan, TrainingPlan)]
         for source in (source for plan in trained for source in plan.data):

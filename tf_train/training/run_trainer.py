@@ -140,12 +140,11 @@ class RunTrainer:
 
     def find_overlaps(self, tasks: Sequence[Task]) -> list[str]:
         """Returns a warning for each that is new, or is about to be trained on."""
-        training, reached = self.run.state.training, checkpoint_commit.last_step(self.run)
-        stored, unfinished = training.overlap, {plan.name for plan in self._unfinished()}
+        stored, unfinished = self.run.state.training.overlap, {plan.name for plan in self._unfinished()}
         inherited = inherited_examples(self._origin.phases if self._origin else [], self.config.data_dir)
         own = {name: data.examples.values() for name, data in self._data.items()}
         counts = count_overlaps(own, inherited, tasks)
-        started = [phase.name for phase in training.trained if phase.start < reached]
+        started = [phase.name for phase in checkpoint_commit.started_phases(self.run)]
         self._overlaps = updated_overlaps(stored, counts, started)
         return [overlap_warning(c) for c in counts if c.rows and (c.phase in unfinished or c not in stored)]
 

@@ -40,6 +40,12 @@ def in_batches(
     return [by_number[n] for n in range(len(requests))]
 
 
+def right_padded(rows: Sequence[Sequence[int]], device: torch.device, filler: int = 0) -> torch.Tensor:
+    """A causal model needs no mask for these: no real token looks ahead at the padding."""
+    width = max(map(len, rows))
+    return torch.tensor([[*row, *[filler] * (width - len(row))] for row in rows], device=device)
+
+
 def finish(work: Work[Result]) -> Result:
     try:
         while True:

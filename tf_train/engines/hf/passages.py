@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tf_train.engines.hf.batching import Work, in_batches
+from tf_train.engines.hf.batching import Work, in_batches, right_padded
 from tf_train.engines.hf.packing import can_pack, run_packed
 from tf_train.engines.hf.prefix_tree import TOKENS_A_PASS, PrefixTree, new_tokens
 from tf_train.prompting.requests import Passage, PassageScore
@@ -80,9 +80,7 @@ def _run_as_tree(model: Any, output: _OutputLayer, batch: list[Passage]) -> torc
 
 
 def _run_padded(model: Any, output: _OutputLayer, batch: list[Passage]) -> torch.Tensor:
-    width = max(len(each.read) for each in batch)
-    # Padding on the right needs no mask: no real token looks ahead at it.
-    padded = torch.tensor([[*each.read, *[0] * (width - len(each.read))] for each in batch], device=model.device)
+    padded = right_padded([each.read for each in batch], model.device)
     states = output.hidden_states(lambda: model(input_ids=padded, use_cache=False).logits)
     return torch.cat([row[len(each.context) - 1 : len(each.read)] for row, each in zip(states, batch, strict=True)])
 

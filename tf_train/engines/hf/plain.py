@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from tf_train.engines.hf.batching import Work, in_batches
+from tf_train.engines.hf.batching import Work, in_batches, right_padded
 from tf_train.engines.hf.token_sampling import Draft, extend
 from tf_train.prompting.requests import Continuation, Decoding, Generation, Prompt
 
@@ -36,9 +36,8 @@ def generate(model: Any, tokenizer: Any, prompts: Sequence[Prompt], decoding: De
 @torch.inference_mode()
 def _score_batch(model: Any, batch: list[Continuation]) -> Work[list[float]]:
     yield
-    width = max(len(each.read) for each in batch)
-    # Padding on the right needs no mask: no real token looks ahead at it.
-    padded = torch.tensor([[*each.read, *[0] * (width - len(each.read))] for each in batch], device=model.device)
+    padded = right_padded([each.read for each in batch], model.device)
+    width = padded.shape[1]
     kept = width - min(len(each.context) for each in batch) + 1
     logits = model(input_ids=padded, use_cache=False, logits_to_keep=kept).logits
     sums = []

@@ -9,7 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from tf_train.engines.hf.batching import Work, in_batches
 from tf_train.engines.hf.packing import run_packed
-from tf_train.prompting.requests import Continuation
+from tf_train.prompting.requests import Continuation, shared_prefix_length
 
 TOKENS_A_PASS = {"cpu": 512, "cuda": 8192}
 _QUERIES_AT_ONCE = {"cpu": 64, "cuda": 1024}
@@ -27,7 +27,7 @@ class PrefixTree:
         self.positions: list[int] = []
         self.paths: dict[Tokens, list[int]] = {(): []}  # the nodes of each sequence
         for previous, sequence in pairwise([(), *sorted(set(sequences))]):
-            shared, start = _shared_start(previous, sequence), len(self.tokens)
+            shared, start = shared_prefix_length(previous, sequence), len(self.tokens)
             self.tokens += sequence[shared:]
             self.positions += range(shared, len(sequence))
             self.paths[sequence] = [*self.paths[previous][:shared], *range(start, len(self.tokens))]
@@ -80,11 +80,7 @@ def score(model: Any, continuations: Sequence[Continuation]) -> Work[list[float]
 
 def new_tokens(ordered: Sequence[Tokens]) -> list[int]:
     """How many nodes each of the sorted sequences adds to a tree."""
-    return [len(sequence) - _shared_start(previous, sequence) for previous, sequence in pairwise([(), *ordered])]
-
-
-def _shared_start(one: Tokens, other: Tokens) -> int:
-    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+    return [len(sequence) - shared_prefix_length(previous, sequence) for previous, sequence in pairwise([(), *ordered])]
 
 
 @torch.inference_mode()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForSequenceClassification, Qwen2Model, Qwen2PreTrainedModel
 
-from tf_train.engines.hf.batching import Work, in_batches
+from tf_train.engines.hf.batching import Work, in_batches, right_padded
 from tf_train.engines.hf.swapping import load_model
 from tf_train.engines.interface import EngineJob, EngineSpec
 from tf_train.grading.rewards import is_qwen_reward_model
@@ -70,18 +70,14 @@ class RewardEngine:
     @torch.inference_mode()
     def _score(self, batch: list[RewardInput]) -> Work[list[list[float]]]:
         yield
-        model, width = self._model, max(len(each.tokens) for each in batch)
-
-        def padded(rows: list[list[int]], filler: int) -> torch.Tensor:
-            return torch.tensor([row + [filler] * (width - len(row)) for row in rows], device=model.device)
-
-        tokens = padded([each.tokens for each in batch], model.config.pad_token_id or 0)
+        model, device = self._model, self._model.device
+        tokens = right_padded([each.tokens for each in batch], device, model.config.pad_token_id or 0)
         if isinstance(model, Qwen2WithScoreHead):
             rows = zip(model(tokens), batch, strict=True)
             return [_as_scores(row[each.marks or [len(each.tokens) - 1]]) for row, each in rows]
-        inputs = {"attention_mask": padded([[1] * len(each.tokens) for each in batch], 0)}
+        inputs = {"attention_mask": right_padded([[1] * len(each.tokens) for each in batch], device)}
         if batch[0].segments:
-            inputs["token_type_ids"] = padded([each.segments for each in batch], 0)
+            inputs["token_type_ids"] = right_padded([each.segments for each in batch], device)
         return [[score] for score in _as_scores(model(input_ids=tokens, **inputs).logits)]
 
 

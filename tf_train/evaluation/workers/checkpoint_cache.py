@@ -3,11 +3,9 @@
 import shutil
 from collections.abc import Iterable
 from concurrent.futures import Future
-from dataclasses import replace
 from pathlib import Path
 
 from tf_train.checkpoints.checkpoint import Checkpoint
-from tf_train.checkpoints.weights import tensor_shapes
 from tf_train.errors import RunError, UserError, disk_full_message, root_cause
 from tf_train.runtime.helper_process import HelperProcess
 
@@ -45,7 +43,7 @@ class CheckpointCache:
                 available[checkpoint.step] = checkpoint
             elif key not in self._entries:
                 if self._has_room_for(size := checkpoint.source.size):
-                    self._entries[key] = size, self._helper.submit(_make, checkpoint, self._place(key), self._dtype)
+                    self._entries[key] = size, self._helper.submit(checkpoint.fetched, self._place(key), self._dtype)
             elif (made := self._entries[key][1]).done():
                 error = made.exception()
                 available[checkpoint.step] = self._explained(error, checkpoint) if error else made.result()
@@ -67,15 +65,3 @@ class CheckpointCache:
             return RunError(f"{checkpoint.name}: {full}")
         error.__cause__ = None  # the other process's traceback
         return error if isinstance(error, UserError) else RunError(f"{checkpoint.name}: {root_cause(error)}")
-
-
-def _make(checkpoint: Checkpoint, folder: Path, dtype: str) -> Checkpoint:
-    assert checkpoint.source
-    checkpoint.check_unchanged()
-    checkpoint.source.write(folder, dtype)
-    checkpoint.check_unchanged()
-    try:
-        tensor_shapes(folder)
-    except UserError as error:
-        raise UserError(str(error).replace(str(folder), checkpoint.name)) from None
-    return replace(checkpoint, folder=folder, source=None, files=())

@@ -9,7 +9,7 @@ from tf_train.checkpoints.base_model import BaseModel
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.engines.interface import EngineSpec
 from tf_train.engines.resources import WorkerResources
-from tf_train.errors import RunError, UserError
+from tf_train.errors import error_type
 from tf_train.evaluation.workers.checkpoint_cache import CheckpointCache
 from tf_train.evaluation.workers.dispatch import Dispatcher
 from tf_train.evaluation.workers.pool import WorkerPool
@@ -49,7 +49,7 @@ class ScoringJob:
         spec = replace(spec, options=self.vllm_options)
 
         def fail(_: int, error: Exception) -> None:
-            raise (UserError if isinstance(error, UserError) else RunError)(f"{self.name}: {error}")
+            raise error_type([error])(f"{self.name}: {error}")
 
         def ask(
             items: Sequence[Any],

@@ -9,12 +9,12 @@ from tf_train.checkpoints.locations import locate
 from tf_train.config.checks import check
 from tf_train.config.compose import Request
 from tf_train.config.keys import flatten
+from tf_train.config.per_task import our_name
 from tf_train.config.schema import Config, Eval
 from tf_train.data.columns import columns_present
 from tf_train.data.table import data_name
 from tf_train.pipeline.settings.settle import stored_config
 from tf_train.run_folder.folder import RunFolder
-from tf_train.tasks.competitions import our_name
 
 # These shape a prompt or a response. The others say how much a sweep scores, and on what machine.
 _CARRIED = (

@@ -34,8 +34,7 @@ class StudyData:
         self, config: TrainingConfig, origin: Origin | None, run: RunFolder
     ) -> tuple[list[PhasePlan], dict[str, PhaseData]]:
         """The phases, and the data of those that train. With `train.epochs`, a phase's steps follow from its data."""
-        reached = checkpoint_commit.last_step(run)
-        started = {phase.name: phase for phase in run.state.training.trained if phase.start < reached}
+        started = {phase.name: phase for phase in checkpoint_commit.started_phases(run)}
         data: dict[str, PhaseData] = {}
         self.hold_out(plan_phases(config, origin))
 
