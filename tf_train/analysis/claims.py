@@ -99,6 +99,8 @@ def _alike(agreement: pd.DataFrame, models_named: bool) -> tuple[str, str]:
     counts = agreement["agreement"].value_counts()
     result = _REFUTED if "disagree" in counts else _OPEN if "undecided" in counts else _SUPPORTED
     evidence = "verdicts: " + ", ".join(f"{count} {name}" for name, count in counts.items())
+    if unlike := int((agreement["sizes_differ"] & (agreement["agreement"] == "agree")).sum()):
+        evidence += f", of which {unlike} in direction but not in size"
     return result, evidence + ", if the runs are of different models, which they do not say" * (not models_named)
 
 

@@ -46,6 +46,7 @@ def forgetting_table(grid: Grid, checkpoints: int | None = None) -> pd.DataFrame
         "samples": int(grid.drawn[:, line or [0]].min()),
         "checkpoints": len(places),
         "steps": " ".join(map(str, grid.steps[places])),
+        "raw_peak_drop": (solved[:, line].max(1) - last).mean() if len(line) > 1 else np.nan,
     }
     return pd.DataFrame([row])
 

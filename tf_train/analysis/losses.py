@@ -46,11 +46,16 @@ def loss_table(losses: Sequence[Loss]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def falls(grids: Sequence[Grid], phases: pd.DataFrame, turns: pd.DataFrame) -> list[Fall]:
-    """Each degraded phase, and each decline within a curve that has no such phase."""
-    found = [(row.task, row.from_step, row.to_step) for row in phases.itertuples() if row.verdict == "degraded"]
-    told = {task for task, *_ in found}
-    found += [(r.task, r.peak_step, r.trough_step) for r in turns.itertuples() if r.declined and r.task not in told]
+def falls(grids: Sequence[Grid], phases: pd.DataFrame, whole_run: pd.DataFrame, turns: pd.DataFrame) -> list[Fall]:
+    """Each degraded phase. For a task that has none: its fall over the whole run, or else its decline from a peak."""
+    found: list[tuple[str, int, int]] = []
+    for candidates in (
+        [(row.task, row.from_step, row.to_step) for row in phases.itertuples() if row.verdict == "degraded"],
+        [(row.task, row.from_step, row.to_step) for row in whole_run.itertuples() if row.verdict == "degraded"],
+        [(row.task, row.peak_step, row.trough_step) for row in turns.itertuples() if row.declined],
+    ):
+        told = {task for task, *_ in found}
+        found += [each for each in candidates if each[0] not in told]
     by_name = {grid.task: grid for grid in grids}
     return [
         Fall(by_name[task], *map(list(by_name[task].steps).index, steps)) for task, *steps in found if task in by_name
@@ -77,7 +82,7 @@ def _first_established(earlier: Sequence[int], change_at: Callable[[int], np.nda
 def diversity_losses(grids: Sequence[Grid]) -> Iterator[Loss]:
     """The last checkpoint solves fewer problems in k tries than the base does, though one try is not shown worse."""
     sampled = [g for g in grids if g.has_base and len(g.line) > 1 and g.drawn[:, g.line].min() >= _FEWEST_SAMPLES]
-    changes = [_pass_at_k(grid, grid.line[-1]) - _pass_at_k(grid, 0) for grid in sampled]
+    changes = [pass_at_k(grid, grid.line[-1]) - pass_at_k(grid, 0) for grid in sampled]
     for grid, change, p_value in zip(sampled, changes, holm(list(map(sign_flip_p, changes))), strict=True):
         in_one_try = grid.solved[:, grid.line[-1]] - grid.solved[:, 0]
         is_simply_worse = in_one_try.mean() < 0 and sign_flip_p(in_one_try) < LEVEL
@@ -85,13 +90,13 @@ def diversity_losses(grids: Sequence[Grid]) -> Iterator[Loss]:
             yield _diversity_loss(grid, change)
 
 
-def _pass_at_k(grid: Grid, place: int) -> np.ndarray:
+def pass_at_k(grid: Grid, place: int) -> np.ndarray:
     return pass_curve(grid.right[:, [place]], grid.drawn[:, [place]], int(grid.drawn[:, grid.line].min()))[:, -1]
 
 
 def _diversity_loss(grid: Grid, change: np.ndarray) -> Loss:
-    last, k, base = grid.line[-1], int(grid.drawn[:, grid.line].min()), _pass_at_k(grid, 0)
-    first = _first_established(grid.line[1:-1], lambda place: _pass_at_k(grid, place) - base, last)
+    last, k, base = grid.line[-1], int(grid.drawn[:, grid.line].min()), pass_at_k(grid, 0)
+    first = _first_established(grid.line[1:-1], lambda place: pass_at_k(grid, place) - base, last)
     evidence = (
         f"Pass@{k} fell from {base.mean():.1%} to {(base + change).mean():.1%}, while Pass@1 went from "
         f"{grid.solved[:, 0].mean():.1%} to {grid.solved[:, last].mean():.1%}."

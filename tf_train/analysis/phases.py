@@ -64,7 +64,23 @@ def phase_table(
     grids: Sequence[Grid], margin: float, trained_on: TrainedOn, guessed: TrainedOn | None = None
 ) -> pd.DataFrame:
     """`guessed` serves for phases that `trained_on` has no task for, and is reported as a guess."""
-    table = pd.DataFrame([_change(grid, span) for grid in grids for span in spans(grid)])
+    table = _tested_changes([(grid, span) for grid in grids for span in spans(grid)], margin)
+    if table.empty:
+        return table
+    targets, known = _training_targets(table, trained_on, guessed or {})
+    table["trained_on"] = [bool({row.task, row.group} & set(targets.get(row.phase, ()))) for row in table.itertuples()]
+    table["training_known"] = table["phase"].isin(known)
+    return table[[*COLUMNS, *table.columns.drop(COLUMNS)]]
+
+
+def whole_run_table(grids: Sequence[Grid], margin: float) -> pd.DataFrame:
+    """As `phase_table`, with all of training as one phase."""
+    lines = [(grid, grid.line) for grid in grids if len(grid.line) > 1]
+    return _tested_changes([(grid, Span("whole run", line[0], line[-1], False)) for grid, line in lines], margin)
+
+
+def _tested_changes(compared: Sequence[tuple[Grid, Span]], margin: float) -> pd.DataFrame:
+    table = pd.DataFrame([_change(grid, span) for grid, span in compared])
     if table.empty:
         return pd.DataFrame(columns=COLUMNS)
     # A group's subjects are a family of their own, so that 57 of them do not blunt the test of every other task.
@@ -83,10 +99,7 @@ def phase_table(
         ],
         "Int64",
     )
-    targets, known = _training_targets(table, trained_on, guessed or {})
-    table["trained_on"] = [bool({row.task, row.group} & set(targets.get(row.phase, ()))) for row in table.itertuples()]
-    table["training_known"] = table["phase"].isin(known)
-    return table[[*COLUMNS, *table.columns.drop(COLUMNS)]]
+    return table
 
 
 def _change(grid: Grid, span: Span) -> dict[str, object]:
@@ -166,7 +179,11 @@ def selective_table(phases: pd.DataFrame) -> pd.DataFrame:
 
 
 def agreement_table(runs: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """From each run's phase table. An inconclusive verdict neither agrees nor disagrees."""
+    """From each run's phase table. An inconclusive verdict neither agrees nor disagrees.
+
+    Runs can agree that a task fell and differ widely in how far. `sizes_differ` says that two of the changes have
+    intervals that do not overlap.
+    """
     verdicts = [table.assign(run=name) for name, table in runs.items() if len(table)]
     rows = []
     for (task, phase), own in pd.concat(verdicts).groupby(["task", "phase"], sort=False) if verdicts else ():
@@ -175,6 +192,8 @@ def agreement_table(runs: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
             agreement = (
                 "disagree" if len(decided) > 1 else "agree" if own["verdict"].isin(decided).all() else "undecided"
             )
-            listed = "; ".join(f"{row.run}: {row.verdict}" for row in own.itertuples())
-            rows.append({"task": task, "phase": phase, "agreement": agreement, "verdicts": listed})
+            row = {"task": task, "phase": phase, "agreement": agreement}
+            row["verdicts"] = "; ".join(f"{each.run}: {each.verdict}" for each in own.itertuples())
+            row |= {"lowest_change": own["change"].min(), "highest_change": own["change"].max()}
+            rows.append(row | {"sizes_differ": bool(own["low"].max() > own["high"].min())})
     return pd.DataFrame(rows)

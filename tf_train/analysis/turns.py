@@ -11,23 +11,33 @@ from tf_train.analysis.uncertainty import LEVEL, holm, mean_interval, sign_flip_
 
 def turn_table(grids: Sequence[Grid]) -> pd.DataFrame:
     """Each task's largest fall, and the largest rise after it. Both are corrected for every pair of steps."""
-    table = pd.DataFrame([_turns(grid) for grid in grids if len(grid.line) > 2])
-    for name in ("decline", "rebound") if len(table) else ():
-        table[f"{name}_p_value"] = table.groupby("group", dropna=False)[f"{name}_p_value"].transform(holm)
-    if len(table):
-        table["declined"] = table["decline_p_value"] < LEVEL
-        table["rebounded"] = table["declined"] & (table["rebound_p_value"] < LEVEL)
-    return table.drop(columns="group", errors="ignore")
+    return with_corrections(pd.DataFrame([_turns(grid) for grid in grids if len(grid.line) > 2]))
+
+
+def with_corrections(table: pd.DataFrame) -> pd.DataFrame:
+    """Corrects the p-values over the tasks, with a group's members as a family of their own, and decides."""
+    if table.empty:
+        return table
+    for name in ("decline_p_value", "rebound_p_value"):
+        table[name] = table.groupby("group", dropna=False)[name].transform(holm)
+    table["declined"] = table["decline_p_value"] < LEVEL
+    table["rebounded"] = table["declined"] & (table["rebound_p_value"] < LEVEL)
+    return table.drop(columns="group")
+
+
+def turning_places(curve: np.ndarray) -> tuple[int, int, int]:
+    """The two ends of the largest fall, and the highest place after it. All are 0 where the curve never falls."""
+    curve = curve.round(12)
+    trough = int((np.maximum.accumulate(curve) - curve).argmax())
+    return int(curve[: trough + 1].argmax()), trough, trough + int(curve[trough:].argmax()) if trough else 0
 
 
 def _turns(grid: Grid) -> dict[str, object]:
     solved, steps = grid.scores[:, grid.line], grid.steps[grid.line]
-    curve, pairs = solved.mean(0).round(12), len(steps) * (len(steps) - 1) // 2
-    trough = int((np.maximum.accumulate(curve) - curve).argmax())
-    peak, rebound = int(curve[: trough + 1].argmax()), trough + int(curve[trough:].argmax())
+    (peak, trough, rebound), pairs = turning_places(solved.mean(0)), len(steps) * (len(steps) - 1) // 2
     row: dict[str, object] = {"task": grid.task, "group": grid.group}
-    row |= {"peak_step": steps[peak], "trough_step": steps[trough], "rebound_step": steps[rebound if trough else 0]}
-    for name, start, end in (("decline", peak, trough), ("rebound", trough, rebound if trough else 0)):
+    row |= {"peak_step": steps[peak], "trough_step": steps[trough], "rebound_step": steps[rebound]}
+    for name, start, end in (("decline", peak, trough), ("rebound", trough, rebound)):
         change = solved[:, end] - solved[:, start]
         bounds = map(float, mean_interval(change, 2, LEVEL / pairs))
         row |= dict(zip((name, f"{name}_low", f"{name}_high"), bounds, strict=True))

@@ -64,4 +64,4 @@ def _run(command: str, arguments: Sequence[str]) -> None:
 def _print_summary(text: "ReportText") -> None:
     from tf_train.cli.summary import print_summary
 
-    print_summary(text.findings, text.views, text.notes, text.main_tasks)
+    print_summary(text)

@@ -1,47 +1,22 @@
-"""The terminal summary: the findings, the tables behind them, and what to keep in mind."""
+"""What the terminal shows of a report: its first screen, and the notes that bear on the numbers."""
 
-from collections.abc import Collection, Sequence
-
-from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.text import Text
 
-from tf_train.report.views import View
-from tf_train.report.wording import Finding
+from tf_train.report.writing import ReportText
 from tf_train.terminal import printable
 
-_MOST_ROWS = 60
-_MOST_NOTES = 20
+_MOST_NOTES = 8
 
 
-def print_summary(
-    findings: Sequence[Finding], views: Sequence[View], notes: Sequence[str], tasks: Collection[str]
-) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 200
-    console.print("Findings", style="bold")
-    for finding in findings:
-        console.print(printable(f"- {finding.sentence}"), soft_wrap=True)
-    console.print()
-    for view in views:
-        rows = [row for row in view.rows if view.headers[0] != "task" or row[0] in tasks]
-        if not rows:
-            continue
-        console.print(_table(view, rows[:_MOST_ROWS]))
-        more = f"{len(rows) - _MOST_ROWS:,} more rows are in the report. " * (len(rows) > _MOST_ROWS)
-        if more or view.legend:
-            console.print(f"{more}{view.legend}\n", soft_wrap=True)
-    for note in notes[:_MOST_NOTES]:
-        console.print(printable(f"note: {note}"), soft_wrap=True)
-    if len(notes) > _MOST_NOTES:
-        console.print(f"note: {len(notes) - _MOST_NOTES} more notes are in the report.")
-
-
-def _table(view: View, rows: Sequence[Sequence[str]]) -> Table:
-    table = Table(title=view.title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
-    for place, header in enumerate(view.headers):
-        table.add_column(header, justify="left" if place < view.labels else "right", overflow="fold")
-    for before, row in zip([[""], *rows], rows, strict=False):
-        table.add_row("" if row[0] == before[0] else printable(row[0]), *map(printable, row[1:]))
-    return table
+def print_summary(text: ReportText) -> None:
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console.print(printable(text.answer.scope))
+    for finding in text.answer.findings:
+        console.print(Text.assemble("- ", (f"{finding.kind.capitalize()}. ", "bold"), printable(finding.text)))
+    if text.cautions:
+        console.print()
+    for note in text.cautions[:_MOST_NOTES]:
+        console.print(printable(f"note: {note}"))
+    if (more := len(text.cautions) - _MOST_NOTES) > 0:
+        console.print(f"note: the report's findings.md has {more} more.")

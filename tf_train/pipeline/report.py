@@ -17,7 +17,7 @@ from tf_train.pipeline.study_runs import control_of, runs_not_started
 from tf_train.report.comparison import Comparison
 from tf_train.report.loggers import send
 from tf_train.report.run_analysis import RunAnalysis
-from tf_train.report.writing import ReportText, draw, report_text, update_tables, write_report
+from tf_train.report.writing import ReportText, draw, report_text, update_tables, write_findings, write_report
 from tf_train.run_folder.folder import RunFolder
 from tf_train.terminal import say, warn
 from tf_train.training import checkpoint_commit
@@ -34,7 +34,7 @@ def main(request: Request, show: ShowReport) -> None:
     write_report(comparison, text)
     _write_inner_reports(comparison)
     remember_report(settings, compared, run)
-    say(f"Tables and figures are beside the report: {run.report / 'index.html'}")
+    say(f"The whole report is {run.report / 'index.html'}, with findings.md, tables and figures beside it.")
     analysis = comparison.main
     send([analysis.accuracy, analysis.likelihood, analysis.drift], run, settings.loggers)
 
@@ -47,8 +47,9 @@ def _write_inner_reports(comparison: Comparison) -> None:
             continue
         alone = Comparison({".": each})
         is_outdated = update_tables(alone) and (each.run.report / "index.html").exists()
+        write_findings(alone, text := text_of(alone))
         if is_outdated or name not in in_verdict:
-            draw(alone, text_of(alone))
+            draw(alone, text)
 
 
 def refresh(run: RunFolder) -> None:
@@ -62,7 +63,10 @@ def load_comparison(run: RunFolder, settings: Report, compared: Mapping[str, str
     """The run, the runs inside it, and the folders in `compared`, each by its name there."""
     if run.has_lost_its_state:
         warn(f"{run.state_file.path} is missing, so this rests on the outcomes alone. {run.state_file.way_out()}")
-    runs, for_others = {".": RunAnalysis(run, settings, swept_path)}, replace(settings, target=None, trained_on={})
+    runs, for_others = (
+        {".": RunAnalysis(run, settings, swept_path)},
+        replace(settings, target=None, trained_on={}, names={}, tasks=[]),
+    )
 
     def add(name: str, other: RunFolder) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import html
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -77,14 +78,19 @@ class Run:
         return OutcomeStore(self._folder).load()
 
     @property
+    def answer(self) -> list[str]:
+        """The report's first screen: what was gained and lost, when and why, and which checkpoint to take."""
+        return self._text.answer.sentences
+
+    @property
     def findings(self) -> list[str]:
-        """What the tables say, in sentences."""
+        """All that the tables say, in sentences."""
         return [finding.sentence for finding in self._text.findings]
 
     @property
     def notes(self) -> list[str]:
         """What to keep in mind when reading the numbers."""
-        return list(self._text.notes)
+        return list(map(str, self._text.notes))
 
     @property
     def tables(self) -> list[str]:
@@ -97,11 +103,14 @@ class Run:
             raise UserError(f"there is no table {name}.{did_you_mean(name, TABLES)} They are: {', '.join(TABLES)}.")
         return TABLES[name](self._comparison).copy()
 
-    def figure(self, name: str) -> "Figure":
-        """The figure that the report holds as `name`.png, for further work in matplotlib."""
+    def figure(self, name: str, *, tasks: str | Sequence[str] | None = None) -> "Figure":
+        """The figure that the report holds as `name`.png, for further work in matplotlib.
+
+        `tasks` chooses the tasks that it shows and their order, in place of `report.tasks`.
+        """
         from tf_train.report.figures.figure_files import draw_figure
 
-        return draw_figure(self._comparison, name)
+        return draw_figure(self._comparison, name, [tasks] if isinstance(tasks, str) else tasks)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -110,9 +119,11 @@ class Run:
         parts = [f"<p><b>{_escaped(str(self.path))}</b></p>"]
         if not (self._folder.is_scored or self._folder.scores.exists()):
             return f"{parts[0]}<p>Not scored yet. Checkpoints: {step_list(list(self.checkpoints)) or 'none'}.</p>"
-        parts.append(_html_list(self.findings))
-        if self.notes:
-            parts.append(f"<details><summary>Notes</summary>{_html_list(self.notes)}</details>")
+        scope, *answer = self.answer
+        parts.append(f"<p>{_escaped(scope)}</p>{_html_list(answer)}")
+        for title, items in {"All findings": self.findings, "Notes": self.notes}.items():
+            if items:
+                parts.append(f"<details><summary>{title}</summary>{_html_list(items)}</details>")
         parts.append(f"<p>Tables: {', '.join(self.tables)}.</p>")
         # These classes keep a notebook from reading $...$ in a task's name as math.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

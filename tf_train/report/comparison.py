@@ -1,5 +1,6 @@
 """A run beside others: its study's variants, seeds, controls and other models, and those that `compare=` names."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +15,9 @@ from tf_train.config.keys import flatten
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
 from tf_train.report.run_analysis import RunAnalysis
+from tf_train.report.task_summary import TaskSummary, task_summaries
 from tf_train.report.verdict import PLAIN, Verdict
-from tf_train.report.wording import listed
+from tf_train.report.wording import Hint, listed
 from tf_train.results.schema import IMPORTED
 from tf_train.terminal import warn
 
@@ -26,19 +28,47 @@ class Comparison:
         self.runs, self.main = runs, next(iter(runs.values()))
 
     @cached_property
-    def labels(self) -> dict[str, str]:
-        """What a reader sees for each run: its model where that tells the runs apart, and otherwise its folder."""
-        controls = {name: of for of, one in self.runs.items() for name, two in self.runs.items() if one.control is two}
-        models = {name: Path(each.model or "").name for name, each in self.runs.items() if name not in controls}
-        folders = {name: self.main.run.path.name if name == "." else name for name in models}
-        labels = next(
-            (each for each in (models, folders) if len(set(each.values()) - {""}) == len(each)),
-            {name: name for name in models},
-        )
-        return {
-            name: f"{labels.get(controls[name], controls[name])}, control" if name in controls else labels[name]
-            for name in self.runs
-        }
+    def names(self) -> dict[str, str]:
+        """What a reader sees for each run: the user's name for it, or else the shortest that tells the runs apart."""
+        controls = {key: of for of, one in self.runs.items() for key, two in self.runs.items() if one.control is two}
+        others = {key: each for key, each in self.runs.items() if key not in controls}
+        models = {key: Path(each.model or "").name for key, each in others.items()}
+        folders = {key: each.run.path.name for key, each in others.items()}
+        if self.main.state.training.trained and any(map(self.is_inside, others.values())):
+            folders[next(iter(others))] = PLAIN
+        choices = [models, folders] if len(others) > 1 else [folders]
+        distinct = (each for each in choices if len(set(each.values()) - {""}) == len(each))
+        names = next(distinct, {key: key for key in others}) | self.given_names
+        names = {key: names.get(key) or f"{names.get(controls[key], controls[key])}, control" for key in self.runs}
+        for name, count in Counter(names.values()).items():
+            if count > 1:
+                raise UserError(f"report.names would leave {count} runs with the name {name}. Give each its own.")
+        return names
+
+    @cached_property
+    def given_names(self) -> dict[str, str]:
+        """Those of `report.names`, by the keys of `runs`."""
+        return {key: str(name) for folder, name in self.main.settings.names.items() for key in self._runs_in(folder)}
+
+    def _runs_in(self, folder: object) -> list[str]:
+        """A user may give a run's path as `compare=` has it, or its folder's name, or call the reported run plain."""
+        exact = [key for key in self.runs if Path(key) == Path(str(folder))]
+        by_name = [key for key, each in self.runs.items() if str(folder) in (each.run.path.name, str(each.run.path))]
+        return exact or by_name or list(self.runs)[:1] * (folder == PLAIN)
+
+    @cached_property
+    def summaries(self) -> list[TaskSummary]:
+        return task_summaries(self.main)
+
+    @cached_property
+    def advised(self) -> tuple[str, int] | None:
+        """The run and the step of the checkpoint to ship. One with no clear gain is not advised."""
+        rows = (row for row in self.ship.itertuples() if pd.notna(row.step) and row.low > 0)
+        return next(((row.run, int(row.step)) for row in rows), None)
+
+    @property
+    def own_advised_step(self) -> int | None:
+        return self.advised[1] if self.advised and self.runs[self.advised[0]] is self.main else None
 
     @cached_property
     def candidates(self) -> dict[str, RunAnalysis]:
@@ -46,26 +76,23 @@ class Comparison:
         controls = [each.control for each in self.runs.values()]
         return {name: each for name, each in self.runs.items() if each is self.main or each not in controls}
 
-    @cached_property
-    def run_names(self) -> dict[str, str]:
-        """Short ones, for the verdict: a variant goes by its own name."""
-        inside = {name: each.run.path.name for name, each in self.runs.items() if self.is_inside(each)}
-        own = PLAIN if inside and self.main.state.training.trained else self.main.run.path.name
-        names = {name: inside.get(name, own if name == "." else name) for name in self.runs}
-        return names if len(set(names.values())) == len(names) else {name: name for name in self.runs}
-
     def is_inside(self, other: RunAnalysis) -> bool:
         return other.run.path.parent == self.main.run.runs
 
     @cached_property
     def _verdict(self) -> Verdict | None:
         has_more = len(self.candidates) > 1 or self.main.blend_weights
-        return Verdict(self.candidates, self.run_names) if has_more and len(self.main.ship) else None
+        return Verdict(self.candidates, self.names, self.given_names) if has_more and len(self.main.ship) else None
 
     @cached_property
     def remedies(self) -> Verdict | None:
         """Where other runs, or blends, can be set against this run's training."""
         return self._verdict if self._verdict and self._verdict.has_remedies else None
+
+    @property
+    def opens_with_frontier(self) -> bool:
+        """Where runs are compared, gain against loss tells more than one run's curves."""
+        return bool(self.remedies and self.remedies.has_other_runs and self.remedies.measures)
 
     @cached_property
     def variants(self) -> pd.DataFrame:
@@ -113,7 +140,7 @@ class Comparison:
     def _agreement(self, counts: Callable[[RunAnalysis], bool]) -> pd.DataFrame:
         """A control had other training, and a branch shares this run's, so neither is a repetition."""
         repeats = {
-            self.labels[name]: each.trained_phases
+            self.names[name]: each.trained_phases
             for name, each in self.runs.items()
             if each is self.main or (counts(each) and not each.state.training.reuses_outcomes_of)
         }
@@ -162,14 +189,17 @@ class Comparison:
 
     def notes(self) -> Iterator[str]:
         if others := list(self.runs)[1:]:
-            own = next(iter(self.labels.values()))
+            own = next(iter(self.names.values()))
             if self.remedies and self.remedies.has_other_runs:
-                yield (
-                    f"the verdict is over all runs, and the findings after it are about {own} alone. For another "
-                    "run's, give its folder to `tf-train report`."
+                yield Hint(
+                    f"the advice and the remedies are over all runs, and the other findings are about {own} alone. "
+                    "For another run's, give its folder to `tf-train report`."
                 )
             else:
-                yield f"the findings are about {own} alone. Each run's folder has its own: {listed(others)}."
+                yield Hint(f"the findings are about {own} alone. Each run's folder has its own: {listed(others)}.")
+        if unknown := [folder for folder in self.main.settings.names if not self._runs_in(folder)]:
+            folders = [each.run.path.name for each in self.runs.values()]
+            yield f"report.names has no effect for {listed(unknown)}. The runs' folders are {listed(folders, 12)}."
         yield from self._verdict.notes() if self._verdict else ()
         for task, name, how in self._differences():
             yield (
@@ -188,11 +218,11 @@ class Comparison:
                 yield f"{name} does not have the same judge as this run."
             if not set(other.all_tasks) & set(self.main.all_tasks):
                 yield f"{name} shares no task with this run."
-        left_out = [label for name, label in self.labels.items() if name not in self._with_shared_tasks[0]]
+        left_out = [label for name, label in self.names.items() if name not in self._with_shared_tasks[0]]
         if left_out and len(self.runs) > 1 and len(self.main.main_tasks) > 1:
-            yield (
-                f"gain against retention leaves out {listed(left_out)}: it needs the target and one more shared task "
-                "at step 0."
+            yield Hint(
+                f"the figure of gain against retention leaves out {listed(left_out)}: it needs the target and one more "
+                "shared task at step 0."
             )
 
     def _most_improved(self, tasks: set[str]) -> str | None:

@@ -10,6 +10,7 @@ from tf_train.analysis.losses import Loss
 from tf_train.analysis.takeover import FEWEST_PROMPTS
 from tf_train.analysis.uncertainty import LEVEL
 from tf_train.report.run_analysis import RunAnalysis
+from tf_train.report.terms import HELD, NO_TAKEOVER, TOO_CLOSE
 from tf_train.report.wording import Finding, clipped
 from tf_train.terminal import step_list
 
@@ -17,8 +18,8 @@ _LIKELIHOOD_KINDS = {
     "worse": "worse",
     "recalibrated": "recalibrated",
     "better": "better",
-    "stable": "held",
-    "inconclusive": "too close to call",
+    "stable": HELD,
+    "inconclusive": TOO_CLOSE,
 }
 
 
@@ -27,7 +28,8 @@ def _last_trained(table: pd.DataFrame) -> list[Any]:
 
 
 def when_and_why(loss: Loss) -> str:
-    return f"It is first established at step {loss.first_step}. {_why(loss.cause)}"
+    when = f"It is already clear at step {loss.first_step}. " if loss.first_step < loss.at_step else ""
+    return when + _why(loss.cause)
 
 
 def _why(cause: Cause) -> str:
@@ -52,11 +54,11 @@ def drift_findings(analysis: RunAnalysis) -> Iterator[Finding]:
             own = analysis.drift[(analysis.drift["task"] == row.task) & analysis.drift["takeover"]]
             where = f"step{'s' * (len(own) > 1)} {step_list(own['step'].tolist())}"
             text = f"On the prompts of {row.task}, the model no longer answers as it did, at {where}."
-            yield Finding("taken over", f"{text} {when_and_why(loss)} {kl}")
+            yield Finding("takeover", f"{text} {_why(loss.cause)} {kl}")
         elif pd.notna(getattr(row, "signs", None)):
             text = f"No checkpoint shows a takeover on the {row.prompts:,} prompts of {row.task}"
             few = f", but it takes {FEWEST_PROMPTS} or more to tell" * (row.prompts < FEWEST_PROMPTS)
-            yield Finding("drift", f"{text}{few}. {kl}")
+            yield Finding(NO_TAKEOVER, f"{text}{few}. {kl}")
         else:
             yield Finding("drift", f"On the prompts of {row.task}: {kl[0].lower()}{kl[1:]}")
 
@@ -79,9 +81,12 @@ def likelihood_findings(analysis: RunAnalysis) -> Iterator[Finding]:
             text += " The right tokens' ranks do not follow, so the model's confidence changed more than its knowledge."
         if row.verdict == "inconclusive" and row.p_value < LEVEL:
             text += f" {row.texts:,} texts are too few to tell a loss from a change of confidence."
+        if loss and row.verdict == "worse":
+            text += f" {when_and_why(loss)}"
+        yield Finding(_LIKELIHOOD_KINDS[row.verdict], text)
         if loss and row.verdict != "worse":
-            text += f" At step {loss.at_step} it was worse than the base."
-        yield Finding(_LIKELIHOOD_KINDS[row.verdict], f"{text} {when_and_why(loss)}" if loss else text)
+            text = f"At {analysis.step_name(loss.at_step)}, the likelihood of {row.task} is worse than the base's."
+            yield Finding("worse", f"{text} {when_and_why(loss)}")
 
 
 def _likelihood_change(row: Any) -> str:
@@ -113,7 +118,7 @@ def margin_findings(analysis: RunAnalysis) -> Iterator[Finding]:
     for row in margins[~margins["step"].isin(analysis.blend_steps)].groupby("task").tail(1).itertuples():
         if row.task in analysis.main_tasks and row.task not in moved and row.change < 0 and row.p_value < LEVEL:
             yield Finding(
-                "margin fell",
+                "lead fell",
                 f"On {row.task}, the right choice's lead in log-likelihood changed by {row.change:+.3f} from step 0 to "
                 f"{row.step} (95% interval {row.low:+.3f} to {row.high:+.3f}). Accuracy does not show that yet, and a "
                 "change of confidence alone can move it.",

@@ -10,9 +10,10 @@ from tf_train.analysis.grid import Grid
 from tf_train.analysis.pool import counted
 from tf_train.analysis.temporal import missing_rewards
 from tf_train.analysis.uncertainty import EARLY_LEVEL
+from tf_train.analysis.whole_scores import MMLU, MMLU_SUBJECTS
 from tf_train.grading.custom import RIGHT_FROM
 from tf_train.report.run_analysis import RunAnalysis
-from tf_train.report.wording import listed, percent
+from tf_train.report.wording import Hint, listed, percent
 from tf_train.terminal import step_list
 
 _FEW_SAMPLES = 16
@@ -45,9 +46,12 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
     in_part = {part.task for part in analysis.logged_parts.values()}
     if whole := sorted(main - in_part - {grid.task for grid in analysis.grids}):
         said.append(
-            f"{listed(whole)}: only the score of the whole task is known. Forgetting, verdicts, recovery and Temporal "
-            "Sampling need per-problem results, as from lm-eval's --log_samples or lighteval's --save-details."
+            f"{listed(whole)}: only the score of the whole task is known, so tests are unpaired and can miss a small "
+            "change. Causes, forgotten problems and Temporal Sampling need per-problem results, as from lm-eval's "
+            "--log_samples or lighteval's --save-details."
         )
+    if unknown := [task for task in analysis.settings.tasks if task not in analysis.every_task]:
+        said.append(f"report.tasks has no effect for {listed(unknown)}: this run has no such task.")
     phases = {*analysis.phases["phase"], *(phase.name for phase in analysis.state.training.trained)}
     if unknown := sorted(analysis.settings.trained_on.keys() - phases):
         said.append(f"report.trained_on has no effect for {listed(unknown)}: this run has no such phase.")
@@ -57,7 +61,7 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
                 f"that phase {row.phase} trained on {row.task} is a guess. To say what it trained on, set "
                 f"report.trained_on.{row.phase}."
             )
-    return said + [f"{listed(tasks)}: {note}" for note, tasks in tasks_of.items()]
+    return said + [type(note)(f"{listed(tasks)}: {note}") for note, tasks in tasks_of.items()]
 
 
 def _scored_in_part(analysis: RunAnalysis) -> Iterator[str]:
@@ -92,7 +96,7 @@ def _beyond_accuracy(analysis: RunAnalysis, steps: set[int]) -> Iterator[str]:
             if task in evaluated and count < evaluated[task].asked:
                 yield f"{task}: only the {count:,} texts that every step has are compared."
     for group, members in analysis.groups.items():
-        size = evaluated[members[0]].group_size if members[0] in evaluated else None
+        size = evaluated[members[0]].group_size if members[0] in evaluated else MMLU_SUBJECTS * (group == MMLU)
         if size and len(members) < size:
             yield f"{group} has only {len(members)} of its {size} tasks here, unlike published scores."
 
@@ -162,12 +166,12 @@ def _gaps(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:
     if grid.has_answers.any() and not grid.has_answers.all():
         yield f"no answers are recorded at step {step_list(list(grid.steps[~grid.has_answers]))}, so it cannot vote."
     if grid.has_partial_credit:
-        yield (
-            "answers get partial credit. Accuracy, verdicts and advice use the mean score. Where problems are counted "
-            f"as learned, forgotten or passed, a score of {RIGHT_FROM} or more is right."
+        yield Hint(
+            "answers get partial credit. Accuracy, verdicts and advice use the mean score. Where single problems are "
+            f"counted as right or wrong, a score of {RIGHT_FROM} or more is right."
         )
     if not grid.has_base:
-        yield "there is no step 0, so `lost` is empty, and changes count from the first checkpoint."
+        yield "the base model (step 0) is not scored, so changes count from the first checkpoint."
 
 
 def _power(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:
@@ -175,8 +179,8 @@ def _power(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:
     if not places:
         return
     if grid.task in analysis.thinned:
-        yield (
-            f"forgetting and Temporal Sampling count {len(places)} evenly spaced checkpoints: "
+        yield Hint(
+            f"forgotten problems and Temporal Sampling count {len(places)} evenly spaced checkpoints: "
             f"{step_list(list(grid.steps[places]))}."
         )
     samples, more = int(grid.drawn[:, places].min()), f"eval.samples={max(_FEW_SAMPLES, len(places))}"
@@ -187,14 +191,14 @@ def _power(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:
             "engine's own noise."
         )
     elif grid.drawn[:, places].max() == 1:
-        ways = f"For generated answers, {more} gives them. eval.recheck=true measures the engine's own noise."
-        yield (
-            "with one outcome a problem there is no noise floor and no peak_drop, and no problem can be named as "
-            f"forgotten. {'More samples would give them.' if analysis.state.imported else ways}"
+        ways = f"For generated answers, {more} allows both. eval.recheck=true measures the engine's own noise."
+        yield Hint(
+            "with one outcome a problem, no single problem can be named as forgotten, and luck alone cannot be "
+            f"measured. {'More samples would allow both.' if analysis.state.imported else ways}"
         )
     elif samples < max(_FEW_SAMPLES, len(places)):
-        floor = f", and the noise floor needs {len(places)}" * (samples < len(places))
-        yield (
+        floor = f", and measuring luck alone needs {len(places)}" * (samples < len(places))
+        yield Hint(
             f"with as few as {samples} samples, an empty list of forgotten problems means little{floor}. "
             f"{more} would do."
         )
@@ -219,11 +223,11 @@ def _graders(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:
         )
     if places and rows["reward"].notna().any():
         if reason := missing_rewards(grid, places):
-            yield f"there is no Best-of-N, because {reason}."
+            yield Hint(f"there is no Best-of-N, because {reason}.")
         elif lacking := int(rows["reward"][rows["cell"] % len(grid.steps) >= places[0]].isna().sum()):
             yield (
                 f"{lacking:,} responses have no reward, as when they are too long for its model. Best-of-N "
                 "ranks them last."
             )
     elif places and grid.drawn.max() > 1 and not analysis.state.imported:
-        yield "Best-of-N needs rewards: `tf-train grade reward.model=log_prob`, or a reward model."
+        yield Hint("Best-of-N needs rewards: `tf-train grade reward.model=log_prob`, or a reward model.")

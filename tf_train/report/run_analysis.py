@@ -4,6 +4,7 @@ from collections.abc import Callable, Sized
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -23,6 +24,13 @@ from tf_train.analysis.pool import counted
 from tf_train.analysis.recovery import recovery_table
 from tf_train.analysis.ship import OtherEvidence, ship_table
 from tf_train.analysis.turns import turn_table
+from tf_train.analysis.whole_scores import (
+    problem_counts,
+    unnamed_groups,
+    whole_change_table,
+    whole_turn_table,
+    with_pooled_scores,
+)
 from tf_train.checkpoints.checkpoint import step_folder
 from tf_train.config.schema import HOLDOUT, Report
 from tf_train.data.sources import DATA_SETS
@@ -35,6 +43,8 @@ from tf_train.results.staging import between_imports
 from tf_train.results.store import OutcomeStore, load_scores
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord, RunState
+
+_TOOLS_WITH_METRICS = ("lm-eval", "lighteval", "inspect")
 
 
 class RunAnalysis:
@@ -54,6 +64,9 @@ class RunAnalysis:
             if task.group:
                 self.groups.setdefault(task.group, []).append(name)
         self.groups |= self.state.imported.groups if self.state.imported else {}
+        logged = set(outcomes["task"].unique()) if len(outcomes) else set()
+        self.groups = unnamed_groups({*logged, *self.scores.get("task", ())}) | self.groups
+        self._graders = outcomes.groupby("task", observed=True)["grader"].first().dropna() if logged else {}
         self.ungraded = outcomes.loc[outcomes["correct"].isna(), "task"].value_counts() if len(outcomes) else {}
         judge, swept = self.state.judge, self.state.evaluation.sweep.steps
         judged = bool(len(outcomes) and judge.model and (not judge.optional or outcomes["judge"].notna().any()))
@@ -64,6 +77,8 @@ class RunAnalysis:
             )
             for grid in (grids(outcomes, swept, self.groups, judged) if len(outcomes) else ())
         ]
+        unpooled = {name: members for name, members in self.groups.items() if not self.grid(name)}
+        self.scores = with_pooled_scores(self.scores, unpooled)
         self.texts: list[ScoredTexts] = [
             replace(each, is_partial=self._is_partial(each.task, each.ids))
             for each in scored_texts(OutcomeStore(run, LIKELIHOODS).load())
@@ -100,6 +115,25 @@ class RunAnalysis:
     def grid(self, task: str) -> Grid | None:
         return next((grid for grid in self.grids if grid.task == task), None)
 
+    def metric(self, task: str) -> str:
+        """The tool's own name for it, where "accuracy" would hide which of several it is."""
+        grid = self.grid(task)
+        members = self.groups[task] if grid and grid.pooled else [task]
+        names = {self._metric_names.get(member) for member in members}
+        if len(names) == 1 and (name := names.pop()):
+            return name
+        return "mean score" if grid and grid.has_partial_credit else "accuracy"
+
+    @cached_property
+    def _metric_names(self) -> dict[str, str]:
+        reported = dict(zip(self.scores["task"], self.scores["metric"], strict=True)) if len(self.scores) else {}
+        names = {task: metric for task, metric in reported.items() if pd.notna(metric) and not self.grid(task)}
+        for task, grader in self._graders.items():
+            tool, _, metric = grader.partition(":")
+            if tool in ("acc", "acc_norm") or (tool.lower() in _TOOLS_WITH_METRICS and metric):
+                names[task] = (metric.partition(":")[0] if tool == "lm-eval" else metric) or tool
+        return {task: metric.removesuffix(",none") for task, metric in names.items()}
+
     @cached_property
     def blend_weights(self) -> dict[int, float]:
         """For each step that this run blended, the share of the earlier model in it."""
@@ -126,12 +160,26 @@ class RunAnalysis:
         members = {task for name in shown & self.groups.keys() for task in self.groups[name]} - with_outcomes
         return [task for task in self.accuracy["task"].unique() if task not in members]
 
+    def main_rows(self, table: pd.DataFrame) -> list[Any]:
+        return list(table[table["task"].isin(self.main_tasks)].itertuples()) if len(table) else []
+
+    @cached_property
+    def group_of(self) -> dict[str, str]:
+        """For each task that a group stands for."""
+        shown = {name: members for name, members in self.groups.items() if name in self.main_tasks}
+        return {task: name for name, members in shown.items() for task in members if task not in self.all_tasks}
+
     @cached_property
     def all_tasks(self) -> list[str]:
         """The main tasks, and those that have no accuracy."""
         members = {task for own in self.groups.values() for task in own} & set(self.accuracy["task"])
         others = (each.task for each in (*self.texts, *self.base_samples) if each.task not in members)
         return list(dict.fromkeys([*self.main_tasks, *others]))
+
+    @cached_property
+    def every_task(self) -> set[str]:
+        """With the members of groups."""
+        return {*self.accuracy["task"], *self.likelihood["task"], *self.drift["task"]}
 
     @cached_property
     def steps(self) -> set[int]:
@@ -170,7 +218,7 @@ class RunAnalysis:
     @cached_property
     def losses(self) -> list[Loss]:
         main = [grid for grid in self.grids if grid.task in self.main_tasks]
-        fallen = falls(main, self.trained_phases, self.turning_points)
+        fallen = falls(main, self.trained_phases, self.whole_run, self.turning_points)
         texts = responses_around(fallen, OutcomeStore(self.run))
         return [
             *takeover_losses(self.responses),
@@ -229,7 +277,20 @@ class RunAnalysis:
 
     @cached_property
     def turning_points(self) -> pd.DataFrame:
-        return turn_table(self.grids) if self.one_phase else pd.DataFrame()
+        return joined([turn_table(self.grids if self.one_phase else []), whole_turn_table(self._whole_scores)])
+
+    @cached_property
+    def whole_run(self) -> pd.DataFrame:
+        """Each task's change from its first step to the last that was trained."""
+        margin = self.settings.margin
+        return joined([phases.whole_run_table(self.grids, margin), whole_change_table(self._whole_scores, margin)])
+
+    @cached_property
+    def _whole_scores(self) -> pd.DataFrame:
+        """The curves of the tasks that have no outcomes."""
+        curves = self.accuracy[~self.accuracy["task"].isin({grid.task for grid in self.grids})]
+        tasks = curves["task"]
+        return curves.assign(problems=tasks.map(problem_counts(self.scores)), group=tasks.map(self.group_of))
 
     @cached_property
     def _temporal(self) -> list[temporal.TemporalTables]:

@@ -11,6 +11,7 @@ from tf_train.analysis.forgetting import transition_table
 from tf_train.analysis.grid import Grid, joined
 from tf_train.analysis.losses import loss_table
 from tf_train.report.comparison import Comparison
+from tf_train.report.task_summary import summary_table
 
 Table = Callable[[Comparison], pd.DataFrame]
 
@@ -27,6 +28,7 @@ def _forgotten(comparison: Comparison) -> pd.DataFrame:
 
 # A table that findings, figures or other tables read too is a cached property of `RunAnalysis` or `Comparison`.
 TABLES: dict[str, Table] = {
+    "summary": lambda comparison: summary_table(comparison.summaries),
     "accuracy": lambda comparison: comparison.main.accuracy,
     "likelihood": lambda comparison: comparison.main.likelihood,
     "drift": lambda comparison: comparison.main.drift,

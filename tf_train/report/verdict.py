@@ -1,6 +1,6 @@
 """One verdict over several runs: each recipe's loss at equal gain, and the checkpoint to ship."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -22,9 +22,11 @@ _SURELY_NOT_LUCK = 0.001
 
 
 class Verdict:
-    def __init__(self, runs: Mapping[str, RunAnalysis], names: Mapping[str, str]) -> None:
+    def __init__(
+        self, runs: Mapping[str, RunAnalysis], names: Mapping[str, str], named_by_user: Collection[str]
+    ) -> None:
         """The first run is the plain fine-tune, and has a target. `names` are those that a reader sees."""
-        self._analyses, self.names = runs, names
+        self._analyses, self.names, self._named_by_user = runs, names, named_by_user
         self._main_key, self._main = next(iter(runs.items()))
         self.target = str(self._main.target)
         self.left_out = {key: why for key, each in runs.items() if (why := self._other_base(each))}
@@ -69,7 +71,7 @@ class Verdict:
         recipes: list[Recipe] = []
         for group in grouped_by_recipe(records):
             own, is_plain = records[group[0]], not recipes
-            name = PLAIN if is_plain and own else self.names[group[0]]
+            name = PLAIN if is_plain and own and group[0] not in self._named_by_user else self.names[group[0]]
             settings = "" if is_plain else differing_settings(own, records[self._main_key])
             lines = [Line(key, seed_of(records[key]), self._steps_from_the_base(key)) for key in group]
             recipes.append(Recipe(name, settings, [line for line in lines if len(line.steps) > 1]))

@@ -1,7 +1,9 @@
 """The verdict in plain sentences: which checkpoint to ship, what ties with it, and what each remedy saves."""
 
+import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -18,6 +20,7 @@ from tf_train.terminal import number_of, step_list
 LOSS_NAMES = {KL: "KL", FIRST_TOKEN_KL: "first-token KL", TEXT: "rise in bits per byte", ACCURACY: "fall in accuracy"}
 _UNLIKE_OPENINGS = 3.0  # nats: it opens as the base would a twentieth as often
 _MOST_REMEDIES = 8
+_ON_THE_GOAL = ("remedy found", "no full remedy")
 _DIFFERENCES = {"less": "loses less by", "more": "loses more by", "inconclusive": "is not shown to differ in"}
 _KINDS = {"less": "loses less", "more": "loses more", "inconclusive": "too close to call", "mixed": "mixed"}
 
@@ -35,15 +38,28 @@ def verdict_findings(comparison: Comparison) -> list[Finding]:
     found = [*_ship(comparison), *_guards(comparison)]
     if verdict := comparison.remedies:
         found += [*_goal(verdict), *_remedies(verdict), *_seeds(verdict)]
-    return found
+    return [replace(each, topic="advice") for each in found]
 
 
-def _ship(comparison: Comparison) -> Iterator[Finding]:
+def advice_in_short(comparison: Comparison) -> Iterator[Finding]:
+    """For the first screen. It keeps every caution about the checkpoint that it names."""
+    yield from _guards(comparison, with_advice=False)
+    if comparison.remedies:
+        yield from (each for each in _goal(comparison.remedies, with_plain=False) if each.kind in _ON_THE_GOAL)
+    advice, *others = [*_ship(comparison, with_checks=False), None]
+    if advice:
+        is_tied = any(each and each.kind == "tie" for each in others)
+        tie = " Other checkpoints tie with it in gain." if is_tied else ""
+        yield replace(advice, text=advice.text + tie)
+    for row in comparison.ship.dropna(subset="step").itertuples() if len(comparison.ship) else ():
+        gaps = re.sub(r" \(.*?\)", "", row.not_checked)
+        yield Finding("not checked", f"{gaps[0].upper()}{gaps[1:]}.")
+
+
+def _ship(comparison: Comparison, with_checks: bool = True) -> Iterator[Finding]:
     main, verdict = comparison.main, comparison.remedies
     if comparison.ship.empty and (len(comparison.candidates) > 1 or main.drift["step"].max() > 0):
-        yield Finding(
-            "nothing to ship", "No checkpoint is advised, since no task says what training was for. Set report.target."
-        )
+        yield Finding("no advice", "To have a checkpoint named, say which task training was for: report.target=TASK.")
     over_runs = verdict if verdict and verdict.has_other_runs else None
     for row in comparison.ship.itertuples():
         checked = f"Checked: {row.checked}. Not checked: {row.not_checked}."
@@ -53,7 +69,7 @@ def _ship(comparison: Comparison) -> Iterator[Finding]:
                 text += _ruled_out_of_all(over_runs) if over_runs else _ruled_out(row)
             if getattr(row, "ruled_out", "") and not over_runs:
                 text += " A lower learning rate or train.replay usually loses less, and study=remedies compares them."
-            yield Finding("nothing to ship", f"{text} {checked}")
+            yield Finding("nothing to ship", f"{text} {checked}" if with_checks else text)
             continue
         analysis = comparison.runs[row.run]
         text = _best_of_all(row, over_runs, analysis) if over_runs else _best_of_one(row, analysis)
@@ -76,12 +92,12 @@ def _best_of_all(row: Any, verdict: Verdict, analysis: RunAnalysis) -> str:
 
 
 def _promise(row: Any) -> str:
-    text = " On problems that were not used to pick it, picking the checkpoint this way "
     if row.measure == "accuracy":
-        text += f"gains {with_interval(row.gain, row.low, row.high)} over the base"
+        gain = f"gained {with_interval(row.gain, row.low, row.high)} over the base"
     else:
-        text += f"lowers bits per byte by {row.gain:.1%} (95% interval {row.low:.1%} to {row.high:.1%})"
-    return text + (": ship it." if row.low > 0 else ", which is no clear gain.")
+        gain = f"lowered bits per byte by {row.gain:.1%} (95% interval {row.low:.1%} to {row.high:.1%})"
+    text = f" Picking it this way {gain} on problems that were not used to pick it"
+    return text + ("." if row.low > 0 else ", which is no clear gain.")
 
 
 def _where(row: Any, main: RunAnalysis) -> str:
@@ -144,15 +160,16 @@ def _ties(verdict: Verdict, row: Any) -> Finding:
     return Finding("tie", f"{text} Of those with at least {GAIN_TO_KEEP:.0%} of that gain, it lost least ({loss}).")
 
 
-def _guards(comparison: Comparison) -> Iterator[Finding]:
+def _guards(comparison: Comparison, with_advice: bool = True) -> Iterator[Finding]:
     for key, analysis in comparison.candidates.items():
         if not (stop := analysis.state.guard):
             continue
-        which = "training" if len(comparison.candidates) == 1 else f"the training of {comparison.run_names[key]}"
+        which = "training" if len(comparison.candidates) == 1 else f"the training of {comparison.names[key]}"
         text = f"The guard stopped {which} at step {stop.last_step}: {stop.evidence.rstrip('.')}."
         text += f" That loss on {stop.task} was established at step {stop.step}." * (stop.step != stop.last_step)
-        text += f" It says to keep {f'step {stop.keep}' if stop.keep else 'the base model'}."
-        for row in comparison.ship.itertuples():
+        if with_advice or comparison.ship.empty:
+            text += f" It says to keep {f'step {stop.keep}' if stop.keep else 'the base model'}."
+        for row in comparison.ship.itertuples() if with_advice else ():
             text += _advice_against_guard(row, key, stop.keep, stop.step)
         yield Finding("guard", text)
 
@@ -174,7 +191,7 @@ def _plain(verdict: Verdict) -> str:
     return "the plain fine-tune" if name == PLAIN else name
 
 
-def _goal(verdict: Verdict) -> Iterator[Finding]:
+def _goal(verdict: Verdict, with_plain: bool = True) -> Iterator[Finding]:
     table, plain = verdict.equal_gain, _plain(verdict)
     if table.empty:
         why = f"{plain} ends with no clear gain" if verdict.measures else "no loss is measured: add the task drift"
@@ -189,7 +206,10 @@ def _goal(verdict: Verdict) -> Iterator[Finding]:
     measures = list(shares["measure"].unique())
     losses = [f"a {LOSS_NAMES[name]} of {written_loss(name, verdict.plain_final(name)[0])}" for name in measures]
     text += f", for {listed(losses)}."
-    goal = f"{GAIN_TO_KEEP:.0%} of that gain for a quarter of that loss" + ", by every measure" * (len(measures) > 1)
+    goal = f"{GAIN_TO_KEEP:.0%} of that gain for a quarter of that loss"
+    if not with_plain:
+        text, goal = "", f"{GAIN_TO_KEEP:.0%} of the gain of {plain} for a quarter of its loss"
+    goal += ", by every measure" * (len(measures) > 1)
     reaching = shares[shares["seeds_reaching"] == shares["seeds"]]
     worst = reaching.groupby("recipe", sort=False)["best_loss_share"].max().sort_values(kind="stable")
     names = worst.index.map(lambda name: "stopping early" if name == verdict.recipes[0].name else name)
@@ -198,12 +218,12 @@ def _goal(verdict: Verdict) -> Iterator[Finding]:
         failing = worst.index.isin(table.loc[table["best_ruled_out"] > 0, "recipe"])
         if ruled_out := list(names[failing & (worst <= LOSS_TO_ALLOW)]):
             text += f" But with {listed(ruled_out)}, a checkpoint that does so is ruled out."
-        yield Finding("goal met", text)
+        yield Finding("remedy found", text.lstrip())
         return
     nearest = f" Of those that reach that gain, {names[0]} comes nearest, with" if len(worst) else ""
     nearest += nearest and f" {'up to ' * (len(measures) > 1)}{worst.iloc[0]:.0%} of the loss."
     near_miss = _short_of_the_gain(shares.drop(reaching.index))
-    yield Finding("goal not met", f"{text} No recipe keeps {goal}.{nearest}{near_miss}")
+    yield Finding("no full remedy", f"{text} No recipe keeps {goal}.{nearest}{near_miss}".lstrip())
 
 
 def _short_of_the_gain(rows: pd.DataFrame) -> str:

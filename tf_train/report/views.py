@@ -1,6 +1,7 @@
-"""The tables that a person reads, with their numbers written out. The terminal and the page show the same ones."""
+"""The tables that a person reads, with their numbers written out. The page explains their terms beneath them."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -10,17 +11,21 @@ import pandas as pd
 
 from tf_train.analysis.frontier import GAIN_TO_KEEP
 from tf_train.analysis.pool import evenly_spaced
+from tf_train.report.accuracy_findings import recovery_heading
 from tf_train.report.comparison import Comparison
-from tf_train.report.findings import headline_budget
+from tf_train.report.forgetting_findings import headline_sampling
 from tf_train.report.run_analysis import RunAnalysis
+from tf_train.report.terms import VERDICT_WORDS
 from tf_train.report.verdict import Verdict
 from tf_train.report.verdict_findings import LOSS_NAMES, written_gain, written_loss
 from tf_train.report.wording import interval, interval_name, p_value, percent, points
 
-_MOST_STEPS_SHOWN = 12
+MOST_ROWS = 2500
+_FEWEST_STEPS_SHOWN = 8
 METRICS = {"pass": "Pass", "maj": "Maj", "bon": "BoN"}
 Columns = Mapping[str, Callable[[Any], object]]
-_SCORES = {"base": "base", "final": "final", "learned": "gained", "lost": "lost"}
+_SCORES = {"base": "base", "last": "final", "wrong to right": "gained", "right to wrong": "lost"}
+_AGAINST_PLAIN = {"less": "loses less", "more": "loses more", "inconclusive": VERDICT_WORDS["inconclusive"]}
 _PROBLEMS = {"problems": lambda row: f"{row.problems:,}"}
 
 
@@ -32,6 +37,12 @@ class View:
     rows: list[list[str]]
     labels: int  # the first columns are names, and the others numbers
     legend: str = ""
+
+    @property
+    def wording(self) -> str:
+        """Its own words, in which the page looks for terms to explain. Names of tasks and runs are not among them."""
+        worded = [place for place, header in enumerate(self.headers) if header in ("verdict", "metric", "measure")]
+        return ". ".join([self.title, *self.headers, self.legend, *{row[n] for row in self.rows for n in worded}])
 
 
 def _view(key: str, title: str, table: pd.DataFrame, labels: int, columns: Columns, legend: str = "") -> View:
@@ -74,12 +85,15 @@ def _remedies(verdict: Verdict, variants: pd.DataFrame) -> Iterator[View]:
 
     table = verdict.equal_gain
     columns = _named("recipe") | {"measure": lambda row: LOSS_NAMES[row.measure]}
-    columns |= {"verdict": lambda row: row.verdict or "-", "gain kept": lambda row: _whole_percent(row.gain_share)}
+    columns |= {
+        "verdict": lambda row: _AGAINST_PLAIN.get(row.verdict, "-"),
+        "share of the gain": lambda row: _whole_percent(row.gain_share),
+    }
     columns |= {"loss": loss("loss"), "95% interval": between("low", "high")}
     if len(table) and table["seeds"].max() > 1:
         columns |= {"over seeds": between("seed_min", "seed_max")}
-    columns |= {"plain there": loss("plain_loss"), "p": lambda row: p_value(row.p_value)}
-    columns |= {"of plain's last": lambda row: _whole_percent(row.loss_share)}
+    columns |= {"plain's loss there": loss("plain_loss"), "p": lambda row: p_value(row.p_value)}
+    columns |= {"share of plain's last loss": lambda row: _whole_percent(row.loss_share)}
     legend = (
         f"Each recipe is stopped where it first has {GAIN_TO_KEEP:.0%} of the gain that {verdict.recipes[0].name} "
         "ends with, or else at its best, and its loss is read between two checkpoints. The first recipe's rows are "
@@ -117,22 +131,21 @@ def _step(row: Any) -> str:
 def _changes(analysis: RunAnalysis) -> Iterator[View]:
     accuracy = analysis.accuracy
     judged = "rule_accuracy" in accuracy and (accuracy["accuracy"] - accuracy["rule_accuracy"]).abs().max() > 1e-9
-    columns = _named("task", "phase") | {"step": _step} | _shares({"accuracy": "accuracy"})
-    columns |= {"95% interval": lambda row: f"{percent(row.low)} to {percent(row.high)}"}
+    metrics = {task: analysis.metric(task) for task in accuracy["task"].unique()}
+    columns = _named("task") | {"metric": lambda row: metrics[row.task]} | _named("phase")
+    columns |= {"step": _step} | _shares({"score": "accuracy"})
+    columns |= {"95% interval": lambda row: "-" if pd.isna(row.low) else f"{percent(row.low)} to {percent(row.high)}"}
     columns |= _shares({"by rules alone": "rule_accuracy"} if judged else {})
-    yield _view("accuracy", "Accuracy", _some_steps(accuracy), 2, columns)
+    yield _view_by_step("accuracy", "Accuracy at each checkpoint", accuracy, 3, columns)
 
-    columns = _named("task", "phase", "verdict") | _shares({"before": "before", "after": "after"})
-    columns |= {"change": lambda row: points(row.change)}
+    columns = _named("task", "phase") | {"verdict": lambda row: VERDICT_WORDS[row.verdict]}
+    columns |= _shares({"before": "before", "after": "after"}) | {"change, in points": lambda row: points(row.change)}
     columns |= {interval_name(analysis.phases): lambda row: interval(row.low, row.high)}
-    columns |= {"p": lambda row: p_value(row.p_value)} | _shares({"lost": "lost", "gained": "gained"})
-    legend = (
-        f"Changes are in points, paired by problem. stable: within {100 * analysis.settings.margin:g} points. p is "
-        "corrected over tasks."
-    )
+    columns |= {"p": lambda row: p_value(row.p_value)} | _shares({"right to wrong": "lost", "wrong to right": "gained"})
+    legend = f"Each problem is compared with itself. The margin is {100 * analysis.settings.margin:g} points."
     in_order = analysis.trained_phases
     in_order = in_order.sort_values("to_step", kind="stable") if len(in_order) else in_order
-    yield _view("phases", "Verdicts", in_order, 3, columns, legend)
+    yield _view("phases", "The change in each phase", in_order, 3, columns, legend)
 
 
 def _likelihood(analysis: RunAnalysis) -> View:
@@ -142,16 +155,16 @@ def _likelihood(analysis: RunAnalysis) -> View:
     def bounds(row: Any) -> str:
         return f"{relative(row, row.low)} to {relative(row, row.high)}" if row.step and math.isfinite(row.high) else "-"
 
-    columns = _named("task") | {"verdict": lambda row: row.verdict if row.step and pd.notna(row.verdict) else "-"}
+    def verdict(row: Any) -> str:
+        return VERDICT_WORDS.get(row.verdict, row.verdict) if row.step and pd.notna(row.verdict) else "-"
+
+    columns = _named("task") | {"verdict": verdict}
     columns |= {"step": _step, "bits per byte": lambda row: f"{row.bits_per_byte:.3f}"}
     columns |= {"change": lambda row: relative(row, row.change)}
     columns |= {interval_name(analysis.likelihood): bounds}
     columns |= {"log rank": lambda row: f"{row.log_rank:.3f}"}
-    legend = (
-        "Lower is better, and changes are against the base. worse: the right tokens became less likely and fell in "
-        "rank. recalibrated: only the model's confidence changed."
-    )
-    return _view("likelihood", "Likelihood", _some_steps(analysis.likelihood), 2, columns, legend)
+    legend = "Changes are against the base model."
+    return _view_by_step("likelihood", "Likelihood at each checkpoint", analysis.likelihood, 2, columns, legend)
 
 
 def _drift(analysis: RunAnalysis) -> View:
@@ -160,105 +173,108 @@ def _drift(analysis: RunAnalysis) -> View:
             return "-"
         return f"yes, on {row.affected:.0%} of prompts" if row.takeover else "no"
 
-    columns = _named("task") | {"taken over": takeover, "step": _step, "KL": lambda row: f"{row.kl:z.3f}"}
+    columns = _named("task") | {"takeover": takeover, "step": _step, "KL": lambda row: f"{row.kl:z.3f}"}
     columns |= {"95% interval": lambda row: f"{row.kl_low:z.3f} to {row.kl_high:z.3f}" if row.step else "-"}
-    columns |= {"first token": lambda row: f"{row.first_token_kl:z.2f}"}
+    columns |= {"first-token KL": lambda row: f"{row.first_token_kl:z.2f}"}
     if "signs" in analysis.drift:
-        columns |= _shares({"repeat": "repeat", "do not end": "run_on"})
-    legend = (
-        "KL: how much less likely a checkpoint finds the base's responses, in nats a token. Responses here are capped "
-        "at a few dozen tokens, so many of the base's do not end either."
-    )
-    return _view("drift", "Drift from the base", _some_steps(analysis.drift), 2, columns, legend)
+        columns |= _shares({"responses that repeat": "repeat", "that do not end": "run_on"})
+    legend = "Responses here are capped at a few dozen tokens, so many of the base's do not end either."
+    return _view_by_step("drift", "Drift at each checkpoint", analysis.drift, 2, columns, legend)
 
 
 def _forgetting(analysis: RunAnalysis) -> Iterator[View]:
-    forgetting = analysis.forgetting[analysis.forgetting["checkpoints"] > 0]
-    columns = _named("task") | _PROBLEMS | _named("checkpoints") | _shares(_SCORES)
-    columns |= _shares({"ever correct": "ever_correct", "temporal forgetting": "temporal_forgetting"})
-    legend = (
-        "lost: right at the base, wrong at the last checkpoint. temporal forgetting: right at some checkpoint, "
-        "wrong at the last. Luck alone makes both positive."
-    )
-    yield _view("forgetting", "Learned and forgotten", forgetting, 1, columns, legend)
+    if (forgetting := analysis.forgetting[analysis.forgetting["checkpoints"] > 0]).empty:
+        return
+    columns = _named("task") | _PROBLEMS | {"forgotten": lambda row: f"{row.forgotten:,.0f}"}
+    columns |= {"fall from each problem's best": lambda row: points(row.peak_drop).lstrip("+")}
+    columns |= {"95% interval": lambda row: interval(row.peak_drop_low, row.peak_drop_high).replace("+", "")}
+    columns |= {"raw counts": lambda row: points(row.raw_peak_drop).lstrip("+")}
+    title, legend = "Problems below their best", "Falls are in points."
+    yield _view("luck", title, forgetting.dropna(subset="peak_drop"), 1, columns, legend)
 
-    columns = _named("task") | {"peak drop": lambda row: points(row.peak_drop)}
-    columns |= {"95% interval": lambda row: interval(row.peak_drop_low, row.peak_drop_high)}
-    columns |= {"forgotten": lambda row: f"{row.forgotten:,.0f}"} | _shares({"noise floor": "noise_floor"})
-    columns |= {
-        "excess": lambda row: points(row.excess),
-        "its interval": lambda row: interval(row.excess_low, row.excess_high),
-    }
-    columns |= _shares({"floor of lost": "lost_noise_floor"})
+    columns = _named("task") | _PROBLEMS | _named("checkpoints") | _shares(_SCORES)
+    columns |= _shares({"luck alone": "lost_noise_floor"} if forgetting["lost_noise_floor"].notna().any() else {})
+    columns |= _shares({"ever right": "ever_correct", "temporal forgetting": "temporal_forgetting"})
+    if forgetting["noise_floor"].notna().any():
+        columns |= _shares({"by luck alone": "noise_floor"}) | {"excess, in points": lambda row: points(row.excess)}
+        columns |= {"its 95% interval": lambda row: interval(row.excess_low, row.excess_high)}
     legend = (
-        "peak drop: from each problem's best counted checkpoint to the last, free of luck. excess: temporal "
-        "forgetting above its noise floor."
+        "These count one try at each checkpoint, as Li et al. 2025 do. Before is the base model, and after the last."
     )
-    yield _view("luck", "Forgetting beside luck", forgetting.dropna(subset="peak_drop"), 1, columns, legend)
+    yield _view("forgetting", "Answers that flipped", forgetting, 1, columns, legend)
 
 
 def _recovery(analysis: RunAnalysis) -> View:
-    columns = _named("task", "phase", "recovery") | {"measure": lambda row: row.measure.replace("_", " ")}
-    columns |= {"share": lambda row: f"{row.value:.0%}", "95% interval": lambda row: f"{row.low:.0%} to {row.high:.0%}"}
-    columns |= _shares(
-        {"after": "after"} | ({"control": "control_after"} if "control_after" in analysis.recovery else {})
-    )
-    legend = ""
-    if "return_difference" in analysis.recovery:
+    table = analysis.trained_recovery
+    columns = _named("task") | {"changed in": lambda row: row.phase, "later phase": lambda row: row.recovery}
+    columns |= {"result": recovery_heading}
+    columns |= _shares({"at first": "baseline", "after the change": "before", "after the later phase": "after"})
+    columns |= {"share": lambda row: f"{row.value:.0%}", "95% interval": _share_interval}
+    columns |= _shares({"control run": "control_after"} if "control_after" in table else {})
+    legend = "share: of the fall that is made up, or of the rise that is kept."
+    if "return_difference" in table:
         columns |= {"same problems return": _returned}
-        legend = (
-            "same problems return: how many points more often lost problems return than those wrong at the "
-            "baseline too."
+        legend += (
+            " same problems return: by how many points the problems that went from right to wrong come right more "
+            "often than those that were wrong all along."
         )
-    return _view("recovery", "Recovery", analysis.trained_recovery, 4, columns, legend)
+    return _view("recovery", "What later phases did", table, 4, columns, legend)
 
 
-def _across(comparison: Comparison) -> Iterator[View]:
-    if not comparison.main.one_phase:
-        yield _view("claims", "The three-phase claims", comparison.claims, 3, _named("claim", "result", "evidence"))
-    columns = _named("task") | {"run": lambda row: comparison.labels[row.run]}
-    columns |= _PROBLEMS | {"last step": lambda row: row.steps.rpartition(" ")[2] or "0"}
-    yield _view("runs", "Runs side by side", comparison.scores, 2, columns | _shares(_SCORES))
-    yield _view(
-        "agreement", "Verdicts across runs", comparison.agreement, 4, _named("task", "phase", "agreement", "verdicts")
-    )
-
-
-def _sampling(analysis: RunAnalysis) -> Iterator[View]:
-    table, columns = (
-        analysis.temporal_sampling,
-        _named("task") | {"metric": lambda row: f"{METRICS[row.metric]}@{row.k}"},
-    )
-    columns |= _named("t") | _shares({"value": "value"})
-    if "published" in table:
-        title = "Beside Li et al. 2025 (Qwen2.5-7B, GRPO)"
-        yield _view(
-            "published", title, table.dropna(subset="published"), 2, columns | _shares({"published": "published"})
-        )
-    shown = [headline_budget(rows, analysis.settings.budget) for _, rows in table.groupby("task")]
-    columns |= {
-        "over the last": lambda row: points(row.gain),
-        "95% interval": lambda row: interval(row.gain_low, row.gain_high),
-    }
-    columns |= {"over the best": lambda row: points(row.gain_over_best)}
-    columns |= {"its interval": lambda row: interval(row.gain_over_best_low, row.gain_over_best_high)}
-    legend = (
-        "k samples from the t newest counted checkpoints, against k from one. The best is chosen on other problems."
-    )
-    yield _view("sampling", "Temporal Sampling", pd.concat(shown or [table]), 2, columns, legend)
+def _share_interval(row: Any) -> str:
+    return f"{row.low:.0%} to {row.high:.0%}" if math.isfinite(row.low) else "-"
 
 
 def _returned(row: Any) -> str:
-    return (
-        "-"
-        if pd.isna(row.return_difference)
-        else f"{points(row.return_difference)} ({interval(row.return_low, row.return_high)})"
-    )
+    if pd.isna(row.return_difference):
+        return "-"
+    return f"{points(row.return_difference)} ({interval(row.return_low, row.return_high)})"
 
 
-def _some_steps(accuracy: pd.DataFrame) -> pd.DataFrame:
-    shown = []
-    for _, rows in accuracy.groupby("task"):
-        steps, ends = rows["step"].tolist(), rows.groupby("phase")["step"].max().head(_MOST_STEPS_SHOWN)
-        shown.append(rows[rows["step"].isin([steps[0], *ends, *evenly_spaced(steps, _MOST_STEPS_SHOWN)])])
-    return pd.concat(shown or [accuracy])
+def _across(comparison: Comparison) -> Iterator[View]:
+    if comparison.main.settings.claims:
+        legend = "Scores can show that a skill returns, and not whether its knowledge was gone or only out of reach."
+        columns = _named("claim", "result", "evidence")
+        yield _view("claims", "The claims of the three-phase study", comparison.claims, 3, columns, legend)
+    columns = _named("task") | {"run": lambda row: comparison.names[row.run]}
+    columns |= _PROBLEMS | {"last step": lambda row: row.steps.rpartition(" ")[2] or "0"}
+    yield _view("runs", "Runs side by side", comparison.scores, 2, columns | _shares(_SCORES))
+    columns = _named("task", "phase") | {"result": _agreement, "verdicts": _verdicts_in_words}
+    columns |= {"changes, in points": lambda row: interval(row.lowest_change, row.highest_change)}
+    yield _view("agreement", "Verdicts across runs", comparison.agreement, 4, columns)
+
+
+def _agreement(row: Any) -> str:
+    if row.agreement == "agree":
+        return "same verdict, other size" if row.sizes_differ else "same verdict"
+    return "other verdicts" if row.agreement == "disagree" else "some too close to call"
+
+
+def _verdicts_in_words(row: Any) -> str:
+    return re.sub(rf"(?<=: )({'|'.join(VERDICT_WORDS)})(?=;|$)", lambda found: VERDICT_WORDS[found[0]], row.verdicts)
+
+
+def _sampling(analysis: RunAnalysis) -> Iterator[View]:
+    table, columns = analysis.temporal_sampling, _named("task")
+    columns |= {"metric": lambda row: f"{METRICS[row.metric]}@{row.k}", "checkpoints": lambda row: row.t}
+    columns |= _shares({"value": "value"})
+    if "published" in table:
+        title, published = "Beside Li et al. 2025 (Qwen2.5-7B, GRPO)", _shares({"published": "published"})
+        yield _view("published", title, table.dropna(subset="published"), 2, columns | published)
+    columns |= {"against the last, in points": lambda row: points(row.gain)}
+    columns |= {"95% interval": lambda row: interval(row.gain_low, row.gain_high)}
+    columns |= {"best single checkpoint": lambda row: f"{percent(row.top)} (step {row.top_step})"}
+    legend = "k samples spread over the newest checkpoints, beside k from one. The best of many is flattered by luck."
+    yield _view("sampling", "Temporal Sampling", headline_sampling(analysis), 2, columns, legend)
+
+
+def _view_by_step(key: str, title: str, table: pd.DataFrame, labels: int, columns: Columns, legend: str = "") -> View:
+    """Where there are too many rows, each task keeps evenly spaced steps, and the legend says so."""
+    if len(table) > MOST_ROWS:
+        steps = sorted(set(table["step"]))
+        room = max(_FEWEST_STEPS_SHOWN, MOST_ROWS // table["task"].nunique() - 1)
+        shown = {steps[0], *evenly_spaced(steps, room)}
+        table = table[table["step"].isin(shown)]
+        if len(shown) < len(steps):
+            legend = f"{len(shown)} of the {len(steps)} steps are shown here. {key}.csv has them all. {legend}"
+    return _view(key, title, table, labels, columns, legend)

@@ -6,15 +6,27 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+_OPENING_WORDS = ("the ", "that ", "these ", "step ", "runs are ")
+
 
 @dataclass(frozen=True)
 class Finding:
     kind: str
     text: str
+    topic: str = ""  # the section of the page that it stands in
 
     @property
     def sentence(self) -> str:
         return f"{self.kind.capitalize()}. {self.text}"
+
+
+class Hint(str):
+    """A note that says how to get more, and casts no doubt on any number. The terminal leaves these out."""
+
+
+def as_sentence(note: str) -> str:
+    """A note may open with a task's name, whose case must stay."""
+    return note[0].upper() + note[1:] if note.startswith(_OPENING_WORDS) else note
 
 
 def clipped(text: str, most: int) -> str:

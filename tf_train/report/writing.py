@@ -4,35 +4,59 @@ import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from tf_train import atomic
+from tf_train.report.answer import Answer, answer
 from tf_train.report.comparison import Comparison
-from tf_train.report.export import write_tables
+from tf_train.report.export import as_markdown_text, write_tables
 from tf_train.report.findings import findings
 from tf_train.report.notes import notes
 from tf_train.report.tables import TABLES
 from tf_train.report.verdict_findings import verdict_findings
-from tf_train.report.views import View, views
-from tf_train.report.wording import Finding
+from tf_train.report.wording import Finding, Hint, as_sentence
 
 
 @dataclass(frozen=True)
 class ReportText:
     """What the page, the terminal and a notebook all show."""
 
+    answer: Answer
     findings: list[Finding]
-    views: list[View]
     notes: list[str]
-    main_tasks: list[str]
+
+    @property
+    def cautions(self) -> list[str]:
+        return [note for note in self.notes if not isinstance(note, Hint)]
 
 
 def report_text(comparison: Comparison, saved_steps: Collection[int]) -> ReportText:
     own = comparison.main
     said = [*verdict_findings(comparison), *findings(own)]
-    return ReportText(said, views(comparison), [*comparison.notes(), *notes(own, saved_steps)], own.all_tasks)
+    return ReportText(answer(comparison), said, [*comparison.notes(), *notes(own, saved_steps)])
 
 
 def write_report(comparison: Comparison, text: ReportText) -> None:
     update_tables(comparison)
+    write_findings(comparison, text)
     draw(comparison, text)
+
+
+def write_findings(comparison: Comparison, text: ReportText) -> None:
+    """All of the page's sentences, for a reader with no browser."""
+    run = comparison.main.run
+    blocks = [
+        f"# {as_markdown_text(run.path.name)}",
+        as_markdown_text(text.answer.scope),
+        _bullets(text.answer.findings),
+    ]
+    if text.findings:
+        blocks += ["## All findings", _bullets(text.findings)]
+    if text.notes:
+        blocks += ["## Notes", "\n".join(f"- {as_markdown_text(as_sentence(note))}" for note in text.notes)]
+    atomic.write_text(run.report / "findings.md", "\n\n".join(blocks) + "\n")
+
+
+def _bullets(found: list[Finding]) -> str:
+    return "\n".join(f"- **{each.kind.capitalize()}.** {as_markdown_text(each.text)}" for each in found)
 
 
 def update_tables(comparison: Comparison) -> bool:
@@ -51,4 +75,4 @@ def draw(comparison: Comparison, text: ReportText) -> None:
     from tf_train.report.figures.figure_files import write_figures
     from tf_train.report.page.page import write_page
 
-    write_page(comparison, text.findings, text.views, text.notes, write_figures(comparison))
+    write_page(comparison, text, write_figures(comparison))

@@ -1,6 +1,8 @@
-"""A report's figures by name, and their files, each as PNG and SVG."""
+"""A report's figures by name, the tasks that each shows, and their files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -8,76 +10,97 @@ from matplotlib.figure import Figure
 from tf_train.errors import UserError, did_you_mean
 from tf_train.report.comparison import Comparison
 from tf_train.report.figures import curves, drift, frontier, scores
-from tf_train.report.figures.style import MOST_PANELS, Picture, save, styled
+from tf_train.report.figures.picture import SUFFIXES, Picture, save
+from tf_train.report.figures.style import styled
+from tf_train.report.figures.summary import summary_figure
 
-_MOST_PAGES = 10
-_MOST_MAPS = 6
+MOST_PANELS, FEWEST_PANELS = 12, 4
+_MOST_PAGES, _MOST_MAPS = 10, 6
+Draw = Callable[[], Figure | None]
 
 
 def write_figures(comparison: Comparison) -> list[Picture]:
     folder, pictures = comparison.main.run.report, []
     with styled():
-        for name, draw in _figures(comparison).items():
+        for name, draw in _figures(comparison, None).items():
             if figure := draw():
                 pictures.append(save(figure, folder, name))
             else:  # one from an earlier report would pass for this one's
-                for suffix in ("png", "svg"):
+                for suffix in SUFFIXES:
                     (folder / f"{name}.{suffix}").unlink(missing_ok=True)
     return pictures
 
 
-def draw_figure(comparison: Comparison, name: str) -> Figure:
-    figures = _figures(comparison)
+def draw_figure(comparison: Comparison, name: str, tasks: Sequence[str] | None = None) -> Figure:
+    known = comparison.main.every_task
+    for task in (task for task in tasks or () if task not in known):
+        raise UserError(f"this run has no task {task}.{did_you_mean(task, known)}")
+    figures = _figures(comparison, tasks)
     with styled():
         if name in figures and (figure := figures[name]()):
             return figure
         present = [each for each, draw in figures.items() if draw()]
-    raise UserError(f"this run has no figure {name}.{did_you_mean(name, present)} It has: {', '.join(present)}.")
+    which = f" of {', '.join(tasks)}" if tasks else ""
+    raise UserError(f"this run has no figure {name}{which}.{did_you_mean(name, present)} It has: {', '.join(present)}.")
 
 
-def _figures(comparison: Comparison) -> dict[str, Callable[[], Figure | None]]:
+@dataclass(frozen=True)
+class _TaskChoice:
+    chosen: Sequence[str]
+    by_interest: Sequence[str]  # the main tasks, in the order of the answer
+    is_binding: bool  # otherwise a figure that has none of the chosen tasks shows its usual ones
+
+    def among(self, tasks: Collection[str], most: int = MOST_PANELS) -> list[str]:
+        tasks = set(tasks)
+        chosen = [task for task in dict.fromkeys(self.chosen) if task in tasks]
+        return chosen if chosen or self.is_binding else [task for task in self.by_interest if task in tasks][:most]
+
+
+def _figures(comparison: Comparison, tasks: Sequence[str] | None) -> dict[str, Draw]:
     """A new figure is a function that gives None where it does not apply, and an entry here."""
-    analysis, accuracy = comparison.main, comparison.main.accuracy
-    by_task = accuracy.groupby("task")["accuracy"]
-    most_moved_first = (by_task.max() - by_task.min()).sort_values(ascending=False, kind="stable").index
-    main = analysis.main_tasks
-    if len(main) > MOST_PANELS:
-        main = [task for task in most_moved_first if task in main]
-    members = [task for task in most_moved_first if task not in main]
-    pages = [
-        each[start : start + MOST_PANELS] for each in (main, members) for start in range(0, len(each), MOST_PANELS)
-    ]
-    shown = main[:MOST_PANELS]
-    by_change = [task for task in most_moved_first if task in shown]
+    analysis, accuracy, remedies = comparison.main, comparison.main.accuracy, comparison.remedies
+    main = list(dict.fromkeys(each.task for each in comparison.summaries if not each.group))
+    choice = _TaskChoice(tasks or analysis.settings.tasks, main, is_binding=bool(tasks))
+    graded = choice.among(accuracy["task"])
+    grids = {grid.task: grid for grid in analysis.grids}
 
-    def accuracy_page(number: int) -> Callable[[], Figure | None]:
-        return lambda: curves.accuracy_figure(accuracy, pages[number - 1]) if number <= len(pages) else None
+    def of_tasks(draw: Callable[[Comparison, Sequence[str]], Figure], shown: Sequence[str]) -> Draw:
+        return lambda: draw(comparison, shown) if shown else None
 
     def training() -> Figure | None:
         metrics = pd.DataFrame(analysis.run.read_metrics()[0], columns=["step", "phase", "loss", "reward"])
         return curves.training_figure(metrics) if len(metrics) else None
 
-    def runs() -> Figure | None:
-        named = {comparison.labels[name]: each.accuracy for name, each in comparison.runs.items()}
-        return curves.runs_figure(named, shown) if len(comparison.runs) > 1 and shown else None
-
-    def trade_off() -> Figure | None:
-        table = comparison.trade_off
-        trained = [row.step not in comparison.runs[row.run].blend_steps for row in table.itertuples()]
-        return scores.trade_off_figure(table.loc[trained], comparison.labels)
-
-    remedies = comparison.remedies
+    summary = of_tasks(summary_figure, choice.among({each.task for each in comparison.summaries}, FEWEST_PANELS))
+    if remedies and comparison.opens_with_frontier and not tasks:
+        summary = partial(frontier.frontier_figure, comparison, remedies.measures[:1])
+    sampled = analysis.temporal_sampling.query("t == 1 and k > 1")["task"]
+    pages = _accuracy_pages(comparison, graded)
     return {
-        "frontier": lambda: frontier.frontier_figure(remedies, comparison.variants) if remedies else None,
-        "accuracy": accuracy_page(1),
-        **{f"accuracy_{number}": accuracy_page(number) for number in range(2, _MOST_PAGES + 1)},
-        "likelihood": lambda: drift.likelihood_figure(analysis.likelihood),
-        "drift": lambda: drift.drift_figure(analysis.drift),
+        "summary": summary,
+        "frontier": lambda: frontier.frontier_figure(comparison, remedies.measures) if remedies else None,
+        "accuracy": of_tasks(curves.accuracy_figure, graded),
+        **{f"accuracy_{number}": of_tasks(curves.accuracy_figure, page) for number, page in enumerate(pages, 2)},
+        "likelihood": of_tasks(drift.likelihood_figure, choice.among(analysis.likelihood["task"])),
+        "drift": of_tasks(drift.drift_figure, choice.among(analysis.drift["task"])),
         "training": training,
-        "responses": lambda: curves.responses_figure(accuracy, shown),
-        "forgetting": lambda: scores.forgetting_figure(analysis.forgetting[analysis.forgetting["task"].isin(shown)]),
-        "problems": lambda: scores.map_figure([grid for grid in analysis.grids if grid.task in by_change[:_MOST_MAPS]]),
-        "temporal_sampling": lambda: scores.sampling_figure(analysis.temporal_sampling, by_change),
-        "runs": runs,
-        "trade_off": trade_off,
+        "responses": lambda: curves.responses_figure(accuracy, graded),
+        "forgetting": lambda: scores.forgetting_figure(analysis.forgetting, choice.among(grids)),
+        "problems": lambda: scores.map_figure([grids[task] for task in choice.among(grids, _MOST_MAPS)]),
+        "temporal_sampling": lambda: scores.sampling_figure(
+            analysis.temporal_sampling, choice.among(sampled, FEWEST_PANELS)
+        ),
+        "runs": of_tasks(curves.runs_figure, graded if len(comparison.runs) > 1 else []),
+        "trade_off": lambda: scores.trade_off_figure(comparison),
     }
+
+
+def _accuracy_pages(comparison: Comparison, first: Collection[str]) -> list[list[str]]:
+    """The tasks of accuracy_2 and so on: the other main tasks, and then the members of groups. Some may be empty."""
+    graded = set(comparison.main.accuracy["task"]) - set(first)
+    pages = []
+    for are_members in (False, True):
+        own = [each.task for each in comparison.summaries if each.task in graded and bool(each.group) == are_members]
+        own = list(dict.fromkeys(own))
+        pages += [own[start : start + MOST_PANELS] for start in range(0, len(own), MOST_PANELS)]
+    return [*pages, *[[]] * _MOST_PAGES][: _MOST_PAGES - 1]

@@ -1,5 +1,6 @@
 """Gain against loss, for every checkpoint of every run."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from matplotlib.patches import Rectangle
 from tf_train.analysis.changes import ACCURACY, FIRST_TOKEN_KL, KL, TEXT
 from tf_train.analysis.equal_gain import LOSS_TO_ALLOW
 from tf_train.analysis.frontier import GAIN_TO_KEEP, on_frontier
-from tf_train.report.figures.style import GREEN, GREY, legend_labels, looks, panels, shared_legend, short
+from tf_train.report.comparison import Comparison
+from tf_train.report.figures.step_axis import ADVISED
+from tf_train.report.figures.style import GREEN, GREY, legend_labels, looks, panels, set_title, shared_legend, short
 from tf_train.report.verdict import Verdict
 
 _AXES = {  # the title, the unit, and the factor to it
@@ -23,15 +26,14 @@ _AXES = {  # the title, the unit, and the factor to it
 _MOST_INTERVALS = 20  # more would hide the points
 
 
-def frontier_figure(verdict: Verdict, table: pd.DataFrame) -> Figure | None:
-    """`table` is that of variants.csv."""
-    if not verdict.measures:
+def frontier_figure(comparison: Comparison, measures: Sequence[str]) -> Figure | None:
+    if not (measures and (verdict := comparison.remedies)):
         return None
-    figure, all_axes = panels(len(verdict.measures), across=min(2, len(verdict.measures)), height=4.0)
-    figure.set_figwidth(10.5 if len(all_axes) > 1 else 7.5)
-    table = table.replace([np.inf, -np.inf], np.nan)
+    figure, all_axes = panels(len(measures), across=min(2, len(measures)), width=5.4, height=3.8)
+    table = comparison.variants.replace([np.inf, -np.inf], np.nan)
+    table["advised"] &= bool(comparison.advised)
     gain = "gain on {}, in points" if verdict.by_accuracy else "gain on {}: fall in bits per byte, in %"
-    for axes, measure in zip(all_axes, verdict.measures, strict=True):
+    for axes, measure in zip(all_axes, measures, strict=True):
         title, unit, factor = _AXES[measure]
         points = table[["run", "step", "recipe", "weight", "ruled_out_for", "advised"]].copy()
         for end in ("", "_low", "_high"):
@@ -41,14 +43,10 @@ def frontier_figure(verdict: Verdict, table: pd.DataFrame) -> Figure | None:
         _marks(axes, points)
         _goal(axes, 100 * verdict.plain_final(), factor * verdict.plain_final(measure))
         tasks = verdict.tasks(measure)
-        axes.set_title(f"{title}: {short(tasks[0], 22) if len(tasks) == 1 else f'mean of {len(tasks)} tasks'}")
-        axes.set(xlabel=gain.format(short(verdict.target, 24)), ylabel=f"loss, in {unit}")
+        set_title(axes, f"{title}: {tasks[0] if len(tasks) == 1 else f'mean of {len(tasks)} tasks'}")
+        axes.set(xlabel=gain.format(short(verdict.target, 20)), ylabel=f"loss, in {unit}")
         axes.grid()
-    if len(all_axes) == 3:
-        (corner := figure.add_subplot(2, 2, 4)).set_axis_off()
-        corner.legend(*all_axes[0].get_legend_handles_labels(), loc="center", labelspacing=0.8)
-    else:
-        shared_legend(figure)
+    shared_legend(figure)
     return figure
 
 
@@ -80,15 +78,14 @@ def _marks(axes: Axes, points: pd.DataFrame) -> None:
     if (points["ruled_out_for"] != "").any():
         axes.plot([], [], "o", color=GREY, markerfacecolor="white", markersize=5.5, label="ruled out")
     if len(advised):
-        ring: dict[str, Any] = {"markersize": 15, "markerfacecolor": "none", "markeredgewidth": 1.8, "zorder": 4}
-        axes.plot(advised["x"], advised["y"], "o", color="black", label="advised", **ring)
+        axes.plot(advised["x"], advised["y"], linestyle="none", **ADVISED)
 
 
 def _goal(axes: Axes, gain: np.ndarray, loss: np.ndarray) -> None:
     """Each is the plain fine-tune's, with its bounds."""
     if gain[1] > 0 and loss[1] > 0:
         left, right, bottom = GAIN_TO_KEEP * gain[0], axes.get_xlim()[1], axes.get_ylim()[0]
-        label = f"{GAIN_TO_KEEP:.0%} of the gain, {LOSS_TO_ALLOW:.0%} of the loss"
+        label = f"{GAIN_TO_KEEP:.0%} of gain, {LOSS_TO_ALLOW:.0%} of loss"
         area = Rectangle((left, bottom), right - left, LOSS_TO_ALLOW * loss[0] - bottom, label=label)
         area.set(color=GREEN, alpha=0.12, linewidth=0, zorder=0)
         axes.add_artist(area)

@@ -1,6 +1,6 @@
 """Figures of forgetting, Temporal Sampling and the trade-off between tasks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,15 +9,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
 from tf_train.analysis.grid import Grid
+from tf_train.report.comparison import Comparison
+from tf_train.report.figures.step_axis import ADVISED
 from tf_train.report.figures.style import (
     BLUE,
-    FEWEST_TASKS_SHOWN,
     GREY,
     RED,
     as_percent,
     legend_labels,
     looks,
     panels,
+    set_title,
     shared_legend,
     short,
 )
@@ -26,15 +28,15 @@ from tf_train.report.views import METRICS
 _MAP_ROWS = 600
 
 
-def forgetting_figure(forgetting: pd.DataFrame) -> Figure | None:
-    if not len(rows := forgetting[forgetting["checkpoints"] > 0]):
+def forgetting_figure(forgetting: pd.DataFrame, tasks: Sequence[str]) -> Figure | None:
+    if not len(rows := forgetting.set_index("task").loc[list(tasks)].query("checkpoints > 0").reset_index()):
         return None
     parts = {
         "Temporal forgetting": ("temporal_forgetting", "noise_floor"),
-        "Lost since the base": ("lost", "lost_noise_floor"),
+        "Right to wrong since the base": ("lost", "lost_noise_floor"),
     }
     parts = {title: names for title, names in parts.items() if rows[names[0]].notna().any()}
-    figure, all_axes = panels(len(parts) + bool(rows["peak_drop"].notna().any()), height=1.1 + 0.42 * len(rows))
+    figure, all_axes = panels(len(parts) + bool(rows["peak_drop"].notna().any()), height=1.0 + 0.42 * len(rows))
     places = np.arange(len(rows))
     for axes, (title, (score, floor)) in zip(all_axes, parts.items(), strict=False):
         axes.barh(places - 0.18, rows[score], 0.34, color=RED, label="measured")
@@ -51,22 +53,19 @@ def forgetting_figure(forgetting: pd.DataFrame) -> Figure | None:
             )
         for place in places[rows[floor].isna()]:
             axes.text(0, place + 0.2, " luck not measured", va="center", color=GREY, size=8)
-        axes.set(title=title, xlim=(0, max(0.02, axes.get_xlim()[1])))
+        axes.set_xlim(0, max(0.02, axes.get_xlim()[1]))
+        set_title(axes, title)
     for axes in all_axes[len(parts) :]:
         errors = [rows["peak_drop"] - rows["peak_drop_low"], rows["peak_drop_high"] - rows["peak_drop"]]
         axes.errorbar(
             rows["peak_drop"], places, xerr=errors, fmt="o", color=BLUE, capsize=3, label="with its 95% interval"
         )
         axes.axvline(0, color=GREY, linewidth=1)
-        axes.set_title("Peak drop")
-    for number, axes in enumerate(all_axes):
-        axes.set(
-            yticks=places,
-            yticklabels=[short(task, 24) * (number == 0) for task in rows["task"]],
-            ylim=(len(rows) - 0.4, -0.6),
-        )
+        set_title(axes, "Fall from each problem's best")
+    for axes in all_axes:
+        axes.set(yticks=places, yticklabels=[short(task, 16) for task in rows["task"]], ylim=(len(rows) - 0.4, -0.6))
         axes.xaxis.set(
-            major_locator=MaxNLocator(4, steps=[1, 2, 5, 10]),
+            major_locator=MaxNLocator(3, steps=[1, 2, 5, 10]),
             major_formatter=FuncFormatter(lambda share, _: f"{round(100 * share, 2):g}%"),
         )
         axes.grid(axis="x")
@@ -75,11 +74,10 @@ def forgetting_figure(forgetting: pd.DataFrame) -> Figure | None:
 
 
 def sampling_figure(table: pd.DataFrame, tasks: Sequence[str]) -> Figure | None:
-    table = table[table["task"].isin(tasks)]
-    tasks = [task for task in tasks if table.loc[(table["task"] == task) & (table["t"] == 1), "k"].max() > 1]
-    if not (tasks := tasks[:FEWEST_TASKS_SHOWN]):
+    if not tasks:
         return None
-    metrics = [metric for metric in METRICS if metric in set(table.loc[table["task"].isin(tasks), "metric"])]
+    table = table[table["task"].isin(tasks)]
+    metrics = [metric for metric in METRICS if metric in set(table["metric"])]
     figure, all_axes = panels(len(tasks) * len(metrics), across=len(metrics), height=2.8)
     shown = sorted({t for t in table["t"] if t & (t - 1) == 0} | {table["t"].max()})
     colours = colormaps["viridis"](np.linspace(0.8, 0.05, len(shown)))
@@ -92,11 +90,12 @@ def sampling_figure(table: pd.DataFrame, tasks: Sequence[str]) -> Figure | None:
             continue
         for t, colour, (_, marker) in zip(shown, colours, looks(), strict=False):
             rows = own[own["t"] == t]
-            label = "t = 1 (the last)" if t == 1 else f"t = {t}"
+            label = "the last checkpoint" if t == 1 else f"the {t} newest"
             axes.plot(rows["k"], rows["value"], color=colour, marker=marker, markersize=4.5, label=label)
         rows = own[own["t"] == 1]
-        axes.plot(rows["k"], rows["best_single"], "--", color=RED, linewidth=1.2, label="best single")
-        axes.set(title=f"{short(task, 20)}: {METRICS[metric]}@k", xlabel="samples, k", xscale="log")
+        axes.plot(rows["k"], rows["best_single"], "--", color=RED, linewidth=1.2, label="one, picked on other problems")
+        axes.set(xlabel="samples, k", ylabel=f"{METRICS[metric]}@k", xscale="log")
+        set_title(axes, task)
         axes.xaxis.set(
             major_locator=FixedLocator(list(2 ** np.arange(10))), major_formatter=FuncFormatter(lambda k, _: f"{k:g}")
         )
@@ -107,7 +106,7 @@ def sampling_figure(table: pd.DataFrame, tasks: Sequence[str]) -> Figure | None:
 
 
 def map_order(grid: Grid) -> np.ndarray:
-    """Problems that were lost come first, then those that dipped, then the learned ones, then the rest."""
+    """Problems that end below their best come first, then those that dipped, then those that rose, then the rest."""
     solved = grid.solved[:, grid.line]
     when = (solved * np.arange(solved.shape[1])).sum(1) / np.maximum(solved.sum(1), 1e-9)
     group = np.select(
@@ -123,43 +122,42 @@ def fall(grid: Grid) -> np.ndarray:
 
 
 def map_figure(grids: Sequence[Grid]) -> Figure | None:
-    if not (grids := [grid for grid in grids if len(grid.steps) > 1]):
+    if not (grids := [grid for grid in grids if len(grid.line) > 1]):
         return None
     figure, all_axes = panels(len(grids), height=3.2)
     for axes, grid in zip(all_axes, grids, strict=True):
         order = map_order(grid)
-        shown = grid.solved[order[:: -(-len(order) // _MAP_ROWS)]]
+        shown, steps = grid.solved[order[:: -(-len(order) // _MAP_ROWS)]][:, grid.line], grid.steps[grid.line]
         image = axes.imshow(shown, aspect="auto", cmap="Blues", vmin=0, vmax=1, interpolation="none")
-        ticks = np.unique(np.linspace(0, len(grid.steps) - 1, min(len(grid.steps), 6)).round().astype(int))
-        label = f"{len(order):,} problems" if len(shown) == len(order) else f"{len(shown):,} of {len(order):,} problems"
-        axes.set(
-            title=short(grid.task),
-            xlabel="training step",
-            ylabel=label,
-            yticks=[],
-            xticks=ticks,
-            xticklabels=grid.steps[ticks],
+        ticks = np.unique(
+            np.linspace(0, len(steps) - 1, min(len(steps), 6 if steps[-1] < 1000 else 4)).round().astype(int)
         )
+        label = f"{len(order):,} problems" if len(shown) == len(order) else f"{len(shown):,} of {len(order):,} problems"
+        axes.set(xlabel="training step", ylabel=label, yticks=[], xticks=ticks, xticklabels=steps[ticks])
+        set_title(axes, grid.task)
     figure.colorbar(image, ax=all_axes, format=PercentFormatter(1), label="samples right", shrink=0.8, aspect=30)
     return figure
 
 
-def trade_off_figure(table: pd.DataFrame, labels: Mapping[str, str]) -> Figure | None:
+def trade_off_figure(comparison: Comparison) -> Figure | None:
+    table = comparison.trade_off
     if table.empty or table["retention"].isna().all():
         return None
     figure, (axes,) = panels(1, height=3.8)
-    for name, label, (colour, marker) in zip(labels, legend_labels(labels.values()), looks(), strict=False):
-        if (rows := table[table["run"] == name]).empty:
+    labels = legend_labels(comparison.names.values())
+    for (key, analysis), label, (colour, marker) in zip(comparison.runs.items(), labels, looks(), strict=False):
+        rows = table[(table["run"] == key) & ~table["step"].isin(analysis.blend_steps)]
+        if rows.empty:
             continue
-        axes.plot(
-            100 * rows["gain"], rows["retention"], color=colour, marker=marker, markersize=4, linewidth=1, label=label
-        )
-        end = 100 * rows["gain"].iloc[-1], rows["retention"].iloc[-1]
-        axes.plot(*end, color=colour, marker=marker, markersize=9)
-        axes.annotate(f"step {rows['step'].iloc[-1]}", end, xytext=(7, 5), textcoords="offset points", size=9)
+        gains, kept = 100 * rows["gain"], rows["retention"]
+        axes.plot(gains, kept, color=colour, marker=marker, markersize=4, linewidth=1, label=label)
+        axes.plot(gains.iloc[-1], kept.iloc[-1], color=colour, marker=marker, markersize=9)
+        if (advised := np.array([(key, step) == comparison.advised for step in rows["step"]])).any():
+            axes.plot(gains[advised], kept[advised], linestyle="none", **ADVISED)
+    axes.plot([], [], "o", color=GREY, markersize=9, label="last checkpoint")
     axes.axhline(1, color=GREY, linewidth=0.8)
     axes.axvline(0, color=GREY, linewidth=0.8)
-    axes.margins(0.12)
+    axes.margins(0.08)
     axes.set(title="Gain against retention", xlabel=f"gain on {short(table['target'].iloc[0])}, in points")
     axes.set_ylabel("other tasks, as a share of the base")
     as_percent(axes)

@@ -2,20 +2,18 @@
 
 import io
 import math
+import re
+import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import count
-from pathlib import Path
 
 import matplotlib as mpl
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tf_train import atomic
 from tf_train.terminal import printable
 
 BLUE, RED, GREEN, ORANGE, PURPLE, SKY, GREY = (
@@ -28,7 +26,7 @@ BLUE, RED, GREEN, ORANGE, PURPLE, SKY, GREY = (
     "#666666",
 )
 _COLOURS, _MARKERS = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY, GREY), "os^DvPX"
-MOST_PANELS, FEWEST_TASKS_SHOWN = 12, 4
+_CHARACTERS_AN_INCH, _TITLE_CHARACTERS_AN_INCH = 13, 7.6
 _STYLE = {
     "font.size": 10,
     "axes.titlesize": 11,
@@ -42,14 +40,9 @@ _STYLE = {
     "legend.frameon": False,
     "text.parse_math": False,  # names are text
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.hashsalt": "tf-train",
 }
-
-
-@dataclass(frozen=True)
-class Picture:
-    name: str
-    svg: bytes
 
 
 class _NotebookFigure(Figure):
@@ -67,16 +60,27 @@ def styled() -> Iterator[None]:
         yield
 
 
-def panels(number: int, across: int | None = None, height: float = 3.0) -> tuple[Figure, list[Axes]]:
+def panels(
+    number: int, across: int | None = None, width: float = 3.9, height: float = 3.0
+) -> tuple[Figure, list[Axes]]:
     across = across or (2 if number == 4 else min(number, 3))
     down = math.ceil(number / across)
-    figure = _NotebookFigure(figsize=(max(6.4, 3.9 * across), height * down + 0.45), layout="constrained")
+    figure = _NotebookFigure(figsize=(max(5.4, width * across), height * down + 0.1), layout="constrained")
     return figure, [figure.add_subplot(down, across, place + 1) for place in range(number)]
 
 
 def short(name: object, most: int = 34) -> str:
     text = printable(str(name)).lstrip("_")  # a legend hides a label that starts so
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
+
+
+def set_title(axes: Axes, title: str) -> None:
+    """On as many lines as it needs to stay above its own panel, broken between the parts of a name."""
+    grid = axes.get_gridspec()
+    inches = axes.get_figure(root=True).get_figwidth() / (grid.ncols if grid else 1)  # type: ignore[union-attr]
+    parts = re.sub(r"(?<=[_/:-])(?=\w)", "\t", short(title, 90))  # a tab marks where a line may break
+    lines = textwrap.wrap(parts, int(inches * _TITLE_CHARACTERS_AN_INCH), expand_tabs=False, replace_whitespace=False)
+    axes.set_title("\n".join(lines).replace("\t", ""))
 
 
 def legend_labels(names: Iterable[str]) -> list[str]:
@@ -99,41 +103,13 @@ def as_percent(axes: Axes) -> None:
     axes.grid(axis="y")
 
 
-def by_step(axes: Axes, rows: pd.DataFrame) -> None:
-    """An axis of training steps, with every other phase shaded."""
-    axes.set_xlabel("training step")
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    if axes.get_xlim()[1] >= 10_000:
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    rows = rows[rows["step"] > 0].drop_duplicates("step").sort_values("step")
-    ends = rows[rows["phase"] != rows["phase"].shift(-1)]
-    if not 1 < len(ends) <= 12:
-        return
-    for number, (start, end, phase) in enumerate(zip([0, *ends["step"]], ends["step"], ends["phase"], strict=False)):
-        axes.axvspan(start, end, color="#000000", alpha=0.055 * (number % 2 == 0), linewidth=0)
-        if end - start >= ends["step"].iloc[-1] / 8:
-            place = {"transform": axes.get_xaxis_transform(), "ha": "center", "va": "top"}
-            axes.text((start + end) / 2, 0.985, short(phase, 14), color=GREY, size=9, **place)  # type: ignore[arg-type]
-
-
-def name_blends(axes: Axes, blends: pd.DataFrame, column: str) -> None:
-    """By their weights, since their places on the axis of steps mean nothing."""
-    for _, row in blends.dropna(subset="weight").iterrows() if "weight" in blends else ():
-        place = {"xytext": (-6, 0), "textcoords": "offset points", "ha": "right", "va": "center"}
-        axes.annotate(f"{row['weight']:g}", (row["step"], row[column]), color=GREY, size=8, **place)  # type: ignore[arg-type]
-
-
 def shared_legend(figure: Figure) -> None:
-    pairs = (pair for axes in figure.axes for pair in zip(*axes.get_legend_handles_labels(), strict=True))
-    entries = {label: handle for handle, label in pairs}
-    across = max(1, int(figure.get_figwidth() * 12 / (max(map(len, entries), default=1) + 8)))
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=min(len(entries), across) or 1)
-
-
-def save(figure: Figure, folder: Path, name: str) -> Picture:
-    with atomic.replacing(folder / f"{name}.png") as scratch:
-        figure.savefig(scratch, format="png", dpi=200)
-    figure.set_layout_engine("none")
-    figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-    atomic.write_text(folder / f"{name}.svg", svg.getvalue().decode())
-    return Picture(name, svg.getvalue())
+    """Beneath the panels, which keep their size however long it is."""
+    every = [each for axes in figure.axes for each in (axes, *axes.child_axes)]
+    pairs = (pair for axes in every for pair in zip(*axes.get_legend_handles_labels(), strict=True))
+    if not (entries := {label: handle for handle, label in pairs}):
+        return
+    room = int(figure.get_figwidth() * _CHARACTERS_AN_INCH / (max(map(len, entries)) + 7))
+    across = max(1, min(len(entries), room))
+    figure.set_figheight(figure.get_figheight() + 0.1 + 0.22 * math.ceil(len(entries) / across))
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=across, fontsize=9)

@@ -9,66 +9,88 @@ import jinja2
 
 from tf_train import atomic
 from tf_train.report.comparison import Comparison, protocol_record
-from tf_train.report.figures.style import FEWEST_TASKS_SHOWN, Picture
+from tf_train.report.figures.figure_files import FEWEST_PANELS
+from tf_train.report.figures.picture import Part, Picture
 from tf_train.report.page.problems import gallery
 from tf_train.report.page.side_by_side import drift_examples
+from tf_train.report.page.task_list import task_rows
 from tf_train.report.run_analysis import RunAnalysis
-from tf_train.report.verdict_findings import verdict_findings
-from tf_train.report.views import View
-from tf_train.report.wording import Finding, listed
+from tf_train.report.terms import terms_in
+from tf_train.report.views import MOST_ROWS, views
+from tf_train.report.wording import as_sentence, listed
+from tf_train.report.writing import ReportText
 from tf_train.results.schema import BASE_SAMPLES, OUTCOMES
 from tf_train.terminal import number_of
 
-_MOST_ROWS = 1500
 _MOST_LOSSES = 30
 _FIGURE_BYTES = 3_000_000
 
 
-def write_page(
-    comparison: Comparison,
-    findings: Sequence[Finding],
-    views: Sequence[View],
-    notes: Sequence[str],
-    pictures: Sequence[Picture],
-) -> None:
-    analysis, shown, room, figures = comparison.main, gallery(comparison.main), _FIGURE_BYTES, {}
-    for picture in sorted(pictures, key=lambda each: each.name.startswith("accuracy_")):
-        if (room := room - len(picture.svg)) >= 0:
-            figures[picture.name] = base64.b64encode(picture.svg).decode()
-    left_out = [*shown.left_out] if shown.tasks else []
-    left_out += [f"{len(pictures) - len(figures)} figures, which are beside it"] * (len(figures) < len(pictures))
-    left_out += ["the tasks that moved least, in some figures"] * (len(analysis.main_tasks) > FEWEST_TASKS_SHOWN)
+def write_page(comparison: Comparison, text: ReportText, pictures: Sequence[Picture]) -> None:
+    analysis, problems, shown = comparison.main, gallery(comparison.main), _those_that_fit(pictures)
+    explained = [loss for loss in analysis.losses if loss.cause.examples]
+    left_out = [*problems.left_out] if problems.tasks else []
+    if len(shown) < len(pictures):
+        left_out.append(f"{number_of(len(pictures) - len(shown), 'figure')}, which the report's folder has")
+    if len(analysis.main_tasks) > FEWEST_PANELS and not analysis.settings.tasks:
+        left_out.append("the tasks that changed least, in some figures")
+    if len(explained) > _MOST_LOSSES:
+        left_out.append(f"the examples of {len(explained) - _MOST_LOSSES} more losses")
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters |= {"terms_in": terms_in, "as_sentence": as_sentence, "base64": _base64}
     page = environment.get_template("page.html").render(
-        title=analysis.run.path.name,
-        about=_about(analysis),
-        description=analysis.state.description,
-        findings=findings,
-        verdicts=len(verdict_findings(comparison)) if comparison.remedies else 0,
-        views={view.key: view for view in views},
-        most_rows=_MOST_ROWS,
-        notes=notes,
-        figures=figures,
-        gallery=shown,
-        losses=[loss for loss in analysis.losses if loss.cause.examples][:_MOST_LOSSES],
+        title=comparison.given_names.get(".", analysis.run.path.name),
+        about=_about(comparison),
+        text=text,
+        task_rows=task_rows(comparison),
+        panels=_panels(shown),
+        views={view.key: view for view in views(comparison)},
+        most_rows=MOST_ROWS,
+        figures=shown,
+        gallery=problems,
+        losses=explained[:_MOST_LOSSES],
         drift_examples=drift_examples(comparison),
+        has_remedies=bool(comparison.remedies),
+        opens_with_frontier=comparison.opens_with_frontier,
         left_out=left_out,
         protocols=_protocols(analysis),
-        state=analysis.state,
+        analysis=analysis,
     )
     atomic.write_text(analysis.run.report / "index.html", page)
 
 
-def _about(analysis: RunAnalysis) -> list[str]:
-    steps, model = analysis.steps, analysis.model
-    parts = [Path(model).name if model and model.startswith("/") else model]
-    parts += [
-        f"{number_of(len(steps), 'checkpoint')}, steps {min(steps):,} to {max(steps):,}",
-        listed(analysis.all_tasks),
-    ]
-    outcomes = sum(len(grid.rows) for grid in analysis.grids if not grid.pooled)
-    return [part for part in [*parts, outcomes and number_of(outcomes, "outcome")] if part]
+def _those_that_fit(pictures: Sequence[Picture]) -> dict[str, Picture]:
+    room, shown = _FIGURE_BYTES, {}
+    for picture in sorted(pictures, key=lambda each: each.name.startswith("accuracy_")):
+        if len(picture.svg) <= room:
+            room, shown[picture.name] = room - len(picture.svg), picture
+    return shown
+
+
+def _panels(pictures: dict[str, Picture]) -> dict[tuple[str, str], tuple[Picture, Part]]:
+    """By task and measure: where the figures have its curve."""
+    return {
+        (part.task, name.partition("_")[0]): (picture, part)
+        for name, picture in pictures.items()
+        for part in picture.parts
+    }
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _about(comparison: Comparison) -> list[str]:
+    analysis = comparison.main
+    steps, model = analysis.steps - analysis.blend_steps, analysis.model
+    parts = [Path(model).name if model.startswith("/") else model] if model else []
+    parts.append(f"{number_of(len(steps), 'checkpoint')}, steps {min(steps):,} to {max(steps):,}")
+    if analysis.blend_steps:
+        parts.append(number_of(len(analysis.blend_steps), "blend"))
+    if len(comparison.runs) > 1:
+        parts.append(f"compared with {number_of(len(comparison.runs) - 1, 'other run')}")
+    return [*parts, listed(analysis.all_tasks)]
 
 
 def _protocols(analysis: RunAnalysis) -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ _MOST_TASKS, _MOST_STEPS, _PROMPTS = 4, 8, 12
 @dataclass(frozen=True)
 class SideBySide:
     task: str
-    step: int
+    step_name: str
     is_taken_over: bool
     is_advised: bool
     examples: list[Example]
@@ -24,20 +24,21 @@ class SideBySide:
 def drift_examples(comparison: Comparison) -> list[SideBySide]:
     """Evenly spaced checkpoints, with the advised one and the first that is taken over."""
     analysis, shown = comparison.main, []
-    advised = {row.step for row in comparison.ship.itertuples() if comparison.runs.get(row.run) is analysis}
+    advised = {comparison.own_advised_step} - {None}
     for task in list(dict.fromkeys(each.task for each in analysis.responses))[:_MOST_TASKS]:
         own = {each.step: each for each in analysis.responses if each.task == task and each.step}
         first_taken = [step for step, each in own.items() if each.risen][:1]
-        for step in sorted({*evenly_spaced(list(own), _MOST_STEPS), *first_taken, *(advised & own.keys())}):
-            shown.append(SideBySide(task, int(step), bool(own[step].risen), step in advised, _examples(own[step])))
-    for row in comparison.ship.itertuples():
-        if (other := comparison.runs.get(row.run, analysis)) is not analysis:
-            for each in [each for each in other.responses if each.step == row.step][:_MOST_TASKS]:
-                shown.append(
-                    SideBySide(
-                        f"{each.task} in {comparison.run_names[row.run]}", row.step, False, True, _examples(each)
-                    )
-                )
+        for step in sorted(
+            {*evenly_spaced(list(own), _MOST_STEPS), *first_taken, *(step for step in own if step in advised)}
+        ):
+            name = analysis.step_name(step)
+            shown.append(SideBySide(task, name, bool(own[step].risen), step in advised, _examples(own[step])))
+    if comparison.advised and not advised:
+        key, step = comparison.advised
+        other = comparison.runs[key]
+        for each in [each for each in other.responses if each.step == step][:_MOST_TASKS]:
+            task = f"{each.task} in {comparison.names[key]}"
+            shown.append(SideBySide(task, other.step_name(step), False, True, _examples(each)))
     return shown
 
 

@@ -1,0 +1,35 @@
+"""The figure of the report's first screen."""
+
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+
+from tf_train.report.comparison import Comparison
+from tf_train.report.figures.curves import accuracy_panel
+from tf_train.report.figures.drift import drift_panel, likelihood_panel
+from tf_train.report.figures.style import panels, set_title, shared_legend
+from tf_train.report.task_summary import DIVERSITY, DRIFT, LIKELIHOOD, TaskSummary
+from tf_train.report.terms import LOST, NOT_TESTED
+
+
+def summary_figure(comparison: Comparison, tasks: Sequence[str]) -> Figure:
+    """A panel for each task, by the measure that tells most, and with its verdict for a title."""
+    figure, all_axes = panels(len(tasks), across=min(len(tasks), 2), width=3.3, height=2.5 if len(tasks) > 2 else 3.1)
+    for axes, task in zip(all_axes, tasks, strict=True):
+        summary = next(each for each in comparison.summaries if each.task == task and each.measure != DIVERSITY)
+        if summary.measure == DRIFT:
+            drift_panel(axes, comparison, [task])
+        elif summary.measure == LIKELIHOOD:
+            likelihood_panel(axes, comparison, task)
+        else:
+            accuracy_panel(axes, comparison, task)
+        set_title(axes, _title(summary))
+    shared_legend(figure)
+    return figure
+
+
+def _title(summary: TaskSummary) -> str:
+    if summary.verdict == NOT_TESTED:
+        return summary.task
+    is_takeover = (summary.measure, summary.verdict) == (DRIFT, LOST)
+    return f"{summary.task}: {'takeover' if is_takeover else summary.on_the_way or summary.verdict}"

@@ -1,0 +1,103 @@
+"""Which single problems were forgotten, and what sampling from several checkpoints wins back, in plain sentences."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from tf_train.report.run_analysis import RunAnalysis
+from tf_train.report.terms import FORGOTTEN
+from tf_train.report.wording import Finding, listed, percent, with_interval
+from tf_train.terminal import number_of
+
+_BELOW_THEIR_BEST, _NONE_NAMED = "below their best", "no problem named"
+
+
+def forgetting_findings(analysis: RunAnalysis) -> Iterator[Finding]:
+    rows = [row for row in analysis.main_rows(analysis.forgetting) if pd.notna(row.peak_drop) or row.forgotten > 0]
+    found = [_forgetting(analysis, row) for row in rows]
+    yield from sorted(found, key=lambda each: [FORGOTTEN, _BELOW_THEIR_BEST, _NONE_NAMED].index(each.kind))
+
+
+def _forgetting(analysis: RunAnalysis, row: Any) -> Finding:
+    problems, last = number_of(row.problems, "problem"), row.steps.rpartition(" ")[2]
+    if row.forgotten > 0:
+        count = f"{row.forgotten:,.0f} of the {problems} of {row.task} {'is' if row.forgotten == 1 else 'are'}"
+        kind, text = FORGOTTEN, f"At step {last}, {count} forgotten: solved clearly less often than at an earlier step."
+    else:
+        kind = _BELOW_THEIR_BEST if row.peak_drop_low > 0 else _NONE_NAMED
+        text = f"At step {last}, no single one of the {problems} of {row.task} is shown to be forgotten."
+    if row.peak_drop_low > 0:
+        drop = with_interval(row.peak_drop, row.peak_drop_low, row.peak_drop_high).replace("+", "")
+        text += f" The average problem ends {drop} below its own best checkpoint."
+        if round(100 * row.raw_peak_drop, 1) > round(100 * row.peak_drop, 1):
+            text += (
+                f" The raw counts give {100 * row.raw_peak_drop:.1f}, but luck raises them. This figure is measured on "
+                "samples that did not pick the best, and leaves out small falls."
+            )
+    elif kind == _NONE_NAMED:
+        text += _beside_the_whole_task(analysis, row.task, int(last))
+    return Finding(kind, text + _among(analysis, row.task))
+
+
+def _beside_the_whole_task(analysis: RunAnalysis, task: str, last: int) -> str:
+    """A fall of the whole task would seem to deny that no problem is named."""
+    ends = [loss.at_step for loss in analysis.losses if (loss.task, loss.measure) == (task, "accuracy")]
+    if not ends:
+        return ""
+    if max(ends) == last:
+        return " The task as a whole did fall, which takes fewer samples to show."
+    return f" This looks at the last checkpoint only: the task as a whole had fallen at step {max(ends)}."
+
+
+def _among(analysis: RunAnalysis, task: str) -> str:
+    if task not in analysis.thinned:
+        return ""
+    some, every = analysis.thinned[task]
+    return f" That is among {some} evenly spaced checkpoints alone: report.checkpoints={every} counts them all."
+
+
+def headline_sampling(analysis: RunAnalysis) -> pd.DataFrame:
+    """Each task's rows at the largest k within the budget, and then the largest t, that the last checkpoint has too.
+
+    `top` and `top_step` are those of the single checkpoint that does best on these very problems.
+    """
+    table = analysis.temporal_sampling
+    if table.empty:
+        return table
+    table = table[(table["t"] > 1) & table["k"].between(table["t"], analysis.settings.budget) & table["gain"].notna()]
+    for column in ("k", "t"):
+        table = table[table[column] == table.groupby("task")[column].transform("max")]
+    key, alone = ["task", "metric", "k"], analysis.checkpoints_alone
+    top = alone.sort_values("value", ascending=False, kind="stable").drop_duplicates(key)
+    return table.merge(top.rename(columns={"value": "top", "step": "top_step"}), how="left", on=key)
+
+
+def sampling_findings(analysis: RunAnalysis) -> Iterator[Finding]:
+    for row in (row for row in analysis.main_rows(headline_sampling(analysis)) if row.metric == "pass"):
+        text = (
+            f"On {row.task}, {row.k} samples spread over the {row.t} newest checkpoints give a Pass@{row.k} of "
+            f"{percent(row.value)}: {with_interval(row.gain, row.gain_low, row.gain_high)} against {row.k} from the "
+            f"last checkpoint. The best single checkpoint, step {row.top_step}, gives {percent(row.top)}"
+        )
+        if row.top >= row.value - 1e-9:
+            text += ", so here it does as well alone."
+        elif row.gain_over_best_low > 0:
+            text += ", and spreading the samples clearly does better."
+        else:
+            text += ", and spreading the samples is not shown to do better."
+        yield Finding("temporal sampling", text + _among(analysis, row.task))
+
+
+def keep_findings(analysis: RunAnalysis) -> Iterator[Finding]:
+    keep = analysis.keep
+    for task, rows in keep[keep["task"].isin(analysis.main_tasks)].groupby("task") if len(keep) else ():
+        rows = rows[(rows["k"] == rows["last_k"]) & (rows["low"] > 0) & (rows["k"] > 1)]
+        for row in rows[rows["gain"] >= rows["gain"].max() - 0.01].head(1).itertuples():
+            steps = row.steps.split()
+            yield Finding(
+                "sample from",
+                f"For {row.k} samples on {task}, draw from step{'s' * (len(steps) > 1)} {listed(steps, 8)}. On "
+                f"problems that were not used to pick them, that raises Pass@{row.k} by "
+                f"{with_interval(row.gain, row.low, row.high)} over the last checkpoint.",
+            )

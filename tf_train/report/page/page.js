@@ -1,0 +1,124 @@
+// One section at a time, the list of tasks, and saving. The address is #SECTION?KEY=VALUE, so any view can be linked.
+(() => {
+  const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+  const sections = all("main > section"), links = all("nav a");
+  const [search, sort] = ["task-search", "task-sort"].map((id) => document.getElementById(id));
+  const taskRows = all("#table-tasks tbody tr");
+  const ORDERS = {
+    name: (a, b) => a.task.localeCompare(b.task),
+    worst: (a, b) => a.change - b.change,
+    best: (a, b) => b.change - a.change,
+    score: (a, b) => b.score - a.score,
+  };
+
+  function address() {
+    const [, section, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
+    return [sections.some((each) => each.id === section) ? section : "answer", new URLSearchParams(query)];
+  }
+
+  function show() {
+    const [id, keys] = address(), isNew = !document.getElementById(id).classList.contains("current");
+    for (const section of sections) section.classList.toggle("current", section.id === id);
+    for (const link of links) {
+      const isCurrent = link.hash === `#${id}`;
+      link.tabIndex = isCurrent ? 0 : -1;
+      link.setAttribute("aria-current", isCurrent && "page");
+      if (isCurrent && isNew) link.scrollIntoView({ block: "nearest", inline: "center" });
+    }
+    if (id === "tasks") showTasks(keys);
+    if (isNew) requestAnimationFrame(() => scrollTo(0, 0));
+  }
+
+  function showTasks(keys) {
+    const words = (keys.get("search") ?? "").toLowerCase().split(/\s+/);
+    const order = Object.hasOwn(ORDERS, keys.get("sort")) ? keys.get("sort") : "";
+    const isChosen = ({ dataset }) => dataset.task === keys.get("task") && dataset.measure === keys.get("measure");
+    if (search) [search.value, sort.value] = [keys.get("search") ?? "", order];
+    const compare = (a, b) => ORDERS[order]?.(a.dataset, b.dataset) || a.dataset.place - b.dataset.place;
+    const sorted = taskRows.toSorted(compare), body = taskRows[0].parentNode;
+    if (sorted.some((row, n) => row !== body.children[n])) body.append(...sorted);
+    for (const row of taskRows) {
+      row.hidden = !words.every((word) => row.textContent.toLowerCase().includes(word));
+      row.classList.toggle("chosen", isChosen(row));
+    }
+    const shown = sorted.filter((row) => !row.hidden), names = visibleTaskLinks();
+    for (const link of names) link.tabIndex = link === (names.find((each) => isChosen(each.closest("tr"))) ?? names[0]) ? 0 : -1;
+    document.getElementById("task-count").textContent = shown.length < taskRows.length ? `${shown.length} of ${taskRows.length} rows.` : "";
+    for (const panel of all(".task-panel")) panel.hidden = !isChosen(panel);
+  }
+
+  const visibleTaskLinks = () => all("#table-tasks tr:not([hidden]) a");
+
+  function changeTasks(changes, replace) {
+    const [, keys] = address();
+    for (const [key, value] of Object.entries(changes)) value ? keys.set(key, value) : keys.delete(key);
+    history[replace ? "replaceState" : "pushState"](null, "", `#tasks?${keys}`);
+    showTasks(keys);
+  }
+
+  // A row of links is one tab stop, and the arrow keys move within it.
+  function moveWithArrows(container, linksNow, back, forward) {
+    container.addEventListener("keydown", (event) => {
+      const own = linksNow(), place = own.indexOf(document.activeElement);
+      const next = own[{ [back]: place - 1, [forward]: place + 1, Home: 0, End: own.length - 1 }[event.key]];
+      if (place < 0 || !next || event.altKey || event.metaKey) return;
+      event.preventDefault();
+      next.focus();
+      next.click();
+    });
+  }
+
+  function save(name, blob) {
+    const link = Object.assign(document.createElement("a"), { download: name, href: URL.createObjectURL(blob) });
+    link.click();
+    setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+  }
+
+  // A spreadsheet would run a cell that starts like a formula.
+  function csvCell(text) {
+    const isFormula = /^[=+\-@]/.test(text) && !/^[+-]?[\d.,]*%?$/.test(text);
+    return `"${(isFormula ? `'${text}` : text).replaceAll('"', '""')}"`;
+  }
+
+  function saveTable(key) {
+    const rows = all("tr:not([hidden])", document.getElementById(`table-${key}`));
+    const lines = rows.map((row) => all(":scope > :not([data-unsaved])", row).map((cell) => csvCell(cell.textContent.trim())));
+    save(`${key}.csv`, new Blob(["\ufeff", lines.join("\r\n"), "\r\n"], { type: "text/csv" }));
+  }
+
+  async function saveFigure(name, format) {
+    const source = document.getElementById(`image-${name}`), url = source.getAttribute("href");
+    if (format === "svg") {
+      const bytes = Uint8Array.from(atob(url.split(",")[1]), (character) => character.charCodeAt(0));
+      return save(`${name}.svg`, new Blob([bytes], { type: "image/svg+xml" }));
+    }
+    const image = Object.assign(new Image(), { src: url }), canvas = document.createElement("canvas");
+    await image.decode();
+    [canvas.width, canvas.height] = ["width", "height"].map((side) => (source.getAttribute(side) * 300) / 72);
+    canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
+    canvas.toBlob((blob) => save(`${name}.png`, blob));
+  }
+
+  document.addEventListener("click", (event) => {
+    const { saveTable: table, saveFigure: figure, format } = event.target.dataset ?? {};
+    if (table) saveTable(table);
+    if (figure) saveFigure(figure, format);
+    if (event.target.matches("#table-tasks a") && !event.ctrlKey && !event.metaKey) {
+      event.preventDefault();
+      const { task, measure } = event.target.closest("tr").dataset;
+      changeTasks({ task, measure }, !event.isTrusted);
+    }
+  });
+  search?.addEventListener("input", () => changeTasks({ search: search.value }, true));
+  sort?.addEventListener("change", () => changeTasks({ sort: sort.value }));
+  moveWithArrows(document.querySelector("nav"), () => links, "ArrowLeft", "ArrowRight");
+  moveWithArrows(document.getElementById("table-tasks"), visibleTaskLinks, "ArrowUp", "ArrowDown");
+
+  // Paper has no clicks, so what is folded is opened for it.
+  let folded = [];
+  addEventListener("beforeprint", () => (folded = all("details:not([open], .more-figures)")).forEach((each) => (each.open = true)));
+  addEventListener("afterprint", () => folded.forEach((each) => (each.open = false)));
+  addEventListener("hashchange", show);
+  document.documentElement.classList.add("in-tabs");
+  show();
+})();
