@@ -12,7 +12,7 @@ from tf_train.checkpoints.base_model import resolve_base
 from tf_train.config.schema import Eval
 from tf_train.engines.interface import EngineJob, EngineSpec
 from tf_train.engines.resources import WorkerResources
-from tf_train.evaluation.workers.shards import cut
+from tf_train.evaluation.workers.shards import cut_into_shards
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.machine import Machine
@@ -37,7 +37,7 @@ def main(data_dir: str, model: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> N
     def timed(prepared: PreparedTask, what: str) -> tuple[float, list]:
         slots = [(problem, 0) for problem in prepared.problems.values()]
         shards, replies, began = (
-            {next(keys): each for each in cut([(checkpoint, prepared, slots)], 1)},
+            {next(keys): each for each in cut_into_shards([(checkpoint, prepared, slots)], 1)},
             {},
             time.process_time(),
         )

@@ -30,7 +30,7 @@ from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.weights import fingerprint_weights, read_config
 from tf_train.config.schema import Eval
 from tf_train.engines.interface import EngineJob, EngineSpec
-from tf_train.evaluation.workers.shards import ShardQueue, cut
+from tf_train.evaluation.workers.shards import ShardQueue, cut_into_shards
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.machine import KEEP_FREED_MEMORY
@@ -91,7 +91,7 @@ def measure(work: str, checkpoints: list[Checkpoint], options: argparse.Namespac
     slots = {each: [(p, n) for p in each.problems.values() for n in range(each.samples)] for each in prepared}
     spec = EngineSpec("transformers", base, "float32", 0, adapter_rank=max(each.rank for each in checkpoints))
     engine, queue, outcomes = spec.start(), ShardQueue(1, spec.together), []
-    queue.add(cut([(checkpoint, each, slots[each]) for checkpoint in checkpoints for each in prepared], 1))
+    queue.add(cut_into_shards([(checkpoint, each, slots[each]) for checkpoint in checkpoints for each in prepared], 1))
 
     def feed() -> None:
         while engine.has_room and (shard := queue.take("worker", queue.unfinished)):

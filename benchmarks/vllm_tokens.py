@@ -18,7 +18,7 @@ from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.config.schema import Eval
 from tf_train.engines.hf.prefix_tree import new_tokens
 from tf_train.engines.interface import Engine, EngineJob, EngineSpec
-from tf_train.evaluation.workers.shards import cut
+from tf_train.evaluation.workers.shards import cut_into_shards
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.catalog import load_tasks
@@ -41,7 +41,7 @@ def tiny_model(folder: Path) -> Path:
 
 def count(engine: Engine, base: Checkpoint, tasks: Sequence[PreparedTask]) -> list[int]:
     """The fewest tokens, those that vLLM computed, and those of every distinct choice with its whole question."""
-    shards = cut([(base, task, [(problem, 0) for problem in task.problems.values()]) for task in tasks], 1)
+    shards = cut_into_shards([(base, task, [(problem, 0) for problem in task.problems.values()]) for task in tasks], 1)
     jobs = [EngineJob(shard.key, base, shard.prepared.requests(base, shard.slots)) for shard in shards]
     sequences = sorted({request.read for job in jobs for request in job.requests})
     with computed_tokens(engine) as counts:

@@ -5,7 +5,7 @@ from pathlib import Path
 from tiny import make_adapter
 
 from tf_train.training import checkpoint_commit, run_trainer
-from tf_train.training.phase import Order
+from tf_train.training.phase import Decision
 
 
 class Trained(list):
@@ -28,7 +28,7 @@ def install(patch):
                 checkpoint_commit.staging_folder(job, step), Path(job.base_folder), **trained.adapter(job, step)
             )
             checkpoint_commit.commit(job, step)
-            if step in job.waits_at and supervisor.order(is_waiting=True) is Order.END:
+            if step in job.waits_at and supervisor.decide(is_waiting=True) is Decision.END:
                 return
 
     patch.setattr(run_trainer, "train_phase", train_phase)

@@ -27,7 +27,7 @@ def warn(message: str) -> None:
 
 
 def number_of(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def in_units(size: float) -> str:
@@ -81,7 +81,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., No
         ) -> None:
             nonlocal last_line
             seconds = seconds_left() if seconds_left else clock.seconds_left(done, total)
-            detail = ", ".join(filter(None, [note, time_left(seconds) * (done < total)]))
+            detail = ", ".join(filter(None, [note, time_left(seconds) if done < total else ""]))
             bar.update(task, completed=done, total=total, description=detail)
             if bar.disable and (done == total or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES):
                 last_line = time.monotonic()

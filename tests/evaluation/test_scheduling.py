@@ -20,7 +20,7 @@ from tf_train.config.schema import Eval
 from tf_train.engines import registry
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError
-from tf_train.evaluation.workers.shards import ShardQueue, cut
+from tf_train.evaluation.workers.shards import ShardQueue, cut_into_shards
 from tf_train.prompting.requests import Decoding
 from tf_train.runtime.machine import Machine
 
@@ -30,7 +30,7 @@ LONG_ANSWERS = namedtuple("Source", "most_slots decoding")(64, Decoding(16_000))
 def simulate(checkpoints, outcomes, workers=8):
     """Each worker runs a shard at a time. Returns the share of time that they work, and how often weights move."""
     queue, chance, steps = ShardQueue(workers, lambda one, other: False), random.Random(0), range(checkpoints)
-    queue.add(cut([(SimpleNamespace(step=step), LONG_ANSWERS, range(outcomes)) for step in steps], workers))
+    queue.add(cut_into_shards([(SimpleNamespace(step=step), LONG_ANSWERS, range(outcomes)) for step in steps], workers))
     clock, held, work, loads = [(0.0, worker, None) for worker in range(workers)], {}, 0.0, 0
     while clock:
         now, worker, key = heapq.heappop(clock)
@@ -56,7 +56,7 @@ def test_all_gpus_work_to_the_end_and_weights_seldom_move(checkpoints, outcomes,
 
 def test_the_first_worker_to_start_leaves_work_for_the_others():
     queue = ShardQueue(4, lambda one, other: True)
-    queue.add(cut([(SimpleNamespace(step=0), LONG_ANSWERS, range(256))], 4))
+    queue.add(cut_into_shards([(SimpleNamespace(step=0), LONG_ANSWERS, range(256))], 4))
     while queue.take("early", [0]):
         pass
     assert sum(len(shard.slots) for shard in queue.held_by("early").values()) == 64
@@ -64,7 +64,7 @@ def test_the_first_worker_to_start_leaves_work_for_the_others():
 
 def test_adapters_join_a_batch_but_a_second_try_runs_alone():
     queue, steps = ShardQueue(1, lambda one, other: True), [1, 2]
-    queue.add(cut([(SimpleNamespace(step=step), LONG_ANSWERS, range(4)) for step in steps], 1))
+    queue.add(cut_into_shards([(SimpleNamespace(step=step), LONG_ANSWERS, range(4)) for step in steps], 1))
     assert [queue.take("a", steps).checkpoint.step for _ in steps] == steps
     for shard in queue.take_back("a"):
         shard.failed_once = True

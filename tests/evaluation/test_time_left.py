@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from tf_train.evaluation.workers.pace import Pace
-from tf_train.evaluation.workers.shards import ShardQueue, cut
+from tf_train.evaluation.workers.shards import ShardQueue, cut_into_shards
 from tf_train.prompting.requests import Decoding
 from tf_train.terminal import time_left
 
@@ -26,7 +26,9 @@ class Step:
 def test_it_is_right_or_silent_where_tasks_differ_a_thousandfold():
     sizes = {Source("arc", 0.01): 1000, Source("piqa", 0.01): 500, Source("aime", 10.0, Decoding(1000)): 128}
     queue, pace, said = ShardQueue(1, lambda *_: False), Pace(), []
-    queue.add(cut([(step, each, range(size)) for step in map(Step, range(4)) for each, size in sizes.items()], 1))
+    queue.add(
+        cut_into_shards([(step, each, range(size)) for step in map(Step, range(4)) for each, size in sizes.items()], 1)
+    )
     truth = 4 * sum(each.seconds * size for each, size in sizes.items())
     while shard := queue.take("worker", queue.unfinished):
         pace.spend(seconds := shard.prepared.seconds * len(shard.slots), [shard])

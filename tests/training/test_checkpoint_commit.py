@@ -60,7 +60,7 @@ def test_a_crash_at_any_point_leaves_the_old_save_or_the_new_one(tmp_path):
             except Killed:
                 pass
         assert max(saved_steps(job.run)) <= checkpoint_commit.read_state(job.run).step
-        checkpoint_commit.settle(job.run)
+        checkpoint_commit.recover(job.run)
         outcomes.add(last := checkpoint_commit.read_state(job.run).step)
         assert saved_steps(job.run) == list(range(2, last + 1, 2))
         assert [line["step"] for line in metrics(job.run.path)] == list(range(1, last + 1))

@@ -11,7 +11,7 @@ from tiny import load_plainly, sums, write_rows
 
 from tf_train import load_outcomes
 from tf_train.checkpoints.checkpoint import saved_steps
-from tf_train.pipeline.guard import TakingTurns
+from tf_train.pipeline.guard import AlternatingSupervisor
 from tf_train.run_folder.folder import RunFolder
 
 
@@ -89,8 +89,10 @@ def test_the_real_trainers_stop(keys, computed, more):
 def test_a_trainer_that_gives_up_its_gpus_at_each_look_learns_the_same(keys, computed, monkeypatch):
     keys += ["train.steps=3", "train.lr=1e-5"]
     tf_train("train", *keys, "guard.tasks=[]", "out=plain")
-    start = TakingTurns.__init__
-    monkeypatch.setattr(TakingTurns, "__init__", lambda *given, needs_the_gpus: start(*given, needs_the_gpus=True))
+    start = AlternatingSupervisor.__init__
+    monkeypatch.setattr(
+        AlternatingSupervisor, "__init__", lambda *given, needs_the_gpus: start(*given, needs_the_gpus=True)
+    )
     tf_train("run", *keys)
     assert [line["loss"] for line in metrics(Path("out"))] == [line["loss"] for line in metrics(Path("plain"))]
 

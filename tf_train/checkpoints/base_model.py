@@ -7,7 +7,7 @@ from pathlib import Path
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.hub import HubName, cached_config_folder, download_model
 from tf_train.checkpoints.model_size import ModelSize
-from tf_train.checkpoints.tensor_names import first_wrapped, unwrapped
+from tf_train.checkpoints.tensor_names import first_wrapped, without_wrappers
 from tf_train.checkpoints.weights import fingerprint_weights, is_adapter, tensor_shapes
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
@@ -52,7 +52,7 @@ def find_model(name: str, key: str, commit: str | None = None) -> BaseModel:
     model = BaseModel(name, revision, fingerprint_weights(folder), folder)
     if odd := first_wrapped(tensor_shapes(folder)):  # a trainer would make a random model of it
         raise UserError(
-            f"{key}={name} was saved from inside torch.compile, DDP or FSDP: it has {odd} for {unwrapped(odd)}. "
+            f"{key}={name} was saved from inside torch.compile, DDP or FSDP: it has {odd} for {without_wrappers(odd)}. "
             "Save it again from the unwrapped model. To score it as it is, name it in checkpoints=."
         )
     return model

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tf_train.checkpoints.tensor_names import PEFT_PREFIX, moved, unwrapped
+from tf_train.checkpoints.tensor_names import PEFT_PREFIX, moved, without_wrappers
 from tf_train.checkpoints.weights import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
@@ -79,8 +79,8 @@ class Conversion:
         from safetensors.torch import save_file
 
         head, embedding = pieces.get("lm_head.weight"), pieces.get("model.embed_tokens.weight")
-        tied = head and embedding and read_json(folder / "config.json").get("tie_word_embeddings")
-        if tied and self._whole(head or []).equal(self._whole(embedding or [])):
+        tied = read_json(folder / "config.json").get("tie_word_embeddings")
+        if tied and head and embedding and self._whole(head).equal(self._whole(embedding)):
             del pieces["lm_head.weight"]
         places: dict[str, str] = {}
         held = {}
@@ -110,7 +110,7 @@ class Conversion:
 def _unwrap_targets(path: Path) -> None:
     config = read_json(path)
     if isinstance(targets := config.get("target_modules"), list):
-        path.write_text(json.dumps(config | {"target_modules": [unwrapped(name) for name in targets]}))
+        path.write_text(json.dumps(config | {"target_modules": [without_wrappers(name) for name in targets]}))
 
 
 def read_pieces(files: tuple[Path, ...] | list[Path]) -> Pieces:
@@ -132,7 +132,7 @@ def read_pieces(files: tuple[Path, ...] | list[Path]) -> Pieces:
             cause = f"it asks to run {refused[1]}, and only tensors are loaded" if refused else first_line(error)
             raise UserError(f"{path} cannot be read: {cause.rstrip('.')}.") from None
         for key, tensor in tensors.items():
-            pieces.setdefault(unwrapped(key), []).append(tensor)
+            pieces.setdefault(without_wrappers(key), []).append(tensor)
     return pieces
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from tf_train.checkpoints.checkpoint import WeightSource
 from tf_train.checkpoints.conversion import Conversion
 from tf_train.checkpoints.hub import Download, HubName, look_up
-from tf_train.checkpoints.tensor_names import first_wrapped, unwrapped
+from tf_train.checkpoints.tensor_names import first_wrapped, without_wrappers
 from tf_train.checkpoints.tokenizer_files import has_tokenizer
 from tf_train.checkpoints.weights import (
     checked_adapter_config,
@@ -49,7 +49,7 @@ class Layout:
         readable = self.files and all(path.suffix == ".safetensors" for path in self.files)
         if not readable or (self.rank and not is_adapter(self.folder)):
             return None
-        return [unwrapped(name) for name in tensor_shapes(self.folder)]
+        return [without_wrappers(name) for name in tensor_shapes(self.folder)]
 
     @property
     def rank(self) -> int:

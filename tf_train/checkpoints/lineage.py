@@ -32,8 +32,8 @@ def manifest_of(layout: Layout) -> dict[str, Any]:
     return manifest
 
 
-def readable(locations: Iterable[Location], allow_pickle: bool) -> Iterator[Layout]:
-    """The others are named later, when they are to be scored."""
+def readable_layouts(locations: Iterable[Location], allow_pickle: bool) -> Iterator[Layout]:
+    """One that cannot be read is skipped. Its error is reported when it is to be scored."""
     for location in locations:
         with suppress(UserError):
             yield location.layout(allow_pickle)

@@ -172,11 +172,12 @@ def _expand(entry: str, may_be_empty: bool, alone: bool, known: Collection[HubNa
     if inside := _numbered_inside(place):
         # Trainer's last save may lie beside its numbered ones.
         last = trainer_state(place).get("global_step") if _is_checkpoint(place) else None
-        return inside + [Location(last, place)] * (last is not None and last > max(each.step or 0 for each in inside))
+        if last is not None and last > max(each.step or 0 for each in inside):
+            inside.append(Location(last, place))
+        return inside
     has_model_inside = step_in(place.name) is not None and models_inside(place)
-    if (
-        _is_checkpoint(place) or has_model_inside or not alone
-    ):  # in a list, a folder that has gone is one bad checkpoint
+    # In a list, a folder that has gone is one bad checkpoint.
+    if _is_checkpoint(place) or has_model_inside or not alone:
         return [Location(_folder_step(place), place)]
     if not place.exists() and not may_be_empty:
         raise UserError(f"checkpoints={entry}: no such folder.")

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from tf_train.checkpoints.base_model import BaseModel, resolve_base
-from tf_train.checkpoints.lineage import named_base, readable
+from tf_train.checkpoints.lineage import named_base, readable_layouts
 from tf_train.checkpoints.locations import locate, source_run
 from tf_train.checkpoints.tokenizer_files import chat_template, has_tokenizer
 from tf_train.config.stages import SweepConfig
@@ -24,8 +24,8 @@ class ModelUnderTest:
     base: BaseModel | None  # full checkpoints need none, and there may then be no step 0
     prompting: Path  # the folder whose tokenizer, template and config serve every checkpoint
     chat: Path | None = None  # a checkpoint's tokenizer and template, where `prompting` has no template
-    insists: bool = False  # the command names the base, whichever one the adapters name
-    overridden_bases: tuple[str, ...] = ()  # an earlier command insisted against these
+    base_is_named: bool = False  # by this command, which then overrides any base that an adapter names
+    overridden_bases: tuple[str, ...] = ()  # adapters name these, and an earlier command overrode them
 
     @property
     def chat_tokenizer(self) -> Path | None:
@@ -58,11 +58,14 @@ class ModelUnderTest:
         return cls(base, base.folder)
 
     @classmethod
-    def find(cls, config: SweepConfig, run: RunFolder, insists: bool = False) -> "ModelUnderTest":
+    def find(cls, config: SweepConfig, run: RunFolder, base_is_named: bool = False) -> "ModelUnderTest":
         model = cls._find(config, run)
         chat = _trained_template(config, run) if model.base and not chat_template(model.prompting) else None
         return replace(
-            model, chat=chat, insists=insists, overridden_bases=tuple(run.state.evaluation.sweep.overridden_bases)
+            model,
+            chat=chat,
+            base_is_named=base_is_named,
+            overridden_bases=tuple(run.state.evaluation.sweep.overridden_bases),
         )
 
     @classmethod
@@ -83,7 +86,8 @@ class ModelUnderTest:
                 return cls._from_checkpoints(config, run)
             except UserError:
                 locations = locate(config.checkpoints, run, may_be_empty=True) if config.eval.watch else {}
-                if time.monotonic() >= deadline or len(locations) > 1:  # then the first one was whole
+                # Once there is a second checkpoint, the first is no longer being written.
+                if time.monotonic() >= deadline or len(locations) > 1:
                     raise
             stop_request.honour()
             time.sleep(_SECONDS_BETWEEN_LOOKS)
@@ -91,8 +95,8 @@ class ModelUnderTest:
     @classmethod
     def _from_checkpoints(cls, config: SweepConfig, run: RunFolder) -> "ModelUnderTest":
         locations = list(locate(config.checkpoints, run).values())
-        if not (first := next(readable(locations, config.eval.allow_pickle), None)):
-            first = locations[0].layout(config.eval.allow_pickle)  # says why
+        if not (first := next(readable_layouts(locations, config.eval.allow_pickle), None)):
+            first = locations[0].layout(config.eval.allow_pickle)  # none can be read, so this raises the cause
         if named := named_base(first):
             try:
                 return cls.of_base(resolve_base(named.name, run, named))
@@ -113,7 +117,7 @@ def _trained_template(config: SweepConfig, run: RunFolder) -> Path | None:
         return None
     locations = list(locate(config.checkpoints, run, may_be_empty=True).values())
     for order in (locations, locations[:0:-1]):
-        for layout in islice(readable(order, config.eval.allow_pickle), 1):
+        for layout in islice(readable_layouts(order, config.eval.allow_pickle), 1):
             if chat_template(layout.tokenizer):
                 return layout.tokenizer
     return None

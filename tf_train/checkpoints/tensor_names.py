@@ -14,13 +14,13 @@ _TRAINING_WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_fsdp_wrapped_module|_chec
 _DATA_PARALLEL = re.compile(r"^(base_model\.model\.)?(module\.)+")
 
 
-def unwrapped(name: str) -> str:
+def without_wrappers(name: str) -> str:
     """Without what torch.compile, DistributedDataParallel and FSDP add."""
     return _DATA_PARALLEL.sub(r"\1", _TRAINING_WRAPPERS.sub("", name))
 
 
 def first_wrapped(names: Iterable[str]) -> str | None:
-    return next((name for name in names if unwrapped(name) != name), None)
+    return next((name for name in names if without_wrappers(name) != name), None)
 
 
 def is_tower(name: str) -> bool:

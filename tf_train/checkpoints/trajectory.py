@@ -86,7 +86,7 @@ class Trajectory:
         model = self._model
         if not model.base or not (named := other_base(layout, model.base)):
             return None
-        if may_exist(named) and not model.insists and named not in model.overridden_bases:
+        if may_exist(named) and not model.base_is_named and named not in model.overridden_bases:
             raise UserError(
                 f"{layout.name} names {named} as its base, and this run's is {model.base.name}. Score it in another "
                 f"out=, over its own base. Or add model={model.base.name} to apply it to that one all the same."
@@ -114,7 +114,7 @@ class Trajectory:
             warn(f"{name} {remark}.")
 
 
-def pick(
+def select_steps(
     locations: Mapping[int, Location], steps: Sequence[int], every: int | None, growing: bool = False
 ) -> dict[int, Location]:
     """Those that `eval.steps` and `eval.every` ask for. Step 0 always stays."""

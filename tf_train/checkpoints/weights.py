@@ -70,10 +70,10 @@ def tensor_shapes(folder: Path) -> dict[str, list[int]]:
     shapes: dict[str, list[int]] = {}
     for path in weight_files(folder):
         if not path.exists():
-            raise UserError(
-                f"{folder} has no {path.name}."
-                + " Weights must be safetensors, and save_pretrained converts pickled ones." * any(folder.glob("*.bin"))
-            )
+            message = f"{folder} has no {path.name}."
+            if any(folder.glob("*.bin")):
+                message += " Weights must be safetensors, and save_pretrained converts pickled ones."
+            raise UserError(message)
         try:
             with safe_open(path, "numpy") as file:
                 shapes |= {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118

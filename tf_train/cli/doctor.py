@@ -34,7 +34,7 @@ def main(request: Request) -> None:
 
 
 def _format(diagnosis: Diagnosis) -> str:
-    label = "FAILED" if diagnosis.failed else "warning" if diagnosis.severity == Severity.WARNING else "ok"
+    label = {Severity.OK: "ok", Severity.WARNING: "warning"}.get(diagnosis.severity, "FAILED")
     line = f"{label:<8}{diagnosis.check:<15}{printable(diagnosis.cause)}"
     return f"{line}\n{'':<23}{diagnosis.cure}" if diagnosis.cure else line
 

@@ -68,7 +68,8 @@ def _training(run: RunFolder, training: TrainingState) -> Iterator[str]:
 def _evaluation(run: RunFolder, state: RunState) -> Iterator[str]:
     if imported := state.imported:
         yield f"  Imported from: {', '.join(imported.contents)}"
-        yield from (f"  Grading: {activity}" for activity in [_activity(run, "eval")] if activity)
+        if activity := _activity(run, "eval"):
+            yield f"  Grading: {activity}"
         return
     layouts = (layout for layout in STORES if layout is not BASE_SAMPLES)
     stores = {layout.folder: OutcomeStore(run, layout).load([*IDENTITY, "protocol"]) for layout in layouts}
@@ -89,7 +90,7 @@ def _evaluation(run: RunFolder, state: RunState) -> Iterator[str]:
             if left := sorted(step for step in steps if counts.get(step, 0) < wanted):
                 line, complete = f"{line}; left: steps {step_list(left)}", False
             lines.append(line)
-    idle = "not started" if not lines else "done" if complete else "incomplete"
-    yield f"  Evaluation: {_activity(run, 'eval') or idle}"
+    progress = "done" if complete else "incomplete"
+    yield f"  Evaluation: {_activity(run, 'eval') or (progress if lines else 'not started')}"
     yield from lines
     yield from (f"    step {step} failed: {cause}" for step, cause in sweep.failed.items())

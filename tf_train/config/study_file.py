@@ -52,7 +52,10 @@ def _check_size(value: object, path: Path) -> None:
         if (seen := seen + 1) > _MAX_NODES:
             raise UserError(f"{path} expands to more than {_MAX_NODES:,} values.")
         node = pending.pop()
-        pending += node.values() if isinstance(node, dict) else node if isinstance(node, list) else []
+        if isinstance(node, dict):
+            pending += node.values()
+        elif isinstance(node, list):
+            pending += node
 
 
 def _by_name(phases: list[Any], path: Path) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class Checkup:
             return
         if machine.address:
             yield Diagnosis("cluster", Severity.OK, f"{number_of(machine.nodes, 'node')} for work; all see {self._out}")
-        # As `train` does.
+        # As in `train`: where a cluster declares no GPUs, real or logical, this machine trains alone.
         trains_on = machine if machine.ray_gpus or not machine.address else Machine.here()
         try:
             if config.train.device == "cuda" and not trains_on.gpus:

@@ -35,7 +35,7 @@ def run_stage(command: Sequence[str], folder: Path, log: Path, limit_seconds: fl
         process = subprocess.Popen(
             command,
             cwd=folder,
-            # The quick checks have had their say.
+            # The doctor has already run the quick checks.
             env=os.environ | {SKIP_VARIABLE: "1", "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"},
             stdin=subprocess.DEVNULL,
             stdout=file,

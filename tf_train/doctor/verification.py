@@ -91,8 +91,8 @@ def verify_engines_agree(vllm: Scores, transformers: Scores, dtype: str) -> str:
 
 def workers_that_scored(log: str) -> int:
     """A worker that was replaced counts once, where the log names its GPUs."""
-    seats = {}
+    slot_of = {}
     for process, host, gpus in re.findall(r"worker (\d+): starting \w+ on (\S+)(?: with GPUs (\S+))?", log):
-        seats[host, process] = host, gpus or process
+        slot_of[host, process] = host, gpus or process
     scored = set(re.findall(r"worker (\d+): loaded step", log))
-    return len({rank for (_, process), rank in seats.items() if process in scored})
+    return len({slot for (_, process), slot in slot_of.items() if process in scored})

@@ -19,7 +19,7 @@ class EngineTokenizer:
             added = {number: text for text, number in self.tokenizer.get_vocab().items() if text not in known}
             self._spellings = {number: own.encode(text, add_special_tokens=False) for number, text in added.items()}
 
-    def readable(self, job: EngineJob) -> EngineJob:
+    def spell_out_added_tokens(self, job: EngineJob) -> EngineJob:
         """The base has no embedding for an added token, so it reads that token's text."""
         if not self._spellings or job.checkpoint.folder != self._base:
             return job

@@ -65,7 +65,7 @@ class VllmEngine:
         return not waiting and len(served) < self._spec.options.get("max_loras", ADAPTERS_A_BATCH) + (not self._rank)
 
     def submit(self, job: EngineJob) -> None:
-        job = self._tokens.readable(job)
+        job = self._tokens.spell_out_added_tokens(job)
         opened = _RunningJob(job, self._serve(job.checkpoint))
         if job.decoding:
             self._add(opened, generation_requests(job.requests, job.decoding, self._tokenizer, opened.replies))

@@ -10,7 +10,7 @@ from tf_train.checkpoints.locations import locate, remarks_on, source_run
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import adds_tokens
-from tf_train.checkpoints.trajectory import Trajectory, coarse_to_fine, pick
+from tf_train.checkpoints.trajectory import Trajectory, coarse_to_fine, select_steps
 from tf_train.config.per_task import settings_for
 from tf_train.config.stages import SweepConfig
 from tf_train.engines.interface import EngineSpec
@@ -119,7 +119,7 @@ class Sweep:
 
     def read_checkpoints(self, watching: bool) -> None:
         config, run, settings = self._config, self.folder, self._config.eval
-        locations = pick(locate(config.checkpoints, run, watching), settings.steps, settings.every)
+        locations = select_steps(locate(config.checkpoints, run, watching), settings.steps, settings.every)
         self._remarks = list(remarks_on(config.checkpoints))
         if self.model.base and 0 in locations:
             self._remarks.append(f"{locations[0]} is left out, because model= is step 0.")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tf_train.checkpoints.checkpoint import MANIFEST, Checkpoint
 from tf_train.checkpoints.locations import Location, locate, source_run, trainer_state
-from tf_train.checkpoints.trajectory import Trajectory, pick
+from tf_train.checkpoints.trajectory import Trajectory, select_steps
 from tf_train.checkpoints.weights import stamp
 from tf_train.config.stages import SweepConfig
 from tf_train.errors import UserError
@@ -76,7 +76,7 @@ class Watch:
         if self._finished:
             say("Training has finished." if ended else f"No new checkpoint for {settings.watch_minutes:g} minutes.")
             settled = everything  # what is still incomplete is now named
-        picked = pick(settled, settings.steps, settings.every, growing=not self._finished)
+        picked = select_steps(settled, settings.steps, settings.every, growing=not self._finished)
         fresh = {step: each for step, each in picked.items() if self._read.get(each) != self._seen[each][0]}
         self._read |= {each: self._seen[each][0] for each in fresh.values()}
         on_hub = any(not isinstance(each.place, Path) for each in everything.values())

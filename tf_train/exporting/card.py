@@ -69,9 +69,11 @@ def _standing(evidence: Evidence) -> Iterator[str]:
             promise = f"gained {with_interval(gain, low, high)} over the base model"
         else:
             promise = f"lowered bits per byte by {gain:.1%} (95% interval {low:.1%} to {high:.1%})"
-        among = (
-            ", in a tie with others" if advice.get("tied_with") else ", among those of its own run" * evidence.is_alone
-        )
+        among = ""
+        if advice.get("tied_with"):
+            among = ", in a tie with others"
+        elif evidence.is_alone:
+            among = ", among those of its own run"
         yield (
             f"The report advised this checkpoint for {name(advice['target'])}{among}. On problems that were not used "
             f"to pick it, picking this way {promise}{'' if low > 0 else ', which is no clear gain'}. Quote that "
@@ -128,7 +130,9 @@ def _blend(phase: PhaseRecord, steps: int) -> str:
 
 def _trained(phase: PhaseRecord, steps: int) -> str:
     shares = {source: weight / sum(phase.data.values()) for source, weight in phase.data.items()}
-    data = ", ".join(name(source) + f" ({share:.0%})" * (len(shares) > 1) for source, share in shares.items())
+    data = ", ".join(
+        f"{name(source)} ({share:.0%})" if len(shares) > 1 else name(source) for source, share in shares.items()
+    )
     length = number_of(steps, "step") if steps == phase.steps else f"{steps:,} of {phase.steps:,} steps"
     weights = f"LoRA of rank {phase.lora_rank} and alpha {phase.lora_alpha}" if phase.lora_rank else "all weights"
     settings = {"batch size": phase.batch_size, "learning rate": phase.lr, "seed": phase.seed}

@@ -71,7 +71,8 @@ def _accuracy(analysis: RunAnalysis, step: int) -> Iterator[Result]:
     margin = analysis.settings.margin
     for grid in (grid for grid in analysis.grids if grid.task in analysis.main_tasks and step in grid.steps):
         own, problems = grid.scores[:, list(grid.steps).index(step)], number_of(len(grid.problems), "problem")
-        problems += _A_PART * grid.is_partial
+        if grid.is_partial:
+            problems += _A_PART
         if not step or not grid.has_base:
             yield OTHER, grid.task, f"accuracy {percent(own.mean())} on {problems}."
             continue
@@ -85,7 +86,7 @@ def _accuracy(analysis: RunAnalysis, step: int) -> Iterator[Result]:
         if (low > 0 or high < 0) and not is_too_early:
             yield GAINED if low > 0 else LOST, grid.task, sentence
         else:
-            doubt = f", but a loss of more than {100 * margin:g} points is not ruled out" * (low < -margin)
+            doubt = f", but a loss of more than {100 * margin:g} points is not ruled out" if low < -margin else ""
             yield OTHER, grid.task, f"{sentence} No clear change{doubt}."
 
 
@@ -98,7 +99,9 @@ def _diversity(analysis: RunAnalysis, step: int) -> Iterator[Result]:
 def _likelihood(analysis: RunAnalysis, step: int) -> Iterator[Result]:
     table = analysis.likelihood
     for row in table[(table["step"] == step) & table["task"].isin(analysis.all_tasks)].itertuples():
-        texts = number_of(row.texts, "text") + _A_PART * (row.confidence > 1 - LEVEL)
+        texts = number_of(row.texts, "text")
+        if row.confidence > 1 - LEVEL:  # widened for eval.until_decided
+            texts += _A_PART
         if not step or row.verdict not in _LIKELIHOOD_VERDICTS:
             yield OTHER, row.task, f"{row.bits_per_byte:.3f} bits per byte on {texts}."
             continue
@@ -121,4 +124,4 @@ def _drift(analysis: RunAnalysis, step: int) -> Iterator[Result]:
             were_read = step and isinstance(getattr(row, "signs", None), str)
             signs = (each.suspicion for each in analysis.responses if (each.task, each.step) == (row.task, step))
             found = next(signs, "") or "No form of answer was found to take over."
-            yield OTHER, row.task, sentence + f" {found}" * bool(were_read)
+            yield OTHER, row.task, f"{sentence} {found}" if were_read else sentence

@@ -87,11 +87,11 @@ def merged(adapted: Any, name: str) -> Any:
         raise UserError(
             f"{name}: PEFT cannot merge this adapter: {first_line(error).rstrip('.')}. Serve it beside its base model."
         ) from None
-    settle_tying(model, config)
+    tie_if_equal(model, config)
     return model
 
 
-def settle_tying(model: Any, config: Any) -> None:
+def tie_if_equal(model: Any, config: Any) -> None:
     """Where `config` ties the output layer to the embeddings and the two differ, a loader would drop one of them."""
     if not getattr(config, "tie_word_embeddings", False):
         return

@@ -135,7 +135,7 @@ def _load_full(source: ExportSource, probes: list[list[int]]) -> tuple[Any, _Ref
         gc.collect()
     model = merging.load_whole(source.model_folder, source.checkpoint.name)
     reference = _reference(source, Predictions.of(model, probes), base)
-    merging.settle_tying(model, model.config)
+    merging.tie_if_equal(model, model.config)
     return model, reference
 
 

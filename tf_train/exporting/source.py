@@ -40,7 +40,7 @@ class ExportSource:
             layout = locations[step].layout(config.eval.allow_pickle)
             source = cls(checkpoint, model, layout.tokenizer)
         else:
-            raise missing_step(run, step, {*locations, *[0] * bool(model.base)})
+            raise missing_step(run, step, {0, *locations} if model.base else locations)
         if {weights for at, weights in scored if at == step and weights} - {source.checkpoint.weights}:
             raise UserError(
                 f"{source.checkpoint.name} has changed since it was scored, so the run's results are not its own. "

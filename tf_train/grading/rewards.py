@@ -45,23 +45,27 @@ class RewardEncoder:
             steps = re.split(r"\n\s*\n", said.replace(_STEP_TAG, "< extra_0>"))
             said = "".join(step.strip() + _STEP_TAG for step in steps if step.strip())
         if renderer.tokenizer.chat_template:
-            turns = [("system", _QWEN_SYSTEM)] * self._qwen + [("user", problem), ("assistant", said)]
+            turns = [("user", problem), ("assistant", said)]
+            if self._qwen:
+                turns.insert(0, ("system", _QWEN_SYSTEM))
             text = renderer.chat_text([{"role": role, "content": each} for role, each in turns], open_turn=False)
             tokens = renderer.encode(text) if self._qwen else renderer.encode_more(text)
-            reward_input = RewardInput(
-                tokens, [n for n, token in enumerate(tokens) if self.by_steps and [token] == self._tag]
-            )
+            reward_input = self._with_step_marks(tokens) if self.by_steps else RewardInput(tokens)
         elif self.by_steps:
-            tokens = renderer.encode(f"{problem}\n\n{said}")
-            reward_input = RewardInput(tokens, [n for n, token in enumerate(tokens) if [token] == self._tag])
+            reward_input = self._with_step_marks(renderer.encode(f"{problem}\n\n{said}"))
         else:
             pair = renderer.tokenizer(problem, said, verbose=False)
             reward_input = RewardInput(pair["input_ids"], segments=pair.get("token_type_ids", []))
         return reward_input if len(reward_input.tokens) <= self.max_tokens else None
 
+    def _with_step_marks(self, tokens: list[int]) -> RewardInput:
+        return RewardInput(tokens, [n for n, token in enumerate(tokens) if [token] == self._tag])
+
 
 def aggregate(scores: Sequence[float], how: str) -> float:
-    return 0.0 if not scores else fmean(scores) if how == "mean" else scores[-1]
+    if not scores:
+        return 0.0
+    return fmean(scores) if how == "mean" else scores[-1]
 
 
 def is_qwen_reward_model(folder: Path) -> bool:

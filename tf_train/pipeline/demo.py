@@ -75,10 +75,8 @@ def _question(wanted: str, name: str, things: str, had: int, more: int) -> str:
 
 
 def _sum(name: str, things: str, had: int, more: int, worked: bool) -> dict[str, object]:
-    return {
-        "question": _question("total", name, things, had, more),
-        "answer": f"{had} + {more} = " * worked + str(had + more),
-    }
+    answer = f"{had} + {more} = {had + more}" if worked else str(had + more)
+    return {"question": _question("total", name, things, had, more), "answer": answer}
 
 
 def _reading(name: str, things: str, had: int, more: int) -> dict[str, object]:

@@ -15,7 +15,7 @@ from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.checkpoints.locations import locate, remarks_on, source_run
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.checkpoints.tokenizer_files import has_tokenizer
-from tf_train.checkpoints.trajectory import check_steps, pick
+from tf_train.checkpoints.trajectory import check_steps, select_steps
 from tf_train.config.per_task import settings_for, unlimited
 from tf_train.config.schema import HOLDOUT, Config
 from tf_train.config.stages import GradingConfig, TrainingConfig
@@ -31,7 +31,7 @@ from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import gpu_memory
 from tf_train.tasks.catalog import (
-    NAMES,
+    KNOWN_TASKS,
     HeldOut,
     distinct_sources,
     held_out_of,
@@ -102,7 +102,7 @@ class _DryRun:
         config = self._config
         sources = distinct_sources(config.tasks, config.eval)
         on_disk = [
-            source for source in sources if self._is_counted(source) and (config.data_dir or source not in NAMES)
+            source for source in sources if self._is_counted(source) and (config.data_dir or source not in KNOWN_TASKS)
         ]
         # The other tasks, and the members of their groups, may have settings of their own.
         unchecked = config.eval.per_task if len(on_disk) < len(sources) else ()
@@ -138,7 +138,7 @@ class _DryRun:
         located = locate(config.checkpoints, run, config.eval.watch)
         if checks_steps:
             check_steps(config.eval.steps, [*located, *run.state.evaluation.sweep.steps])
-        found = pick(located, config.eval.steps, config.eval.every)
+        found = select_steps(located, config.eval.steps, config.eval.every)
         self._warnings += remarks_on(config.checkpoints)
         listed = [f"Step {step}: {location}" for step, location in found.items()]
         self._lines += listed if len(listed) <= 8 else [*listed[:3], f"... and {len(listed) - 5} more", *listed[-2:]]
@@ -149,11 +149,8 @@ class _DryRun:
 
     def add_training(self, evaluate: bool) -> None:
         config, machine = self._config, self._machine
-        if (
-            evaluate
-            and config.eval.watch
-            and (concurrent := resources_for_study(config.eval, machine, self._defaults)[1])
-        ):
+        is_watched = evaluate and config.eval.watch
+        if is_watched and (concurrent := resources_for_study(config.eval, machine, self._defaults)[1]):
             machine = concurrent.checked().left_for_training()
             self._lines.append(f"While training runs, checkpoints are scored on {concurrent.describe()}.")
         has_tasks = bool(config.tasks or stored_config(self._run).tasks)
@@ -172,7 +169,8 @@ class _DryRun:
         for part, preview, share in zip_longest(parts, previews, sharing.shares):
             self._add_run(part, share or machine, preview, in_full=part is parts[0])
         self._at_once = sharing.at_once
-        self._lines += [sharing.describe()] * (sharing.at_once > 1)
+        if sharing.at_once > 1:
+            self._lines.append(sharing.describe())
         if config.guard.tasks:
             self._lines.append(
                 f"The guard scores each checkpoint, and stops at a loss on {', '.join(config.guard.tasks)}."
@@ -267,7 +265,7 @@ class _DryRun:
             self._lines.append("Disk and memory: unknown until the model is downloaded.")
             return
         checkpoints, peak = sum(each.checkpoints for each in known), peak_bytes(known, self._at_once)
-        unknown = ", without the models of unknown size" * (len(known) < len(self._disk_spaces))
+        unknown = ", without the models of unknown size" if len(known) < len(self._disk_spaces) else ""
         self._lines.append(
             f"Disk: {in_units(checkpoints)} of checkpoints, and {in_units(peak)} at the peak with the trainer's "
             f"state{unknown}. Outcomes and downloads come on top."
@@ -315,7 +313,7 @@ def _what_an_example_needs(model: str, renderer: Renderer | None) -> str:
 
 def _task_sizes(config: Config, sources: Iterable[str], on_disk: list[Task]) -> Iterator[_TaskSize]:
     for source in sources:
-        if source in NAMES and not config.data_dir:
+        if source in KNOWN_TASKS and not config.data_dir:
             generated = source in (*GENERATED, *COMPETITIONS)
             yield _task_size(config, source, DATA_SETS[source].test_rows, generated, Measure.ACCURACY)
         for task in (each for each in on_disk if each.source == source):
@@ -325,7 +323,7 @@ def _task_sizes(config: Config, sources: Iterable[str], on_disk: list[Task]) -> 
 def _task_size(config: Config, name: str, problems: int, generated: bool, measures: Measure) -> _TaskSize:
     settings, samples, ways = settings_for(config.eval, name), 0, []
     if Measure.ACCURACY in measures:
-        samples = settings.samples * generated
+        samples = settings.samples if generated else 0
         ways.append(f"{samples} generated for each" if generated else "multiple choice")
     if measures & (Measure.LIKELIHOOD | Measure.DOCUMENTS):
         ways.append("scored by likelihood")
@@ -337,5 +335,5 @@ def _task_size(config: Config, name: str, problems: int, generated: bool, measur
     if settings.until_decided and measures & (Measure.ACCURACY | Measure.LIKELIHOOD | Measure.DOCUMENTS):
         ways.append("only until its verdicts are decided")
     cap = settings.max_tokens or (SAMPLING.max_tokens if name in COMPETITIONS else None)
-    tokens = _USUAL_TOKENS + (cap or 0) * generated
+    tokens = _USUAL_TOKENS + cap if cap and generated else _USUAL_TOKENS
     return _TaskSize(name, min(problems, settings.limit or problems), samples, tokens, ", and ".join(ways))

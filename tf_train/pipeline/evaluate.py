@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tf_train.checkpoints.lineage import readable
+from tf_train.checkpoints.lineage import readable_layouts
 from tf_train.checkpoints.locations import locate, source_run
 from tf_train.checkpoints.model_under_test import ModelUnderTest
-from tf_train.checkpoints.trajectory import check_steps, pick
+from tf_train.checkpoints.trajectory import check_steps, select_steps
 from tf_train.config.checks import require
 from tf_train.config.compose import Request
 from tf_train.config.per_task import stops_early
@@ -58,8 +58,8 @@ def main(request: Request, show: ShowReport) -> None:
 
     configs = {run: config}
     configs |= {each: replace(config, model=each.state.model, checkpoints=None) for each in run.runs_inside()}
-    insists = bool(request.config.model)
-    models = {each: ModelUnderTest.find(SweepConfig.of(own), each, insists) for each, own in configs.items()}
+    base_is_named = bool(request.config.model)
+    models = {each: ModelUnderTest.find(SweepConfig.of(own), each, base_is_named) for each, own in configs.items()}
     bases = [model.base.folder for model in models.values() if model.base]
     folders = [each.place for each in locations.values() if isinstance(each.place, Path) and each.place.exists()]
     machine = survey(config.ray_address, run.path, [*bases, *folders])
@@ -87,7 +87,7 @@ def main(request: Request, show: ShowReport) -> None:
 
 def _run_folder(config: Config) -> RunFolder:
     may_go_without = config.dry_run and config.checkpoints
-    out = config.out or ("OUT" if may_go_without else require(None, "out", "runs/first"))
+    out = (config.out or "OUT") if may_go_without else require(config.out, "out", "runs/first")
     run = RunFolder(out) if config.model or config.checkpoints else RunFolder.existing(out)
     if run.has_lost_its_state and not (config.tasks and (config.model or config.checkpoints)):
         raise UserError(run.state_file.missing_message())
@@ -103,15 +103,15 @@ def _vllm_obstacles(config: Config, run: RunFolder, model: ModelUnderTest) -> It
     if source := source_run(config.checkpoints, run):  # it may still be training
         yield from obstacles_after_training(model.prompting, stored_config(source).train.lora_rank or 0)
     locations = locate(config.checkpoints, run, may_be_empty=True)
-    picked = pick(locations, config.eval.steps, config.eval.every)
+    picked = select_steps(locations, config.eval.steps, config.eval.every)
     at_hand = (each for step, each in locations.items() if step in picked or isinstance(each.place, Path))
-    yield from obstacles_to_scoring(model.prompting, readable(at_hand, config.eval.allow_pickle))
+    yield from obstacles_to_scoring(model.prompting, readable_layouts(at_hand, config.eval.allow_pickle))
 
 
 def make_scorers(request: Request, config: Config, machine: Machine, has_work: bool) -> Scorers:
     """A run's own judge need not fit this machine as long as it has nothing to judge."""
-    dismiss_judge = request.names("judge.model") and not config.judge.model
-    scorers = Scorers(GradingConfig.of(config), machine, dismiss_judge)
+    judge_is_off = request.names("judge.model") and not config.judge.model
+    scorers = Scorers(GradingConfig.of(config), machine, judge_is_off)
     if has_work or request.names("judge", "reward"):
         scorers.check()
     return scorers

@@ -125,7 +125,9 @@ def _only_row(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def _trainer_folders(entries: Any) -> list[Path]:
-    listed = [entries] if isinstance(entries, str) else entries.values() if isinstance(entries, Mapping) else entries
+    if isinstance(entries, Mapping):
+        entries = entries.values()
+    listed = [entries] if isinstance(entries, str) else entries
     return [Path(entry).expanduser() for entry in listed if is_path(entry)]
 
 

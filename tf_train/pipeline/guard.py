@@ -25,7 +25,7 @@ from tf_train.tasks.catalog import RETENTION, distinct_sources, name_of
 from tf_train.tasks.problem import Measure, Task
 from tf_train.terminal import say, warn
 from tf_train.training import checkpoint_commit
-from tf_train.training.phase import Order
+from tf_train.training.phase import Decision
 
 _MOST_UNSCORED = 2  # checkpoints that a trainer may be ahead of GPUs that were set aside for scoring
 _SECONDS_BETWEEN_LOOKS = 1.0
@@ -76,13 +76,13 @@ class Guard:
         self._config, self._run, self._tasks, self._start = config, run, tasks, start
         self._alarm: GuardStop | None = None
         self._judged: set[int] = set()
-        if not self.looks_at[: -1 if planned[-1:] == self.looks_at[-1:] else None]:
+        if set(self.looks_at) <= set(planned[-1:]):
             warn("the guard has nothing to look at before training ends. Lower train.save_every.")
 
     def unjudged(self) -> list[int]:
         return sorted(set(saved_steps(self._run)).intersection(self.looks_at) - self._judged)
 
-    def sounds_alarm(self) -> bool:
+    def has_found_loss(self) -> bool:
         if self._alarm or not self.unjudged():
             return bool(self._alarm)
         state, margin = self._run.state, self._config.report.margin
@@ -90,9 +90,8 @@ class Guard:
         for task in (each for each in self._tasks if each.group and _store_of(each) is OUTCOMES):
             groups.setdefault(str(task.group), []).append(task.name)
         rows = {layout: self._whole_checkpoints(layout) for layout in (OUTCOMES, LIKELIHOODS, DRIFT_RESPONSES)}
-        scored = (
-            set(own.loc[own["task"] == task.name, "step"]) for task in self._tasks for own in [rows[_store_of(task)]]
-        )
+        tables = {task.name: rows[_store_of(task)] for task in self._tasks}
+        scored = (set(table.loc[table["task"] == name, "step"]) for name, table in tables.items())
         if 0 not in (whole := set.intersection(*scored)):
             return False
         self._judged = whole
@@ -140,7 +139,7 @@ def _store_of(task: Task) -> StoreLayout:
     return DRIFT_RESPONSES if Measure.BEHAVIOUR in task.measures else LIKELIHOODS
 
 
-class TakingTurns:
+class AlternatingSupervisor:
     """For devices that training and scoring share. On GPUs the trainer ends at each checkpoint, to free them."""
 
     def __init__(self, guard: Guard, score: Callable[[], None], needs_the_gpus: bool) -> None:
@@ -151,16 +150,16 @@ class TakingTurns:
             self._guard.record_stop()
         return not is_lost
 
-    def order(self, is_waiting: bool) -> Order:
-        return Order.END if is_waiting and (self._needs_the_gpus or self._look()) else Order.GO_ON
+    def decide(self, is_waiting: bool) -> Decision:
+        return Decision.END if is_waiting and (self._needs_the_gpus or self._look()) else Decision.GO_ON
 
     def _look(self) -> bool:
         if self._guard.unjudged():
             self._score()
-        return self._guard.sounds_alarm()
+        return self._guard.has_found_loss()
 
 
-class Alongside:
+class ConcurrentSupervisor:
     """For GPUs that are set aside: another process scores, and the trainer waits only if that falls behind."""
 
     def __init__(self, guard: Guard, check_scoring: Callable[[], None]) -> None:
@@ -169,18 +168,18 @@ class Alongside:
 
     def may_start(self) -> bool:
         self._next_look = 0.0
-        while (order := self.order(is_waiting=True)) is Order.WAIT:
+        while (decision := self.decide(is_waiting=True)) is Decision.WAIT:
             stop_request.honour()
             time.sleep(0.2)
-        if order is Order.END:
+        if decision is Decision.END:
             self._guard.record_stop()
-        return order is Order.GO_ON
+        return decision is Decision.GO_ON
 
-    def order(self, is_waiting: bool) -> Order:
+    def decide(self, is_waiting: bool) -> Decision:
         if (started := time.monotonic()) >= self._next_look:
             self._check_scoring()
-            if self._guard.sounds_alarm():
-                return Order.END
+            if self._guard.has_found_loss():
+                return Decision.END
             # Reading a large run's scores takes a while, which should stay a small share of the time.
             self._next_look = time.monotonic() + max(_SECONDS_BETWEEN_LOOKS, 10 * (time.monotonic() - started))
-        return Order.WAIT if is_waiting and len(self._guard.unjudged()) >= _MOST_UNSCORED else Order.GO_ON
+        return Decision.WAIT if is_waiting and len(self._guard.unjudged()) >= _MOST_UNSCORED else Decision.GO_ON

@@ -73,7 +73,7 @@ def settle(request: Request, evaluate: bool) -> Config:
     asked = request.config
     if asked.checkpoints:
         raise UserError("checkpoints= is for `tf-train eval`. To train on from a checkpoint, set branch_from=.")
-    run = RunFolder(asked.out or "OUT" if asked.dry_run else require(asked.out, "out", "runs/first"))
+    run = RunFolder((asked.out or "OUT") if asked.dry_run else require(asked.out, "out", "runs/first"))
     config = settle_study(request, run)
     if config.guard.tasks:
         config = replace(config, report=settle_report(request, run)[0])

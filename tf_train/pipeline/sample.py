@@ -28,7 +28,7 @@ from tf_train.tasks.catalog import held_out_of, is_own_task, load_tasks
 from tf_train.tasks.harness.definitions import is_yaml
 from tf_train.tasks.own_file import prompts_task
 from tf_train.tasks.problem import Measure, Problem, Task
-from tf_train.tasks.protocol import is_scored
+from tf_train.tasks.protocol import scores_given_text
 from tf_train.terminal import say, warn
 
 # A new key that cannot change a response belongs here, or every kept file would get another name.
@@ -116,7 +116,7 @@ def _tasks(config: Config, inherited: Collection[str], run: RunFolder | None) ->
         listed = [require(prompts, "sample.prompts", "questions.jsonl")] if not isinstance(prompts, list) else prompts
         tasks = [Task("prompts", tuple(Problem(str(number), str(text), "") for number, text in enumerate(listed)))]
     for task in tasks:
-        if not task.problems or is_scored(task) or Measure.DOCUMENTS in task.measures:
+        if not task.problems or scores_given_text(task) or Measure.DOCUMENTS in task.measures:
             raise UserError(f"{task.name} has no prompts to generate from: it is empty, plain text or multiple choice.")
     return tasks
 

@@ -75,11 +75,11 @@ def _score_while_training(ready: ReadyRun, scoring: Scoring, beside: ExitStack) 
         check_scoring = beside.enter_context(watching)
     if not scoring.guarded:
         return
-    judge = guard.Guard(config, trainer.run, scoring.guarded, trainer.first_step, trainer.trained_steps())
+    run_guard = guard.Guard(config, trainer.run, scoring.guarded, trainer.first_step, trainer.trained_steps())
     if check_scoring:
-        trainer.supervisor = guard.Alongside(judge, check_scoring)
+        trainer.supervisor = guard.ConcurrentSupervisor(run_guard, check_scoring)
         return
-    looks = replace(config.eval, steps=[trainer.first_step, *judge.looks_at], every=None, recheck=False)
+    looks = replace(config.eval, steps=[trainer.first_step, *run_guard.looks_at], every=None, recheck=False)
     settings = replace(SweepConfig.of(config), eval=looks)
     sweep = Sweep(settings, trainer.run, scoring.tasks, model, resources, scoring.scored_whole)
     lasting = beside.enter_context(WorkerPool(resources))  # workers that hold no GPU can stay between checkpoints
@@ -89,4 +89,4 @@ def _score_while_training(ready: ReadyRun, scoring: Scoring, beside: ExitStack) 
             run_sweep(sweep, config, passing if resources.reserved else lasting)
         sweep.raise_if_incomplete()
 
-    trainer.supervisor = guard.TakingTurns(judge, score, needs_the_gpus=resources.reserved > 0)
+    trainer.supervisor = guard.AlternatingSupervisor(run_guard, score, needs_the_gpus=resources.reserved > 0)

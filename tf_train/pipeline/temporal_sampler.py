@@ -16,7 +16,7 @@ from tf_train.sampling.answers import Answer
 from tf_train.sampling.session import SamplingSession
 from tf_train.tasks.problem import Problem, Task
 
-Prompt = str | Sequence[Mapping[str, str]]
+TextOrMessages = str | Sequence[Mapping[str, str]]
 
 
 class TemporalSampler:
@@ -55,7 +55,7 @@ class TemporalSampler:
         """The samples that each step gives, newest first."""
         return self._session.budget
 
-    def sample(self, prompts: Prompt | Sequence[Prompt]) -> list[Answer]:
+    def sample(self, prompts: TextOrMessages | Sequence[TextOrMessages]) -> list[Answer]:
         """An `Answer` for each prompt, which is a text or a list of messages. Each checkpoint loads once a call."""
         listed: Sequence[Any] = [prompts] if isinstance(prompts, str) else list(prompts)
         listed = [listed] if listed and isinstance(listed[0], Mapping) else listed

@@ -12,7 +12,7 @@ from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.wording import listed
 from tf_train.tasks.problem import Measure, Task
-from tf_train.tasks.protocol import is_scored
+from tf_train.tasks.protocol import scores_given_text
 from tf_train.terminal import say, step_list, warn
 
 
@@ -20,7 +20,7 @@ def tasks_scored_whole(config: Config, tasks: Sequence[Task], guarded: Sequence[
     """Those that ask for `until_decided` and cannot have it, with the reason."""
     reasons: dict[str, str] = {}
     if config.judge.model:
-        answered = (task for task in tasks if Measure.ACCURACY in task.measures and not is_scored(task))
+        answered = (task for task in tasks if Measure.ACCURACY in task.measures and not scores_given_text(task))
         reasons |= {task.name: "the judge gives its verdicts only after the sweep" for task in answered}
     reasons |= {task.name: "the guard looks at each checkpoint only once" for task in guarded}
     asking = {task.name for task in tasks if settings_for(config.eval, task.name, task.group).until_decided}

@@ -48,7 +48,9 @@ class Renderer:
         """By default, as published scores do: a template for generated answers and none for likelihoods."""
         if setting and not self.tokenizer.chat_template:
             raise UserError(f"chat_template=true, but {self._folder} has no chat template. Set it to false.")
-        return bool(self.tokenizer.chat_template) and not multiple_choice if setting is None else setting
+        if setting is not None:
+            return setting
+        return bool(self.tokenizer.chat_template) and not multiple_choice
 
     def styled(self, system_prompt: str | None, template_args: Mapping[str, Any], thinking: bool) -> "Renderer":
         """For one task. Without `thinking`, the text after a prompt is the answer itself."""
@@ -104,7 +106,9 @@ class Renderer:
         self, context: str, continuation: str, chat: bool, turns: Turns = (), gap: str | None = None
     ) -> tuple[list[int], list[int]]:
         """The tokens of both parts, split as lm-eval splits them."""
-        prompt, gap = self.prompt_text(context, chat, turns), " " * (not chat) if gap is None else gap
+        prompt = self.prompt_text(context, chat, turns)
+        if gap is None:
+            gap = "" if chat else " "
         if not prompt:
             return [self.start_token], self.encode_more(gap + continuation)
         head = self.encode(prompt.rstrip())

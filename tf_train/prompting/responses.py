@@ -34,10 +34,10 @@ def decode_response(
 ) -> str:
     """The part of reading a response that needs nothing of its prompt, and that an engine does."""
     spoken = [token for token in tokens if token not in stop_tokens]
-    return up_to_stop(readable(tokenizer, spoken), stop_texts)
+    return up_to_stop(_decode_with_thought_marks(tokenizer, spoken), stop_texts)
 
 
-def readable(tokenizer: Any, tokens: Sequence[int]) -> str:
+def _decode_with_thought_marks(tokenizer: Any, tokens: Sequence[int]) -> str:
     """Without special tokens, but for those round a thought, which the grader must see."""
     runs = groupby(tokens, _thought_marks(tokenizer).__contains__)
     return "".join(tokenizer.decode(list(run), skip_special_tokens=not is_mark) for is_mark, run in runs)

@@ -83,7 +83,7 @@ class OutcomeStore:
 
     def distinct(self, columns: Sequence[str], with_superseded: bool = False) -> set[tuple[Any, ...]]:
         def read() -> set[tuple[Any, ...]]:
-            files = self._files() + (_files(self.superseded_folder) if with_superseded else [])
+            files = self._files() + (_files_in(self.superseded_folder) if with_superseded else [])
             tables = (self._read(path, columns).group_by(columns).aggregate([]) for path in files)
             return {tuple(row[name] for name in columns) for table in tables for row in table.to_pylist()}
 
@@ -135,7 +135,7 @@ class OutcomeStore:
     def upgrade(self) -> None:
         """Before anything is written, since pandas needs the same columns in every file."""
         move_into_place(self._run)
-        for path in (*self._files(), *_files(self.superseded_folder)):
+        for path in (*self._files(), *_files_in(self.superseded_folder)):
             with _naming_damage(path):
                 stat, names = path.stat(), pq.read_schema(path).names
             if names != self._schema.names:
@@ -204,10 +204,10 @@ class OutcomeStore:
         return self._wanted(self._files(), columns, is_wanted)
 
     def superseded(self, columns: Sequence[str], is_wanted: Callable[[Outcome], bool]) -> Iterator[list[Outcome]]:
-        return self._wanted(_files(self.superseded_folder), columns, is_wanted)
+        return self._wanted(_files_in(self.superseded_folder), columns, is_wanted)
 
     def _files(self) -> list[Path]:
-        return _ours_first(current_outcome_files(self._run)) if self.layout is OUTCOMES else _files(self.folder)
+        return _ours_first(current_outcome_files(self._run)) if self.layout is OUTCOMES else _files_in(self.folder)
 
     def _wanted(
         self, files: list[Path], columns: Sequence[str], is_wanted: Callable[[Outcome], bool]
@@ -257,7 +257,7 @@ def _from_earlier_version(file: pq.ParquetFile, wanted: list[str]) -> pa.Table:
     return pa.table(columns, pa.schema(map(SCHEMA.field, wanted), SCHEMA.metadata))
 
 
-def _files(folder: Path) -> list[Path]:
+def _files_in(folder: Path) -> list[Path]:
     return _ours_first(parquet_files(folder))
 
 

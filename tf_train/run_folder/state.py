@@ -158,7 +158,7 @@ class SweepRecord:
     commits: dict[str, HubRecord] = field(default_factory=dict)  # by id and revision
     doubts: dict[int, list[str]] = field(default_factory=dict)  # each is a sentence that lacks its subject, the step
     remarks: list[str] = field(default_factory=list)  # on the checkpoints as a whole
-    overridden_bases: list[str] = field(default_factory=list)  # adapters named these, and model= insisted
+    overridden_bases: list[str] = field(default_factory=list)  # adapters named these, and model= overrode them
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class HelperProcess:
             self.end()
         context = multiprocessing.get_context("spawn")
         theirs, ours = context.Pipe(duplex=False)
-        self._started = ProcessPoolExecutor(1, context, _hold_on, (theirs, self._on_end)), ours
+        self._started = ProcessPoolExecutor(1, context, _end_with_parent, (theirs, self._on_end)), ours
         return self._started[0].submit(function, *arguments)
 
     def kill(self) -> None:
@@ -46,7 +46,7 @@ class HelperProcess:
             pool.shutdown(cancel_futures=True)
 
 
-def _hold_on(lifeline: Connection, on_end: Callable[[], None]) -> None:
+def _end_with_parent(lifeline: Connection, on_end: Callable[[], None]) -> None:
     def wait() -> None:
         lifeline.poll(None)
         on_end()

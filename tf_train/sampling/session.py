@@ -10,7 +10,7 @@ from typing import Any
 from tf_train.analysis.pool import round_robin, thinned
 from tf_train.checkpoints.base_model import find_model
 from tf_train.checkpoints.checkpoint import MANIFEST, Checkpoint
-from tf_train.checkpoints.lineage import readable
+from tf_train.checkpoints.lineage import readable_layouts
 from tf_train.checkpoints.locations import Location, locate
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.trajectory import Trajectory
@@ -61,7 +61,7 @@ class SamplingSession:
             yield "vLLM cannot serve adapters and full weights in one process"
         locations = locate(self._config.checkpoints, RunFolder(self._scratch.name))
         used = [locations[each.step] for each in self.checkpoints if each.step in locations]
-        yield from obstacles_to_scoring(self._model.prompting, readable(used, self._config.eval.allow_pickle))
+        yield from obstacles_to_scoring(self._model.prompting, readable_layouts(used, self._config.eval.allow_pickle))
 
     @property
     def budget(self) -> dict[int, int]:
@@ -165,12 +165,12 @@ def _with_vote(response: Response, grader: BuiltInGrader) -> Response:
 
 def newest_checkpoints(config: SamplingConfig, scratch: RunFolder) -> tuple[ModelUnderTest, list[Checkpoint]]:
     """Newest first."""
-    model = ModelUnderTest.find(config, scratch, insists=bool(config.model))
+    model = ModelUnderTest.find(config, scratch, base_is_named=bool(config.model))
     locations, asked = locate(config.checkpoints, scratch), config.sample
-    has_base = bool(model.base) or 0 in locations
+    base_step = [0] if model.base or 0 in locations else []
     trained = thinned(sorted(step for step, location in locations.items() if step and not _is_blend(location)))
-    offered = [*trained[::-1], *[0] * (asked.include_base and has_base)]
-    if absent := set(asked.steps) - {*locations, *[0] * has_base}:
+    offered = trained[::-1] + (base_step if asked.include_base else [])
+    if absent := set(asked.steps) - {*locations, *base_step}:
         raise UserError(f"there is no step {min(absent)} to sample from. The steps are {step_list(sorted(locations))}.")
     if asked.steps and asked.t not in (None, len(set(asked.steps))):
         raise UserError(f"t={asked.t}, but {len(set(asked.steps))} steps are named. Give one or the other.")

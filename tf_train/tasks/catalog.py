@@ -20,10 +20,10 @@ from tf_train.tasks.harness.definitions import built_in_folder, definitions, is_
 from tf_train.tasks.harness.loading import DEFINITIONS, harness_task, study_task
 from tf_train.tasks.own_file import file_task, rows_task
 from tf_train.tasks.problem import Measure, Task
-from tf_train.tasks.protocol import is_scored
+from tf_train.tasks.protocol import scores_given_text
 from tf_train.terminal import say, warn
 
-NAMES = (*DEFINITIONS, *COMPETITIONS)
+KNOWN_TASKS = (*DEFINITIONS, *COMPETITIONS)
 RETENTION = "retention"
 RETENTION_SUITE = ("mmlu", "hellaswag", "winogrande", "truthfulqa_mc2", "ifeval", "gsm8k", "wikitext", DRIFT)
 _OUR_OWN = (DRIFT, HOLDOUT, RETENTION)
@@ -59,13 +59,13 @@ def distinct_sources(sources: Sequence[str], settings: Eval) -> list[str]:
     if not sources:
         raise UserError("tasks is not set. Add 'tasks=[arc_easy]', for example.")
     by_name: dict[str, str] = {}
-    suite = [*RETENTION_SUITE, *["humaneval"] * settings.run_code]
+    suite = (*RETENTION_SUITE, "humaneval") if settings.run_code else RETENTION_SUITE
     for source in (our_name(each) for named in sources for each in (suite if named == RETENTION else [named])):
-        if source not in (*_OUR_OWN, *NAMES, *suite) and not is_own_task(source) and not is_built_in(source):
-            known = [*_OUR_OWN, *NAMES, *(path.name for path in built_in_folder().iterdir() if path.is_dir())]
+        if source not in (*_OUR_OWN, *KNOWN_TASKS, *suite) and not is_own_task(source) and not is_built_in(source):
+            known = [*_OUR_OWN, *KNOWN_TASKS, *(path.name for path in built_in_folder().iterdir() if path.is_dir())]
             raise UserError(
                 f"unknown task {source}.{did_you_mean(source, known)} "
-                f"A task is one of {', '.join((*_OUR_OWN, *NAMES))}, any of lm-eval's, "
+                f"A task is one of {', '.join((*_OUR_OWN, *KNOWN_TASKS))}, any of lm-eval's, "
                 "or a .jsonl, .csv, .parquet, .txt or .yaml file."
             )
         if by_name.setdefault(name := name_of(source), source) != source:
@@ -83,12 +83,12 @@ def is_own_task(source: str) -> bool:
         return False
     if names_a_file(source):
         return True
-    return names_a_file_or_folder(source) and our_name(source) not in NAMES and not is_built_in(source)
+    return names_a_file_or_folder(source) and our_name(source) not in KNOWN_TASKS and not is_built_in(source)
 
 
 def is_single_task(source: str) -> bool:
     """One of ours or a user's data, as opposed to a name or a YAML file of lm-eval's, which may be a group."""
-    return source in (DRIFT, *NAMES) or (is_own_task(source) and not is_yaml(source))
+    return source in (DRIFT, *KNOWN_TASKS) or (is_own_task(source) and not is_yaml(source))
 
 
 def absolute_task(source: str) -> str:
@@ -154,7 +154,7 @@ def _as_asked(task: Task, settings: Eval) -> Task:
             task = replace(task, measures=task.measures | Measure.LIKELIHOOD)
         else:
             warn(f"eval.likelihood leaves out {task.name}, which does not have a reference solution for each problem.")
-    if settings.kl and Measure.DOCUMENTS not in task.measures and not is_scored(task):
+    if settings.kl and Measure.DOCUMENTS not in task.measures and not scores_given_text(task):
         task = replace(task, measures=task.measures | Measure.KL)
     return _with_grader(task, settings) if Measure.ACCURACY in task.measures else task
 

@@ -3,7 +3,7 @@
 from tf_train.data.columns import QUESTION, as_list, text
 from tf_train.data.sources import DATA_SETS
 from tf_train.data.table import Row
-from tf_train.tasks.problem import Problem, Sampling, Task, said
+from tf_train.tasks.problem import Problem, Sampling, Task, assistant_turn
 
 COMPETITIONS = ("aime24", "aime25", "amc", "olympiad", "math500")
 MATH_STOP = ("Problem:",)
@@ -36,5 +36,5 @@ def _problem(name: str, row: Row) -> Problem:
         answer = text(row, "answer")
     worked = row.cells.get("solution")
     worked = worked[0] if isinstance(worked, list) and worked else worked
-    solution = said(worked if isinstance(worked, str) and worked.strip() else answer)
+    solution = assistant_turn(worked if isinstance(worked, str) and worked.strip() else answer)
     return Problem(name, math_prompt(statement), answer, statement=statement, row=row.cells, solution=solution)

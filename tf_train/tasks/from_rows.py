@@ -26,7 +26,7 @@ from tf_train.data.exchange import (
 from tf_train.data.table import Row, is_blank, parsed
 from tf_train.errors import UserError
 from tf_train.prompting.responses import after_thought
-from tf_train.tasks.problem import Choice, Problem, said
+from tf_train.tasks.problem import Choice, Problem, assistant_turn
 from tf_train.terminal import warn
 
 _OPTION_COLUMN = re.compile(r"(?:(?:choice|option)[ _-]?|answer[ _-])?([a-z])|(?:choice|option)[ _-]?(\d+)")
@@ -113,11 +113,11 @@ def has_response(row: Row) -> bool:
 def _solution(row: Row, answer: str) -> Message | None:
     worked = row.cells.get("solution")
     if isinstance(worked, str) and worked.strip():
-        return said(worked)
+        return assistant_turn(worked)
     with suppress(UserError):  # beside an answer, a column of responses may hold anything
         if response := read_worked(row).response:
             return response
-    return said(answer) if answer else None
+    return assistant_turn(answer) if answer else None
 
 
 class ProblemReader:

@@ -16,7 +16,7 @@ from tf_train.grading.built_in import names_a_function
 from tf_train.grading.rules.extraction import marked_answer
 from tf_train.grading.rules.kinds import Kind, kind_of
 from tf_train.tasks.from_rows import has_response, problem_ids, problems_from_rows
-from tf_train.tasks.problem import Measure, Problem, Task, said
+from tf_train.tasks.problem import Measure, Problem, Task, assistant_turn
 
 _SHORT_WORDS, _SHORT_CHARACTERS = 8, 100
 # Thai, Japanese and Chinese put no spaces between their words, which have about two characters.
@@ -71,7 +71,7 @@ def rows_task(name: str, rows: Sequence[Row], settings: Eval, is_held_out: bool 
 
 def documents_task(name: str, texts: Sequence[str], ids: Sequence[str], sizes: Sequence[int] = ()) -> Task:
     problems = (
-        Problem(own_id, "", "", statement=content, solution=said(content), size=size)
+        Problem(own_id, "", "", statement=content, solution=assistant_turn(content), size=size)
         for own_id, content, size in zip_longest(ids, texts, sizes)
     )
     return Task(name, tuple(problems), measures=Measure.DOCUMENTS, is_completion=True)

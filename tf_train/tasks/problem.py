@@ -110,6 +110,6 @@ class Task:
         return bool(self.problems[0].choices)
 
 
-def said(text: str) -> dict[str, str]:
-    """As a `Problem.solution`."""
+def assistant_turn(text: str) -> dict[str, str]:
+    """For a `Problem.solution`."""
     return {"role": "assistant", "content": text}

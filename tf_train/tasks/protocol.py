@@ -72,19 +72,19 @@ class Protocol:
         return fingerprint(self.record())
 
 
-def is_scored(task: Task) -> bool:
-    """Whether likelihoods decide it, so that nothing is drawn and the model does not think."""
+def scores_given_text(task: Task) -> bool:
+    """Multiple choice or a fixed completion: nothing is sampled, and the model does not think."""
     return task.multiple_choice or task.problems[0].completion is not None
 
 
 def is_plain_by_default(task: Task) -> bool:
     """Whether it gets no chat template unless the user asks for one."""
-    return is_scored(task) or task.is_completion
+    return scores_given_text(task) or task.is_completion
 
 
 def _decoding(task: Task, settings: Eval, renderer: Renderer, chat: bool, stops: tuple[str, ...]) -> Decoding:
     context, own = renderer.context_length, task.sampling
-    if is_scored(task):
+    if scores_given_text(task):
         return Decoding(_COMPLETION_TOKENS)
     max_tokens = settings.max_tokens or min(own.max_tokens or _MAX_TOKENS, context // 2)
     if max_tokens >= context:
@@ -92,11 +92,13 @@ def _decoding(task: Task, settings: Eval, renderer: Renderer, chat: bool, stops:
     temperature = settings.temperature
     if temperature is None:
         temperature = own.temperature or (SAMPLING_TEMPERATURE if settings.samples > 1 else 0)
+    top_p = own.top_p if settings.top_p is None else settings.top_p
+    top_k = own.top_k if settings.top_k is None else settings.top_k
     return Decoding(
         max_tokens=max_tokens,
         temperature=float(temperature),
-        top_p=float(own.top_p if settings.top_p is None else settings.top_p) if temperature else 1.0,
-        top_k=(own.top_k if settings.top_k is None else settings.top_k) if temperature else 0,
+        top_p=float(top_p) if temperature else 1.0,
+        top_k=top_k if temperature else 0,
         stop_tokens=renderer.stop_tokens(chat),
         stop_texts=stops,
     )

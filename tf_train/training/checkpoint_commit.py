@@ -1,7 +1,7 @@
 """What training has durably done: metrics, the state to resume from, and published checkpoints.
 
 A save has three parts: VERL's state, our checkpoint, and the metrics up to that step. The checkpoint is first
-written inside the state's folder. Replacing trainer/state.json then commits all three at once, and `settle`
+written inside the state's folder. Replacing trainer/state.json then commits all three at once, and `recover`
 makes the run folder agree with that file. It can be repeated after a crash at any point.
 """
 
@@ -34,17 +34,17 @@ _HEADLINES = {
 
 
 @dataclass(frozen=True)
-class State:
+class SavedState:
     step: int
     folder: str  # under trainer/
     device: str
     processes: int
 
 
-def read_state(run: RunFolder) -> State | None:
+def read_state(run: RunFolder) -> SavedState | None:
     path = run.trainer / "state.json"
     try:
-        return msgspec.json.decode(path.read_bytes(), type=State) if path.exists() else None
+        return msgspec.json.decode(path.read_bytes(), type=SavedState) if path.exists() else None
     except msgspec.DecodeError:
         raise UserError(
             f"{path} is damaged. Restore it from a copy, or delete it: checkpoints and outcomes stay, and a phase that "
@@ -104,12 +104,12 @@ def commit(job: TrainerJob, step: int) -> None:
     atomic.flush(job.state_folder(step))
     atomic.flush(run.metrics)
     folder = str(job.state_folder(step).relative_to(run.trainer))
-    state = State(step, folder, job.placement.device, job.placement.world_size)
+    state = SavedState(step, folder, job.placement.device, job.placement.world_size)
     atomic.write_text(run.trainer / "state.json", json.dumps(asdict(state)))
     _publish_and_prune(run, state)
 
 
-def settle(run: RunFolder) -> None:
+def recover(run: RunFolder) -> None:
     """While no trainer runs: finish the last save, and drop whatever came after it."""
     _publish_and_prune(run, read_state(run))
     if run.metrics.exists():
@@ -118,7 +118,7 @@ def settle(run: RunFolder) -> None:
             os.truncate(run.metrics, kept)
 
 
-def _publish_and_prune(run: RunFolder, state: State | None) -> None:
+def _publish_and_prune(run: RunFolder, state: SavedState | None) -> None:
     newest = run.trainer / state.folder if state else None
     for folder in run.trainer.glob("*/global_step_*"):
         if folder != newest:

@@ -93,8 +93,7 @@ def _change(before: PhaseRecord, now: PhaseRecord, several: bool) -> str | None:
     has_other_data = before.data_fingerprint != now.data_fingerprint
     for key in sorted(old | new, key=lambda key: key == "steps"):  # steps may follow from weights, or from the data
         if old.get(key) != new.get(key) and not (key == "steps" and has_other_data):
-            name = key if key == "seed" else f"train.{key}" if key.startswith(("lora", "holdout")) else prefix + key
-            return f"{name} was {_shown(old.get(key))}, and is now {_shown(new.get(key))}"
+            return f"{_full_key(key, prefix)} was {_shown(old.get(key))}, and is now {_shown(new.get(key))}"
     if has_other_data:
         return f"{prefix}data does not give the rows, or the mixture, that it was trained on ({before.data})"
     if before.replay_fingerprint != now.replay_fingerprint:
@@ -103,6 +102,13 @@ def _change(before: PhaseRecord, now: PhaseRecord, several: bool) -> str | None:
     if before.reward_fingerprint != now.reward_fingerprint:
         return f"{prefix}reward is not the code that it was trained with ({before.reward or 'the grader'})"
     return None
+
+
+def _full_key(setting: str, prefix: str) -> str:
+    """Some settings belong to the whole study, whichever phase records them."""
+    if setting == "seed":
+        return setting
+    return f"train.{setting}" if setting.startswith(("lora", "holdout")) else prefix + setting
 
 
 def _settings(phase: PhaseRecord) -> dict[str, Any]:

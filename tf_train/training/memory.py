@@ -40,7 +40,10 @@ class TrainingStep:
 
     @property
     def weight_bytes(self) -> int:
-        return 0 if self.offloaded else 4 * self.size.weights // self.processes + self._trained * (self.lora_rank > 0)
+        if self.offloaded:
+            return 0
+        adapter = self._trained if self.lora_rank else 0
+        return 4 * self.size.weights // self.processes + adapter
 
     @property
     def optimiser_bytes(self) -> int:
@@ -93,7 +96,8 @@ def estimate_training(job: TrainerJob, size: ModelSize, gpu_bytes: int) -> list[
     )
 
     def on_a_gpu(step: TrainingStep) -> int:
-        return int(step.peak_bytes * _FRAGMENTATION) + RUNTIME_BYTES + _SLEEPING_VLLM_BYTES * (plan.method == "grpo")
+        vllm = _SLEEPING_VLLM_BYTES if plan.method == "grpo" else 0
+        return int(step.peak_bytes * _FRAGMENTATION) + RUNTIME_BYTES + vllm
 
     shorter = (
         f"{prefix}{keys['tokens']}={longest}" if longest < step.tokens else f"train.max_tokens={plan.max_tokens // 2}"
@@ -110,7 +114,9 @@ def estimate_training(job: TrainerJob, size: ModelSize, gpu_bytes: int) -> list[
     training = MemoryEstimate("training", on_a_gpu(step), gpu_bytes, [*cures, "more GPUs"])
     if plan.method == "sft":
         return [training]
-    resident = step.weight_bytes * (not engine.param_offload) + step.optimiser_bytes * (not engine.optimizer_offload)
+    resident = 0 if engine.param_offload else step.weight_bytes
+    if not engine.optimizer_offload:
+        resident += step.optimiser_bytes
     return [
         training,
         _estimate_rollouts(

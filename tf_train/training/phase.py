@@ -22,7 +22,7 @@ from tf_train.training.processes import run_job
 one_thread_at_a_time = threading.Lock()
 
 
-class Order(Enum):
+class Decision(Enum):
     GO_ON = auto()
     WAIT = auto()
     END = auto()  # the trainer's processes end, and give up their devices. They may be started again
@@ -36,7 +36,7 @@ class Supervisor(Protocol):
     def may_start(self) -> bool:
         """Asked while no trainer runs."""
 
-    def order(self, is_waiting: bool) -> Order:
+    def decide(self, is_waiting: bool) -> Decision:
         """Asked several times a second while one does."""
 
 
@@ -72,7 +72,8 @@ def train_phase(job: TrainerJob, schedule: Schedule, lock: int, supervisor: Supe
         f"on {job.placement.describe()}. Log: {run.log('train.log')}"
     )
     offset, asked_to_save, may_be_short = run.read_metrics()[1], False, True
-    title = f"train {plan.name}" + f" of {run.path.name}" * (run.path.parent.name == run.runs.name)
+    is_inside_a_study = run.path.parent.name == run.runs.name
+    title = f"train {plan.name} of {run.path.name}" if is_inside_a_study else f"train {plan.name}"
     try:
         with suppress(_Ended), progress(title, plan.steps, job.resume_step - plan.start) as update:
 
@@ -90,15 +91,15 @@ def train_phase(job: TrainerJob, schedule: Schedule, lock: int, supervisor: Supe
                     asked_to_save = True
                 elif asked_to_save and not job.save_request.exists():
                     raise stop_request.Stopped
-                if (order := supervisor.order(is_waiting) if supervisor else None) is Order.END:
+                if (decision := supervisor.decide(is_waiting) if supervisor else None) is Decision.END:
                     raise _Ended
-                if order is Order.GO_ON and is_waiting:
+                if decision is Decision.GO_ON and is_waiting:
                     job.waiting.unlink()
 
             run_job(job, lock, watch)
             may_be_short = False
     finally:
-        checkpoint_commit.settle(run)
+        checkpoint_commit.recover(run)
     if checkpoint_commit.last_step(run) != plan.end:
         if may_be_short:
             return

@@ -82,7 +82,9 @@ class TrainingPlan(_Steps):
     @property
     def kl_reference(self) -> int | None:
         """The step that GRPO is held near. With LoRA, VERL's reference is the model with its adapter off."""
-        return None if self.method != "grpo" else 0 if self.lora_rank else self.parent
+        if self.method != "grpo":
+            return None
+        return 0 if self.lora_rank else self.parent
 
     def saved_dtype(self, device: str) -> str:
         return self.save_dtype or ("bfloat16" if device == "cuda" and not self.lora_rank else "float32")
@@ -142,7 +144,8 @@ def plan_phases(
             if not plan.save_every:  # a phase that is given more steps keeps its interval
                 earlier = next((each.save_every for each in started if each.name == name), None)
                 plan = replace(plan, save_every=earlier or math.ceil(plan.steps / _EVEN_SAVES))
-            if plan.replay and plan.replayed_rows in (0, plan.steps * plan.batch_size if plan.data else 0):
+            crowds_out_data = plan.data and plan.replayed_rows == plan.steps * plan.batch_size
+            if plan.replay and (crowds_out_data or not plan.replayed_rows):
                 raise UserError(
                     f"train.replay={plan.replay:g} of the {plan.steps * plan.batch_size:,} rows of phase {name} leaves "
                     "no row for one of its two parts. Train for longer, or change the share."

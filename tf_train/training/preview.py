@@ -92,7 +92,7 @@ class RunPreview:
 def _rows_and_epochs(plan: TrainingPlan, rows: dict[str, int]) -> str:
     parts, task_rows = [], plan.steps * plan.batch_size - plan.replayed_rows
     for source, count in rows.items():
-        drawn, name = task_rows * plan.data[source], f" of {source}" * (len(rows) > 1)
+        drawn, name = task_rows * plan.data[source], f" of {source}" if len(rows) > 1 else ""
         if count:
             parts.append(f"{number_of(count, 'row')}{name}, {drawn / count:.3g} epochs")
         else:

@@ -175,7 +175,7 @@ class RunTrainer:
         self._record_start(base)
         if self._origin:
             self._origin.adopt(run)
-        checkpoint_commit.settle(run)
+        checkpoint_commit.recover(run)
         if not self._unfinished() and not self._is_stopped:
             say(f"Training is already done, to step {self._plans[-1].end}.")
         for plan in self._unfinished():

@@ -44,7 +44,8 @@ class Sharing:
 
     def describe(self) -> str:
         sizes = " or ".join(map(str, sorted({self.gpus_of(run) for run in range(len(self.shares))})))
-        each = f", on {sizes} of the {_gpus(self.machine) * self.machine.nodes} GPUs each" * bool(_gpus(self.machine))
+        total = _gpus(self.machine) * self.machine.nodes
+        each = f", on {sizes} of the {total} GPUs each" if total else ""
         return f"Up to {self.at_once} runs train side by side{each}."
 
 
@@ -62,7 +63,7 @@ def share_machine(demands: Sequence[Demand], machine: Machine, asked: int | None
         runs = 1
     elif not asked:
         runs = min(runs, _room_in_host_memory(demands, machine))
-    sharing = Sharing(machine, [_share(demand, machine, runs, insists=bool(asked)) for demand in demands])
+    sharing = Sharing(machine, [_share(demand, machine, runs, count_is_given=bool(asked)) for demand in demands])
     smallest = min(sharing.gpus_of(run) for run, demand in enumerate(demands) if demand.plans)
     return replace(sharing, at_once=min(runs, _gpus(machine) * machine.nodes // smallest))
 
@@ -79,7 +80,7 @@ def _room_in_host_memory(demands: Sequence[Demand], machine: Machine) -> int:
     return max(1, psutil.virtual_memory().total // (weights * _HOST_BYTES_A_WEIGHT))
 
 
-def _share(demand: Demand, machine: Machine, runs: int, insists: bool) -> Machine:
+def _share(demand: Demand, machine: Machine, runs: int, count_is_given: bool) -> Machine:
     a_node, asked = _gpus(machine), demand.train.processes
     if not demand.plans or (asked or 0) > a_node:
         return machine
@@ -90,10 +91,12 @@ def _share(demand: Demand, machine: Machine, runs: int, insists: bool) -> Machin
         shapes = [(nodes, gpus) for nodes, gpus in resumed if gpus <= a_node and asked in (None, gpus)]
         return _part(machine, *shapes[0]) if shapes else machine
     parts = [part for shape in shapes if _can_start(demand, part := _part(machine, *shape))]
-    if not (insists or (asked and machine.nodes == 1)):
+    if not (count_is_given or (asked and machine.nodes == 1)):
         parts = [part for part in parts if _fits(demand, part)]
     enough = [part for part in parts if (a_node // _gpus(part)) * (machine.nodes // part.nodes) >= runs]
-    return enough[-1] if enough else parts[0] if parts else machine
+    if enough:
+        return enough[-1]
+    return parts[0] if parts else machine
 
 
 def _part(machine: Machine, nodes: int, gpus: int) -> Machine:

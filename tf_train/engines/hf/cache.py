@@ -20,7 +20,7 @@ class CachedPrompt(NamedTuple):
     tokens: Tokens
 
 
-class _Shelf:
+class _KeyValueBuffer:
     """Each layer's keys and values, as (2, slots, heads, tokens, size). It grows when it must."""
 
     def __init__(self, most_tokens: int | None = None) -> None:
@@ -41,7 +41,7 @@ class _Shelf:
 class Cache:
     def __init__(self, held: SwappableModel, max_tokens: int) -> None:
         self._held, self._model = held, held.model
-        self._shared, self._own = _Shelf(), _Shelf(max_tokens)
+        self._shared, self._own = _KeyValueBuffer(), _KeyValueBuffer(max_tokens)
         self.slots: dict[CachedPrompt, int] = {}
         self._first_logits: dict[int, torch.Tensor] = {}
         self._lengths: dict[int, int] = {}  # of the prompt in each slot
@@ -130,8 +130,8 @@ class Cache:
         def attend(layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
             slot, place, node = table.to(key.device)
             shared = self._shared.holding(layer, max(slots.values()) + 1, max(map(len, prompts)), key)
-            for shelf, new in zip(shared, (key, value), strict=True):
-                shelf[slot, :, place] = new.transpose(0, 1)[node]
+            for buffer, new in zip(shared, (key, value), strict=True):
+                buffer[slot, :, place] = new.transpose(0, 1)[node]
             return tree.attend(layer, query, key, value)
 
         with self._held.mixing([(lora, slice(None))]):

@@ -36,7 +36,7 @@ class TransformersEngine:
         return not self._queue and not (batch and (batch.waiting or batch.adapters >= ADAPTERS_A_BATCH))
 
     def submit(self, job: EngineJob) -> None:
-        job = self._tokens.readable(job)
+        job = self._tokens.spell_out_added_tokens(job)
         if not self._held.serves(job.checkpoint) and not self.busy:
             self._held.switch(job.checkpoint)
         self._queue.append(job)

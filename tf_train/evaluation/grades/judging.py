@@ -57,7 +57,7 @@ def judge_run(config: GradingConfig, resources: WorkerResources | None, run: Run
         warn(f"{unread:,} distinct answers are too long for the judge. The rules' verdict on them stands.")
 
 
-def recall_verdicts(model: str, run: RunFolder) -> None:
+def restore_cached_verdicts(model: str, run: RunFolder) -> None:
     """Where the judge cannot run, responses that were graded anew still get back the verdicts that it gave."""
     store = OutcomeStore(run)
     names = [name for (name,) in store.distinct(["judge"], with_superseded=True) if name]
@@ -76,7 +76,7 @@ def _store_verdicts(store: OutcomeStore, name: str, verdicts: Verdicts) -> None:
     )
 
 
-def dismiss_judge(run: RunFolder) -> None:
+def remove_verdicts(run: RunFolder) -> None:
     OutcomeStore(run).revise(
         ["judge"], lambda row: row["judge"], lambda rows: [_judged(row, None, None) for row in rows], valuable="judge"
     )
@@ -107,7 +107,9 @@ def _ask_locally(
     chat = renderer.uses_chat(None, multiple_choice=False)
 
     def requests(pair: Pair) -> list[Continuation]:
-        text = question((renderer.as_data(pair[0]), renderer.as_data(pair[1]))) + "\nAnswer:" * (not chat)
+        text = question((renderer.as_data(pair[0]), renderer.as_data(pair[1])))
+        if not chat:
+            text += "\nAnswer:"
         return [Continuation(*renderer.continuation(text, word, chat)) for word in (*_YES, *_NO)]
 
     def read(items: Sequence[Any], replies: list[float]) -> None:

@@ -12,7 +12,7 @@ from tf_train.grading.custom import FunctionGrader
 from tf_train.results.schema import IMPORTED
 from tf_train.results.store import Outcome, OutcomeStore
 from tf_train.run_folder.folder import RunFolder
-from tf_train.tasks.catalog import NAMES, held_out_of, load_source
+from tf_train.tasks.catalog import KNOWN_TASKS, held_out_of, load_source
 from tf_train.tasks.outcome_grader import OutcomeGrader
 from tf_train.tasks.problem import Measure, Problem, Task
 from tf_train.terminal import say, warn
@@ -107,7 +107,9 @@ def stored_sources(settings: Eval, run: RunFolder, new_settings: bool) -> list[s
     """Those of the run's tasks whose references or graders can have changed."""
     sources = dict.fromkeys(task.source for task in run.state.evaluation.evaluated.values())
     return [
-        source for source in sources if new_settings or source not in NAMES or settings_for(settings, source).grader
+        source
+        for source in sources
+        if new_settings or source not in KNOWN_TASKS or settings_for(settings, source).grader
     ]
 
 

@@ -10,7 +10,7 @@ from tf_train.engines.memory import gpus_to_serve
 from tf_train.engines.registry import REWARD_ENGINE
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import RunError, UserError
-from tf_train.evaluation.grades.judging import dismiss_judge, judge_run, recall_verdicts
+from tf_train.evaluation.grades.judging import judge_run, remove_verdicts, restore_cached_verdicts
 from tf_train.evaluation.grades.rewarding import reward_by_log_prob, reward_by_model
 from tf_train.grading.rewards import OWN_LOG_PROB
 from tf_train.run_folder.folder import RunFolder
@@ -22,10 +22,10 @@ _USUAL_TOKENS = 4096  # of a problem and its response
 
 
 class Scorers:
-    """With `dismiss_judge`, an earlier judge's verdicts are taken back."""
+    """With `judge_is_off`, an earlier judge's verdicts are taken back."""
 
-    def __init__(self, config: GradingConfig, machine: Machine, dismiss_judge: bool = False) -> None:
-        self._config, self._machine, self._dismissed = config, machine, dismiss_judge
+    def __init__(self, config: GradingConfig, machine: Machine, judge_is_off: bool = False) -> None:
+        self._config, self._machine, self._judge_is_off = config, machine, judge_is_off
         judge, reward = config.judge, config.reward
         self._judges = self._resources_for("judge", judge) if judge.model and not judge.url else None
         rewarders = self._resources_for("reward", reward) if reward.model not in (None, OWN_LOG_PROB) else None
@@ -61,12 +61,12 @@ class Scorers:
         self._reward(run)
 
     def _judge(self, run: RunFolder) -> None:
-        if self._dismissed:
-            dismiss_judge(run)
+        if self._judge_is_off:
+            remove_verdicts(run)
         elif self._config.judge.model and (self._judges or self._config.judge.url):
             judge_run(self._config, self._judges, run)
         elif self._config.judge.model:
-            recall_verdicts(self._config.judge.model, run)
+            restore_cached_verdicts(self._config.judge.model, run)
 
     def _reward(self, run: RunFolder) -> None:
         if self._config.reward.model == OWN_LOG_PROB:

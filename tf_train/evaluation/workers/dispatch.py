@@ -12,7 +12,7 @@ from tf_train.errors import RunError
 from tf_train.evaluation.workers.checkpoint_cache import CheckpointCache
 from tf_train.evaluation.workers.pace import Pace
 from tf_train.evaluation.workers.pool import WorkerHandle, WorkerPool
-from tf_train.evaluation.workers.shards import MissingWork, Shard, ShardQueue, cut
+from tf_train.evaluation.workers.shards import MissingWork, Shard, ShardQueue, cut_into_shards
 from tf_train.evaluation.workers.worker import Update
 from tf_train.terminal import warn
 
@@ -43,7 +43,7 @@ class Dispatcher:
     def add(self, missing: list[MissingWork]) -> None:
         rank = max([self.spec.adapter_rank, *(checkpoint.rank for checkpoint, *_ in missing)])
         self.spec = replace(self.spec, adapter_rank=rank)
-        self.queue.add(cut(missing, self._pool.resources.workers))
+        self.queue.add(cut_into_shards(missing, self._pool.resources.workers))
         self.total += sum(len(slots) for *_, slots in missing)
         self._last_heard = time.monotonic()
 
@@ -122,7 +122,8 @@ class Dispatcher:
             shard.failed_once = True
         if again := sorted({shard.checkpoint.step for shard in shards} & self.queue.unfinished.keys()):
             warn(f"trying part of step {', '.join(map(str, again))} again: {cause}.")
-        self._crashes += not shards and not self.done
+        if not shards and not self.done:
+            self._crashes += 1
         if not self.done and self._crashes >= _CRASHES_BEFORE_GIVING_UP * self._pool.resources.workers:
             raise RunError(f"no worker has scored anything: {cause}. Log: {self._log}")
 

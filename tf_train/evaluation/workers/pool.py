@@ -104,7 +104,6 @@ class WorkerPool:
         if nodes := self.resources.machine.node_ids:
             options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(nodes[rank % len(nodes)], soft=True)
         actor = ray.remote(Worker).options(**options).remote()
-        actor.warm_up.remote(
-            self.resources.engine
-        )  # before the greeting, so that slow imports are not taken for a hang
+        # Before the first ping, so that slow imports are not taken for a hang.
+        actor.warm_up.remote(self.resources.engine)
         return WorkerHandle(rank, actor, actor.ping.remote(), time.monotonic())

@@ -36,7 +36,7 @@ class Shard:
     failed_once: bool = False
 
 
-def cut(missing: Sequence[MissingWork], workers: int) -> list[Shard]:
+def cut_into_shards(missing: Sequence[MissingWork], workers: int) -> list[Shard]:
     """An engine runs many shards at once, so a small one costs nothing, and lets the workers finish together.
 
     A shard of multiple choice takes seconds. Its size is fixed, so that the last digit of a score is too.
@@ -76,7 +76,7 @@ class ShardQueue:
         return self._held.setdefault(worker, {})
 
     def take(self, worker: Hashable, available: Container[int]) -> Shard | None:
-        """The next shard for a worker that has room, from the steps whose weights are `at_hand`."""
+        """The next shard for a worker that has room, from the steps whose weights are `available`."""
         held = self.held_by(worker).values()
         # A worker that started early must not hoard what the others could run beside it.
         if sum(len(shard.slots) for shard in held) * self._workers >= self.left.total():

@@ -73,7 +73,9 @@ def settle_study(request: Request, run: RunFolder) -> Config:
 def with_last_evaluation(request: Request, study: Config, run: RunFolder) -> Config:
     """For a study whose command names no tasks, and whose guard needs them while it trains."""
     last = settle_evaluation(request._replace(config=study), run, same_settings=True)
-    trained_with = study.seeds or [study.seed] * (study.seed != last.seed)
+    trained_with = study.seeds
+    if not study.seeds and study.seed != last.seed:  # training keeps its own seed
+        trained_with = [study.seed]
     return _with_guarded_tasks(replace(study, tasks=last.tasks, eval=last.eval, seed=last.seed, seeds=trained_with))
 
 
@@ -160,7 +162,7 @@ def _data_dir(request: Request, stored: Config) -> str | None:
 
 
 def _training_seed(run: RunFolder, default: int) -> int:
-    """The stored `seed` is that of the last evaluation, which may have had its own. With `seeds`, it is no other."""
+    """The stored `seed` is that of the last evaluation, which may have had its own. With `seeds`, it always counts."""
     if (stored := stored_config(run)).seeds:
         return stored.seed
     return next((phase.seed for phase in run.state.training.trained if phase.seed is not None), default)
@@ -234,6 +236,6 @@ def _scorer(request: Request, section: str, own: Any, stored: Any) -> Any:
     if stored.model and "model" not in named:
         own = _taking(own, stored, (each.name for each in fields(own) if each.name not in named))
     if named & {"model", "url"} and own.optional and "optional" not in named:
-        # Those two settings were for a preset's own model.
+        # A preset's `optional` and `gpus` are meant for its own model, not for the one that replaces it.
         own = replace(own, optional=False, gpus=own.gpus if "gpus" in named else None)
     return own

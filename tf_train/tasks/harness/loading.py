@@ -22,10 +22,10 @@ from tf_train.grading.sandbox import require_sandbox
 from tf_train.tasks.harness.code import CODE_TASKS, code_task_config, is_code_task, reference_code
 from tf_train.tasks.harness.data import local_data, split_names, splits_used
 from tf_train.tasks.harness.definitions import Definition, built_in_folder
-from tf_train.tasks.harness.metric import HarnessGrader, choose_metric, no_score_a_problem, score, task_config
+from tf_train.tasks.harness.metric import HarnessGrader, choose_metric, no_per_problem_score, score, task_config
 from tf_train.tasks.harness.prompt import problem_of
 from tf_train.tasks.own_file import documents_task
-from tf_train.tasks.problem import Problem, Sampling, Task, said
+from tf_train.tasks.problem import Problem, Sampling, Task, assistant_turn
 
 # The tasks of the three-phase study. They are found without lm-eval's index, and our rules grade gsm8k.
 DEFINITIONS = {
@@ -100,7 +100,7 @@ def _documents_task(name: str, task: Any, limit: int | None) -> Task:
 
 
 def _code_task(name: str, task: Any, problems: list[Problem]) -> Task:
-    solved = (replace(each, solution=said(reference_code(each.row or {}))) for each in problems)
+    solved = (replace(each, solution=assistant_turn(reference_code(each.row or {}))) for each in problems)
     grader, is_completion = CodeGrader(name), not name.endswith("_instruct")
     return Task(name, tuple(solved), _stops(task), sampling=_sampling(task), grader=grader, is_completion=is_completion)
 
@@ -186,7 +186,7 @@ def _graded(definition: Definition, task: Any, problems: list[Problem], settings
     built = Task(name, tuple(problems), per_character=metric == "acc_norm")
     if task.OUTPUT_TYPE == "loglikelihood":
         if not plain or metric != "acc":
-            raise no_score_a_problem(name, "it scores a likelihood by a function of its own")
+            raise no_per_problem_score(name, "it scores a likelihood by a function of its own")
         return built
     if choosing and plain and metric in ("acc", "acc_norm"):
         return built
@@ -201,7 +201,7 @@ def _sampling(task: Any) -> Sampling:
     generation = task.config.generation_kwargs or {}
     cap = next((generation[key] for key in ("max_gen_toks", "max_new_tokens", "max_tokens") if key in generation), None)
     drawn = generation.get("do_sample", bool(generation.get("temperature")))
-    temperature = float(generation.get("temperature", 1.0)) or None if drawn else None
+    temperature = (float(generation.get("temperature", 1.0)) or None) if drawn else None
     return Sampling(cap, temperature, generation.get("top_p", 1.0), max(0, generation.get("top_k") or 0))
 
 
@@ -216,4 +216,4 @@ def _try_out(task: Any, grader: HarnessGrader, problems: Sequence[Problem]) -> N
             except Exception as error:
                 raise UserError(f"task {task.task_name}: its metric fails: {root_cause(error).rstrip('.')}.") from None
             if not is_a_score(value):
-                raise no_score_a_problem(task.task_name, f"its {grader.metric} gives values such as {value!s:.20}")
+                raise no_per_problem_score(task.task_name, f"its {grader.metric} gives values such as {value!s:.20}")

@@ -24,11 +24,11 @@ def choose_metric(task: str, offered: Sequence[str], asked: str | None, metric_l
     usable = [*right_or_wrong(offered), *(name for name in averaged(metric_list) if name in offered)]
     ranked = [name for name in usable if asked in (None, name)]
     if not ranked:
-        raise no_score_a_problem(task, f"it is scored by {asked or ', '.join(offered)}")
+        raise no_per_problem_score(task, f"it is scored by {asked or ', '.join(offered)}")
     return ranked[0]
 
 
-def no_score_a_problem(task: str, reason: str) -> UserError:
+def no_per_problem_score(task: str, reason: str) -> UserError:
     return UserError(
         f"task {task} has no score from 0 to 1 for each problem, which forgetting is counted in: {reason}."
     )

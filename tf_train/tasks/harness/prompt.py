@@ -4,7 +4,7 @@ from typing import Any
 
 from tf_train.data.columns import label
 from tf_train.data.conversations import Turns
-from tf_train.tasks.problem import Choice, Problem, said
+from tf_train.tasks.problem import Choice, Problem, assistant_turn
 
 _STATEMENTS = ("question", "sentence", "query", "problem", "Problem", "prompt")
 
@@ -16,7 +16,7 @@ def problem_of(task: Any, name: str, row: dict[str, Any]) -> Problem:
         if task.config.doc_to_choice is not None and isinstance(target, int):
             target = task.doc_to_choice(row)[target]
         # A task with no reference, such as IFEval, has a number or nothing as its target.
-        solution = said(target.strip()) if isinstance(target, str) and target.strip() else None
+        solution = assistant_turn(target.strip()) if isinstance(target, str) and target.strip() else None
         return Problem(name, text, str(target), (), statement, turns, row=row, solution=solution)
     if task.OUTPUT_TYPE == "loglikelihood":
         return Problem(name, text, target.strip(), (), statement, completion=Choice("", text, target, turns, ("", "")))

@@ -17,7 +17,7 @@ from tf_train.results.schema import OUTCOMES, StoreLayout
 from tf_train.results.store import Outcome
 from tf_train.tasks.outcome_grader import OutcomeGrader
 from tf_train.tasks.problem import Problem, Task
-from tf_train.tasks.protocol import Protocol, is_scored
+from tf_train.tasks.protocol import Protocol, scores_given_text
 
 Slot = tuple[Problem, int]  # a problem, and a sample's number
 
@@ -41,7 +41,7 @@ class PreparedTask(ABC):
         self._renderer = renderer.styled(own.system_prompt, own.template_args, thinking=self._thinks(task))
         self.protocol = self._protocol(own, seed, engine, dtype)
         self.decoding = self.protocol.decoding
-        self.samples = own.samples if self.decoding and not is_scored(task) else 1
+        self.samples = own.samples if self.decoding and not scores_given_text(task) else 1
         self.all_problems = {problem.id: problem for problem in task.problems[: own.limit]}
         self.problems = self.all_problems  # those that are asked for now
         self.stops_early = False  # whether `eval.until_decided` chooses them
@@ -63,7 +63,7 @@ class PreparedTask(ABC):
         return settings_for(settings, task.name, task.group)
 
     def _thinks(self, task: Task) -> bool:
-        return not is_scored(task)
+        return not scores_given_text(task)
 
     def _protocol(self, settings: Eval, seed: int, engine: str, dtype: str) -> Protocol:
         return Protocol.of(self.task, settings, seed, self._renderer, engine, dtype)

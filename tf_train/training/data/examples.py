@@ -39,7 +39,7 @@ from tf_train.tasks.harness.loading import study_task
 from tf_train.tasks.problem import Problem
 from tf_train.training.data.example import Example, Examples
 
-NAMES = ("gsm8k", "deepscaler", "arc_challenge", "arc_easy")
+KNOWN_DATA_SETS = ("gsm8k", "deepscaler", "arc_challenge", "arc_easy")
 _HUB_ID = re.compile(r"([\w.-]+/([\w.-]+))(?::([^:]*))?(?::([^:]+))?")
 _ROWS_SEARCHED_FOR_COLUMNS = 1000
 
@@ -55,24 +55,25 @@ def random_subset(size: int | None, seed: int) -> Subset:
 
 
 def is_own_data(source: str) -> bool:
-    return source not in NAMES
+    return source not in KNOWN_DATA_SETS
 
 
 def check_source(source: str) -> None:
     if names_a_file_or_folder(source):
         if not Path(source).expanduser().exists():
             raise UserError(f"{source}: no such file.")
-    elif source not in NAMES and not _HUB_ID.fullmatch(source):
+    elif source not in KNOWN_DATA_SETS and not _HUB_ID.fullmatch(source):
         raise UserError(
-            f"unknown data set {source}.{did_you_mean(source, NAMES)} train.data is one of {', '.join(NAMES)}, "
-            "a .jsonl, .csv or .parquet file, a folder of them, or a hub id such as org/name."
+            f"unknown data set {source}.{did_you_mean(source, KNOWN_DATA_SETS)} train.data is one of "
+            f"{', '.join(KNOWN_DATA_SETS)}, a .jsonl, .csv or .parquet file, a folder of them, or a hub id such as "
+            "org/name."
         )
 
 
 def is_on_disk(source: str, data_dir: str | None) -> bool:
     """Whether `load_examples` needs no download."""
-    if names_a_file_or_folder(source) or source in NAMES:
-        return source not in NAMES or bool(data_dir)
+    if names_a_file_or_folder(source) or source in KNOWN_DATA_SETS:
+        return source not in KNOWN_DATA_SETS or bool(data_dir)
     return bool(data_dir and Path(data_dir, _HUB_ID.findall(source)[0][1]).expanduser().is_dir())
 
 
@@ -90,7 +91,7 @@ def load_examples(
     check_source(source)
     if source == "deepscaler":
         return Examples.of(_deepscaler(row, method) for row in DATA_SETS[source].stream("train", data_dir, subset))
-    if source in NAMES:
+    if source in KNOWN_DATA_SETS:
         named = _named(source, method, data_dir)
         return Examples.of(named[number] for number in subset(len(named)))
     names, is_file = ColumnNames(columns or {}), names_a_file_or_folder(source)

@@ -66,7 +66,7 @@ class Schedule:
     _writer: Any = None
     _batch: list[tuple[np.ndarray, np.ndarray, str, dict[str, Any]]] = field(default_factory=list)
     _first_row: Encoded | None = None
-    _fates: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    _tallies: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     _partly_learned: Counter[str] = field(default_factory=Counter)  # rows, for each source
     _answers_in_chat: set[bool] = field(default_factory=set)  # of the sources whose answers are generated
 
@@ -137,11 +137,11 @@ class Schedule:
                     places[index] = self._add(examples[index], source)
                 if places[index] != _SKIPPED:
                     yield places[index]
-            if self._fates[source]["skipped"] == len(examples):
+            if self._tallies[source]["skipped"] == len(examples):
                 raise UserError(f"{source}: no row is usable: each {self._skip_reason}")
 
     def _add(self, example: Example, source: str) -> int:
-        sft, fates = self.plan.method == "sft", self._fates[source]
+        sft, tallies = self.plan.method == "sft", self._tallies[source]
         row = encode_example(example, self.renderer, self.plan, self.template_end)
         too_long = len(row.tokens) > self.token_limit
         if sft:
@@ -149,9 +149,10 @@ class Schedule:
             usable = bool(response["content"] or "tool_calls" in response) and any(row.learn[: self.token_limit])
         else:
             usable = bool(row.reference or self.plan.reward) and not too_long
-        fates["skipped" if not usable else "cut" if too_long else "whole"] += 1
         if not usable:
+            tallies["skipped"] += 1
             return _SKIPPED
+        tallies["cut" if too_long else "whole"] += 1
         self._partly_learned[source] += bool(row.unlearned_turns)
         return self._store(row)
 
@@ -177,12 +178,12 @@ class Schedule:
         return f"has no answer, or a prompt that does not fit in {self.token_limit} tokens ({key})."
 
     def _warnings(self) -> Iterator[str]:
-        for source, fates in self._fates.items():
-            drawn = f"of the {fates.total()} rows drawn from {source}"
-            if fates["skipped"]:
-                yield f"{fates['skipped']} {drawn} are left out: each {self._skip_reason}"
-            if fates["cut"]:
-                yield f"{fates['cut']} {drawn} are cut at {self.token_limit} tokens."
+        for source, tallies in self._tallies.items():
+            drawn = f"of the {tallies.total()} rows drawn from {source}"
+            if tallies["skipped"]:
+                yield f"{tallies['skipped']} {drawn} are left out: each {self._skip_reason}"
+            if tallies["cut"]:
+                yield f"{tallies['cut']} {drawn} are cut at {self.token_limit} tokens."
             if partly := self._partly_learned[source]:
                 yield (
                     f"{partly} {drawn} have earlier turns of the assistant's that are read but not learned, because "
