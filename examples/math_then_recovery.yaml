@@ -1,5 +1,6 @@
-# tf-train run study=examples/math_then_recovery.yaml out=runs/recovery
-# Paths start at the folder that you run the command in.
+# Fine-tunes on sums, then tries to recover by averaging the weights with the base model. It runs on a CPU:
+#   tf-train run study=examples/math_then_recovery.yaml out=runs/recovery
+# Paths are relative to the folder that you run the command in.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 tasks: [examples/sums.csv, examples/facts.csv]
 

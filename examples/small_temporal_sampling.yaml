@@ -1,4 +1,4 @@
-# Temporal Sampling at a size for two CPU cores. docs/findings.md has its results, and makes its data_dir.
+# Temporal Sampling at a size for two CPU cores. docs/findings.md has its results and how to make its data_dir.
 description: >-
   SFT with a LoRA adapter on short GSM8K problems with two-line solutions, which this model sometimes solves.
 model: HuggingFaceTB/SmolLM2-135M-Instruct

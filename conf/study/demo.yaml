@@ -1,9 +1,11 @@
 # @package _global_
-# What `tf-train demo` runs, once it has written its data to ${out}/data.
+# What `tf-train demo` runs, after writing its data to ${out}/data.
+# It illustrates the report, and is no evidence about other models.
 description: >-
   A demo that was designed to forget. Sums and reading are asked about the same kind of story. The math phase answers
   every story with a sum, so the model stops reading the question, and the recovery phase asks only for the name in it.
-  Nothing trains the task words. Every number here is measured, on stories that training never saw.
+  Nothing trains the task words. Every number here is measured on stories that training never saw, but the demo's
+  settings were tuned on those same stories.
 out: runs/demo
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 tasks:

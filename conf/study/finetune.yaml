@@ -1,5 +1,6 @@
 # @package _global_
-# What did my fine-tune gain, and what did it lose? It needs only model= and train.data=.
+# What did my fine-tune gain, and what did it lose? Supervised fine-tuning, scored on held-out rows and on general
+# prompts. It needs only model= and train.data=.
 out: runs/finetune
 tasks: [holdout, drift]
 
@@ -8,7 +9,7 @@ phases:
     method: sft
 
 train:
-  holdout: auto
+  holdout: auto  # 10% of the rows, up to 500
   epochs: 3
   batch_size: 16
-  save_every: null
+  save_every: null  # 8 evenly spaced checkpoints

@@ -1,5 +1,5 @@
 # @package _global_
-# Reinforcement learning of model= on train.data=, rewarded by the grader that evaluation uses.
+# Reinforcement learning (GRPO) of model= on train.data=. The reward is 1 if the built-in grader accepts the answer.
 phases:
   grpo:
     method: grpo

@@ -1,6 +1,6 @@
 # @package _global_
 # GRPO as in "Temporal Sampling for Forgotten Reasoning in LLMs" (Li et al. 2025, arXiv:2505.20196).
-# Values are the study's unless marked.
+# Values are the paper's, except those marked as our choice.
 defaults:
   - parts/temporal_forgetting_setup
   - _self_

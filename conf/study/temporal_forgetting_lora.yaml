@@ -1,5 +1,5 @@
 # @package _global_
-# temporal_forgetting, keeping adapters only.
+# temporal_forgetting with LoRA, so that each checkpoint is only an adapter.
 defaults:
   - temporal_forgetting
   - _self_

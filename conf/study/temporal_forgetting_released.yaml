@@ -1,5 +1,5 @@
 # @package _global_
-# Trains nothing: it sweeps the checkpoints that Li et al. 2025 (arXiv:2505.20196) released, with their base as step 0.
+# No training: scores the checkpoints that Li et al. 2025 (arXiv:2505.20196) released, with their base as step 0.
 defaults:
   - parts/temporal_forgetting_setup
   - _self_

@@ -1,5 +1,5 @@
 # @package _global_
-# temporal_forgetting by supervised fine-tuning. The study gives no data or recipe for it.
+# temporal_forgetting with supervised fine-tuning. The paper gives no data or hyperparameters for this.
 defaults:
   - parts/temporal_forgetting_setup
   - _self_

@@ -1,6 +1,6 @@
 # @package _global_
 # Baseline, then math fine-tuning, then recovery on ARC: does reasoning about science fall and come back?
-# The study names its models, its tasks and the order of phases. It publishes no recipe.
+# The original study gives the models, the tasks and the order of phases, but no hyperparameters.
 model: NousResearch/Nous-Hermes-llama-2-7b
 other_models: [meta-llama/Llama-2-7b-chat-hf]  # gated: accept its licence and log in first
 tasks: [arc_challenge, gsm8k, hellaswag, winogrande]  # zero-shot, and GSM8K with chain of thought
@@ -12,7 +12,7 @@ phases:
   recovery:
     method: sft          # our choice
     data: arc_challenge  # its training split; our choice
-control: [recovery]      # our choice: the recovery training, applied straight to each base model
+control: [recovery]      # our choice: a control run with only the recovery phase, for each base model
 
 train:
   steps: 128            # our choice, for each phase
@@ -25,3 +25,6 @@ train:
 eval:
   chat_template: false  # our choice
   max_tokens: 512       # our choice
+
+report:
+  claims: true

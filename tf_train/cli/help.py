@@ -10,6 +10,7 @@ from tf_train.pipeline.commands import KEYS_READ
 
 _TRAIN = """study=sft model=HuggingFaceTB/SmolLM2-135M-Instruct train.data=gsm8k \\
     train.steps=6 train.batch_size=4 train.save_every=2 train.lora_rank=4"""
+_FINETUNE = "study=finetune model=Qwen/Qwen2.5-7B-Instruct train.data=my_chats.jsonl"
 
 
 class Command(NamedTuple):
@@ -20,31 +21,35 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "demo": Command(
-        "A small real study, in which a skill falls and returns. It takes a few minutes on a CPU",
+        "Run a small real study in which a skill is forgotten and recovers (minutes on a CPU)",
         ["", "seed=1 out=runs/another"],
         KEYS_READ["demo"],
     ),
     "run": Command(
-        "Train, score every checkpoint and report: train, eval and report in one",
-        [f"{_TRAIN} \\\n    'tasks=[arc_easy]' eval.limit=40 out=runs/first", "study=three_phase dry_run=true"],
+        "Fine-tune a model, score every checkpoint and write the report: train, then eval",
+        [
+            _FINETUNE,
+            f"{_TRAIN} \\\n    'tasks=[arc_easy]' eval.limit=40 out=runs/first",
+            "study=three_phase dry_run=true",
+        ],
         KEYS_READ["run"],
     ),
     "train": Command(
-        "Train on VERL, and save a checkpoint every train.save_every steps",
+        "Fine-tune with SFT or GRPO on VERL, and save a checkpoint every train.save_every steps",
         [f"{_TRAIN} out=runs/first"],
         KEYS_READ["train"],
     ),
     "eval": Command(
-        "Score the base model and every checkpoint on Ray, then report",
+        "Score the base model and every checkpoint, from any trainer, and write the report",
         [
             "out=runs/first 'tasks=[gsm8k,mine.jsonl]' eval.samples=8 eval.limit=100",
             "checkpoints=trainer_output model=Qwen/Qwen2.5-7B 'tasks=[aime24]' out=runs/theirs",
-            "out=runs/first eval.limit=200    # the last evaluation, on more problems",
+            "out=runs/first eval.limit=200    # extend the last evaluation to more problems",
         ],
         KEYS_READ["eval"],
     ),
     "grade": Command(
-        "Grade stored responses again, by the rules, a judge or a reward model. Nothing is generated",
+        "Grade the stored responses again, with a grader, an LLM judge or a reward model",
         [
             "out=runs/first judge.model=Qwen/Qwen2.5-32B-Instruct judge.gpus=2",
             "out=runs/first reward.model=Qwen/Qwen2.5-Math-PRM-7B",
@@ -53,41 +58,47 @@ COMMANDS = {
         KEYS_READ["grade"],
     ),
     "import": Command(
-        "Read another tool's results, then report. It needs no model",
+        "Report on results from lm-eval, lighteval, Inspect, VERL or a table. Needs no model",
         ["source=results.csv out=runs/theirs", "source=lm_eval_output out=runs/theirs"],
         KEYS_READ["import"],
     ),
     "report": Command(
-        "Write the report from stored outcomes",
+        "Write the report again from stored results, or compare runs",
         ["out=runs/first", "out=runs/first report.target=gsm8k 'compare=[runs/second]'"],
         KEYS_READ["report"],
     ),
     "sample": Command(
-        "Answer prompts by Temporal Sampling: k responses, drawn in turn from the t newest checkpoints",
+        "Answer prompts with Temporal Sampling: k responses spread over the t newest checkpoints",
         ["out=runs/first sample.prompts=questions.jsonl sample.k=16 sample.t=4"],
         KEYS_READ["sample"],
     ),
     "export": Command(
-        "Write the advised checkpoint as one plain model for transformers and vLLM, with a model card",
+        "Save the advised checkpoint as a standalone model for transformers and vLLM",
         ["out=runs/first", "out=runs/first export.run=low_lr export.step=40 export.to=models/mine"],
         KEYS_READ["export"],
     ),
-    "status": Command("Show what is done, running, failed and left", ["out=runs/first"], {"out"}),
+    "status": Command(
+        "Show which parts of a run are done, running, failed or still to do", ["out=runs/first"], {"out"}
+    ),
     "doctor": Command(
-        "Check that this machine or cluster can train and sweep, by trying it on a tiny model",
+        "Check that this machine or cluster can train and evaluate, by trying a tiny model",
         ["", "dry_run=true    # only the quick checks", "ray_address=auto out=/shared/runs"],
         {"out", "dry_run", *PASSED_ON},
     ),
 }
 # Where a key means something else to one command.
 _OWN_HELP = {
-    ("doctor", "out"): "The folder whose disk and sharing are checked, and where the file for a bug report goes. "
-    "A run there is left alone. Default: the working folder",
+    ("doctor", "out"): "The folder to check for free space and for access from every node. The file for a bug report "
+    "is written there, and a run in it is not touched. Default: the working folder",
     ("export", "out"): "The run or study to export from",
     ("export", "model"): "Where the run's base model is now, if it has moved",
     ("export", "checkpoints"): "Where another trainer's checkpoints are now, if they have moved",
-    ("export", "compare"): "Other runs that the advice covers. Default: those of the report",
+    ("export", "compare"): "Other runs to choose the checkpoint from. Default: those that the report compares",
     ("doctor", "dry_run"): "Do only the quick checks, and write nothing",
+    ("export", "dry_run"): "Name the checkpoint and the folder, and write nothing",
+    ("import", "model"): "The base model's name in the imported results, if it cannot be recognised as step 0",
+    ("import", "dry_run"): "Show what the import would add, replace or remove, and write nothing",
+    ("import", "eval.metric"): "The metric, Inspect scorer or VERL reward field that says whether an answer is right",
 }
 
 
@@ -96,7 +107,8 @@ def overview() -> str:
     return f"""\
 usage: tf-train COMMAND key=value ...
 
-Train a model, keep its checkpoints, score them all, and see what it forgot.
+Measure and prevent catastrophic forgetting in LLM fine-tuning: train a model, score every
+checkpoint, see what it gained and lost, and export the best one.
 
 Commands:
 {commands}
@@ -104,9 +116,9 @@ Commands:
 Start with:
   tf-train doctor
   tf-train demo
-  tf-train run {COMMANDS["run"][1][0]}
+  tf-train run {_FINETUNE}
 
-Repeating a command continues it: only what is missing runs.
+To resume a command, repeat it: only the missing work runs.
 `tf-train COMMAND --help` lists that command's keys."""
 
 

@@ -1,10 +1,11 @@
 # @package _global_
-# What the variants of Li et al. 2025 (arXiv:2505.20196) share. Values are the study's unless marked.
+# Settings shared by the temporal_forgetting presets, after Li et al. 2025 (arXiv:2505.20196).
+# Values are the paper's, except those marked as our choice.
 model: Qwen/Qwen2.5-7B
 tasks: [aime24, aime25, amc, olympiad, math500]
 
 train:
-  max_rows: 4000  # which 4,000 is our choice, made by the seed
+  max_rows: 4000  # our choice of rows: a random subset, drawn from the seed
   steps: 256
   save_every: 32
 
@@ -18,8 +19,8 @@ eval:
 judge:
   model: Qwen/Qwen2.5-32B-Instruct
   gpus: 2         # our choice: its weights take 66 GB
-  optional: true  # our choice, so that a shrunk study runs on a small machine
+  optional: true  # our choice, so that a scaled-down study runs on a small machine
 
 reward:
-  model: Qwen/Qwen2.5-Math-PRM-7B  # the study also uses the 72B, which takes 4 GPUs of 80 GB
+  model: Qwen/Qwen2.5-Math-PRM-7B  # the paper also uses the 72B, which takes 4 GPUs of 80 GB
   optional: true                   # our choice
