@@ -10,7 +10,6 @@ from simulated import outcomes
 
 from tf_train.config.schema import Report
 from tf_train.report.comparison import Comparison
-from tf_train.report.figures import curves
 from tf_train.report.findings import findings
 from tf_train.report.notes import notes
 from tf_train.report.page.problems import gallery
@@ -44,7 +43,7 @@ def test_thinned_checkpoints_are_named_beside_the_number(imported):
     assert said(tables).count("among 8 evenly spaced checkpoints alone: report.checkpoints=17") == 2
 
 
-@pytest.mark.parametrize(("gsm", "verdict"), [(21, "which is no clear gain"), (70, "ship it")])
+@pytest.mark.parametrize(("gsm", "verdict"), [(21, "which is no clear gain"), (70, r"not used to pick it\.")])
 def test_shipping_names_its_margin_and_needs_a_clear_gain(imported, capsys, gsm, verdict):
     tables = imported("a", {"gsm": [20, gsm, 80], "arc": [60, 60, 30]}, "report.target=gsm")
     capsys.readouterr()
@@ -70,8 +69,9 @@ def test_what_a_phase_trained_on_is_known_only_from_a_name_that_says_it(imported
 
 def test_a_lost_gain_and_a_mistyped_phase(imported, capsys):
     tables = imported("a", {"gsm": [20, 60, 10]}, "report.trained_on.maths=gsm", phases=PHASES)
-    assert "not shown to stay: After phase recovery, gsm has -25%" in said(tables)
-    assert "report.trained_on has no effect for maths" in capsys.readouterr().out
+    assert "rise undone: gsm rose from 20.0% to 60.0% in phase math, and is at 10.0% after" in said(tables)
+    assert "report.trained_on has no effect for maths" in (out := capsys.readouterr().out)
+    assert re.search(r"Lost\. gsm fell from 20.0% to 10.0% .*It had reached 60.0% at step 1", out)
 
 
 @pytest.mark.parametrize(
@@ -93,20 +93,16 @@ def test_gain_against_retention_names_the_runs_that_it_cannot_place(imported):
     assert any("leaves out late and narrow" in note for note in comparison.notes())
 
 
-def test_every_run_has_its_own_legend_entry(imported):
-    accuracy = imported("a", {"t": [20, 60]}).accuracy
-    names = [f"experiments/qwen2.5-lr{n}e-5-sft-gsm8k-lora-seed0" for n in range(9)]
-    figure = curves.runs_figure(dict.fromkeys(names, accuracy), ["t"])
-    assert len(figure.legends[0].texts) == 9
-    assert len({(line.get_color(), line.get_marker()) for line in figure.axes[0].lines}) == 9
-
-
 def test_a_problem_is_back_only_if_it_regained_half_of_its_fall(tmp_path, computed):
     right = np.array([[8, 0, 1], [16, 8, 9], [16, 2, 14]])
     outcomes(np.arange(16) < right[..., None]).to_csv(tmp_path / "a.csv", index=False)
     tf_train("import", f"source={tmp_path}/a.csv", f"out={tmp_path}/a")
     (task,) = gallery(RunAnalysis(RunFolder(tmp_path / "a"), Report())).tasks
-    assert {each["id"]: each["story"] for each in task["problems"]} == {"0": "mixed", "1": "mixed", "2": "returned"}
+    assert {each["id"]: each["story"] for each in task["problems"]} == {
+        "0": "sometimes",
+        "1": "sometimes",
+        "2": "returned",
+    }
 
 
 def test_an_interval_that_leaves_out_zero_without_a_verdict_is_explained(imported):

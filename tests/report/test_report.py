@@ -30,7 +30,7 @@ def test_tables_curve_and_summary(tmp_path, capsys):
     (row,) = pd.read_csv(run.report / "forgetting.csv").itertuples()
     assert (row.final, row.ever_correct, row.temporal_forgetting, row.lost) == (0.5, 0.75, 0.25, 0.25)
     assert imread(run.report / "accuracy.png").std() > 0
-    assert "quiz 4 2 50.0% 50.0% 25.0% 25.0% 75.0% 25.0%" in " ".join(capsys.readouterr().out.split())
+    assert "- No clear change. quiz is too close to call." in capsys.readouterr().out.splitlines()
 
 
 def test_a_name_stays_text_everywhere(tmp_path, capsys):
@@ -56,13 +56,13 @@ def test_runs_side_by_side_say_where_their_protocols_differ(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("other_model", "labels"),
-    [("b/large", ["small", "small, control", "large"]), ("a/small", ["study", "study, control", "runs/other"])],
+    [("b/large", ["small", "small, control", "large"]), ("a/small", ["study", "study, control", "other"])],
 )
 def test_a_run_is_labelled_by_its_model_where_that_tells_it_apart(other_model, labels, tmp_path):
     for folder, model in {".": "a/small", "runs/control": "a/small", "runs/other": other_model}.items():
         stored_run(tmp_path / "study" / folder, "quiz").save_settings({"model": model})
     tf_train("report", f"out={tmp_path}/study")
-    assert re.findall(r">([^<>]+)</text>", (tmp_path / "study/report/runs.svg").read_text())[-3:] == labels
+    assert re.findall(r">([^<>]+)</text>", (tmp_path / "study/report/runs.svg").read_text())[-4:-1] == labels
 
 
 def test_results_go_to_tensorboard_and_wandb_by_training_step(tmp_path, monkeypatch, computed):

@@ -83,9 +83,9 @@ def test_the_page_opens_with_the_verdict_and_no_variant_keeps_an_outdated_page(t
     (drawn.report / "index.html").write_text("old")
     tf_train("report", f"out={tmp_path}")
     page = (tmp_path / "report/index.html").read_text()
-    assert page.index("step 20 of &lt;a&gt; is the choice") < page.index("table-equal_gain") < page.index("taken over<")
+    assert page.index("step 20 of &lt;a&gt; is the choice") < page.index("table-equal_gain") < page.index("table-drift")
     assert "The noise between seeds is unknown" in page
-    assert ">advised</text>" in (tmp_path / "report/frontier.svg").read_text()
+    assert ">advised checkpoint</text>" in (tmp_path / "report/frontier.svg").read_text()
     assert (drawn.report / "index.html").read_text() != "old"
     assert [(other.report / name).exists() for name in ("ship.csv", "index.html")] == [True, False]
 
@@ -100,7 +100,7 @@ def test_runs_that_cannot_be_paired_are_left_out_by_name(tmp_path):
     run = Run(tmp_path / "main", compare=others)
     assert pd.isna(run.table("ship").step[0])
     for path, why in zip(others, ["under half of this run's problems", "another model", "on wiki"], strict=True):
-        assert any(f"leave out {path}: " in note and why in note for note in run.notes)
+        assert any(f"leave out {path.name}: " in note and why in note for note in run.notes)
 
     store_fine_tune(tmp_path / "fair", **good, wiki=[0, 0.01])
     advice = Run(tmp_path / "main", compare=[*others, tmp_path / "fair"]).table("ship").iloc[0]

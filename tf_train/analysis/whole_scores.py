@@ -90,10 +90,10 @@ def _testable(curves: pd.DataFrame, fewest_steps: int) -> list[tuple[str, pd.Dat
 def _difference(before: float, after: float, problems: float, comparisons: int) -> tuple[float, float, float, float]:
     """The change, its bounds and its p-value, with Bonferroni's correction.
 
-    The error is Agresti and Caffo's (2000), which adds a right and a wrong answer to each side. So a score of 0 or 1
-    does not pass for certain.
+    The error is that of the two-proportion z-test, from both scores pooled. Each side gets one more right and one more
+    wrong answer (Agresti and Caffo 2000), so that a score of 0 or 1 does not pass for certain.
     """
-    padded = (np.array([before, after]) * problems + 1) / (problems + 2)
-    change, error = after - before, math.sqrt((padded * (1 - padded)).sum() / (problems + 2))
+    pooled = ((before + after) * problems + 2) / (2 * problems + 4)
+    change, error = after - before, math.sqrt(2 * pooled * (1 - pooled) / problems)
     reach = float(ndtri(1 - LEVEL / comparisons / 2)) * error
     return change, max(change - reach, -1.0), min(change + reach, 1.0), min(1.0, normal_p(change / error) * comparisons)

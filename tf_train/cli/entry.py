@@ -15,7 +15,7 @@ from tf_train.runtime.environment import prepare_command
 from tf_train.terminal import say
 
 if TYPE_CHECKING:
-    from tf_train.report.writing import ReportText
+    from tf_train.report.report_text import ReportText
 
 
 def main() -> None:

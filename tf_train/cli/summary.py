@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from tf_train.report.writing import ReportText
+from tf_train.report.report_text import ReportText
 from tf_train.terminal import printable
 
 _MOST_NOTES = 8

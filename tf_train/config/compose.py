@@ -252,7 +252,7 @@ def _set(config: DictConfig, key: str, value: object) -> set[str]:
     if key.startswith("phases.") and (name := key.split(".")[1]) not in config.phases:
         with open_dict(config.phases):
             config.phases[name] = Phase()
-    is_one_value = key in ("checkpoints", "source") or holds_a_mixture(within_variant(key))
+    is_one_value = key in ("checkpoints", "source", "report.names") or holds_a_mixture(within_variant(key))
     if isinstance(value, dict) and not is_one_value and (key, value) != ("variants", {}):
         inner = {name for part, each in value.items() for name in _set(config, f"{key}.{part}", each)}
         return inner | {key} if "." in key else inner  # a whole section, such as eval, is named only key by key

@@ -17,6 +17,7 @@ _MAPPINGS = (
     ".columns",
     ".per_task",
     ".trained_on",
+    ".names",
     "source_columns",
 )
 _SAME_FOR_ALL_RUNS = ("train.holdout", "train.side_by_side")

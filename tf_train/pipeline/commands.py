@@ -11,7 +11,7 @@ from tf_train.errors import RunError, disk_full_message, unwritable_message
 from tf_train.terminal import warn
 
 if TYPE_CHECKING:
-    from tf_train.report.writing import ReportText
+    from tf_train.report.report_text import ReportText
 
 ShowReport = Callable[["ReportText"], None]
 

@@ -16,8 +16,9 @@ from tf_train.pipeline.settings.settle import settle_report
 from tf_train.pipeline.study_runs import control_of, runs_not_started
 from tf_train.report.comparison import Comparison
 from tf_train.report.loggers import send
+from tf_train.report.report_text import ReportText, report_text
 from tf_train.report.run_analysis import RunAnalysis
-from tf_train.report.writing import ReportText, draw, report_text, update_tables, write_findings, write_report
+from tf_train.report.writing import draw, update_tables, write_findings, write_report
 from tf_train.run_folder.folder import RunFolder
 from tf_train.terminal import say, warn
 from tf_train.training import checkpoint_commit

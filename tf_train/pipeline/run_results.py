@@ -17,8 +17,8 @@ from tf_train.pipeline.api import plain_values
 from tf_train.pipeline.report import load_comparison, text_of
 from tf_train.pipeline.settings.settle import settle_report
 from tf_train.report.comparison import Comparison
+from tf_train.report.report_text import ReportText
 from tf_train.report.tables import TABLES
-from tf_train.report.writing import ReportText
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state_file import DamagedState

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tf_train.analysis.causes import UNKNOWN
+from tf_train.analysis.takeover import FEWEST_PROMPTS
 from tf_train.report.comparison import Comparison
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.task_summary import ACCURACY, DIVERSITY, DRIFT, LIKELIHOOD, TaskSummary
@@ -20,6 +21,7 @@ from tf_train.report.terms import (
     RECALIBRATED,
     TOO_CLOSE,
 )
+from tf_train.report.verdict import PLAIN
 from tf_train.report.verdict_findings import advice_in_short
 from tf_train.report.wording import Finding, interval, listed, percent, points
 
@@ -45,7 +47,8 @@ def answer(comparison: Comparison) -> Answer:
 
 
 def _scope(comparison: Comparison, first: int, last: int) -> str:
-    whose = f" of {next(iter(comparison.names.values()))}" if len(comparison.runs) > 1 else ""
+    name = next(iter(comparison.names.values()))
+    whose = f" of {'the plain fine-tune' if name == PLAIN else name}" if len(comparison.runs) > 1 else ""
     start = f"step {first}" if first else "the base model"
     if first == last:
         return f"Only {start}{whose} is scored, so nothing can be compared yet."
@@ -65,30 +68,22 @@ class _Writer:
             for kind in (FELL_FROM_A_PEAK, FELL_AND_RECOVERED)
         )
         is_tested = any(each.verdict != NOT_TESTED for each in self.tasks)
-        yield from self._told(GAINED, gained, self._change)
+        yield from _told(GAINED, gained, self._change)
         if is_tested and not gained:
             yield Finding("no gain shown", "No task is shown to end better than it began.")
-        yield from self._told(LOST, lost, self._change)
+        yield from _told(LOST, lost, self._change)
         if is_tested and not (lost or fallen):
             yield Finding("no loss shown", "No task as a whole is shown to end worse than it began.")
-        yield from self._told(FELL_FROM_A_PEAK, fallen, self._dip)
-        yield from self._told(FELL_AND_RECOVERED, recovered, self._dip)
+        yield from _told(FELL_FROM_A_PEAK, fallen, self._dip)
+        yield from _told(FELL_AND_RECOVERED, recovered, self._dip)
         yield from _when_and_why([*lost, *fallen, *recovered])
         yield from _forgotten(self.analysis)
         told = {each.task for each in (*gained, *lost, *fallen, *recovered)}
         yield from self._others(_one_for_each_task([each for each in self.tasks if each.task not in told]))
 
     def _telling(self, verdict: str) -> list[TaskSummary]:
-        return _one_for_each_task([each for each in self.tasks if each.verdict == verdict])
-
-    def _told(self, kind: str, tasks: Sequence[TaskSummary], tell: Callable[[TaskSummary], str]) -> list[Finding]:
-        if not tasks:
-            return []
-        shown = tasks if len(tasks) <= _MOST_TOLD else tasks[: _MOST_TOLD - 1]
-        text = " ".join(map(tell, shown))
-        if others := [each.task for each in tasks[len(shown) :]]:
-            text += f" Also {listed(others)}."
-        return [Finding(kind, text)]
+        own = _one_for_each_task([each for each in self.tasks if each.verdict == verdict])
+        return sorted(own, key=lambda each: (each.task != self.analysis.target, -each.size))
 
     def _change(self, each: TaskSummary) -> str:
         when = (
@@ -101,7 +96,7 @@ class _Writer:
                 "responses show a takeover."
             )
         if each.measure == LIKELIHOOD:
-            text = f"{each.task} became {'less' if each.change > 0 else 'more'} likely{when}: "
+            text = f"The texts of {each.task} became {'less' if each.change > 0 else 'more'} likely{when}: "
             text += f"{each.change / each.before:+z.1%} in bits per byte"
             if math.isfinite(each.high):
                 low, high = each.low / each.before, each.high / each.before
@@ -112,7 +107,8 @@ class _Writer:
         text += f"{percent(each.after)}{when}"
         if each.measure == DIVERSITY:
             return f"{text}."
-        return f"{text} ({points(each.change)} points, {each.confidence:.0%} interval {interval(each.low, each.high)})."
+        text += f" ({points(each.change)} points, {each.confidence:.0%} interval {interval(each.low, each.high)})."
+        return text + _turn_of_a_loss(each)
 
     def _drift_row(self, task: str, step: int) -> dict[str, float]:
         return self.analysis.drift.set_index(["task", "step"]).loc[(task, step)].to_dict()
@@ -124,7 +120,7 @@ class _Writer:
             return f"The responses to {each.task} show a takeover at step {dip.trough_step}, and none at the end."
         if each.measure == LIKELIHOOD:
             rise, final = dip.trough / dip.peak - 1, each.change / each.before
-            text = f"{each.task} was less likely at step {dip.trough_step}: {rise:+z.1%} in bits per byte"
+            text = f"The texts of {each.task} were less likely at step {dip.trough_step}: {rise:+z.1%} in bits per byte"
             return f"{text}, and {final:+z.1%} at the end."
         text = f"{_named(each)} fell from {percent(dip.peak)} at step {dip.peak_step} to {percent(dip.trough)} at "
         text += f"step {dip.trough_step}"
@@ -137,20 +133,26 @@ class _Writer:
         def names(verdict: str) -> list[str]:
             return [each.task for each in tasks if each.verdict == verdict]
 
-        margin, parts = self.analysis.settings.margin, []
+        parts = []
         if held := names(HELD):
-            parts.append(f"{listed(held)} held within the margin of {100 * margin:g} points")
-            if any(each.measure == LIKELIHOOD for each in tasks if each.verdict == HELD):
-                parts[-1] = f"{listed(held)} held within the margin"
+            parts.append(f"{listed(held)} held within the margin")
         if close := names(TOO_CLOSE):
             parts.append(f"{listed(close)} {'is' if len(close) == 1 else 'are'} too close to call")
-        if recalibrated := names(RECALIBRATED):
-            parts.append(f"on {listed(recalibrated)} only the model's confidence changed")
-        for each in [each for each in tasks if each.verdict == NO_TAKEOVER][:_MOST_TOLD]:
-            parts.append(f"{each.task} shows no takeover on {each.problems:,.0f} prompts, at a KL of {each.after:z.2f}")
         if parts:
-            yield Finding("other tasks", f"{'; '.join(parts)}.")
-        yield from self._told(NOT_TESTED, [each for each in tasks if each.verdict == NOT_TESTED], _score)
+            yield Finding("no clear change", f"{'; '.join(parts)}.")
+        if recalibrated := names(RECALIBRATED):
+            yield Finding(
+                RECALIBRATED, f"On {listed(recalibrated)}, the model's confidence changed more than its knowledge."
+            )
+        yield from _told(NO_TAKEOVER, [each for each in tasks if each.verdict == NO_TAKEOVER], _without_takeover)
+        yield from _told(NOT_TESTED, [each for each in tasks if each.verdict == NOT_TESTED], _score)
+
+
+def _told(kind: str, tasks: Sequence[TaskSummary], tell: Callable[[TaskSummary], str]) -> Iterator[Finding]:
+    shown = tasks if len(tasks) <= _MOST_TOLD else tasks[: _MOST_TOLD - 1]
+    yield from (Finding(kind, tell(each)) for each in shown)
+    if others := [each.task for each in tasks[len(shown) :]]:
+        yield Finding(kind, f"Also {listed(others)}.")
 
 
 def _one_for_each_task(tasks: Sequence[TaskSummary]) -> list[TaskSummary]:
@@ -164,6 +166,23 @@ def _named(each: TaskSummary) -> str:
     return each.task if each.metric == ACCURACY else f"{each.task} ({each.metric})"
 
 
+def _without_takeover(each: TaskSummary) -> str:
+    prompts = f"the {each.problems:,.0f} prompts of {each.task}"
+    few = f", though it takes {FEWEST_PROMPTS} or more to tell" if each.problems < FEWEST_PROMPTS else ""
+    return f"No one form of response has taken over {prompts}{few}. The KL from the base is {each.after:z.2f}."
+
+
+def _turn_of_a_loss(each: TaskSummary) -> str:
+    """Its two ends alone would hide a peak or a low between them."""
+    if not (dip := each.dip) or each.verdict != LOST:
+        return ""
+    if dip.peak_step != each.from_step and dip.peak > each.before:
+        return f" It had reached {percent(dip.peak)} at step {dip.peak_step}."
+    if dip.trough_step != each.to_step and dip.trough < each.after:
+        return f" It was down to {percent(dip.trough)} at step {dip.trough_step}."
+    return ""
+
+
 def _score(each: TaskSummary) -> str:
     written = percent if each.measure == ACCURACY else "{:z.3f}".format
     start = f", from {written(each.before)} at step {each.from_step}" if each.from_step != each.to_step else ""
@@ -174,17 +193,14 @@ def _when_and_why(tasks: Sequence[TaskSummary]) -> Iterator[Finding]:
     """The losses that have a known cause come first."""
     losses = [(each, each.loss) for each in _one_for_each_task(tasks) if each.loss]
     losses.sort(key=lambda pair: pair[1].cause.name == UNKNOWN)
-    sentences: list[str] = []
-    for each, loss in losses[:_MOST_CAUSES]:
-        text = (
-            f"The {'loss' if each.verdict == LOST else 'fall'} on {each.task} is first clear at step {loss.first_step}"
-        )
-        text += (
-            ", and its cause is not known." if loss.cause.name == UNKNOWN else f". Likeliest cause: {loss.cause.name}."
-        )
-        sentences.append(text if sentences else f"{text} {loss.cause.evidence}")
-    if sentences:
-        yield Finding("when and why", " ".join(sentences))
+    for place, (each, loss) in enumerate(losses[:_MOST_CAUSES]):
+        noun = "loss" if each.verdict == LOST else "fall"
+        text = f"The {noun} on {each.task} is first clear at step {loss.first_step}"
+        if loss.cause.name == UNKNOWN:
+            text += ", and its cause is not known."
+        else:
+            text += f". Likeliest cause: {loss.cause.name}."
+        yield Finding("when and why", text if place else f"{text} {loss.cause.evidence}")
 
 
 def _forgotten(analysis: RunAnalysis) -> Iterator[Finding]:

@@ -48,7 +48,11 @@ class Comparison:
     @cached_property
     def given_names(self) -> dict[str, str]:
         """Those of `report.names`, by the keys of `runs`."""
-        return {key: str(name) for folder, name in self.main.settings.names.items() for key in self._runs_in(folder)}
+        return {
+            key: str(name)
+            for folder, name in flatten(self.main.settings.names).items()
+            for key in self._runs_in(folder)
+        }
 
     def _runs_in(self, folder: object) -> list[str]:
         """A user may give a run's path as `compare=` has it, or its folder's name, or call the reported run plain."""
@@ -197,7 +201,7 @@ class Comparison:
                 )
             else:
                 yield Hint(f"the findings are about {own} alone. Each run's folder has its own: {listed(others)}.")
-        if unknown := [folder for folder in self.main.settings.names if not self._runs_in(folder)]:
+        if unknown := [folder for folder in flatten(self.main.settings.names) if not self._runs_in(folder)]:
             folders = [each.run.path.name for each in self.runs.values()]
             yield f"report.names has no effect for {listed(unknown)}. The runs' folders are {listed(folders, 12)}."
         yield from self._verdict.notes() if self._verdict else ()

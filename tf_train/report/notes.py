@@ -57,10 +57,12 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
         said.append(f"report.trained_on has no effect for {listed(unknown)}: this run has no such phase.")
     if len(table := analysis.trained_phases) and len(main) > 1:
         for row in table[table["trained_on"] & ~table["training_known"] & table["group"].isna()].itertuples():
-            said.append(
+            note = (
                 f"that phase {row.phase} trained on {row.task} is a guess. To say what it trained on, set "
                 f"report.trained_on.{row.phase}."
             )
+            is_used = len(analysis.selective) and analysis.selective["selective"].any()
+            said.append(note if is_used else Hint(note))
     return said + [type(note)(f"{listed(tasks)}: {note}") for note, tasks in tasks_of.items()]
 
 

@@ -77,11 +77,10 @@ class TaskSummary:
 
     @property
     def size(self) -> float:
-        """Its largest movement, on a scale that can roughly order tasks of different measures."""
-        moved = max(abs(self.change), abs(self.dip.trough - self.dip.peak) if self.dip else 0)
+        """Of its change, on a scale that can roughly order tasks of different measures. A takeover is the largest."""
         if self.measure == DRIFT:
             return math.inf if self.loss else 0.0
-        return moved / (self.before or 1) if self.measure == LIKELIHOOD else moved
+        return abs(self.change) / (self.before or 1) if self.measure == LIKELIHOOD else abs(self.change)
 
 
 def task_summaries(analysis: RunAnalysis) -> list[TaskSummary]:
@@ -89,7 +88,8 @@ def task_summaries(analysis: RunAnalysis) -> list[TaskSummary]:
 
     def rank(each: TaskSummary) -> tuple[object, ...]:
         is_target = each.task == analysis.target and each.verdict == GAINED
-        return bool(each.group), not is_target, each.verdict != LOST, not each.dip, each.verdict != GAINED, -each.size
+        fall = abs(each.dip.peak - each.dip.trough) if each.dip and each.on_the_way else 0
+        return bool(each.group), not is_target, each.verdict != LOST, -fall, each.verdict != GAINED, -each.size
 
     found = [*_accuracy(analysis), *_diversity(analysis), *_likelihood(analysis), *_drift(analysis)]
     return sorted((replace(each, group=analysis.group_of.get(each.task)) for each in found), key=rank)

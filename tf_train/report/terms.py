@@ -60,4 +60,11 @@ def terms_in(text: str) -> dict[str, str]:
     return {term: meaning for term, meaning in MEANINGS.items() if _PATTERNS[term].search(text)}
 
 
-_PATTERNS = {term: re.compile(rf"(?<![\w-]){re.escape(term)}(?![a-z_])", re.IGNORECASE) for term in MEANINGS}
+def _pattern(term: str) -> re.Pattern[str]:
+    """A few are everyday words too, and are terms only where they stand alone, as a heading or a verdict."""
+    if term in (GAINED, LOST, "worse", "better"):
+        return re.compile(rf"(^|\. ){term}(\.|$)", re.IGNORECASE)
+    return re.compile(rf"(?<![\w-]){re.escape(term)}(?![a-z_])", re.IGNORECASE)
+
+
+_PATTERNS = {term: _pattern(term) for term in MEANINGS}

@@ -46,38 +46,68 @@ def advice_in_short(comparison: Comparison) -> Iterator[Finding]:
     yield from _guards(comparison, with_advice=False)
     if comparison.remedies:
         yield from (each for each in _goal(comparison.remedies, with_plain=False) if each.kind in _ON_THE_GOAL)
-    advice, *others = [*_ship(comparison, with_checks=False), None]
-    if advice:
-        is_tied = any(each and each.kind == "tie" for each in others)
-        tie = " Other checkpoints tie with it in gain." if is_tied else ""
-        yield replace(advice, text=advice.text + tie)
-    for row in comparison.ship.dropna(subset="step").itertuples() if len(comparison.ship) else ():
-        gaps = re.sub(r" \(.*?\)", "", row.not_checked)
+    if comparison.ship.empty:
+        yield from _without_a_target(comparison)
+    for row in comparison.ship.itertuples():
+        if pd.isna(row.step):
+            yield _nothing_to_ship(comparison, row)
+            continue
+        analysis, over_runs = comparison.runs[row.run], _over_runs(comparison)
+        choice = _choice(comparison, row)
+        tie = " Other checkpoints tie with it in gain." if over_runs and len(over_runs.tied) else ""
+        yield replace(choice, text=choice.text + tie)
+        if where := _where(row, comparison.main):
+            yield replace(choice, text=where.lstrip())
+        if cautions := _cautions(row, analysis):
+            yield Finding("but note", cautions.lstrip())
+        gaps = re.sub(r" \(.*?\)", "", row.not_checked)  # the page's advice says how to close them
         yield Finding("not checked", f"{gaps[0].upper()}{gaps[1:]}.")
 
 
-def _ship(comparison: Comparison, with_checks: bool = True) -> Iterator[Finding]:
-    main, verdict = comparison.main, comparison.remedies
-    if comparison.ship.empty and (len(comparison.candidates) > 1 or main.drift["step"].max() > 0):
-        yield Finding("no advice", "To have a checkpoint named, say which task training was for: report.target=TASK.")
-    over_runs = verdict if verdict and verdict.has_other_runs else None
+def _ship(comparison: Comparison) -> Iterator[Finding]:
+    if comparison.ship.empty:
+        yield from _without_a_target(comparison)
+    over_runs = _over_runs(comparison)
     for row in comparison.ship.itertuples():
         checked = f"Checked: {row.checked}. Not checked: {row.not_checked}."
         if pd.isna(row.step):
-            text = f"For {row.target}, no checkpoint can be advised: {row.reason}."
-            if not row.reason.startswith("every"):
-                text += _ruled_out_of_all(over_runs) if over_runs else _ruled_out(row)
-            if getattr(row, "ruled_out", "") and not over_runs:
-                text += " A lower learning rate or train.replay usually loses less, and study=remedies compares them."
-            yield Finding("nothing to ship", f"{text} {checked}" if with_checks else text)
+            refusal = _nothing_to_ship(comparison, row)
+            yield replace(refusal, text=f"{refusal.text} {checked}")
             continue
-        analysis = comparison.runs[row.run]
-        text = _best_of_all(row, over_runs, analysis) if over_runs else _best_of_one(row, analysis)
-        kind = "ship" if row.low > 0 else "no clear gain"
-        yield Finding(kind, text + _promise(row) + _where(row, main) + _cautions(row, analysis))
+        choice = _choice(comparison, row)
+        yield replace(
+            choice, text=choice.text + _where(row, comparison.main) + _cautions(row, comparison.runs[row.run])
+        )
         if over_runs and (over_runs.checkpoints["ruled_out_for"] == "").sum() > 1:
             yield _ties(over_runs, row)
         yield Finding("checks", f"{_ruled_out_of_all(over_runs) if over_runs else _ruled_out(row)} {checked}".lstrip())
+
+
+def _over_runs(comparison: Comparison) -> Verdict | None:
+    return comparison.remedies if comparison.remedies and comparison.remedies.has_other_runs else None
+
+
+def _without_a_target(comparison: Comparison) -> Iterator[Finding]:
+    """Advice rests on per-problem results, so it is not offered where there are none."""
+    main = comparison.main
+    if (main.grids or main.texts or main.base_samples) and len(main.steps) > 1 and 0 in main.steps:
+        yield Finding("no advice", "To have a checkpoint named, say which task training was for: report.target=TASK.")
+
+
+def _nothing_to_ship(comparison: Comparison, row: Any) -> Finding:
+    over_runs = _over_runs(comparison)
+    text = f"For {row.target}, no checkpoint can be advised: {row.reason}."
+    if not row.reason.startswith("every"):
+        text += _ruled_out_of_all(over_runs) if over_runs else _ruled_out(row)
+    if getattr(row, "ruled_out", "") and not over_runs:
+        text += " A lower learning rate or train.replay usually loses less, and study=remedies compares them."
+    return Finding("nothing to ship", text)
+
+
+def _choice(comparison: Comparison, row: Any) -> Finding:
+    analysis, over_runs = comparison.runs[row.run], _over_runs(comparison)
+    text = _best_of_all(row, over_runs, analysis) if over_runs else _best_of_one(row, analysis)
+    return Finding("ship" if row.low > 0 else "no clear gain", text + _promise(row))
 
 
 def _best_of_one(row: Any, analysis: RunAnalysis) -> str:
@@ -157,7 +187,9 @@ def _ties(verdict: Verdict, row: Any) -> Finding:
     if not verdict.measures:
         return Finding("tie", f"{text} No loss is measured that could settle it: add the task drift.")
     loss = f"{LOSS_NAMES[own.loss_measure]} {written_loss(own.loss_measure, own.loss)}"
-    return Finding("tie", f"{text} Of those with at least {GAIN_TO_KEEP:.0%} of that gain, it lost least ({loss}).")
+    return Finding(
+        "tie", f"{text} Of those with at least {GAIN_TO_KEEP:.0%} of that gain, it has the least loss ({loss})."
+    )
 
 
 def _guards(comparison: Comparison, with_advice: bool = True) -> Iterator[Finding]:

@@ -1,37 +1,13 @@
 """Everything in a run's report folder."""
 
 import zlib
-from collections.abc import Collection
-from dataclasses import dataclass
 
 from tf_train import atomic
-from tf_train.report.answer import Answer, answer
 from tf_train.report.comparison import Comparison
 from tf_train.report.export import as_markdown_text, write_tables
-from tf_train.report.findings import findings
-from tf_train.report.notes import notes
+from tf_train.report.report_text import ReportText
 from tf_train.report.tables import TABLES
-from tf_train.report.verdict_findings import verdict_findings
-from tf_train.report.wording import Finding, Hint, as_sentence
-
-
-@dataclass(frozen=True)
-class ReportText:
-    """What the page, the terminal and a notebook all show."""
-
-    answer: Answer
-    findings: list[Finding]
-    notes: list[str]
-
-    @property
-    def cautions(self) -> list[str]:
-        return [note for note in self.notes if not isinstance(note, Hint)]
-
-
-def report_text(comparison: Comparison, saved_steps: Collection[int]) -> ReportText:
-    own = comparison.main
-    said = [*verdict_findings(comparison), *findings(own)]
-    return ReportText(answer(comparison), said, [*comparison.notes(), *notes(own, saved_steps)])
+from tf_train.report.wording import Finding, as_sentence
 
 
 def write_report(comparison: Comparison, text: ReportText) -> None:

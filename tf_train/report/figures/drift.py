@@ -24,7 +24,7 @@ from tf_train.report.wording import interval_name
 _DRIFT_PANELS = {  # the title and the unit of each column
     "kl": ("KL from the base", "KL, in nats a token"),
     "first_token_kl": ("KL at the first token", "KL, in nats"),
-    "affected": ("Responses that show the takeover", "of responses"),
+    "affected": ("Responses taken over", "of responses"),
 }
 
 

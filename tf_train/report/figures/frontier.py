@@ -29,7 +29,7 @@ _MOST_INTERVALS = 20  # more would hide the points
 def frontier_figure(comparison: Comparison, measures: Sequence[str]) -> Figure | None:
     if not (measures and (verdict := comparison.remedies)):
         return None
-    figure, all_axes = panels(len(measures), across=min(2, len(measures)), width=5.4, height=3.8)
+    figure, all_axes = panels(len(measures), width=4.1 if len(measures) == 3 else 5.4, height=3.8)
     table = comparison.variants.replace([np.inf, -np.inf], np.nan)
     table["advised"] &= bool(comparison.advised)
     gain = "gain on {}, in points" if verdict.by_accuracy else "gain on {}: fall in bits per byte, in %"

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, FixedLocator, MaxNLocator, NullLocator
+from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
 from tf_train.report.figures.style import GREY, short
 
@@ -65,7 +66,10 @@ def mark(axes: Axes, rows: pd.DataFrame, column: str, steps: Collection[object],
 def _blend_strip(axes: Axes, blends: pd.DataFrame) -> Axes:
     if axes.child_axes:
         return axes.child_axes[0]  # type: ignore[return-value]
-    strip = axes.inset_axes((1.06, 0, 0.18 + 0.08 * min(len(blends), _MOST_BLEND_LABELS), 1), sharey=axes)
+    inches_to_the_right = axes.figure.dpi_scale_trans + ScaledTranslation(1, 0, axes.transAxes)
+    place = blended_transform_factory(inches_to_the_right, axes.transAxes)
+    width = 0.3 + 0.13 * min(len(blends), _MOST_BLEND_LABELS)
+    strip = axes.inset_axes((0.16, 0, width, 1), transform=place, sharey=axes)
     has_weights = "weight" in blends and blends["weight"].notna().all()
     names = [f"{each:g}".removeprefix("0") or "0" for each in blends["weight" if has_weights else "step"]]
     places = range(0, len(blends), -(-len(blends) // _MOST_BLEND_LABELS))

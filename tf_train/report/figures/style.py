@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
@@ -37,6 +38,8 @@ _STYLE = {
     "axes.edgecolor": GREY,
     "axes.axisbelow": True,
     "grid.alpha": 0.25,
+    "figure.constrained_layout.h_pad": 0.07,
+    "figure.constrained_layout.w_pad": 0.07,
     "legend.frameon": False,
     "text.parse_math": False,  # names are text
     "svg.fonttype": "none",
@@ -74,13 +77,16 @@ def short(name: object, most: int = 34) -> str:
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
 
 
-def set_title(axes: Axes, title: str) -> None:
+def set_title(axes: Axes, title: str, verdict: str = "") -> None:
     """On as many lines as it needs to stay above its own panel, broken between the parts of a name."""
     grid = axes.get_gridspec()
     inches = axes.get_figure(root=True).get_figwidth() / (grid.ncols if grid else 1)  # type: ignore[union-attr]
     parts = re.sub(r"(?<=[_/:-])(?=\w)", "\t", short(title, 90))  # a tab marks where a line may break
-    lines = textwrap.wrap(parts, int(inches * _TITLE_CHARACTERS_AN_INCH), expand_tabs=False, replace_whitespace=False)
-    axes.set_title("\n".join(lines).replace("\t", ""))
+    room = int(inches * _TITLE_CHARACTERS_AN_INCH)
+    text = "\n".join(textwrap.wrap(parts, room, expand_tabs=False, replace_whitespace=False)).replace("\t", "")
+    if verdict:
+        text += f": {verdict}" if len(text) + len(verdict) + 2 <= room else f":\n{verdict}"
+    axes.set_title(text)
 
 
 def legend_labels(names: Iterable[str]) -> list[str]:
@@ -105,7 +111,7 @@ def as_percent(axes: Axes) -> None:
 
 def shared_legend(figure: Figure) -> None:
     """Beneath the panels, which keep their size however long it is."""
-    every = [each for axes in figure.axes for each in (axes, *axes.child_axes)]
+    every: list[Any] = [each for axes in figure.axes for each in (axes, *axes.child_axes)]
     pairs = (pair for axes in every for pair in zip(*axes.get_legend_handles_labels(), strict=True))
     if not (entries := {label: handle for handle, label in pairs}):
         return

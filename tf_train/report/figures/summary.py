@@ -23,13 +23,13 @@ def summary_figure(comparison: Comparison, tasks: Sequence[str]) -> Figure:
             likelihood_panel(axes, comparison, task)
         else:
             accuracy_panel(axes, comparison, task)
-        set_title(axes, _title(summary))
+        set_title(axes, task, _verdict(summary))
     shared_legend(figure)
     return figure
 
 
-def _title(summary: TaskSummary) -> str:
+def _verdict(summary: TaskSummary) -> str:
     if summary.verdict == NOT_TESTED:
-        return summary.task
+        return ""
     is_takeover = (summary.measure, summary.verdict) == (DRIFT, LOST)
-    return f"{summary.task}: {'takeover' if is_takeover else summary.on_the_way or summary.verdict}"
+    return "takeover" if is_takeover else summary.on_the_way or summary.verdict

@@ -26,7 +26,7 @@
       if (isCurrent && isNew) link.scrollIntoView({ block: "nearest", inline: "center" });
     }
     if (id === "tasks") showTasks(keys);
-    if (isNew) requestAnimationFrame(() => scrollTo(0, 0));
+    if (isNew) scrollTo(0, 0);
   }
 
   function showTasks(keys) {
@@ -43,7 +43,7 @@
     }
     const shown = sorted.filter((row) => !row.hidden), names = visibleTaskLinks();
     for (const link of names) link.tabIndex = link === (names.find((each) => isChosen(each.closest("tr"))) ?? names[0]) ? 0 : -1;
-    document.getElementById("task-count").textContent = shown.length < taskRows.length ? `${shown.length} of ${taskRows.length} rows.` : "";
+    document.getElementById("task-count").textContent = search ? `${shown.length} of ${taskRows.length} rows.` : "";
     for (const panel of all(".task-panel")) panel.hidden = !isChosen(panel);
   }
 

@@ -1,11 +1,13 @@
 """Fill in the page's template."""
 
 import base64
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from tf_train import atomic
 from tf_train.report.comparison import Comparison, protocol_record
@@ -14,11 +16,11 @@ from tf_train.report.figures.picture import Part, Picture
 from tf_train.report.page.problems import gallery
 from tf_train.report.page.side_by_side import drift_examples
 from tf_train.report.page.task_list import task_rows
+from tf_train.report.report_text import ReportText
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.terms import terms_in
 from tf_train.report.views import MOST_ROWS, views
 from tf_train.report.wording import as_sentence, listed
-from tf_train.report.writing import ReportText
 from tf_train.results.schema import BASE_SAMPLES, OUTCOMES
 from tf_train.terminal import number_of
 
@@ -38,7 +40,7 @@ def write_page(comparison: Comparison, text: ReportText, pictures: Sequence[Pict
         left_out.append(f"the examples of {len(explained) - _MOST_LOSSES} more losses")
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters |= {"terms_in": terms_in, "as_sentence": as_sentence, "base64": _base64}
+    environment.filters |= {"terms_in": terms_in, "as_sentence": as_sentence, "base64": _base64, "commands": _commands}
     page = environment.get_template("page.html").render(
         title=comparison.given_names.get(".", analysis.run.path.name),
         about=_about(comparison),
@@ -75,6 +77,12 @@ def _panels(pictures: dict[str, Picture]) -> dict[tuple[str, str], tuple[Picture
         for name, picture in pictures.items()
         for part in picture.parts
     }
+
+
+def _commands(text: str) -> Markup:
+    """Sets the commands in a sentence as code. All else is escaped as usual."""
+    parts = re.split(r"`(tf-train [^`]*)`", text)
+    return Markup().join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts))
 
 
 def _base64(content: bytes) -> str:
