@@ -1,82 +1,165 @@
-"""The page in a real browser, with no network."""
+"""The page's list of problems, in real browsers."""
 
-import shutil
+import csv
+import io
+import json
+import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from commands import tf_train
+from PIL import Image
 from simulated import outcomes
 
-pytestmark = pytest.mark.browser
-MARKUP = '</script><img src=x onerror="window.ran=1"><script>window.ran=1</script>'
+from tf_train.analysis.grid import Grid
+from tf_train.report.page.problems import STORIES
+from tf_train.report.run_analysis import RunAnalysis
+
+MARKUP = '</script><!--<script><img src=x onerror="window.ran=1"><script>window.ran=1</script>'
+QUIZ = f"quiz & {MARKUP}"
+MATH = r"""**So** $\frac{1}{\sqrt2}$ is \boxed{\text{<b>x</b>}}, with $\href{javascript:window.ran=1}{y}$.
+\[ \begin{pmatrix} 1 \\ 2 \\ 3 \\ 4 \end{pmatrix} \]
+\[ \left| SUM \right| = \frac{a + b + c + d + e + f + g + h + i + j + k + l + m}{2} \]
+\begin{align*} y &= SUM \\ &= 0 \end{align*}""".replace("SUM", " + ".join(f"x_{{{n}}}" for n in range(40)))
+# Right samples of 8, at the base model, two checkpoints and a blend.
+COURSES = [[8, 8, 0, 8]] * 5 + [[8, 0, 8, 8]] * 4 + [[0, 0, 8, 0]] * 3 + [[8, 8, 8, 0], [0, 0, 0, 8], [4, 4, 3, 4]]
+OPEN_ROW = ".problem[aria-selected=true]"
+
+
+def imported(table, folder):
+    table.to_parquet(folder / "results.parquet")
+    tf_train("import", f"source={folder}/results.parquet", f"out={folder}/run", f"report.tasks={table.task.iloc[-1]}")
+    return folder / "run/report/index.html"
 
 
 @pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=["--disable-background-networking"])
-
-
-@pytest.fixture
-def opened(browser, tmp_path):
-    """`opened(table)` imports it and opens its report. Any script error or request fails the test."""
-    page, faults = browser.new_page(offline=True), []
-    page.on("pageerror", faults.append)
-    page.on("request", lambda request: request.url.endswith("index.html") or faults.append(request.url))
-
-    def open_report(table):
-        table.to_parquet(tmp_path / "results.parquet")
-        tf_train("import", f"source={tmp_path}/results.parquet", f"out={tmp_path}/run")
-        page.goto((tmp_path / "run/report/index.html").as_uri())
-        return page
-
-    yield open_report
-    page.close()
-    assert faults == []
+def page(tmp_path_factory):
+    quiz = outcomes(np.arange(8) < np.array(COURSES)[..., None], ["base", "math", "math", "mix"], task=QUIZ)
+    quiz["question"] = "=Halve number " + quiz.problem_id.astype(str) + f"x. It costs $5 or $6. {MARKUP}"
+    quiz["response"] = np.where(quiz.correct, MATH, "Apples" + quiz.problem_id.astype(str) + f"! {MARKUP}")
+    others = [outcomes(np.ones((450 if n == 0 else 2, 3, 1)), task=f"subject_{n:02}") for n in range(12)]
+    with pytest.MonkeyPatch.context() as patch:
+        # An import has no blends, and making one takes a model.
+        kinds = ["base", "trained", "trained", "blend"]
+        patch.setattr(Grid, "kinds", property(lambda grid: kinds[: len(grid.steps)]))
+        patch.setattr(RunAnalysis, "blend_weights", {3: 0.25})
+        table = pd.concat([quiz.assign(reference=r"\frac{1}{2}"), *others])
+        return imported(table, tmp_path_factory.mktemp("page")).as_uri()
 
 
-def test_findings_filters_search_and_a_click(opened):
-    correct = np.zeros((30, 3, 2), bool)
-    correct[:20, 0], correct[5:25, 2] = True, True
-    table = outcomes(correct, ["base", "math", "recovery"], task=f"quiz{MARKUP}")
-    table["question"] = "Halve number " + table.problem_id.astype(str) + f"x. It costs $5 or $6. {MARKUP}"
-    table["response"] = np.where(table.correct, r"So $\frac{1}{\sqrt2}$, \boxed{\text{<b>x</b>}}", f"Lost. {MARKUP}")
-    page = opened(table.assign(reference=r"\frac{1}{2}"))
-
-    assert "fell from 66.7% to 0.0%: -66.7 points (95% interval" in page.locator(".findings li").first.inner_text()
-    assert page.locator("#table-phases .tag").all_inner_texts() == ["degraded", "improved"]
-    assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0) && document.images.length") >= 3
-    page.select_option("#story", "lost")
-    assert page.locator(".problem").count() == 5
-    page.select_option("#story", "")
-    page.fill("#search", "NUMBER 17x")
-    page.locator(".problem").click()
-    assert f"Halve number 17x. It costs $5 or $6. {MARKUP}" in page.locator(".question").inner_text()
-    solved, lost = page.locator(".side").all()
-    assert ("Step 0" in solved.inner_text(), f"Lost. {MARKUP}" in lost.inner_text()) == (True, True)
-    assert solved.bounding_box()["y"] == lost.bounding_box()["y"]
-    assert (solved.locator("mfrac msqrt").count(), solved.locator(".boxed").text_content()) == (1, "<b>x</b>")
-    assert page.evaluate("window.ran") is None
+def state(browser):
+    controls = browser.each("#problem-task, #problem-show, #problem-search", "node.value")
+    return *controls, len(browser.texts(".problem")), *browser.texts(f"{OPEN_ROW} strong")
 
 
-def test_long_responses_fit_in_20_mb_and_the_page_says_what_it_left_out(opened, tmp_path):
-    table = outcomes(np.random.default_rng(0).random((900, 3, 1)) < 0.5)
-    table = table.assign(
-        task=table.problem_id % 3, question="<'é'>" * 600, response=table.step.astype(str) + "é<" * 6000
-    )
-    page = opened(table)
-    assert (tmp_path / "run/report/index.html").stat().st_size < 20e6
-    assert "the texts of" in page.locator("#left-out").inner_text()
-    assert "characters are left out" in page.locator(".side").first.inner_text()
+@pytest.mark.browser
+def test_math_is_drawn_and_fits_and_model_text_stays_text(browser, page):
+    browser.open(page)
+    browser.click('nav a[href="#problems"]')
+    assert f"It costs $5 or $6. {MARKUP}" in browser.texts(".question")[0]
+    assert MARKUP in browser.texts(".side")[1]
+    assert (browser.texts(".side .boxed"), browser.texts(".side strong")) == (["<b>x</b>"], ["So"])
+    assert browser.texts("#problem-detail :is(a, b, img, script, [href])") == []
+    assert browser.evaluate("window.ran") is None
+
+    browser.wait_for("[...document.fonts].some((font) => font.status === 'loaded')")
+    bracket, matrix, _ = browser.each("mrow:has(> mtable) > *", "node.getBoundingClientRect().height")
+    assert bracket > 0.9 * matrix
+    for width in (1280, 390):
+        browser.resize(width)
+        assert set(browser.each("html, div.text, #problem-list", "node.scrollWidth - node.clientWidth")) == {0}
+
+    browser.click("#problem-raw")
+    browser.reload()
+    assert browser.texts(".side .text")[0] == MATH
 
 
-def test_200_checkpoints_need_no_sideways_scrolling(opened):
-    page = opened(outcomes(np.random.default_rng(0).random((400, 201, 1)) < 0.5))
-    page.locator(".more").click()
-    assert page.locator(".problem").count() == 400
-    page.set_viewport_size({"width": 400, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+@pytest.mark.browser
+def test_the_address_keeps_the_view(browser, page):
+    browser.open(f"{page}#problems")
+    states = [state(browser)]
+    for act in (
+        lambda: browser.choose("#problem-show", "returned"),
+        lambda: browser.click(".problem:last-child"),
+        lambda: browser.fill("#problem-search", "APPLES6!"),
+        lambda: browser.fill("#problem-task-search", "ct_07"),
+    ):
+        act()
+        states.append(state(browser))
+    assert states == [
+        (QUIZ, "", "", 15, "0"),
+        (QUIZ, "returned", "", 4, "5"),
+        (QUIZ, "returned", "", 4, "8"),
+        (QUIZ, "returned", "APPLES6!", 1, "6"),
+        ("subject_07", "returned", "APPLES6!", 0),
+    ]
+    for earlier in reversed(states[:-1]):
+        browser.go(-1)
+        assert state(browser) == earlier
+    browser.go(1)
+    browser.go(1)
+    browser.reload()
+    assert state(browser) == states[2]
+
+    browser.open(f"{page}#problems?task=subject_00&problem=440")
+    assert browser.texts(".question h3") == ["Problem 440 always right"]
+    browser.open(f"{page}#problems?task=gone&show=constructor")
+    assert state(browser) == states[0]
+    assert "no task gone" in browser.texts("#problem-count")[0]
+
+
+@pytest.mark.browser
+def test_counts_add_up_and_a_blend_is_no_step_and_the_list_is_saved(browser, page):
+    browser.open(f"{page}#problems?show=forgotten")
+    counts = [f"{name} ({count})" for (name, _), count in zip(STORIES.values(), [5, 4, 3, 1, 1, 1], strict=True)]
+    assert browser.each("#problem-show option", "node.text") == ["all (15)", *counts, "forgotten (5)"]
+    assert browser.texts("#problem-axis .tick") == ["0", "1", "2", "0.25"]
+    assert browser.texts("#problem-axis .phase") == ["base", "math", "blend weight"]
+
+    _, content = browser.download("#problem-save")
+    rows = list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"))))
+    assert [row["problem"] for row in rows] == list("01234")
+    assert rows[0]["question"] == f"'=Halve number 0x. It costs $5 or $6. {MARKUP}"
+    assert (rows[0]["% right at step 2"], rows[0]["earlier response"]) == ("0", MATH)
+
+
+@pytest.mark.browser
+def test_the_list_is_one_tab_stop_and_its_open_row_is_never_covered(browser, page):
+    browser.resize(390, 500)
+    browser.open(f"{page}#problems?task=subject_00")
+    browser.click("#problem-search")
+    browser.press("Tab", "Tab")
+    on_top = "((box) => document.elementFromPoint(box.x + 30, box.y + 2))(node.getBoundingClientRect())"
+    for keys, problem in ((["ArrowDown"] * 2, "2"), (["End"], "449"), (["PageUp", "ArrowUp"], "438"), (["Home"], "0")):
+        browser.press(*keys)
+        assert browser.evaluate("location.hash").endswith(f"problem={problem}")
+        assert browser.each(OPEN_ROW, f"node.contains({on_top})") == [True]
+        browser.evaluate("scrollBy(0, 250)")
+    browser.press("Tab")
+    assert browser.evaluate("document.activeElement.parentNode.id") == "problem-terms"
+
+
+@pytest.mark.browser
+def test_the_map_shows_without_backgrounds_as_on_paper(browser, page):
+    browser.open(f"{page}#problems")
+    browser.each("#problems *", "node.style.background = 'none'")
+    box = browser.each(".problem svg", "node.getBoundingClientRect()")[0]
+    picture = Image.open(io.BytesIO(browser.screenshot())).convert("L")
+    shades = [picture.getpixel((box["x"] + box["width"] * (n + 0.5) / 4, box["y"] + 5)) for n in range(4)]
+    assert [shade < 128 for shade in shades] == [True, True, False, True]
+
+
+def test_long_responses_fit_and_the_page_says_what_it_left_out(tmp_path):
+    table = outcomes(np.random.default_rng(0).random((1200, 3, 1)) < 0.5)
+    response = table.index.astype(str) + r" é< $\frac{x}{2}$" * 600
+    table = table.assign(task=table.problem_id % 3, question="<'é'>" * 600, response=response)
+    html = imported(table, tmp_path).read_text()
+    data, drawings = re.findall('id="problem-(?:data|drawings)">(.*?)</script>', html)
+    assert 10e6 < len(f"{data}{drawings}".encode()) < 12.3e6
+    assert "the texts of" in html
+    assert "which are shown as written" in html
+    problems = [problem for task in json.loads(data) for problem in task["problems"]]
+    drawn = [problem for problem in problems if "response_drawing" in problem["shown"][0]]
+    assert {problem["story"] for problem in drawn} == {"right-then-wrong"}
+    assert "characters are left out" in json.loads(drawings)[0]

@@ -1,129 +1,327 @@
-// The map of problems by checkpoints, its filters, and one problem in detail.
-const TASKS = JSON.parse(document.getElementById("data").textContent);
-const STORIES = {
-  forgotten: "forgotten, by the test",
-  lost: "solved, and then lost",
-  returned: "lost, and then back",
-  learned: "learned",
-  mixed: "sometimes right",
-  always: "always right",
-  never: "never right",
-};
+// The list of problems by checkpoints, its filters, and one problem in detail.
+// What is shown follows from `view` alone, and the address holds a copy of it.
+const part = (name) => document.getElementById(`problem-${name}`);
+const TASKS = JSON.parse(part("data").textContent);
+const DRAWINGS = JSON.parse(part("drawings").textContent);
+const STORIES = new Map([...part("terms").querySelectorAll(".story")].map((term) => [
+  term.dataset.story, { name: term.textContent, meaning: term.parentNode.nextElementSibling.textContent },
+]));
 const FAILURES = { no_answer: "no answer", cut_off: "cut off", timed_out: "the grader ran out of time" };
-const ROWS_AT_ONCE = 300;
-const [taskBox, storyBox, searchBox] = ["task", "story", "search"].map((id) => document.getElementById(id));
+const ROWS_AT_ONCE = 200, ROWS_A_PAGE = 10, SMALLEST_MATH = 0.6;
+const number = (count) => count.toLocaleString("en");
+const fallen = ({ counts, total }) => (counts["right-then-wrong"] + counts.returned) / total;
+const FIRST_TASK = TASKS.reduce((most, task) => (fallen(task) > fallen(most) ? task : most));
+
+const view = { task: FIRST_TASK, show: "", search: "", problem: undefined, raw: false };
+let listed = [], lastChange = "";
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
-  node.className = className;
+  if (className) node.className = className;
   node.append(...children);
   return node;
 }
 
-function tag(kind, text = kind) {
-  const node = element("span", "tag", text);
-  node.dataset.kind = kind;
+function label(story, text = STORIES.get(story).name) {
+  const node = element("span", "story", text);
+  node.dataset.story = story;
+  node.title = STORIES.get(story)?.meaning ?? "";
   return node;
 }
 
-const isStory = (problem, story) => !story || (story === "forgotten" ? problem.forgotten : problem.story === story);
-const storyTag = (problem) => tag(problem.forgotten ? "forgotten" : problem.story);
-const bareMath = (text) => (/[\\^]/.test(text) && !/\$|\\[([]/.test(text) ? [formula(text, false)] : withMath(text));
+// The list
 
-function strip(shares) {
-  const node = element("span", "strip"), width = 100 / shares.length;
-  const colour = (share) => `color-mix(in srgb, #08519c ${share}%, #eef3f9)`;
-  const stops = shares.map((share, n) => `${colour(share)} ${n * width}% ${(n + 1) * width}%`);
-  node.style.background = `linear-gradient(to right, ${stops})`;
-  node.title = shares.length <= 24 ? shares.map((share) => `${share}%`).join(" ") : "";
-  return node;
+const hasStory = (problem, story) => !story || problem.story === story || (story === "forgotten" && problem.forgotten);
+
+function matching() {
+  const words = view.search.toLowerCase().split(/\s+/).filter(Boolean);
+  const textOf = (problem) => (problem.searched ??= [
+    problem.id, problem.question, problem.reference, problem.choices, ...problem.shown.flatMap((side) => [side.written_answer, side.response]),
+  ].join(" ").toLowerCase());
+  return view.task.problems.filter((problem) => hasStory(problem, view.show) && words.every((word) => textOf(problem).includes(word)));
 }
 
-function axis(task) {
-  const node = element("span", "axis"), count = task.steps.length, every = Math.ceil(count / 8);
-  task.steps.forEach((step, n) => {
-    if (n % every === 0) node.appendChild(element("span", "", String(step))).style.left = `${(100 * (n + 0.5)) / count}%`;
-    if (n === 0 || task.phases[n] !== task.phases[n - 1]) {
-      const end = task.phases.findIndex((phase, later) => later > n && phase !== task.phases[n]);
-      const label = node.appendChild(element("span", "phase", task.phases[n]));
-      label.style.left = `${(100 * n) / count}%`;
-      label.style.width = `calc(${(100 * ((end < 0 ? count : end) - n)) / count}% - 3px)`;
-    }
-  });
-  return node;
-}
-
-function side(shown, problem) {
-  const verdict = shown.correct ? (shown.judge_correct ? "right, says the judge" : "right") : FAILURES[shown.failure] || "wrong";
-  const title = element("h4", "", `Step ${shown.step} `, tag(shown.correct ? "right" : "wrong", verdict));
-  const about = element("p", "legend", shown.of > 1 ? `${shown.right} of ${shown.of} samples are right. ` : "");
-  if (shown.written_answer) about.append("Answer: ", ...bareMath(shown.written_answer));
-  const absent = problem.omitted ? "Left out of this page." : "The results hold no text of this response.";
-  const text = shown.response === undefined ? element("p", "legend", absent) : element("div", "text", ...withMath(shown.response));
-  return element("div", `side ${shown.correct ? "right" : ""}`, title, about, text);
-}
-
-function open(task, problem, button) {
-  document.querySelector(".problem[aria-pressed=true]")?.setAttribute("aria-pressed", "false");
-  button.setAttribute("aria-pressed", "true");
-  const box = element("div", "question", element("h3", "", `${task.name}, problem ${problem.id} `, storyTag(problem)));
-  if (problem.question) box.append(element("div", "text", ...withMath(problem.question)));
-  if (problem.choices) {
-    box.appendChild(element("ol", "", ...problem.choices.map((each) => element("li", "", ...withMath(each))))).type = "A";
-  }
-  if (problem.reference) box.append(element("p", "", element("strong", "", "Reference: "), ...bareMath(problem.reference)));
-  const sides = element("div", "sides", ...problem.shown.map((shown) => side(shown, problem)));
-  document.getElementById("detail").replaceChildren(box, sides);
-}
-
-function addRows(task, problems) {
-  const map = document.getElementById("map");
-  for (const problem of problems.slice(0, ROWS_AT_ONCE)) {
-    const label = element("span", "", element("strong", "", problem.id), " ", (problem.question || "").substr(task.shared, 300).replaceAll("$", ""));
-    const button = map.appendChild(element("button", "problem", strip(problem.solved), storyTag(problem), label));
-    button.onclick = () => open(task, problem, button);
-  }
-  if (problems.length > ROWS_AT_ONCE) {
-    const more = map.appendChild(element("button", "more", `Show more of the other ${problems.length - ROWS_AT_ONCE}`));
-    more.onclick = () => {
-      more.remove();
-      addRows(task, problems.slice(ROWS_AT_ONCE));
-    };
-  }
-}
-
-function draw() {
-  const task = TASKS[taskBox.value], words = searchBox.value.toLowerCase().split(/\s+/);
-  const problems = task.problems.filter((problem) => {
-    problem.words ??= [problem.id, problem.question, problem.reference, problem.choices, ...problem.shown.map((each) => each.written_answer)]
-      .join(" ").toLowerCase();
-    return isStory(problem, storyBox.value) && words.every((word) => problem.words.includes(word));
-  });
-  const absent = task.total > task.problems.length ? ` ${task.total - task.problems.length} more are not on this page.` : "";
-  document.getElementById("count").textContent =
-    `${problems.length} of ${task.problems.length} problems. Darker is more often right. Click a row to read its responses.${absent}`;
-  document.getElementById("map-head").replaceChildren(axis(task), element("span", ""), element("span", "", "problem"));
-  document.getElementById("map").replaceChildren();
-  document.getElementById("detail").replaceChildren();
-  addRows(task, problems);
-  document.querySelectorAll(".problem")[Math.max(0, problems.findIndex((each) => !each.omitted))]?.click();
-}
-
-function chooseTask() {
-  const task = TASKS[taskBox.value], { problems } = task;
-  // Instructions and examples that every question starts with say nothing in a list.
+// Instructions and examples that every question starts with say nothing in a list.
+function sharedStart(problems) {
   const texts = problems.map((each) => each.question).filter(Boolean).sort(), [first = "", last = ""] = [texts[0], texts.at(-1)];
   const same = first.split("").findIndex((character, n) => character !== last[n]);
-  task.shared = same > 30 ? first.slice(0, same).search(/\S*$/) : 0;
-  const counts = Object.entries(STORIES).map(([story, name]) => [story, name, problems.filter((each) => isStory(each, story)).length]);
-  const options = counts.filter(([, , count]) => count).map(([story, name, count]) => new Option(`${name} (${count})`, story));
-  storyBox.replaceChildren(new Option("all", ""), ...options);
-  draw();
+  return same > 30 ? first.slice(0, same).search(/\S*$/) : 0;
 }
 
-const fallen = TASKS.map(({ problems }) => problems.filter((each) => ["lost", "returned"].includes(each.story)).length / problems.length);
-taskBox.append(...TASKS.map((task, n) => new Option(task.name, n)));
-taskBox.value = fallen.indexOf(Math.max(...fallen));
-taskBox.onchange = chooseTask;
-storyBox.onchange = searchBox.oninput = draw;
-chooseTask();
+// Shapes, because backgrounds are not printed.
+function strip(shares) {
+  const svg = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), outlines = new Map([[8, `M0 0h${shares.length}v1H0z`]]);
+  shares.forEach((share, n) => {
+    const opacity = Math.max(9, share);
+    if (share) outlines.set(opacity, `${outlines.get(opacity) ?? ""}M${n} 0h1v1h-1z`);
+  });
+  const node = svg("svg");
+  node.setAttribute("viewBox", `0 0 ${shares.length} 1`);
+  node.setAttribute("preserveAspectRatio", "none");
+  for (const [opacity, outline] of outlines) {
+    const path = node.appendChild(svg("path"));
+    path.setAttribute("d", outline);
+    path.setAttribute("opacity", opacity / 100);
+  }
+  const blends = view.task.columns.findIndex((column) => column.blend);
+  if (blends > 0) node.appendChild(svg("polyline")).setAttribute("points", `${blends},0 ${blends},1`);
+  return node;
+}
+
+function row(problem, place) {
+  const start = (view.task.sharedStart ??= sharedStart(view.task.problems));
+  const words = element("span", "words", element("strong", "", problem.id), " ", (problem.question ?? "").slice(start, start + 200));
+  const node = element("div", "problem", strip(problem.solved), label(problem.forgotten && !view.show ? "forgotten" : view.show || problem.story), words);
+  Object.assign(node, { id: `problem-row-${place}`, role: "option", ariaSelected: "false", ariaSetSize: listed.length, ariaPosInSet: place + 1 });
+  node.onclick = () => change("click", { problem });
+  node.firstChild.onpointermove = ({ clientX, currentTarget }) => {
+    const box = currentTarget.getBoundingClientRect(), column = Math.floor(((clientX - box.left) / box.width) * problem.solved.length);
+    node.title = column in problem.solved ? `${view.task.columns[column].name}: ${problem.solved[column]}% right` : "";
+  };
+  node.firstChild.onpointerleave = () => node.removeAttribute("title");
+  return node;
+}
+
+function addRows(until) {
+  const rows = part("rows"), from = rows.children.length;
+  rows.append(...listed.slice(from, until).map((problem, n) => row(problem, from + n)));
+  const count = rows.children.length;
+  part("rest").textContent = count < listed.length ? `The first ${number(count)} of ${number(listed.length)} rows are printed.` : "";
+}
+
+function drawAxis() {
+  const { columns } = view.task, axis = element("span", "axis"), share = (count) => `${(100 * count) / columns.length}%`;
+  columns.forEach((column, n) => {
+    axis.appendChild(element("span", "tick", column.tick)).style.left = share(n + 0.5);
+    const isSame = (other) => other?.phase === column.phase && other.blend === column.blend;
+    if (isSame(columns[n - 1])) return;
+    const length = [...columns, undefined].slice(n).findIndex((other) => !isSame(other));
+    const phase = axis.appendChild(element("span", "phase", column.phase));
+    phase.title = column.blend ?? column.phase;
+    Object.assign(phase.style, { left: share(n), width: `calc(${share(length)} - 3px)` });
+  });
+  part("axis").replaceChildren(axis, element("span", "", "label"), element("span", "words", "problem"));
+  part("blends").hidden = !columns.some((column) => column.blend);
+  thinTicks();
+}
+
+function thinTicks() {
+  const ticks = [...part("axis").querySelectorAll(".tick")], boxes = ticks.map((tick) => tick.getBoundingClientRect()), kept = [];
+  const isClear = (box) => kept.every((other) => box.left > other.right + 6 || box.right < other.left - 6);
+  const widest = Math.max(...boxes.map((box) => box.width)), every = Math.ceil((widest + 8) / (ticks[0].parentNode.offsetWidth / ticks.length));
+  for (const n of new Set([0, ticks.length - 1, ...ticks.keys()])) {
+    const isShown = (n % every === 0 || n === ticks.length - 1) && isClear(boxes[n]);
+    ticks[n].style.visibility = isShown ? "" : "hidden";
+    if (isShown) kept.push(boxes[n]);
+  }
+}
+
+function drawControls() {
+  const { task } = view, wanted = part("task-search")?.value.trim().toLowerCase() ?? "";
+  const offered = TASKS.filter((each) => each === task || each.name.toLowerCase().includes(wanted));
+  const named = (each) => `${each.name} (${number(each.counts["right-then-wrong"])} of ${number(each.total)} right, then wrong)`;
+  part("task").replaceChildren(...offered.map((each) => new Option(TASKS.length > 1 ? named(each) : each.name, each.name)));
+  const option = (story) => new Option(`${STORIES.get(story).name} (${number(task.counts[story])})`, story);
+  const tested = element("optgroup", "", option("forgotten"));
+  tested.label = "Among those, named by the statistical test";
+  const stories = [...STORIES.keys()].filter((story) => story !== "forgotten");
+  part("show").replaceChildren(new Option(`all (${number(task.total)})`, ""), ...stories.map(option), tested);
+  part("task").value = task.name;
+  part("show").value = view.show;
+  if (part("search").value !== view.search) part("search").value = view.search;
+}
+
+function countInWords() {
+  const { task, show, search } = view, all = show ? task.counts[show] : task.total;
+  const here = task.problems.filter((problem) => hasStory(problem, show)), bare = here.filter((problem) => problem.omitted).length;
+  const problems = `${number(task.total)} problem${task.total === 1 ? "" : "s"}`;
+  return [
+    show ? `${number(all)} of ${problems} in ${task.name}: ${STORIES.get(show).name}.` : `${problems} in ${task.name}.`,
+    show && STORIES.get(show).meaning,
+    show === "forgotten" && task.one_sample && "With one sample a checkpoint, the test can name none.",
+    here.length < all && `This page holds the ${number(here.length)} of them that changed most.`,
+    search.trim() && `The search finds ${number(listed.length)} of them, in the texts on this page.`,
+    search.trim() && bare && `It lacks the responses of ${number(bare)}.`,
+  ].filter(Boolean).join(" ");
+}
+
+function drawList() {
+  listed = matching();
+  drawControls();
+  part("count").textContent = countInWords();
+  part("save").disabled = part("list").hidden = !listed.length;
+  part("rows").replaceChildren();
+  part("list").scrollTop = 0;
+  drawAxis();
+  addRows(ROWS_AT_ONCE);
+}
+
+// One problem
+
+function text(holder, key, tag = "div", source = holder[key]) {
+  const drawing = view.raw ? undefined : DRAWINGS[holder[`${key}_drawing`]];
+  if (drawing === undefined) return element(tag, "text as-written", source);
+  const node = element(tag, "text");
+  node.innerHTML = drawing;
+  return node;
+}
+
+const verdict = (side) => (side.correct ? (side.judge_correct ? "right, says the judge" : "right") : FAILURES[side.failure] ?? "wrong");
+
+function response(side, problem) {
+  const title = element("h4", "", `Step ${side.step} `, label(side.correct ? "right" : "wrong", verdict(side)));
+  const about = element("div", "legend", side.of > 1 ? `Right at this step: ${side.right} of ${side.of} samples. One sample is shown. ` : "");
+  if (side.written_answer) about.append("Answer: ", text(side, "written_answer", "span"));
+  const absent = problem.omitted ? "Left out, to keep this page small." : "The results hold no text of this response.";
+  const body = side.response ? text(side, "response") : element("p", "legend", side.response === "" ? "The response is empty." : absent);
+  return element("div", side.correct ? "side right" : "side", title, about, body);
+}
+
+function detail(problem) {
+  const labels = [problem.story, ...(problem.forgotten ? ["forgotten"] : [])].flatMap((story) => [" ", label(story)]);
+  const box = element("div", "question", element("h3", "", `Problem ${problem.id}`, ...labels));
+  if (problem.question) box.append(text(problem, "question"));
+  if (problem.choices) box.append(element("ol", "choices", ...problem.choices.map((choice, n) => text(problem, `choice_${n}`, "li", choice))));
+  if (problem.reference) box.append(element("div", "reference", element("strong", "", "Reference: "), text(problem, "reference", "span")));
+  if (problem.not_drawn && !view.raw) {
+    box.append(element("p", "legend", "Shown as written. To keep this page small, math and Markdown are drawn only for the problems that changed most."));
+  }
+  return [box, element("div", "sides", ...problem.shown.map((side) => response(side, problem)))];
+}
+
+// A matrix or a fraction cannot wrap, so it shrinks. What would become too small to read scrolls.
+function fitMath() {
+  const formulas = [...part("detail").querySelectorAll("math")];
+  for (const formula of formulas) formula.removeAttribute("style");
+  const shares = formulas.map((formula) => {
+    const edges = [...formula.children].map((child) => child.getBoundingClientRect());
+    const width = Math.max(...edges.map((box) => box.right)) - Math.min(...edges.map((box) => box.left));
+    return formula.closest(".aligned > span, p, li, h5, blockquote, div").clientWidth / width;
+  });
+  formulas.forEach((formula, n) => {
+    if (shares[n] < 1) formula.style.setProperty("--fit", Math.max(SMALLEST_MATH, 0.97 * shares[n]));
+  });
+}
+
+function revealRow() {
+  const list = part("list"), open = list.querySelector("[aria-selected=true]");
+  if (!open) return;
+  const top = open.offsetTop - part("axis").offsetHeight, bottom = open.offsetTop + open.offsetHeight - list.clientHeight;
+  list.scrollTop = Math.min(top, Math.max(bottom, list.scrollTop));
+}
+
+function drawProblem() {
+  if (!listed.includes(view.problem)) view.problem = listed.find((problem) => !problem.omitted) ?? listed[0];
+  const place = listed.indexOf(view.problem);
+  addRows(place + ROWS_A_PAGE);
+  part("list").querySelector("[aria-selected=true]")?.setAttribute("aria-selected", "false");
+  part("rows").children[place]?.setAttribute("aria-selected", "true");
+  part("list").setAttribute("aria-activedescendant", part("rows").children[place]?.id ?? "");
+  part("raw").checked = view.raw;
+  part("detail").replaceChildren(...(view.problem ? detail(view.problem) : []));
+  revealRow();
+  fitMath();
+}
+
+// The address
+
+function address() {
+  const values = { task: view.task.name, show: view.show, search: view.search, problem: view.problem?.id, raw: view.raw && "1" };
+  return `#problems?${new URLSearchParams(Object.entries(values).filter(([, value]) => value))}`;
+}
+
+function readAddress() {
+  const [, section, query] = location.hash.match(/^#?([^?]*)\??(.*)/);
+  if (section !== "problems") return;
+  lastChange = "";
+  // A plain link to this section leads to where the reader left it.
+  if (!query) return history.replaceState(history.state, "", address());
+  const asked = Object.fromEntries(new URLSearchParams(query)), task = TASKS.find((each) => each.name === asked.task) ?? FIRST_TASK;
+  const problem = task.problems.find((each) => each.id === asked.problem);
+  Object.assign(view, { task, problem, show: STORIES.has(asked.show) ? asked.show : "", search: asked.search ?? "", raw: asked.raw === "1" });
+  if (part("task-search")) part("task-search").value = "";
+  drawList();
+  drawProblem();
+  if (asked.task && asked.task !== task.name) part("count").prepend(`This page has no task ${asked.task}. `);
+  else if (asked.problem && asked.problem !== view.problem?.id) part("count").prepend(`Problem ${asked.problem} is not in this list. `);
+}
+
+// A run of typing or of arrow keys is one step for Back.
+function writeAddress(kind) {
+  const goesOn = kind === lastChange && ["search", "task-search", "keys"].includes(kind);
+  if (address() === location.hash) return;
+  history[goesOn ? "replaceState" : "pushState"](null, "", address());
+  lastChange = kind;
+}
+
+function change(kind, values) {
+  Object.assign(view, values);
+  if (["task", "show", "search"].some((key) => key in values)) drawList();
+  drawProblem();
+  if (kind) writeAddress(kind);
+}
+
+// Saving
+
+function csvCell(value) {
+  const cell = String(value ?? ""), isFormula = typeof value === "string" && /^\s*[=+\-@]|^[\t\r]/.test(cell);
+  return `"${isFormula ? "'" : ""}${cell.replaceAll('"', '""')}"`;
+}
+
+function save() {
+  const sideHeaders = ["earlier", "later"].flatMap((side) => ["step", "grade", "answer", "response"].map((name) => `${side} ${name}`));
+  const shares = view.task.columns.map((column) => `% right at ${column.name}`);
+  const rows = listed.map((problem) => [
+    view.task.name, problem.id, STORIES.get(problem.story).name, problem.forgotten, ...problem.solved, problem.question, problem.reference,
+    ...[problem.shown[0], problem.shown.at(-1)].flatMap((side) => [side.step, verdict(side), side.written_answer, side.response]),
+    Boolean(problem.omitted),
+  ]);
+  const table = [["task", "problem", "label", "forgotten", ...shares, "question", "reference", ...sideHeaders, "texts left out"], ...rows];
+  // The byte order mark makes Excel read UTF-8.
+  const file = new Blob(["\ufeff", ...table.map((cells) => `${cells.map(csvCell)}\r\n`)], { type: "text/csv" }), link = element("a");
+  Object.assign(link, { href: URL.createObjectURL(file), download: `problems_${view.task.name.replace(/[^\w.-]+/g, "_").slice(0, 80)}.csv` });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60000);
+}
+
+// Events
+
+part("task").onchange = ({ target }) => change("task", { task: TASKS.find((task) => task.name === target.value) });
+part("task-search")?.addEventListener("input", ({ target }) => {
+  const task = [view.task, ...TASKS].find((each) => each.name.toLowerCase().includes(target.value.trim().toLowerCase()));
+  change("task-search", { task: task ?? view.task });
+  if (!task) part("count").prepend("No task has that in its name. ");
+});
+part("show").onchange = ({ target }) => change("show", { show: target.value });
+part("search").oninput = ({ target }) => change("search", { search: target.value });
+part("raw").onchange = ({ target }) => change("raw", { raw: target.checked });
+part("save").onclick = save;
+part("list").onscroll = ({ target }) => {
+  if (target.scrollTop + 2 * target.clientHeight > target.scrollHeight) addRows(part("rows").children.length + ROWS_AT_ONCE);
+};
+part("list").onkeydown = (event) => {
+  const move = { ArrowDown: 1, ArrowUp: -1, PageDown: ROWS_A_PAGE, PageUp: -ROWS_A_PAGE, End: Infinity, Home: -Infinity }[event.key];
+  if (!move || event.altKey || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  const place = Math.max(0, Math.min(listed.length - 1, listed.indexOf(view.problem) + move));
+  // Browsers limit how often the address may change, so a held key changes it when it is let go.
+  change("", { problem: listed[place] });
+  part("list").onkeyup = () => {
+    part("list").onkeyup = null;
+    writeAddress("keys");
+  };
+  part("rows").children[place].scrollIntoView({ block: "nearest" });
+};
+for (const event of ["hashchange", "pageshow"]) addEventListener(event, readAddress);
+
+// Nothing can be measured while the section is hidden, or before the font is there.
+let measuredWidth = 0;
+new ResizeObserver(([{ contentRect }]) => {
+  if (contentRect.width === measuredWidth) return;
+  measuredWidth = contentRect.width;
+  requestAnimationFrame(() => [thinTicks, revealRow, fitMath].forEach((adjust) => adjust()));
+}).observe(document.getElementById("problems"));
+document.fonts.addEventListener("loadingdone", fitMath);
+
+change("", { task: FIRST_TASK });
+readAddress();

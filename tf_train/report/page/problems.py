@@ -1,8 +1,9 @@
-"""The problems that the page can show, each with a response from when it was solved and one from when it was lost."""
+"""The problems that the page lists, each with its story and a response from two checkpoints."""
 
 import json
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,140 +11,240 @@ import pandas as pd
 
 from tf_train.analysis.grid import Grid
 from tf_train.report.figures.scores import fall, map_order
+from tf_train.report.page import math_font, model_text
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.results.store import Outcome, OutcomeStore
 from tf_train.tasks.competitions import statement_in
 
+# The name and the meaning of each. A problem has the first that applies.
+STORIES = {
+    "right-then-wrong": ("right, then wrong", "Its share of right samples ends 50 points or more below its best."),
+    "returned": ("fell and returned", "Its share of right samples fell 50 points or more, and half or more came back."),
+    "wrong-then-right": ("wrong, then right", "Its share of right samples ends 50 points or more above its start."),
+    "always": ("always right", "Every sample of every checkpoint is right."),
+    "never": ("never right", "No sample of any checkpoint is right."),
+    "sometimes": ("sometimes right", "Some samples are right, and no other label fits."),
+}
 _MOST_PROBLEMS, _MOST_CELLS = 8000, 1_000_000
-_QUESTION_BYTES, _RESPONSE_BYTES = 3_500_000, 9_000_000
-_LONGEST_QUESTION, _LONGEST_RESPONSE = 2400, 9000
-_TEXTS = ["question", "choices", "reference", "response", "written_answer", "failure", "judge_correct", "sample"]
+_BYTES = 12_900_000 - math_font.MOST_BYTES
+_LIST_BYTES, _QUESTION_SHARE = 5_000_000, 0.3
+_DRAWN_BYTES, _DRAWN_CHARACTERS = 3_500_000, 1_000_000
+_DRAWING_SECONDS = 10  # of the processor. Ordinary text reaches the other two limits long before
+_LONGEST = {"question": 2400, "response": 9000, "reference": 500, "written_answer": 300}
+_TEXTS = ["question", "choices", "reference", "response", "written_answer", "failure", "judge_correct"]
+
+Problem = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Gallery:
     tasks: list[dict[str, Any]]
     left_out: list[str]
+    drawings: str  # a JSON list of HTML, in which a text's `*_drawing` is a place
+    font: str
+    stories: dict[str, tuple[str, str]] = field(default_factory=STORIES.copy)
 
 
-def gallery(tables: RunAnalysis) -> Gallery:
-    grids, tasks = [grid for grid in tables.grids if not grid.pooled], []
-    named = (
-        tables.problems[tables.problems["forgotten"]]
-        if len(tables.problems)
-        else pd.DataFrame(columns=["task", "problem_id"])
-    )
-    for grid, room in zip(grids, _shares_of_room(grids), strict=True):
-        forgotten = set(named.loc[named["task"] == grid.task, "problem_id"])
-        interest = fall(grid) + np.ptp(grid.solved, axis=1) / 10 + pd.Index(grid.problems).isin(forgotten)
-        order = map_order(grid)
-        order = order[np.isin(order, np.argsort(-interest, kind="stable")[:room], kind="table")]
-        problems = [_problem(grid, n, grid.problems[n] in forgotten) | {"interest": interest[n]} for n in order]
-        steps = grid.steps.tolist()
-        tasks.append(
-            {
-                "name": grid.task,
-                "steps": steps,
-                "phases": grid.phases,
-                "total": len(grid.problems),
-                "problems": problems,
-            }
-        )
-    stored_names = {name: part.task for name, part in tables.logged_parts.items()}
-    bare = _add_texts(tasks, OutcomeStore(tables.run), stored_names)
-    total, shown = (
-        sum(each) for each in ([task["total"] for task in tasks], [len(task["problems"]) for task in tasks])
-    )
-    left_out = [f"{total - shown:,} of {total:,} problems, those that changed least"] * (shown < total)
-    left_out += [f"the texts of {bare:,} more problems that changed little"] * bool(bare)
-    left_out += [f"all but two responses to a problem, and the middle of any past {_LONGEST_RESPONSE:,} characters"]
-    return Gallery(tasks, left_out)
+def gallery(analysis: RunAnalysis) -> Gallery:
+    grids, most = [grid for grid in analysis.grids if not grid.pooled], _MOST_PROBLEMS
+    while True:
+        tasks = [_task(analysis, grid, room) for grid, room in zip(grids, _shares_of_room(grids, most), strict=True)]
+        if (size := _size(tasks)) <= _LIST_BYTES or most <= len(grids):
+            break
+        most //= 2
+    problems = _with_texts(analysis, tasks)
+    drawings = _fill(problems, _BYTES - size)
+    total = sum(task["total"] for task in tasks)
+    bare, plain = (sum(key in problem for problem, _ in problems) for key in ("omitted", "not_drawn"))
+    left_out = [f"{total - len(problems):,} of {total:,} problems, those that changed least"] * (len(problems) < total)
+    left_out += [f"the texts of {bare:,} listed problems that changed little"] * bool(bare)
+    left_out += [f"the drawing of math and Markdown in {plain:,} problems, which are shown as written"] * bool(plain)
+    left_out += [f"all but two responses to a problem, and the middle of any past {_LONGEST['response']:,} characters"]
+    return Gallery(tasks, left_out, _drawings_json(drawings), math_font.math_font(drawings))
 
 
-def _shares_of_room(grids: Sequence[Grid]) -> list[int]:
+def _shares_of_room(grids: Sequence[Grid], most: int) -> list[int]:
     """Small tasks are shown whole, and the others share what is left."""
-    left, rooms = min(_MOST_PROBLEMS, _MOST_CELLS // max((len(grid.steps) for grid in grids), default=1)), {}
+    left, rooms = min(most, _MOST_CELLS // max((len(grid.steps) for grid in grids), default=1)), {}
     for done, grid in enumerate(sorted(grids, key=lambda grid: len(grid.problems))):
         rooms[grid.task] = min(len(grid.problems), max(1, left // (len(grids) - done)))
         left -= rooms[grid.task]
     return [rooms[grid.task] for grid in grids]
 
 
-def _problem(grid: Grid, number: int, forgotten: bool) -> dict[str, Any]:
-    solved = grid.solved[number, grid.line]
-    drops = np.maximum.accumulate(solved) - solved
-    later = len(drops) - 1 - int(drops[::-1].argmax())
-    earlier = later - int(solved[later::-1].argmax()) if drops.max() else 0
-    fell, ever = drops.max() >= 0.5, solved.max() > 0
-    stories = {
-        "lost": solved.max() - solved[-1] >= 0.5,
-        "returned": fell and solved[-1] - solved[later] >= drops.max() / 2,
-        "learned": solved[-1] - solved[0] >= 0.5,
-        "never": not ever,
-        "always": solved.min() == 1,
-    }
-    # After a fall, a right response and then a wrong one. Otherwise a typical one from each end.
-    wanted = (True, False) if drops.max() and solved[-1] - solved[0] < max(0.5, 2 * drops.max()) else None
-    places = (earlier, later) if wanted else (0, len(solved) - 1)
-    wanted = wanted or (bool(solved[0] >= 0.5), bool(solved[-1] >= 0.5))
+def _task(analysis: RunAnalysis, grid: Grid, room: int) -> dict[str, Any]:
+    tested = analysis.problems
+    named = tested.loc[tested["forgotten"] & (tested["task"] == grid.task), "problem_id"] if len(tested) else []
+    forgotten, stories = pd.Index(grid.problems).isin(named), _stories(grid)
+    interest = fall(grid) + np.ptp(grid.solved, axis=1) / 10 + forgotten
+    order = map_order(grid)
+    order = order[np.isin(order, np.argsort(-interest, kind="stable")[:room], kind="table")]
+    order = order[np.lexsort([stories[order], ~forgotten[order]])]
+    blends = [place for place, kind in enumerate(grid.kinds) if kind == "blend"]
+    counts = np.bincount(stories, minlength=len(STORIES)).tolist()
     return {
-        "id": grid.problems[number],
-        "solved": np.rint(100 * grid.solved[number]).astype(int).tolist(),
-        "story": next((story for story, applies in stories.items() if applies), "mixed"),
-        "forgotten": forgotten,
-        "shown": [
+        "name": grid.task,
+        "columns": [_column(analysis, grid, place) for place in grid.line + blends],
+        "total": len(grid.problems),
+        "counts": dict(zip(STORIES, counts, strict=True)) | {"forgotten": int(forgotten.sum())},
+        "one_sample": bool(grid.drawn.max() == 1),
+        "problems": [
             {
-                "step": int(grid.steps[place]),
-                "correct": right,
-                "right": int(grid.right[number, place]),
-                "of": int(grid.drawn[number, place]),
+                "id": grid.problems[number],
+                "solved": _percentages(grid.solved[number, grid.line + blends]),
+                "story": list(STORIES)[stories[number]],
+                "forgotten": bool(forgotten[number]),
+                "shown": _sides(grid, number),
+                "interest": float(interest[number]),
             }
-            for place, right in dict(zip((grid.line[each] for each in places), wanted, strict=True)).items()
+            for number in order
         ],
     }
 
 
-def _add_texts(tasks: list[dict[str, Any]], store: OutcomeStore, stored_names: dict[str, str]) -> int:
-    """The most interesting problems first, while there is room. Returns how many lack some text."""
-    ranked = [
-        (-each.pop("interest"), n, stored_names.get(task["name"], task["name"]), each)
-        for task in tasks
-        for n, each in enumerate(task["problems"])
+def _column(analysis: RunAnalysis, grid: Grid, place: int) -> dict[str, str]:
+    step, phase = int(grid.steps[place]), grid.phases[place]
+    if grid.kinds[place] != "blend":
+        return {"tick": str(step), "name": f"step {step}", "phase": phase}
+    if (weight := analysis.blend_weights.get(step)) is None:
+        return {"tick": "", "name": f"blend stored as {step}", "phase": "blends", "blend": phase}
+    return {"tick": f"{weight:g}", "name": f"{phase}, blend weight {weight:g}", "phase": "blend weight", "blend": phase}
+
+
+def _percentages(shares: np.ndarray) -> list[int]:
+    """0 and 100 are never the result of rounding."""
+    return np.clip(np.rint(100 * shares), shares > 0, 100 - (shares < 1)).astype(int).tolist()
+
+
+def _stories(grid: Grid) -> np.ndarray:
+    """Each problem's place in STORIES."""
+    solved, half = grid.solved[:, grid.line], 0.5 - 1e-9
+    drops = np.maximum.accumulate(solved, 1) - solved
+    low = np.where(drops == drops.max(1, keepdims=True), solved, 1).min(1)
+    first, last = solved[:, 0], solved[:, -1]
+    applies = [
+        drops[:, -1] >= half,
+        (drops.max(1) >= half) & (last - low >= drops.max(1) * half),
+        last - first >= half,
+        solved.min(1) == 1,
+        solved.max(1) == 0,
     ]
-    problems = [each[2:] for each in sorted(ranked, key=lambda each: each[:2])]
-    keys = [(task, each["id"], side["step"], side["correct"]) for task, each in problems for side in each["shown"]]
-    found = {key: _clipped(row) for key, row in store.one_each(keys, _TEXTS)}
-    room, bare = {"question": _QUESTION_BYTES, "response": _RESPONSE_BYTES}, 0
-    for task, problem in problems:
-        rows = [found.get((task, problem["id"], side["step"], side["correct"]), {}) for side in problem["shown"]]
-        about = {key: rows[0].get(key) for key in ("question", "choices", "reference")}
-        sides = [{key: value for key, value in row.items() if key not in about and value is not None} for row in rows]
-        sizes = {"question": _size(about), "response": _size(sides)}
-        if fits := sizes["question"] <= room["question"]:
+    return np.select(applies, range(len(applies)), len(applies))
+
+
+def _sides(grid: Grid, number: int) -> list[dict[str, Any]]:
+    """After a fall, a right response and then a wrong one. Otherwise a typical one from each end."""
+    solved = grid.solved[number, grid.line]
+    drops, last = np.maximum.accumulate(solved) - solved, len(solved) - 1
+    later = last if drops[last] >= 0.5 else last - int(drops[::-1].argmax())
+    if drops.max() and solved[last] - solved[0] < max(0.5, 2 * drops.max()):
+        wanted = {later - int(solved[later::-1].argmax()): True, later: False}
+    else:
+        wanted = {place: bool(solved[place] >= 0.5) for place in (0, last)}
+    return [
+        {
+            "step": int(grid.steps[grid.line[place]]),
+            "correct": correct,
+            "right": int(grid.right[number, grid.line[place]]),
+            "of": int(grid.drawn[number, grid.line[place]]),
+        }
+        for place, correct in wanted.items()
+    ]
+
+
+def _with_texts(analysis: RunAnalysis, tasks: list[dict[str, Any]]) -> list[tuple[Problem, list[Outcome]]]:
+    """Each problem with the outcomes of its sides, the most interesting first. Among equals, tasks take turns."""
+    stored_names = {name: part.task for name, part in analysis.logged_parts.items()}
+    ranked = [
+        (-problem.pop("interest"), n, stored_names.get(task["name"], task["name"]), problem)
+        for task in tasks
+        for n, problem in enumerate(task["problems"])
+    ]
+    keyed = [
+        (problem, [(task, problem["id"], side["step"], side["correct"]) for side in problem["shown"]])
+        for _, _, task, problem in sorted(ranked, key=lambda each: each[:2])
+    ]
+    rows = OutcomeStore(analysis.run).one_each([key for _, keys in keyed for key in keys], _TEXTS)
+    found = {key: _clipped(row) for key, row in rows}
+    return [(problem, [found.get(key, {}) for key in keys]) for problem, keys in keyed]
+
+
+def _clipped(row: Outcome) -> Outcome:
+    row |= {"question": row["question"] and statement_in(row["question"])}
+    row |= {"choices": row["choices"] and [model_text.clipped(each, 300) for each in row["choices"][:26]]}
+    row |= {key: model_text.clipped(row[key], most) for key, most in _LONGEST.items() if row[key]}
+    return {key: value for key, value in row.items() if value is not None}
+
+
+def _fill(problems: Sequence[tuple[Problem, list[Outcome]]], room: int) -> list[str]:
+    """Adds texts and their drawings in order, while there is room. Returns the drawings."""
+    room -= len(problems) * len(',"not_drawn":true')
+    question_room, drawings = _QUESTION_SHARE * room, _Drawings()
+    room -= int(question_room)
+    for problem, rows in problems:
+        about = {key: value for key, value in rows[0].items() if key in ("question", "choices", "reference")}
+        sides = [{key: value for key, value in row.items() if key not in about} for row in rows]
+        if fits := _size(about) <= question_room:
             problem |= about
-            room["question"] -= sizes["question"]
-        if fits and sizes["response"] <= room["response"]:
-            problem["shown"] = [side | own for side, own in zip(problem["shown"], sides, strict=True)]
-            room["response"] -= sizes["response"]
-        else:
-            problem["omitted"], bare = True, bare + 1
-    return bare
+            question_room -= _size(about)
+        if not fits or (size := _size(sides)) > room:
+            problem["omitted"] = True
+            continue
+        for side, own in zip(problem["shown"], sides, strict=True):
+            side |= own
+        room -= size + drawings.add(problem, room - size)
+    return list(drawings.places)
+
+
+class _Drawings:
+    """The HTML of texts, within limits on size and time. A problem is drawn whole or not at all."""
+
+    def __init__(self) -> None:
+        self.places: dict[str, int] = {}
+        self._bytes, self._characters = _DRAWN_BYTES, _DRAWN_CHARACTERS
+        self._deadline = time.process_time() + _DRAWING_SECONDS
+
+    def add(self, problem: Problem, room: int) -> int:
+        """Returns the bytes that it took."""
+        texts = {
+            (n, key): holder[key]
+            for n, holder in enumerate([problem, *problem["shown"]])
+            for key in _LONGEST
+            if model_text.has_markup(holder.get(key, "")) or _is_formula(key, holder.get(key, ""))
+        }
+        choices = enumerate(problem.get("choices", []))
+        texts |= {(0, f"choice_{n}"): text for n, text in choices if "$" in text or "\\" in text}
+        if not texts:
+            return 0
+        self._characters -= sum(map(len, texts.values()))
+        if self._characters < 0 or self._bytes <= 0 or time.process_time() > self._deadline:
+            problem["not_drawn"] = True
+            return 0
+        drawn = {
+            (n, key): model_text.text_html(text) if key in ("question", "response") else model_text.answer_html(text)
+            for (n, key), text in texts.items()
+        }
+        new = list(set(drawn.values()) - self.places.keys())
+        size = len(_drawings_json(new).encode()) + len(drawn) * len(',"written_answer_drawing":99999')
+        self._bytes -= size
+        if size > room:
+            problem["not_drawn"] = True
+            return 0
+        for (n, key), html in drawn.items():
+            [problem, *problem["shown"]][n][f"{key}_drawing"] = self.places.setdefault(html, len(self.places))
+        return size
+
+
+def _is_formula(key: str, text: str) -> bool:
+    return key in ("reference", "written_answer") and model_text.is_bare_formula(text)
+
+
+def _drawings_json(drawings: list[str]) -> str:
+    """Jinja's tojson would take six bytes for each angle bracket. These are our own tags, never a model's."""
+    return json.dumps(drawings, ensure_ascii=False).replace("</", "<\\/")
 
 
 def _size(value: object) -> int:
     """As the page holds it, with the characters that HTML knows spelt out."""
-    text = json.dumps(value)
+    text = json.dumps(value, separators=(",", ":"))
     return len(text) + 5 * sum(map(text.count, "<>&'"))
-
-
-def _clipped(row: Outcome) -> Outcome:
-    limits = {"question": _LONGEST_QUESTION, "response": _LONGEST_RESPONSE, "reference": 500, "written_answer": 300}
-    row |= {"question": row["question"] and statement_in(row["question"])}
-    row |= {"choices": row["choices"] and [_clip(each, 300) for each in row["choices"][:26]]}
-    return row | {key: _clip(row[key], most) for key, most in limits.items() if row[key]}
-
-
-def _clip(text: str, most: int) -> str:
-    if len(text) <= most:
-        return text
-    return f"{text[: most // 3]}\n\n[… {len(text) - most:,} characters are left out …]\n\n{text[-(most - most // 3) :]}"
