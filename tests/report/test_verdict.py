@@ -189,6 +189,16 @@ def test_seeds_whose_epochs_differ_in_length_are_one_recipe(tmp_path):
     assert recipes == {".": "plain", "runs/seed_1": "plain", "runs/longer": "longer"}
 
 
+def test_a_remedy_that_is_ruled_out_is_not_called_found(tmp_path):
+    store_fine_tune(tmp_path, [30, 50], [1, 2], taken_over=[10, 20])
+    store_fine_tune(tmp_path / "runs/slow", [1, 50], [0.1, 0.2], taken_over=[20], lr=1e-5)
+    *_, remedy, choice = Run(tmp_path).answer
+    assert remedy.startswith("Remedy ruled out.")
+    assert re.fullmatch(
+        r"No clear gain\. .* 3 of the 4 checkpoints are ruled out.*\+83.3 points, is among them.", choice
+    )
+
+
 def test_a_near_miss_is_named_and_an_unclear_gain_is_not_shipped(tmp_path):
     store_fine_tune(tmp_path, [30, 50], [1, 2], taken_over=[10, 20])
     store_fine_tune(tmp_path / "runs/slow", [1, 40], [0.1, 0.4], taken_over=[20], lr=1e-5)

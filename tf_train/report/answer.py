@@ -52,7 +52,7 @@ def _scope(comparison: Comparison, first: int, last: int) -> str:
     start = f"step {first}" if first else "the base model"
     if first == last:
         return f"Only {start}{whose} is scored, so nothing can be compared yet."
-    return f"From {start} to step {last}, the last checkpoint{whose}:"
+    return f"From {start} to step {last}{whose or ', the last checkpoint'}:"
 
 
 @dataclass(frozen=True)

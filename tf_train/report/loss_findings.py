@@ -12,7 +12,7 @@ from tf_train.analysis.uncertainty import LEVEL
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.terms import HELD, NO_TAKEOVER, TOO_CLOSE
 from tf_train.report.wording import Finding, clipped
-from tf_train.terminal import step_list
+from tf_train.terminal import number_of, step_list
 
 _LIKELIHOOD_KINDS = {
     "worse": "worse",
@@ -52,8 +52,10 @@ def drift_findings(analysis: RunAnalysis) -> Iterator[Finding]:
         )
         if loss := takeovers.get(row.task):
             own = analysis.drift[(analysis.drift["task"] == row.task) & analysis.drift["takeover"]]
-            where = f"step{'s' * (len(own) > 1)} {step_list(own['step'].tolist())}"
-            text = f"On the prompts of {row.task}, the model no longer answers as it did, at {where}."
+            steps, blends = own.loc[own["kind"] != "blend", "step"].tolist(), (own["kind"] == "blend").sum()
+            where = [f"at step{'s' * (len(steps) > 1)} {step_list(steps)}"] if steps else []
+            where += [f"in {number_of(blends, 'blend')}"] if blends else []
+            text = f"On the prompts of {row.task}, the model no longer answers as it did {', and '.join(where)}."
             yield Finding("takeover", f"{text} {_why(loss.cause)} {kl}")
         elif pd.notna(getattr(row, "signs", None)):
             text = f"No checkpoint shows a takeover on the {row.prompts:,} prompts of {row.task}"

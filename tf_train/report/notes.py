@@ -147,12 +147,21 @@ def _checkpoints(analysis: RunAnalysis) -> Iterator[str]:
 
 def _rates(curve: pd.DataFrame) -> Iterator[str]:
     for rate, meaning in _RATES.items():
-        low, high = percent(curve[rate].min()), percent(curve[rate].max())
-        if curve[rate].max() > 0:
-            yield f"{low if low == high else f'{low} to {high}'} {meaning} (by step in accuracy.csv)."
+        if not (shares := curve[rate]).max() > 0:
+            continue
+        text, worst = f"{percent(shares.max())} {meaning}", shares.iloc[::-1].idxmax()
+        if percent(shares.min()) == percent(shares.max()):
+            yield f"{text}."
+        else:
+            others = shares.drop(worst)
+            yield f"at step {worst}, {text}. At the other steps it is {_span(others.min(), others.max())}."
     if steps := list(curve.index[curve["at_chance"].astype(bool)]):
         where = "any step" if len(steps) == len(curve) else f"step {step_list(steps)}"
         yield f"not clearly above chance ({percent(curve['chance'].iloc[0])}) at {where}, so answers flip by luck."
+
+
+def _span(low: float, high: float) -> str:
+    return " to ".join(dict.fromkeys([percent(low), percent(high)]))
 
 
 def _gaps(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:

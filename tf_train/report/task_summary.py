@@ -87,9 +87,10 @@ def task_summaries(analysis: RunAnalysis) -> list[TaskSummary]:
     """The target first. Then what was lost, what fell on the way, what was gained and the rest, the largest first."""
 
     def rank(each: TaskSummary) -> tuple[object, ...]:
-        is_target = each.task == analysis.target and each.verdict == GAINED
+        if each.task == analysis.target and each.verdict == GAINED:
+            return False, False, each.measure != ACCURACY
         fall = abs(each.dip.peak - each.dip.trough) if each.dip and each.on_the_way else 0
-        return bool(each.group), not is_target, each.verdict != LOST, -fall, each.verdict != GAINED, -each.size
+        return bool(each.group), True, each.verdict != LOST, -fall, each.verdict != GAINED, -each.size
 
     found = [*_accuracy(analysis), *_diversity(analysis), *_likelihood(analysis), *_drift(analysis)]
     return sorted((replace(each, group=analysis.group_of.get(each.task)) for each in found), key=rank)

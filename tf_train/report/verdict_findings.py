@@ -20,7 +20,7 @@ from tf_train.terminal import number_of, step_list
 LOSS_NAMES = {KL: "KL", FIRST_TOKEN_KL: "first-token KL", TEXT: "rise in bits per byte", ACCURACY: "fall in accuracy"}
 _UNLIKE_OPENINGS = 3.0  # nats: it opens as the base would a twentieth as often
 _MOST_REMEDIES = 8
-_ON_THE_GOAL = ("remedy found", "no full remedy")
+_ON_THE_GOAL = ("remedy found", "remedy ruled out", "no full remedy")
 _DIFFERENCES = {"less": "loses less by", "more": "loses more by", "inconclusive": "is not shown to differ in"}
 _KINDS = {"less": "loses less", "more": "loses more", "inconclusive": "too close to call", "mixed": "mixed"}
 
@@ -54,6 +54,9 @@ def advice_in_short(comparison: Comparison) -> Iterator[Finding]:
             continue
         analysis, over_runs = comparison.runs[row.run], _over_runs(comparison)
         choice = _choice(comparison, row)
+        if not comparison.advised:
+            yield replace(choice, text=choice.text + (_ruled_out_of_all(over_runs) if over_runs else _ruled_out(row)))
+            continue
         tie = " Other checkpoints tie with it in gain." if over_runs and len(over_runs.tied) else ""
         yield replace(choice, text=choice.text + tie)
         if where := _where(row, comparison.main):
@@ -249,8 +252,8 @@ def _goal(verdict: Verdict, with_plain: bool = True) -> Iterator[Finding]:
         text += f" As measured at saved checkpoints, {listed(met)} keep{'s' * (len(met) == 1)} {goal}."
         failing = worst.index.isin(table.loc[table["best_ruled_out"] > 0, "recipe"])
         if ruled_out := list(names[failing & (worst <= LOSS_TO_ALLOW)]):
-            text += f" But with {listed(ruled_out)}, a checkpoint that does so is ruled out."
-        yield Finding("remedy found", text.lstrip())
+            text += f" But with {listed(ruled_out)}, the checkpoint that does so best is ruled out."
+        yield Finding("remedy ruled out" if ruled_out == met else "remedy found", text.lstrip())
         return
     nearest = f" Of those that reach that gain, {names[0]} comes nearest, with" if len(worst) else ""
     nearest += nearest and f" {'up to ' * (len(measures) > 1)}{worst.iloc[0]:.0%} of the loss."

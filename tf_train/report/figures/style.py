@@ -27,7 +27,7 @@ BLUE, RED, GREEN, ORANGE, PURPLE, SKY, GREY = (
     "#666666",
 )
 _COLOURS, _MARKERS = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY, GREY), "os^DvPX"
-_CHARACTERS_AN_INCH, _TITLE_CHARACTERS_AN_INCH = 13, 7.6
+_CHARACTERS_AN_INCH, _TITLE_CHARACTERS_AN_INCH = 14.5, 7.6
 _STYLE = {
     "font.size": 10,
     "axes.titlesize": 11,
@@ -102,7 +102,7 @@ def looks() -> Iterator[tuple[str, str]]:
 
 
 def as_percent(axes: Axes) -> None:
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(
         PercentFormatter(1, decimals=0 if axes.get_ylim()[1] - axes.get_ylim()[0] > 0.05 else 1)
     )

@@ -8,15 +8,18 @@ from tf_train.report.comparison import Comparison
 from tf_train.report.figures.curves import accuracy_panel
 from tf_train.report.figures.drift import drift_panel, likelihood_panel
 from tf_train.report.figures.style import panels, set_title, shared_legend
-from tf_train.report.task_summary import DIVERSITY, DRIFT, LIKELIHOOD, TaskSummary
-from tf_train.report.terms import LOST, NOT_TESTED
+from tf_train.report.task_summary import ACCURACY, DIVERSITY, DRIFT, LIKELIHOOD, TaskSummary
+from tf_train.report.terms import GAINED, LOST, NOT_TESTED
 
 
 def summary_figure(comparison: Comparison, tasks: Sequence[str]) -> Figure:
     """A panel for each task, by the measure that tells most, and with its verdict for a title."""
     figure, all_axes = panels(len(tasks), across=min(len(tasks), 2), width=3.3, height=2.5 if len(tasks) > 2 else 3.1)
     for axes, task in zip(all_axes, tasks, strict=True):
-        summary = next(each for each in comparison.summaries if each.task == task and each.measure != DIVERSITY)
+        own = [each for each in comparison.summaries if each.task == task and each.measure != DIVERSITY]
+        summary = max(
+            own, key=lambda each: (each.verdict in (GAINED, LOST) or bool(each.dip), each.measure == ACCURACY)
+        )
         if summary.measure == DRIFT:
             drift_panel(axes, comparison, [task])
         elif summary.measure == LIKELIHOOD:

@@ -98,7 +98,8 @@ def _about(comparison: Comparison) -> list[str]:
         parts.append(number_of(len(analysis.blend_steps), "blend"))
     if len(comparison.runs) > 1:
         parts.append(f"compared with {number_of(len(comparison.runs) - 1, 'other run')}")
-    return [*parts, listed(analysis.all_tasks)]
+    tasks = analysis.all_tasks
+    return [*parts, listed(tasks) if len(tasks) <= FEWEST_PANELS else number_of(len(tasks), "task")]
 
 
 def _protocols(analysis: RunAnalysis) -> list[dict[str, Any]]:
