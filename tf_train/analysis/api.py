@@ -116,6 +116,6 @@ def _grids(outcomes: pd.DataFrame) -> list[Grid]:
         raise UserError("there are no graded outcomes to analyse.")
     for grid in found:
         if grid.left_out or grid.steps_left_out:
-            steps = f", and so are steps {grid.steps_left_out}" * bool(grid.steps_left_out)
+            steps = f", and so are steps {grid.steps_left_out}" if grid.steps_left_out else ""
             warn(f"{grid.task}: {grid.left_out:,} problems are left out, because some step lacks them{steps}.")
     return found

@@ -27,7 +27,7 @@ _EVIDENCE = {
 
 
 @dataclass(frozen=True)
-class Example:
+class ResponsePair:
     problem_id: str
     question: str
     before: str
@@ -39,7 +39,7 @@ class Example:
 class Cause:
     name: str
     evidence: str
-    examples: list[Example] = field(default_factory=list)
+    examples: list[ResponsePair] = field(default_factory=list)
 
 
 def cause_of_fall(before: pd.DataFrame, after: pd.DataFrame) -> Cause:
@@ -114,7 +114,7 @@ def _cause_in_choices(before: pd.DataFrame, after: pd.DataFrame, lost: np.ndarra
     return Cause(WRONG, evidence, examples)
 
 
-def _examples(before: pd.DataFrame, after: pd.DataFrame, chosen: np.ndarray) -> list[Example]:
+def _examples(before: pd.DataFrame, after: pd.DataFrame, chosen: np.ndarray) -> list[ResponsePair]:
     texts = after.assign(before=before["response"])[["problem_id", "question", "before", "response", "reference"]]
     rows = texts[chosen].drop_duplicates("problem_id").head(_MOST_EXAMPLES).fillna("")
-    return [Example(*row) for row in rows.itertuples(index=False)]
+    return [ResponsePair(*row) for row in rows.itertuples(index=False)]

@@ -61,13 +61,15 @@ def _returns(first: pd.DataFrame, after: pd.DataFrame, overlaps: Sequence[Overla
         return _UNTESTED, f"no task degraded in phase {first['phase'].iloc[0]}"
     result, evidence = _share(rows, "recovered")
     if result != _SUPPORTED or not overlaps:
-        return result, evidence + ". Overlap of the data was not checked" * (result == _SUPPORTED)
+        return result, f"{evidence}. Overlap of the data was not checked" if result == _SUPPORTED else evidence
     shared = [each for each in overlaps if each.rows and each.phase in set(after["recovery"])]
     if _could_explain(shared, rows.merge(first[["task", "problems"]])):
         most = max(shared, key=lambda each: (not each.problems, each.rows))
         other = most.task or most.earlier_phase
         return _OPEN, f"{evidence}, but {most.rows:,} rows of {most.phase} overlap {other}"
-    return result, evidence + ". Too few test problems match its training rows to explain that" * bool(shared)
+    if shared:
+        evidence += ". Too few test problems match its training rows to explain that"
+    return result, evidence
 
 
 def _could_explain(overlaps: Sequence[Overlap], recovered: pd.DataFrame) -> bool:
@@ -101,7 +103,9 @@ def _alike(agreement: pd.DataFrame, models_named: bool) -> tuple[str, str]:
     evidence = "verdicts: " + ", ".join(f"{count} {name}" for name, count in counts.items())
     if unlike := int((agreement["sizes_differ"] & (agreement["agreement"] == "agree")).sum()):
         evidence += f", of which {unlike} in direction but not in size"
-    return result, evidence + ", if the runs are of different models, which they do not say" * (not models_named)
+    if not models_named:
+        evidence += ", if the runs are of different models, which they do not say"
+    return result, evidence
 
 
 def _one_protocol(differ: Sequence[str] | None) -> tuple[str, str]:

@@ -15,7 +15,7 @@ GAIN_TO_KEEP = 0.9
 
 
 @dataclass(frozen=True)
-class Choice:
+class Selection:
     """By the places of the candidates."""
 
     advised: int
@@ -51,11 +51,11 @@ def on_frontier(gains: np.ndarray, losses: np.ndarray) -> np.ndarray:
     return (as_good & ~as_good.T).sum(1)[:-1] == 0
 
 
-def choose(gains: np.ndarray, losses: np.ndarray, padding: float) -> Choice:
+def choose(gains: np.ndarray, losses: np.ndarray, padding: float) -> Selection:
     """`gains` is problems by candidates. The losses are measured on other tasks, so they hold in every fold."""
     advised, tied = _pick(gains, losses, padding)
     others = [int(place) for place in np.argsort(-gains.mean(0), kind="stable") if tied[place] and place != advised]
-    return Choice(advised, others, promised_gain(gains, lambda some: _pick(some, losses, padding)[0], padding))
+    return Selection(advised, others, promised_gain(gains, lambda some: _pick(some, losses, padding)[0], padding))
 
 
 def _pick(gains: np.ndarray, losses: np.ndarray, padding: float) -> tuple[int, np.ndarray]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tf_train.analysis.causes import DIVERSITY, FORMAT, RUN_ON, UNKNOWN, Cause, Example, cause_of_fall
+from tf_train.analysis.causes import DIVERSITY, FORMAT, RUN_ON, UNKNOWN, Cause, ResponsePair, cause_of_fall
 from tf_train.analysis.drift import Responses
 from tf_train.analysis.exact import pass_curve
 from tf_train.analysis.grid import Grid
@@ -102,7 +102,7 @@ def _diversity_loss(grid: Grid, change: np.ndarray) -> Loss:
         f"{grid.solved[:, 0].mean():.1%} to {grid.solved[:, last].mean():.1%}."
     )
     examples = [
-        Example(
+        ResponsePair(
             grid.problems[n], "", *(f"Right in {grid.right[n, at]} of {grid.drawn[n, at]} samples." for at in (0, last))
         )
         for n in np.lexsort([-grid.solved[:, 0], change])[:_MOST_EXAMPLES]
@@ -129,7 +129,7 @@ def _cause_of_takeover(responses: Responses) -> Cause:
     shown = np.flatnonzero(responses.signs[sign.name] & ~responses.base_signs[sign.name])[:_MOST_EXAMPLES]
     own, base = responses.own, responses.base
     examples = [
-        Example(own["problem_id"][n], own["question"][n], base["response"][n], own["response"][n]) for n in shown
+        ResponsePair(own["problem_id"][n], own["question"][n], base["response"][n], own["response"][n]) for n in shown
     ]
     return Cause(FORMAT if sign.is_of_format else RUN_ON, evidence, examples)
 
@@ -153,7 +153,7 @@ def _cause_of_worse_likelihood(task: ScoredTexts, row: pd.Series) -> Cause:
     bits = task.nats / np.log(2) / task.sizes[:, None]
     rises = task.nats[:, place] - task.nats[:, 0]
     examples = [
-        Example(task.ids[n], task.texts[n], *(f"{bits[n, at]:.2f} bits per byte" for at in (0, place)))
+        ResponsePair(task.ids[n], task.texts[n], *(f"{bits[n, at]:.2f} bits per byte" for at in (0, place)))
         for n in np.argsort(bits[:, 0] - bits[:, place], kind="stable")[:_MOST_EXAMPLES]
     ]
     at_first_token = (task.first_nats[:, place] - task.first_nats[:, 0]).sum() / rises.sum()

@@ -166,7 +166,9 @@ def _choice(aim: _Target, target: str, checks: Checks, drift: pd.DataFrame) -> d
     ruled_out = checks.ruled_out(scored)
     allowed = [step for step in scored if not checks.failure(step)]
     if not allowed:
-        which = "every checkpoint" + " that is scored on all tasks" * (len(scored) < len(aim.steps) - 1)
+        which = (
+            "every checkpoint" if len(scored) == len(aim.steps) - 1 else "every checkpoint that is scored on all tasks"
+        )
         return {"reason": f"{which} {ruled_out['ruled_out_for']}"} | ruled_out
     if len(drift):  # of equally good ones, the one that has moved least
         allowed.sort(key=drift.groupby("step")["kl"].mean().reindex(allowed).fillna(np.inf).get)
@@ -185,7 +187,7 @@ def _highest(gains: np.ndarray) -> int:
 def _what_was_checked(checks: Sequence[_Check], more: OtherEvidence) -> dict[str, str]:
     tasks = {name: [check.task for check in checks if check.measure == name] for name in _FAILURES}
     prompts = int(more.drift.dropna(subset="signs").groupby("task")["prompts"].max().max()) if tasks["takeover"] else 0
-    checked = [f"takeover, on {prompts:,} prompts of {_some(tasks['takeover'])}"] * bool(prompts)
+    checked = [f"takeover, on {prompts:,} prompts of {_some(tasks['takeover'])}"] if prompts else []
     checked += [f"{name} on {_some(tasks[name])}" for name in ("accuracy", "likelihood") if tasks[name]]
     general = {name: [task for task in own if not task.startswith(HOLDOUT)] for name, own in tasks.items()}
     gaps = {

@@ -12,7 +12,7 @@ from scipy import special
 
 from tf_train.analysis.uncertainty import LEVEL
 
-Pieces = tuple[str, ...]  # words, numbers and marks
+TextPieces = tuple[str, ...]  # words, numbers and marks
 
 FEWEST_PROMPTS = 20  # with fewer, only a takeover of most of them can be shown
 
@@ -46,7 +46,7 @@ _SUSPICIOUS = 0.3  # the sign test's p-value for two new cases is 0.25
 _SHARE_ALIKE, _SHARE_OF_ONE_WORD, _FEWEST_ALIKE = 0.1, 0.6, 4
 
 
-def _pieces(text: str) -> Pieces:
+def _pieces(text: str) -> TextPieces:
     return tuple("0" if each.isdigit() else each for each in _PIECE.findall(text.casefold()))
 
 
@@ -100,18 +100,18 @@ def signs_of(responses: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(table, dtype=bool)
 
 
-def _shapes(responses: pd.DataFrame) -> tuple[list[Pieces], list[Pieces | None], list[Pieces | None]]:
+def _shapes(responses: pd.DataFrame) -> tuple[list[TextPieces], list[TextPieces | None], list[TextPieces | None]]:
     """Each one's pieces, its opening and its ending."""
     texts = responses["response"].fillna("")
     whole = [_pieces(text if len(text) < 1000 else f"{text[:500]} {text[-500:]}") for text in texts]
-    endings: list[Pieces | None] = []
+    endings: list[TextPieces | None] = []
     for pieces, is_cut in zip(whole, responses["cut_off"].fillna(False), strict=True):
         ending = pieces[:-1] if pieces[-1:] == (".",) else pieces
         endings.append(None if is_cut or not pieces else ending[-_EDGE:])
     return whole, list(map(_opening, whole)), endings
 
 
-def _opening(pieces: Pieces) -> Pieces | None:
+def _opening(pieces: TextPieces) -> TextPieces | None:
     """A label such as "Subject:", or a heading's mark, is an opening whatever follows it."""
     if pieces[:1] == ("#",):
         return pieces[:1]

@@ -16,7 +16,7 @@ from tf_train.config.schema import Report
 
 COLUMNS = ["task", "metric", "k", "t", "value"]
 _SAMPLES_AT_ONCE = 32_768
-PhasePlan = tuple[list[int], int]  # checkpoints by their place from the newest, and the largest k that they can give
+SamplingPlan = tuple[list[int], int]  # checkpoints by their place from the newest, and the largest k that they can give
 
 # Li et al. 2025, on AIME 2024, in percent, at t = 1, 2, 4 and 8.
 _PUBLISHED = {
@@ -69,11 +69,11 @@ def missing_rewards(grid: Grid, places: list[int]) -> str | None:
     return f"most responses of step {lacking[0]} have no reward" if len(lacking) else None
 
 
-def _plan(columns: list[int], fewest: np.ndarray, most_k: int) -> PhasePlan:
+def _plan(columns: list[int], fewest: np.ndarray, most_k: int) -> SamplingPlan:
     return columns, min(most_k, *(int(fewest[column]) * len(columns) + turn for turn, column in enumerate(columns)))
 
 
-def _curves(grid: Grid, places: list[int], plans: list[PhasePlan], as_published: bool) -> Iterator[tuple[str, list]]:
+def _curves(grid: Grid, places: list[int], plans: list[SamplingPlan], as_published: bool) -> Iterator[tuple[str, list]]:
     """Each metric that the outcomes allow, with its value for each plan by problem and k."""
     right, drawn, rows = grid.right[:, places], grid.drawn[:, places], grid.rows
     yield "pass", [pass_curve(right[:, columns], drawn[:, columns], most_k) for columns, most_k in plans]

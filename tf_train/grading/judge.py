@@ -9,7 +9,7 @@ from tf_train.digest import fingerprint
 from tf_train.errors import UserError
 
 Pair = tuple[str, str]  # an answer and its reference
-Verdict = bool | None  # None where the pair is too long for the judge to read
+JudgeVerdict = bool | None  # None where the pair is too long for the judge to read
 
 # It does not see the problem, so it cannot solve it and overrule the reference.
 _QUESTION = """\
@@ -35,7 +35,7 @@ def verdicts_file(folder: Path, judge: str) -> Path:
     return folder / f"{fingerprint(judge)}.jsonl"
 
 
-class Verdicts(dict[Pair, Verdict]):
+class Verdicts(dict[Pair, JudgeVerdict]):
     """One judge's, kept in a file with a line for each."""
 
     def __init__(self, folder: Path, judge: str) -> None:
@@ -49,7 +49,7 @@ class Verdicts(dict[Pair, Verdict]):
             raise UserError(f"{self._path} is damaged. Move it away, and the judge is asked again.") from None
         super().__init__(((line["answer"], line["reference"]), line["verdict"]) for line in lines)
 
-    def add(self, verdicts: Iterable[tuple[Pair, Verdict]]) -> None:
+    def add(self, verdicts: Iterable[tuple[Pair, JudgeVerdict]]) -> None:
         self._path.parent.mkdir(exist_ok=True)
         with self._path.open("a") as file:
             for pair, verdict in verdicts:

@@ -16,7 +16,7 @@ import httpx
 
 from tf_train.config.schema import Judge
 from tf_train.errors import RunError, first_line
-from tf_train.grading.judge import Pair, Verdict, question
+from tf_train.grading.judge import JudgeVerdict, Pair, question
 from tf_train.prompting.responses import THOUGHT_CLOSES, after_thought
 from tf_train.runtime import stop_request
 from tf_train.terminal import say, warn
@@ -45,7 +45,7 @@ class _CutOff(_NoVerdict):
     """The judge was still thinking."""
 
 
-def ask_server(judge: Judge, pairs: Sequence[Pair]) -> Iterator[list[tuple[Pair, Verdict]]]:
+def ask_server(judge: Judge, pairs: Sequence[Pair]) -> Iterator[list[tuple[Pair, JudgeVerdict]]]:
     """Verdicts, a batch at a time. At the end, RunError if some pairs got none."""
     key, causes, left = os.environ.get(judge.key_variable, "").strip(), [], len(pairs)
     # The server closes first, which ends the threads' waits.
@@ -117,7 +117,7 @@ class _Server:
         self._backoff.given_up = "interrupted"
         self._client.close()
 
-    def verdict(self, pair: Pair) -> Verdict:
+    def verdict(self, pair: Pair) -> JudgeVerdict:
         pauses, lengths = list(PAUSES), list(REPLY_TOKENS)
         while True:
             try:
@@ -131,7 +131,7 @@ class _Server:
                     raise
                 self._backoff.wait(pauses.pop(0))
 
-    def _ask(self, pair: Pair, tokens: int) -> Verdict:
+    def _ask(self, pair: Pair, tokens: int) -> JudgeVerdict:
         while True:
             reply = self._post(pair, tokens)
             if not _is_busy(reply):

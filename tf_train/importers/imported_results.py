@@ -34,7 +34,8 @@ def number_models(steps: Mapping[str, int | None], notes: list[str]) -> dict[str
     known = {name: step for name, step in steps.items() if step is not None}
     unknown = [name for name in steps if name not in known]
     if len(unknown) == 1 and 0 not in known.values() and not (known and _END_OF_TRAINING.search(unknown[0])):
-        notes += [f"{unknown[0]} names no step, and is taken for the base model, step 0."] * bool(known)
+        if known:
+            notes.append(f"{unknown[0]} names no step, and is taken for the base model, step 0.")
         return known | {unknown[0]: 0}
     if unknown and any(known.values()):
         raise UserError(f"nothing says the step of {_listed(unknown)}. Give each its own: 'source={{0:a,100:b}}'.")

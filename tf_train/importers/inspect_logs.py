@@ -19,7 +19,7 @@ from tf_train.digest import fingerprint
 from tf_train.errors import UserError, first_line
 from tf_train.importers.imported_results import ImportedResults
 from tf_train.importers.json_files import files_in, json_objects
-from tf_train.importers.steps import Origin
+from tf_train.importers.steps import ScoredModel
 from tf_train.importers.task_results import TaskResult, combine, in_layout_of, is_share
 
 LAYOUT = "Inspect's .eval and .json logs"
@@ -45,7 +45,7 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
                 if header.get("status") != "success":
                     unfinished.append(path)
                 elif score := _score(header, settings_for(config.eval, task).metric):
-                    origin = Origin(source, step, path.parent, path.stem, _model(about))
+                    origin = ScoredModel(source, step, path.parent, path.stem, _model(about))
                     created = pd.to_datetime(about["created"], utc=True)
                     dated.append((created, _result(path, origin, task, header, score, samples)))
                 else:
@@ -129,7 +129,7 @@ def _value(score: dict[str, Any], metric: str) -> Any:
 
 
 def _result(
-    path: Path, origin: Origin, task: str, header: dict[str, Any], score: dict[str, Any], samples: Iterable[Any]
+    path: Path, origin: ScoredModel, task: str, header: dict[str, Any], score: dict[str, Any], samples: Iterable[Any]
 ) -> TaskResult:
     about, plan = header["eval"], header.get("plan") or {}
     decoding = (about.get("model_generate_config") or {}) | (plan.get("config") or {})

@@ -13,7 +13,7 @@ from tf_train.config.stages import ImportConfig
 from tf_train.importers.imported_results import ImportedResults
 from tf_train.importers.json_files import json_objects
 from tf_train.importers.lighteval_details import read_details
-from tf_train.importers.steps import Origin
+from tf_train.importers.steps import ScoredModel
 from tf_train.importers.task_results import ROUNDING, TaskResult, combine, in_layout_of, is_share
 
 LAYOUT = "lighteval's results"
@@ -43,7 +43,7 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
     for path, content, source in sorted(files, key=lambda file: (file[0].name, file[0])):
         with in_layout_of("lighteval", path):
             model = str(content["config_general"].get("model_name") or "the model")
-            origin = Origin(source, sources[source], _output_folder(path, model), path.stem, model)
+            origin = ScoredModel(source, sources[source], _output_folder(path, model), path.stem, model)
             for key, task in _task_names(content["results"]).items():
                 if metric := _metric(content["results"][key], settings_for(config.eval, task).metric):
                     results.append(_result(path, content, origin, key, task, metric))
@@ -79,7 +79,7 @@ def _metric(values: Mapping[str, Any], asked: str | None) -> str | None:
     return next((name for pattern in patterns for name in offered if re.fullmatch(pattern, name)), None)
 
 
-def _result(path: Path, content: dict[str, Any], origin: Origin, key: str, task: str, metric: str) -> TaskResult:
+def _result(path: Path, content: dict[str, Any], origin: ScoredModel, key: str, task: str, metric: str) -> TaskResult:
     general, values, configs = content["config_general"], content["results"][key], content.get("config_tasks") or {}
     own = configs.get(key) or configs.get(key.rpartition("|")[0]) or {}
     model_config = general.get("model_config") or general
@@ -99,7 +99,7 @@ def _result(path: Path, content: dict[str, Any], origin: Origin, key: str, task:
     return TaskResult(path, origin, task, metric, float(values[metric]), stderr, problems, settings, outcomes)
 
 
-def _details_file(results: Path, origin: Origin, key: str) -> Path | None:
+def _details_file(results: Path, origin: ScoredModel, key: str) -> Path | None:
     date = results.stem.removeprefix("results_")
     folders = (origin.folder / "details" / origin.model.strip("/") / date, results.parent / date, results.parent)
     return next((path for each in folders if (path := each / f"details_{key}_{date}.parquet").exists()), None)

@@ -126,7 +126,9 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
             samples = read_samples(path, key, call.filters(task))
             outcomes.append(samples.assign(task=task, step=step, protocol=score["protocol"]))
             doubts += _doubts(path, samples, score)
-    notes += doubts[:1] + [f"{len(doubts) - 1} more sample files have the same problem."] * (len(doubts) > 1)
+    notes += doubts[:1]
+    if len(doubts) > 1:
+        notes.append(f"{len(doubts) - 1} more sample files have the same problem.")
     groups = _groups([call for call, *_ in calls], set(first))
     between = {name for call, *_ in calls for name, own in call.subtasks.items() if own} - groups.keys()
     scores = [score for score in scores if score["task"] not in between]

@@ -17,7 +17,7 @@ _NOT_A_STEP = re.compile(
 
 
 @dataclass(frozen=True)
-class Origin:
+class ScoredModel:
     """Where a result lies, and which model it is of."""
 
     source: Path
@@ -36,10 +36,10 @@ class Origin:
         return [*inside, "" if is_a_part else self.stem]
 
 
-def find_steps(tasks: Mapping[Origin, set[str]], base: str | None, notes: list[str]) -> dict[Origin, int]:
+def find_steps(tasks: Mapping[ScoredModel, set[str]], base: str | None, notes: list[str]) -> dict[ScoredModel, int]:
     """`tasks` are those scored at each origin, oldest first."""
     series = _numbered_series(list(tasks))
-    steps: dict[Origin, int | None] = {}
+    steps: dict[ScoredModel, int | None] = {}
     runs: dict[str, set[str]] = defaultdict(set)
     for origin, own in tasks.items():
         if origin.given_step is not None or is_named(origin.model, base):
@@ -68,7 +68,7 @@ def step_and_run(names: Sequence[str]) -> tuple[int, str] | None:
     return None
 
 
-def _numbered_series(origins: Sequence[Origin]) -> dict[Origin, tuple[int, str]]:
+def _numbered_series(origins: Sequence[ScoredModel]) -> dict[ScoredModel, tuple[int, str]]:
     """Folders such as grpo_50 and grpo_100. One alone is no series, and a model's own name holds no step."""
     found = {}
     for origin in origins:

@@ -11,7 +11,7 @@ import pandas as pd
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError, root_cause
 from tf_train.importers.imported_results import ImportedResults
-from tf_train.importers.steps import Origin, find_steps
+from tf_train.importers.steps import ScoredModel, find_steps
 
 ROUNDING = 1e-4
 
@@ -19,7 +19,7 @@ ROUNDING = 1e-4
 @dataclass(frozen=True)
 class TaskResult:
     path: Path
-    origin: Origin
+    origin: ScoredModel
     task: str
     metric: str
     accuracy: float
@@ -51,7 +51,7 @@ def is_share(value: object) -> bool:
 
 def combine(results: Sequence[TaskResult], tool: str, base: str | None, notes: list[str]) -> ImportedResults:
     """`results` come oldest first."""
-    tasks: dict[Origin, set[str]] = {}
+    tasks: dict[ScoredModel, set[str]] = {}
     for result in results:
         tasks.setdefault(result.origin, set()).add(result.task)
     steps = find_steps(tasks, base, notes)
@@ -69,7 +69,7 @@ def combine(results: Sequence[TaskResult], tool: str, base: str | None, notes: l
 
 
 def _newest(
-    results: Sequence[TaskResult], steps: dict[Origin, int], notes: list[str]
+    results: Sequence[TaskResult], steps: dict[ScoredModel, int], notes: list[str]
 ) -> dict[tuple[str, int], TaskResult]:
     newest: dict[tuple[str, int], TaskResult] = {}
     first: dict[str, TaskResult] = {}

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from tf_train.checkpoints.locations import step_in
-from tf_train.config.schema import PUBLISHED_NAMES
+from tf_train.config.per_task import our_name
 from tf_train.config.stages import ImportConfig
 from tf_train.errors import UserError, root_cause
 from tf_train.importers import cells
@@ -42,7 +42,7 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
     for (folder, task), (path, _) in sorted(files.items()):
         folders = [other for other, its in files if its == task]
         size = max(_REWARD_MODELS, key=lambda each: sum(_rewards(other, each, task).exists() for other in folders))
-        key = PUBLISHED_NAMES.get(task.lower(), task), steps[str(folder)]
+        key = our_name(task), steps[str(folder)]
         if key in tables:
             raise UserError(f"{folder} is step {key[1]}, and so is another folder. Import one training run at a time.")
         try:

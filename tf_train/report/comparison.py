@@ -58,7 +58,7 @@ class Comparison:
         """A user may give a run's path as `compare=` has it, or its folder's name, or call the reported run plain."""
         exact = [key for key in self.runs if Path(key) == Path(str(folder))]
         by_name = [key for key, each in self.runs.items() if str(folder) in (each.run.path.name, str(each.run.path))]
-        return exact or by_name or list(self.runs)[:1] * (folder == PLAIN)
+        return exact or by_name or (list(self.runs)[:1] if folder == PLAIN else [])
 
     @cached_property
     def summaries(self) -> list[TaskSummary]:

@@ -59,7 +59,7 @@ def drift_findings(analysis: RunAnalysis) -> Iterator[Finding]:
             yield Finding("takeover", f"{text} {_why(loss.cause)} {kl}")
         elif pd.notna(getattr(row, "signs", None)):
             text = f"No checkpoint shows a takeover on the {row.prompts:,} prompts of {row.task}"
-            few = f", but it takes {FEWEST_PROMPTS} or more to tell" * (row.prompts < FEWEST_PROMPTS)
+            few = f", but it takes {FEWEST_PROMPTS} or more to tell" if row.prompts < FEWEST_PROMPTS else ""
             yield Finding(NO_TAKEOVER, f"{text}{few}. {kl}")
         else:
             yield Finding("drift", f"On the prompts of {row.task}: {kl[0].lower()}{kl[1:]}")

@@ -98,7 +98,8 @@ def _beyond_accuracy(analysis: RunAnalysis, steps: set[int]) -> Iterator[str]:
             if task in evaluated and count < evaluated[task].asked:
                 yield f"{task}: only the {count:,} texts that every step has are compared."
     for group, members in analysis.groups.items():
-        size = evaluated[members[0]].group_size if members[0] in evaluated else MMLU_SUBJECTS * (group == MMLU)
+        known_size = MMLU_SUBJECTS if group == MMLU else None
+        size = evaluated[members[0]].group_size if members[0] in evaluated else known_size
         if size and len(members) < size:
             yield f"{group} has only {len(members)} of its {size} tasks here, unlike published scores."
 
@@ -208,7 +209,7 @@ def _power(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:
             f"measured. {'More samples would allow both.' if analysis.state.imported else ways}"
         )
     elif samples < max(_FEW_SAMPLES, len(places)):
-        floor = f", and measuring luck alone needs {len(places)}" * (samples < len(places))
+        floor = f", and measuring luck alone needs {len(places)}" if samples < len(places) else ""
         yield Hint(
             f"with as few as {samples} samples, an empty list of forgotten problems means little{floor}. "
             f"{more} would do."

@@ -37,14 +37,13 @@ from tf_train.data.sources import DATA_SETS
 from tf_train.data.table import data_name
 from tf_train.errors import UserError, did_you_mean
 from tf_train.report.lost_responses import responses_around
+from tf_train.report.metric_names import metric_names
 from tf_train.results.compact import load_compact
 from tf_train.results.schema import DRIFT_LIKELIHOODS, DRIFT_RESPONSES, LIKELIHOODS
 from tf_train.results.staging import between_imports
 from tf_train.results.store import OutcomeStore, load_scores
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord, RunState
-
-_TOOLS_WITH_METRICS = ("lm-eval", "lighteval", "inspect")
 
 
 class RunAnalysis:
@@ -66,7 +65,6 @@ class RunAnalysis:
         self.groups |= self.state.imported.groups if self.state.imported else {}
         logged = set(outcomes["task"].unique()) if len(outcomes) else set()
         self.groups = unnamed_groups({*logged, *self.scores.get("task", ())}) | self.groups
-        self._graders = outcomes.groupby("task", observed=True)["grader"].first().dropna() if logged else {}
         self.ungraded = outcomes.loc[outcomes["correct"].isna(), "task"].value_counts() if len(outcomes) else {}
         judge, swept = self.state.judge, self.state.evaluation.sweep.steps
         judged = bool(len(outcomes) and judge.model and (not judge.optional or outcomes["judge"].notna().any()))
@@ -79,6 +77,7 @@ class RunAnalysis:
         ]
         unpooled = {name: members for name, members in self.groups.items() if not self.grid(name)}
         self.scores = with_pooled_scores(self.scores, unpooled)
+        self._metric_names = metric_names(outcomes, self.scores)
         self.texts: list[ScoredTexts] = [
             replace(each, is_partial=self._is_partial(each.task, each.ids))
             for each in scored_texts(OutcomeStore(run, LIKELIHOODS).load())
@@ -123,16 +122,6 @@ class RunAnalysis:
         if len(names) == 1 and (name := names.pop()):
             return name
         return "mean score" if grid and grid.has_partial_credit else "accuracy"
-
-    @cached_property
-    def _metric_names(self) -> dict[str, str]:
-        reported = dict(zip(self.scores["task"], self.scores["metric"], strict=True)) if len(self.scores) else {}
-        names = {task: metric for task, metric in reported.items() if pd.notna(metric) and not self.grid(task)}
-        for task, grader in self._graders.items():
-            tool, _, metric = grader.partition(":")
-            if tool in ("acc", "acc_norm") or (tool.lower() in _TOOLS_WITH_METRICS and metric):
-                names[task] = (metric.partition(":")[0] if tool == "lm-eval" else metric) or tool
-        return {task: metric.removesuffix(",none") for task, metric in names.items()}
 
     @cached_property
     def blend_weights(self) -> dict[int, float]:

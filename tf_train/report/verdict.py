@@ -9,7 +9,7 @@ import pandas as pd
 
 from tf_train.analysis.changes import RunChanges, paired
 from tf_train.analysis.equal_gain import Line, Recipe, equal_gain_table, final_estimate
-from tf_train.analysis.frontier import Choice, checkpoint_table, choose
+from tf_train.analysis.frontier import Selection, checkpoint_table, choose
 from tf_train.analysis.recipes import differing_settings, grouped_by_recipe, seed_of
 from tf_train.analysis.ship import is_hardly_ever_right
 from tf_train.analysis.uncertainty import sign_flip_p
@@ -54,15 +54,15 @@ class Verdict:
         why = "it starts from another model, so its gain and loss count from another step 0"
         ours, theirs = self._main.state.base, other.state.base
         if ours and theirs and ours.fingerprint and theirs.fingerprint:
-            return why * (ours.fingerprint != theirs.fingerprint)
+            return why if ours.fingerprint != theirs.fingerprint else ""
         if self._main.model and other.model:
-            return why * (self._main.model != other.model)
+            return why if self._main.model != other.model else ""
         one, two = self._main.grid(self.target), other.grid(self.target)
         if not (one and two and one.has_base and two.has_base and one.protocol == two.protocol):
             return ""
         _, here, there = np.intersect1d(one.problems, two.problems, return_indices=True)
         differs = sign_flip_p(one.scores[here, 0] - two.scores[there, 0]) < _SURELY_NOT_LUCK
-        return f"its step 0 scores so differently on {self.target} that it must be another model" * differs
+        return f"its step 0 scores so differently on {self.target} that it must be another model" if differs else ""
 
     @cached_property
     def recipes(self) -> list[Recipe]:
@@ -176,7 +176,7 @@ class Verdict:
         return bool(origin and origin.run in present and row["step"] in origin.steps)
 
     @cached_property
-    def _choice(self) -> Choice | None:
+    def _choice(self) -> Selection | None:
         candidates = self._candidates
         if not candidates["gain"].max() > 0:
             return None

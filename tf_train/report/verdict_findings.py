@@ -114,8 +114,10 @@ def _choice(comparison: Comparison, row: Any) -> Finding:
 
 
 def _best_of_one(row: Any, analysis: RunAnalysis) -> str:
-    among = f" of those that keep the other tasks within {100 * row.margin:g} points" * (len(analysis.main_tasks) > 1)
-    among = among or " of those that pass the checks" * bool(row.ruled_out)
+    if len(analysis.main_tasks) > 1:
+        among = f" of those that keep the other tasks within {100 * row.margin:g} points"
+    else:
+        among = " of those that pass the checks" if row.ruled_out else ""
     return f"For {row.target}, {analysis.step_name(row.step)} is the best{among}."
 
 
@@ -201,7 +203,8 @@ def _guards(comparison: Comparison, with_advice: bool = True) -> Iterator[Findin
             continue
         which = "training" if len(comparison.candidates) == 1 else f"the training of {comparison.names[key]}"
         text = f"The guard stopped {which} at step {stop.last_step}: {stop.evidence.rstrip('.')}."
-        text += f" That loss on {stop.task} was established at step {stop.step}." * (stop.step != stop.last_step)
+        if stop.step != stop.last_step:
+            text += f" That loss on {stop.task} was established at step {stop.step}."
         if with_advice or comparison.ship.empty:
             text += f" It says to keep {f'step {stop.keep}' if stop.keep else 'the base model'}."
         for row in comparison.ship.itertuples() if with_advice else ():
@@ -211,14 +214,14 @@ def _guards(comparison: Comparison, with_advice: bool = True) -> Iterator[Findin
 
 def _advice_against_guard(row: Any, key: str, keep: int, established: int) -> str:
     if pd.isna(row.step):
-        return " The advice differs, since it also asks for a gain and checks every task." * bool(keep)
+        return " The advice differs, since it also asks for a gain and checks every task." if keep else ""
     if row.run != key:
         return " The advice is a checkpoint of another run."
     if row.step == keep:
         return ""
     text = f" The guard looks at that loss alone, while the advice, step {row.step}, is chosen by its gain"
     text += " among those whose measured losses are within the margin."
-    return text + " Its loss may have been missed: read its numbers first." * (keep < row.step < established)
+    return f"{text} Its loss may have been missed: read its numbers first." if keep < row.step < established else text
 
 
 def _plain(verdict: Verdict) -> str:
@@ -244,7 +247,8 @@ def _goal(verdict: Verdict, with_plain: bool = True) -> Iterator[Finding]:
     goal = f"{GAIN_TO_KEEP:.0%} of that gain for a quarter of that loss"
     if not with_plain:
         text, goal = "", f"{GAIN_TO_KEEP:.0%} of the gain of {plain} for a quarter of its loss"
-    goal += ", by every measure" * (len(measures) > 1)
+    if len(measures) > 1:
+        goal += ", by every measure"
     reaching = shares[shares["seeds_reaching"] == shares["seeds"]]
     worst = reaching.groupby("recipe", sort=False)["best_loss_share"].max().sort_values(kind="stable")
     names = worst.index.map(lambda name: "stopping early" if name == verdict.recipes[0].name else name)
@@ -255,8 +259,10 @@ def _goal(verdict: Verdict, with_plain: bool = True) -> Iterator[Finding]:
             text += f" But with {listed(ruled_out)}, the checkpoint that does so best is ruled out."
         yield Finding("remedy ruled out" if ruled_out == met else "remedy found", text.lstrip())
         return
-    nearest = f" Of those that reach that gain, {names[0]} comes nearest, with" if len(worst) else ""
-    nearest += nearest and f" {'up to ' * (len(measures) > 1)}{worst.iloc[0]:.0%} of the loss."
+    nearest = ""
+    if len(worst):
+        share = f"up to {worst.iloc[0]:.0%}" if len(measures) > 1 else f"{worst.iloc[0]:.0%}"
+        nearest = f" Of those that reach that gain, {names[0]} comes nearest, with {share} of the loss."
     near_miss = _short_of_the_gain(shares.drop(reaching.index))
     yield Finding("no full remedy", f"{text} No recipe keeps {goal}.{nearest}{near_miss}".lstrip())
 
@@ -284,7 +290,7 @@ def _remedies(verdict: Verdict) -> Iterator[Finding]:
 
 def _remedy(verdict: Verdict, rows: list[Any]) -> Finding:
     first, plain = rows[0], _plain(verdict)
-    text = first.recipe + f" ({first.settings})" * (first.settings not in ("not recorded", "none"))
+    text = first.recipe if first.settings in ("not recorded", "none") else f"{first.recipe} ({first.settings})"
     if not first.gain > 0:
         return Finding("no gain", f"{text} gains nothing on {verdict.target}, so its loss is not compared.")
     if first.seeds_reaching == first.seeds:
@@ -312,7 +318,7 @@ def _against_plain(row: Any) -> str:
 
 
 def _in_seeds(count: int, seeds: int) -> str:
-    return f" in {count} of {seeds} seeds" * (seeds > 1)
+    return f" in {count} of {seeds} seeds" if seeds > 1 else ""
 
 
 def _seeds(verdict: Verdict) -> Iterator[Finding]:
@@ -327,7 +333,7 @@ def _seeds(verdict: Verdict) -> Iterator[Finding]:
         for name in verdict.measures[:1]:
             text += f", and a {LOSS_NAMES[name]} of {written_loss(name, ends[name].min())} to "
             text += written_loss(name, ends[name].max())
-        text += "." + " The tests between recipes allow for such differences." * (len(once) < len(compared))
+        text += ". The tests between recipes allow for such differences." if len(once) < len(compared) else "."
         yield Finding("seeds", text + (f" With one seed, those of {listed(once)} cannot." if once else ""))
     elif once:
         yield Finding(

@@ -102,7 +102,7 @@ def _remedies(verdict: Verdict, variants: pd.DataFrame) -> Iterator[View]:
     yield _view("equal_gain", "Loss at equal gain", table, 3, columns, legend)
 
     def step(row: Any) -> str:
-        return _step(row) + ", advised" * row.advised
+        return f"{_step(row)}, advised" if row.advised else _step(row)
 
     columns = {"run": lambda row: verdict.names[row.run], "step": step}
     columns |= {

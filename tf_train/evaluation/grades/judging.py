@@ -11,7 +11,7 @@ from tf_train.engines.registry import engine_kind
 from tf_train.engines.resources import WorkerResources
 from tf_train.evaluation.workers.scoring_job import ScoringJob
 from tf_train.grading.grader import RULES
-from tf_train.grading.judge import Pair, Verdict, Verdicts, judge_name, question, verdicts_file
+from tf_train.grading.judge import JudgeVerdict, Pair, Verdicts, judge_name, question, verdicts_file
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.requests import Continuation
 from tf_train.results.store import Outcome, OutcomeStore
@@ -38,7 +38,7 @@ def judge_run(config: GradingConfig, resources: WorkerResources | None, run: Run
             with progress("judge", len(new)) as update:
                 before = len(verdicts)
 
-                def keep(given: Sequence[tuple[Pair, Verdict]]) -> None:
+                def keep(given: Sequence[tuple[Pair, JudgeVerdict]]) -> None:
                     verdicts.add(given)
                     update(len(verdicts) - before, "")
 
@@ -91,7 +91,7 @@ def _pair(row: Outcome) -> Pair:
     return row["written_answer"], row["reference"]
 
 
-def _judged(row: Outcome, judge: str | None, verdict: Verdict) -> Outcome:
+def _judged(row: Outcome, judge: str | None, verdict: JudgeVerdict) -> Outcome:
     correct = bool(verdict or row["rule_correct"])
     failure = None if correct else row["failure"] or ("cut_off" if row["cut_off"] else "wrong")
     return row | {"judge": judge, "judge_correct": verdict, "correct": correct, "failure": failure}
@@ -100,7 +100,7 @@ def _judged(row: Outcome, judge: str | None, verdict: Verdict) -> Outcome:
 def _ask_locally(
     model: BaseModel,
     pairs: Sequence[Pair],
-    keep: Callable[[Sequence[tuple[Pair, Verdict]]], None],
+    keep: Callable[[Sequence[tuple[Pair, JudgeVerdict]]], None],
     scoring_job: ScoringJob,
 ) -> None:
     renderer = Renderer(model.folder).styled(None, {}, thinking=False)

@@ -24,14 +24,6 @@ from tf_train.report.figures.style import (
 _MOST_BANDS = 6  # more would hide the curves
 
 
-def accuracy_figure(comparison: Comparison, tasks: Sequence[str]) -> Figure:
-    figure, all_axes = panels(len(tasks))
-    for axes, task in zip(all_axes, tasks, strict=True):
-        accuracy_panel(axes, comparison, task)
-    shared_legend(figure)
-    return figure
-
-
 def accuracy_panel(axes: Axes, comparison: Comparison, task: str) -> None:
     analysis = comparison.main
     rows = analysis.accuracy[analysis.accuracy["task"] == task]
@@ -88,7 +80,7 @@ def training_figure(metrics: pd.DataFrame) -> Figure | None:
     for axes, (name, rows) in zip(all_axes, parts.items(), strict=True):
         for _, phase in rows.groupby("phase", sort=False):
             phase = phase.groupby(phase["step"] // max(1, len(rows) // 500))[["step", name]].mean()
-            axes.plot(phase["step"], phase[name], color=BLUE, linewidth=1.2, marker="o" * (len(phase) < 3))
+            axes.plot(phase["step"], phase[name], color=BLUE, linewidth=1.2, marker="o" if len(phase) < 3 else "")
         axes.set(title=f"Training {name}", ylabel=name)
         axes.grid(axis="y")
         finish_steps(axes, metrics)

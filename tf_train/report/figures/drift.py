@@ -28,14 +28,6 @@ _DRIFT_PANELS = {  # the title and the unit of each column
 }
 
 
-def likelihood_figure(comparison: Comparison, tasks: Sequence[str]) -> Figure:
-    figure, all_axes = panels(len(tasks))
-    for axes, task in zip(all_axes, tasks, strict=True):
-        likelihood_panel(axes, comparison, task)
-    shared_legend(figure)
-    return figure
-
-
 def likelihood_panel(axes: Axes, comparison: Comparison, task: str) -> None:
     """The band is the interval of the change from the base."""
     table = comparison.main.likelihood

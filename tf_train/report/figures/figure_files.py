@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tf_train.errors import UserError, did_you_mean
 from tf_train.report.comparison import Comparison
 from tf_train.report.figures import curves, drift, frontier, scores
 from tf_train.report.figures.picture import SUFFIXES, Picture, save
-from tf_train.report.figures.style import styled
+from tf_train.report.figures.style import panels, shared_legend, styled
 from tf_train.report.figures.summary import summary_figure
 
 MOST_PANELS, FEWEST_PANELS = 12, 4
@@ -67,6 +68,9 @@ def _figures(comparison: Comparison, tasks: Sequence[str] | None) -> dict[str, D
     def of_tasks(draw: Callable[[Comparison, Sequence[str]], Figure], shown: Sequence[str]) -> Draw:
         return lambda: draw(comparison, shown) if shown else None
 
+    def panel_each(draw: Callable[[Axes, Comparison, str], None], shown: Sequence[str]) -> Draw:
+        return of_tasks(partial(_panel_for_each_task, draw), shown)
+
     def training() -> Figure | None:
         metrics = pd.DataFrame(analysis.run.read_metrics()[0], columns=["step", "phase", "loss", "reward"])
         return curves.training_figure(metrics) if len(metrics) else None
@@ -79,9 +83,9 @@ def _figures(comparison: Comparison, tasks: Sequence[str] | None) -> dict[str, D
     return {
         "summary": summary,
         "frontier": lambda: frontier.frontier_figure(comparison, remedies.measures) if remedies else None,
-        "accuracy": of_tasks(curves.accuracy_figure, graded),
-        **{f"accuracy_{number}": of_tasks(curves.accuracy_figure, page) for number, page in enumerate(pages, 2)},
-        "likelihood": of_tasks(drift.likelihood_figure, choice.among(analysis.likelihood["task"])),
+        "accuracy": panel_each(curves.accuracy_panel, graded),
+        **{f"accuracy_{number}": panel_each(curves.accuracy_panel, page) for number, page in enumerate(pages, 2)},
+        "likelihood": panel_each(drift.likelihood_panel, choice.among(analysis.likelihood["task"])),
         "drift": of_tasks(drift.drift_figure, choice.among(analysis.drift["task"])),
         "training": training,
         "responses": lambda: curves.responses_figure(accuracy, graded),
@@ -93,6 +97,16 @@ def _figures(comparison: Comparison, tasks: Sequence[str] | None) -> dict[str, D
         "runs": of_tasks(curves.runs_figure, graded if len(comparison.runs) > 1 else []),
         "trade_off": lambda: scores.trade_off_figure(comparison),
     }
+
+
+def _panel_for_each_task(
+    draw: Callable[[Axes, Comparison, str], None], comparison: Comparison, tasks: Sequence[str]
+) -> Figure:
+    figure, all_axes = panels(len(tasks))
+    for axes, task in zip(all_axes, tasks, strict=True):
+        draw(axes, comparison, task)
+    shared_legend(figure)
+    return figure
 
 
 def _accuracy_pages(comparison: Comparison, first: Collection[str]) -> list[list[str]]:

@@ -63,7 +63,7 @@ def _recipes(axes: Axes, verdict: Verdict, points: pd.DataFrame) -> None:
         passing, size = own["ruled_out_for"] == "", 5.5 if len(points) <= 100 else 3
         look: dict[str, Any] = {"color": colour, "marker": marker, "markersize": size, "linestyle": "none", "zorder": 3}
         weights = ", ".join(f"{weight:g}" for weight in sorted(set(own["weight"].dropna()), reverse=True))
-        axes.plot(own["x"][passing], own["y"][passing], label=label + f" ({weights})" * bool(weights), **look)
+        axes.plot(own["x"][passing], own["y"][passing], label=f"{label} ({weights})" if weights else label, **look)
         axes.plot(own["x"][~passing], own["y"][~passing], markerfacecolor="white", **look)
         bars = own[own["has_interval"]]
         axes.hlines(bars["y"], bars["x_low"], bars["x_high"], color=colour, alpha=0.16, linewidth=2.5)

@@ -66,7 +66,7 @@ def mark(axes: Axes, rows: pd.DataFrame, column: str, steps: Collection[object],
 def _blend_strip(axes: Axes, blends: pd.DataFrame) -> Axes:
     if axes.child_axes:
         return axes.child_axes[0]  # type: ignore[return-value]
-    inches_to_the_right = axes.figure.dpi_scale_trans + ScaledTranslation(1, 0, axes.transAxes)
+    inches_to_the_right = axes.figure.dpi_scale_trans + ScaledTranslation(1, 0, axes.transAxes)  # type: ignore[arg-type]
     place = blended_transform_factory(inches_to_the_right, axes.transAxes)
     width = 0.3 + 0.13 * min(len(blends), _MOST_BLEND_LABELS)
     strip = axes.inset_axes((0.16, 0, width, 1), transform=place, sharey=axes)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tf_train.analysis.causes import Example
+from tf_train.analysis.causes import ResponsePair
 from tf_train.analysis.drift import Responses
 from tf_train.analysis.pool import evenly_spaced
 from tf_train.report.comparison import Comparison
@@ -18,7 +18,7 @@ class SideBySide:
     step_name: str
     is_taken_over: bool
     is_advised: bool
-    examples: list[Example]
+    examples: list[ResponsePair]
 
 
 def drift_examples(comparison: Comparison) -> list[SideBySide]:
@@ -42,10 +42,12 @@ def drift_examples(comparison: Comparison) -> list[SideBySide]:
     return shown
 
 
-def _examples(responses: Responses) -> list[Example]:
+def _examples(responses: Responses) -> list[ResponsePair]:
     """The first prompts. Up to half of them show the takeover, where there is one."""
     own, base = responses.own, responses.base
     affected = np.flatnonzero(responses.affected)[: _PROMPTS // 2]
     in_turn = np.argsort(own["problem_id"].str.extract(r"(\d*)$")[0].str.zfill(12).to_numpy(), kind="stable")
     places = list(dict.fromkeys([*affected, *in_turn[:_PROMPTS]]))[:_PROMPTS]
-    return [Example(own["problem_id"][n], own["question"][n], base["response"][n], own["response"][n]) for n in places]
+    return [
+        ResponsePair(own["problem_id"][n], own["question"][n], base["response"][n], own["response"][n]) for n in places
+    ]
