@@ -7,7 +7,7 @@ const STORIES = new Map([...part("terms").querySelectorAll(".story")].map((term)
   term.dataset.story, { name: term.textContent, meaning: term.parentNode.nextElementSibling.textContent },
 ]));
 const FAILURES = { no_answer: "no answer", cut_off: "cut off", timed_out: "the grader ran out of time" };
-const ROWS_AT_ONCE = 200, ROWS_A_PAGE = 10, SMALLEST_MATH = 0.6;
+const ROWS_AT_ONCE = 200, ROWS_A_PAGE = 10, SMALLEST_MATH = 0.6, AXIS_ON_PAPER = 240;
 const number = (count) => count.toLocaleString("en");
 const fallen = ({ counts, total }) => (counts["right-then-wrong"] + counts.returned) / total;
 const FIRST_TASK = TASKS.reduce((most, task) => (fallen(task) > fallen(most) ? task : most));
@@ -105,15 +105,11 @@ function drawAxis() {
   thinTicks();
 }
 
-function thinTicks() {
-  const ticks = [...part("axis").querySelectorAll(".tick")], boxes = ticks.map((tick) => tick.getBoundingClientRect()), kept = [];
-  const isClear = (box) => kept.every((other) => box.left > other.right + 6 || box.right < other.left - 6);
-  const widest = Math.max(...boxes.map((box) => box.width)), every = Math.ceil((widest + 8) / (ticks[0].parentNode.offsetWidth / ticks.length));
-  for (const n of new Set([0, ticks.length - 1, ...ticks.keys()])) {
-    const isShown = (n % every === 0 || n === ticks.length - 1) && isClear(boxes[n]);
-    ticks[n].style.visibility = isShown ? "" : "hidden";
-    if (isShown) kept.push(boxes[n]);
-  }
+// Widths are estimated, because paper and a hidden section cannot be measured.
+function thinTicks(width = part("axis").firstChild.offsetWidth || AXIS_ON_PAPER) {
+  const ticks = [...part("axis").querySelectorAll(".tick")], last = ticks.length - 1;
+  const widest = 7 * Math.max(...ticks.map((tick) => tick.textContent.length)) + 6, every = Math.ceil((widest * ticks.length) / width);
+  ticks.forEach((tick, n) => (tick.hidden = n > 0 && n < last && (n % every > 0 || last - n < every)));
 }
 
 function drawControls() {
@@ -310,7 +306,10 @@ part("list").onkeydown = (event) => {
     part("list").onkeyup = null;
     writeAddress("keys");
   };
-  part("rows").children[place].scrollIntoView({ block: "nearest" });
+  // Firefox's scrollIntoView can leave a row of a scrolled list below the window.
+  const { top, bottom } = part("rows").children[place].getBoundingClientRect();
+  const covered = (parseFloat(getComputedStyle(document.documentElement).scrollPaddingTop) || 0) + part("axis").offsetHeight;
+  scrollBy(0, Math.min(top - covered, Math.max(0, bottom - innerHeight)));
 };
 for (const event of ["hashchange", "pageshow"]) addEventListener(event, readAddress);
 
@@ -321,7 +320,9 @@ new ResizeObserver(([{ contentRect }]) => {
   measuredWidth = contentRect.width;
   requestAnimationFrame(() => [thinTicks, revealRow, fitMath].forEach((adjust) => adjust()));
 }).observe(document.getElementById("problems"));
-document.fonts.addEventListener("loadingdone", fitMath);
+for (const font of document.fonts) font.load().then(fitMath);
+addEventListener("beforeprint", () => thinTicks(AXIS_ON_PAPER));
+addEventListener("afterprint", () => thinTicks());
 
 change("", { task: FIRST_TASK });
 readAddress();

@@ -31,7 +31,8 @@ _LIST_BYTES, _QUESTION_SHARE = 5_000_000, 0.3
 _DRAWN_BYTES, _DRAWN_CHARACTERS = 3_500_000, 1_000_000
 _DRAWING_SECONDS = 10  # of the processor. Ordinary text reaches the other two limits long before
 _LONGEST = {"question": 2400, "response": 9000, "reference": 500, "written_answer": 300}
-_TEXTS = ["question", "choices", "reference", "response", "written_answer", "failure", "judge_correct"]
+_OF_PROBLEM = ["question", "choices", "reference"]
+_TEXTS = [*_OF_PROBLEM, "response", "written_answer", "failure", "judge_correct"]
 
 Problem = dict[str, Any]
 
@@ -179,15 +180,19 @@ def _clipped(row: Outcome) -> Outcome:
 def _fill(problems: Sequence[tuple[Problem, list[Outcome]]], room: int) -> list[str]:
     """Adds texts and their drawings in order, while there is room. Returns the drawings."""
     room -= len(problems) * len(',"not_drawn":true')
-    question_room, drawings = _QUESTION_SHARE * room, _Drawings()
-    room -= int(question_room)
+    # Questions come first, since the list shows and searches them.
+    question_room, with_question, drawings = _QUESTION_SHARE * room, [], _Drawings()
     for problem, rows in problems:
-        about = {key: value for key, value in rows[0].items() if key in ("question", "choices", "reference")}
-        sides = [{key: value for key, value in row.items() if key not in about} for row in rows]
-        if fits := _size(about) <= question_room:
-            problem |= about
-            question_room -= _size(about)
-        if not fits or (size := _size(sides)) > room:
+        about = {key: value for key, value in rows[0].items() if key in _OF_PROBLEM}
+        if (size := _size(about)) > question_room:
+            problem["omitted"] = True
+            continue
+        problem |= about
+        question_room, room = question_room - size, room - size
+        with_question.append((problem, rows))
+    for problem, rows in with_question:
+        sides = [{key: value for key, value in row.items() if key not in _OF_PROBLEM} for row in rows]
+        if (size := _size(sides)) > room:
             problem["omitted"] = True
             continue
         for side, own in zip(problem["shown"], sides, strict=True):
