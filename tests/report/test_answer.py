@@ -177,6 +177,17 @@ def test_the_terminal_prints_the_answer_and_findings_md_has_the_rest(tmp_path, c
     assert [each for each in (*run.answer, *run.findings, *run.notes) if each.lower() not in text] == []
 
 
+def test_a_vote_that_old_checkpoints_spoil_is_told_beside_the_pass_rate(tmp_path):
+    """Three checkpoints agree on a wrong answer, and the last is always right."""
+    right = by_count(0, 0, 0, 0, 100, samples=8)
+    run = RunFolder(tmp_path)
+    run.save_settings({})
+    table = outcomes(right, answer=np.where(right, "1", "2")).astype({"problem_id": str})
+    OutcomeStore(run).append(table.assign(protocol="p").to_dict("records"))
+    (sentence,) = (each for each in Run(tmp_path).findings if each.startswith("Temporal"))
+    assert re.search(r"Pass@8 of 100.0%.*majority vote is right on 0.0%: -100.0 points", sentence)
+
+
 def test_a_loss_that_only_a_blend_shows_is_not_laid_to_training(tmp_path):
     store_fine_tune(tmp_path, [50, 30], [0.1, 2], weights=[0.5], taken_over=[11], wiki=[0, 0.3])
     assert "No loss shown. No task as a whole is shown to end worse than it began." in Run(tmp_path).answer

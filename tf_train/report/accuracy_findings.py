@@ -34,7 +34,10 @@ def change_findings(analysis: RunAnalysis) -> Iterator[Finding]:
     for phase in dict.fromkeys(row.phase for row in sorted(rows, key=lambda row: row.to_step)):
         for row in _by_verdict([row for row in rows if row.phase == phase]):
             text = _change(row, "" if analysis.one_phase else phase) + _doubts(row, analysis.settings.margin)
-            yield Finding(VERDICT_WORDS[row.verdict], text + _explained(analysis, row.task, row.from_step, row.to_step))
+            why = _explained(analysis, row.task, row.from_step, row.to_step)
+            if "from right to wrong" not in why:  # the cause counts them too, on a sample
+                text += _unanswered(row)
+            yield Finding(VERDICT_WORDS[row.verdict], text + why)
     for row in _by_verdict([row for row in analysis.main_rows(analysis.whole_run) if not analysis.grid(row.task)]):
         yield Finding(VERDICT_WORDS[row.verdict], _change(row, "") + _test_against_interval(row))
 
@@ -57,10 +60,15 @@ def _doubts(row: Any, margin: float) -> str:
         text = _test_against_interval(row)
     if pd.notna(row.problems_needed):
         text += f" About {row.problems_needed:,} problems would decide it, and there are {row.problems:,}."
-    if row.verdict == "degraded" and (unanswered := row.lost_cut_off + row.lost_no_answer) > row.lost / 3:
-        share = unanswered / row.lost
-        text += f" Of the responses that went from right to wrong, {share:.0%} were cut off or gave no answer."
     return text
+
+
+def _unanswered(row: Any) -> str:
+    if not (row.verdict == "degraded" and (unanswered := row.lost_cut_off + row.lost_no_answer) > row.lost / 3):
+        return ""
+    return (
+        f" Of the responses that went from right to wrong, {unanswered / row.lost:.0%} were cut off or gave no answer."
+    )
 
 
 def _test_against_interval(row: Any) -> str:

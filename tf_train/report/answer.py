@@ -43,7 +43,7 @@ def answer(comparison: Comparison) -> Answer:
     analysis, tasks = comparison.main, [each for each in comparison.summaries if not each.group]
     ends = min(each.from_step for each in tasks), max(each.to_step for each in tasks)
     writer = _Writer(analysis, tasks, ends)
-    return Answer(_scope(comparison, *ends), [*writer.findings(), *advice_in_short(comparison)])
+    return Answer(_scope(comparison, *ends), [*writer.changes(), *advice_in_short(comparison), *writer.the_rest()])
 
 
 def _scope(comparison: Comparison, first: int, last: int) -> str:
@@ -61,7 +61,7 @@ class _Writer:
     tasks: Sequence[TaskSummary]
     ends: tuple[int, int]
 
-    def findings(self) -> Iterator[Finding]:
+    def changes(self) -> Iterator[Finding]:
         gained, lost = (self._telling(verdict) for verdict in (GAINED, LOST))
         fallen, recovered = (
             _one_for_each_task([each for each in self.tasks if each.on_the_way == kind])
@@ -77,9 +77,6 @@ class _Writer:
         yield from _told(FELL_FROM_A_PEAK, fallen, self._dip)
         yield from _told(FELL_AND_RECOVERED, recovered, self._dip)
         yield from _when_and_why([*lost, *fallen, *recovered])
-        yield from _forgotten(self.analysis)
-        told = {each.task for each in (*gained, *lost, *fallen, *recovered)}
-        yield from self._others(_one_for_each_task([each for each in self.tasks if each.task not in told]))
 
     def _telling(self, verdict: str) -> list[TaskSummary]:
         own = _one_for_each_task([each for each in self.tasks if each.verdict == verdict])
@@ -129,20 +126,28 @@ class _Writer:
             text += f" It began at {percent(each.before)}."
         return text
 
-    def _others(self, tasks: Sequence[TaskSummary]) -> Iterator[Finding]:
+    def the_rest(self) -> Iterator[Finding]:
+        """It follows the advice, which may be for another checkpoint, so each sentence names its step."""
+        told = {each.task for each in self.tasks if each.verdict in (GAINED, LOST) or each.dip}
+        tasks, when = (
+            _one_for_each_task([each for each in self.tasks if each.task not in told]),
+            f"At step {self.ends[1]}",
+        )
+
         def names(verdict: str) -> list[str]:
             return [each.task for each in tasks if each.verdict == verdict]
 
+        yield from _forgotten(self.analysis, when)
         parts = []
         if held := names(HELD):
             parts.append(f"{listed(held)} held within the margin")
         if close := names(TOO_CLOSE):
             parts.append(f"{listed(close)} {'is' if len(close) == 1 else 'are'} too close to call")
         if parts:
-            yield Finding("no clear change", f"{'; '.join(parts)}.")
+            yield Finding("no clear change", f"{when}, {', and '.join(parts)}.")
         if recalibrated := names(RECALIBRATED):
             yield Finding(
-                RECALIBRATED, f"On {listed(recalibrated)}, the model's confidence changed more than its knowledge."
+                RECALIBRATED, f"{when}, confidence has changed more than knowledge on {listed(recalibrated)}."
             )
         yield from _told(NO_TAKEOVER, [each for each in tasks if each.verdict == NO_TAKEOVER], _without_takeover)
         yield from _told(NOT_TESTED, [each for each in tasks if each.verdict == NOT_TESTED], _score)
@@ -169,7 +174,7 @@ def _named(each: TaskSummary) -> str:
 def _without_takeover(each: TaskSummary) -> str:
     prompts = f"the {each.problems:,.0f} prompts of {each.task}"
     few = f", though it takes {FEWEST_PROMPTS} or more to tell" if each.problems < FEWEST_PROMPTS else ""
-    return f"No one form of response has taken over {prompts}{few}. The KL from the base is {each.after:z.2f}."
+    return f"Step {each.to_step} shows none on {prompts}{few}. Its KL from the base is {each.after:z.2f}."
 
 
 def _turn_of_a_loss(each: TaskSummary) -> str:
@@ -203,7 +208,7 @@ def _when_and_why(tasks: Sequence[TaskSummary]) -> Iterator[Finding]:
         yield Finding("when and why", text if place else f"{text} {loss.cause.evidence}")
 
 
-def _forgotten(analysis: RunAnalysis) -> Iterator[Finding]:
+def _forgotten(analysis: RunAnalysis, when: str) -> Iterator[Finding]:
     table = analysis.forgetting
     rows = table[table["task"].isin(analysis.main_tasks) & (table["forgotten"] > 0)]
     counts = [
@@ -211,4 +216,4 @@ def _forgotten(analysis: RunAnalysis) -> Iterator[Finding]:
         for row in rows.sort_values("forgotten", ascending=False, kind="stable").itertuples()
     ]
     if counts:
-        yield Finding(FORGOTTEN, f"Single problems that end clearly below their own best: {listed(counts)}.")
+        yield Finding(FORGOTTEN, f"{when}, some problems are clearly below their own best: {listed(counts)}.")

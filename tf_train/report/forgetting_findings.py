@@ -32,8 +32,8 @@ def _forgetting(analysis: RunAnalysis, row: Any) -> Finding:
         text += f" The average problem ends {drop} below its own best checkpoint."
         if round(100 * row.raw_peak_drop, 1) > round(100 * row.peak_drop, 1):
             text += (
-                f" The raw counts give {100 * row.raw_peak_drop:.1f}, but luck raises them. This figure is measured on "
-                "samples that did not pick the best, and leaves out small falls."
+                f" The raw counts give {100 * row.raw_peak_drop:.1f}. The smaller figure is a cautious one that luck "
+                "cannot raise: it leaves out small falls, and is measured on samples that did not pick the best."
             )
     elif kind == _NONE_NAMED:
         text += _beside_the_whole_task(analysis, row.task, int(last))
@@ -74,7 +74,9 @@ def headline_sampling(analysis: RunAnalysis) -> pd.DataFrame:
 
 
 def sampling_findings(analysis: RunAnalysis) -> Iterator[Finding]:
-    for row in (row for row in analysis.main_rows(headline_sampling(analysis)) if row.metric == "pass"):
+    rows = analysis.main_rows(headline_sampling(analysis))
+    votes = {row.task: row for row in rows if row.metric == "maj"}
+    for row in (row for row in rows if row.metric == "pass"):
         text = (
             f"On {row.task}, {row.k} samples spread over the {row.t} newest checkpoints give a Pass@{row.k} of "
             f"{percent(row.value)}: {with_interval(row.gain, row.gain_low, row.gain_high)} against {row.k} from the "
@@ -86,6 +88,9 @@ def sampling_findings(analysis: RunAnalysis) -> Iterator[Finding]:
             text += ", and spreading the samples clearly does better."
         else:
             text += ", and spreading the samples is not shown to do better."
+        if vote := votes.get(row.task):  # Pass@k needs a verifier, and a vote can go the other way
+            change = with_interval(vote.gain, vote.gain_low, vote.gain_high)
+            text += f" Their majority vote is right on {percent(vote.value)}: {change} against the last checkpoint's."
         yield Finding("temporal sampling", text + _among(analysis, row.task))
 
 

@@ -210,10 +210,7 @@ def _power(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:
         )
     elif samples < max(_FEW_SAMPLES, len(places)):
         floor = f", and measuring luck alone needs {len(places)}" if samples < len(places) else ""
-        yield Hint(
-            f"with as few as {samples} samples, an empty list of forgotten problems means little{floor}. "
-            f"{more} would do."
-        )
+        yield Hint(f"with as few as {samples} samples, few forgotten problems can be named{floor}. {more} would do.")
 
 
 def _graders(grid: Grid, analysis: RunAnalysis) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Findings, and numbers as the report writes them."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -27,6 +28,11 @@ class Hint(str):
 def as_sentence(note: str) -> str:
     """A note may open with a task's name, whose case must stay."""
     return note[0].upper() + note[1:] if note.startswith(_OPENING_WORDS) else note
+
+
+def split_at_commands(text: str) -> list[str]:
+    """Every second part is a command, which the sentence has between backticks."""
+    return re.split(r"`(tf-train [^`]*)`", text)
 
 
 def clipped(text: str, most: int) -> str:

@@ -7,7 +7,8 @@ from tf_train.report.comparison import Comparison
 from tf_train.report.export import as_markdown_text, write_tables
 from tf_train.report.report_text import ReportText
 from tf_train.report.tables import TABLES
-from tf_train.report.wording import Finding, as_sentence
+from tf_train.report.wording import Finding, as_sentence, split_at_commands
+from tf_train.terminal import printable
 
 
 def write_report(comparison: Comparison, text: ReportText) -> None:
@@ -27,12 +28,17 @@ def write_findings(comparison: Comparison, text: ReportText) -> None:
     if text.findings:
         blocks += ["## All findings", _bullets(text.findings)]
     if text.notes:
-        blocks += ["## Notes", "\n".join(f"- {as_markdown_text(as_sentence(note))}" for note in text.notes)]
+        blocks += ["## Notes", "\n".join(f"- {_sentence(as_sentence(note))}" for note in text.notes)]
     atomic.write_text(run.report / "findings.md", "\n\n".join(blocks) + "\n")
 
 
+def _sentence(text: str) -> str:
+    parts = split_at_commands(printable(text))
+    return "".join(f"`{part}`" if n % 2 else as_markdown_text(part) for n, part in enumerate(parts))
+
+
 def _bullets(found: list[Finding]) -> str:
-    return "\n".join(f"- **{each.kind.capitalize()}.** {as_markdown_text(each.text)}" for each in found)
+    return "\n".join(f"- **{each.kind.capitalize()}.** {_sentence(each.text)}" for each in found)
 
 
 def update_tables(comparison: Comparison) -> bool:

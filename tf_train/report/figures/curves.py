@@ -66,8 +66,6 @@ def _finish_shares(axes: Axes, rows: pd.DataFrame, with_phases: bool) -> None:
     axes.set_ylim(max(low, -0.04), high)
     finish_steps(axes, rows, with_phases)
     as_percent(axes)
-    low, high = axes.get_ylim()
-    axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= min(high, 1.001)])
 
 
 def training_figure(metrics: pd.DataFrame) -> Figure | None:

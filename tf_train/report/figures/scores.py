@@ -160,6 +160,6 @@ def trade_off_figure(comparison: Comparison) -> Figure | None:
     axes.margins(0.08)
     axes.set(title="Gain against retention", xlabel=f"gain on {short(table['target'].iloc[0])}, in points")
     axes.set_ylabel("other tasks, as a share of the base")
-    as_percent(axes)
+    as_percent(axes, can_pass_100=True)
     shared_legend(figure)
     return figure

@@ -111,7 +111,7 @@ def _shade_phases(axes: Axes, rows: pd.DataFrame) -> None:
     if not 1 < len(ends) <= _MOST_PHASES:
         return
     low, high = axes.get_ylim()
-    axes.set(xlim=axes.get_xlim(), ylim=(low, high + 0.12 * (high - low)))  # room for the names, above the curves
+    axes.set(xlim=axes.get_xlim(), ylim=(low, high + 0.17 * (high - low)))  # room for the names, above the curves
     to_share = axes.transScale + axes.transLimits
     for number, (start, end, phase) in enumerate(zip([0, *ends["step"]], ends["step"], ends["phase"], strict=False)):
         axes.axvspan(start, end, color="#000000", alpha=0.055 * (number % 2 == 0), linewidth=0)

@@ -101,11 +101,14 @@ def looks() -> Iterator[tuple[str, str]]:
     return ((_COLOURS[n % 7], _MARKERS[(n + n // 7) % 7]) for n in count())
 
 
-def as_percent(axes: Axes) -> None:
+def as_percent(axes: Axes, can_pass_100: bool = False) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(
         PercentFormatter(1, decimals=0 if axes.get_ylim()[1] - axes.get_ylim()[0] > 0.05 else 1)
     )
+    if not can_pass_100:
+        low, high = axes.get_ylim()
+        axes.set_yticks([tick for tick in axes.get_yticks() if max(low, -0.001) <= tick <= min(high, 1.001)])
     axes.grid(axis="y")
 
 

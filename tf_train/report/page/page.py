@@ -1,7 +1,6 @@
 """Fill in the page's template."""
 
 import base64
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from tf_train.report.report_text import ReportText
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.terms import terms_in
 from tf_train.report.views import MOST_ROWS, views
-from tf_train.report.wording import as_sentence, listed
+from tf_train.report.wording import as_sentence, listed, split_at_commands
 from tf_train.results.schema import BASE_SAMPLES, OUTCOMES
 from tf_train.terminal import number_of
 
@@ -81,7 +80,7 @@ def _panels(pictures: dict[str, Picture]) -> dict[tuple[str, str], tuple[Picture
 
 def _commands(text: str) -> Markup:
     """Sets the commands in a sentence as code. All else is escaped as usual."""
-    parts = re.split(r"`(tf-train [^`]*)`", text)
+    parts = split_at_commands(text)
     return Markup().join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts))
 
 
