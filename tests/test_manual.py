@@ -1,5 +1,6 @@
-"""The README's recipes at small size, and the manual against the code."""
+"""The README's recipes and the walk-through at small size, and the manual against the code."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -7,23 +8,60 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from commands import CHECKOUT, tf_train
+from omegaconf import OmegaConf
 from tiny import make_adapter, sums, write_rows
 
 import tf_train as package
+from tf_train.cli.help import COMMANDS
+from tf_train.config.compose import compose_config, compose_keywords
 from tf_train.config.keys import walk
 from tf_train.config.schema import Config
+from tf_train.pipeline import api
+from tf_train.pipeline.commands import run_command
+from tf_train.report.terms import MEANINGS
+
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+SMALL_TRAINING = ["train.steps=2", "train.save_every=1", "train.batch_size=2"]
 
 
-def recipe(number):
-    blocks = re.findall(r"```sh\n(tf-train .*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)
-    return [shlex.split(line)[1:] for line in blocks[number].replace("\\\n", "").splitlines()]
+def code_blocks(text, language):
+    return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def commands_in(text):
+    """The arguments of each tf-train command in the shell blocks."""
+    lines = "".join(code_blocks(text, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line.partition(" > ")[0], comments=True)[1:] for line in lines if line.startswith("tf-train ")]
+
+
+def recipe(question):
+    return re.search(f"^### {re.escape(question)}\n(.*?)^##", PAGES[0].read_text(), re.DOTALL | re.MULTILINE)[1]
+
+
+def write_tickets(count):
+    write_rows(Path("tickets.jsonl"), [{"prompt": f"Ticket {n}", "response": "BILLING"} for n in range(count)])
+
+
+def call_in_this_process(monkeypatch, smaller):
+    """The Python functions then use the tests' stand-ins for Ray and VERL. Returns the requests before shrinking."""
+    asked = []
+
+    def run_here(command, keys):
+        asked.append((command, compose_keywords(keys).config))
+        request = compose_keywords(OmegaConf.to_container(OmegaConf.merge(keys, smaller(command, keys))))
+        run_command(command, request, lambda text: None)
+        return request.config.out, False
+
+    monkeypatch.setattr(api, "run_in_process", run_here)
+    return asked
 
 
 @pytest.fixture
 def small(model, tmp_path, monkeypatch, computed):
     monkeypatch.chdir(tmp_path)
     choice = {"question": "q", "choices": {"text": ["x", "y"], "label": ["A", "B"]}, "answerKey": "A"}
-    write_rows(Path("data/arc_challenge/test.jsonl"), [choice])
+    for name in ("arc_challenge", "arc_easy"):
+        write_rows(Path(f"data/{name}/test.jsonl"), [choice])
     write_rows(Path("data/aime24/test.jsonl"), sums([(1, 1)]))
     for split, first in (("train", 1), ("test", 5)):
         write_rows(
@@ -32,49 +70,92 @@ def small(model, tmp_path, monkeypatch, computed):
     return [f"model={model}", "data_dir=data", "eval.max_tokens=2"]
 
 
-def test_the_plan_of_a_finetune(small, capsys):
-    write_rows(Path("tickets.jsonl"), [{"prompt": f"Ticket {n}", "response": "BILLING"} for n in range(320)])
-    tf_train(*recipe(0)[0], *small, "dry_run=true")
+def test_what_did_my_finetune_lose(small, trained, capsys):
+    (command,) = commands_in(recipe("What did my fine-tune lose?"))
+    write_tickets(320)
+    tf_train(*command, *small, "dry_run=true")
     printed = capsys.readouterr().out
     assert "288 rows, 3 epochs. 8 checkpoints: 7, 14," in printed
     assert "holdout: 32 problems, 1 generated for each, and scored by likelihood" in printed
     assert "drift: 200 problems" in printed
     assert not Path("runs").exists()
+    tf_train(*command, *small, *SMALL_TRAINING, "train.lora_rank=2", "eval.limit=2")
+    run = package.Run("runs/finetune")
+    assert list(run.table("accuracy").step) == list(run.table("drift").step) == [0, 1, 2]
 
 
-@pytest.mark.trainer
-def test_train_and_sweep(small):
-    (command,) = recipe(1)
-    tf_train(*command, *small, "train.steps=2", "train.save_every=1", "train.batch_size=2")
-    assert pd.read_csv("runs/sft/report/forgetting.csv").checkpoints.tolist() == [2, 2]
-
-
-def test_sweep_and_sample(small, model, capsys):
-    for step in range(1, 5):
-        make_adapter(Path(f"trainer_output/checkpoint-{step}"), model, step)
-    write_rows(Path("questions.jsonl"), [{"question": "1+1="}])
-    for command in recipe(2):
-        tf_train(*command, *small)
-    assert pd.read_csv("runs/mine/report/temporal_sampling.csv").t.max() == 4
-    assert capsys.readouterr().out.splitlines()[-1].count('"checkpoint"') in (16, 17)
-
-
-def test_import(small):
-    for step in (0, 100):
-        write_rows(Path(f"lm_eval_output/step_{step}/results.json"), [{"results": {"piqa": {"acc,none": step / 200}}}])
-    tf_train(*recipe(3)[0])
-    assert pd.read_csv("runs/imported/report/accuracy.csv").accuracy.tolist() == [0, 0.5]
-
-
-def test_remedies_and_export(small, trained):
-    write_rows(Path("tickets.jsonl"), [{"prompt": f"Ticket {n}", "response": "BILLING"} for n in range(24)])
-    remedies, export = recipe(4)
+def test_which_remedy_is_best(small, trained):
+    remedies, export = commands_in(recipe("Which remedy is best?"))
+    write_tickets(24)
     sizes = ["train.steps=1", "train.batch_size=4", "train.holdout=2", "train.replay_tokens=2", "eval.limit=2"]
     tf_train(*remedies, *small, *sizes, "train.lora_rank=2")
     recipes = set(pd.read_csv("runs/remedies/report/variants.csv").recipe)
     assert recipes == {"plain", "blend", "low_lr", "lora", "replay", "replay+blend"}
     tf_train(*export, "export.step=1")
     assert Path("runs/remedies/export/model.safetensors").exists()
+
+
+def test_sweep_my_checkpoints(small, model, capsys, monkeypatch):
+    text = recipe("How do I sweep my checkpoints?")
+    for step in range(1, 5):
+        make_adapter(Path(f"trainer_output/checkpoint-{step}"), model, step)
+    write_rows(Path("questions.jsonl"), [{"question": "1+1="}])
+    for command in commands_in(text):
+        tf_train(*command, *small)
+    assert pd.read_csv("runs/mine/report/temporal_sampling.csv").t.max() == 4
+    assert capsys.readouterr().out.splitlines()[-1].count('"checkpoint"') in (16, 17)
+
+    call_in_this_process(monkeypatch, lambda *_: {})
+    exec(*code_blocks(text, "python"), names := {})
+    assert "arc_easy" in set(names["run"].table("accuracy").task)
+
+
+@pytest.mark.parametrize(
+    "trainer", ["stand-in", pytest.param("verl", marks=[pytest.mark.trainer, pytest.mark.extended])]
+)
+def test_grpo_on_a_node(small, trainer, request):
+    """GRPO's trainer and `doctor` take minutes, and have tests of their own."""
+    doctor, command = commands_in(recipe("How do I run GRPO on a GPU node?"))
+    assert doctor == ["doctor"]
+    if trainer == "stand-in":
+        request.getfixturevalue("trained")
+    tf_train(*command, *small, *SMALL_TRAINING, "train.max_tokens=2")
+    assert json.loads(Path("runs/grpo/checkpoints/step_2/checkpoint.json").read_text())["method"] == "grpo"
+    assert pd.read_csv("runs/grpo/report/forgetting.csv").checkpoints.tolist() == [2, 2]
+
+
+def test_analyse_my_logs(small):
+    (command,) = commands_in(recipe("How do I analyse the logs that I already have?"))
+    for step in (0, 100):
+        write_rows(Path(f"lm_eval_output/step_{step}/results.json"), [{"results": {"piqa": {"acc,none": step / 200}}}])
+    tf_train(*command)
+    assert pd.read_csv("runs/imported/report/accuracy.csv").accuracy.tolist() == [0, 0.5]
+
+
+def test_the_notebook_runs_and_asks_for_what_the_walkthrough_does(small, model, trained, monkeypatch, capsys):
+    def smaller(command, keys):
+        if command == "export":
+            return {"export": {"run": "replay", "step": 2}}  # random weights gain nothing, so none is advised
+        sizes = {
+            "model": str(model),
+            "train": {"max_rows": 4, "holdout": 2, "lora_rank": 2},
+            "eval": {"max_tokens": 2, "per_task": {"drift": {"limit": 2}}},
+            "variants": {"replay": {"train": {"replay_tokens": 2}}},
+        }
+        return {key: size for key, size in sizes.items() if key in keys}
+
+    asked = call_in_this_process(monkeypatch, smaller)
+    monkeypatch.syspath_prepend(CHECKOUT / "examples")
+    cells = json.loads((CHECKOUT / "examples/walkthrough.ipynb").read_text())["cells"]
+    code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    exec("\n".join(code), names := {})
+    assert set(names["run"].table("variants").recipe) >= {"plain", "blend", "replay", "replay+finer"}
+    assert list(package.Run("runs/check").table("drift").step) == [0, 1]
+    assert "What is the capital of France? ->" in capsys.readouterr().out
+
+    page = (CHECKOUT / "docs/walkthrough.md").read_text()
+    assert asked == [(command, compose_config(keys).config) for command, *keys in commands_in(page)]
+    assert {block.strip() for block in code_blocks(page, "python")} <= set(code)
 
 
 def test_the_demo_trains_and_tests_on_different_stories(tmp_path, monkeypatch, capsys):
@@ -107,13 +188,34 @@ def test_the_reference_has_every_key_and_public_name():
     assert [
         key for key, own, _ in walk(Config()) if not re.search(f"`{key}` .* {re.escape(own.metadata['help'])}", text)
     ] == []
+    assert [name for name, command in COMMANDS.items() if f"`{name}` | {command.summary}" not in text] == []
     assert [name for name in package.__all__ if name not in text or not getattr(package, name).__doc__] == []
 
 
 def test_every_link_in_the_manual_leads_somewhere():
-    for page in [CHECKOUT / "README.md", *(CHECKOUT / "docs").glob("*.md")]:
-        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for page in PAGES:
+        for path, anchor in re.findall(r'(?:\]\(|src=")(?!http)([^)#"]*)#?([^)"]*)', page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], page.name
+
+
+def test_every_command_in_the_manual_and_the_help_parses(monkeypatch):
+    monkeypatch.chdir(CHECKOUT)
+    examples = [f"tf-train {name} {each}\n" for name, command in COMMANDS.items() for each in command.examples]
+    for text in [f"```sh\n{''.join(examples)}```", *(page.read_text() for page in PAGES)]:
+        for command, *keys in commands_in(text):
+            assert command in COMMANDS
+            compose_config(keys)
+
+
+def test_the_glossary_has_every_term_of_the_report():
+    terms = " ".join(re.findall(r"^\| (.*?) \|", (CHECKOUT / "docs/glossary.md").read_text(), re.MULTILINE))
+    assert [term for term in MEANINGS if not re.search(rf"\b{re.escape(term)}", terms, re.IGNORECASE)] == []
+
+
+def test_the_files_that_the_architecture_names_exist():
+    sources = [path.as_posix() for folder in ("tf_train", "tests") for path in (CHECKOUT / folder).rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", (CHECKOUT / "docs/architecture.md").read_text())
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in sources)] == []
