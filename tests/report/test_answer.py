@@ -165,6 +165,17 @@ def test_one_step_and_no_base_model(tmp_path):
     assert stored(tmp_path / "b", {"t": by_count(40, 80)}, first_step=7).answer[0].startswith("From step 7 to step 8")
 
 
+def test_a_task_that_stops_early_is_told_at_its_own_last_step(tmp_path):
+    """Two problems are lost for good and two are gained, so neither task changes as a whole."""
+    swapped = by_count(50, 50, 50, samples=32)
+    swapped[:2, 1:], swapped[-2:, 1:] = False, True
+    answer = stored(tmp_path, {"long": swapped, "short": swapped[:, :2]}).answer
+    for task, step in (("long", 2), ("short", 1)):
+        assert f"No clear change. At step {step}, {task} is too close to call." in answer
+        forgotten = f"At step {step}, some problems are clearly below their own best: 2 of 100 on {task}."
+        assert f"Forgotten. {forgotten}" in answer
+
+
 def test_the_terminal_prints_the_answer_and_findings_md_has_the_rest(tmp_path, capsys, computed):
     store_fine_tune(tmp_path, [30, 50, 45], [0.1, 2, 0.2], weights=[0.5], taken_over=[20], wiki=[0, 0.2, 0])
     tf_train("report", f"out={tmp_path}")

@@ -114,7 +114,7 @@ def _likelihood(analysis: RunAnalysis, step: int) -> Iterator[Result]:
 def _drift(analysis: RunAnalysis, step: int) -> Iterator[Result]:
     for row in analysis.drift[analysis.drift["step"] == step].itertuples():
         sentence = (
-            f"KL divergence from the base model of {row.kl:.3f} nats a token on {number_of(row.prompts, 'prompt')} "
+            f"KL divergence from the base model of {row.kl:.3f} nats per token on {number_of(row.prompts, 'prompt')} "
             f"(95% interval {row.kl_low:.3f} to {row.kl_high:.3f})."
         )
         if row.takeover:

@@ -129,28 +129,29 @@ class _Writer:
     def the_rest(self) -> Iterator[Finding]:
         """It follows the advice, which may be for another checkpoint, so each sentence names its step."""
         told = {each.task for each in self.tasks if each.verdict in (GAINED, LOST) or each.dip}
-        tasks, when = (
-            _one_for_each_task([each for each in self.tasks if each.task not in told]),
-            f"At step {self.ends[1]}",
-        )
-
-        def names(verdict: str) -> list[str]:
-            return [each.task for each in tasks if each.verdict == verdict]
-
-        yield from _forgotten(self.analysis, when)
-        parts = []
-        if held := names(HELD):
-            parts.append(f"{listed(held)} held within the margin")
-        if close := names(TOO_CLOSE):
-            parts.append(f"{listed(close)} {'is' if len(close) == 1 else 'are'} too close to call")
-        if parts:
-            yield Finding("no clear change", f"{when}, {', and '.join(parts)}.")
-        if recalibrated := names(RECALIBRATED):
-            yield Finding(
-                RECALIBRATED, f"{when}, confidence has changed more than knowledge on {listed(recalibrated)}."
-            )
+        tasks = _one_for_each_task([each for each in self.tasks if each.task not in told])
+        yield from _forgotten(self.analysis)
+        for step in sorted({each.to_step for each in tasks}, reverse=True):
+            yield from _without_change([each for each in tasks if each.to_step == step], step)
         yield from _told(NO_TAKEOVER, [each for each in tasks if each.verdict == NO_TAKEOVER], _without_takeover)
         yield from _told(NOT_TESTED, [each for each in tasks if each.verdict == NOT_TESTED], _score)
+
+
+def _without_change(tasks: Sequence[TaskSummary], step: int) -> Iterator[Finding]:
+    def names(verdict: str) -> list[str]:
+        return [each.task for each in tasks if each.verdict == verdict]
+
+    parts = []
+    if held := names(HELD):
+        parts.append(f"{listed(held)} held within the margin")
+    if close := names(TOO_CLOSE):
+        parts.append(f"{listed(close)} {'is' if len(close) == 1 else 'are'} too close to call")
+    if parts:
+        yield Finding("no clear change", f"At step {step}, {', and '.join(parts)}.")
+    if recalibrated := names(RECALIBRATED):
+        yield Finding(
+            RECALIBRATED, f"At step {step}, confidence has changed more than knowledge on {listed(recalibrated)}."
+        )
 
 
 def _told(kind: str, tasks: Sequence[TaskSummary], tell: Callable[[TaskSummary], str]) -> Iterator[Finding]:
@@ -208,12 +209,12 @@ def _when_and_why(tasks: Sequence[TaskSummary]) -> Iterator[Finding]:
         yield Finding("when and why", text if place else f"{text} {loss.cause.evidence}")
 
 
-def _forgotten(analysis: RunAnalysis, when: str) -> Iterator[Finding]:
+def _forgotten(analysis: RunAnalysis) -> Iterator[Finding]:
     table = analysis.forgetting
     rows = table[table["task"].isin(analysis.main_tasks) & (table["forgotten"] > 0)]
-    counts = [
-        f"{row.forgotten:,.0f} of {row.problems:,} on {row.task}"
-        for row in rows.sort_values("forgotten", ascending=False, kind="stable").itertuples()
-    ]
-    if counts:
-        yield Finding(FORGOTTEN, f"{when}, some problems are clearly below their own best: {listed(counts)}.")
+    counts_at: dict[int, list[str]] = {}
+    for row in rows.sort_values("forgotten", ascending=False, kind="stable").itertuples():
+        last_step = int(str(row.steps).split()[-1])
+        counts_at.setdefault(last_step, []).append(f"{row.forgotten:,.0f} of {row.problems:,} on {row.task}")
+    for step, counts in sorted(counts_at.items(), reverse=True):
+        yield Finding(FORGOTTEN, f"At step {step}, some problems are clearly below their own best: {listed(counts)}.")

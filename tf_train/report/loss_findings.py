@@ -47,7 +47,7 @@ def drift_findings(analysis: RunAnalysis) -> Iterator[Finding]:
             yield Finding("drift", f"Only the base model is scored on {row.task}, and drift is measured from it.")
             continue
         kl = (
-            f"At step {row.step}, the KL divergence from the base is {row.kl:z.3f} nats a token (95% interval "
+            f"At step {row.step}, the KL divergence from the base is {row.kl:z.3f} nats per token (95% interval "
             f"{row.kl_low:z.3f} to {row.kl_high:z.3f}), and {row.first_token_kl:z.2f} at the first token."
         )
         if loss := takeovers.get(row.task):

@@ -30,7 +30,7 @@ MEANINGS = {
     "worse": "A test shows that the right tokens became less likely and also fell in rank.",
     "better": "A test shows that the right tokens became more likely.",
     RECALIBRATED: "The likelihood of the right tokens changed but their ranks did not follow: a change of confidence.",
-    "KL": "KL divergence: how much less likely the base model's own responses have become, in nats a token.",
+    "KL": "KL divergence: how much less likely the base model's own responses have become, in nats per token.",
     "first-token KL": "The same for the first token of each response, which is where a takeover shows first.",
     "takeover": "One form of response, often the training data's, has replaced the answers to ordinary prompts.",
     "blend": "An average of a checkpoint's weights with an earlier model's. Its number is the earlier model's share.",

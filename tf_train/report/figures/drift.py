@@ -22,7 +22,7 @@ from tf_train.report.figures.style import (
 from tf_train.report.wording import interval_name
 
 _DRIFT_PANELS = {  # the title and the unit of each column
-    "kl": ("KL from the base", "KL, in nats a token"),
+    "kl": ("KL from the base", "KL, in nats per token"),
     "first_token_kl": ("KL at the first token", "KL, in nats"),
     "affected": ("Responses taken over", "of responses"),
 }

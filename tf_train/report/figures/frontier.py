@@ -18,7 +18,7 @@ from tf_train.report.figures.style import GREEN, GREY, legend_labels, looks, pan
 from tf_train.report.verdict import Verdict
 
 _AXES = {  # the title, the unit, and the factor to it
-    KL: ("KL from the base", "nats a token", 1),
+    KL: ("KL from the base", "nats per token", 1),
     FIRST_TOKEN_KL: ("KL at the first token", "nats", 1),
     TEXT: ("Rise in bits per byte", "%", 100),
     ACCURACY: ("Fall in accuracy", "points", 100),
