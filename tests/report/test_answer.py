@@ -165,6 +165,14 @@ def test_one_step_and_no_base_model(tmp_path):
     assert stored(tmp_path / "b", {"t": by_count(40, 80)}, first_step=7).answer[0].startswith("From step 7 to step 8")
 
 
+@pytest.mark.parametrize("first_step", [0, 100])
+def test_an_answer_that_names_no_checkpoint_says_what_that_would_take(tmp_path, first_step):
+    answer = stored(tmp_path, {"t": by_count(40, 80)}, first_step=first_step).answer
+    (advice,) = (each for each in answer if each.startswith("No advice."))
+    assert "report.target=TASK" in advice
+    assert ("the base model's results as step 0" in advice) == (first_step > 0)
+
+
 def test_a_task_that_stops_early_is_told_at_its_own_last_step(tmp_path):
     """Two problems are lost for good and two are gained, so neither task changes as a whole."""
     swapped = by_count(50, 50, 50, samples=32)

@@ -93,8 +93,11 @@ def _over_runs(comparison: Comparison) -> Verdict | None:
 def _without_a_target(comparison: Comparison) -> Iterator[Finding]:
     """Advice rests on per-problem results, so it is not offered where there are none."""
     main = comparison.main
-    if (main.grids or main.texts or main.base_samples) and len(main.steps) > 1 and 0 in main.steps:
-        yield Finding("no advice", "To have a checkpoint named, say which task training was for: report.target=TASK.")
+    if (main.grids or main.texts or main.base_samples) and len(main.steps) > 1:
+        base = "" if 0 in main.steps else "add the base model's results as step 0, and "
+        yield Finding(
+            "no advice", f"To have a checkpoint named, {base}say which task training was for: report.target=TASK."
+        )
 
 
 def _nothing_to_ship(comparison: Comparison, row: Any) -> Finding:
