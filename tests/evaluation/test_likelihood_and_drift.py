@@ -206,4 +206,6 @@ def test_the_page_of_a_run_with_no_accuracy_shows_prompts_as_text(model, compute
     draw(run._comparison, run._text)
     page = Path("run/report/index.html").read_text()
     assert ("&lt;script&gt;alert(1)" in page, "<script>alert" in page) == (True, False)
-    assert sorted(path.stem for path in Path("run/report").glob("*.png")) == ["drift", "likelihood"]
+    assert sorted(path.stem for path in Path("run/report").glob("*.png")) == ["drift", "likelihood", "summary"]
+    findings = Path("run/report/findings.md").read_text()
+    assert ("on one prompt, so with no interval" in findings, "1 prompts" in findings) == (True, False)

@@ -24,6 +24,7 @@ from tf_train.report.terms import (
 from tf_train.report.verdict import PLAIN
 from tf_train.report.verdict_findings import advice_in_short
 from tf_train.report.wording import Finding, interval, listed, percent, points
+from tf_train.terminal import number_of
 
 _MOST_TOLD = 3  # tasks under one heading. The others are counted
 _MOST_CAUSES = 2
@@ -173,7 +174,7 @@ def _named(each: TaskSummary) -> str:
 
 
 def _without_takeover(each: TaskSummary) -> str:
-    prompts = f"the {each.problems:,.0f} prompts of {each.task}"
+    prompts = f"the {number_of(int(each.problems), 'prompt')} of {each.task}"
     few = f", though it takes {FEWEST_PROMPTS} or more to tell" if each.problems < FEWEST_PROMPTS else ""
     return f"Step {each.to_step} shows none on {prompts}{few}. Its KL from the base is {each.after:z.2f}."
 

@@ -46,9 +46,14 @@ def drift_findings(analysis: RunAnalysis) -> Iterator[Finding]:
         if not row.step:
             yield Finding("drift", f"Only the base model is scored on {row.task}, and drift is measured from it.")
             continue
+        bounds = (
+            f"95% interval {row.kl_low:z.3f} to {row.kl_high:z.3f}"
+            if row.prompts > 1
+            else "on one prompt, so with no interval"
+        )
         kl = (
-            f"At step {row.step}, the KL divergence from the base is {row.kl:z.3f} nats per token (95% interval "
-            f"{row.kl_low:z.3f} to {row.kl_high:z.3f}), and {row.first_token_kl:z.2f} at the first token."
+            f"At step {row.step}, the KL divergence from the base is {row.kl:z.3f} nats per token ({bounds}), "
+            f"and {row.first_token_kl:z.2f} at the first token."
         )
         if loss := takeovers.get(row.task):
             own = analysis.drift[(analysis.drift["task"] == row.task) & analysis.drift["takeover"]]
@@ -58,7 +63,7 @@ def drift_findings(analysis: RunAnalysis) -> Iterator[Finding]:
             text = f"On the prompts of {row.task}, the model no longer answers as it did {', and '.join(where)}."
             yield Finding("takeover", f"{text} {_why(loss.cause)} {kl}")
         elif pd.notna(getattr(row, "signs", None)):
-            text = f"No checkpoint shows a takeover on the {row.prompts:,} prompts of {row.task}"
+            text = f"No checkpoint shows a takeover on the {number_of(row.prompts, 'prompt')} of {row.task}"
             few = f", but it takes {FEWEST_PROMPTS} or more to tell" if row.prompts < FEWEST_PROMPTS else ""
             yield Finding(NO_TAKEOVER, f"{text}{few}. {kl}")
         else:
