@@ -55,7 +55,8 @@ def test_it_stops_resumes_and_extends(sweep, computed, capsys):
     assert first + sweep() == 2 * 125 * 2
     assert "125 of the 200 problems of pick" in sweep.said
     assert "Scoring stopped because the verdicts are decided" in sweep.said
-    assert "(98% interval -2.7 to +2.7)" in sweep.said
+    assert "pick held within the margin" in sweep.said
+    assert "(98% interval -2.7 to +2.7)" in (sweep.run.report / "findings.md").read_text()
     at_base, at_last = sweep.ids()
     assert at_base == at_last != set(map(str, range(125)))
     assert pd.read_csv(sweep.run.report / "phases.csv")[["verdict", "problems"]].values.tolist() == [["stable", 125]]

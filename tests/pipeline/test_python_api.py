@@ -73,7 +73,7 @@ def test_text_is_taken_as_it_is(text):
 def test_a_run_gives_the_reports_tables_and_writes_nothing(run):
     before, opened = snapshot(run), tf_train.Run("run")
     written = {path.stem for path in run.glob("report/*.csv") if len(pd.read_csv(path))}
-    newer_than_the_run = {"margins", "turning_points", "variants"}
+    newer_than_the_run = {"margins", "summary", "turning_points", "variants"}
     assert set(opened.tables) == written | newer_than_the_run
     assert opened.table("accuracy").accuracy.tolist() == pytest.approx(
         opened.outcomes.groupby(["task", "step"]).correct.mean().tolist()
@@ -103,5 +103,5 @@ def test_a_notebook_shows_the_findings_as_text(run):
     table = pd.read_csv("results.csv").assign(task="<img src=x>")
     table.to_csv("odd.csv", index=False)
     shown = tf_train.import_results(source="odd.csv", out="odd")._repr_html_()
-    assert "&lt;img src=x&gt; fell between steps 0 and 50" in shown
+    assert "&lt;img src=x&gt; fell from 75.0% at step 0 to 20.0% at step 50" in shown
     assert "<img" not in shown
