@@ -81,7 +81,8 @@ def test_a_run_gives_the_reports_tables_and_writes_nothing(run):
     assert (list(opened.checkpoints), opened.metrics.step.tolist()) == ([2, 4, 5], [1, 2, 3, 4])
     figure = opened.figure("accuracy")
     assert isinstance(figure, Figure)
-    assert [axes.get_title("left") for axes in figure.axes] == ["pick  (n = 4)", "sums  (n = 4)"]
+    labels = [(axes.get_title("left"), axes.get_ylabel()) for axes in figure.axes]
+    assert labels == [("pick", "accuracy (n = 4)"), ("sums", "accuracy (n = 4)")]
     assert tf_train.Run(opened, compare=["sweep"]).table("runs").run.nunique() == 2
     assert snapshot(run) == before
     with pytest.raises(tf_train.UserError, match="Did you mean accuracy"):
