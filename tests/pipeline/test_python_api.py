@@ -82,7 +82,7 @@ def test_a_run_gives_the_reports_tables_and_writes_nothing(run):
     figure = opened.figure("accuracy")
     assert isinstance(figure, Figure)
     labels = [(axes.get_title("left"), axes.get_ylabel()) for axes in figure.axes]
-    assert labels == [("pick", "accuracy (n = 4)"), ("sums", "accuracy (n = 4)")]
+    assert labels == [("pick", "acc_norm (n = 4)"), ("sums", "accuracy (n = 4)")]
     assert tf_train.Run(opened, compare=["sweep"]).table("runs").run.nunique() == 2
     assert snapshot(run) == before
     with pytest.raises(tf_train.UserError, match="Did you mean accuracy"):
