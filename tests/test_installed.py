@@ -65,6 +65,6 @@ def test_the_git_url_runs_the_main_job_on_a_real_model(real_model, real_data, tm
     assert done.returncode == 0, done.stderr
     check_run(work / "r")
     assert [path.name for path in work.iterdir()] == ["r"]
-    assert "Learned and forgotten" in done.stdout
-    ours = ("Training ", "train sft ", "Grader of ", "Scoring ", "eval ", "Tables ")
+    assert "From the base model to step 6, the last checkpoint:" in done.stdout
+    ours = ("Training ", "train sft ", "Grader of ", "Scoring ", "eval ", "The whole report is ")
     assert [line for line in done.stderr.splitlines() if not line.startswith(ours)] == []
