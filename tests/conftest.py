@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import torch
 import without_ray
 from browsers import browser, dark_browser, running_browsers  # noqa: F401
 from hypothesis import settings
@@ -58,6 +59,14 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def renderer(model):
     return Renderer(model)
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """A test for the GPU also runs on the CPU, so that it cannot rot."""
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return request.param
 
 
 @pytest.fixture

@@ -70,6 +70,28 @@ def change_tensors(folder, change):
     return folder
 
 
+def add_outliers(folder):
+    """As in real models, and exact in bfloat16: key biases of 170, as in Qwen 2.5, and a few massive activations.
+
+    Every key has the same bias, and RoPE hardly turns the dimensions that hold it. So it adds about the same large
+    number to all of a query's scores, which cancels in the softmax unless the scores are rounded first.
+    """
+    config = AutoConfig.from_pretrained(folder)
+    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+
+    def change(tensors):
+        for name, tensor in tensors.items():
+            if name.endswith(("k_proj.bias", "q_proj.bias")):
+                tensor[size - 1 :: size] = 170 if "k_proj" in name else 12
+            elif name.endswith(("k_proj.weight", "q_proj.weight")) and name.replace("weight", "bias") in tensors:
+                tensor[size - 1 :: size] = tensor[size // 2 - 1 :: size] = 0
+            elif name.endswith("layers.0.mlp.down_proj.weight"):
+                tensor[3] *= 20
+        return {name: tensor.bfloat16().to(tensor.dtype) for name, tensor in tensors.items()}
+
+    return change_tensors(folder, change)
+
+
 def make_run(out, base, steps=(2, 4)):
     """A run folder with a random adapter at each step, as if it had been trained."""
     run = RunFolder(out)

@@ -69,6 +69,7 @@ class EngineSpec:
     adapter_rank: int = 0
     options: Mapping[str, Any] = field(default_factory=dict)
     tokenizer: Path | None = None  # the checkpoints', where prompts are in that and not in the base's
+    shortcuts: bool = True  # off after a failed probe: the engine then computes as plainly as it can
 
     def start(self) -> Engine:
         return engine_kind(self.name).load()(self)

@@ -20,7 +20,7 @@ from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, tensor
 from tf_train.data.json_file import read_json
 from tf_train.engines.compatibility import check_adapter_fits
 from tf_train.engines.hf.adapters import attach_adapter
-from tf_train.engines.hf.swapping import load_model
+from tf_train.engines.hf.loading import load_model
 from tf_train.errors import UserError, first_line
 
 _HALF_DTYPES = {"BF16": "bfloat16", "F16": "float16"}

@@ -14,7 +14,7 @@ from tf_train.checkpoints.generation_config import write_generation_config
 from tf_train.checkpoints.tokenizer_files import chat_template
 from tf_train.checkpoints.weights import PROCESSOR_FILES
 from tf_train.data.json_file import read_json
-from tf_train.engines.hf.swapping import load_model
+from tf_train.engines.hf.loading import load_model
 from tf_train.errors import RunError, UserError
 from tf_train.exporting import merging
 from tf_train.exporting.destination import TOLERANCE, WrittenModel, describe_distance, tolerated_distance

@@ -16,7 +16,7 @@ from tf_train.checkpoints.generation_config import write_generation_config
 from tf_train.checkpoints.model_size import count_experts
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter
 from tf_train.data.json_file import read_json
-from tf_train.engines.hf.swapping import load_model
+from tf_train.engines.hf.loading import load_model
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
 from tf_train.training.plan import BlendPlan

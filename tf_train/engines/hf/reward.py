@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForSequenceClassification, Qwen2Model, Qwen2PreTrainedModel
 
 from tf_train.engines.hf.batching import Work, in_batches, right_padded
-from tf_train.engines.hf.swapping import load_model
+from tf_train.engines.hf.loading import load_model
 from tf_train.engines.interface import EngineJob, EngineSpec
 from tf_train.grading.rewards import is_qwen_reward_model
 from tf_train.prompting.requests import RewardInput

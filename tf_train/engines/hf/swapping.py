@@ -12,34 +12,14 @@ from safetensors.torch import load_file
 from transformers.pytorch_utils import Conv1D
 
 from tf_train.checkpoints.checkpoint import Checkpoint
-from tf_train.checkpoints.tensor_names import is_tower
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, beyond_plain_lora, tensor_shapes, weight_files
 from tf_train.data.json_file import read_json
-from tf_train.engines.compatibility import architecture, check_adapter_fits, model_class
+from tf_train.engines.compatibility import architecture, check_adapter_fits
 from tf_train.engines.hf import onednn
 from tf_train.engines.hf.adapters import Tensors, attach_adapter, renamed_for
+from tf_train.engines.hf.loading import load_model
 from tf_train.engines.hf.mixed_lora import Lora, Shares, applying
 from tf_train.engines.hf.packing import PACKABLE
-from tf_train.errors import UserError
-
-
-def load_model(folder: Path, dtype: str, gpus: int = 0, name: str | None = None, kind: Any = None) -> Any:
-    model, loading = (kind or model_class(folder)).from_pretrained(
-        folder,
-        dtype=dtype,
-        device_map={0: None, 1: "cuda"}.get(gpus, "balanced"),
-        use_safetensors=True,
-        trust_remote_code=False,
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-    )
-    # transformers only warns, and leaves random numbers in their place.
-    random = {*loading["missing_keys"], *(key for key, *_ in loading["mismatched_keys"])}
-    if missing := sorted(key for key in random if not is_tower(key)):
-        raise UserError(
-            f"{name or folder}: {len(missing)} of the model's tensors are missing or misshapen (first: {missing[0]})."
-        )
-    return model.eval()
 
 
 class SwappableModel:

@@ -12,8 +12,8 @@ from verl.workers.rollout.base import _ROLLOUT_REGISTRY, BaseRollout
 from verl.workers.rollout.replica import TokenOutput
 
 from tf_train.engines.hf.batching import finish
+from tf_train.engines.hf.loading import load_model
 from tf_train.engines.hf.plain import generate
-from tf_train.engines.hf.swapping import load_model
 from tf_train.engines.interface import require_numbers
 from tf_train.prompting.requests import Decoding, Prompt
 from tf_train.training.verl_config import CPU_ROLLOUT

@@ -1,0 +1,27 @@
+"""A folder's full weights as a transformers model."""
+
+from pathlib import Path
+from typing import Any
+
+from tf_train.checkpoints.tensor_names import is_tower
+from tf_train.engines.compatibility import model_class
+from tf_train.errors import UserError
+
+
+def load_model(folder: Path, dtype: str, gpus: int = 0, name: str | None = None, kind: Any = None) -> Any:
+    model, loading = (kind or model_class(folder)).from_pretrained(
+        folder,
+        dtype=dtype,
+        device_map={0: None, 1: "cuda"}.get(gpus, "balanced"),
+        use_safetensors=True,
+        trust_remote_code=False,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+    )
+    # transformers only warns, and leaves random numbers in their place.
+    random = {*loading["missing_keys"], *(key for key, *_ in loading["mismatched_keys"])}
+    if missing := sorted(key for key in random if not is_tower(key)):
+        raise UserError(
+            f"{name or folder}: {len(missing)} of the model's tensors are missing or misshapen (first: {missing[0]})."
+        )
+    return model.eval()
