@@ -20,6 +20,11 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_runtest_setup(item):
+    if (item.get_closest_marker("trainer") or item.get_closest_marker("verl")) and not find_spec("verl"):
+        pytest.skip("needs VERL")
+
+
 def pytest_collection_finish():
     gc.freeze()
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tiny import make_adapter
 
+from tf_train.runtime import extras
 from tf_train.training import checkpoint_commit, run_trainer
 from tf_train.training.phase import Decision
 
@@ -32,4 +33,5 @@ def install(patch):
                 return
 
     patch.setattr(run_trainer, "train_phase", train_phase)
+    patch.setattr(extras, "can_train", lambda: True)
     return trained

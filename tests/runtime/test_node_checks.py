@@ -26,6 +26,10 @@ def worst(facts, needs):
     return max(check_node(facts, needs), key=lambda each: each.severity)
 
 
+def with_versions(**versions):
+    return node(versions=HEALTHY.versions | versions)
+
+
 def with_free_memory(mib):
     return node(gpus=(HEALTHY.gpus[0], replace(HEALTHY.gpus[1], free_memory=mib)))
 
@@ -44,9 +48,11 @@ CASES = {
     "half full": (with_free_memory(40000), [WARNING, FAILURE, FAILURE, WARNING], "GPU 1 has 39.1 of 79.6 GiB"),
     "full": (with_free_memory(500), [FAILURE] * 4, "End the process"),
     "full, but not ours": (replace(with_free_memory(500), torch=replace(TORCH, uuids=("GPU-a",))), [OK] * 4, "H100"),
-    "new transformers": (node(versions=HEALTHY.versions | {"transformers": "5.12.0"}), [FAILURE] * 4, "is 5.12.0"),
-    "torch upgraded": (node(versions=HEALTHY.versions | {"torch": "2.13.0"}), [OK, FATAL, FATAL, OK], "torch==2.11.0"),
-    "no vLLM": (node(versions={"torch": "2.11.0", "transformers": "5.10.4"}), [OK, FATAL, FATAL, OK], "[vllm]"),
+    "old transformers": (with_versions(transformers="4.57.6"), [FAILURE] * 4, "is 4.57.6"),
+    "too new for VERL": (with_versions(transformers="5.12.0"), [FAILURE, FAILURE, OK, OK], "'.[train]'"),
+    "vLLM too new for VERL": (with_versions(vllm="0.31.0"), [OK, FAILURE, OK, OK], "made for vLLM 0.24"),
+    "torch upgraded": (with_versions(torch="2.13.0"), [OK, FATAL, FATAL, OK], "torch==2.11.0"),
+    "no vLLM": (node(versions={"torch": "2.11.0", "transformers": "5.10.4"}), [OK, FATAL, FATAL, OK], "vllm]"),
     "flash-attn": (
         node(torch=replace(TORCH, flash_attn_error="undefined symbol")),
         [FATAL, FATAL, FATAL, OK],

@@ -25,7 +25,9 @@ def test_gpus_that_only_nvidia_smi_sees_and_a_broken_flash_attn(tmp_path, monkey
     assert facts.gpus == (Gpu("0", "GPU-a", "NVIDIA A100", 81920, 81000), Gpu("1", "GPU-b", "NVIDIA A100", None, None))
     assert facts.torch.error and not facts.torch.capabilities
     assert facts.torch.flash_attn_error == "undefined symbol: _ZN3c10"
-    assert "vllm" in facts.required and "pytest" not in facts.required
+    assert "vllm" in facts.required and not {"pytest", "verl"} & facts.required.keys()
+    assert "verl" in facts.required_to_train
+    assert {">=5.5.3", "<5.11"} <= set(facts.required_to_train["transformers"].split(","))
     assert facts.out.writable and not (tmp_path / "not").exists()
 
 

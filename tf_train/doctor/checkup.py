@@ -14,6 +14,7 @@ from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError, first_line
 from tf_train.runtime.cluster import survey
 from tf_train.runtime.diagnosis import Diagnosis, Needs, Severity
+from tf_train.runtime.extras import INSTALL_TRAINING, can_train
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.node_checks import check_nodes
 from tf_train.runtime.node_facts import NodeFacts, gather
@@ -48,8 +49,11 @@ class Checkup:
             yield from self._without_a_trial("keys", error)
             return
         training = training_needs(trains_on, config.train, "grpo", {})
-        quick = check_nodes(self.nodes, _both(training, resources.needs()))
+        sweep = replace(resources.needs(), cpu_chosen=training.cpu_chosen)
+        quick = check_nodes(self.nodes, _both(training, sweep) if can_train() else sweep)
         yield from quick
+        if not can_train():
+            yield Diagnosis("training", Severity.WARNING, "not tried, since VERL is not installed", INSTALL_TRAINING)
         if config.dry_run:
             return
         if any(each.failed and each.check in ("GPUs", "disk") for each in quick):
@@ -60,7 +64,10 @@ class Checkup:
         with tempfile.TemporaryDirectory(prefix=".doctor-", dir=self._out, ignore_cleanup_errors=True) as folder:
             trial = Trial(Path(folder), self.keys, trains_on.nodes * processes, training.gpus > 0, resources)
             self.logs = trial.logs
-            yield from trial.run()
+            if can_train():  # no stage needs the one before it
+                yield trial.sft()
+                yield trial.grpo()
+            yield from trial.sweeps()
 
     def _without_a_trial(self, check: str, error: Exception) -> Iterator[Diagnosis]:
         """The quick checks may show what lies behind `error`."""

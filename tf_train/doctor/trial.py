@@ -38,12 +38,6 @@ class Trial:
         self.logs: dict[str, str] = {}  # of the stages that failed or were warned of, by title
         tiny_study.write_study(folder, _PROBLEMS_A_WORKER * resources.workers)
 
-    def run(self) -> Iterator[Diagnosis]:
-        """No stage needs the one before it."""
-        yield self.sft()
-        yield self.grpo()
-        yield from self.sweeps()
-
     def sft(self) -> Diagnosis:
         return self._train("SFT", _SFT, lambda run: verification.verify_sft(run.read_metrics()[0]))
 

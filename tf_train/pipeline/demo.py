@@ -12,6 +12,7 @@ from tf_train.config.checks import require
 from tf_train.config.compose import Request
 from tf_train.pipeline import run
 from tf_train.pipeline.commands import ShowReport
+from tf_train.pipeline.ready_study import check_can_begin
 from tf_train.pipeline.settings.settle import stored_config
 from tf_train.run_folder.folder import RunFolder
 from tf_train.terminal import say
@@ -36,6 +37,7 @@ def main(request: Request, show: ShowReport) -> None:
     config = request.config
     folder = RunFolder(require(config.out, "out", "runs/demo"))
     folder.check_is_ours()
+    check_can_begin(config, folder)
     say(str(config.description))
     if (earlier := stored_config(folder)).tasks and not request.names("tasks"):
         config = replace(config, tasks=[task for task in config.tasks if task != "drift" or task in earlier.tasks])

@@ -28,6 +28,7 @@ from tf_train.pipeline.until_decided import announce_scored_whole, tasks_scored_
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.cluster import survey
+from tf_train.runtime.extras import require_training
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import preflight
 from tf_train.tasks.catalog import held_out_of, load_tasks
@@ -78,9 +79,16 @@ def settle(request: Request, evaluate: bool) -> Config:
     if config.guard.tasks:
         config = replace(config, report=settle_report(request, run)[0])
     _check_holds_no_sweep(run)
+    check_can_begin(config, run)
     risks = [*training_risks(config), *task_risks(config.tasks, config.eval)]
     require_trust([*risks, *judge_risks(config.judge)] if evaluate else risks, request, run)
     return config
+
+
+def check_can_begin(config: Config, run: RunFolder) -> None:
+    """Before any data is downloaded. Whether a run that has begun needs VERL is known only from its data."""
+    if any(phase.method != "blend" for phase in config.phases.values()) and not run.state.training.trained:
+        require_training()
 
 
 def prepare(request: Request, config: Config, evaluate: bool) -> list[Wave]:

@@ -12,7 +12,7 @@ _OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}
 _BFLOAT16_CAPABILITY = 80
 _VLLM_MEMORY_SHARE = 0.92  # its default gpu_memory_utilization. It does not start if less is free
 _NEARLY_FULL_SHARE = 0.1
-_INSTALL = "Install tf-train with its [vllm] extra and constraints/gpu.txt, which bring a CUDA build."
+_INSTALL = "Install tf-train in a new environment with its [vllm] extra, which brings a CUDA build."
 
 
 def check_gpus(facts: NodeFacts, needs: Needs) -> Iterator[Diagnosis]:

@@ -6,11 +6,13 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 
 from tf_train.runtime.diagnosis import Diagnosis, Needs, Severity
+from tf_train.runtime.extras import INSTALL_TRAINING
 from tf_train.runtime.gpu_checks import check_gpus
 from tf_train.runtime.node_facts import Folder, NodeFacts
 
 _GIB = 1 << 30
 _MAIN_PACKAGES = ("tf-train", "torch", "transformers", "verl", "ray", "vllm")
+_ROLLOUT_VLLM = "0.24"  # no extra can say what holds only beside another
 _SCARCE_BYTES, _LOW_BYTES = _GIB, 10 * _GIB
 _OPEN_FILES = 4096  # below this Ray itself warns
 # A socket's path has 107 bytes at most. Ray's own part takes 61, and a process id from 1 to 7.
@@ -32,7 +34,7 @@ def check_nodes(nodes: Sequence[NodeFacts], needs: Needs) -> list[Diagnosis]:
 def check_node(facts: NodeFacts, needs: Needs) -> list[Diagnosis]:
     return [
         *check_gpus(facts, needs),
-        _check_versions(facts),
+        _check_versions(facts, needs),
         *_check_vllm(facts, needs),
         *_check_flash_attn(facts, needs),
         _check_compiler(facts, needs),
@@ -47,17 +49,17 @@ def _allows(versions: str, installed: str) -> bool:
     return SpecifierSet(versions).contains(installed, prereleases=True)
 
 
-def _check_versions(facts: NodeFacts) -> Diagnosis:
+def _check_versions(facts: NodeFacts, needs: Needs) -> Diagnosis:
     wrong = []
-    for name, versions in facts.required.items():
+    for name, versions in (facts.required | (facts.required_to_train if needs.trainer else {})).items():
         installed = facts.versions.get(name)
         if installed is None and name != "vllm":
             wrong.append(f"{name} is missing")
         elif installed and not _allows(versions, installed):
             wrong.append(f"{name} is {installed}, and tf-train needs {versions}")
     if wrong:
-        cure = "Install tf-train again in a new environment, with the constraints file for this machine."
-        return Diagnosis("versions", Severity.FAILURE, "; ".join(wrong), cure)
+        cure = "Install tf-train again in a new environment."
+        return Diagnosis("versions", Severity.FAILURE, "; ".join(wrong), INSTALL_TRAINING if needs.trainer else cure)
     listed = (f"{name} {facts.versions[name]}" for name in _MAIN_PACKAGES if name in facts.versions)
     return Diagnosis("versions", Severity.OK, ", ".join(listed))
 
@@ -65,8 +67,9 @@ def _check_versions(facts: NodeFacts) -> Diagnosis:
 def _check_vllm(facts: NodeFacts, needs: Needs) -> Iterator[Diagnosis]:
     if not needs.vllm_dtype:
         return
-    cure, torch = "Install tf-train with its [vllm] extra.", facts.versions.get("torch")
+    torch = facts.versions.get("torch")
     if "vllm" not in facts.versions:
+        cure = INSTALL_TRAINING if needs.trainer else "In a clone of tf-train, run `pip install '.[vllm]'`."
         yield Diagnosis("vLLM", Severity.FATAL, "vLLM is not installed", cure)
     elif facts.vllm_torch and torch and not _allows(facts.vllm_torch, torch):
         # Compiled kernels outlive a patch release of torch, but not a minor one.
@@ -74,6 +77,9 @@ def _check_vllm(facts: NodeFacts, needs: Needs) -> Iterator[Diagnosis]:
         cause = f"vLLM {facts.versions['vllm']} was built for torch{facts.vllm_torch}, and torch is {torch}"
         cure = f"Run `pip install 'torch{facts.vllm_torch}'`."
         yield Diagnosis("vLLM", Severity.FAILURE if same_minor else Severity.FATAL, cause, cure)
+    elif needs.trainer and not _allows(f"=={_ROLLOUT_VLLM}.*", facts.versions["vllm"]):
+        cause = f"VERL's rollouts are made for vLLM {_ROLLOUT_VLLM}, and this is {facts.versions['vllm']}"
+        yield Diagnosis("vLLM", Severity.FAILURE, cause, INSTALL_TRAINING)
 
 
 def _check_flash_attn(facts: NodeFacts, needs: Needs) -> Iterator[Diagnosis]:

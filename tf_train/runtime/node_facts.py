@@ -16,6 +16,7 @@ from pathlib import Path
 
 import msgspec
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from tf_train.errors import first_line
 
@@ -63,7 +64,8 @@ class NodeFacts:
     visible_devices: str | None
     torch: TorchFacts | None  # None where there is no sign of a GPU, or where it gave no answer in time
     versions: dict[str, str]
-    required: dict[str, str]  # the versions that tf-train declares
+    required: dict[str, str]  # the versions that tf-train declares, with its [vllm] extra
+    required_to_train: dict[str, str]  # with its [train] extra
     vllm_torch: str | None  # the versions of torch that vLLM declares
     compiler: str | None
     compiler_error: str | None
@@ -77,7 +79,7 @@ def gather(out: Path) -> NodeFacts:
     """A tool that is broken or hangs is a fact too, so this does not raise."""
     driver, gpus, nvidia_smi_error = _ask_nvidia_smi()
     may_have_gpus = bool(gpus or nvidia_smi_error) or Path("/dev/nvidiactl").exists()
-    required = _requirements("tf-train", extra="vllm")
+    required, to_train = (_requirements("tf-train", extra) for extra in ("vllm", "train"))
     # Triton's own order.
     compiler = os.environ.get("CC", shutil.which("gcc") or shutil.which("clang"))
     open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -88,8 +90,9 @@ def gather(out: Path) -> NodeFacts:
         nvidia_smi_error=nvidia_smi_error,
         visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
         torch=_ask_torch() if may_have_gpus else None,
-        versions={name: version for name in (*required, *_ALSO_LISTED) if (version := _version(name))},
+        versions={name: version for name in (*required, *to_train, *_ALSO_LISTED) if (version := _version(name))},
         required=required,
+        required_to_train=to_train,
         vllm_torch=_requirements("vllm").get("torch"),
         compiler=compiler,
         compiler_error=None if compiler is None else _try_compiling(compiler),
@@ -152,7 +155,10 @@ def _version(package: str) -> str | None:
 def _requirements(package: str, extra: str = "") -> dict[str, str]:
     declared = [Requirement(line) for line in (metadata.requires(package) or [] if _version(package) else [])]
     applying = [each for each in declared if not each.marker or each.marker.evaluate({"extra": extra})]
-    return {each.name: str(each.specifier) for each in applying}
+    versions: dict[str, SpecifierSet] = {}
+    for each in applying:  # an extra may narrow a range
+        versions[each.name] = each.specifier & versions.get(each.name, "")
+    return {name: str(allowed) for name, allowed in versions.items()}
 
 
 def _try_compiling(compiler: str) -> str | None:

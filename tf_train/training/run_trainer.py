@@ -14,6 +14,7 @@ from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import Overlap, TrainingState
 from tf_train.runtime import stop_request
+from tf_train.runtime.extras import require_training
 from tf_train.runtime.lease import Lease
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import gpu_memory, preflight, training_needs
@@ -65,6 +66,8 @@ class RunTrainer:
         self._holdout = data.holdout
         self.records = [self._data.get(plan.name, plan).record() for plan in self._plans]
         continued_records(self.records, self._origin, self.run)
+        if self._left_to_train():
+            require_training()
         self._placements: dict[str, Placement] = {}
         self._schedules: dict[str, Schedule] = {}
         self._overlaps: list[Overlap] = run.state.training.overlap

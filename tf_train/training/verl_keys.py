@@ -10,6 +10,7 @@ from hydra import compose, initialize_config_dir
 from omegaconf import DictConfig, OmegaConf
 
 from tf_train.errors import UserError, did_you_mean
+from tf_train.runtime.extras import can_train, require_training
 
 _CONFIG_NAMES = {"sft": "sft_trainer_engine", "grpo": "ppo_trainer"}
 
@@ -20,6 +21,8 @@ def stock_config(method: str) -> DictConfig:
 
 def check_key(method: str, prefix: str, key: str, value: Any) -> None:
     """Refuse a key that the trainer does not have, which VERL would often just ignore."""
+    if not can_train():  # a finished run may be repeated, and any other is refused
+        return
     node: Any = _stock_tree(method)
     parts = key.split(".")
     for depth, part in enumerate(parts):
@@ -38,6 +41,7 @@ def check_key(method: str, prefix: str, key: str, value: Any) -> None:
 
 
 def _verl_folder() -> Path:
+    require_training()
     spec = find_spec("verl")
     assert spec and spec.origin
     return Path(spec.origin).parent
