@@ -1,6 +1,7 @@
 """A vLLM platform for tests only. `plain_plugin.py` registers it."""
 
 import os
+from inspect import getmembers, isfunction
 from unittest import mock
 
 import torch
@@ -15,24 +16,33 @@ def __getattr__(name):
     if name != "Platform":
         raise AttributeError(name)
     from vllm.platforms.cpu import CpuPlatform
+    from vllm.platforms.interface import CpuArchEnum
 
     class Platform(CpuPlatform):
         @classmethod
         def import_kernels(cls):
             import plain_kernels
 
-            torch.ops._C.init_cpu_memory_env = lambda *_: None
-            torch.ops._C.get_scheduler_metadata = lambda *_: None
-            torch.ops._C.compute_slot_mapping_kernel_impl = plain_kernels.slot_mapping
-            torch.ops._C.cpu_attn_reshape_and_cache = plain_kernels.write_cache
-            torch.ops._C.cpu_attention_with_kv_cache = plain_kernels.attention
+            for name, kernel in getmembers(plain_kernels, isfunction):
+                setattr(torch.ops._C, name, kernel)
+
+        @classmethod
+        def get_cpu_architecture(cls):
+            return CpuArchEnum.OTHER  # on x86, newer versions insist on a build of Triton for CPUs
 
         @classmethod
         def check_and_update_config(cls, config):
             with mock.patch.dict(os.environ):  # it would preload libraries into every later process
                 super().check_and_update_config(config)
             config.compilation_config.custom_ops = ["none"]
-            config.cache_config.block_size = 16  # as on a GPU, so that the prefix cache saves the same tokens
+
+        @classmethod
+        def update_block_size_for_backend(cls, config):
+            """As on a GPU, so that the prefix cache saves the same tokens."""
+            from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
+
+            CPUAttentionBackend.get_supported_kernel_block_sizes = staticmethod(lambda *_, **__: [16])
+            config.cache_config.block_size = 16
 
         @classmethod
         def get_punica_wrapper(cls):

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
+from inspect import signature
 from itertools import count
 from typing import Any
 
@@ -28,6 +30,8 @@ from tf_train.errors import UserError, first_line
 from tf_train.runtime.environment import prepare_process
 
 _WAY_OUT = "Set eval.engine=transformers."
+# Without it, newer versions never read the prefix cache for a request that scores its prompt. Older ones always do.
+_LACKED_SETTINGS = {"prompt_logprob_start"} - signature(SamplingParams).parameters.keys()
 
 
 @dataclass
@@ -89,9 +93,10 @@ class VllmEngine:
         engine = self._llm.llm_engine
         for request in requests:
             name, prompt = f"{opened.job.key}-{next(self._request_numbers)}", {"prompt_token_ids": request.tokens}
+            known = {key: value for key, value in request.settings.items() if key not in _LACKED_SETTINGS}
             # No other request has these settings, so vLLM need not copy them.
             settings = SamplingParams(
-                **request.settings, output_kind=RequestOutputKind.FINAL_ONLY, flat_logprobs=True, skip_clone=True
+                **known, output_kind=RequestOutputKind.FINAL_ONLY, flat_logprobs=True, skip_clone=True
             )
             inner_name = engine.add_request(name, prompt, settings, lora_request=opened.adapter)
             # With stop texts, vLLM would decode each token a second time, only to label its log-probability.
@@ -140,7 +145,7 @@ class VllmEngine:
             self._llm.llm_engine.add_lora(request)  # within a step, the same error would end the engine
         except (ValueError, RuntimeError) as error:
             raise UserError(f"{name}: vLLM refuses this adapter: {first_line(error)}. {_WAY_OUT}") from None
-        if unused := self._llm.collective_rpc(_after_adding, args=(request.lora_int_id,))[0]:
+        if unused := self._llm.apply_model(partial(_after_adding, request.lora_int_id))[0]:
             raise UserError(f"{name}: vLLM would ignore {len(unused)} of its modules (first: {unused[0]}). {_WAY_OUT}")
         checkpoint.check_unchanged()
         return self._adapters.setdefault(checkpoint.weights, request)
@@ -166,10 +171,10 @@ class VllmEngine:
         )
 
 
-def _after_adding(worker: Any, adapter: int) -> list[str]:
+def _after_adding(adapter: int, model: Any) -> list[str]:
     """Runs in each of vLLM's workers. Returns the adapter's modules that the model lacks."""
-    manager = worker.model_runner.lora_manager._adapter_manager
-    # Adding one can move the others to new slots. vLLM would keep its table of slots until the batch changes, and
-    # meanwhile answer with the wrong adapters.
+    manager = model.lora_manager
+    # Adding one can move the others to new slots. vLLM 0.24 would keep its table of slots until the batch changes,
+    # and meanwhile answer with the wrong adapters.
     manager._last_mapping = None
     return sorted(manager.get_adapter(adapter).loras.keys() - manager.modules.keys())

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import dropwhile
 from typing import Any
 
 from tf_train.prompting.requests import Continuation, Decoding, Generation, Passage, PassageScore, Prompt
@@ -68,7 +69,8 @@ class _ContinuationTree:
 
     A request reads the context and a branch, and scores the branch and some tokens that may follow it. vLLM takes
     what it can from its prefix cache, in whole blocks, and gives no scores for those tokens. Mostly they are context,
-    or were scored by the request that cached them. Any others are asked for in a second round.
+    or were scored by the request that cached them. Any others are asked for in a second round, which only a vLLM
+    without `prompt_logprob_start` needs.
     """
 
     def __init__(self, context: Sequence[int], continuations: Mapping[int, Continuation], replies: Replies) -> None:
@@ -102,9 +104,9 @@ class _ContinuationTree:
         siblings: dict[int, list[int]] = {}
         for node in sorted(wanted):
             siblings.setdefault(self._parents[node], []).append(node)
-        size = 1 if self._needs_ranks else MOST_LAST_TOKENS
+        size, asked = 1 if self._needs_ranks else MOST_LAST_TOKENS, set(self._scores)
         requests = [
-            self._request(self._branch_to(parent), nodes[start : start + size])
+            self._request(self._branch_to(parent), nodes[start : start + size], asked)
             for parent, nodes in sorted(siblings.items())  # so a branch is cached before those that extend it
             for start in range(0, len(nodes), size)
         ]
@@ -118,27 +120,29 @@ class _ContinuationTree:
             node = self._parents[node]
         return branch[::-1]
 
-    def _request(self, branch: list[int], last_nodes: list[int]) -> VllmRequest:
-        scores_branch = any(node not in self._scores for node in branch)
+    def _request(self, branch: list[int], last_nodes: list[int], asked: set[int]) -> VllmRequest:
+        """Scores the branch from its first node that is not in `asked`, and adds to that."""
+        scored = list(dropwhile(asked.__contains__, branch))
+        asked.update(scored, last_nodes)
+        tokens = [*self._context, *(self._tokens[node] for node in branch)]
         last_tokens = [self._tokens[node] for node in last_nodes]
-        settings: dict[str, Any] = {
-            "max_tokens": 1,
-            "temperature": 0.0,
-            "detokenize": False,
-            "prompt_logprobs": 0 if scores_branch else None,
-            "skip_reading_prefix_cache": scores_branch and self._is_second_round,
-        }
+        settings: dict[str, Any] = {"max_tokens": 1, "temperature": 0.0, "detokenize": False}
+        if scored:
+            settings |= {
+                "prompt_logprobs": 0,
+                "prompt_logprob_start": len(tokens) - len(scored) - 1,
+                "skip_reading_prefix_cache": self._is_second_round,
+            }
         if self._needs_ranks:
             # Only a generated token gets its rank, which vLLM takes before it removes the other choices.
             settings |= {"allowed_token_ids": last_tokens, "logprobs": 0}
         else:
             settings |= {"logprob_token_ids": last_tokens}
-        tokens = [*self._context, *(self._tokens[node] for node in branch)]
-        return VllmRequest(tokens, settings, partial(self._read, branch if scores_branch else [], last_nodes))
+        return VllmRequest(tokens, settings, partial(self._read, scored, last_nodes))
 
-    def _read(self, branch: list[int], last_nodes: list[int], output: Any) -> list[VllmRequest]:
+    def _read(self, scored: list[int], last_nodes: list[int], output: Any) -> list[VllmRequest]:
         # A token is scored by the one before it, so the first token after the cached ones has no score either.
-        computed = branch[max(0, output.num_cached_tokens + 1 - len(self._context)) :]
+        computed = scored[max(0, output.num_cached_tokens + 1 + len(scored) - len(output.prompt_token_ids)) :]
         # From the end: for cached tokens, one of vLLM's model runners has no rows, and the other uninitialised ones.
         for row, node in enumerate(computed, start=-len(computed)):
             self._scores.setdefault(node, output.prompt_logprobs[row][self._tokens[node]])
