@@ -11,10 +11,12 @@ from typing import Any, Protocol
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.engines.registry import engine_kind
-from tf_train.errors import UserError
+from tf_train.errors import RunError, UserError
 from tf_train.prompting.requests import Decoding, Generation, Passage, PassageScore
 
 ADAPTERS_A_BATCH = 8
+
+Replies = list[Any] | UserError | RunError  # of one job
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,14 @@ class NeedsNewProcess(Exception):
     """The engine was started for another kind of checkpoint, and only its process's end frees the GPUs."""
 
 
+class ProbeFailed(NeedsNewProcess):
+    """The engine's numbers are not the model's. The next one starts with the spec's field `give_up` turned off."""
+
+    def __init__(self, message: str, give_up: str) -> None:
+        super().__init__(message)
+        self.give_up = give_up
+
+
 class Engine(Protocol):
     def submit(self, job: EngineJob) -> None:
         """UserError if any tensor of its checkpoint would go unused or is missing.
@@ -42,7 +52,7 @@ class Engine(Protocol):
         While the engine is busy, only a checkpoint that `EngineSpec.together` allows may join.
         """
 
-    def step(self) -> Mapping[int, list[Any] | UserError]:
+    def step(self) -> Mapping[int, Replies]:
         """Do a little work, and return the replies of the jobs that it finished.
 
         A job whose weights had to wait for their turn may end with the error that `submit` would have raised.
@@ -69,9 +79,13 @@ class EngineSpec:
     adapter_rank: int = 0
     options: Mapping[str, Any] = field(default_factory=dict)
     tokenizer: Path | None = None  # the checkpoints', where prompts are in that and not in the base's
-    shortcuts: bool = True  # off after a failed probe: the engine then computes as plainly as it can
+    workers_a_node: int = 1
+    # A failed probe turns one of these off.
+    reloads: bool = True  # other full weights are swapped into a running engine
+    shortcuts: bool = True  # without them, it computes as plainly as it can
 
     def start(self) -> Engine:
+        """Unproven. Whatever stores or shows an engine's numbers starts it through `proven_engine.start_proven`."""
         return engine_kind(self.name).load()(self)
 
     def together(self, one: Checkpoint, other: Checkpoint) -> bool:
@@ -80,13 +94,17 @@ class EngineSpec:
         return one.weights == other.weights or all(over_base)
 
 
-def require_numbers(replies: list[Any] | UserError, name: str) -> list[Any]:
+def require_numbers(replies: Replies, name: str) -> list[Any]:
     """A model that has diverged still picks a choice and writes text, which would be graded as a wrong answer."""
-    if isinstance(replies, UserError):
+    if isinstance(replies, Exception):
         raise replies
     if not all(math.isfinite(_total(each)) for each in replies):
-        raise UserError(f"{name}: the model's output is not a number. Its weights diverged, or its dtype overflows.")
+        raise not_a_number(name)
     return replies
+
+
+def not_a_number(name: str) -> UserError:
+    return UserError(f"{name}: the model's output is not a number. Its weights diverged, or its dtype overflows.")
 
 
 def _total(reply: Any) -> float:

@@ -1,4 +1,4 @@
-"""Keys and values for decoding: one copy of a prompt's for all of its samples, and each sample's own, in place."""
+"""Keys and values for decoding: one copy of a prompt's for all of its samples, and each sample's own in pages."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import torch
 
 from tf_train.engines.hf.mixed_lora import Lora, Shares
 from tf_train.engines.hf.packing import run_packed
+from tf_train.engines.hf.pages import PAGE_TOKENS, KeyValueBuffer, Pages, Row
 from tf_train.engines.hf.prefix_tree import PrefixTree, Tokens
 from tf_train.engines.hf.swapping import SwappableModel
 
@@ -20,32 +21,14 @@ class CachedPrompt(NamedTuple):
     tokens: Tokens
 
 
-class _KeyValueBuffer:
-    """Each layer's keys and values, as (2, slots, heads, tokens, size). It grows when it must."""
-
-    def __init__(self, most_tokens: int | None = None) -> None:
-        self.layers: dict[int, torch.Tensor] = {}
-        self._most_tokens = most_tokens
-
-    def holding(self, layer: int, slots: int, tokens: int, like: torch.Tensor) -> torch.Tensor:
-        old = self.layers.get(layer)
-        had_slots, had_tokens = (0, 0) if old is None else (old.shape[1], old.shape[3])
-        if slots > had_slots or tokens > had_tokens:
-            room = min(2 * tokens + 62, self._most_tokens or tokens) if tokens > had_tokens else had_tokens
-            self.layers[layer] = like.new_zeros(2, max(slots, had_slots), len(like), room, like.shape[-1])
-            if old is not None:
-                self.layers[layer][:, :had_slots, :, :had_tokens] = old
-        return self.layers[layer][:, :slots, :, :tokens]
-
-
 class Cache:
-    def __init__(self, held: SwappableModel, max_tokens: int) -> None:
+    def __init__(self, held: SwappableModel) -> None:
         self._held, self._model = held, held.model
-        self._shared, self._own = _KeyValueBuffer(), _KeyValueBuffer(max_tokens)
+        self._shared, self.pages = KeyValueBuffer(), Pages(PAGE_TOKENS[held.model.device.type])
         self.slots: dict[CachedPrompt, int] = {}
+        self.rows: list[Row] = []
         self._first_logits: dict[int, torch.Tensor] = {}
         self._lengths: dict[int, int] = {}  # of the prompt in each slot
-        self._rows: list[tuple[int, int]] = []  # each sample's slot, and how many tokens of its own are cached
 
     def add(self, prompts: Sequence[CachedPrompt]) -> torch.Tensor:
         """A new row for each prompt. Returns the logits of their first tokens."""
@@ -53,72 +36,36 @@ class Cache:
         for lora in dict.fromkeys(prompt.lora for prompt in new):
             self._read(lora, sorted(prompt.tokens for prompt in new if prompt.lora is lora))
         slots = [self.slots[prompt] for prompt in prompts]
-        self._rows += [(slot, 0) for slot in slots]
+        self.rows += map(Row, slots)
         return torch.stack([self._first_logits[slot] for slot in slots])
 
-    def keep(self, rows: Sequence[int]) -> list[int]:
-        """Drop the other rows. The last rows fill the gaps, and the new order is returned."""
-        kept, movers = set(rows), (row for row in rows if row >= len(rows))
-        order = [row if row in kept else next(movers) for row in range(len(rows))]
-        if moves := [(to, row) for to, row in enumerate(order) if to != row and self._rows[row][1]]:
-            targets, sources = map(list, zip(*moves, strict=True))
-            length = max(self._rows[row][1] for row in sources)
-            for own in self._own.layers.values():
-                own[:, targets, :, :length] = own[:, sources, :, :length]
-        self._rows = [self._rows[row] for row in order]
-        used = {slot for slot, _ in self._rows}
+    def keep(self, rows: Sequence[int]) -> None:
+        """Drop the other rows."""
+        self.pages.release([self.rows[row] for row in set(range(len(self.rows))).difference(rows)])
+        self.rows = [self.rows[row] for row in rows]
+        used = {row.slot for row in self.rows}
         self.slots = {prompt: slot for prompt, slot in self.slots.items() if slot in used}
-        return order
 
     def advance(self, tokens: Sequence[int]) -> torch.Tensor:
         """Each row reads one more token. Returns the logits of the next."""
-        places, samples = [], Counter[int]()
-        for row, (slot, written) in enumerate(self._rows):
-            places.append((row, slot, samples[slot], self._lengths[slot], written))
-            samples[slot] += 1
-        table = torch.tensor(places, device=self._model.device).T
         order, shares = self._by_adapter()
-        to_pass = torch.tensor(order, device=table.device)
-        to_rows, is_reordered = to_pass.argsort(), order != sorted(order)
-        slots, width = max(samples) + 1, max(samples.values())
-        prompt_length, own_length = int(table[3].max()), int(table[4].max()) + 1
-        steps = torch.arange(max(prompt_length, own_length), device=table.device)
-        hidden = torch.cat([steps[:prompt_length] >= table[3, :, None], steps[:own_length] > table[4, :, None]], 1)
-
-        def attend(layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-            row, slot, sample, _, written = table.to(query.device)
-            if is_reordered:
-                query, key, value = (each[:, to_rows.to(each.device)] for each in (query, key, value))
-            groups, rows, size = key.shape
-            shared = self._shared.holding(layer, slots, prompt_length, key)
-            own = self._own.holding(layer, rows, own_length, key)
-            own[0][row, :, written], own[1][row, :, written] = key.transpose(0, 1), value.transpose(0, 1)
-
-            def times_shared(each_row: torch.Tensor, each_prompt: torch.Tensor) -> torch.Tensor:
-                by_prompt = each_row.new_zeros(slots, groups, width, *each_row.shape[2:])
-                by_prompt[slot, :, sample] = each_row
-                return (by_prompt.flatten(2, 3) @ each_prompt).unflatten(2, (width, -1))[slot, :, sample]
-
-            query = query.transpose(0, 1).reshape(rows, groups, -1, size)
-            scores = torch.cat([times_shared(query, shared[0].mT), query @ own[0].mT], -1)
-            scores.masked_fill_(hidden.to(query.device)[:, None, None], -torch.inf)
-            weights = scores.softmax(-1, dtype=torch.float32).to(query.dtype)
-            output = times_shared(weights[..., :prompt_length], shared[1]) + weights[..., prompt_length:] @ own[1]
-            return (output[to_pass.to(output.device)] if is_reordered else output).flatten(1, 2)
-
-        positions = [length + written for *_, length, written in places]
-        tokens, positions = ([values[row] for row in order] for values in (tokens, positions))
-        repays_a_merge = len(shares) == 1 and len(tokens) >= ROWS_THAT_REPAY_A_MERGE
+        rows = [self.rows[number] for number in order]
+        self.pages.make_room(rows)
+        step = _DecodingStep(rows, self._lengths, self._shared, self.pages)
+        positions = [self._lengths[row.slot] + row.written for row in rows]
+        repays_a_merge = len(shares) == 1 and len(rows) >= ROWS_THAT_REPAY_A_MERGE
         with self._held.alone(shares[0][0]) if repays_a_merge else self._held.mixing(shares):
-            logits = run_packed(self._model, tokens, positions, range(len(tokens)), attend)
-        self._rows = [(slot, written + 1) for slot, written in self._rows]
-        return logits[to_rows] if is_reordered else logits
+            in_their_own_order = sorted(range(len(rows)), key=order.__getitem__)
+            logits = run_packed(self._model, [tokens[n] for n in order], positions, in_their_own_order, step.attend)
+        for row in rows:
+            row.written += 1
+        return logits
 
     def _by_adapter(self) -> tuple[list[int], Shares]:
         """The order in which the rows go through the model, with those of one adapter side by side."""
         loras, rows_of = {slot: prompt.lora for prompt, slot in self.slots.items()}, defaultdict(list)
-        for row, (slot, _) in enumerate(self._rows):
-            rows_of[loras[slot]].append(row)
+        for number, row in enumerate(self.rows):
+            rows_of[loras[row.slot]].append(number)
         ends = pairwise(accumulate(map(len, rows_of.values()), initial=0))
         return list(chain(*rows_of.values())), [(lora, slice(*own)) for lora, own in zip(rows_of, ends, strict=True)]
 
@@ -126,16 +73,71 @@ class Cache:
         tree, taken = PrefixTree(prompts, self._model.device), set(self.slots.values())
         slots = dict(zip(prompts, (slot for slot in count() if slot not in taken), strict=False))
         table = torch.tensor([(slots[p], place, node) for p in prompts for place, node in enumerate(tree.paths[p])]).T
+        reused = [slot for slot in slots.values() if slot in self._lengths]
 
-        def attend(layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        def attend(
+            layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
+        ) -> torch.Tensor:
             slot, place, node = table.to(key.device)
-            shared = self._shared.holding(layer, max(slots.values()) + 1, max(map(len, prompts)), key)
-            for buffer, new in zip(shared, (key, value), strict=True):
-                buffer[slot, :, place] = new.transpose(0, 1)[node]
-            return tree.attend(layer, query, key, value)
+            keys, values = self._shared.holding(layer, max(slots.values()) + 1, max(map(len, prompts)), key)
+            self._shared.layers[layer][1][reused] = 0  # as for a page
+            keys[slot, :, place], values[slot, :, place] = (
+                key.transpose(0, 1)[node].float(),
+                value.transpose(0, 1)[node],
+            )
+            return tree.attend(layer, query, key, value, scale)
 
         with self._held.mixing([(lora, slice(None))]):
             logits = run_packed(self._model, tree.tokens, tree.positions, [tree.paths[p][-1] for p in prompts], attend)
         for prompt, first in zip(prompts, logits, strict=True):
             self._first_logits[slots[prompt]], self._lengths[slots[prompt]] = first.clone(), len(prompt)
         self.slots |= {CachedPrompt(lora, prompt): slot for prompt, slot in slots.items()}
+
+
+class _DecodingStep:
+    """Attention from one new token of each row to its prompt and its pages, with one softmax across them."""
+
+    def __init__(self, rows: Sequence[Row], lengths: dict[int, int], shared: KeyValueBuffer, pages: Pages) -> None:
+        self._shared, self._pages = shared, pages
+        by_row, by_page, samples = [], [(0, 0)] * len(pages.owners), Counter[int]()
+        for number, row in enumerate(rows):
+            by_row.append((row.slot, samples[row.slot], row.pages[-1], row.written % pages.tokens, lengths[row.slot]))
+            samples[row.slot] += 1
+            for place, page in enumerate(row.pages):
+                by_page[page] = number, row.written + 1 - place * pages.tokens
+        self._slots, self._most_samples = max(samples) + 1, max(samples.values())
+        *places, prompt_lengths = torch.tensor(by_row).T
+        owners, filled = torch.tensor(by_page).T
+        self._prompt_length, self._page_length = int(prompt_lengths.max()), min(int(filled.max()), pages.tokens)
+        past_prompt = torch.arange(self._prompt_length) >= prompt_lengths[:, None, None, None]
+        past_page = torch.arange(self._page_length) >= filled[:, None, None, None]
+        self._indices = {owners.device: [*places, owners, past_prompt, past_page]}
+
+    def attend(
+        self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
+    ) -> torch.Tensor:
+        if key.device not in self._indices:
+            self._indices[key.device] = [each.to(key.device) for each in self._indices[torch.device("cpu")]]
+        slot, sample, page, place, owner, past_prompt, past_page = self._indices[key.device]
+        groups, rows, size = key.shape
+        prompt_keys, prompt_values = self._shared.holding(layer, self._slots, self._prompt_length, key)
+        own = self._pages.buffer.holding(layer, len(owner), self._pages.tokens, key)
+        keys, values = (each[:, :, : self._page_length] for each in own)
+        keys[page, :, place], values[page, :, place] = key.transpose(0, 1).float(), value.transpose(0, 1)
+
+        def times_its_prompt(each_row: torch.Tensor, each_prompt: torch.Tensor) -> torch.Tensor:
+            by_prompt = each_row.new_zeros(self._slots, groups, self._most_samples, *each_row.shape[2:])
+            by_prompt[slot, :, sample] = each_row
+            return (by_prompt.flatten(2, 3) @ each_prompt).unflatten(2, (self._most_samples, -1))[slot, :, sample]
+
+        query = query.transpose(0, 1).reshape(rows, groups, -1, size).float() * scale
+        on_prompt = times_its_prompt(query, prompt_keys.mT).masked_fill_(past_prompt, -torch.inf)
+        on_pages = (query.index_select(0, owner) @ keys.mT).masked_fill_(past_page, -torch.inf)
+        top_of_page = on_pages.amax(-1, keepdim=True)
+        top = on_prompt.amax(-1, keepdim=True)
+        top.scatter_reduce_(0, owner[:, None, None, None].expand_as(top_of_page), top_of_page, "amax")
+        on_prompt.sub_(top).exp_(), on_pages.sub_(top.index_select(0, owner)).exp_()
+        total = on_prompt.sum(-1, keepdim=True).index_add_(0, owner, on_pages.sum(-1, keepdim=True))
+        on_prompt.div_(total), on_pages.div_(total.index_select(0, owner))  # first, or float16 could overflow
+        output = times_its_prompt(on_prompt.to(value.dtype), prompt_values).float()
+        return output.index_add_(0, owner, (on_pages.to(value.dtype) @ values).float()).to(value.dtype).flatten(1, 2)

@@ -1,7 +1,7 @@
 """A batch of responses in progress, in which a new one starts as soon as another ends."""
 
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from tf_train.prompting.requests import Decoding, Generation, Prompt
 
 _MOST_ROWS, _MOST_ROWS_OF_ONE_ADAPTER_ON_A_CPU = 512, 256
 _CACHE_BYTES_ON_A_CPU = 2 << 30
+_FULL_FOR_NEW_ROWS = 0.75  # of the cache. The rest is for those in it to grow
 
 
 @dataclass(frozen=True)
@@ -24,16 +25,16 @@ class _Request:
     job: int
     number: int
     prompt: Prompt
+    decoding: Decoding
     cached: CachedPrompt
 
 
 class ContinuousBatch:
-    def __init__(self, held: SwappableModel, tokenizer: Any, decoding: Decoding) -> None:
-        self._held, self._tokenizer, self.decoding = held, tokenizer, decoding
-        self._cache = Cache(held, decoding.max_tokens)
+    def __init__(self, held: SwappableModel, tokenizer: Any) -> None:
+        self._held, self._tokenizer, self._cache = held, tokenizer, Cache(held)
         self._most_rows, self._most_tokens = _MOST_ROWS, _tokens_that_fit(held.model)
         self.waiting: deque[_Request] = deque()
-        self._running: list[tuple[_Request, Draft]] = []
+        self._running: list[tuple[_Request, Draft]] = []  # oldest first
         self._replies: dict[int, list[Any]] = {}
         self._asked_of = Counter[Lora | None]()  # only until the batch has a second adapter
         self._is_mixed = False
@@ -54,7 +55,7 @@ class ContinuousBatch:
     def _has_one_large_job(self) -> bool:
         return self._held.model.device.type == "cpu" and self._asked_of.total() >= ROWS_THAT_REPAY_A_MERGE
 
-    def add(self, job: int, prompts: Sequence[Prompt], lora: Lora | None) -> None:
+    def add(self, job: int, prompts: Sequence[Prompt], decoding: Decoding, lora: Lora | None) -> None:
         self._asked_of[lora] += len(prompts)
         if self._is_mixed or len(self._asked_of) > 1:
             self._asked_of, self._is_mixed = Counter(), True
@@ -62,7 +63,7 @@ class ContinuousBatch:
             self._most_rows = min(self._most_rows, _MOST_ROWS_OF_ONE_ADAPTER_ON_A_CPU)
         self._replies[job] = [None] * len(prompts)
         self.waiting += (
-            _Request(job, n, each, CachedPrompt(lora, tuple(each.tokens))) for n, each in enumerate(prompts)
+            _Request(job, n, each, decoding, CachedPrompt(lora, tuple(each.tokens))) for n, each in enumerate(prompts)
         )
 
     @torch.inference_mode()
@@ -70,14 +71,14 @@ class ContinuousBatch:
         """One more token for every response. Returns the jobs that are complete."""
         try:
             self._write()
-            going = self._cache.keep([row for row, (_, draft) in enumerate(self._running) if not draft.ended])
+            self._cache.keep(going := [row for row, (_, draft) in enumerate(self._running) if not draft.ended])
         except RuntimeError as error:
             if len(self._running) == 1 or not is_out_of_memory(error):
                 raise
             # They start again from their seeds, in a batch of half the size.
             self.waiting.extendleft(request for request, _ in reversed(self._running))
             self._most_rows, self._running = len(self._running) // 2, []
-            self._cache = Cache(self._held, self.decoding.max_tokens)
+            self._cache = Cache(self._held)
             return {}
         ended = [(request, draft) for request, draft in self._running if draft.ended]
         self._running = [self._running[row] for row in going]
@@ -86,24 +87,34 @@ class ContinuousBatch:
         return {job: self._replies.pop(job) for job in {each.job for each, _ in ended} if all(self._replies[job])}
 
     def _write(self) -> None:
+        self._put_back_what_does_not_fit()
         logits = [self._cache.advance([draft.tokens[-1] for _, draft in self._running])] if self._running else []
         if joining := self._admit():
-            self._running += [(each, Draft(each.prompt, self._tokenizer, self.decoding)) for each in joining]
+            self._running += [(each, Draft(each.prompt, self._tokenizer, each.decoding)) for each in joining]
             logits.append(self._cache.add([each.cached for each in joining]))
-        extend([draft for _, draft in self._running], torch.cat(logits) if logits[1:] else logits[0], self.decoding)
+        extend([draft for _, draft in self._running], torch.cat(logits) if logits[1:] else logits[0])
+
+    def _put_back_what_does_not_fit(self) -> None:
+        """The newest have the least to lose. They start again from their seeds."""
+        cache, pages = self._cache, self._cache.pages
+        while (
+            len(cache.rows) > 1 and pages.needed(cache.rows) * pages.tokens + _padded(cache.slots) > self._most_tokens
+        ):
+            self.waiting.appendleft(self._running.pop()[0])
+            cache.keep(range(len(self._running)))
 
     def _admit(self) -> list[_Request]:
-        """As many as the cache holds if each runs to its cap, with about one pass's worth of new prompts."""
+        """With about one pass's worth of new prompts. Few responses reach their cap, so no room is held for that."""
         joining: list[_Request] = []
         if not self.waiting:
             return joining
-        prompts, unread = set(self._cache.slots), 0
-        longest = max((len(each.tokens) for each in prompts), default=0)
+        prompts, pages, unread = set(self._cache.slots), self._cache.pages, 0
+        longest, taken = max((len(each.tokens) for each in prompts), default=0), pages.needed(self._cache.rows)
         while self.waiting:
             prompt, rows = self.waiting[0].cached, len(self._running) + len(joining) + 1
             new, longest = prompt not in prompts, max(longest, len(prompt.tokens))
-            cached = rows * self.decoding.max_tokens + (len(prompts) + new) * longest
-            full = rows > self._most_rows or cached > self._most_tokens
+            cached = (taken + len(joining) + 1) * pages.tokens + (len(prompts) + new) * longest
+            full = rows > self._most_rows or cached > _FULL_FOR_NEW_ROWS * self._most_tokens
             if rows > 1 and (full or (new and unread >= TOKENS_A_PASS[self._held.model.device.type])):
                 break
             prompts.add(prompt)
@@ -112,10 +123,15 @@ class ContinuousBatch:
         return joining
 
 
+def _padded(prompts: Collection[CachedPrompt]) -> int:
+    return len(prompts) * max(len(each.tokens) for each in prompts)
+
+
 def _tokens_that_fit(model: Any) -> int:
     config, heads = model.config, model.config.num_attention_heads
     size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    each = 2 * config.num_hidden_layers * getattr(config, "num_key_value_heads", heads) * size * model.dtype.itemsize
+    width = config.num_hidden_layers * getattr(config, "num_key_value_heads", heads) * size
+    each = width * (torch.float32.itemsize + model.dtype.itemsize)  # a key and a value
     if model.device.type == "cpu":
         return _CACHE_BYTES_ON_A_CPU // each
     devices = {parameter.device for parameter in model.parameters() if parameter.is_cuda}

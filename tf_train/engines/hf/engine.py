@@ -19,7 +19,8 @@ class TransformersEngine:
     def __init__(self, spec: EngineSpec) -> None:
         self._tokens = EngineTokenizer(spec)
         self._tokenizer = self._tokens.tokenizer
-        self._held = SwappableModel(spec.base, spec.dtype, spec.gpus)
+        self._held = SwappableModel(spec)
+        self._shortcuts = spec.shortcuts
         self._batch: ContinuousBatch | None = None
         self._queue: deque[EngineJob] = deque()
         self._work: Work[list[Any]] | None = None  # on the first job in the queue
@@ -87,12 +88,10 @@ class TransformersEngine:
         return {}
 
     def _joins_batch(self, job: EngineJob) -> bool:
-        if not job.decoding or (self._batch and self._batch.decoding != job.decoding):
+        if not job.decoding or not self._may_pack(job):
             return False
-        if not can_pack(self._held.model, max(len(each.tokens) for each in job.requests) + job.decoding.max_tokens):
-            return False
-        self._batch = self._batch or ContinuousBatch(self._held, self._tokenizer, job.decoding)
-        self._batch.add(job.key, job.requests, self._held.lora(job.checkpoint))
+        self._batch = self._batch or ContinuousBatch(self._held, self._tokenizer)
+        self._batch.add(job.key, job.requests, job.decoding, self._held.lora(job.checkpoint))
         return True
 
     def _begin(self, job: EngineJob) -> Work[list[Any]]:
@@ -100,6 +99,11 @@ class TransformersEngine:
         if job.decoding:
             return plain.generate(model, self._tokenizer, job.requests, job.decoding)
         if job.has_passages:
-            return passages.score(model, job.requests)
-        packed = can_pack(model, max(len(each.read) for each in job.requests))
-        return (prefix_tree if packed else plain).score(model, job.requests)
+            return passages.score(model, job.requests, self._may_pack(job))
+        return (prefix_tree if self._may_pack(job) else plain).score(model, job.requests)
+
+    def _may_pack(self, job: EngineJob) -> bool:
+        lengths = (
+            len(each.tokens) + job.decoding.max_tokens if job.decoding else len(each.read) for each in job.requests
+        )
+        return self._shortcuts and can_pack(self._held.model, max(lengths))

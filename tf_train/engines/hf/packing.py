@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from transformers import AttentionInterface
 
-# From a layer's number and its scaled queries, keys and values, as (heads, tokens, size), to (tokens, heads, size).
-Attend = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
+# From a layer's number, its queries, keys and values as (heads, tokens, size), and the scale of their scores, to
+# (tokens, heads, size). Scores must never be rounded to 16 bits: with Qwen 2's key biases they are in the thousands.
+Attend = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor, float], torch.Tensor]
 
 # In these, tokens meet only in plain softmax attention. The tests compare each with its own forward pass.
 PACKABLE = (
@@ -52,7 +53,7 @@ def run_packed(
 def _attention(
     module: Any, query: Any, key: Any, value: Any, _mask: None, *, scaling: float, attend: Attend, **_: Any
 ) -> tuple[torch.Tensor, None]:
-    return attend(module.layer_idx, query[0] * scaling, key[0], value[0])[None], None
+    return attend(module.layer_idx, query[0], key[0], value[0], scaling)[None], None
 
 
 AttentionInterface.register(_NAME, _attention)

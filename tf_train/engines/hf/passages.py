@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tf_train.engines.hf.batching import Work, in_batches, right_padded
-from tf_train.engines.hf.packing import can_pack, run_packed
+from tf_train.engines.hf.packing import run_packed
 from tf_train.engines.hf.prefix_tree import TOKENS_A_PASS, PrefixTree, new_tokens
 from tf_train.prompting.requests import Passage, PassageScore
 
@@ -15,11 +15,11 @@ _LOGITS_AT_ONCE = {"cpu": 256, "cuda": 1024}
 _REDUCED_AT_ONCE = {"cpu": 8, "cuda": 1024}  # on a CPU, so few stay in its cache through all the passes
 
 
-def score(model: Any, passages: Sequence[Passage]) -> Work[list[PassageScore]]:
+def score(model: Any, passages: Sequence[Passage], may_pack: bool) -> Work[list[PassageScore]]:
     """Short passages share their start, such as a system prompt. Long ones go through the model's own attention."""
     budget, longest = TOKENS_A_PASS[model.device.type], max(len(each.read) for each in passages)
     numbers = range(len(passages))
-    if longest <= 2 * budget and can_pack(model, longest):
+    if longest <= 2 * budget and may_pack:
         return in_batches(
             passages,
             lambda ordered: new_tokens([each.read for each in ordered]),

@@ -65,7 +65,7 @@ def _generate_batch(model: Any, tokenizer: Any, prompts: list[Prompt], decoding:
             use_cache=True,
             logits_to_keep=1,
         )
-        extend(running, output.logits[:, -1].to(device), decoding)
+        extend(running, output.logits[:, -1].to(device))
         if not (going := [n for n, draft in enumerate(running) if not draft.ended]):
             return [draft.finish() for draft in drafts]
         cache = output.past_key_values

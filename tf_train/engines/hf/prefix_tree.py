@@ -43,7 +43,9 @@ class PrefixTree:
             self._blocks.append((slice(int(block[0]), int(block[-1]) + 1), seen.to(device), mask.to(device)))
         self._mask_size = sum(mask.numel() for *_, mask in self._blocks)
 
-    def attend(self, _layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    def attend(
+        self, _layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
+    ) -> torch.Tensor:
         (heads, count, size), groups, device = query.shape, len(key), query.device
         output = query.new_empty(count, heads, size)
         masks = (mask.to(device).repeat(heads // groups, 1) for *_, mask in self._blocks)
@@ -59,7 +61,7 @@ class PrefixTree:
                     key.index_select(0, seen.to(device)).transpose(0, 1)[None],
                     value.index_select(0, seen.to(device)).transpose(0, 1)[None],
                     attn_mask=bias,
-                    scale=1.0,
+                    scale=scale,
                 )
                 .reshape(heads, -1, size)
                 .transpose(0, 1)

@@ -20,14 +20,15 @@ from tf_train.engines.hf.adapters import Tensors, attach_adapter, renamed_for
 from tf_train.engines.hf.loading import load_model
 from tf_train.engines.hf.mixed_lora import Lora, Shares, applying
 from tf_train.engines.hf.packing import PACKABLE
+from tf_train.engines.interface import EngineSpec
 
 
 class SwappableModel:
     """It holds one checkpoint's own weights, or else the bare base, which serves any number of plain adapters."""
 
-    def __init__(self, base: Path, dtype: str, gpus: int) -> None:
+    def __init__(self, spec: EngineSpec) -> None:
         self.model: Any = None
-        self._base, self._dtype, self._gpus = base, dtype, gpus
+        self._base, self._dtype, self._gpus, self._shortcuts = spec.base, spec.dtype, spec.gpus, spec.shortcuts
         self._weights: str | None = None
         self._has_base = False  # untouched, though perhaps under an adapter
         self._is_bare_base = False
@@ -44,7 +45,7 @@ class SwappableModel:
             return self._is_bare_base and checkpoint.folder == self._base
         if checkpoint.weights not in self._loras:
             check_adapter_fits(self._base, checkpoint.folder, checkpoint.name)
-            if self._is_bare_base and self.model.config.model_type in PACKABLE:
+            if self._shortcuts and self._is_bare_base and self.model.config.model_type in PACKABLE:
                 self._read_lora(checkpoint)
         return checkpoint.weights in self._loras
 
@@ -61,7 +62,7 @@ class SwappableModel:
         try:
             self._load(checkpoint)
         finally:  # after a refused adapter, the base still serves others
-            if self.model is not None:
+            if self.model is not None and self._shortcuts:
                 onednn.adopt(self.model)
         self._weights = None if self._is_bare_base else checkpoint.weights
 
@@ -117,7 +118,7 @@ class SwappableModel:
         """Merged only in float32: 16 bits would round a small adapter away."""
         config, tensors = _adapter_files(folder)
         renamed = renamed_for(self.model, tensors)
-        plain, self._has_base = _is_plain(config, renamed), False
+        plain, self._has_base = self._shortcuts and _is_plain(config, renamed), False
         if plain and self._dtype == "float32":
             self._merge(Lora(self.model, config, renamed))
         else:

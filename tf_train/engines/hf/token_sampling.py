@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ class Draft:
         self.random = np.random.default_rng(prompt.seed)
         self.tokens: list[int] = []
         self.ended = False
-        self._tokenizer, self._decoding = tokenizer, decoding
+        self._tokenizer, self.decoding = tokenizer, decoding
         self._log_probs: list[float] = []
         self._stopped = False
         # Every token has a byte or more, so a stop text lies within this many of the newest tokens.
@@ -32,27 +33,33 @@ class Draft:
     def add(self, token: int, log_prob: float) -> None:
         self.tokens.append(token)
         self._log_probs.append(log_prob)
-        tail = self._tokenizer.decode(self.tokens[-self._tail :]) if self._decoding.stop_texts else ""
-        self._stopped = token in self._decoding.stop_tokens or any(t in tail for t in self._decoding.stop_texts)
-        self.ended = self._stopped or len(self.tokens) == self._decoding.max_tokens or not math.isfinite(log_prob)
+        tail = self._tokenizer.decode(self.tokens[-self._tail :]) if self.decoding.stop_texts else ""
+        self._stopped = token in self.decoding.stop_tokens or any(t in tail for t in self.decoding.stop_texts)
+        self.ended = self._stopped or len(self.tokens) == self.decoding.max_tokens or not math.isfinite(log_prob)
 
     def finish(self) -> Generation:
-        return Generation.of(self.tokens, self._log_probs, not self._stopped, self._tokenizer, self._decoding)
+        return Generation.of(self.tokens, self._log_probs, not self._stopped, self._tokenizer, self.decoding)
 
 
-def extend(drafts: Sequence[Draft], logits: torch.Tensor, decoding: Decoding) -> None:
+def extend(drafts: Sequence[Draft], logits: torch.Tensor) -> None:
     """Give each draft its next token, from its row of `logits`."""
-    size = _ROWS_AT_ONCE[logits.device.type]
-    for start in range(0, len(drafts), size):
-        some, rows = drafts[start : start + size], logits[start : start + size].float()
-        if decoding.temperature:
-            probs = (rows / decoding.temperature).softmax(-1)
-            tokens = draw(probs, [draft.random for draft in some], decoding)
-        else:
-            probs, tokens = rows.softmax(-1), rows.max(-1).indices
-        chosen = probs.gather(1, tokens[:, None])[:, 0].log()
-        for draft, token, log_prob in zip(some, tokens.tolist(), chosen.tolist(), strict=True):
-            draft.add(token, log_prob)
+    size, done = _ROWS_AT_ONCE[logits.device.type], 0
+    for decoding, group in groupby(drafts, lambda draft: draft.decoding):
+        alike = list(group)
+        for some in (alike[start : start + size] for start in range(0, len(alike), size)):
+            _extend_alike(some, logits[done : done + len(some)].float(), decoding)
+            done += len(some)
+
+
+def _extend_alike(drafts: Sequence[Draft], logits: torch.Tensor, decoding: Decoding) -> None:
+    if decoding.temperature:
+        probs = (logits / decoding.temperature).softmax(-1)
+        tokens = draw(probs, [draft.random for draft in drafts], decoding)
+    else:
+        probs, tokens = logits.softmax(-1), logits.max(-1).indices
+    chosen = probs.gather(1, tokens[:, None])[:, 0].log()
+    for draft, token, log_prob in zip(drafts, tokens.tolist(), chosen.tolist(), strict=True):
+        draft.add(token, log_prob)
 
 
 def draw(probs: torch.Tensor, streams: Sequence[np.random.Generator], decoding: Decoding) -> torch.Tensor:
