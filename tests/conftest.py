@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-import without_ray
+import workers
 from browsers import browser, dark_browser, running_browsers  # noqa: F401
 from hypothesis import settings
 from tiny import make_model
@@ -76,7 +76,7 @@ def device(request):
 
 @pytest.fixture
 def computed(monkeypatch):
-    return without_ray.install(monkeypatch)
+    return workers.watch(monkeypatch)
 
 
 @pytest.fixture

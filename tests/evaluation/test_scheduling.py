@@ -94,7 +94,7 @@ def test_a_lost_shard_is_tried_again_and_a_second_loss_names_its_checkpoint(eval
 
     def interfere(job):
         tries[step := job.checkpoint.step] += 1
-        return "its worker died" if step == 4 or (step, tries[step]) == (2, 1) else None
+        return step == 4 or (step, tries[step]) == (2, 1)
 
     computed.interfere = interfere
     said = evaluate(status=1)
@@ -108,8 +108,8 @@ def test_a_lost_shard_is_tried_again_and_a_second_loss_names_its_checkpoint(eval
 def test_an_engine_that_never_starts_is_not_tried_on_every_checkpoint(evaluate, computed, model):
     make_run("out", model, steps=range(1, 9))
     tries = []
-    computed.interfere = lambda job: tries.append(job) or "out of memory"
-    assert "no worker has scored anything: out of memory" in evaluate(status=1)
+    computed.interfere = lambda job: tries.append(job) or True
+    assert "no worker has scored anything: its worker died" in evaluate(status=1)
     assert len(tries) == 6
 
 

@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-import without_ray
+import workers
 from commands import tf_train
 from nodes import TWO_GPUS, node, put_on_path
 from tiny import make_run, sums, write_rows
@@ -58,7 +58,7 @@ def test_a_broken_node_stops_new_work_but_not_a_command_that_is_done(model, tmp_
     write_rows(tmp_path / "sums.jsonl", sums([(1, 1), (1, 2)]))
     keys = ["tasks=[sums.jsonl]", "eval.max_tokens=2", "eval.engine=transformers", "eval.dtype=float32"]
     with pytest.MonkeyPatch.context() as patch:
-        without_ray.install(patch)
+        workers.watch(patch)
         tf_train("eval", "out=out", *keys, "eval.limit=1")
     facts = node(driver="535.1", torch=TorchFacts(cuda="13.0", error="too old"))
     monkeypatch.setattr(Machine, "here", lambda: Machine(2, 2, facts=(facts,)))

@@ -6,7 +6,7 @@ from tiny import make_run, write_rows
 from transformers import AutoTokenizer
 
 from tf_train import TemporalSampler, load_outcomes
-from tf_train.engines.hf.engine import TransformersEngine
+from tf_train.engines.proven_engine import ProvenEngine
 
 
 @pytest.fixture
@@ -18,8 +18,8 @@ def run(model, tmp_path, monkeypatch):
 @pytest.fixture
 def asked(model, monkeypatch):
     """The prompts and the decoding of the last job that the engine got."""
-    jobs, submit, tokenizer = [], TransformersEngine.submit, AutoTokenizer.from_pretrained(model)
-    monkeypatch.setattr(TransformersEngine, "submit", lambda engine, job: jobs.append(job) or submit(engine, job))
+    jobs, submit, tokenizer = [], ProvenEngine.submit, AutoTokenizer.from_pretrained(model)
+    monkeypatch.setattr(ProvenEngine, "submit", lambda engine, job: jobs.append(job) or submit(engine, job))
     return lambda: ([tokenizer.decode(each.tokens) for each in jobs[-1].requests], jobs[-1].decoding)
 
 

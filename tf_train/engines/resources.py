@@ -81,14 +81,19 @@ class WorkerResources:
     def workers_a_node(self) -> int:
         return math.ceil(self.workers / self.machine.nodes)
 
-    def needs(self, on_ray: bool = True) -> Needs:
+    @property
+    def on_ray(self) -> bool:
+        """One worker on this machine is a child process."""
+        return self.workers > 1 or bool(self.machine.address)
+
+    def needs(self) -> Needs:
         vllm = self.engine == "vllm"
         return Needs(
             gpus=self.workers_a_node * self.gpus,
             nccl=vllm and self.gpus > 1,
             bfloat16=self.dtype == "bfloat16",
             vllm_dtype=self.dtype if vllm else None,
-            starts_ray=on_ray and not self.machine.address,
+            starts_ray=self.on_ray and not self.machine.address,
         )
 
     def describe_devices(self) -> str:

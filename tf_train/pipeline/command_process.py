@@ -22,7 +22,7 @@ from tf_train.config.compose import compose_keywords
 from tf_train.errors import RunError, UserError, first_line
 from tf_train.pipeline.commands import run_command
 from tf_train.runtime import stop_request
-from tf_train.runtime.environment import prepare_command
+from tf_train.runtime.environment import added_python_paths, prepare_command
 
 _SECONDS_TO_STOP = 60
 _SECONDS_FOR_LAST_OUTPUT = 5
@@ -30,8 +30,7 @@ _SECONDS_FOR_LAST_OUTPUT = 5
 
 def run_in_process(command: str, keys: Mapping[str, Any]) -> tuple[str | None, bool]:
     """Returns `out` and `dry_run`. A study may set them, and only that process may compose one: Hydra is global."""
-    # The caller may have found tf-train, or a grader's module, on a path of its own.
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(_added_paths()), "PYTHONIOENCODING": "utf-8"}
+    environment = os.environ | {"PYTHONPATH": added_python_paths(), "PYTHONIOENCODING": "utf-8"}
     environment.pop("MPLBACKEND", None)  # a notebook's, which only its kernel can load
     with tempfile.TemporaryDirectory(prefix="tf-train-") as folder:
         ending = Path(folder, "ending.json")
@@ -50,12 +49,6 @@ def run_in_process(command: str, keys: Mapping[str, Any]) -> tuple[str | None, b
     if "error" in said:
         raise (UserError if said["is_mistake"] else RunError)(said["error"])
     return said["out"], said["dry_run"]
-
-
-def _added_paths() -> list[str]:
-    """Without the working folder, whose files must not stand in for libraries in every worker."""
-    package_folder = str(Path(__file__).parents[2])
-    return [path for path in sys.path if path and (Path(path).resolve() != Path.cwd() or path == package_folder)]
 
 
 def _wait_for(process: subprocess.Popen[bytes], message: str) -> None:

@@ -19,9 +19,9 @@ from tf_train.pipeline.evaluate import run_sweep
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime import stop_request
 from tf_train.runtime.helper_process import HelperProcess
+from tf_train.runtime.machine import visible_gpus
 from tf_train.tasks.problem import Task
 from tf_train.terminal import say, warn
-from tf_train.training.side_by_side import visible_gpus
 
 _SECONDS_TO_STOP = 120
 _stopped = threading.Event()

@@ -33,6 +33,16 @@ def prepare_command() -> None:
     atexit.register(gc.freeze)
 
 
+def added_python_paths() -> str:
+    """PYTHONPATH for a child, since this process may have found tf-train, or a grader's module, on a path of its own.
+
+    Without the working folder, whose files must not stand in for libraries.
+    """
+    package_folder = str(Path(__file__).parents[2])
+    paths = (path for path in sys.path if path and (Path(path).resolve() != Path.cwd() or path == package_folder))
+    return os.pathsep.join(paths)
+
+
 @contextmanager
 def importing_libraries() -> Iterator[None]:
     """For a process of our own that trains or scores.

@@ -38,6 +38,10 @@ class Machine:
         return max(1, self.cores // processes_a_node)
 
 
+def visible_gpus(machine: Machine) -> list[str]:
+    return os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(machine.gpus)))).split(",")[: machine.gpus]
+
+
 def _count_gpus() -> int:
     """Those that CUDA_VISIBLE_DEVICES allows. torch takes seconds to import, so it is asked only if any can exist."""
     if not any(Path(driver).exists() for driver in _GPU_DRIVERS):

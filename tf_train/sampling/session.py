@@ -1,5 +1,6 @@
 """k responses to each problem, drawn in turn from the t newest checkpoints, on one engine in this process."""
 
+import gc
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -19,8 +20,16 @@ from tf_train.config.schema import Report
 from tf_train.config.stages import SamplingConfig
 from tf_train.data.json_file import read_json
 from tf_train.digest import derive_seed
-from tf_train.engines.interface import Engine, EngineJob, EngineSpec, NeedsNewProcess, require_numbers
-from tf_train.engines.registry import REWARD_ENGINE
+from tf_train.engines.interface import (
+    Engine,
+    EngineJob,
+    EngineSpec,
+    NeedsNewProcess,
+    ProbeFailed,
+    Replies,
+    require_numbers,
+)
+from tf_train.engines.registry import REWARD_ENGINE, engine_kind
 from tf_train.engines.resources import EngineDefaults, WorkerResources
 from tf_train.engines.vllm_limits import obstacles_to_scoring
 from tf_train.errors import UserError
@@ -36,7 +45,7 @@ from tf_train.tasks.competitions import statement_in
 from tf_train.tasks.measurements import prepare_task
 from tf_train.tasks.problem import Problem, Task
 from tf_train.tasks.protocol import SAMPLING_TEMPERATURE
-from tf_train.terminal import step_list
+from tf_train.terminal import step_list, warn
 
 _VLLM_SHARE_BESIDE_A_REWARD_MODEL = 0.6
 
@@ -51,6 +60,7 @@ class SamplingSession:
         defaults = EngineDefaults().avoiding(self._vllm_obstacles(), config.eval, machine)
         self._resources = WorkerResources.of(replace(config.eval, workers=1), machine, defaults).checked()
         self._renderer, self._engines = self._model.chat_renderer(), dict[str, Engine]()
+        self._given_up: dict[str, Any] = {}  # fields of the engine's spec that a failed probe turned off
         self._reward = config.reward.model or (OWN_LOG_PROB if config.sample.select == "reward" else None)
         if self._reward and self._reward != OWN_LOG_PROB:
             self._scorer = find_model(self._reward, "reward.model")
@@ -111,9 +121,29 @@ class SamplingSession:
         return replace(spec, options=options | self._config.eval.vllm, tokenizer=self._model.chat_tokenizer)
 
     def _run(self, spec: EngineSpec, jobs: Sequence[EngineJob]) -> dict[int, list[Any]]:
-        preflight(self._resources.machine, self._resources.needs(on_ray=False))
-        engine = self._engines[spec.name] = self._engines.get(spec.name) or spec.start()
-        replies: dict[int, list[Any] | UserError] = {}
+        preflight(self._resources.machine, self._resources.needs())
+        replies: dict[int, Replies] = {}
+        while waiting := [job for job in jobs if job.key not in replies]:
+            try:
+                self._serve(replace(spec, **self._given_up), waiting, replies)
+            except NeedsNewProcess as cause:
+                if isinstance(cause, ProbeFailed):
+                    self._given_up[cause.give_up] = False
+                    warn(f"{cause}.")
+                if engine_kind(spec.name).reserves_memory:
+                    raise UserError(
+                        "vLLM cannot serve these checkpoints in one process. Set the engine to transformers."
+                    ) from None
+                self._engines.pop(spec.name, None)
+        return {job.key: require_numbers(replies[job.key], job.checkpoint.name) for job in jobs}
+
+    def _serve(self, spec: EngineSpec, jobs: Sequence[EngineJob], replies: dict[int, Replies]) -> None:
+        from tf_train.engines.proven_engine import start_proven
+
+        if spec.name not in self._engines:
+            gc.collect()  # the memory of an engine that was given up is needed first
+            self._engines[spec.name] = start_proven(spec, warn, log=lambda _: None)
+        engine = self._engines[spec.name]
         try:
             for before, job in zip([jobs[0], *jobs], jobs, strict=False):
                 while engine.busy and not (engine.has_room and spec.together(before.checkpoint, job.checkpoint)):
@@ -121,14 +151,9 @@ class SamplingSession:
                 engine.submit(job)
             while engine.busy:
                 replies |= engine.step()
-        except NeedsNewProcess:
-            raise UserError(
-                "vLLM cannot serve these checkpoints in one process. Set the engine to transformers."
-            ) from None
         finally:
             if engine.busy:  # after an interrupt, it still holds this call's work
                 del self._engines[spec.name]
-        return {job.key: require_numbers(replies[job.key], job.checkpoint.name) for job in jobs}
 
     def _add_rewards(self, outcomes: Sequence[Outcome]) -> None:
         for outcome in outcomes:

@@ -1,6 +1,5 @@
 """Several runs at once, each on a share of the GPUs."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ import psutil
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.config.schema import Train
 from tf_train.errors import UserError
-from tf_train.runtime.machine import Machine
+from tf_train.runtime.machine import Machine, visible_gpus
 from tf_train.runtime.preflight import gpu_memory
 from tf_train.training import processes
 from tf_train.training.job import Placement, TrainerJob
@@ -110,7 +109,8 @@ def _part(machine: Machine, nodes: int, gpus: int) -> Machine:
 
 
 def _placement(demand: Demand, part: Machine) -> Placement:
-    return Placement("cuda" if part.gpus else "cpu", _gpus(part), 1, part.nodes, part.address, demand.train.rollout)
+    device = "cuda" if part.gpus else "cpu"
+    return Placement(device, _gpus(part), 1, part.nodes, part.address, demand.train.rollout, gpu_memory(part))
 
 
 def _can_start(demand: Demand, part: Machine) -> bool:
@@ -134,10 +134,6 @@ def _fits(demand: Demand, part: Machine) -> bool:
         TrainerJob("", plan, _placement(demand, part), {}, "", plan.start, token_limit(plan)) for plan in demand.plans
     )
     return all(estimate.fits for job in jobs for estimate in estimate_training(job, demand.size, room))
-
-
-def visible_gpus(machine: Machine) -> list[str]:
-    return os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(machine.gpus)))).split(",")[: machine.gpus]
 
 
 def train_side_by_side(sharing: Sharing, train: Callable[[int, list[str]], None]) -> None:

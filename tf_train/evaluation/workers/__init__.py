@@ -1,1 +1,1 @@
-"""The Ray workers: how many there are, and which takes which work."""
+"""The workers: how many there are, and which takes which work."""

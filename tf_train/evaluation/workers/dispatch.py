@@ -135,4 +135,5 @@ class Dispatcher:
         if not self.queue.unfinished or any(worker.is_ready for worker in self._pool.workers):
             self._last_heard = time.monotonic()
         elif time.monotonic() - self._last_heard > max(self._stall_seconds, 120):
-            raise RunError("Ray has had no free GPU for eval.stall_minutes. Finished results are kept.")
+            cause = "Ray has had no free GPU" if self._pool.resources.on_ray else "the worker has not started"
+            raise RunError(f"{cause} for eval.stall_minutes. Finished results are kept.")

@@ -1,41 +1,59 @@
-"""The workers as Ray actors: start them, ask them, hear from them, and replace one that is lost."""
+"""The workers: start them, ask them, hear from them, and replace one that is lost."""
 
 import os
 import time
 from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tf_train.engines.interface import EngineJob, EngineSpec
 from tf_train.engines.resources import WorkerResources
-from tf_train.errors import root_cause
-from tf_train.evaluation.workers.worker import Update, Worker
-from tf_train.runtime.machine import KEEP_FREED_MEMORY
+from tf_train.evaluation.workers.child_worker import ChildWorker
+from tf_train.evaluation.workers.worker import Update
+from tf_train.runtime.machine import KEEP_FREED_MEMORY, visible_gpus
 from tf_train.runtime.preflight import preflight
-from tf_train.runtime.ray_session import ray_session
+from tf_train.runtime.ray_session import PRIVATE_ENVIRONMENT, ray_session
+from tf_train.terminal import warn
 
 _ENVIRONMENT = {"HF_HUB_OFFLINE": "1"}
 _ON_A_CPU = {"TORCHDYNAMO_DISABLE": "1", **KEEP_FREED_MEMORY}
 
 
+class WorkerProcess(Protocol):
+    """A `Worker` in another process."""
+
+    def call(self, method: str, *arguments: Any) -> Future[Update | str]: ...
+
+    def answer(self, call: Future[Update | str]) -> Update | str:
+        """Of a call that is done: the worker's update, or the cause of its loss."""
+
+    def kill(self) -> None: ...
+
+
 @dataclass(eq=False)
 class WorkerHandle:
     rank: int
-    actor: Any
-    call: Any = None  # the call that it has yet to answer
+    process: WorkerProcess
+    call: Future[Update | str] | None = None  # the call that it has yet to answer
     called_at: float = 0.0
     is_ready: bool = False  # until then Ray may still be looking for a free GPU, or the worker importing
     has_room: bool = True
 
+    def ask(self, method: str, *arguments: Any) -> None:
+        self.call, self.called_at = self.process.call(method, *arguments), time.monotonic()
+
 
 class WorkerPool:
-    """Ray starts when a worker is first needed, and ends with the `with` block."""
+    """The workers start when one is first needed, and end with the `with` block."""
 
     def __init__(self, resources: WorkerResources) -> None:
         self.resources = resources
         self.workers: list[WorkerHandle] = []
+        self._given_up: dict[str, Any] = {}  # what a probe has failed on stays off for all later work
+        self._warned: set[str] = set()
         self._ray = ExitStack()
 
     def __enter__(self) -> "WorkerPool":
@@ -45,65 +63,73 @@ class WorkerPool:
         self.close()
 
     def close(self) -> None:
-        self.workers = []
-        self._ray.close()
+        with self._ray:
+            while self.workers:
+                self.workers.pop().process.kill()
 
     def start(self) -> None:
         if not self.workers:
             resources, machine = self.resources.checked(), self.resources.machine
             preflight(machine, resources.needs())
-            environment = _ENVIRONMENT | ({} if resources.gpus else _ON_A_CPU)
-            if resources.workers > 1:  # they would all write the same files at once. VERL turns it off likewise
-                environment["VLLM_DISABLE_COMPILE_CACHE"] = os.environ.get("VLLM_DISABLE_COMPILE_CACHE", "1")
-            environment["OMP_NUM_THREADS"] = str(machine.threads_each(resources.workers_a_node))
-            gpus = resources.workers * resources.reserved
-            self._ray.enter_context(ray_session(machine.address, 0, gpus, environment, echo_workers=False))
+            if resources.on_ray:
+                gpus = resources.workers * resources.reserved
+                self._ray.enter_context(ray_session(machine.address, 0, gpus, self._environment(), echo_workers=False))
             self.workers = [self._start_worker(rank) for rank in range(resources.workers)]
 
     def ask(self, worker: WorkerHandle, spec: EngineSpec, log: Path, job: EngineJob | None, until_room: bool) -> None:
-        worker.call, worker.called_at = worker.actor.advance.remote(spec, log, job, until_room), time.monotonic()
+        spec = replace(spec, workers_a_node=self.resources.workers_a_node, **self._given_up)
+        worker.ask("advance", spec, log, job, until_room)
 
     def answers(self, wait_seconds: float, stall_seconds: float) -> Iterator[tuple[WorkerHandle, Update | str]]:
         """An update from each worker that has answered, or the cause of its loss."""
-        import ray
-
         asked = {worker.call: worker for worker in self.workers if worker.call is not None}
         if not asked:
             time.sleep(wait_seconds)
             return
-        ray.wait(list(asked), timeout=wait_seconds)
-        ready, now = ray.wait(list(asked), num_returns=len(asked), timeout=0)[0], time.monotonic()
+        ready, now = wait(asked, wait_seconds, FIRST_COMPLETED).done, time.monotonic()
         for call, worker in asked.items():
             if call in ready:
                 worker.call, worker.is_ready = None, True
-                try:
-                    answer = ray.get(call)
-                except ray.exceptions.RayActorError:
-                    answer = "its worker died, as happens when a node is lost or runs out of memory"
-                except ray.exceptions.RayError as error:
-                    answer = root_cause(error).rstrip(".")
+                if isinstance(answer := worker.process.answer(call), Update):
+                    self._heed(answer)
                 yield worker, answer
             elif worker.is_ready and now - worker.called_at > stall_seconds:
                 yield worker, f"its worker gave no sign of life for eval.stall_minutes={stall_seconds / 60:g}"
 
     def replace(self, worker: WorkerHandle) -> None:
-        import ray
-
-        ray.kill(worker.actor)
+        worker.process.kill()
         self.workers[worker.rank] = self._start_worker(worker.rank)
         # An idle worker may have gone with the same node, and must not spoil the second try.
         for idle in (each for each in self.workers if each.call is None):
-            idle.call, idle.called_at = idle.actor.ping.remote(), time.monotonic()
+            idle.ask("ping")
+
+    def _heed(self, update: Update) -> None:
+        if update.give_up:
+            self._given_up[update.give_up] = False
+        for warning in update.warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                warn(warning)
+
+    def _environment(self) -> dict[str, str]:
+        resources = self.resources
+        environment = _ENVIRONMENT | ({} if resources.gpus else _ON_A_CPU)
+        if resources.workers > 1:  # they would all write the same files at once. VERL turns it off likewise
+            environment["VLLM_DISABLE_COMPILE_CACHE"] = os.environ.get("VLLM_DISABLE_COMPILE_CACHE", "1")
+        return environment | {"OMP_NUM_THREADS": str(resources.machine.threads_each(resources.workers_a_node))}
 
     def _start_worker(self, rank: int) -> WorkerHandle:
-        import ray
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-        # With no CPU reserved, no worker can be left waiting for one.
-        options: dict[str, Any] = {"num_cpus": 0, "num_gpus": self.resources.reserved}
-        if nodes := self.resources.machine.node_ids:
-            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(nodes[rank % len(nodes)], soft=True)
-        actor = ray.remote(Worker).options(**options).remote()
+        resources, process = self.resources, self._start_process(rank)
         # Before the first ping, so that slow imports are not taken for a hang.
-        actor.warm_up.remote(self.resources.engine)
-        return WorkerHandle(rank, actor, actor.ping.remote(), time.monotonic())
+        process.call("warm_up", resources.engine)
+        worker = WorkerHandle(rank, process)
+        worker.ask("ping")
+        return worker
+
+    def _start_process(self, rank: int) -> WorkerProcess:
+        if self.resources.on_ray:
+            from tf_train.evaluation.workers.ray_worker import RayWorker
+
+            return RayWorker(self.resources, rank)
+        gpus = ",".join(visible_gpus(self.resources.machine)[: self.resources.gpus])
+        return ChildWorker(PRIVATE_ENVIRONMENT | self._environment() | {"CUDA_VISIBLE_DEVICES": gpus})

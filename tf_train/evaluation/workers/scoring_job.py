@@ -43,7 +43,7 @@ class ScoringJob:
 
     @contextmanager
     def workers(self) -> Iterator[Callable[..., None]]:
-        """Yield `ask(items, requests_of, on_replies[, decoding])`. Ray starts with its first item."""
+        """Yield `ask(items, requests_of, on_replies[, decoding])`. The workers start with its first item."""
         resources, log = self.resources, self.run.log("eval.log")
         spec = EngineSpec(resources.engine, self.model.folder, resources.dtype, resources.gpus, self.longest)
         spec = replace(spec, options=self.vllm_options)

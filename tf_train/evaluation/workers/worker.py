@@ -1,4 +1,4 @@
-"""A Ray actor that keeps one engine alive across checkpoints and tasks."""
+"""What runs in a worker's process. It keeps one engine alive across checkpoints and tasks."""
 
 import os
 import socket
@@ -7,21 +7,31 @@ import traceback
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
-from tf_train.engines.interface import Engine, EngineJob, EngineSpec, NeedsNewProcess, require_numbers
+from tf_train.engines.interface import (
+    Engine,
+    EngineJob,
+    EngineSpec,
+    NeedsNewProcess,
+    ProbeFailed,
+    Replies,
+    require_numbers,
+)
 from tf_train.engines.registry import engine_kind
-from tf_train.errors import UserError
+from tf_train.errors import RunError, UserError
 from tf_train.runtime.environment import importing_libraries
 
+DIED = "its worker died, as happens when a node is lost or runs out of memory"
 _SECONDS_BETWEEN_UPDATES = 1.0
 
 
 @dataclass
 class Update:
-    replies: dict[int, list[Any] | UserError] = field(default_factory=dict)  # by the job's key
+    replies: dict[int, Replies] = field(default_factory=dict)  # by the job's key
     has_room: bool = True
     needs_new_process: bool = False
+    give_up: str | None = None  # see `ProbeFailed`
+    warnings: list[str] = field(default_factory=list)
 
 
 class Worker:
@@ -31,6 +41,7 @@ class Worker:
         self._log: Path | None = None
         self._step: int | None = None
         self._names: dict[int, str] = {}
+        self._warnings: list[str] = []
 
     def ping(self) -> Update:
         return Update()
@@ -45,6 +56,9 @@ class Worker:
         self._write_to(log)
         try:
             return self._advance(self._engine_for(spec), job, until_room)
+        except ProbeFailed as failure:
+            _log(str(failure))
+            return Update(needs_new_process=True, give_up=failure.give_up, warnings=[f"{failure}."])
         except NeedsNewProcess:
             return Update(needs_new_process=True)
         except Exception:
@@ -67,16 +81,18 @@ class Worker:
             for key, replies in engine.step().items():
                 try:
                     update.replies[key] = require_numbers(replies, self._names.pop(key))
-                except UserError as error:
+                except (UserError, RunError) as error:
                     update.replies[key] = error
-        update.has_room = engine.has_room
+        update.has_room, update.warnings = engine.has_room, self._warnings.copy()
         return update
 
     def _engine_for(self, spec: EngineSpec) -> Engine:
         if self._engine is None or self._spec is None:
+            from tf_train.engines.proven_engine import start_proven  # only the workers import torch
+
             gpus = f" with GPUs {os.environ.get('CUDA_VISIBLE_DEVICES', 'unknown')}" if spec.gpus else ""
             _log(f"starting {spec.name} on {socket.gethostname()}{gpus}")
-            self._engine, self._spec = spec.start(), spec
+            self._engine, self._spec = start_proven(spec, self._warnings.append, _log), spec
         if replace(spec, adapter_rank=self._spec.adapter_rank) != self._spec:
             raise NeedsNewProcess
         return self._engine

@@ -1,0 +1,25 @@
+"""What the fork server of `workers.py` imports once for all its children."""
+
+import gc
+import os
+
+import peft  # noqa: F401
+import torch
+from transformers import AutoTokenizer, LlamaForCausalLM  # noqa: F401
+
+import tf_train.engines.hf.engine
+import tf_train.engines.hf.reward
+import tf_train.engines.proven_engine  # noqa: F401
+from tf_train.evaluation.workers import child_worker
+
+gc.freeze()
+
+
+def serve(connection, environment, prepare):
+    os.setsid()
+    os.environ.clear()
+    os.environ.update(environment)
+    torch.set_num_threads(int(environment["OMP_NUM_THREADS"]))
+    if prepare:
+        prepare()
+    child_worker.serve(connection)
