@@ -118,7 +118,7 @@ class Train:
     )
     state_minutes: float = _key(
         30.0,
-        "Save the state needed to resume at least this often, in minutes, as well as with each checkpoint",
+        "Save the state needed to resume at least this often, in minutes. A small state is saved with each checkpoint",
         least=0,
     )
     loggers: list[str] = _key(list, "Also send training metrics to these loggers: 'train.loggers=[tensorboard,wandb]'")

@@ -1,8 +1,11 @@
 """What training has durably done: metrics, the state to resume from, and published checkpoints.
 
-A save has three parts: VERL's state, our checkpoint, and the metrics up to that step. The checkpoint is first
-written inside the state's folder. Replacing trainer/state.json then commits all three at once, and `recover`
-makes the run folder agree with that file. It can be repeated after a crash at any point.
+A save has three parts: VERL's state, the checkpoints since the last save, and the metrics up to that step. A checkpoint
+is first written under trainer/. Replacing trainer/state.json then commits all three at once, and `recover` makes the
+run folder agree with that file. It can be repeated after a crash at any point.
+
+So no checkpoint is published that a resume would train again. On GPUs that gives other weights, and whatever had been
+scored, exported or branched from the first ones would belong to another trajectory.
 """
 
 import json
@@ -85,14 +88,14 @@ def log_step(job: TrainerJob, step: int, metrics: Mapping[str, Any]) -> None:
 def commit(job: TrainerJob, step: int) -> None:
     """Called by one process, once all have written their part of the save."""
     run, plan = job.run, job.plan
-    if staging_folder(job, step).exists():
-        # A phase that was given more steps has a checkpoint at its former end too.
-        earlier = [saved for saved in saved_steps(run) if plan.start < saved < step]
+    # A phase that was given more steps has a checkpoint at its former end too.
+    earlier = [saved for saved in saved_steps(run) if plan.start < saved < step]
+    for staged in (plan.start + _step_in_phase(path.parent) for path in job.folder.glob(f"global_step_*/{_STAGED}")):
         manifest = {
-            "step": step,
+            "step": staged,
             "phase": plan.name,
             "kind": "trained",
-            "parent": max([plan.parent_of(step), *earlier]),
+            "parent": max([plan.parent_of(staged), *earlier]),
             "method": plan.method,
             "weights": "lora" if plan.lora_rank else "full",
             "dtype": job.save_dtype,
@@ -100,8 +103,8 @@ def commit(job: TrainerJob, step: int) -> None:
             "kl_reference": plan.kl_reference,
             "base": job.base,
         }
-        write_manifest(staging_folder(job, step), manifest)
-    atomic.flush(job.state_folder(step))
+        write_manifest(staging_folder(job, staged), manifest)
+    atomic.flush(job.folder)
     atomic.flush(run.metrics)
     folder = str(job.state_folder(step).relative_to(run.trainer))
     state = SavedState(step, folder, job.placement.device, job.placement.world_size)
@@ -119,13 +122,19 @@ def recover(run: RunFolder) -> None:
 
 
 def _publish_and_prune(run: RunFolder, state: SavedState | None) -> None:
-    newest = run.trainer / state.folder if state else None
-    for folder in run.trainer.glob("*/global_step_*"):
-        if folder != newest:
-            shutil.rmtree(folder)
-        elif state and (folder / _STAGED).exists():
-            run.checkpoints.mkdir(exist_ok=True)
-            atomic.move(folder / _STAGED, step_folder(run, state.step))
+    for folder in sorted(run.trainer.glob("*/global_step_*"), key=_step_in_phase):
+        if state and folder.parent == (newest := run.trainer / state.folder).parent:
+            step = state.step - _step_in_phase(newest) + _step_in_phase(folder)
+            if step <= state.step and (folder / _STAGED).exists():
+                run.checkpoints.mkdir(exist_ok=True)
+                atomic.move(folder / _STAGED, step_folder(run, step))
+            if folder == newest:
+                continue
+        shutil.rmtree(folder)
+
+
+def _step_in_phase(folder: Path) -> int:
+    return int(folder.name.removeprefix("global_step_"))
 
 
 def _number(value: Any) -> float | None:

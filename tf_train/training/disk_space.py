@@ -11,6 +11,7 @@ from tf_train.terminal import in_units
 from tf_train.training.plan import PhasePlan, TrainingPlan
 
 _STATE_BYTES = 12  # for each trained weight: itself and Adam's two moments, all in float32
+_LARGE_STATE_BYTES = 4 << 30  # more takes longer than a few seconds to write
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class DiskSpace:
                 copies *= 2  # two adapters side by side
             checkpoints += copies * trained * DTYPE_BYTES[dtype]
         return cls(checkpoints, state)
+
+
+def has_large_state(size: ModelSize, rank: int) -> bool:
+    return size.trained_weights(rank) * _STATE_BYTES > _LARGE_STATE_BYTES
 
 
 def peak_bytes(disk_spaces: Sequence[DiskSpace], at_once: int = 1) -> int:

@@ -21,6 +21,7 @@ class Placement:
     nodes: int = 1
     address: str | None = None  # of an existing Ray cluster
     rollout: str | None = None  # GRPO's engine, where it is not the device's usual one
+    gpu_bytes: int | None = None  # of the smallest GPU, where that is known
 
     @property
     def rolls_out_on_vllm(self) -> bool:
@@ -48,6 +49,7 @@ class TrainerJob:
     chat: bool = False
     stop_tokens: list[int] = field(default_factory=list)
     state_minutes: float = math.inf
+    has_large_state: bool = False
     loggers: list[str] = field(default_factory=list)
     working_folder: str = "."
     lease_token: str | None = None
@@ -95,8 +97,6 @@ class TrainerJob:
             # VERL resumes with weights_only=False, and a run folder may come from someone else.
             "TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1",
             "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "0",
-            # VERL's vLLM servers also listen for HTTP, which training never uses. VERL would let it load adapters.
-            "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "0",
         }
         if self.placement.device == "cpu":
             plugin = {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "tf_train.training.trainers.cpu.platform"}

@@ -71,6 +71,8 @@ def train_phase(job: TrainerJob, schedule: Schedule, lock: int, supervisor: Supe
         f"Training {plan.name}: {plan.describe()}, steps {job.resume_step + 1} to {plan.end}, "
         f"on {job.placement.describe()}. Log: {run.log('train.log')}"
     )
+    if job.has_large_state and not job.waits_at:
+        say(f"Checkpoints appear with the trainer's state: every {job.state_minutes:g} minutes, and at the end.")
     offset, asked_to_save, may_be_short = run.read_metrics()[1], False, True
     is_inside_a_study = run.path.parent.name == run.runs.name
     title = f"train {plan.name} of {run.path.name}" if is_inside_a_study else f"train {plan.name}"

@@ -1,5 +1,7 @@
 """VERL's SFT trainer for one node, with our seed, data order and saving. One of these runs on each GPU."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -37,11 +39,9 @@ class SavesAfterSteps:
     def _train_step(self, data: Any) -> Any:
         raise NotImplementedError
 
-    def _save(self, export: Any) -> None:
-        with self._saver.saving(self._step) as folder:
-            self._state_handler.save_checkpoint(step=self._step - self._job.plan.start)
-            if folder:
-                export(folder)
+    def _save(self, with_state: bool, export: Callable[[Path], None]) -> None:
+        write_state = partial(self._state_handler.save_checkpoint, step=self._step - self._job.plan.start)
+        self._saver.save(self._step, write_state if with_state else None, export)
 
 
 class NodeSftTrainer(SavesAfterSteps, SFTTrainer):
@@ -49,16 +49,12 @@ class NodeSftTrainer(SavesAfterSteps, SFTTrainer):
         output = self._train_batch(data=data)
         self._step += 1
         # The first process decides, since timers differ.
-        due = torch.tensor(self._saver.is_due(self._step), dtype=torch.int32)
-        torch.distributed.broadcast(due, src=0)
-        if due:
-            self._save(self._export)
+        with_state = torch.tensor(self._saver.needs_state(self._step), dtype=torch.int32)
+        torch.distributed.broadcast(with_state, src=0)
+        self._save(bool(with_state), partial(export_checkpoint, self.engine.module, self._job))
         if self.rank == 0:
             self._saver.end_step(self._step, tensordict_utils.get(output, "metrics"))
         return output
-
-    def _export(self, folder: Path) -> None:
-        export_checkpoint(self.engine.module, self._job, folder)
 
 
 def train(config: DictConfig, job: TrainerJob) -> None:

@@ -54,8 +54,7 @@ class ClusterSftTrainer(SavesAfterSteps, SFTTrainer):
         future = self._train_batch(data)
         metrics = tensordict_utils.get(future.get(), "metrics")
         self._step += 1
-        if self._saver.is_due(self._step):
-            self._save(partial(self.training_client.export_checkpoint, self._job))
+        self._save(self._saver.needs_state(self._step), partial(self.training_client.export_checkpoint, self._job))
         self._saver.end_step(self._step, metrics)
         return future
 
