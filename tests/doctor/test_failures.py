@@ -51,7 +51,8 @@ def test_the_cause_is_read_from_the_log(status, log, words):
 
 def test_training_that_ends_well_can_still_be_wrong():
     def steps(name, values, grad_norm=1.0):
-        return [{"step": n, "grad_norm": grad_norm, name: value} for n, value in enumerate(values, 1)]
+        same = {"grad_norm": grad_norm, "response_length/mean": 8}
+        return [{"step": n, name: value, **same} for n, value in enumerate(values, 1)]
 
     gap = "rollout_corr/log_ppl_abs_diff"
     assert "current weights" in verification.verify_grpo(steps(gap, [0.01, 0.01]), "bfloat16")

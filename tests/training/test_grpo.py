@@ -7,7 +7,9 @@ from grpo_study import KEYS, check_learning, make_study
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.cli import execute
+from tf_train.run_folder.folder import RunFolder
 
 pytestmark = pytest.mark.trainer
 
@@ -22,6 +24,21 @@ def reward(response, reference):
     if (HERE / "broken").exists() and (HERE / "branch/metrics.jsonl").read_text().count("\\n") >= 6:
         raise KeyError("my own fault")
     return tf_train.is_correct(response, reference)
+"""
+
+
+# VERL imports this in each of its workers. While the file `stale` exists, only step 1's update reaches the rollouts.
+STALE = """\
+from pathlib import Path
+from tf_train.training.trainers.cpu.rollout import TransformersRollout
+
+update = TransformersRollout.update_weights
+
+async def update_once(self, weights, **details):
+    if details["global_steps"] < 2 or not Path(__file__).with_name("stale").exists():
+        await update(self, weights, **details)
+
+TransformersRollout.update_weights = update_once
 """
 
 
@@ -65,3 +82,27 @@ def test_a_branch_with_its_own_reward_fails_resumes_and_ends_at_the_same_weights
 
     (folder / "mine.py").write_text(REWARD.replace("return tf", "return 2 * tf"))
     assert "train.reward is not the code that it was trained with" in refused(*command, "train.reward=mine.py:reward")
+
+
+@pytest.mark.extended
+def test_stale_rollouts_stop_lora_in_the_precision_of_gpus_and_it_resumes(tmp_path, monkeypatch, capsys):
+    make_study(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    (tmp_path / "planted.py").write_text(STALE)
+    (tmp_path / "stale").touch()
+    own = {"actor.fsdp_config.mixed_precision.param_dtype": "bf16", "rollout.dtype": "bfloat16", "rollout.n": 8}
+    own |= {"model.external_lib": "planted"}
+    command = ["train", "study=grpo", "model=model", "train.data=seven.jsonl", "train.lora_rank=4", "train.lr=0.1"]
+    command += ["train.steps=4", "train.save_every=1", "train.batch_size=8", "train.max_tokens=1", "out=out"]
+    command += [f"train.verl.grpo.actor_rollout_ref.{key}={value}" for key, value in own.items()]
+    tf_train(*command, status=1)
+    assert "at step 3, rollouts do not come from the current weights" in capsys.readouterr().err
+    run = RunFolder("out")
+    assert (saved_steps(run), len(metrics(run.path))) == ([1, 2], 2)
+
+    (tmp_path / "stale").unlink()
+    tf_train(*command)
+    assert min(line["rollout_corr/log_ppl_abs_diff"] for line in metrics(run.path)[1:]) > 1e-3, "16 bits are in use"
+    adapter = load_file(run.checkpoints / "step_4/adapter_model.safetensors")
+    assert not any(each.equal(each.bfloat16().float()) for each in adapter.values())

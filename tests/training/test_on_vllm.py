@@ -2,9 +2,11 @@
 
 import json
 import os
-import subprocess
+import time
+from contextlib import suppress
 
 import pandas as pd
+import psutil
 import pytest
 from commands import TF_TRAIN, metrics
 from grpo_study import KEYS, check_learning, make_study
@@ -19,11 +21,25 @@ pytestmark = [pytest.mark.vllm, pytest.mark.trainer]
 SLURM = {"ROCR_VISIBLE_DEVICES": "0"}
 
 
+def listening_ports(process):
+    """Of the rollout servers that it has started."""
+    ports = set()
+    with suppress(psutil.Error):
+        for server in process.children(recursive=True):
+            if "".join(server.cmdline()).lower().startswith("ray::vllm"):
+                ports |= {each.laddr.port for each in server.net_connections("tcp") if each.status == "LISTEN"}
+    return ports
+
+
 def run(folder, *arguments):
-    subprocess.run(
-        [*TF_TRAIN, *arguments, "train.rollout=vllm", "out=out"], cwd=folder, env=os.environ | SLURM, check=True
-    )
-    assert "vLLMHttpServer" in (folder / "out/logs/train.log").read_text()
+    command = [*TF_TRAIN, *arguments, "train.rollout=vllm", "out=out"]
+    with psutil.Popen(command, cwd=folder, env=os.environ | SLURM) as process:
+        ports = set()
+        while process.poll() is None:
+            ports |= listening_ports(process)
+            time.sleep(0.5)
+    assert process.returncode == 0
+    assert len(ports) == 1, "a rollout server listens to Ray, as any actor does, and to nothing else"
 
 
 @pytest.mark.extended

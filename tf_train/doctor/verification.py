@@ -10,9 +10,9 @@ import numpy as np
 
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
+from tf_train.training import rollout_gap
 
-# In nats: for a token of a rollout, and for a choice of a few tokens. Each is several times the dtype's rounding.
-ROLLOUT_TOLERANCE = {"float32": 1e-3, "bfloat16": 0.05}
+# In nats, for a choice of a few tokens. Each is several times the dtype's rounding.
 ENGINE_TOLERANCE = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.15}
 # Checkpoints must be this many tolerances apart, or an engine that served the wrong one could pass.
 _SEPARATION = 3
@@ -37,16 +37,13 @@ def verify_sft(metrics: Sequence[dict[str, Any]]) -> str:
 
 
 def verify_grpo(metrics: Sequence[dict[str, Any]], dtype: str) -> str:
-    name = "rollout_corr/log_ppl_abs_diff"
-    _require_finite(metrics, "grad_norm", name)
+    _require_finite(metrics, "grad_norm", rollout_gap.GAP)
     if not any(line["grad_norm"] for line in metrics[:-1]):
         raise WrongResult("every gradient was zero, so the weights never changed")
-    gap, tolerance = max(line[name] for line in metrics), ROLLOUT_TOLERANCE[dtype]
-    if gap > tolerance:
-        raise WrongResult(
-            f"rollouts do not come from the current weights: their log-probabilities are {gap:.2g} from the "
-            f"trainer's, and {dtype} explains {tolerance:g}"
-        )
+    for line in metrics:
+        if cause := rollout_gap.mismatch(line, in_16_bits=dtype != "float32"):
+            raise WrongResult(cause)
+    gap = max(line[rollout_gap.GAP] for line in metrics)
     return f"rollouts come from the current weights (log-probabilities within {gap:.1g})"
 
 

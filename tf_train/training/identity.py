@@ -21,6 +21,7 @@ _NOT_COMPARED = {
 # VERL's keys for logs and for fitting into memory, which a user must be able to change after a crash.
 _HARMLESS_VERL_KEYS = (
     *("logger", "project_name", "experiment_name", "rollout_data_dir", "num_workers", "gpu_memory_utilization"),
+    "calculate_log_probs",
     *("max_token_len_per_gpu", "param_offload", "optimizer_offload", "enable_gradient_checkpointing"),
 )
 

@@ -1,6 +1,7 @@
 """VERL's GRPO trainer, with our saving. This process is its controller, and Ray runs the rest."""
 
 import os
+from functools import partial
 from typing import Any
 
 import ray
@@ -16,6 +17,7 @@ from verl.utils.config import validate_config
 from tf_train import atomic
 from tf_train.errors import RunError
 from tf_train.runtime.ray_session import ray_session
+from tf_train.training import rollout_gap
 from tf_train.training.job import TrainerJob
 from tf_train.training.trainers.grpo_worker import ExportingWorker
 from tf_train.training.trainers.saver import Saver
@@ -58,16 +60,28 @@ class SavingGrpoTrainer(PPOTrainerSync):
 
     def on_step_end(self) -> None:
         """Save before the rollout engine wakes and takes its memory back, as VERL does."""
-        if self._saver.is_due(self._step):
-            with self._saver.saving(self._step) as folder:
-                self._save_checkpoint()
-                if folder:
-                    self.actor_rollout_wg.export_checkpoint(self._job, folder)
+        write_state = self._save_checkpoint if self._saver.needs_state(self._step) else None
+        self._saver.save(self._step, write_state, partial(self.actor_rollout_wg.export_checkpoint, self._job))
         super().on_step_end()
 
     def _compute_metrics(self, batch: Any, metrics: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         super()._compute_metrics(batch, metrics, *args, **kwargs)
+        self._check_rollouts(metrics)
         self._saver.end_step(self._step, {k: v for k, v in metrics.items() if not isinstance(v, dict)})
+
+    def _check_rollouts(self, metrics: dict[str, Any]) -> None:
+        """Before the step is logged or its save is committed."""
+        if rollout_gap.key_that_hides_gap(self._job.plan):
+            return
+        actor, rollout = self.config.actor_rollout_ref.actor, self.config.actor_rollout_ref.rollout
+        dtypes = rollout.dtype, OmegaConf.select(actor, "fsdp_config.mixed_precision.param_dtype", default="bf16")
+        in_16_bits = any("16" in dtype for dtype in dtypes)
+        if cause := rollout_gap.mismatch(metrics, in_16_bits, rollout.temperature, rollout.top_p):
+            raise RunError(
+                f"at step {self._step}, {cause}. That step was not kept. Repeat the command to resume with a new "
+                "rollout engine. If this comes back, check the machine with `tf-train doctor`, "
+                f"or train on all the same with train.verl.grpo.{rollout_gap.SWITCH}=false"
+            )
 
 
 def validate(config: DictConfig) -> None:
@@ -75,7 +89,9 @@ def validate(config: DictConfig) -> None:
 
 
 def train(config: DictConfig, job: TrainerJob) -> None:
-    if job.placement.device == "cpu":
+    if job.placement.rolls_out_on_vllm:
+        import tf_train.training.trainers.vllm_server
+    else:
         import tf_train.training.trainers.cpu.replica  # noqa: F401
     validate(config)
     OmegaConf.resolve(config)
