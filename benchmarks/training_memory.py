@@ -35,6 +35,7 @@ CASES = {
         {"shape": "wide layers", "lengths": [256] * 2, "budget": 256},
         {"shape": "wide layers", "lengths": [256] * 2, "budget": 256, "processes": 2},
         {"shape": "wide layers", "lengths": [1024] * 2, "budget": 1024, "processes": 2, "rank": 16},
+        {"shape": "wide layers", "lengths": [64] * 2, "budget": 64, "rank": 16, "dtype": "bfloat16"},
     ],
 }
 DEVICE = "cuda" if Machine.here().gpus else "cpu"
@@ -66,11 +67,11 @@ def start_engine(case: dict, folder: Path):
     from tf_train.training.plan import plan_phases
     from tf_train.training.verl_config import build_config
 
-    (plan,) = plan_phases(compose_config(["study=sft", "train.data=x", f"train.lora_rank={case['rank']}"])[0])
+    keys = [f"train.lora_rank={case['rank']}", f"train.verl.sft.engine.mixed_precision.param_dtype={case['dtype']}"]
+    (plan,) = plan_phases(compose_config(["study=sft", "train.data=x", *keys])[0])
     config = build_config(TrainerJob(str(folder), plan, Placement(DEVICE, case["processes"], 1), {}, str(folder), 0, 1))
     config.model.enable_gradient_checkpointing = case["checkpointing"]
     config.model.use_remove_padding = not case["padded"]
-    config.engine.mixed_precision = {"param_dtype": case["dtype"]}
     sections = [omega_conf_to_dataclass(config[name]) for name in ("model", "engine", "optim", "checkpoint")]
     sections[0].model_type = "language_model"
     engine = (FSDPEngineWithLMHead if case["padded"] else partial(EngineRegistry.new, "language_model", "fsdp2"))(

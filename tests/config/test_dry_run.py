@@ -86,6 +86,14 @@ def test_what_does_not_fit_is_warned_of_with_a_key_that_mends_it(plan, qwen, met
     assert warnings == []
 
 
+def test_lora_on_7b_fits_one_gpu_of_24_gb(plan, qwen):
+    keys = ["study=sft", qwen, "train.data=gsm8k", "train.lora_rank=32", "plan.gpus=1", "plan.gpu_gb=23.6"]
+    text, warnings = plan(*keys, command="train")
+    assert warnings == []
+    assert float(re.findall(r"training ([\d.]+) GiB", text)[0]) * 2**30 > 2 * 7.62e9
+    assert ", constant, no warm-up, weight decay 0.01, gradient norm clipped to 1" in text
+
+
 def test_sixteen_bytes_a_trained_weight_are_the_floor(plan, qwen):
     """Weights, gradients and Adam's two moments in float32, as in the ZeRO paper (arXiv:1910.02054)."""
     text, _ = plan("study=sft", qwen, "train.data=gsm8k", "plan.gpus=1", command="train")

@@ -9,7 +9,8 @@ os.environ |= {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "tf_train.tr
 sys.path.append(str(Path(__file__).parents[1]))
 
 import torch
-from tiny import make_model
+from safetensors.torch import load_file
+from tiny import make_adapter, make_model
 from transformers import AutoModelForCausalLM
 from verl.utils import tensordict_utils
 from verl.utils.config import omega_conf_to_dataclass
@@ -25,13 +26,21 @@ from tf_train.training.verl_config import build_config
 # For each process: the length of each row, and how many tokens at its end are learned.
 ROWS = [[(60, 40), (5, 1), (7, 3), (6, 5), (4, 2), (9, 2)], [(8, 2), (8, 7), (9, 1), (8, 3), (10, 4), (8, 2)]]
 MODELS = {"llama": {}, "lfm2": {"layer_types": ["conv", "full_attention"], "block_multiple_of": 8}}
+MODELS["gpt_oss"] = {
+    "head_dim": 8,
+    "num_local_experts": 4,
+    "num_experts_per_tok": 2,
+    "sliding_window": 5,
+}  # has no SDPA
+GPU_LORA = ["train.lora_rank=4", "train.verl.sft.engine.mixed_precision.param_dtype=bf16"]
 TEMPERATURE = 0.7
 
 
-def start_engine(model):
+def start_engine(model, *more, adapter=None):
     keys = ["study=sft", "train.data=x", "train.verl.sft.model.enable_gradient_checkpointing=true"]
-    (plan,) = plan_phases(compose_config(keys)[0])
+    (plan,) = plan_phases(compose_config([*keys, *more])[0])
     config = build_config(TrainerJob(str(model), plan, Placement("cpu", 2, 1), {}, str(model), 0, 60))
+    config.model.lora_adapter_path = adapter and str(adapter)
     sections = [omega_conf_to_dataclass(config[name]) for name in ("model", "engine", "optim", "checkpoint")]
     sections[0].model_type = "language_model"
     engine = EngineRegistry.new("language_model", "fsdp2", *sections)
@@ -93,6 +102,18 @@ def compare(engine, folder, rank, grpo):
     }
 
 
+def precision(engine, folder, adapter):
+    """Of LoRA as it is set up on GPUs, where it goes on from an `adapter`."""
+    model, plain = engine.module, dict(AutoModelForCausalLM.from_pretrained(folder).named_buffers())
+    held = {name.replace(".default", ""): each.full_tensor() for name, each in model.named_parameters()}
+    saved = load_file(adapter / "adapter_model.safetensors")
+    return {
+        "frozen": sorted({str(each.dtype) for each in model.parameters() if not each.requires_grad}),
+        "adapter_is_exact": all(held[name].equal(each) for name, each in saved.items()),
+        "exact_buffers": [name for name, each in model.get_base_model().named_buffers() if each.equal(plain[name])],
+    }
+
+
 def main(scratch, rank):
     torch.distributed.init_process_group("gloo", f"file://{scratch}/store", rank=rank, world_size=2)
     prepare_worker(0)
@@ -101,7 +122,11 @@ def main(scratch, rank):
         folder = make_model(scratch / f"{kind}-{rank}", kind=kind, **settings)
         engine = start_engine(folder)
         cases += [{"kind": kind, **compare(engine, folder, rank, grpo)} for grpo in (False, True)]
+    folder = scratch / f"llama-{rank}"
+    adapter = make_adapter(scratch / f"adapter-{rank}", folder, seed=0)
+    lora = precision(start_engine(folder, *GPU_LORA, adapter=adapter), folder, adapter)
     if rank == 0:
+        (scratch / "lora.json").write_text(json.dumps(lora))
         (scratch / "cases.json").write_text(json.dumps(cases))
     torch.distributed.destroy_process_group()
 

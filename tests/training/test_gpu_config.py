@@ -2,15 +2,20 @@
 
 from dataclasses import replace
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
+import torch
 from omegaconf import OmegaConf
+from tiny import make_model
 
 from tf_train.config.compose import compose_config, shipped_studies
-from tf_train.config.schema import Train
+from tf_train.config.schema import TRAINERS, Train
 from tf_train.errors import UserError
 from tf_train.runtime.machine import Machine
+from tf_train.training import verl_config
 from tf_train.training.job import Placement, TrainerJob
+from tf_train.training.optimiser import describe_optimiser
 from tf_train.training.placement import place
 from tf_train.training.plan import plan_phases
 from tf_train.training.verl_config import build_config
@@ -89,6 +94,52 @@ def test_grpo_passes_verls_validation(model, tmp_path, rank):
     assert omega_conf_to_dataclass(parts.rollout).max_model_len == parts.actor.ppo_max_token_len_per_gpu == 900 + 8192
     assert omega_conf_to_dataclass(parts.model).lora_rank == rank
     validate_grpo(config)
+
+
+@pytest.mark.parametrize(("rank", "dtype"), [(0, "fp32"), (32, "bf16")])
+def test_only_frozen_weights_are_held_in_16_bits(model, tmp_path, rank, dtype):
+    sft, grpo = (build_config(job_of(model, tmp_path, f"study={each}", f"train.lora_rank={rank}")) for each in TRAINERS)
+    assert (sft.engine.model_dtype, grpo.actor_rollout_ref.actor.fsdp_config.model_dtype) == (dtype, dtype)
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("llama", "flash_attention_2"), ("gpt_oss", None)])
+def test_flash_attention_is_asked_only_of_a_model_that_takes_it(tmp_path, monkeypatch, kind, expected):
+    monkeypatch.setattr(verl_config, "uses_flash_attention", lambda placement: True)
+    config = build_config(job_of(make_model(tmp_path / "model", kind=kind), tmp_path, "study=sft"))
+    assert config.model.override_config.attn_implementation == expected
+
+
+@pytest.mark.parametrize("method", TRAINERS)
+@pytest.mark.parametrize(
+    "own",
+    [
+        {},
+        {"lr_scheduler_type": "cosine", "lr_warmup_steps_ratio": 0.125, "min_lr_ratio": 0.1, "weight_decay": 0},
+        {"warmup_style": "cosine", "lr_warmup_steps": 3, "lr_warmup_steps_ratio": 0.5, "grad_clip": 0.5},
+        {"optimizer": "SGD", "override_optimizer_config.weight_decay": 0.2, "lr_warmup_steps": 2},
+    ],
+)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_plan_describes_the_optimiser_that_verl_builds(model, tmp_path, method, own):
+    from verl.utils.config import omega_conf_to_dataclass
+    from verl.workers.engine import FSDPEngine
+
+    section = "optim" if method == "sft" else "actor_rollout_ref.actor.optim"
+    keys = [f"train.verl.{method}.{section}.{key}={value}" for key, value in own.items()]
+    job = job_of(model, tmp_path, f"study={method}", "train.steps=100", "train.lr=0.002", *keys)
+    config = omega_conf_to_dataclass(OmegaConf.select(build_config(job), section))
+    engine = SimpleNamespace(optimizer_config=config, rank=1)
+    optimiser = FSDPEngine._build_optimizer(engine, torch.nn.Linear(1, 1))
+    (factor,) = FSDPEngine._build_lr_scheduler(engine, optimiser).lr_lambdas
+    rates = [optimiser.defaults["lr"] * factor(step) for step in range(101)]
+    warm_up = rates.index(max(rates))
+    assert describe_optimiser(job).split(", ") == [
+        f"{type(optimiser).__name__}: lr {max(rates):g}",
+        "constant" if rates[-1] == max(rates) else f"cosine to {rates[-1]:g}",
+        f"{warm_up} steps of warm-up" if warm_up else "no warm-up",
+        f"weight decay {optimiser.defaults['weight_decay']:g}",
+        f"gradient norm clipped to {config.clip_grad:g}",
+    ]
 
 
 def test_verls_validation_can_fail(model, tmp_path):

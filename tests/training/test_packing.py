@@ -9,10 +9,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tiny import add_outliers, make_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from tf_train.training.packing import PACKABLE, group_by_length
-from tf_train.training.trainers import log_probs
+from tf_train.training.trainers import log_probs, packed_attention
 from tf_train.training.trainers.packed_attention import use_packed_attention
 
 LENGTHS = [3, 17, 1, 6]
@@ -21,6 +22,7 @@ SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "pad_token_id": 0,
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 WINDOW = {"sliding_window": 5}
 ALTERNATING = WINDOW | {"layer_types": ["sliding_attention", "full_attention"], "head_dim": 8}
+QWEN = {"kind": "qwen2", "head_dim": 32, "rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}
 SETTINGS = {
     **dict.fromkeys(["mistral", "mixtral", "phi3", "starcoder2"], WINDOW),
     **dict.fromkeys(["cohere2", "exaone4", "gemma2", "gemma3_text", "ministral", "olmo3"], ALTERNATING),
@@ -37,6 +39,15 @@ def gradients(model, loss):
     return dict(zip(dict(model.named_parameters()), torch.autograd.grad(loss, list(model.parameters())), strict=True))
 
 
+def packed_logits(model, rows):
+    use_packed_attention(model)
+    lengths = [len(row) for row in rows]
+    positions = torch.cat([torch.arange(length, device=model.device) for length in lengths])
+    everywhere = torch.arange(sum(lengths), device=model.device)
+    inputs = {"position_ids": positions[None], "row_lengths": lengths, "logits_to_keep": everywhere, "use_cache": False}
+    return model(torch.cat(rows)[None], **inputs).logits[0]
+
+
 @pytest.mark.parametrize("kind", PACKABLE)
 def test_packed_rows_give_the_logits_and_gradients_of_rows_run_alone(kind):
     torch.manual_seed(0)
@@ -45,22 +56,70 @@ def test_packed_rows_give_the_logits_and_gradients_of_rows_run_alone(kind):
     alone = torch.cat([model(row[None], use_cache=False).logits[0] for row in rows])
     expected = gradients(model, (alone * weights).mean())
 
-    use_packed_attention(model)
-    positions = torch.cat([torch.arange(length) for length in LENGTHS])
-    everywhere = torch.arange(sum(LENGTHS))
-    inputs = {"position_ids": positions[None], "row_lengths": LENGTHS, "logits_to_keep": everywhere, "use_cache": False}
-    packed = model(torch.cat(rows)[None], **inputs).logits[0]
+    packed = packed_logits(model, rows)
     torch.testing.assert_close(packed, alone, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(gradients(model, (packed * weights).mean()), expected, atol=1e-5, rtol=1e-3)
 
 
+def errors_in_bfloat16(folder, device):
+    """From float32, of the log-probabilities, entropies and gradients: those of plain SDPA, and of our fast paths."""
+    torch.manual_seed(0)
+    rows = [torch.randint(7, 100, (length,)).to(device) for length in (3, 90, 1, 40)]
+    labels = torch.cat(rows).roll(-1)
+
+    def run(dtype, is_fast):
+        model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa").to(device)
+        with torch.autocast(device, torch.bfloat16, enabled=dtype == "bfloat16"):  # as VERL does
+            logits = packed_logits(model, rows) if is_fast else torch.cat([model(row[None]).logits[0] for row in rows])
+        if is_fast:
+            chosen, entropy = log_probs.token_log_probs(
+                logits, labels, torch.full_like(labels, 0.7, dtype=torch.float32), True
+            )
+        else:
+            following = torch.distributions.Categorical(logits=logits.float() / 0.7)
+            chosen, entropy = following.log_prob(labels), following.entropy()
+        slopes = gradients(model, (chosen + entropy).mean()).values()
+        return chosen.detach(), entropy.detach(), torch.cat([each.float().flatten() for each in slopes])
+
+    exact = run("float32", False)
+    return (
+        torch.stack([(found - wanted).norm() for found, wanted in zip(run("bfloat16", is_fast), exact, strict=True)])
+        for is_fast in (False, True)
+    )
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, ALTERNATING | {"use_sliding_window": True}, {"num_key_value_heads": 4}],
+    ids=["grouped", "window", "ungrouped"],
+)
+def test_in_bfloat16_and_with_outliers_the_fast_paths_are_as_exact_as_plain_sdpa(tmp_path, device, settings):
+    plain, fast = errors_in_bfloat16(add_outliers(make_model(tmp_path, **settings | QWEN)), device)
+    assert (fast <= 2 * plain).all(), (fast, plain)
+
+
+def test_the_outliers_show_attention_that_rounds_its_scores(tmp_path, device, monkeypatch):
+    def rounding(query, key, value, scale, *_):
+        key, value = (each.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for each in (key, value))
+        scores = (query @ key.mT).float() * scale
+        return scores.masked_fill(torch.ones_like(scores).triu(1).bool(), -torch.inf).softmax(-1) @ value
+
+    monkeypatch.setattr(packed_attention, "_attend", rounding)
+    plain, fast = errors_in_bfloat16(add_outliers(make_model(tmp_path, **QWEN)), device)
+    assert (fast > 2 * plain).all(), (fast, plain)
+
+
 @pytest.mark.parametrize("with_entropy", [False, True])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 2e-2)])
-def test_log_probabilities_and_entropy_equal_torchs_own(monkeypatch, with_entropy, dtype, tolerance):
-    monkeypatch.setitem(log_probs.LOGIT_CHUNK_VALUES, "cpu", 3 * 11)
+def test_log_probabilities_and_entropy_equal_torchs_own(monkeypatch, device, with_entropy, dtype, tolerance):
+    monkeypatch.setitem(log_probs.LOGIT_CHUNK_VALUES, device, 3 * 11)
     torch.manual_seed(0)
-    logits, labels = (3 * torch.randn(8, 11)).to(dtype).requires_grad_(), torch.randint(11, (8,))
-    temperatures, weights = torch.rand(8) + 0.5, torch.randn(2, 8)
+    # A real model's logits lie around 20, where bfloat16 has steps of 1/8.
+    logits, labels = (
+        (20 + 3 * torch.randn(8, 11)).to(device, dtype).requires_grad_(),
+        torch.randint(11, (8,)).to(device),
+    )
+    temperatures, weights = (torch.rand(8) + 0.5).to(device), torch.randn(2, 8).to(device)
     reference = torch.distributions.Categorical(logits=logits.double() / temperatures[:, None])
     expected = torch.stack([reference.log_prob(labels), reference.entropy() * with_entropy])
     ours = torch.stack(log_probs.token_log_probs(logits.clone(), labels, temperatures, with_entropy))
@@ -86,7 +145,10 @@ def test_verls_engine_gives_the_loss_and_gradients_of_rows_run_alone(tmp_path):
     processes = [subprocess.Popen([sys.executable, script, tmp_path, str(rank)]) for rank in range(2)]
     assert [process.wait(600) for process in processes] == [0, 0]
     cases = json.loads((tmp_path / "cases.json").read_text())
-    assert [(case["kind"], case["packed"]) for case in cases] == [("llama", True)] * 2 + [("lfm2", False)] * 2
+    assert {case["kind"]: case["packed"] for case in cases} == {"llama": True, "lfm2": False, "gpt_oss": False}
+    lora = json.loads((tmp_path / "lora.json").read_text())
+    assert (lora["frozen"], lora["adapter_is_exact"]) == (["torch.bfloat16"], True)
+    assert "model.rotary_emb.inv_freq" in lora["exact_buffers"]
     for case in cases:
         assert case["loss"] == pytest.approx(case["loss_alone"], abs=1e-5), case
         assert case["gradient_error"] < 1e-4 * case["largest_gradient"], case

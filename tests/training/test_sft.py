@@ -10,6 +10,7 @@ from trainers import plain_scores, stored_scores, write_task
 from transformers import AutoTokenizer
 
 from tf_train.cli import execute
+from tf_train.training import disk_space
 
 pytestmark = pytest.mark.trainer
 
@@ -85,6 +86,30 @@ def test_a_lora_run_stores_adapters_only(trained, model):
     assert all("lora_" in name for tensors in stored for name in tensors)
     manifest = json.loads((out / "checkpoints/step_7/checkpoint.json").read_text())
     assert manifest.items() >= {"step": 7, "parent": 6, "kind": "trained", "phase": "sft", "weights": "lora"}.items()
+
+
+def test_lora_in_the_precision_of_gpus_resumes_exactly_and_exports(model, data, tmp_path, monkeypatch):
+    """The resumed run's state counts as large, so its checkpoints are written without one."""
+    keys = ["train", *KEYS, *LORA, f"model={model}", f"train.data={data}", "train.save_every=1"]
+    keys += ["train.verl.sft.engine.mixed_precision.param_dtype=bf16"]
+    whole, resumed = tmp_path / "whole", tmp_path / "resumed"
+    tf_train(*keys, "train.steps=4", f"out={whole}")
+    monkeypatch.setattr(disk_space, "_LARGE_STATE_BYTES", 0)
+    for steps in (2, 4):
+        tf_train(*keys, f"train.steps={steps}", f"out={resumed}")
+    assert [(out / "logs/train.log").read_text().count("Saved optim to") for out in (whole, resumed)] == [4, 2]
+    for step in (1, 2, 3, 4):
+        ours, theirs = (
+            load_file(out / f"checkpoints/step_{step}/adapter_model.safetensors") for out in (resumed, whole)
+        )
+        torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
+    assert not any(each.equal(each.bfloat16().float()) for each in ours.values())
+    (state,) = resumed.rglob("optim_world_size*.pt")
+    assert {each["exp_avg"].dtype for each in torch.load(state)["state"].values()} == {torch.float32}
+    loss = response_loss(model, resumed / "checkpoints/step_3", TRAIN, "</s>")
+    assert loss == pytest.approx(metrics(resumed)[3]["loss"], rel=0.01)
+    tf_train("export", f"out={resumed}", "export.step=3", "export.dtype=float32")
+    assert response_loss(model, resumed / "export", TRAIN, "</s>") == pytest.approx(loss, abs=1e-4)
 
 
 def test_repeating_trains_nothing_and_a_different_run_is_refused(trained, refused, tmp_path):

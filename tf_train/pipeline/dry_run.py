@@ -49,6 +49,7 @@ from tf_train.training.data.study_data import StudyData
 from tf_train.training.disk_space import DiskSpace, check_free_space, peak_bytes
 from tf_train.training.job import TrainerJob
 from tf_train.training.memory import estimate_training
+from tf_train.training.optimiser import describe_optimiser
 from tf_train.training.origin import Origin, model_and_rank
 from tf_train.training.placement import check_can_start, place
 from tf_train.training.plan import TrainingPlan, plan_phases
@@ -197,7 +198,8 @@ class _DryRun:
                 self._jobs.append(replace(job, loggers=config.train.loggers))
                 example, notice = preview.first_example(plan, renderer) if renderer else (None, None)
                 self._warnings += [notice] if notice else []
-                lines += [f"    {preview.rows_and_epochs(plan)}. {saved}", f"    {self._describe_devices(job, size)}"]
+                lines += [f"    {preview.rows_and_epochs(plan)}. {saved}", f"    {describe_optimiser(job)}"]
+                lines.append(f"    {self._describe_devices(job, size)}")
                 lines += [f"    {example}"] if example else []
                 device = placement.device
             else:

@@ -11,7 +11,7 @@ from tf_train.training.job import TrainerJob
 from tf_train.training.verl_config import build_config, sequences_per_step
 
 LOGIT_CHUNK_VALUES = {"cpu": 1 << 22, "cuda": 1 << 26}  # in float32 at once: a few hundred tokens on a GPU
-_FRAGMENTATION = 1.1  # torch's allocator holds more than is in use
+_FRAGMENTATION = 1.1  # torch's allocator holds more than is in use of whatever comes and goes
 _SLEEPING_VLLM_BYTES = 2 << 30  # its own CUDA context and graphs
 
 # Where each trainer keeps the same settings.
@@ -33,7 +33,7 @@ class TrainingStep:
     processes: int
     tokens: int  # in a micro-batch, all taken to be learned
     lora_rank: int = 0
-    dtype: str = "bfloat16"  # of the arithmetic. The weights are kept in float32
+    dtype: str = "bfloat16"  # of the arithmetic, and of frozen weights. Trained weights are kept in float32
     checkpointing: bool = True
     offloaded: bool = False  # FSDP's offload policy: weights and optimiser stay on the CPU
     device: str = "cuda"
@@ -42,8 +42,8 @@ class TrainingStep:
     def weight_bytes(self) -> int:
         if self.offloaded:
             return 0
-        adapter = self._trained if self.lora_rank else 0
-        return 4 * self.size.weights // self.processes + adapter
+        frozen = DTYPE_BYTES[self.dtype] * self.size.weights // self.processes if self.lora_rank else 0
+        return frozen + self._trained
 
     @property
     def optimiser_bytes(self) -> int:
@@ -97,7 +97,8 @@ def estimate_training(job: TrainerJob, size: ModelSize, gpu_bytes: int) -> list[
 
     def on_a_gpu(step: TrainingStep) -> int:
         vllm = _SLEEPING_VLLM_BYTES if plan.method == "grpo" else 0
-        return int(step.peak_bytes * _FRAGMENTATION) + RUNTIME_BYTES + vllm
+        passing = step.peak_bytes - step.weight_bytes
+        return step.weight_bytes + int(passing * _FRAGMENTATION) + RUNTIME_BYTES + vllm
 
     shorter = (
         f"{prefix}{keys['tokens']}={longest}" if longest < step.tokens else f"train.max_tokens={plan.max_tokens // 2}"
@@ -117,12 +118,14 @@ def estimate_training(job: TrainerJob, size: ModelSize, gpu_bytes: int) -> list[
     resident = 0 if engine.param_offload else step.weight_bytes
     if not engine.optimizer_offload:
         resident += step.optimiser_bytes
-    return [
-        training,
-        _estimate_rollouts(
-            config.actor_rollout_ref.rollout, size, longest, resident, gpu_bytes, job.placement.processes
-        ),
-    ]
+    rollout = config.actor_rollout_ref.rollout
+    estimates = [training, _estimate_rollouts(rollout, size, longest, resident, gpu_bytes, job.placement.processes)]
+    if plan.lora_rank and engine.param_offload:  # VERL loads the frozen weights too, beside vLLM's own
+        served = DTYPE_BYTES["bfloat16"] * size.weights // rollout.tensor_model_parallel_size
+        needed = step.weight_bytes + served + RUNTIME_BYTES + _SLEEPING_VLLM_BYTES
+        cures = [f"{prefix}{keys['engine']}.offload_policy=true", "more GPUs"]
+        estimates.append(MemoryEstimate("sending the adapter", needed, gpu_bytes, cures))
+    return estimates
 
 
 def _estimate_rollouts(

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from tf_train.config.schema import Train
 from tf_train.errors import UserError
 from tf_train.runtime.machine import Machine
+from tf_train.runtime.preflight import gpu_memory
 from tf_train.terminal import warn
 from tf_train.training.job import Placement
 from tf_train.training.plan import TrainingPlan
@@ -34,7 +35,8 @@ def place(plan: TrainingPlan, machine: Machine, train: Train) -> Placement:
         if asked:
             raise UserError(f"{uneven} processes cannot share equally. Change it, or train.processes.")
         warn(f"{uneven} GPUs cannot share equally, so {nodes * processes} of them train.")
-    return Placement(device, processes, machine.threads_each(processes), nodes, machine.address, train.rollout)
+    threads = machine.threads_each(processes)
+    return Placement(device, processes, threads, nodes, machine.address, train.rollout, gpu_memory(machine))
 
 
 def check_can_start(plan: TrainingPlan, placement: Placement, machine: Machine) -> None:

@@ -21,12 +21,15 @@ from tf_train.training.verl_keys import check_key, stock_config
 
 CPU_ROLLOUT = "transformers"
 AGENT_LOOP = "tf_train"
+FLASH_ATTENTION = "flash_attention_2"
 _ACTOR, _ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
 _MINI_BATCH = f"{_ACTOR}.ppo_mini_batch_size"
 _QUEUE_STORES = "transfer_queue.backend.SimpleStorage.num_data_storage_units"
 _STORES = {"cpu": 1, "cuda": 2}
 _MAX_PROMPT_TOKENS = 1024
 _MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
+# Beside the weights of a 7B model, a GPU of 24 GB has room for no more.
+_SMALL_GPU_BYTES, _SMALL_GPU_TOKENS = 30 << 30, 2048
 _ROLLOUTS = {"cpu": 4, "cuda": 8}
 _FLOAT32 = {"param_dtype": "fp32", "reduce_dtype": "fp32", "buffer_dtype": "fp32"}
 
@@ -104,6 +107,9 @@ _OURS: dict[str, Ours] = {
         f"{_ROLLOUT}.name": ("train.rollout", lambda job: "vllm" if job.placement.rolls_out_on_vllm else CPU_ROLLOUT),
         f"{_ROLLOUT}.agent.default_agent_loop": (None, lambda _: AGENT_LOOP),
         f"{_ROLLOUT}.agent.agent_loop_config_path": (None, lambda job: str(job.folder / "agent_loop.yaml")),
+        # Our vLLM servers open no HTTP port. Prometheus would find none, and disaggregation starts VERL's own servers.
+        f"{_ROLLOUT}.prometheus.enable": (None, lambda _: False),
+        f"{_ROLLOUT}.disaggregation.enabled": (None, lambda _: False),
         # The agent loop grades its own rollouts.
         "reward.num_workers": (None, lambda _: 0),
         "reward.custom_reward_function.path": ("train.reward", lambda _: None),
@@ -184,10 +190,12 @@ def _whole_number(plan: TrainingPlan, key: str, default: int) -> int:
 
 
 def _common_defaults(job: TrainerJob, model: str, engines: list[str]) -> dict[str, Any]:
-    gpus, flash = job.placement.device == "cuda", uses_flash_attention(job.placement)
+    gpus = job.placement.device == "cuda"
     architecture = read_json_if_present(Path(job.base_folder, "config.json"))  # a dry run may have no model
+    flash = uses_flash_attention(job.placement) and _takes_flash_attention(architecture)
     defaults: dict[str, Any] = {
-        f"{model}.override_config.attn_implementation": "flash_attention_2" if flash else "sdpa",
+        # With None, transformers takes SDPA, or the model's own attention where SDPA cannot compute that.
+        f"{model}.override_config.attn_implementation": FLASH_ATTENTION if flash else None,
         f"{model}.use_remove_padding": _packs(architecture.get("model_type"), flash),
         f"{model}.enable_gradient_checkpointing": gpus,
         "trainer.logger": ["console", *job.loggers],
@@ -198,7 +206,27 @@ def _common_defaults(job: TrainerJob, model: str, engines: list[str]) -> dict[st
         defaults[f"{model}.override_config.num_key_value_heads"] = heads
     for engine in [] if gpus else engines:
         defaults |= {f"{engine}.mixed_precision": _FLOAT32, f"{engine}.use_torch_compile": False}
+    for engine in engines if job.plan.lora_rank else []:
+        # Frozen weights need no more bits than the arithmetic reads of them. Our engine keeps the adapter in float32.
+        arithmetic = job.plan.verl.get(f"{engine}.mixed_precision.param_dtype", "bf16" if gpus else "fp32")
+        defaults[f"{engine}.model_dtype"] = arithmetic
     return defaults
+
+
+def _micro_batch_tokens(placement: Placement) -> int:
+    is_small = placement.gpu_bytes and placement.gpu_bytes < _SMALL_GPU_BYTES
+    return _SMALL_GPU_TOKENS if is_small else _MICRO_BATCH_TOKENS[placement.device]
+
+
+def _takes_flash_attention(config: dict[str, Any]) -> bool:
+    """Some models, such as gpt-oss with its attention sinks, name the only later versions that they work with."""
+    import transformers
+
+    classes = filter(None, (getattr(transformers, name, None) for name in config.get("architectures") or ()))
+    return all(
+        each._supports_flash_attn and FLASH_ATTENTION in (each._compatible_flash_implementations or [FLASH_ATTENTION])
+        for each in classes
+    )
 
 
 def _packs(model_type: str | None, flash: bool) -> bool:
@@ -212,7 +240,7 @@ def _heads_if_ungrouped(config: dict[str, Any]) -> int | None:
 
 def _sft_defaults(job: TrainerJob) -> dict[str, Any]:
     return _common_defaults(job, "model", ["engine"]) | {
-        "data.max_token_len_per_gpu": max(job.longest_row, _MICRO_BATCH_TOKENS[job.placement.device]),
+        "data.max_token_len_per_gpu": max(job.longest_row, _micro_batch_tokens(job.placement)),
         "data.num_workers": 0,
     }
 
@@ -225,7 +253,7 @@ def _grpo_defaults(job: TrainerJob) -> dict[str, Any]:
         "data.max_prompt_length": _MAX_PROMPT_TOKENS,
         "data.dataloader_num_workers": 0,
         f"{_ACTOR}.use_dynamic_bsz": True,
-        f"{_ACTOR}.ppo_max_token_len_per_gpu": max(longest, _MICRO_BATCH_TOKENS[device]),
+        f"{_ACTOR}.ppo_max_token_len_per_gpu": max(longest, _micro_batch_tokens(job.placement)),
         f"{_ACTOR}.use_kl_loss": True,
         f"{_ROLLOUT}.n": _ROLLOUTS[device],
         f"{_ROLLOUT}.tensor_model_parallel_size": 1,

@@ -8,14 +8,17 @@ from typing import Any
 from unittest import mock
 
 import torch
+from verl.models.transformers.monkey_patch import apply_monkey_patch
 from verl.utils import tensordict_utils
 from verl.utils.device import get_device_id
 from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
 from verl.workers.engine.fsdp import transformer_impl
 
+from tf_train.errors import UserError
 from tf_train.training.packing import PACKABLE, group_by_length
 from tf_train.training.trainers.log_probs import token_log_probs
 from tf_train.training.trainers.packed_attention import use_packed_attention
+from tf_train.training.verl_config import FLASH_ATTENTION
 
 # VERL's registry prefers an engine for the vendor in VERL_ENGINE_VENDOR to its own for the same device.
 VENDOR = "tf_train"
@@ -26,12 +29,37 @@ _NEEDS_ALL_LOGITS = ("calculate_sum_pi_squared", "distillation_use_topk")
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cuda", vendor=VENDOR)
 class PackingEngine(FSDPEngineWithLMHead):
     def _build_module(self) -> Any:
-        module = super()._build_module()
+        module = self._load_with_exact_buffers()
+        if self.use_ulysses_sp and module.config._attn_implementation != FLASH_ATTENTION:
+            raise UserError("ulysses_sequence_parallel_size needs flash-attn, which this model does not use. Set 1")
         self._verl_lays_out = self.model_config.use_fused_kernels or self.use_ulysses_sp or self.pad_to_length
         self._packs = self.use_remove_padding and module.config.model_type in PACKABLE and not self._verl_lays_out
         self._own_attention = self._packs and module.config._attn_implementation == "sdpa"
         if self._own_attention:
             use_packed_attention(module)
+        return module
+
+    def _load_with_exact_buffers(self) -> Any:
+        """VERL patches the loaded model and then casts all of it. In 16 bits, that would change RoPE's frequencies."""
+        buffers: dict[str, torch.Tensor] = {}
+
+        def patch_model(model: Any, **options: Any) -> None:
+            apply_monkey_patch(model=model, **options)
+            buffers.update(model.named_buffers(remove_duplicate=False))
+
+        with mock.patch.object(transformer_impl, "apply_monkey_patch", patch_model):
+            module = super()._build_module()
+        for name, buffer in buffers.items():
+            owner, _, attribute = name.rpartition(".")
+            setattr(module.get_submodule(owner), attribute, buffer)
+        return module
+
+    def _build_lora_module(self, module: Any) -> Any:
+        """VERL casts the adapter, and with it Adam, to the frozen weights' dtype. 16 bits would drop small updates."""
+        module = super()._build_lora_module(module)
+        for parameter in module.parameters():
+            if parameter.requires_grad:
+                parameter.data = parameter.data.float()
         return module
 
     def forward_backward_batch(self, data: Any, loss_function: Any, forward_only: bool = False) -> Any:
