@@ -22,6 +22,7 @@ from tf_train.engines.compatibility import check_adapter_fits
 from tf_train.engines.hf.adapters import attach_adapter
 from tf_train.engines.hf.loading import load_model
 from tf_train.errors import UserError, first_line
+from tf_train.training.rounding import in_pieces, round_at_random
 
 _HALF_DTYPES = {"BF16": "bfloat16", "F16": "float16"}
 
@@ -122,6 +123,15 @@ def as_if_rounded(model: Any, dtype: str) -> Iterator[None]:
     finally:
         for module, name in places:
             parametrize.remove_parametrizations(module, name, leave_parametrized=False)
+
+
+def round_keeping_update(model: Any, dtype: str) -> None:
+    """In place, to values that `dtype` holds exactly."""
+    random = torch.Generator().manual_seed(0)
+    for parameter in model.parameters():
+        parameter.data = parameter.data.contiguous()
+        for (piece,) in in_pieces(parameter.data):
+            piece.copy_(round_at_random(piece, getattr(torch, dtype), random))
 
 
 def save(model: Any, folder: Path, dtype: str, exactly: bool) -> None:

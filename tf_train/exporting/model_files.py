@@ -101,6 +101,8 @@ def _write_weights(source: ExportSource, folder: Path, asked: str | None, probes
         model, reference = _load_full(source, probes)
         exact = reference.predictions
     source.checkpoint.check_unchanged()
+    if is_rounded and asked and source.checkpoint.kind == "blend":  # the card states its share of the update
+        merging.round_keeping_update(model, dtype)
 
     @cache
     def rounded_to(dtype: str) -> Predictions:

@@ -36,7 +36,8 @@ class ExportSource:
         if model.base and step == 0:
             source = cls(model.base.as_step_zero(), model, model.base.folder)
         elif step in locations:
-            checkpoint = _read(model, step, locations[step], config.eval.allow_pickle)
+            scored_in = config.eval.dtype or run.state.evaluation.sweep.default_dtype
+            checkpoint = _read(Trajectory(model, config.eval.allow_pickle, scored_in), step, locations[step])
             layout = locations[step].layout(config.eval.allow_pickle)
             source = cls(checkpoint, model, layout.tokenizer)
         else:
@@ -109,8 +110,7 @@ def missing_step(run: RunFolder, step: int, present: Collection[int]) -> UserErr
     return UserError(f"{run.path}: {cause}. Set export.step= to one of those that are there: {steps}.")
 
 
-def _read(model: ModelUnderTest, step: int, location: Location, allow_pickle: bool) -> Checkpoint:
-    trajectory = Trajectory(model, allow_pickle)
+def _read(trajectory: Trajectory, step: int, location: Location) -> Checkpoint:
     trajectory.read({step: location})
     if step in trajectory.bad:
         raise UserError(trajectory.bad[step])

@@ -117,7 +117,7 @@ def prepare(request: Request, config: Config, evaluate: bool) -> list[Wave]:
     shared += [path for trainer in trainers for path in trainer.files_read_by_workers()]
     machine = for_training = survey(config.ray_address, main_run.path, shared)
 
-    # Self-replay is drawn as the run is scored, also by a command that names no tasks.
+    # Self-replay is drawn, and blends are rounded, as the run is scored, also by a command that names no tasks.
     goes_on = not config.tasks and stored_config(main_run).tasks
     as_scored = with_last_evaluation(request, config, main_run) if goes_on else config
 
@@ -147,10 +147,15 @@ def prepare(request: Request, config: Config, evaluate: bool) -> list[Wave]:
     needed = peak_bytes(spaces, waves[0].sharing.at_once) - sum(trainer.bytes_of_state() for trainer in trainers)
     check_free_space(needed, main_run)
     shares = {run.trainer: share for wave in waves for run, share in zip(wave.runs, wave.sharing.shares, strict=True)}
+
+    @cache
+    def scored_with() -> WorkerResources:
+        return resources_for_study(as_scored.eval, machine, defaults())[0]
+
     for trainer, share in shares.items():
         trainer.place(share)
-    settings = as_scored.eval
-    replay = StudyReplay(main_run, tasks, settings, lambda: resources_for_study(settings, machine, defaults())[0])
+        trainer.sweep_dtype = lambda: scored_with().dtype
+    replay = StudyReplay(main_run, tasks, as_scored.eval, scored_with)
     _tokenise(ready, shares, replay)
     # A study's runs train on the same rows.
     for warning in dict.fromkeys(warning for trainer in trainers for warning in trainer.find_overlaps(tasks)):

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tf_train import atomic
+from tf_train.checkpoints.blends import blend_fault
 from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, fingerprint_weights, is_adapter
 from tf_train.config.checks import require
 from tf_train.config.schema import Train
 from tf_train.config.stages import TrainingConfig
-from tf_train.data.json_file import read_json
+from tf_train.data.json_file import read_json, read_json_if_present
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import BaseRecord, OriginRecord
@@ -25,10 +26,15 @@ class Origin(OriginRecord):
         if branch_from is None:
             return None
         folder, recorded = Path(branch_from).expanduser().resolve(), run.state.training.origin
-        if recorded and folder == step_folder(RunFolder(recorded.run), recorded.step) and not folder.exists():
-            return cls(**vars(recorded))  # the other run is gone, and this one has its own copies
+        if recorded and folder == step_folder(RunFolder(recorded.run), recorded.step):
+            # This run has its own copies, so the other may be gone, or have written its blends again.
+            is_blend = read_json_if_present(step_folder(run, recorded.step) / MANIFEST).get("kind") == "blend"
+            if is_blend or not folder.exists():
+                return cls(**vars(recorded))
         if not re.fullmatch(r"step_\d+", folder.name) or not (folder / MANIFEST).exists():
             raise UserError(f"branch_from={branch_from} is not a checkpoint of a run, such as RUN/checkpoints/step_4.")
+        if fault := blend_fault(folder):
+            raise UserError(f"branch_from: {fault}")
         if (source := RunFolder.existing(folder.parents[1])).path == run.path:
             raise UserError(f"a branch is a run of its own. Set out={run.runs / 'NAME'}, and the report compares them.")
         step, training = int(folder.name.removeprefix("step_")), source.state.training

@@ -1,14 +1,15 @@
 """Train one run of a study: check everything first, then do the phases that are not done."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from tf_train.checkpoints.base_model import BaseModel, check_architecture, check_same_base, record_base, resolve_base
+from tf_train.checkpoints.blends import is_misstated
 from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.config.stages import TrainingConfig
-from tf_train.data.json_file import read_json
+from tf_train.data.json_file import read_json, read_json_if_present
 from tf_train.errors import UserError
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
@@ -19,14 +20,14 @@ from tf_train.runtime.lease import Lease
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import gpu_memory, preflight, training_needs
 from tf_train.tasks.problem import Task
-from tf_train.terminal import say, warn
+from tf_train.terminal import say, step_list, warn
 from tf_train.training import checkpoint_commit
 from tf_train.training.data.overlap import count_overlaps, inherited_examples, overlap_warning, updated_overlaps
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.replay import ReplayRow
 from tf_train.training.data.schedule import Schedule
 from tf_train.training.data.study_data import StudyData
-from tf_train.training.disk_space import DiskSpace
+from tf_train.training.disk_space import DiskSpace, has_large_state
 from tf_train.training.identity import continued_records
 from tf_train.training.job import Placement, TrainerJob
 from tf_train.training.memory import estimate_training
@@ -34,6 +35,7 @@ from tf_train.training.origin import Origin, model_and_rank
 from tf_train.training.phase import Supervisor, one_thread_at_a_time, resume_step, train_phase
 from tf_train.training.placement import check_can_start, place
 from tf_train.training.plan import BlendPlan, PhasePlan, TrainingPlan
+from tf_train.training.rollout_gap import key_that_hides_gap
 from tf_train.training.side_by_side import Demand
 
 
@@ -59,6 +61,7 @@ class RunTrainer:
         self.run, self._same_base_as, self._is_stopped = run, same_base_as, is_stopped
         self.supervisor: Supervisor | None = None
         self.gpu_ids: list[str] = []
+        self.sweep_dtype: Callable[[], str] = lambda: "float32"  # which only blends depend on
         self._origin = Origin.find(config.branch_from, self.run)
         model, self.lora_rank = model_and_rank(config, self._origin)
         self.config = replace(config, model=model)
@@ -122,6 +125,8 @@ class RunTrainer:
             self._warn_of_memory(plan, base, machine)
             if plan.kl_reference not in (None, plan.parent):
                 warn(f"phase {plan.name}: with LoRA, GRPO's KL reference is the base model, not step {plan.parent}.")
+            if key := key_that_hides_gap(plan):
+                warn(f"phase {plan.name}: with {key}={plan.verl[key]}, rollouts are not checked against the trainer.")
         notices = (schedule.end_of_turn_notice() for schedule in self._schedules.values())
         for notice in dict.fromkeys(filter(None, notices)):
             warn(notice)
@@ -181,12 +186,13 @@ class RunTrainer:
         checkpoint_commit.recover(run)
         if not self._unfinished() and not self._is_stopped:
             say(f"Training is already done, to step {self._plans[-1].end}.")
+        self._replace_misstated_blends(base)
         for plan in self._unfinished():
             stop_request.honour()
             self._check_starting_weights(plan)
             if isinstance(plan, BlendPlan):
-                with one_thread_at_a_time:
-                    self._blend(plan, base)
+                say(f"Blending {plan.name}: {plan.describe()}, as steps {plan.start + 1} to {plan.end}.")
+                self._blend(plan, [step for step in plan.saved_steps if step > checkpoint_commit.last_step(run)], base)
             elif not self.supervisor:
                 train_phase(self._job(plan, base), self._schedules[plan.name], lock)
             else:
@@ -223,13 +229,31 @@ class RunTrainer:
             if step and not (step_folder(self.run, step) / MANIFEST).exists():
                 raise UserError(f"phase {plan.name} needs {step_folder(self.run, step)}, which is gone.")
 
-    def _blend(self, plan: BlendPlan, base: BaseModel) -> None:
-        from tf_train.training.blend import write_blend
+    def _replace_misstated_blends(self, base: BaseModel) -> None:
+        """Of all that the run records, since this command may name only the first of its phases."""
+        for phase in (each for each in self.run.state.training.trained if each.method == "blend"):
+            plan = BlendPlan(
+                phase.name, "blend", phase.start, phase.steps, phase.parent, phase.toward or 0, phase.weights or []
+            )
+            manifests = {n: read_json_if_present(step_folder(self.run, n) / MANIFEST) for n in plan.saved_steps}
+            if not (steps := [n for n, manifest in manifests.items() if is_misstated(manifest, self.sweep_dtype())]):
+                continue
+            fault = f"in {self.sweep_dtype()}, the blends at steps {step_list(steps)} do not have their stated weights"
+            try:
+                self._check_starting_weights(plan)
+            except UserError as error:
+                warn(f"{fault}, and cannot be written again: {error} They are not scored or exported.")
+            else:
+                say(f"Blending {plan.name} again: {fault}. The next sweep scores the new ones.")
+                self._blend(plan, steps, base)
 
-        say(f"Blending {plan.name}: {plan.describe()}, as steps {plan.start + 1} to {plan.end}.")
-        for step in range(max(plan.start, checkpoint_commit.last_step(self.run)) + 1, plan.end + 1):
-            stop_request.honour()
-            write_blend(plan, step, base, self.run)
+    def _blend(self, plan: BlendPlan, steps: Sequence[int], base: BaseModel) -> None:
+        with one_thread_at_a_time:
+            from tf_train.training.blend import write_blend
+
+            for step in steps:
+                stop_request.honour()
+                write_blend(plan, step, base, self.run, self.sweep_dtype())
 
     def _job(self, plan: TrainingPlan, base: BaseModel) -> TrainerJob:
         schedule, placement, train = self._schedules[plan.name], self._placements[plan.name], self.config.train
@@ -245,6 +269,7 @@ class RunTrainer:
             chat=schedule.chat,
             stop_tokens=list(schedule.renderer.stop_tokens(schedule.chat)),
             state_minutes=train.state_minutes,
+            has_large_state=has_large_state(ModelSize.of_folder(base.folder), plan.lora_rank),
             loggers=train.loggers,
             working_folder=str(Path.cwd()),
             lease_token=Lease(self.run.path, "train").token(),

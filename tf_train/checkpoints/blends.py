@@ -1,0 +1,43 @@
+"""In which dtypes a blend of full weights has its stated weight. Rounding it again, as it is loaded, can lose that."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tf_train.checkpoints.checkpoint import MANIFEST
+from tf_train.data.json_file import read_json_if_present
+from tf_train.run_folder.folder import RunFolder
+
+_COARSE_TO_FINE = ("bfloat16", "float16", "float32")
+
+
+def coarser(one: str, other: str) -> str:
+    return min(one, other, key=_COARSE_TO_FINE.index)
+
+
+def dtypes_served(trained: str, blended: str) -> list[str]:
+    """Those in which weights that were saved as `trained` load just as they did when they were blended."""
+    return [dtype for dtype in _COARSE_TO_FINE if coarser(trained, dtype) == blended]
+
+
+def is_misstated(manifest: Mapping[str, Any], dtype: str | None) -> bool:
+    """When it is loaded in `dtype`, or with None as it is stored."""
+    if (manifest.get("kind"), manifest.get("weights")) != ("blend", "full"):
+        return False
+    # A blend that lists none was rounded to the nearest value, which is harmless only in float32.
+    served = manifest.get("serves", ["float32"] if manifest["dtype"] == "float32" else [])
+    return (dtype or manifest["dtype"]) not in served
+
+
+def blend_fault(folder: Path, dtype: str | None = None) -> str | None:
+    """Why a checkpoint must not be presented as the blend that it says it is, with the way out."""
+    if not is_misstated(manifest := read_json_if_present(folder / MANIFEST), dtype):
+        return None
+    run = RunFolder(folder.resolve().parent.parent)
+    if (origin := run.state_file.read()[1].training.origin) and origin.step == manifest["step"]:
+        return None  # a branch has trained on from these very weights, and states no share of them
+    settings = f" eval.dtype={dtype}" if dtype else ""
+    return (
+        f"{folder} is not the blend of {manifest['weight']:g} that it says{f' in {dtype}' if dtype else ''}, because "
+        f"rounding changes how much of the update it keeps. `tf-train run out={run.path}{settings}` writes it again."
+    )
