@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,10 +11,10 @@ from asking import PAIRS, ask, ask_all, at
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
-from tiny import load_as_saved, load_plainly, log_likelihood, make_adapter, make_model
+from tiny import change_tensors, load_as_saved, load_plainly, log_likelihood, make_adapter, make_model
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
-from tf_train.engines.hf import cache, continuous_batch, plain, prefix_tree
+from tf_train.engines.hf import cache, continuous_batch, pages, plain, prefix_tree
 from tf_train.engines.hf.batching import finish
 from tf_train.engines.hf.packing import PACKABLE, can_pack
 from tf_train.engines.hf.token_sampling import draw
@@ -117,6 +118,43 @@ def test_a_batch_that_is_refilled_as_responses_end_writes_the_same(model, monkey
     assert_same([each for key in sorted(done) for each in done[key]], plainly(engine, model, model, prompts))
     assert max(sizes) == 3 + seed
     assert sum(sizes) / len(sizes) > 0.75 * max(sizes)
+
+
+def test_rows_take_memory_only_for_what_they_have_written(model, monkeypatch):
+    """Room for ten responses at their cap holds all sixty short ones at once."""
+    monkeypatch.setitem(pages.PAGE_TOKENS, "cpu", 4)
+    monkeypatch.setattr(continuous_batch, "_tokens_that_fit", lambda _: 10 * 900)
+    engine, prompts = engine_on(model), [Prompt([1, 40], n) for n in range(60)]
+    engine.submit(EngineJob(0, at(model), prompts, replace(DECODING, max_tokens=900)))
+    engine.step()
+    assert not engine._batch.waiting
+
+
+@pytest.mark.parametrize("room", [30, 100, 10_000])
+def test_responses_of_several_tasks_cross_pages_and_outgrow_the_cache_and_stay_the_same(model, monkeypatch, room):
+    monkeypatch.setitem(pages.PAGE_TOKENS, "cpu", 3)
+    monkeypatch.setattr(continuous_batch, "_tokens_that_fit", lambda _: room)
+    engine, taken, done = engine_on(model), [], {}
+    prompts = [Prompt([1, *range(40, 41 + n % 3)], seed=n) for n in range(9)]
+    decodings = [DECODING, Decoding(14), Decoding(7, 0.5, top_k=5)]
+    for key, decoding in enumerate(decodings):
+        engine.submit(EngineJob(key, at(model), prompts, decoding))
+    while engine.busy:
+        done |= engine.step()
+        taken.append(3 * len(engine._batch._cache.pages.owners) if engine._batch else 0)
+    assert max(taken) <= room
+    for key, decoding in enumerate(decodings):
+        assert_same(done[key], finish(plain.generate(load_plainly(model, model), engine._tokenizer, prompts, decoding)))
+
+
+def test_a_diverged_adapter_leaves_nothing_in_the_cache_that_others_get(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(continuous_batch, "_MOST_ROWS", 4)
+    broken = change_tensors(make_adapter(tmp_path, model, 0), lambda ts: {k: v * torch.nan for k, v in ts.items()})
+    engine, longest = engine_on(model), [PROMPTS[2], PROMPTS[5]]
+    before, _, after = ask_all(
+        engine, *((each, some, DECODING) for each, some in ((model, longest), (broken, longest), (model, PROMPTS)))
+    )
+    assert_same(before + after, plainly(engine, model, model, longest + PROMPTS))
 
 
 def test_adapters_share_each_pass_with_their_base_and_answer_as_themselves(model, tmp_path, monkeypatch):

@@ -7,9 +7,11 @@ import re
 import signal
 import subprocess
 from collections import Counter, namedtuple
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from commands import TF_TRAIN, wait_until
 from tiny import make_run, sums, write_rows
@@ -20,6 +22,7 @@ from tf_train.config.schema import Eval
 from tf_train.engines import registry
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError
+from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.evaluation.workers.shards import ShardQueue, cut_into_shards
 from tf_train.prompting.requests import Decoding
 from tf_train.runtime.machine import Machine
@@ -113,14 +116,33 @@ def test_an_engine_that_never_starts_is_not_tried_on_every_checkpoint(evaluate, 
     assert len(tries) == 6
 
 
-def test_on_ray_one_worker_is_killed_and_another_hangs(evaluate, model, tmp_path):
+def is_alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def test_a_child_worker_ends_with_its_command(evaluate, computed, model):
+    """The kernel closes a killed command's end of the socket, as this does."""
+    with WorkerPool(WorkerResources.of(Eval(), Machine(0, 1))) as pool:
+        pool.start()
+        child = pool.workers[0].process
+        pool.workers[0].call.result()
+        assert is_alive(child._pid)
+        child._connection.close()
+        child._wait(60)
+        assert not is_alive(child._pid)
+
+
+@pytest.mark.parametrize("count", [1, 2], ids=["in a child process", "on Ray"])
+def test_one_worker_is_killed_and_another_hangs(evaluate, model, tmp_path, count):
     run, log = make_run(tmp_path / "ray", model), tmp_path / "ray/logs/eval.log"
     keys = [
         f"tasks=[{write_rows(Path('sums.jsonl'), sums((n, 1) for n in range(8)))}]",
         "eval.samples=2",
         "eval.max_tokens=99",
     ]
-    command = [*TF_TRAIN, "eval", f"out={run.path}", *keys, "eval.workers=2", "eval.stall_minutes=0.3"]
+    command = [*TF_TRAIN, "eval", f"out={run.path}", *keys, f"eval.workers={count}", "eval.stall_minutes=0.3"]
 
     def workers():
         return list(dict.fromkeys(re.findall(r"worker (\d+): starting", log.read_text()))) if log.exists() else []
@@ -133,6 +155,7 @@ def test_on_ray_one_worker_is_killed_and_another_hangs(evaluate, model, tmp_path
     assert sweep.returncode == 0, said
     assert "its worker died" in said
     assert "no sign of life" in said
+    assert not [pid for pid in map(int, workers()) if is_alive(pid)]
     make_run("out", model)
     evaluate(*keys)
     assert load_outcomes(run.path).response.tolist() == load_outcomes("out").response.tolist()

@@ -1,10 +1,12 @@
 """A new engine, importer, table or kind of measurement is one module and one entry. Stages see only their section."""
 
 import ast
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
+import planted
 from commands import CHECKOUT, tf_train
 
 import tf_train as package
@@ -16,8 +18,9 @@ from tf_train.tasks import measurements
 from tf_train.tasks.measurements.choices import MultipleChoice
 
 
-def test_an_engine(run, monkeypatch):
+def test_an_engine(run, monkeypatch, computed):
     monkeypatch.setitem(ENGINES, "mine", EngineKind(ENGINES["transformers"].path))
+    computed.in_worker = partial(planted.register_engine, "mine")
     tf_train("eval", "out=sweep", "eval.engine=mine")
     assert '"engine": "mine"' in Path(f"sweep/protocols/{package.load_outcomes('sweep').protocol[0]}.json").read_text()
 
