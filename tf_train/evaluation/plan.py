@@ -140,23 +140,28 @@ def adopt_base_samples(tasks: Sequence[PreparedTask], run: RunFolder) -> list[Pr
     return [each for each in waiting if not each.adopt(samples)]
 
 
-def is_all_stored(
+def incomplete_tasks(
     checkpoints: Collection[Checkpoint], tasks: Sequence[PreparedTask], runs: Sequence[RunFolder]
-) -> bool:
-    """Whether a sweep of the first run would need no engine. Unlike a `SweepPlan`, this changes nothing."""
-    if all(adopt_base_samples(tasks, run) for run in runs):
-        return False
+) -> set[str]:
+    """Those for which a sweep of the first run would need an engine. Unlike a `SweepPlan`, this changes nothing."""
+    without_base_samples = list(tasks)
+    for run in runs:
+        without_base_samples = adopt_base_samples(without_base_samples, run)
     stored = {
         (layout.folder, *row)
         for run in runs
         for layout in STORES
         for row in OutcomeStore(run, layout).distinct(_IDENTITY, with_superseded=run is runs[0])
     }
-    return all(
-        (task.store.folder, each.step, each.weights, task.protocol.fingerprint, task.content(problem), sample) in stored
-        for each in checkpoints
-        for task in tasks
-        if not (task.only_base and each.step)
-        for problem in task.problems.values()
-        for sample in range(task.samples)
-    )
+
+    def is_stored(task: PreparedTask) -> bool:
+        return all(
+            (task.store.folder, each.step, each.weights, task.protocol.fingerprint, task.content(problem), sample)
+            in stored
+            for each in checkpoints
+            if not (task.only_base and each.step)
+            for problem in task.problems.values()
+            for sample in range(task.samples)
+        )
+
+    return {task.name for task in tasks if task in without_base_samples or not is_stored(task)}

@@ -18,8 +18,9 @@ from tf_train.engines.registry import engine_kind
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError, error_type
 from tf_train.evaluation import history
+from tf_train.evaluation.engine_versions import EngineVersions
 from tf_train.evaluation.outcome_writer import OutcomeWriter
-from tf_train.evaluation.plan import SweepPlan, adopt_base_samples, is_all_stored, recheck_rounds
+from tf_train.evaluation.plan import SweepPlan, adopt_base_samples, incomplete_tasks, recheck_rounds
 from tf_train.evaluation.problem_subsets import problem_subsets
 from tf_train.evaluation.watch import Watch, Watching
 from tf_train.evaluation.workers.checkpoint_cache import CheckpointCache
@@ -32,6 +33,7 @@ from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
 from tf_train.runtime import stop_request
+from tf_train.tasks.known_faults import model_kind
 from tf_train.tasks.measurements import PreparedTask, prepare_measurements
 from tf_train.tasks.outcome_grader import describe_graders
 from tf_train.tasks.problem import Task
@@ -48,6 +50,8 @@ class Sweep:
 
     Then, holding the run's "eval" lock: `read_checkpoints`, which changes nothing and may refuse, and `run`.
     """
+
+    versions: EngineVersions  # from `read_checkpoints` on
 
     def __init__(
         self,
@@ -82,7 +86,7 @@ class Sweep:
         history.check_task_sources(self._tasks, run)
         self._base_folder = model.base.folder if model.base else run.tokenizer
         self._resources = resources
-        self._trajectory = Trajectory(model, settings.allow_pickle)
+        self._trajectory = Trajectory(model, settings.allow_pickle, resources.dtype)
         self._remarks: list[str] = []
         self._weights: dict[int, str] = {}  # of each step that has been read
         self.failed: dict[int, Exception] = {}
@@ -136,10 +140,18 @@ class Sweep:
         for prepared in self._tasks:
             if prepared.only_base and not self.model.base and 0 not in locations:
                 raise UserError(f"{prepared.name} measures drift from the base model. Name that with model=.")
-        if self._resources.obstacle:
-            runs = [run, *filter(None, [self._related_run()])]
-            if watching or not is_all_stored(self._trajectory.checkpoints.values(), self._tasks, runs):
-                self._resources.checked()
+        self.versions = EngineVersions(self._tasks, self._resources, self._runs(), model_kind(self.model.prompting))
+        if self._resources.obstacle and (watching or self._incomplete_tasks()):
+            self._resources.checked()
+        if outdated := self.versions.outdated:
+            growing = outdated if watching or settings.recheck else self._incomplete_tasks()
+            self.versions.move_on(growing, {*locations, *self._trajectory.checkpoints})
+
+    def _runs(self) -> list[RunFolder]:
+        return [self.folder, *filter(None, [self._related_run()])]
+
+    def _incomplete_tasks(self) -> set[str]:
+        return incomplete_tasks(self._trajectory.checkpoints.values(), self._tasks, self._runs())
 
     def _template_remark(self, base: str) -> str:
         remark = f"{base} has no chat template, so that of the checkpoints serves every step, step 0 too."
@@ -156,9 +168,10 @@ class Sweep:
         history.record_start(self._tasks, settings, model, run)
         for line in describe_graders(prepared.grader for prepared in self._graded):
             say(line)
+        self.versions.announce_spoiled()
         trajectory = self._trajectory
         if watching:  # from now on, each is read only once it is whole
-            trajectory = Trajectory(model.as_kept_in(run), settings.allow_pickle)
+            trajectory = Trajectory(model.as_kept_in(run), settings.allow_pickle, self._resources.dtype)
         self._name_bad(trajectory)
         order = _in_scoring_order(trajectory.checkpoints.values())
         has_drawn = self._draw_base_samples(pool, max((each.rank for each in order), default=0))
@@ -174,9 +187,11 @@ class Sweep:
             say("Evaluation is already done: nothing is missing.")
         self._recheck(pool)
 
-    def score_more(self, pool: WorkerPool) -> None:
-        """After `run`, once some of `subsets` have grown."""
+    def score_more(self, pool: WorkerPool, anew: Collection[str] = ()) -> None:
+        """After `run`, once some of `subsets` have grown, or to score tasks `anew` with the installed engine."""
         self.was_done = False
+        if self.versions.outdated:
+            self.versions.move_on({*anew, *self._incomplete_tasks()}, self.steps_at_hand)
         history.record_start(self._tasks, self._config.eval, self.model, self.folder)
         order = _in_scoring_order(self._trajectory.checkpoints[step] for step in sorted(self.steps_at_hand))
         self._draw_base_samples(pool, max((each.rank for each in order), default=0))
@@ -334,6 +349,15 @@ class Sweep:
             self.failed.pop(checkpoint.step, None)
         writer.catch_up()
         dispatcher.add(self._plan(checkpoints))
+
+
+def level_engine_versions(sweeps: Collection[Sweep], pool: WorkerPool) -> None:
+    """A study's runs are compared, so a task that one of them has moved to the installed engine moves in all."""
+    outdated = [sweep.versions.outdated for sweep in sweeps]
+    for sweep, own in zip(sweeps, outdated, strict=True):
+        if anew := own.difference(set.intersection(*outdated)):
+            with sweep.folder.working("eval"):
+                sweep.score_more(pool, anew)
 
 
 def _in_scoring_order(checkpoints: Iterable[Checkpoint]) -> list[Checkpoint]:

@@ -19,7 +19,7 @@ from tf_train.engines.vllm_limits import obstacles_after_training, obstacles_to_
 from tf_train.errors import RunError, UserError
 from tf_train.evaluation.grades.regrading import Regrading
 from tf_train.evaluation.grades.scorers import Scorers
-from tf_train.evaluation.sweep import Sweep
+from tf_train.evaluation.sweep import Sweep, level_engine_versions
 from tf_train.evaluation.watch import Watching
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline import dry_run, report
@@ -82,6 +82,7 @@ def main(request: Request, show: ShowReport) -> None:
                 say(f"Run {each.path}: {configs[each].model}")
             run_sweep(sweep, configs[each], pool, Watching(report.refresh) if settings.watch else None)
         score_until_decided(sweeps.values(), pool, settle_report(request, run)[0])
+        level_engine_versions(sweeps.values(), pool)
     return finish_scoring(sweeps, scorers, config, request, show)
 
 

@@ -7,7 +7,7 @@ from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.config.compose import Request
 from tf_train.config.schema import Config
 from tf_train.errors import RunError, UserError
-from tf_train.evaluation.sweep import Sweep
+from tf_train.evaluation.sweep import Sweep, level_engine_versions
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline import dry_run, evaluate, report
 from tf_train.pipeline.commands import ShowReport
@@ -71,6 +71,7 @@ def _train_and_score(request: Request, config: Config, show: ShowReport, failure
                     pool.close()  # its workers may still hold that run's work
             with failures.noting(main_run := waves[0].runs[0].trainer.run, goes_on=wave.is_one_of_several):
                 score_until_decided(sweeps.values(), pool, settle_report(request, main_run)[0])
+                level_engine_versions(sweeps.values(), pool)
     assert waves[0].scoring
     evaluate.finish_scoring(sweeps, waves[0].scoring.scorers, config, request, show)
 

@@ -78,6 +78,7 @@ def _kept_file(run: RunFolder, asked: Config, settled: Config, tasks: list[Task]
     def named(config: Config, *more: str) -> Path:
         shaping = {key: value for key, value in asdict(config.eval).items() if key not in _KEYS_OF_SWEEPS}
         settings = [shaping, asdict(config.reward), asdict(replace(config.sample, output=None))]
+        more += ("mended",) * session.had_a_known_fault
         return run.samples / f"{fingerprint(problems, settings, config.seed, weights, *more)}.jsonl"
 
     # A file named after the command's own keys was drawn without the run's. It serves unless its prompts were wrong.

@@ -12,13 +12,13 @@ from tf_train.analysis.claims import claim_table
 from tf_train.analysis.grid import joined
 from tf_train.analysis.phases import agreement_table
 from tf_train.config.keys import flatten
-from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.task_summary import TaskSummary, task_summaries
 from tf_train.report.verdict import PLAIN, Verdict
 from tf_train.report.wording import Hint, listed
 from tf_train.results.schema import IMPORTED
+from tf_train.tasks.protocol import stored_protocol
 from tf_train.terminal import warn
 
 
@@ -252,8 +252,6 @@ def protocol_record(tables: RunAnalysis, fingerprint: str) -> dict[str, Any]:
     path = tables.run.protocols / f"{fingerprint.partition('+')[0]}.json"
     if not (fingerprint[:16].isalnum() and path.exists()):
         return {}
-    try:
-        return flatten(read_json(path))
-    except UserError:
+    if not (record := stored_protocol(tables.run, path.stem)):
         warn(f"{path} is damaged, so the report cannot show that protocol. `tf-train eval` on the run writes it anew.")
-        return {}
+    return flatten(record)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import chain
 
 import pandas as pd
@@ -11,9 +12,15 @@ from tf_train.analysis.pool import counted
 from tf_train.analysis.temporal import missing_rewards
 from tf_train.analysis.uncertainty import EARLY_LEVEL
 from tf_train.analysis.whole_scores import MMLU, MMLU_SUBJECTS
+from tf_train.checkpoints.base_model import folder_without_download
+from tf_train.checkpoints.blends import blend_fault
+from tf_train.checkpoints.checkpoint import step_folder
+from tf_train.errors import UserError
 from tf_train.grading.custom import RIGHT_FROM
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.wording import Hint, listed, percent
+from tf_train.tasks.known_faults import known_fault, model_kind
+from tf_train.tasks.protocol import stored_protocol
 from tf_train.terminal import step_list
 
 _FEW_SAMPLES = 16
@@ -31,7 +38,7 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
     imported = analysis.state.imported
     steps = {*analysis.accuracy["step"], *analysis.scores.get("step", ())} if imported else set(saved_steps)
     said = list(dict.fromkeys(chain(*imported.notes.values(), _imported(analysis)))) if imported else []
-    said += [*_scored_in_part(analysis), *_checkpoints(analysis)]
+    said += [*_known_faults(analysis), *_scored_in_part(analysis), *_checkpoints(analysis)]
     for grid in (grid for grid in analysis.grids if grid.task in main):
         if unscored := sorted(steps - set(grid.steps)):
             way = "" if imported else " `tf-train eval` scores those that exist."
@@ -64,6 +71,19 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
             is_used = len(analysis.selective) and analysis.selective["selective"].any()
             said.append(note if is_used else Hint(note))
     return said + [type(note)(f"{listed(tasks)}: {note}") for note, tasks in tasks_of.items()]
+
+
+def _known_faults(analysis: RunAnalysis) -> Iterator[str]:
+    tasks_of, run, kind = defaultdict(list), analysis.run, model_kind(analysis.run.tokenizer)
+    with suppress(UserError):  # the model may be on another machine
+        if analysis.state.base and (folder := folder_without_download(analysis.state.base.name)):
+            kind = model_kind(folder)
+    for name, task in analysis.state.evaluation.evaluated.items():
+        records = (stored_protocol(run, each) for each in (task.protocol, *task.stores.values()))
+        if fault := next(filter(None, (known_fault(record, kind) for record in records)), None):
+            tasks_of[fault].append(name)
+    for fault, tasks in tasks_of.items():
+        yield f"do not rely on the results of {listed(tasks)}: {fault}. `tf-train eval` scores them again."
 
 
 def _scored_in_part(analysis: RunAnalysis) -> Iterator[str]:
@@ -144,6 +164,9 @@ def _checkpoints(analysis: RunAnalysis) -> Iterator[str]:
     yield from sweep.remarks
     for step in sorted(scored & sweep.failed.keys()):
         yield f"step {step} has outcomes, but the last sweep could not score it: {sweep.failed[step]}"
+    for step in sorted(analysis.blend_steps - sweep.failed.keys()):
+        if fault := blend_fault(step_folder(analysis.run, step)):
+            yield fault
 
 
 def _rates(curve: pd.DataFrame) -> Iterator[str]:

@@ -42,6 +42,7 @@ from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import preflight
 from tf_train.sampling.answers import Answer, Response, select
 from tf_train.tasks.competitions import statement_in
+from tf_train.tasks.known_faults import known_fault, model_kind
 from tf_train.tasks.measurements import prepare_task
 from tf_train.tasks.problem import Problem, Task
 from tf_train.tasks.protocol import SAMPLING_TEMPERATURE
@@ -77,6 +78,12 @@ class SamplingSession:
     def budget(self) -> dict[int, int]:
         split = round_robin(self._config.sample.k, len(self.checkpoints))
         return {checkpoint.step: samples for checkpoint, samples in zip(self.checkpoints, split, strict=True)}
+
+    @property
+    def had_a_known_fault(self) -> bool:
+        """Whether responses that an earlier release drew in this way may be wrong."""
+        record = {"engine": self._resources.engine, "dtype": self._resources.dtype, "decoding": True}
+        return bool(known_fault(record, model_kind(self._model.prompting)))
 
     def close(self) -> None:
         self._engines.clear()

@@ -1,22 +1,27 @@
 """A task's protocol: all that can change a response, other than the weights and the problem, and nothing else."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from tf_train.config.schema import Eval
+from tf_train.data.json_file import read_json
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.requests import Decoding
+from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.problem import Measure, Task
 
 _MAX_TOKENS = 512
 _COMPLETION_TOKENS = 16
 SAMPLING_TEMPERATURE = 0.6
 # Left out of the record while they are empty, so that responses from before these fields keep their identity.
-_OPTIONAL = ("system_prompt", "template_args", "stops_after_thought")
+_OPTIONAL = ("system_prompt", "template_args", "stops_after_thought", "mended")
+# What a protocol that names no version was scored with. These versions are left out of the fingerprint likewise.
+_UNNAMED_VERSIONS = {"transformers": "5.10", "vllm": "0.24"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class Protocol:
     system_prompt: str | None = None
     template_args: Mapping[str, Any] = field(default_factory=dict)
     stops_after_thought: tuple[str, ...] = ()  # a reasoning model may write the task's stop texts while it thinks
+    engine_version: str | None = None  # a sweep sets this and the next, in `evaluation.engine_versions`
+    mended: bool = False  # whether results without this mark may have a fault of `known_faults`
 
     @classmethod
     def of(cls, task: Task, settings: Eval, seed: int, renderer: Renderer, engine: str, dtype: str) -> "Protocol":
@@ -69,7 +76,25 @@ class Protocol:
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint(self.record())
+        record = self.record()
+        if self.engine_version in (None, _UNNAMED_VERSIONS.get(self.engine)):
+            del record["engine_version"]
+        return fingerprint(record)
+
+    @cached_property
+    def seed_source(self) -> str:
+        """Another version of an engine draws from the same seeds."""
+        return replace(self, engine_version=None, mended=False).fingerprint
+
+
+def stored_protocol(run: RunFolder, name: str) -> dict[str, Any]:
+    """The record with this fingerprint. It is empty if the file is missing or damaged: a sweep writes it anew."""
+    record = {}
+    with suppress(UserError):
+        record = read_json(run.protocols / f"{name}.json")
+    if engine := record.get("engine"):
+        record["engine_version"] = record.get("engine_version") or _UNNAMED_VERSIONS.get(engine)
+    return record
 
 
 def scores_given_text(task: Task) -> bool:

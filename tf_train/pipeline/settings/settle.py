@@ -1,7 +1,6 @@
 """From what a command says and what its run remembers to the config that the stages work with."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
@@ -12,11 +11,11 @@ from tf_train.config.checks import check, check_defaults_apply
 from tf_train.config.compose import Request
 from tf_train.config.keys import flatten, variant_keys
 from tf_train.config.schema import HOLDOUT, Config, Eval, Judge, Phase, Report, Reward, Train, VerlKeys
-from tf_train.data.json_file import read_json
 from tf_train.errors import UserError, first_line
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.catalog import distinct_sources, name_of
+from tf_train.tasks.protocol import stored_protocol
 from tf_train.terminal import say
 
 Section = TypeVar("Section", Train, Eval, Judge, Reward, Report)
@@ -133,12 +132,11 @@ def decided_engine_and_dtype(run: RunFolder) -> tuple[str | None, str | None]:
         each for (each,) in OutcomeStore(run).distinct(["protocol"])
     )
     for name in protocols[-1:]:
-        with suppress(UserError):  # a damaged one is written anew by the sweep
-            protocol = read_json(run.protocols / f"{name}.json")
-            if not stored.eval.engine and stored.eval.dtype != "float32":
-                engine = engine or protocol.get("engine")
-            if not stored.eval.dtype:
-                dtype = dtype or protocol.get("dtype")
+        protocol = stored_protocol(run, name)
+        if not stored.eval.engine and stored.eval.dtype != "float32":
+            engine = engine or protocol.get("engine")
+        if not stored.eval.dtype:
+            dtype = dtype or protocol.get("dtype")
     return engine, dtype
 
 

@@ -128,4 +128,4 @@ class PreparedTask(ABC):
 
     def _seed(self, checkpoint: Checkpoint, problem: Problem, sample: int) -> int:
         """The run's seed enters through the protocol."""
-        return derive_seed(checkpoint.weights, checkpoint.step, self.protocol.fingerprint, problem.content, sample)
+        return derive_seed(checkpoint.weights, checkpoint.step, self.protocol.seed_source, problem.content, sample)
