@@ -1,10 +1,11 @@
 """What is refused before any training starts."""
 
+import json
 import shutil
 
 import pytest
 from commands import snapshot
-from tiny import make_adapter, sums, write_rows
+from tiny import make_adapter, make_model, sums, write_rows
 
 
 @pytest.fixture
@@ -54,3 +55,10 @@ def test_too_little_disk_is_refused(refused, command):
     assert "not enough disk space: training needs" in refused(
         *command, "train.steps=1000000", "train.save_every=1", "train.batch_size=1", "train.lora_rank=512"
     )
+
+
+def test_a_quantized_model_is_refused(tmp_path, refused, trained):
+    config = make_model(tmp_path / "model") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"quantization_config": {"quant_method": "mxfp4"}}))
+    keys = [f"model={config.parent}", f"train.data={write_rows(tmp_path / 'sums.jsonl', sums([(1, 2)]))}"]
+    assert "is quantized" in refused("train", "study=sft", *keys, f"out={tmp_path / 'out'}")

@@ -42,7 +42,10 @@ def trained(model, data, tmp_path_factory):
         if keys not in runs:
             out = tmp_path_factory.mktemp("run")
             runs[keys] = out, ["train", *KEYS, f"model={model}", f"train.data={data}", f"out={out}", *keys]
-            tf_train(*runs[keys][1])
+            with pytest.MonkeyPatch.context() as patch:
+                if "train.processes=2" in keys:  # as with a large model, whose checkpoints are written without a state
+                    patch.setattr(disk_space, "_LARGE_STATE_BYTES", 0)
+                tf_train(*runs[keys][1])
         return runs[keys]
 
     return train
@@ -52,6 +55,9 @@ def trained(model, data, tmp_path_factory):
 def test_checkpoints_give_the_trainers_own_loss_and_it_falls_on_unseen_rows(trained, model, keys):
     out, _ = trained(*keys)
     assert sorted(path.name for path in (out / "checkpoints").iterdir()) == ["step_3", "step_6", "step_7"]
+    assert (out / "logs/train.log").read_text().count("[Rank 0] Saved optim") == (
+        1 if "train.processes=2" in keys else 3
+    )
     losses = {line["step"]: line["loss"] for line in metrics(out)}
     assert list(losses) == [1, 2, 3, 4, 5, 6, 7]
     end = "</s>" if LORA[0] in keys else "<end>"  # an adapter learns a token that its base stops at
@@ -88,6 +94,7 @@ def test_a_lora_run_stores_adapters_only(trained, model):
     assert manifest.items() >= {"step": 7, "parent": 6, "kind": "trained", "phase": "sft", "weights": "lora"}.items()
 
 
+@pytest.mark.extended
 def test_lora_in_the_precision_of_gpus_resumes_exactly_and_exports(model, data, tmp_path, monkeypatch):
     """The resumed run's state counts as large, so its checkpoints are written without one."""
     keys = ["train", *KEYS, *LORA, f"model={model}", f"train.data={data}", "train.save_every=1"]

@@ -80,6 +80,11 @@ class RunTrainer:
         if self._origin and self._origin.base.fingerprint != base.fingerprint:
             raise UserError(f"branch_from descends from {self._origin.base.name}, not from model={base.name}.")
         check_architecture(base)
+        if read_json(base.folder / "config.json").get("quantization_config"):
+            raise UserError(
+                f"model={base.name} is quantized, and training needs floating-point weights. Save a dequantized copy, "
+                "and set model= to that. For gpt-oss, load it with quantization_config=Mxfp4Config(dequantize=True)."
+            )
         return base
 
     def is_done(self) -> bool:
