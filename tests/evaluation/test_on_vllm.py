@@ -1,13 +1,15 @@
-"""The whole command on vLLM and Ray, against the same on transformers."""
+"""The whole command on vLLM, against transformers."""
 
 import subprocess
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import vllm_models
 from commands import TF_TRAIN, tf_train
 from stored_outcomes import store_responses
 from tiny import make_adapter, make_model, sums, write_rows
+from trainers import plain_scores, stored_scores
 
 from tf_train import TemporalSampler, load_outcomes
 
@@ -41,3 +43,27 @@ def test_the_judge_and_the_sampler(vllm_on_cpu, computed, tmp_path):
             texts = [(each.step, each.text) for each in sampler.sample("1+1=")[0].responses]
         results.append((load_outcomes(run.path).judge_correct.tolist(), texts))
     assert results[0] == results[1]
+
+
+def test_a_reload_that_corrupts_the_model_leaves_no_wrong_number(vllm_on_cpu, evaluate, computed):
+    base = vllm_models.make_gemma_4(Path("base").absolute(), experts=True)
+    folders = {0: base, 1: vllm_models.make_gemma_4(Path("theirs/checkpoint-1"), seed=1, experts=True)}
+    computed.in_worker = vllm_models.spoil_the_router_in_a_reload
+    said = evaluate("checkpoints=theirs", f"model={base}", "eval.engine=vllm")
+    assert said.count("loaded anew and not swapped in") == 1
+    assert stored_scores("out") == {n: pytest.approx(plain_scores(base, each), abs=1e-3) for n, each in folders.items()}
+
+
+def test_a_kind_that_transformers_does_not_know(vllm_on_cpu, evaluate, computed):
+    glm = vllm_models.make_glm(Path("glm/0").absolute())
+    adapter = make_adapter(Path("glm/1"), glm, 1, target_modules=["o_proj", "gate_up_proj", "down_proj"])
+    originals = {0: glm, 1: adapter, 2: vllm_models.make_glm(Path("glm/2"), seed=1)}
+    for step, folder in originals.items():
+        vllm_models.as_chatglm(folder, Path(f"theirs/checkpoint-{step}" if step else "base"))
+    computed.in_worker = vllm_models.adapt_chatglm_on_a_cpu
+    assert "checked only against itself" in evaluate("checkpoints=theirs", "model=./base", "eval.engine=vllm")
+    assert stored_scores("out") == {
+        n: pytest.approx(plain_scores(glm, each), abs=1e-3) for n, each in originals.items()
+    }
+    said = evaluate("checkpoints=theirs", "model=./base", "out=other", status=2)
+    assert "does not know the model type 'chatglm', so upgrade transformers" in said

@@ -37,6 +37,22 @@ def cpu_attention_with_kv_cache(
         ).transpose(0, 1)
 
 
+def gelu_tanh_and_mul(output, both):
+    gate, up = both.chunk(2, -1)
+    output.copy_(torch.nn.functional.gelu(gate, approximate="tanh") * up)
+
+
+def prepack_moe_weight(weight, output, _):
+    output.copy_(weight)
+
+
+def cpu_fused_moe(output, inputs, gate_up, down, gate_up_bias, down_bias, shares, experts, is_weighted, activation, _):
+    assert gate_up_bias is None and down_bias is None and not is_weighted and activation == "gelu_tanh"
+    both = torch.einsum("th,tkih->tki", inputs, gate_up[experts])
+    gelu_tanh_and_mul(hidden := both[..., : down.shape[-1]], both)
+    output.copy_(torch.einsum("tki,tkhi,tk->th", hidden, down[experts], shares.to(hidden.dtype)))
+
+
 def _owners(starts, count):
     """For each token, the place of its request in the batch."""
     return torch.repeat_interleave(torch.arange(count), starts[: count + 1].diff())

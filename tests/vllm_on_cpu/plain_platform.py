@@ -27,6 +27,13 @@ def __getattr__(name):
                 setattr(torch.ops._C, name, kernel)
 
         @classmethod
+        def pre_register_and_update(cls, parser=None):
+            """vLLM inspects each architecture in a new process, which takes half a minute, to keep CUDA unstarted."""
+            from vllm.model_executor.models import registry
+
+            registry._run_in_subprocess = lambda inspect: inspect()
+
+        @classmethod
         def get_cpu_architecture(cls):
             return CpuArchEnum.OTHER  # on x86, newer versions insist on a build of Triton for CPUs
 

@@ -6,12 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, tensor_shapes, weight_files
 from tf_train.data.json_file import read_json
 from tf_train.engines.hf.adapters import TensorMismatch, attach_adapter
+from tf_train.engines.model_kinds import is_known, unknown_kind
 from tf_train.errors import UserError, first_line
 
 _INCIDENTAL = {"_name_or_path", "transformers_version", "dtype", "torch_dtype", "use_cache", "architectures"}
@@ -19,6 +26,8 @@ _INCIDENTAL = {"_name_or_path", "transformers_version", "dtype", "torch_dtype", 
 
 def model_class(folder: Path) -> Any:
     """A vision wrapper stays whole, as VERL trains it. AutoModelForCausalLM would take some text models out."""
+    if not is_known(folder):
+        raise unknown_kind(folder, "so upgrade transformers. If vLLM serves it, eval.engine=vllm scores it too.")
     config = read_json(folder / "config.json")
     wrapper = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(config.get("model_type", ""))
     return AutoModelForImageTextToText if wrapper in (config.get("architectures") or ()) else AutoModelForCausalLM
@@ -26,9 +35,18 @@ def model_class(folder: Path) -> Any:
 
 def architecture(folder: Path) -> dict[str, Any]:
     """Where this is equal for two folders, one's tensors can be copied over the other's."""
-    read_json(folder / "config.json")  # names a folder that has gone
-    config = AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
-    return {key: value for key, value in config.items() if key not in _INCIDENTAL and not key.endswith("_token_id")}
+    config = read_json(folder / "config.json")
+    if is_known(folder):
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
+    return _without_incidentals(config)
+
+
+def _without_incidentals(config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_incidentals(value) if key.endswith("_config") and isinstance(value, dict) else value
+        for key, value in config.items()
+        if key not in _INCIDENTAL and not key.endswith("_token_id")
+    }
 
 
 def check_complete(folder: Path, base: Path, name: str) -> dict[str, list[int]]:
@@ -80,4 +98,28 @@ def _try_without_weights(base: Path, config: str, shapes: str) -> None:
 
 def _empty_model(folder: Path) -> Any:
     with torch.device("meta"):
+        if not is_known(folder):
+            return _StoredLayers(folder)
         return model_class(folder).from_config(AutoConfig.from_pretrained(folder, trust_remote_code=False))
+
+
+class _StoredLayers(PreTrainedModel):
+    """For a model that transformers cannot build: a linear layer for each matrix in its files."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(PreTrainedConfig())
+        for name, shape in tensor_shapes(folder).items():
+            *path, leaf = name.split(".")
+            if leaf == "weight" and len(shape) == 2:
+                parent: torch.nn.Module = self
+                for part in path[:-1]:
+                    if not hasattr(parent, part):
+                        parent.add_module(part, torch.nn.Module())
+                    parent = getattr(parent, part)
+                parent.add_module(path[-1], torch.nn.Linear(shape[1], shape[0], bias=False))
+
+    def get_input_embeddings(self) -> None:
+        """The files do not say which matrix that is."""
+
+    def prepare_inputs_for_generation(self) -> None:
+        """PEFT wraps this."""

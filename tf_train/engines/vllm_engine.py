@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from inspect import signature
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 # In this process, so that the GPU is free again whenever the worker dies, and so that we can see vLLM's queue.
@@ -13,9 +13,11 @@ os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
 # vLLM counts the token that it predicts, and never reads, against the model's context.
 os.environ["VLLM_ALLOW_LONG_MAX_MODEL_LEN"] = "1"
 
+import vllm
 from vllm import LLM, SamplingParams
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind
+from vllm.transformers_utils.config import get_config
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, tensor_shapes
@@ -23,9 +25,11 @@ from tf_train.data.json_file import read_json
 from tf_train.engines.added_tokens import EngineTokenizer
 from tf_train.engines.compatibility import architecture, check_adapter_fits, check_complete
 from tf_train.engines.interface import ADAPTERS_A_BATCH, EngineJob, EngineSpec, NeedsNewProcess
+from tf_train.engines.model_kinds import is_known, restore_config_class, unknown_kind
 from tf_train.engines.vllm_limits import RANKS, adapter_obstacle, vllm_adapts
-from tf_train.engines.vllm_options import device_options
+from tf_train.engines.vllm_options import WITHOUT_SHORTCUTS, device_options
 from tf_train.engines.vllm_requests import MOST_LAST_TOKENS, Replies, VllmRequest, generation_requests, scoring_requests
+from tf_train.engines.vllm_worker import CHECKED_FORMAT, WorkerExtension
 from tf_train.errors import UserError, first_line
 from tf_train.runtime.environment import prepare_process
 
@@ -48,6 +52,8 @@ class VllmEngine:
         self._tokens = EngineTokenizer(spec)
         self._tokenizer = self._tokens.tokenizer
         self._llm: Any = None  # started by the first job, whose checkpoint says what to load
+        self._options = {**spec.options, **({} if spec.shortcuts else WITHOUT_SHORTCUTS)}
+        self._is_incomplete = False  # it started on weights that lack a tensor
         self._rank = 0
         self._layout: object = None
         self._weights: str | None = None
@@ -63,10 +69,11 @@ class VllmEngine:
     def has_room(self) -> bool:
         if not self.busy:
             return True
+        # vLLM's public count of unfinished requests includes those that are running.
         waiting = self._llm.llm_engine.engine_core.engine_core.scheduler.get_request_counts()[1]
         # One more adapter would push a running one out of the GPU.
         served = {opened.job.checkpoint.weights for opened, _ in self._requests.values()}
-        return not waiting and len(served) < self._spec.options.get("max_loras", ADAPTERS_A_BATCH) + (not self._rank)
+        return not waiting and len(served) < self._options.get("max_loras", ADAPTERS_A_BATCH) + (not self._rank)
 
     def submit(self, job: EngineJob) -> None:
         job = self._tokens.spell_out_added_tokens(job)
@@ -104,6 +111,8 @@ class VllmEngine:
             self._requests[name] = opened, request
 
     def _serve(self, checkpoint: Checkpoint) -> LoRARequest | None:
+        if self._is_incomplete:
+            raise NeedsNewProcess
         if checkpoint.adapter:
             return self._adapters.get(checkpoint.weights) or self._add_adapter(checkpoint)
         is_base = checkpoint.folder == self._spec.base
@@ -117,7 +126,7 @@ class VllmEngine:
         else:
             assert not self.busy, "other weights are in use"
             self._weights = None
-            self._llm.collective_rpc("reload_weights", kwargs={"weights_path": str(checkpoint.folder)})
+            self._llm.collective_rpc("reload_and_keep_constants", args=(str(checkpoint.folder),))
             if not self._llm.reset_prefix_cache():
                 raise NeedsNewProcess
         checkpoint.check_unchanged()
@@ -145,36 +154,48 @@ class VllmEngine:
             self._llm.llm_engine.add_lora(request)  # within a step, the same error would end the engine
         except (ValueError, RuntimeError) as error:
             raise UserError(f"{name}: vLLM refuses this adapter: {first_line(error)}. {_WAY_OUT}") from None
-        if unused := self._llm.apply_model(partial(_after_adding, request.lora_int_id))[0]:
+        if unused := self._llm.collective_rpc("finish_adding_adapter", args=(request.lora_int_id,))[0]:
             raise UserError(f"{name}: vLLM would ignore {len(unused)} of its modules (first: {unused[0]}). {_WAY_OUT}")
         checkpoint.check_unchanged()
         return self._adapters.setdefault(checkpoint.weights, request)
 
     def _start(self, checkpoint: Checkpoint, rank: int) -> None:
         spec, options = self._spec, device_options(bool(self._spec.gpus), adapters=rank > 0)
+        folder, name = (spec.base, str(spec.base)) if checkpoint.adapter else (checkpoint.folder, checkpoint.name)
+        if not is_known(folder):
+            _check_vllm_knows(folder)
         if rank:
             self._rank = next((each for each in RANKS if each >= rank), RANKS[-1])
             options |= {"enable_lora": True, "max_lora_rank": self._rank, "max_loras": ADAPTERS_A_BATCH}
         self._llm = LLM(
-            model=str(spec.base if checkpoint.adapter else checkpoint.folder),
+            model=str(folder),
             tokenizer=str(spec.tokenizer or spec.base),
             dtype=spec.dtype,
             max_model_len=spec.longest,
             max_logprobs=MOST_LAST_TOKENS,
             tensor_parallel_size=max(1, spec.gpus),
             distributed_executor_backend="mp" if spec.gpus > 1 else "uni",
-            load_format="safetensors",
+            worker_extension_cls=f"{WorkerExtension.__module__}.{WorkerExtension.__name__}",
+            # `check_complete` can vouch only for a model that transformers builds.
+            load_format="safetensors" if is_known(folder) else CHECKED_FORMAT,
             generation_config="vllm",
             trust_remote_code=False,
             use_tqdm_on_load=False,
-            **options | dict(spec.options),
+            **options | self._options,
         )
+        if is_known(folder):
+            restore_config_class(folder)
+        elif unloaded := sorted(set().union(*self._llm.collective_rpc("unloaded_tensors"))):
+            self._is_incomplete = True
+            raise UserError(
+                f"{name}: {len(unloaded)} of the model's tensors are missing or not numbers "
+                f"(first, by vLLM's name: {unloaded[0]})."
+            )
 
 
-def _after_adding(adapter: int, model: Any) -> list[str]:
-    """Runs in each of vLLM's workers. Returns the adapter's modules that the model lacks."""
-    manager = model.lora_manager
-    # Adding one can move the others to new slots. vLLM 0.24 would keep its table of slots until the batch changes,
-    # and meanwhile answer with the wrong adapters.
-    manager._last_mapping = None
-    return sorted(manager.get_adapter(adapter).loras.keys() - manager.modules.keys())
+def _check_vllm_knows(folder: Path) -> None:
+    """Its own error advises running the model's code."""
+    try:
+        get_config(folder, trust_remote_code=False)
+    except (ValueError, RuntimeError):
+        raise unknown_kind(folder, f"and vLLM {vllm.__version__} cannot read it either. Upgrade both.") from None

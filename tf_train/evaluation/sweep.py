@@ -4,10 +4,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
-from tf_train.checkpoints.base_model import check_same_base, record_base
+from tf_train.checkpoints.base_model import check_same_base, record_base, size_without_download
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.locations import locate, remarks_on, source_run
-from tf_train.checkpoints.model_size import ModelSize
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import adds_tokens
 from tf_train.checkpoints.trajectory import Trajectory, coarse_to_fine, select_steps
@@ -16,6 +15,7 @@ from tf_train.config.stages import SweepConfig
 from tf_train.engines.interface import EngineSpec
 from tf_train.engines.registry import engine_kind
 from tf_train.engines.resources import WorkerResources
+from tf_train.engines.vllm_options import with_room_to_score
 from tf_train.errors import UserError, error_type
 from tf_train.evaluation import history
 from tf_train.evaluation.engine_versions import EngineVersions
@@ -33,6 +33,7 @@ from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
 from tf_train.runtime import stop_request
+from tf_train.runtime.preflight import gpu_memory
 from tf_train.tasks.known_faults import model_kind
 from tf_train.tasks.measurements import PreparedTask, prepare_measurements
 from tf_train.tasks.outcome_grader import describe_graders
@@ -40,8 +41,6 @@ from tf_train.tasks.problem import Task
 from tf_train.tasks.protocol import is_plain_by_default
 from tf_train.terminal import number_of, progress, say, warn
 
-# vLLM makes a prompt's log-probabilities for a whole chunk at once, outside the memory that it has set aside.
-_SCORED_AT_ONCE = 2048
 _ROOM_FOR_SPELLING = 256
 
 
@@ -296,7 +295,7 @@ class Sweep:
         if not reserves_memory and not resources.gpus:
             return spec
         longest = max(prepared.longest() for prepared in self._tasks)
-        size = ModelSize.of_folder(self._base_folder) if resources.gpus else None
+        size = size_without_download(str(self._base_folder)) if resources.gpus else None
         if (estimate := resources.estimate(size, longest, "eval.gpus_per_worker")) and not estimate.fits:
             warn(estimate.warning())
         if not reserves_memory:
@@ -304,8 +303,9 @@ class Sweep:
         if tokenizer and adds_tokens(tokenizer, self._base_folder):  # spelled out for the base, prompts are longer
             longest = min(_ROOM_FOR_SPELLING + 2 * longest, self.renderer.context_length + 1)
         options = self._config.eval.vllm
-        if resources.gpus and any(not task.decoding and task.longest() > _SCORED_AT_ONCE for task in self._tasks):
-            options = {"max_num_batched_tokens": _SCORED_AT_ONCE} | options
+        if resources.gpus and (scored := [task.longest() for task in self._tasks if not task.decoding]):
+            vocabulary = (size and size.vocabulary) or len(self.renderer.tokenizer)
+            options = with_room_to_score(options, max(scored), vocabulary, gpu_memory(resources.machine))
         return replace(spec, longest=longest, options=options)
 
     def _compute(

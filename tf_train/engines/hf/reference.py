@@ -12,7 +12,6 @@ import psutil
 import torch
 from safetensors.torch import load_file
 from torch.utils._pytree import tree_map_only
-from transformers import CONFIG_MAPPING
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.model_size import DTYPE_BYTES, ModelSize
@@ -22,6 +21,7 @@ from tf_train.engines.hf.adapters import attach_adapter
 from tf_train.engines.hf.batching import right_padded
 from tf_train.engines.hf.loading import load_model
 from tf_train.engines.interface import EngineSpec
+from tf_train.engines.model_kinds import is_known
 from tf_train.errors import UserError, root_cause
 
 
@@ -71,7 +71,7 @@ def _explaining() -> Iterator[None]:
 
 def _check_possible(folder: Path, spec: EngineSpec) -> None:
     config = read_json(folder / "config.json")
-    if config.get("model_type") not in CONFIG_MAPPING:
+    if not is_known(folder):
         raise NoReference(f"the installed version does not know '{config.get('model_type')}'")
     if config.get("quantization_config"):
         raise NoReference("it is quantised, and each library rounds such a model in its own way")

@@ -132,4 +132,5 @@ class WorkerPool:
 
             return RayWorker(self.resources, rank)
         gpus = ",".join(visible_gpus(self.resources.machine)[: self.resources.gpus])
-        return ChildWorker(PRIVATE_ENVIRONMENT | self._environment() | {"CUDA_VISIBLE_DEVICES": gpus})
+        # vLLM takes an empty list to mean that GPUs will come later.
+        return ChildWorker(PRIVATE_ENVIRONMENT | self._environment() | {"CUDA_VISIBLE_DEVICES": gpus or "-1"})
