@@ -4,8 +4,11 @@ import hashlib
 import json
 import re
 import shutil
+import socket
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
@@ -16,6 +19,7 @@ from trainers import plain_scores, stored_scores
 
 from tf_train import load_outcomes
 from tf_train.checkpoints.base_model import find_model
+from tf_train.checkpoints.hub import HubName, look_up, revisions
 from tf_train.checkpoints.weights import fingerprint_weights
 from tf_train.errors import UserError
 
@@ -39,6 +43,8 @@ class Hub(BaseHTTPRequestHandler):
         path = unquote(urlparse(self.path).path)
         found = re.fullmatch(r"(/api/models)?/([^/]+/[^/]+)(?:/(refs|revision|resolve|tree)/?([^/]*)/?(.*))?", path)
         _, repo, kind, revision, name = found.groups()
+        if refusal := self.server.refuse(kind or "revision"):
+            return self.reply(b"{}", *refusal)
         folders = sorted((self.server.root / repo).glob("*"))
         folder = next((each for each in folders if (revision or "main") in (each.name, commit(each))), None)
         folder = self.server.moved.get(revision, folder)
@@ -78,6 +84,7 @@ def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.root, server.downloads, address = tmp_path / "hub", [], f"http://127.0.0.1:{server.server_port}"
         server.is_mirror, server.listed_commit, server.moved = False, None, {}
+        server.refuse = lambda kind: None
         monkeypatch.setattr(constants, "ENDPOINT", address)
         monkeypatch.setattr(
             constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
@@ -187,3 +194,67 @@ def test_a_checkpoint_that_gave_no_outcome_may_be_mended_on_the_hub(hub, evaluat
     hub.moved["step1"] = make_model(hub.root / "org/m/mended", seed=1)
     evaluate()
     assert stored_scores("out") == {1: pytest.approx(plain_scores(model, hub.moved["step1"]))}
+
+
+@pytest.fixture
+def waited(monkeypatch):
+    seconds = []
+    monkeypatch.setattr(time, "sleep", seconds.append)
+    return seconds
+
+
+def refuse_requests(hub, kinds, numbers, status, headers):
+    counter = count(1)
+    hub.refuse = lambda kind: (status, headers) if kind in kinds and next(counter) in numbers else None
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_whichever_requests_a_busy_hub_refuses_every_file_arrives(hub, waited, tmp_path, status):
+    folder = make_model(hub.root / "org/m/main")
+    files = {path.name for path in folder.iterdir()}
+    for first in range(1, 8):
+        for kinds in (("resolve",), ("refs", "revision", "tree")):
+            shutil.rmtree(constants.HF_HUB_CACHE, ignore_errors=True)
+            refuse_requests(hub, kinds, [first, first + 1], status, {})
+            assert {path.name for path in find_model("org/m", "model").folder.iterdir()} == files
+            shutil.rmtree(constants.HF_HUB_CACHE)
+            assert revisions("org/m") == ["main"]
+            look_up(HubName("org/m"))[1].write(copy := tmp_path / f"{first}-{kinds[0]}", "float32")
+            assert {path.name for path in copy.iterdir()} >= files
+
+
+@pytest.mark.parametrize(("headers", "seconds"), [({"Retry-After": 40}, 40), ({"RateLimit": '"api";r=0;t=20'}, 21)])
+def test_the_wait_is_what_the_hub_asks_for(hub, waited, capsys, headers, seconds):
+    make_model(hub.root / "org/m/main")
+    refuse_requests(hub, ["revision"], [1], 429, headers)
+    assert look_up(HubName("org/m"))[1].files == ("model.safetensors",)
+    assert sum(waited) == seconds
+    assert f"again in {seconds} s" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "seconds", "words"),
+    [
+        (429, {}, 15, "too many requests from here (HTTP 429). Repeat the command later, or log in"),
+        (429, {"Retry-After": 3600}, 0, "Repeat the command in 3,600 s"),
+        (502, {}, 15, "the hub is failing (HTTP 502). Repeat the command later."),
+    ],
+)
+def test_a_hub_that_stays_busy_is_not_blamed_on_the_name(hub, waited, status, headers, seconds, words):
+    hub.refuse = lambda kind: (status, headers)
+    with pytest.raises(UserError, match=f"model=org/m cannot be fetched now: .*{re.escape(words)}"):
+        find_model("org/m", "model")
+    assert sum(waited) == seconds
+
+
+def test_the_cache_serves_where_the_hub_is_busy_or_cannot_be_reached(hub, waited, monkeypatch):
+    make_model(hub.root / "org/m/main")
+    base = find_model("org/m", "model")
+    hub.refuse = lambda kind: (429, {})
+    assert find_model("org/m", "model") == base
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        assert revisions("org/m") == ["main"]
+        assert look_up(HubName("org/m")) == (base.folder, None)
+    assert not waited

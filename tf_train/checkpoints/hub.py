@@ -1,20 +1,19 @@
 """Models on the hub. A checkpoint is identified by the hub's own checksums, and downloaded only when its turn comes."""
 
 import shutil
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tf_train.checkpoints.conversion import Conversion
+from tf_train.checkpoints.hub_errors import HubUnavailable, ask_hub, no_network
 from tf_train.checkpoints.tensor_names import first_wrapped
 from tf_train.checkpoints.weights import SMALL_FILES, copy_small_files, tensor_shapes, weight_files
-from tf_train.errors import UserError, first_line
-
-
-class HubUnavailable(UserError):
-    """The hub did not answer, or no longer has what was asked for."""
+from tf_train.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,9 @@ class Download:
     pickled: bool
 
     def write(self, folder: Path, dtype: str) -> None:
-        from huggingface_hub import hf_hub_download
-
         copy_small_files(self.small_files, folder)
-        with _explaining(self.hub.repo):
-            for name in self.files:
-                hf_hub_download(self.hub.repo, name, revision=self.hub.revision, local_dir=folder)
+        for name in self.files:
+            ask_hub(self.hub.repo, partial(_download, self.hub, name, local_dir=folder))
         if self.pickled or _has_wrapped_names(folder):
             (originals := folder / "originals").mkdir()
             files = tuple((folder / name).rename(originals / name) for name in self.files)
@@ -83,30 +79,36 @@ def cached_config_folder(hub: HubName) -> Path | None:
 
 def download_model(name: str, commit: str | None, key: str) -> Path:
     """Into the hub's cache, where it stays. As in transformers, config.json decides which commit a name means."""
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import HfApi
     from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 
-    hub, patterns = HubName.of(name), [*SMALL_FILES, "model*.safetensors"]
-    with _explaining(f"{key}={name}"):
+    named, patterns = HubName.of(name), [*SMALL_FILES, "model*.safetensors"]
+    hub = HubName(named.repo, commit or named.revision)
+
+    def download() -> Path:
         try:
-            folder = Path(hf_hub_download(hub.repo, "config.json", revision=commit or hub.revision)).parent
+            if not cached_config_folder(hub):
+                _header(hub, "config.json")  # a download would wait in silence for as long as a busy hub says
+            folder = _download(hub, "config.json").parent
         except RemoteEntryNotFoundError:
             raise UserError(f"{key}={name} has no config.json. If it is an adapter, set {key}= to its base.") from None
         pinned = HubName(hub.repo, folder.name)
-        unlisted: tuple[type[Exception], ...] = (*_no_network(), HfHubHTTPError)
+        if not all(path.exists() for path in weight_files(folder)):
+            return _snapshot(pinned, patterns, HfApi().list_repo_files(pinned.repo, revision=pinned.revision))
+        unlisted: tuple[type[Exception], ...] = (*no_network(), HfHubHTTPError)
         try:
             return _snapshot(pinned, patterns)
         except unlisted:  # a cache that transformers filled has no list of the files
-            if not all(path.exists() for path in weight_files(folder)):
-                raise
             return _snapshot(pinned, patterns, local_files_only=True)
+
+    return ask_hub(f"{key}={name}", download)
 
 
 def revisions(repo: str, known: Collection[HubName] = ()) -> list[str]:
     """The names of its branches and tags, and of those that a run has `known`, whatever the hub now says."""
     own = [each for each in known if each.repo == repo]
     try:
-        listed = _listed_revisions(repo)
+        listed = ask_hub(repo, partial(_listed_revisions, repo))
     except HubUnavailable:
         if not own:
             raise
@@ -120,33 +122,34 @@ def _listed_revisions(repo: str) -> list[str]:
     from huggingface_hub.constants import HF_HUB_CACHE
     from huggingface_hub.file_download import repo_folder_name
 
-    with _explaining(repo):
-        try:
-            found = HfApi().list_repo_refs(repo)
-        except _no_network():
-            cached = Path(HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="model"), "refs")
-            if not cached.is_dir():
-                raise
-            return sorted(path.name for path in cached.iterdir())
+    try:
+        found = HfApi().list_repo_refs(repo)
+    except no_network():
+        cached = Path(HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="model"), "refs")
+        if not cached.is_dir():
+            raise
+        return sorted(path.name for path in cached.iterdir())
     return sorted({ref.name for ref in (*found.branches, *found.tags)})
 
 
 def look_up(hub: HubName) -> tuple[Path, Download | None]:
     """The folder with its config and tokenizer, and its weights unless the cache has them there too."""
+    return ask_hub(str(hub), partial(_look_up, hub))
+
+
+def _look_up(hub: HubName) -> tuple[Path, Download | None]:
     from huggingface_hub import HfApi
 
-    with _explaining(str(hub)):
-        try:
-            info = HfApi().model_info(hub.repo, revision=hub.revision, files_metadata=True)
-        except _no_network():
-            with suppress(FileNotFoundError):
-                folder = _snapshot(hub, SMALL_FILES, local_files_only=True)
-                if any(weight_files(folder, pickled)[0].exists() for pickled in (False, True)):
-                    return folder, None
-            raise
-        pinned = HubName(hub.repo, info.sha)
-        folder = _snapshot(pinned, SMALL_FILES)
-    listed = {file.rfilename: file for file in info.siblings or ()}
+    try:
+        info = HfApi().model_info(hub.repo, revision=hub.revision, files_metadata=True)
+    except no_network():
+        with suppress(FileNotFoundError):
+            folder = _snapshot(hub, SMALL_FILES, local_files_only=True)
+            if any(weight_files(folder, pickled)[0].exists() for pickled in (False, True)):
+                return folder, None
+        raise
+    pinned, listed = HubName(hub.repo, info.sha), {file.rfilename: file for file in info.siblings or ()}
+    folder = _snapshot(pinned, SMALL_FILES, listed)
     for pickled in (False, True):
         paths = weight_files(folder, pickled)
         if all(path.name in listed for path in paths):
@@ -160,38 +163,32 @@ def look_up(hub: HubName) -> tuple[Path, Download | None]:
 
 def _describe(pinned: HubName, file: Any) -> tuple[str, int]:
     """A file's checksum and size. Some mirrors list neither, and different weights must never look alike."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-
     if (digest := file.lfs.sha256 if file.lfs else file.blob_id) and file.size:
         return digest, file.size
-    with _explaining(str(pinned)):
-        header = get_hf_file_metadata(hf_hub_url(pinned.repo, file.rfilename, revision=pinned.revision))
+    header = _header(pinned, file.rfilename)
     return header.etag or f"{pinned}/{file.rfilename}", header.size or 0
 
 
-def _snapshot(hub: HubName, patterns: list[str], **options: Any) -> Path:
+def _header(hub: HubName, file: str) -> Any:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    return get_hf_file_metadata(hf_hub_url(hub.repo, file, revision=hub.revision))
+
+
+def _download(hub: HubName, file: str, **options: Any) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(hub.repo, file, revision=hub.revision, **options))
+
+
+def _snapshot(hub: HubName, patterns: list[str], listed: Iterable[str] = (), **options: Any) -> Path:
+    """A busy hub makes the client return whatever its cache has, so the `listed` files are seen to."""
     from huggingface_hub import snapshot_download
 
-    return Path(
+    folder = Path(
         snapshot_download(hub.repo, revision=hub.revision, allow_patterns=patterns, ignore_patterns="*/*", **options)
     )
-
-
-def _no_network() -> tuple[type[Exception], ...]:
-    import httpx
-    from huggingface_hub.errors import OfflineModeIsEnabled
-
-    return OfflineModeIsEnabled, httpx.TransportError
-
-
-@contextmanager
-def _explaining(name: str) -> Iterator[None]:
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:  # the hub client raises its own errors, httpx's and the system's
-        raise HubUnavailable(
-            f"{name} is not a folder, and cannot be fetched from the hub: {first_line(error).rstrip('.')}. "
-            "Check the name and the network, log in if the model is gated, or start a folder's name with ./ instead."
-        ) from None
+    for file in listed:
+        if "/" not in file and any(fnmatch(file, pattern) for pattern in patterns) and not (folder / file).exists():
+            _download(hub, file)
+    return folder
