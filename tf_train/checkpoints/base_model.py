@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.hub import HubName, cached_config_folder, download_model
+from tf_train.checkpoints.misread import check_readable
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.checkpoints.tensor_names import first_wrapped, without_wrappers
 from tf_train.checkpoints.weights import fingerprint_weights, is_adapter, tensor_shapes
@@ -49,6 +50,7 @@ def find_model(name: str, key: str, commit: str | None = None) -> BaseModel:
         revision = folder.name
     if is_adapter(folder):
         raise UserError(f"{key}={name} is an adapter. Set {key}= to its base, or branch_from= to a run's checkpoint.")
+    check_readable(folder, f"{key}={name}")
     model = BaseModel(name, revision, fingerprint_weights(folder), folder)
     if odd := first_wrapped(tensor_shapes(folder)):  # a trainer would make a random model of it
         raise UserError(
@@ -74,6 +76,7 @@ def size_without_download(name: str) -> ModelSize | None:
     """None where nothing says. Whatever is wrong with the name is refused when the model is needed."""
     with suppress(ValueError):  # ours, or that of transformers for an architecture that it does not know
         if folder := folder_without_download(name):
+            check_readable(folder, name)
             return ModelSize.of_folder(folder)
     return ModelSize.from_name(name)
 
@@ -97,5 +100,5 @@ def check_architecture(base: BaseModel) -> None:
     if kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         raise UserError(
             f"model={base.name}: '{kind}' is not a causal language model that transformers knows, "
-            "and a model's own code is never run."
+            "and a model's own code is never run. VERL holds transformers below 5.11."
         )

@@ -4,11 +4,14 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from tf_train.checkpoints.blends import blend_fault
 from tf_train.checkpoints.checkpoint import Checkpoint
-from tf_train.checkpoints.hub import FailedDownload, HubUnavailable
+from tf_train.checkpoints.hub import FailedDownload
+from tf_train.checkpoints.hub_errors import HubUnavailable
 from tf_train.checkpoints.layouts import Layout
 from tf_train.checkpoints.lineage import check_descent, check_same_kind, manifest_of, may_exist, other_base
 from tf_train.checkpoints.locations import Location
+from tf_train.checkpoints.misread import check_readable
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import adds_tokens, chat_template, has_other_template
 from tf_train.checkpoints.weights import fingerprint_of, stamp
@@ -20,8 +23,9 @@ _READERS = 8
 
 
 class Trajectory:
-    def __init__(self, model: ModelUnderTest, allow_pickle: bool = False) -> None:
-        self._model, self._base, self._allow_pickle = model, model.base, allow_pickle
+    def __init__(self, model: ModelUnderTest, allow_pickle: bool = False, dtype: str | None = None) -> None:
+        """`dtype` is that in which the weights will be loaded, if that may not be their own."""
+        self._model, self._base, self._allow_pickle, self._dtype = model, model.base, allow_pickle, dtype
         self.checkpoints = {0: model.base.as_step_zero()} if model.base else {}
         self.bad: dict[int, str] = {}
         self._said: set[str] = set()
@@ -61,7 +65,11 @@ class Trajectory:
     def _examine(self, step: int, layout: Layout) -> Checkpoint:
         base = self._base
         check_descent(layout, base)
+        if not layout.rank:
+            check_readable(layout.folder, layout.name)
         check_same_kind(layout, self._model.prompting)
+        if fault := blend_fault(layout.folder, self._dtype):
+            raise UserError(fault)
         overridden_base = self._overridden_base(layout)
         manifest = {"phase": "train", "kind": "trained"} if step else {"phase": "base", "kind": "base"}
         manifest |= manifest_of(layout)

@@ -20,6 +20,7 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.transformers_utils.config import get_config
 
 from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.checkpoints.mends import mend_transformers
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, tensor_shapes
 from tf_train.data.json_file import read_json
 from tf_train.engines.added_tokens import EngineTokenizer
@@ -48,6 +49,7 @@ class _RunningJob:
 class VllmEngine:
     def __init__(self, spec: EngineSpec) -> None:
         prepare_process()
+        mend_transformers()
         self._spec = spec
         self._tokens = EngineTokenizer(spec)
         self._tokenizer = self._tokens.tokenizer

@@ -17,6 +17,7 @@ _QUIET_LIBRARIES = {
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "TRANSFORMERS_VERBOSITY": "error",
     "HF_HUB_VERBOSITY": "error",
+    "USE_HUB_KERNELS": "0",
 }
 
 
@@ -74,3 +75,5 @@ def prepare_process() -> None:
     # On H100s torch prefers cuDNN's attention, which builds a plan for every new length. Our rows have all lengths.
     os.environ.setdefault("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1")
     os.environ["VLLM_NO_USAGE_STATS"] = "1"
+    # transformers would download code and run it, for some models as soon as they are imported or built.
+    os.environ.setdefault("USE_HUB_KERNELS", "0")

@@ -3,18 +3,22 @@
 from pathlib import Path
 from typing import Any
 
+from tf_train.checkpoints.mends import mend_transformers
+from tf_train.checkpoints.misread import version_hint
 from tf_train.checkpoints.tensor_names import is_tower
 from tf_train.engines.compatibility import model_class
 from tf_train.errors import UserError
 
 
 def load_model(folder: Path, dtype: str, gpus: int = 0, name: str | None = None, kind: Any = None) -> Any:
+    mend_transformers()
     model, loading = (kind or model_class(folder)).from_pretrained(
         folder,
         dtype=dtype,
         device_map={0: None, 1: "cuda"}.get(gpus, "balanced"),
         use_safetensors=True,
         trust_remote_code=False,
+        use_kernels=False,
         ignore_mismatched_sizes=True,
         output_loading_info=True,
     )
@@ -23,5 +27,6 @@ def load_model(folder: Path, dtype: str, gpus: int = 0, name: str | None = None,
     if missing := sorted(key for key in random if not is_tower(key)):
         raise UserError(
             f"{name or folder}: {len(missing)} of the model's tensors are missing or misshapen (first: {missing[0]})."
+            + version_hint(folder)
         )
     return model.eval()

@@ -12,6 +12,7 @@ from importlib import import_module
 
 from omegaconf import OmegaConf
 
+from tf_train.checkpoints.mends import mend_transformers
 from tf_train.errors import root_cause
 from tf_train.runtime.environment import importing_libraries, prepare_process
 from tf_train.training.job import TrainerJob
@@ -28,6 +29,7 @@ def main() -> None:
         module = "sft_cluster" if job.plan.method == "sft" and job.placement.address else job.plan.method
         with importing_libraries():
             trainer = import_module(f"tf_train.training.trainers.{module}")
+            mend_transformers()
         trainer.train(config, job)
     except BaseException as error:
         try:

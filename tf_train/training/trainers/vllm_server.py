@@ -10,6 +10,8 @@ import ray
 from verl.workers.rollout.replica import RolloutReplicaRegistry
 from verl.workers.rollout.vllm_rollout import vllm_async_server
 
+from tf_train.checkpoints.mends import mend_transformers
+
 
 class VllmServerWithoutHttp(vllm_async_server.vLLMHttpServer):
     async def run_server(self, args: Any) -> None:
@@ -26,4 +28,5 @@ class VllmReplica(vllm_async_server.vLLMReplica):
         self.server_class = ray.remote(VllmServerWithoutHttp)
 
 
+mend_transformers()  # a server's process imports this module, and then reads the model's config
 RolloutReplicaRegistry.register("vllm", lambda: VllmReplica)

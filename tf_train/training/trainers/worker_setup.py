@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from verl.utils.device import get_device_name
 
+from tf_train.checkpoints.mends import mend_transformers
 from tf_train.training.trainers.engine import VENDOR
 
 
 def prepare_worker(seed: int) -> None:
     os.environ["VERL_ENGINE_VENDOR"] = VENDOR
+    mend_transformers()
     if get_device_name() == "cpu":
         import tf_train.training.trainers.cpu.engine  # noqa: F401
     # torch's safe loader is forced on. VERL's state holds NumPy's random generator, as an array of integers.

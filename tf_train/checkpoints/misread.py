@@ -1,0 +1,145 @@
+"""Refuse a model that the installed transformers would take for another. It seldom says so itself."""
+
+import json
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from packaging.version import InvalidVersion, Version
+
+from tf_train.checkpoints.mends import (
+    OLMO3_MENDED_IN,
+    installed_transformers,
+    mend_transformers,
+    olmo3_for_every_version,
+)
+from tf_train.data.json_file import read_json
+from tf_train.errors import UserError
+from tf_train.terminal import warn
+
+Config = Mapping[str, Any]
+
+# Before `mends` and this module, models of these types could be scored with another function than their own.
+MISREAD_KINDS = frozenset(
+    {"olmo3", "gemma2", "vaultgemma", "nemotron_h", "zamba2", "bamba", "mamba2", "granitemoehybrid", "glm_moe_dsa"}
+)
+# benchmarks/library_versions.py compared this version with the older ones, and found the faults below.
+_COMPARED = Version("5.27")
+_ONE_READER = threading.Lock()  # transformers' lazy imports fail when threads race for them
+_PROVENANCE = ("transformers_version", "model_type", "_name_or_path")
+
+
+@dataclass(frozen=True)
+class _Fault:
+    kind: str | None  # None for every kind
+    mended_in: Version
+    cause: str
+    applies: Callable[[Config], Any] = lambda _: True
+
+
+def _has_own_sliding_rope(config: Config) -> bool:
+    read = olmo3_for_every_version(config)
+    return read["rope_parameters"]["sliding_attention"] != {"rope_type": "default", "rope_theta": read["rope_theta"]}
+
+
+def _has_mamba_groups(config: Config) -> bool:
+    return config.get("mamba_n_groups", 1) != 1
+
+
+_ONE_GROUP = "normalises its groups of channels as one"
+_FAULTS = (
+    _Fault("mamba2", Version("5.23"), _ONE_GROUP, lambda config: config.get("n_groups") != 1),
+    _Fault("bamba", Version("5.23"), _ONE_GROUP, _has_mamba_groups),
+    _Fault("granitemoehybrid", Version("5.23"), _ONE_GROUP, _has_mamba_groups),
+    _Fault("bamba", Version("5.15"), "rotates all of each attention head, where the model rotates half"),
+    _Fault("nemotron_h", Version("5.25"), "gives its Mamba layers the wrong memory of earlier tokens"),
+    _Fault("zamba2", Version("5.15"), "gives its Mamba layers the wrong memory of earlier tokens"),
+    _Fault("glm_moe_dsa", Version("5.13"), "computes its sparse attention wrongly"),
+    _Fault("olmo3", OLMO3_MENDED_IN, "ignores the rope_parameters of its sliding layers", _has_own_sliding_rope),
+    _Fault(None, Version("5.15"), "ignores its per_layer_config", lambda config: config.get("per_layer_config")),
+    _Fault(
+        "granitemoehybrid",
+        Version("5.13"),
+        "takes its linear_attention layers for attention",
+        lambda config: "linear_attention" in (config.get("layer_types") or ()),
+    ),
+)
+
+
+def check_readable(folder: Path, name: str) -> None:
+    """`folder` has the config.json of full weights."""
+    stored, installed = read_json(folder / "config.json"), installed_transformers()
+    for part in (stored, stored.get("text_config") or {}):
+        for fault in _FAULTS:
+            if fault.kind in (None, part.get("model_type")) and installed < fault.mended_in and fault.applies(part):
+                raise UserError(
+                    f"{name}: transformers {installed} {fault.cause}, so its scores would be wrong. "
+                    f"{_upgrade_to(fault.mended_in)}"
+                )
+    if saved_by := _newer_writer(stored):
+        with _ONE_READER:
+            _check_newer(folder, name, stored, saved_by)
+
+
+def version_hint(folder: Path) -> str:
+    """For the end of an error about its tensors, whose names and shapes change between versions."""
+    saved_by = _newer_writer(read_json(folder / "config.json"))
+    return f" It was saved by a newer transformers. {_upgrade_to(saved_by)}" if saved_by else ""
+
+
+def _newer_writer(config: Config) -> Version | None:
+    with suppress(InvalidVersion):
+        whole = Version(str(config.get("transformers_version")))
+        if (saved_by := Version(f"{whole.major}.{whole.minor}")) > installed_transformers():
+            return saved_by
+    return None
+
+
+def _upgrade_to(version: Version) -> str:
+    return f"Run `pip install 'transformers>={version}'`, in an environment without the [train] extra."
+
+
+def _check_newer(folder: Path, name: str, stored: Config, saved_by: Version) -> None:
+    from transformers import CONFIG_MAPPING, AutoConfig
+
+    if stored.get("model_type") not in CONFIG_MAPPING:  # vLLM may know it
+        return
+    mend_transformers()
+    versions = f"{name} was saved by transformers {saved_by}, and {installed_transformers()}"
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
+        read, usual = (json.loads(each.to_json_string()) for each in (config, type(config)()))
+    except Exception:  # each model checks its config in its own way
+        raise UserError(f"{versions} cannot read its config.json. {_upgrade_to(saved_by)}") from None
+    own = _settings(stored.get("text_config") or stored)
+    if key := next((key for key in own if _is_misread(own[key], read.get(key, own[key]), usual.get(key))), None):
+        raise UserError(f"{versions} misreads {key} in its config.json. {_upgrade_to(saved_by)}")
+    # Many configs have keys that no version reads, so one that this version lacks is no proof of a fault.
+    known = {*usual, *dir(type(config)), *config.attribute_map}
+    if saved_by > _COMPARED and (unknown := sorted(key for key in own if own[key] and key not in known)):
+        _warn_once(
+            f"transformers {installed_transformers()} ignores {', '.join(unknown)} in a config.json that {saved_by} "
+            f"saved. If the model depends on that, its scores are wrong. {_upgrade_to(saved_by)}"
+        )
+
+
+def _is_misread(stored: Any, read: Any, usual: Any = None) -> bool:
+    """It came back changed, or has a section for each kind of layer where this version takes plain values."""
+    if not (isinstance(stored, dict) and isinstance(read, dict)):
+        return stored is not None and stored != read
+    if usual and stored and all(isinstance(each, dict) and key not in usual for key, each in stored.items()):
+        return True
+    return any(_is_misread(value, read.get(key, value)) for key, value in _settings(stored).items())
+
+
+def _settings(config: Config) -> Config:
+    return {key: value for key, value in config.items() if key not in _PROVENANCE}
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warn(message)
