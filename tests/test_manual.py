@@ -20,7 +20,7 @@ from tf_train.pipeline import api
 from tf_train.pipeline.commands import run_command
 from tf_train.report.terms import MEANINGS
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 SMALL_TRAINING = ["train.steps=2", "train.save_every=1", "train.batch_size=2"]
 
 
