@@ -19,6 +19,7 @@ def registered(scratch):
             patch.syspath_prepend(folder)
             patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         patch.setenv("TORCHDYNAMO_DISABLE", "1")
+        patch.setenv("VLLM_CPU_OMP_THREADS_BIND", "nobind")  # it cannot bind threads on the architecture that we claim
         yield
 
 
