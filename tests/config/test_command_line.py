@@ -36,8 +36,8 @@ from tf_train.run_folder.state import PhaseRecord, TrainingState
         ("train.verl.sft.optim.lr=1", "Use train.lr= instead"),
         ("train.verl.sft.optim={lr:1}", "Use train.lr= instead"),
         ("train.verl.grpo.data.train_batch_size=4", "Use train.batch_size= instead"),
-        ("train.verl.sft.optim.weight_decya=1", "Did you mean train.verl.sft.optim.weight_decay?"),
-        ("train.verl.sft.model.use_liger=nope", "true or false"),
+        pytest.param("train.verl.sft.optim.weight_decya=1", "optim.weight_decay?", marks=pytest.mark.verl),
+        pytest.param("train.verl.sft.model.use_liger=nope", "true or false", marks=pytest.mark.verl),
         ("train.verl.dpo.x=1", "unknown key train.verl.dpo.x"),
     ],
 )

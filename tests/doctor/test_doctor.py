@@ -43,6 +43,7 @@ def test_the_gpu_users_path(vllm_on_cpu, model, tmp_path):
     assert "vLLM is within" in said
 
 
+@pytest.mark.verl
 def test_a_stage_that_fails_is_explained_and_its_log_kept(tmp_path):
     trial = Trial(tmp_path, {"train.processes": 3}, 2, False, WorkerResources.of(Eval(), Machine(0, 1)))
     found = trial.sft()

@@ -21,7 +21,7 @@ from tf_train.training.plan import plan_phases
 from tf_train.training.verl_config import build_config
 
 NODE = Machine(gpus=8, cores=64)
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.verl, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
 def plan_of(*keys):

@@ -5,7 +5,6 @@ import torch
 from commands import TF_TRAIN, beyond_loopback, metrics, run_watched, tf_train
 from grpo_study import KEYS, check_learning, make_study
 from safetensors.torch import load_file
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.cli import execute
@@ -62,6 +61,8 @@ def test_nothing_leaves_the_machine(folder):
 
 @pytest.mark.extended
 def test_a_branch_with_its_own_reward_fails_resumes_and_ends_at_the_same_weights(folder, monkeypatch, capsys, refused):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
     """Equal weights need the same optimiser state, data order, step count and rollouts."""
     monkeypatch.chdir(folder)
     (folder / "mine.py").write_text(REWARD)
