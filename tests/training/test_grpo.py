@@ -61,9 +61,9 @@ def test_nothing_leaves_the_machine(folder):
 
 @pytest.mark.extended
 def test_a_branch_with_its_own_reward_fails_resumes_and_ends_at_the_same_weights(folder, monkeypatch, capsys, refused):
+    """Equal weights need the same optimiser state, data order, step count and rollouts."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    """Equal weights need the same optimiser state, data order, step count and rollouts."""
     monkeypatch.chdir(folder)
     (folder / "mine.py").write_text(REWARD)
     (folder / "broken").touch()
