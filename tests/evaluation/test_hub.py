@@ -21,6 +21,7 @@ from tf_train import load_outcomes
 from tf_train.checkpoints.base_model import find_model
 from tf_train.checkpoints.hub import HubName, look_up, revisions
 from tf_train.checkpoints.weights import fingerprint_weights
+from tf_train.data.sources import DataSet
 from tf_train.errors import UserError
 
 
@@ -40,8 +41,10 @@ class Hub(BaseHTTPRequestHandler):
     """Serves `root/org/name/revision/file`."""
 
     def do_GET(self):
-        path = unquote(urlparse(self.path).path)
-        found = re.fullmatch(r"(/api/models)?/([^/]+/[^/]+)(?:/(refs|revision|resolve|tree)/?([^/]*)/?(.*))?", path)
+        path = unquote(urlparse(self.path).path).removeprefix("/datasets")
+        found = re.fullmatch(
+            r"(/api/models)?/([^/]+/[^/]+)(?:/(refs|revision|resolve|tree)/?([^/]*)/?(.*))?", path
+        )
         _, repo, kind, revision, name = found.groups()
         if refusal := self.server.refuse(kind or "revision"):
             return self.reply(b"{}", *refusal)
@@ -258,3 +261,13 @@ def test_the_cache_serves_where_the_hub_is_busy_or_cannot_be_reached(hub, waited
         assert revisions("org/m") == ["main"]
         assert look_up(HubName("org/m")) == (base.folder, None)
     assert not waited
+
+
+def test_a_data_set_is_waited_for_too(hub, waited, monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_ENDPOINT", constants.ENDPOINT)
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", False)
+    hub.refuse = lambda kind: (429, {})
+    with pytest.raises(UserError, match="the data set org/rows cannot be fetched now: the hub has had too many"):
+        DataSet("rows", "org/rows")._from_hub("test", range)

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tf_train.checkpoints.conversion import Conversion
-from tf_train.checkpoints.hub_errors import HubUnavailable, ask_hub, no_network
 from tf_train.checkpoints.tensor_names import first_wrapped
 from tf_train.checkpoints.weights import SMALL_FILES, copy_small_files, tensor_shapes, weight_files
+from tf_train.data.hub_errors import HubUnavailable, ask_hub, no_network
 from tf_train.errors import UserError
 
 

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from tf_train.checkpoints.blends import blend_fault
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.hub import FailedDownload
-from tf_train.checkpoints.hub_errors import HubUnavailable
 from tf_train.checkpoints.layouts import Layout
 from tf_train.checkpoints.lineage import check_descent, check_same_kind, manifest_of, may_exist, other_base
 from tf_train.checkpoints.locations import Location
@@ -15,6 +14,7 @@ from tf_train.checkpoints.misread import check_readable
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import adds_tokens, chat_template, has_other_template
 from tf_train.checkpoints.weights import fingerprint_of, stamp
+from tf_train.data.hub_errors import HubUnavailable
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
 from tf_train.terminal import step_list, warn

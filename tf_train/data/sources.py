@@ -8,8 +8,10 @@ from pathlib import Path
 
 from tf_train.data.columns import HEADER_NAMES
 from tf_train.data.folders import dataset_rows
+from tf_train.data.hub_errors import HubUnavailable, waiting_if_busy
 from tf_train.data.table import SUFFIXES, Row, data_name, format_suffix, stream_rows
 from tf_train.errors import UserError, first_line
+from tf_train.runtime.stop_request import Stopped
 
 Subset = Callable[[int], Sequence[int]]  # from the number of rows to the numbers of those to keep
 
@@ -45,8 +47,11 @@ class DataSet:
     def _from_hub(self, split: str, subset: Subset) -> Iterator[Row]:
         import datasets
 
+        load = partial(datasets.load_dataset, self.hub_id, self.config, split=split)
         try:
-            loaded = datasets.load_dataset(self.hub_id, self.config, split=split)
+            loaded = waiting_if_busy(f"the data set {self.hub_id}", load)
+        except (HubUnavailable, Stopped):
+            raise
         except Exception as error:  # datasets has no common base class for its errors
             raise UserError(
                 f"cannot load the data set {self.hub_id} from the hub: {first_line(error).rstrip('.')}. "

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tf_train.config.schema import Eval
+from tf_train.data.hub_errors import HubUnavailable, waiting_if_busy
 from tf_train.data.sources import DATA_SETS
 from tf_train.data.table import Row
 from tf_train.errors import UserError, root_cause
@@ -19,6 +20,7 @@ from tf_train.grading.code import CodeGrader
 from tf_train.grading.custom import Attempt, is_a_score
 from tf_train.grading.lm_eval_metrics import metric_name
 from tf_train.grading.sandbox import require_sandbox
+from tf_train.runtime.stop_request import Stopped
 from tf_train.tasks.harness.code import CODE_TASKS, code_task_config, is_code_task, reference_code
 from tf_train.tasks.harness.data import local_data, split_names, splits_used
 from tf_train.tasks.harness.definitions import Definition, built_in_folder
@@ -72,12 +74,14 @@ def harness_task(definition: Definition, data_dir: str | None, settings: Eval) -
     data = local_data(config, data_dir)
     try:
         with _seeded():
-            task, problems = _build(config, data), []
+            task, problems = waiting_if_busy(f"task {definition.name}", lambda: _build(config, data)), []
             if task.OUTPUT_TYPE == "loglikelihood_rolling":
                 return _documents_task(definition.name, task, settings.limit)
             for number, document in enumerate(islice(task.eval_docs, settings.limit)):
                 where = f"row {number}"
                 problems.append(problem_of(task, str(number), document))
+    except (HubUnavailable, Stopped):
+        raise
     except Exception as error:  # its templates, its functions and the hub can fail in any way
         raise UserError(f"task {definition.name}: cannot load {where}: {root_cause(error).rstrip('.')}.") from None
     if is_code_task(definition):

@@ -29,19 +29,26 @@ def no_network() -> tuple[type[Exception], ...]:
 
 
 def ask_hub(name: str, request: Callable[[], Answer]) -> Answer:
+    """About the model `name`."""
+    try:
+        return waiting_if_busy(name, request)
+    except (UserError, stop_request.Stopped):
+        raise
+    except Exception as error:  # the hub client raises its own errors, httpx's and the system's
+        raise HubUnavailable(
+            f"{name} is not a folder, and cannot be fetched from the hub: {first_line(error).rstrip('.')}. "
+            "Check the name and the network, log in if the model is gated, or start a folder's name with ./ instead."
+        ) from None
+
+
+def waiting_if_busy(name: str, request: Callable[[], Answer]) -> Answer:
     deadline = time.monotonic() + _MOST_SECONDS
     for attempt in count(1):
         try:
             return request()
-        except UserError:
-            raise
-        except Exception as error:  # the hub client raises its own errors, httpx's and the system's
+        except Exception as error:
             if (reply := _busy_reply(error)) is None:
-                raise HubUnavailable(
-                    f"{name} is not a folder, and cannot be fetched from the hub: {first_line(error).rstrip('.')}. "
-                    "Check the name and the network, log in if the model is gated, or start a folder's name with ./ "
-                    "instead."
-                ) from None
+                raise
         seconds = _asked_wait(reply) or 2 ** (attempt - 1)
         if attempt == _TRIES or time.monotonic() + seconds > deadline:
             break
@@ -61,12 +68,12 @@ def ask_hub(name: str, request: Callable[[], Answer]) -> Answer:
 
 
 def _busy_reply(error: BaseException | None) -> Any:
-    """Where a download fails, the client blames its cache, and gives the reply as the cause."""
+    """Where a download fails, the client blames its cache and datasets blames the name. The reply lies behind."""
     while error:
         reply = getattr(error, "response", None)
         if reply is not None and (reply.status_code == 429 or reply.status_code >= 500):
             return reply
-        error = error.__cause__
+        error = error.__cause__ or error.__context__
     return None
 
 
