@@ -6,6 +6,7 @@ import pytest
 import torch
 from asking import PAIRS, ask
 from tiny import change_tensors, load_plainly, log_likelihood, make_adapter, make_model
+from transformers import AutoConfig, NemotronConfig
 from vllm_models import as_chatglm, make_gemma_4, make_glm
 
 from tf_train.engines.compatibility import check_adapter_fits
@@ -42,10 +43,9 @@ def test_an_adapter_of_a_vision_wrapper(vllm_on_cpu, tmp_path):
 
 @pytest.mark.vllm
 def test_transformers_keeps_its_config_class_where_vllm_has_its_own(vllm_on_cpu, tmp_path):
-    base, other = (make_model(tmp_path / str(seed), seed=seed, kind="nemotron", head_dim=32) for seed in range(2))
-    engine = start(base)
-    for folder in (base, other):
-        assert ask(engine, folder, PAIRS) == expected(base, folder)
+    base = make_model(tmp_path, kind="nemotron", head_dim=32)
+    assert ask(start(base), base, PAIRS) == expected(base, base)
+    assert type(AutoConfig.from_pretrained(base)) is NemotronConfig
 
 
 @pytest.mark.vllm

@@ -22,7 +22,7 @@ def unknown_kind(folder: Path, way_out: str) -> UserError:
 
 
 def restore_config_class(folder: Path) -> None:
-    """For some kinds, such as Qwen3.5, vLLM registers a class of its own, from which transformers builds no model."""
+    """For some kinds, such as Qwen3.5, vLLM puts a class of its own in transformers' place, with other keys."""
     kind = _kind(folder)
     CONFIG_MAPPING.register(kind, getattr(transformers, CONFIG_MAPPING_NAMES[kind]), exist_ok=True)
 
