@@ -150,13 +150,13 @@ def case(request, families):
 
 @pytest.fixture(scope="module")
 def sampled_prompt(case):
-    """What `TemporalSampler` hands its engine."""
+    """What `TemporalSampler` hands its engine. Probes have negative keys."""
     family, chat = case
     family.run.save_settings({"eval": {"chat_template": chat}})
     jobs, submit = [], TransformersEngine.submit
     with pytest.MonkeyPatch.context() as patch, TemporalSampler(family.run.path, k=1, max_tokens=1) as sampler:
         patch.setattr(TransformersEngine, "submit", lambda engine, job: jobs.append(job) or submit(engine, job))
-        yield lambda messages: sampler.sample(messages) and jobs[-1].requests[0].tokens
+        yield lambda messages: sampler.sample(messages) and [j for j in jobs if j.key >= 0][-1].requests[0].tokens
 
 
 def learned(row):

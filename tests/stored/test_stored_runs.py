@@ -1,5 +1,6 @@
 """Run folders that earlier releases wrote: format 1 at commit 118ab3c, and format 2 at commit eca335e."""
 
+from importlib import metadata
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +10,10 @@ from commands import tf_train
 from released import COMMANDS, copy_released
 
 from tf_train import load_outcomes
+
+same_engine = pytest.mark.skipif(
+    not metadata.version("transformers").startswith("5.10."), reason="another version scores a curve again"
+)
 
 
 @pytest.fixture
@@ -42,6 +47,7 @@ def test_it_opens_whole_and_reports_the_same(stored, capsys, version, name, outc
     assert ("Imported from" if name == "imported" else "Evaluation: done") in capsys.readouterr().out
 
 
+@same_engine
 def test_format_1_goes_on_with_nothing_computed_again(stored, computed):
     run = stored(1) / "run"
     before = load_outcomes(run)
@@ -56,6 +62,7 @@ def test_format_1_goes_on_with_nothing_computed_again(stored, computed):
     assert sum(len(job.requests) for job in computed) == 3 * 4
 
 
+@same_engine
 def test_format_2_goes_on_with_nothing_computed_again(stored, computed):
     folder = stored(2)
     # Newer rules grade the generated answers again.
@@ -74,6 +81,7 @@ def test_format_2_goes_on_with_nothing_computed_again(stored, computed):
     assert sum(len(job.requests) for job in computed) == 4 * 4
 
 
+@same_engine
 def test_a_new_run_has_every_key_of_the_released_state_file(stored):
     stored(2)
     tf_train(*COMMANDS[1], "out=new")
