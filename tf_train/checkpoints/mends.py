@@ -44,7 +44,6 @@ def olmo3_for_every_version(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def _scale_only_full_attention() -> None:
     """Olmo 3 applies YaRN to those layers alone, and keeps its rotations in float32."""
-    import torch
     from transformers.models.olmo3.modeling_olmo3 import Olmo3Attention, Olmo3RotaryEmbedding
 
     scaled, attend = Olmo3RotaryEmbedding.forward, Olmo3Attention.forward
@@ -52,7 +51,7 @@ def _scale_only_full_attention() -> None:
     def both_rotations(self: Any, x: Any, position_ids: Any) -> tuple[Any, ...]:
         frequencies, _ = self.compute_default_rope_parameters(self.config, x.device)
         angles = (position_ids[..., None].float() * frequencies).tile(2)
-        return *scaled(self, x.new_empty(0, dtype=torch.float32), position_ids), angles.cos(), angles.sin()
+        return *scaled(self, x.new_empty(0).float(), position_ids), angles.cos(), angles.sin()
 
     def with_own_rotation(self: Any, hidden_states: Any, position_embeddings: Any, *args: Any, **kwargs: Any) -> Any:
         own = position_embeddings[2:] if self.attention_type == "sliding_attention" else position_embeddings[:2]
