@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -14,6 +15,8 @@ from tf_train.checkpoints.tensor_names import first_wrapped
 from tf_train.checkpoints.weights import SMALL_FILES, copy_small_files, tensor_shapes, weight_files
 from tf_train.data.hub_errors import HubUnavailable, ask_hub, no_network
 from tf_train.errors import UserError
+
+_FILES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,8 @@ def download_model(name: str, commit: str | None, key: str) -> Path:
             raise UserError(f"{key}={name} has no config.json. If it is an adapter, set {key}= to its base.") from None
         pinned = HubName(hub.repo, folder.name)
         if not all(path.exists() for path in weight_files(folder)):
-            return _snapshot(pinned, patterns, HfApi().list_repo_files(pinned.repo, revision=pinned.revision))
+            _download_listed(pinned, patterns, HfApi().list_repo_files(pinned.repo, revision=pinned.revision))
+            return folder
         unlisted: tuple[type[Exception], ...] = (*no_network(), HfHubHTTPError)
         try:
             return _snapshot(pinned, patterns)
@@ -149,7 +153,8 @@ def _look_up(hub: HubName) -> tuple[Path, Download | None]:
                 return folder, None
         raise
     pinned, listed = HubName(hub.repo, info.sha), {file.rfilename: file for file in info.siblings or ()}
-    folder = _snapshot(pinned, SMALL_FILES, listed)
+    _download_listed(pinned, SMALL_FILES, listed)
+    folder = _snapshot(pinned, SMALL_FILES, local_files_only=True)
     for pickled in (False, True):
         paths = weight_files(folder, pickled)
         if all(path.name in listed for path in paths):
@@ -181,14 +186,19 @@ def _download(hub: HubName, file: str, **options: Any) -> Path:
     return Path(hf_hub_download(hub.repo, file, revision=hub.revision, **options))
 
 
-def _snapshot(hub: HubName, patterns: list[str], listed: Iterable[str] = (), **options: Any) -> Path:
-    """A busy hub makes the client return whatever its cache has, so the `listed` files are seen to."""
+def _download_listed(pinned: HubName, patterns: list[str], listed: Iterable[str]) -> None:
+    """Not as a snapshot: a busy hub makes the client return whatever part of one is in its cache."""
+    wanted = [file for file in listed if "/" not in file and any(fnmatch(file, pattern) for pattern in patterns)]
+    threads = ThreadPoolExecutor(_FILES_AT_ONCE)
+    try:
+        list(threads.map(partial(_download, pinned), wanted))
+    finally:
+        threads.shutdown(cancel_futures=True)
+
+
+def _snapshot(hub: HubName, patterns: list[str], **options: Any) -> Path:
     from huggingface_hub import snapshot_download
 
-    folder = Path(
+    return Path(
         snapshot_download(hub.repo, revision=hub.revision, allow_patterns=patterns, ignore_patterns="*/*", **options)
     )
-    for file in listed:
-        if "/" not in file and any(fnmatch(file, pattern) for pattern in patterns) and not (folder / file).exists():
-            _download(hub, file)
-    return folder
