@@ -2,6 +2,8 @@
 
 import json
 import re
+from contextlib import nullcontext
+from importlib import metadata
 
 import pytest
 import torch
@@ -21,6 +23,7 @@ from tf_train.prompting.requests import Decoding, Prompt
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 SOME = PAIRS[:2] + PAIRS[6:8]
+OLD_PEFT = metadata.version("peft").startswith("0.19.")
 
 
 def engine_for(base):
@@ -52,7 +55,8 @@ def text_model(wrapper):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_full_weights_and_adapters(family, tmp_path):
     base, full = make_family(tmp_path / "base", family), make_family(tmp_path / "full", family, seed=1)
-    engine, adapter = engine_for(base), make_adapter(tmp_path / "adapter", base, 2)
+    targets = ["q_proj"] if OLD_PEFT and family in ("qwen3_moe", "mixtral") else "all-linear"
+    engine, adapter = engine_for(base), make_adapter(tmp_path / "adapter", base, 2, target_modules=targets)
     for folder in (base, full, adapter):
         plain = load_plainly(base, folder)
         assert ask(engine, folder, SOME) == scores(plain)
@@ -118,7 +122,8 @@ def test_an_adapter_for_each_expert(family, targets, tmp_path):
     LoraConfig(r=4, lora_alpha=8, target_modules=targets).save_pretrained(folder)
     save_file(factors, folder / "adapter_model.safetensors")
     change_tensors(merged, lambda _: weights)
-    assert ask(engine_for(base), folder, SOME) == scores(load_as_saved(merged))
+    with pytest.raises(UserError, match=r"peft>=0\.20") if OLD_PEFT else nullcontext():
+        assert ask(engine_for(base), folder, SOME) == scores(load_as_saved(merged))
     assert ".experts." in obstacle(base, folder)
     assert not obstacle(base, merged)
 

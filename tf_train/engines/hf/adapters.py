@@ -15,6 +15,7 @@ from tf_train.checkpoints.tensor_names import (
     moved,
     text_prefix,
 )
+from tf_train.errors import UserError
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -36,8 +37,10 @@ def renamed_for(model: Any, tensors: Tensors) -> Tensors:
 
 def attach_adapter(model: Any, config: Mapping[str, Any], tensors: Tensors) -> Any:
     """`model` is changed, also where this fails."""
-    from peft import LoraConfig, get_peft_model, set_peft_model_state_dict
+    from peft import LoraConfig, __version__, get_peft_model, set_peft_model_state_dict
 
+    if __version__.startswith("0.19.") and any(".experts." in name for name in tensors):
+        raise UserError(f"PEFT {__version__} misreads adapters of experts. Run `pip install 'peft>=0.20'`.")
     lora = LoraConfig.from_peft_type(**{**config, "base_model_name_or_path": None, "inference_mode": True})
     if has_vision_variant(model.config.to_dict()):
         _retarget(lora, model, tensors)
