@@ -17,6 +17,7 @@ from tf_train.data.hub_errors import HubUnavailable, ask_hub, no_network
 from tf_train.errors import UserError
 
 _FILES_AT_ONCE = 8
+_LISTING_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def download_model(name: str, commit: str | None, key: str) -> Path:
     from huggingface_hub import HfApi
     from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 
-    named, patterns = HubName.of(name), [*SMALL_FILES, "model*.safetensors"]
+    named = HubName.of(name)
     hub = HubName(named.repo, commit or named.revision)
 
     def download() -> Path:
@@ -96,14 +97,16 @@ def download_model(name: str, commit: str | None, key: str) -> Path:
         except RemoteEntryNotFoundError:
             raise UserError(f"{key}={name} has no config.json. If it is an adapter, set {key}= to its base.") from None
         pinned = HubName(hub.repo, folder.name)
-        if not all(path.exists() for path in weight_files(folder)):
-            _download_listed(pinned, patterns, HfApi().list_repo_files(pinned.repo, revision=pinned.revision))
-            return folder
         unlisted: tuple[type[Exception], ...] = (*no_network(), HfHubHTTPError)
         try:
-            return _snapshot(pinned, patterns)
-        except unlisted:  # a cache that transformers filled has no list of the files
-            return _snapshot(pinned, patterns, local_files_only=True)
+            files = HfApi().model_info(pinned.repo, revision=pinned.revision, timeout=_LISTING_SECONDS).siblings
+        except unlisted:
+            if not all(path.exists() for path in weight_files(folder)):
+                raise
+            return folder
+        for patterns in (SMALL_FILES, ["model*.safetensors"]):  # so a folder that has its weights is whole
+            _download_listed(pinned, patterns, [file.rfilename for file in files or ()])
+        return folder
 
     return ask_hub(f"{key}={name}", download)
 
@@ -148,13 +151,13 @@ def _look_up(hub: HubName) -> tuple[Path, Download | None]:
         info = HfApi().model_info(hub.repo, revision=hub.revision, files_metadata=True)
     except no_network():
         with suppress(FileNotFoundError):
-            folder = _snapshot(hub, SMALL_FILES, local_files_only=True)
+            folder = _cached_folder(hub)
             if any(weight_files(folder, pickled)[0].exists() for pickled in (False, True)):
                 return folder, None
         raise
     pinned, listed = HubName(hub.repo, info.sha), {file.rfilename: file for file in info.siblings or ()}
     _download_listed(pinned, SMALL_FILES, listed)
-    folder = _snapshot(pinned, SMALL_FILES, local_files_only=True)
+    folder = _cached_folder(pinned)
     for pickled in (False, True):
         paths = weight_files(folder, pickled)
         if all(path.name in listed for path in paths):
@@ -196,9 +199,8 @@ def _download_listed(pinned: HubName, patterns: list[str], listed: Iterable[str]
         threads.shutdown(cancel_futures=True)
 
 
-def _snapshot(hub: HubName, patterns: list[str], **options: Any) -> Path:
+def _cached_folder(hub: HubName) -> Path:
     from huggingface_hub import snapshot_download
 
-    return Path(
-        snapshot_download(hub.repo, revision=hub.revision, allow_patterns=patterns, ignore_patterns="*/*", **options)
-    )
+    patterns: dict[str, Any] = {"allow_patterns": SMALL_FILES, "ignore_patterns": "*/*"}
+    return Path(snapshot_download(hub.repo, revision=hub.revision, local_files_only=True, **patterns))
