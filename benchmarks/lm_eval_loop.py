@@ -29,6 +29,7 @@ class Call:
 class Loop:
     model: str
     engine: str
+    device: str
     dtype: str
     tasks: Path
 
@@ -41,7 +42,7 @@ class Loop:
         command = [sys.executable, __file__, "--model", "vllm" if vllm else "hf", "--tasks", f"own_{task}"]
         command += ["--model_args", ",".join(f"{key}={value}" for key, value in settings.items())]
         command += ["--include_path", str(self.tasks), "--limit", str(limit), "--batch_size", str(batch_size)]
-        command += ["--output_path", str(self.tasks / "last.json"), *([] if vllm else ["--device", "cpu"])]
+        command += ["--output_path", str(self.tasks / "last.json"), *([] if vllm else ["--device", self.device])]
         started = time.monotonic()
         done = subprocess.run(command, capture_output=True, text=True)
         seconds = time.monotonic() - started
@@ -59,7 +60,7 @@ class Loop:
         from lm_eval.models.huggingface import HFLM
         from lm_eval.tasks import TaskManager
 
-        peer, seconds = HFLM(self.model, dtype=self.dtype, device="cpu"), {}
+        peer, seconds = HFLM(self.model, dtype=self.dtype, device=self.device), {}
         manager = TaskManager(include_path=str(self.tasks), include_defaults=False)
         # Generation gains from every further row, so its search starts at the top, and each ends past its best.
         for size in reversed(_BATCH_SIZES) if task == "gsm8k" else _BATCH_SIZES:

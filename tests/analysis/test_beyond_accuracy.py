@@ -1,5 +1,7 @@
 """Takeovers, causes, partial credit and advice, on made-up results whose truth is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -184,3 +186,14 @@ def test_many_samples_narrow_a_phases_interval_but_do_not_make_it_stable():
     reach = stats.t.ppf(0.975, 29) * np.sqrt(changes.var(ddof=1) / 30 + 2 / (64 * 30**2))
     assert (row.low, row.high) == pytest.approx((changes.mean() - reach, changes.mean() + reach))
     assert (max(-row.low, row.high) < 0.05, row.verdict) == (True, "inconclusive")
+
+
+def test_in_16_bits_a_shift_as_small_as_rounding_is_no_change_however_many_texts_show_it():
+    texts = simulated.scored_texts(20_000, [0, 0.008, -0.008, 0.05], np.random.default_rng(1))
+    rounded = replace(texts, dtype="bfloat16")
+    verdicts = [likelihood_table([each], 0.03).verdict[1:].tolist() for each in (texts, rounded)]
+    assert verdicts == [["worse", "better", "worse"], ["stable", "stable", "worse"]]
+    assert [(drift_table([each], []).kl_low > 0).tolist() for each in (texts, rounded)] == [
+        [False, True, False, True],
+        [False, False, False, True],
+    ]

@@ -14,6 +14,7 @@ from tiny import add_outliers, change_tensors, load_plainly, log_likelihood, mak
 from trainers import plain_scores, stored_scores, write_task
 
 from tf_train import TemporalSampler
+from tf_train.engines import proven_engine
 from tf_train.engines.hf.reference import Reference
 from tf_train.engines.interface import EngineJob, EngineSpec, NeedsNewProcess, ProbeFailed
 from tf_train.engines.proven_engine import ProvenEngine
@@ -87,6 +88,17 @@ def test_the_engine_goes_on_while_another_thread_computes_the_reference(qwen, mo
     engine._spec = replace(engine._spec, gpus=1)
     assert ask(engine, qwen, PAIRS) == expected
     assert engine._thread._threads
+
+
+def test_weights_that_come_back_are_probed_again_without_loading_their_reference_again(model, tmp_path, monkeypatch):
+    other, engine, loaded = make_model(tmp_path, seed=1), proven(model), []
+    monkeypatch.setattr(proven_engine, "Reference", lambda *given: loaded.append(given[1].folder) or Reference(*given))
+    for folder in (model, other, model, other):
+        ask(engine, folder, PAIRS)
+    assert loaded == [model, other]
+    planted.overwrite_a_buffer_in_a_reload(monkeypatch)
+    with pytest.raises(ProbeFailed):
+        ask(engine, model, PAIRS)
 
 
 def test_diverged_weights_are_the_checkpoints_fault_and_not_the_engines(qwen, tmp_path):

@@ -9,7 +9,10 @@ from commands import snapshot, tf_train
 from tiny import make_run, sums, write_rows
 
 from tf_train import Run, load_outcomes
+from tf_train.config.schema import Report
 from tf_train.evaluation import engine_versions
+from tf_train.report.run_analysis import RunAnalysis
+from tf_train.run_folder.folder import RunFolder
 
 
 @pytest.fixture
@@ -29,6 +32,13 @@ def test_the_protocol_names_the_installed_version(evaluate, model):
 
     evaluate(f"model={model}")
     assert versions() == {"pick": {transformers.__version__.rpartition(".")[0]}}
+
+
+def test_the_report_allows_for_the_rounding_of_the_dtype_that_scored(evaluate, model):
+    write_rows(Path("texts.jsonl"), [{"text": "One text."}, {"text": "And another one."}])
+    for dtype, rounding in (("float32", 0), ("bfloat16", 0.01)):
+        evaluate(f"model={model}", "tasks=[texts.jsonl]", f"eval.dtype={dtype}")
+        assert [each.rounding for each in RunAnalysis(RunFolder("out"), Report()).texts] == [rounding]
 
 
 def test_an_upgrade_scores_a_task_anew_only_once_it_needs_more_work(evaluate, model, install):

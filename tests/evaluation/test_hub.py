@@ -42,9 +42,7 @@ class Hub(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path = unquote(urlparse(self.path).path).removeprefix("/datasets")
-        found = re.fullmatch(
-            r"(/api/models)?/([^/]+/[^/]+)(?:/(refs|revision|resolve|tree)/?([^/]*)/?(.*))?", path
-        )
+        found = re.fullmatch(r"(/api/models)?/([^/]+/[^/]+)(?:/(refs|revision|resolve|tree)/?([^/]*)/?(.*))?", path)
         _, repo, kind, revision, name = found.groups()
         if refusal := self.server.refuse(kind or "revision"):
             return self.reply(b"{}", *refusal)

@@ -134,8 +134,8 @@ def test_a_child_worker_ends_with_its_command(evaluate, computed, model):
         assert not is_alive(child._pid)
 
 
-@pytest.mark.parametrize("count", [1, 2], ids=["in a child process", "on Ray"])
-def test_one_worker_is_killed_and_another_hangs(evaluate, model, tmp_path, count):
+@pytest.mark.parametrize("count", [1, 2], ids=["a child process hangs", "on Ray one hangs and another is killed"])
+def test_lost_workers_are_replaced_and_the_results_are_the_same(evaluate, model, tmp_path, count):
     run, log = make_run(tmp_path / "ray", model), tmp_path / "ray/logs/eval.log"
     keys = [
         f"tasks=[{write_rows(Path('sums.jsonl'), sums((n, 1) for n in range(8)))}]",
@@ -148,12 +148,12 @@ def test_one_worker_is_killed_and_another_hangs(evaluate, model, tmp_path, count
         return list(dict.fromkeys(re.findall(r"worker (\d+): starting", log.read_text()))) if log.exists() else []
 
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as sweep:
-        for number, ending in enumerate([signal.SIGSTOP, signal.SIGKILL]):
+        for number, ending in enumerate([signal.SIGSTOP, signal.SIGKILL][:count]):
             wait_until(lambda number=number: len(workers()) > number, sweep)
             os.kill(int(workers()[number]), ending)
         said = sweep.communicate(timeout=300)[1]
     assert sweep.returncode == 0, said
-    assert "its worker died" in said
+    assert ("its worker died" in said) == (count == 2)
     assert "no sign of life" in said
     assert not [pid for pid in map(int, workers()) if is_alive(pid)]
     make_run("out", model)

@@ -12,6 +12,8 @@ from tf_train.analysis.takeover import SIGNS, Sign, newly_signed, risen_signs, s
 from tf_train.analysis.uncertainty import ratio_of_sums
 
 COLUMNS = ["task", "step", "kl", "kl_low", "kl_high", "first_token_kl", "takeover"]
+# As a multiple of that of a mean over tokens. First tokens follow the same template, so they round alike.
+_FIRST_TOKEN_ROUNDING = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +78,12 @@ def drift_table(base_samples: list[ScoredTexts], responses: list[Responses]) -> 
 
 
 def _kl(task: ScoredTexts, place: int) -> dict[str, object]:
-    kl = ratio_of_sums(task.nats[:, place] - task.nats[:, 0], task.tokens[:, 0])
-    first = ratio_of_sums(task.first_nats[:, place] - task.first_nats[:, 0], np.ones(len(task.ids)))
+    kl = ratio_of_sums(task.nats[:, place] - task.nats[:, 0], task.tokens[:, 0], bias=task.rounding)
+    first = ratio_of_sums(
+        task.first_nats[:, place] - task.first_nats[:, 0],
+        np.ones(len(task.ids)),
+        bias=_FIRST_TOKEN_ROUNDING * task.rounding,
+    )
     bounds = (kl.low, kl.high, first.low, first.high) if place else (0.0,) * 4
     return {
         "task": task.task,

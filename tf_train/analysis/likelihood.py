@@ -9,12 +9,16 @@ import numpy as np
 import pandas as pd
 
 from tf_train.analysis.uncertainty import LEVEL, Estimate, allowing_for_looks, holm, interval_level, ratio_of_sums
+from tf_train.run_folder.folder import RunFolder
+from tf_train.tasks.protocol import stored_protocol
 
 COLUMNS = ["task", "step", "bits_per_byte", "log_rank", "change", "low", "high", "verdict"]
 # Scaling the logits leaves every rank as it is, but for ties that rounding makes or breaks.
 _RANK_ROUNDING, _RANK_ROUNDING_A_NAT = 0.001, 0.05
 # Where a model has really lost something, its log-rank rises by about as much as its loss in nats.
 _RANK_RISE_OF_A_LOSS = 0.5
+# How far rounding alone may move a task's mean loss or log-rank, in nats a token: see benchmarks/rounding_noise.py.
+_ROUNDING = {"bfloat16": 0.01, "float16": 0.002}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,12 @@ class ScoredTexts:
     protocol: str = ""
     contents: Sequence[str] = ()  # a fingerprint of each text
     is_partial: bool = False  # a random part of the task, whose size depended on the results
+    dtype: str = "float32"  # in which it was scored
+
+    @property
+    def rounding(self) -> float:
+        """Where the model is sure of a text, rounding moves its loss less: below one nat a token, in proportion."""
+        return _ROUNDING.get(self.dtype, 0.0) * min(1.0, float(self.nats[:, 0].sum() / self.tokens[:, 0].sum()))
 
     @property
     def has_base(self) -> bool:
@@ -48,7 +58,7 @@ def whole_steps(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows.groupby("problem_id")["step"].transform("size") == rows["step"].nunique()]
 
 
-def scored_texts(stored: pd.DataFrame) -> Iterator[ScoredTexts]:
+def scored_texts(stored: pd.DataFrame, run: RunFolder) -> Iterator[ScoredTexts]:
     for task, own in stored.groupby("task"):
         if (rows := whole_steps(own)).empty:
             continue
@@ -57,6 +67,7 @@ def scored_texts(stored: pd.DataFrame) -> Iterator[ScoredTexts]:
             index="problem_id", columns="step", values=["log_prob", "first_log_prob", "log_ranks", "tokens"]
         )
         by_step, by_text = rows.groupby("step").first(), rows.groupby("problem_id").first()
+        protocols = sorted(rows["protocol"].dropna().unique())
         yield ScoredTexts(
             task=str(task),
             ids=wide.index.to_numpy(),
@@ -69,8 +80,9 @@ def scored_texts(stored: pd.DataFrame) -> Iterator[ScoredTexts]:
             tokens=wide["tokens"].to_numpy(float),
             sizes=by_text["bytes"].to_numpy(float),
             texts=by_text["text"].to_numpy(),
-            protocol="+".join(sorted(rows["protocol"].dropna().unique())),
+            protocol="+".join(protocols),
             contents=by_text["problem_content"].fillna("").tolist(),
+            dtype=stored_protocol(run, protocols[0]).get("dtype", "float32") if protocols else "float32",
         )
 
 
@@ -95,9 +107,10 @@ def _rows(task: ScoredTexts) -> Iterator[dict[str, object]]:
         elif not place:
             change = rank = Estimate(0.0, 0.0, 0.0, 1.0)
         else:
-            change = _estimate(bits[:, place] - bits[:, 0], task.sizes, task.is_partial)
+            rounding_in_bits = task.rounding / math.log(2) * tokens.sum() / size
+            change = _estimate(bits[:, place] - bits[:, 0], task.sizes, task.is_partial, rounding_in_bits)
             change = change._replace(low=max(change.low, -bits_per_byte[0]))  # no text takes fewer than 0 bits
-            rank = _estimate((mean_ranks[:, place] - mean_ranks[:, 0]) * tokens, tokens, task.is_partial)
+            rank = _estimate((mean_ranks[:, place] - mean_ranks[:, 0]) * tokens, tokens, task.is_partial, task.rounding)
         yield {
             "task": task.task,
             "step": task.steps[place],
@@ -115,8 +128,8 @@ def _rows(task: ScoredTexts) -> Iterator[dict[str, object]]:
         }
 
 
-def _estimate(above: np.ndarray, below: np.ndarray, is_partial: bool) -> Estimate:
-    found = ratio_of_sums(above, below, interval_level(is_partial))
+def _estimate(above: np.ndarray, below: np.ndarray, is_partial: bool, rounding: float) -> Estimate:
+    found = ratio_of_sums(above, below, interval_level(is_partial), rounding)
     return found._replace(p_value=allowing_for_looks(found.p_value, is_partial))
 
 

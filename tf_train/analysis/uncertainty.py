@@ -61,21 +61,23 @@ class Estimate(NamedTuple):
     p_value: float  # two-sided, that it is 0
 
 
-def ratio_of_sums(above: np.ndarray, below: np.ndarray, level: float = LEVEL) -> Estimate:
+def ratio_of_sums(above: np.ndarray, below: np.ndarray, level: float = LEVEL, bias: float = 0.0) -> Estimate:
     """For a total over documents, such as bits over bytes.
 
     Documents differ in length, and a few long ones carry the ratio. So the error is the jackknife's, and the degrees
-    of freedom are those of Kish's effective number of documents.
+    of freedom are those of Kish's effective number of documents. The ratio may be off by up to `bias` in a way that
+    all documents share, and that more of them therefore do not shrink.
     """
     count, value = len(above), float(above.sum() / below.sum())
     if count < 2:
         return Estimate(value, -math.inf, math.inf, 1.0)
     without_one = (above.sum() - above) / (below.sum() - below)
     error, freedom = math.sqrt((count - 1) * without_one.var()), max(1.0, below.sum() ** 2 / (below**2).sum() - 1)
+    beyond = max(0.0, abs(value) - bias)
     if error < 1e-12:
-        return Estimate(value, value, value, 1.0 if abs(value) < 1e-9 else 2.0 ** (1 - count))
-    reach = float(special.stdtrit(freedom, 1 - level / 2)) * error
-    return Estimate(value, value - reach, value + reach, 2 * float(special.stdtr(freedom, -abs(value) / error)))
+        return Estimate(value, value - bias, value + bias, 1.0 if beyond < 1e-9 else 2.0 ** (1 - count))
+    reach = float(special.stdtrit(freedom, 1 - level / 2)) * error + bias
+    return Estimate(value, value - reach, value + reach, 2 * float(special.stdtr(freedom, -beyond / error)))
 
 
 def sign_flip_p(differences: np.ndarray) -> float:

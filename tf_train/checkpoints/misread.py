@@ -23,10 +23,6 @@ from tf_train.terminal import warn
 
 Config = Mapping[str, Any]
 
-# Before `mends` and this module, models of these types could be scored with another function than their own.
-MISREAD_KINDS = frozenset(
-    {"olmo3", "gemma2", "vaultgemma", "nemotron_h", "zamba2", "bamba", "mamba2", "granitemoehybrid", "glm_moe_dsa"}
-)
 # benchmarks/library_versions.py compared this version with the older ones, and found the faults below.
 _COMPARED = Version("5.27")
 _ONE_READER = threading.Lock()  # transformers' lazy imports fail when threads race for them

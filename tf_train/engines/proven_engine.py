@@ -55,6 +55,8 @@ class ProvenEngine:
         self._keys, self._asked, self._probe_replies = count(-1, -1), set[int](), dict[int, Replies]()
         self._thread, self._allowed = ThreadPoolExecutor(1), probe.allowed_error(spec.dtype)
         self._has_reference = True
+        # By the weights. A checkpoint that comes back mostly draws the same rows, as with each call of a sampler.
+        self._exact: dict[str, tuple[list[list[int]], probe.LogProbs]] = {}
 
     @property
     def busy(self) -> bool:
@@ -134,9 +136,13 @@ class ProvenEngine:
         self, own: probe.Probe, checkpoint: Checkpoint
     ) -> Generator[None, None, tuple[float, str, float]]:
         """The error, the path that has it, and the most that is allowed."""
+        rows, exact = self._exact.get(checkpoint.weights, ([], []))
+        if rows == own.rows and (worst := own.worst_error(exact))[0] <= self._allowed:
+            return *worst, self._allowed
         reference, dtype = Reference(self._spec, checkpoint), self._spec.dtype
         checkpoint.check_unchanged()
         exact = yield from self._beside_the_engine(lambda: reference.log_probs(own.rows))
+        self._exact[checkpoint.weights] = own.rows, exact
         error, path = own.worst_error(exact)
         if error > self._allowed:  # the checkpoints of a run round alike, so the last one's allowance mostly serves
             rounded = yield from self._beside_the_engine(lambda: reference.log_probs(own.rows, rounded=True))

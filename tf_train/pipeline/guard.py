@@ -100,7 +100,7 @@ class Guard:
         measures = len(self._tasks) - sum(len(members) - 1 for members in groups.values())
         alarm = first_alarm(
             [grid for grid in pooled if not grid.group],
-            list(scored_texts(texts)),
+            list(scored_texts(texts, self._run)),
             list(responses_by_step(written)),
             margin,
             measures * len(self.looks_at),

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from itertools import chain
 
 import pandas as pd
@@ -12,14 +11,12 @@ from tf_train.analysis.pool import counted
 from tf_train.analysis.temporal import missing_rewards
 from tf_train.analysis.uncertainty import EARLY_LEVEL
 from tf_train.analysis.whole_scores import MMLU, MMLU_SUBJECTS
-from tf_train.checkpoints.base_model import folder_without_download
 from tf_train.checkpoints.blends import blend_fault
 from tf_train.checkpoints.checkpoint import step_folder
-from tf_train.errors import UserError
 from tf_train.grading.custom import RIGHT_FROM
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.wording import Hint, listed, percent
-from tf_train.tasks.known_faults import known_fault, model_kind
+from tf_train.tasks.known_faults import kind_of_run, known_fault
 from tf_train.tasks.protocol import stored_protocol
 from tf_train.terminal import step_list
 
@@ -74,10 +71,7 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
 
 
 def _known_faults(analysis: RunAnalysis) -> Iterator[str]:
-    tasks_of, run, kind = defaultdict(list), analysis.run, model_kind(analysis.run.tokenizer)
-    with suppress(UserError):  # the model may be on another machine
-        if analysis.state.base and (folder := folder_without_download(analysis.state.base.name)):
-            kind = model_kind(folder)
+    tasks_of, run, kind = defaultdict(list), analysis.run, kind_of_run(analysis.run)
     for name, task in analysis.state.evaluation.evaluated.items():
         records = (stored_protocol(run, each) for each in (task.protocol, *task.stores.values()))
         if fault := next(filter(None, (known_fault(record, kind) for record in records)), None):

@@ -80,9 +80,9 @@ class RunAnalysis:
         self._metric_names = metric_names(outcomes, self.scores)
         self.texts: list[ScoredTexts] = [
             replace(each, is_partial=self._is_partial(each.task, each.ids))
-            for each in scored_texts(OutcomeStore(run, LIKELIHOODS).load())
+            for each in scored_texts(OutcomeStore(run, LIKELIHOODS).load(), run)
         ]
-        self.base_samples: list[ScoredTexts] = list(scored_texts(OutcomeStore(run, DRIFT_LIKELIHOODS).load()))
+        self.base_samples: list[ScoredTexts] = list(scored_texts(OutcomeStore(run, DRIFT_LIKELIHOODS).load(), run))
         self.responses: list[Responses] = list(responses_by_step(OutcomeStore(run, DRIFT_RESPONSES).load()))
         if not (self.grids or self.texts or self.base_samples) and self.scores.empty:
             raise UserError(f"{run.path} has no outcomes yet. Run `tf-train eval` on it first.")

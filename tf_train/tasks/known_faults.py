@@ -4,19 +4,43 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tf_train.checkpoints.misread import MISREAD_KINDS
 from tf_train.data.json_file import read_json_if_present
+from tf_train.run_folder.folder import RunFolder
 
 # Those that the transformers engine decoded with its own attention. Unlike today's list, this one never grows.
 _ROUNDED_KINDS = (
     *("gemma", "gpt2", "gpt_neox", "granite", "llama", "mistral", "mixtral"),
     *("olmo", "olmo2", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3"),
 )
-_SPOILED_BY_RELOADS = ("gemma4", "gemma4_text")
+# transformers 5.10 computes another function for these. vLLM has its own code, but reads their configs through it.
+_MISCOMPUTED_KINDS = (
+    "bamba",
+    "gemma2",
+    "glm_moe_dsa",
+    "granitemoehybrid",
+    "mamba2",
+    "nemotron_h",
+    "olmo3",
+    "vaultgemma",
+    "zamba2",
+)
+_MISREAD_KINDS = ("gemma4", "gemma4_text", "granitemoehybrid", "olmo3")
 
 
 def model_kind(folder: Path) -> str:
     return read_json_if_present(folder / "config.json").get("model_type", "")
+
+
+def kind_of_run(run: RunFolder) -> str:
+    """Empty where its base model is not on this machine."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if not (base := run.state.base):
+        return model_kind(run.tokenizer)
+    if not base.revision:
+        return model_kind(Path(base.name))
+    config = try_to_load_from_cache(base.name.partition("@")[0], "config.json", revision=base.revision)
+    return model_kind(Path(config).parent) if isinstance(config, str) else ""
 
 
 def known_fault(record: Mapping[str, Any], kind: str) -> str | None:
@@ -31,8 +55,8 @@ def known_fault(record: Mapping[str, Any], kind: str) -> str | None:
         and kind in _ROUNDED_KINDS
     ):
         return "an earlier tf-train rounded attention scores to 16 bits while it generated"
-    if kind in MISREAD_KINDS:
-        return f"an earlier tf-train could take a model of type {kind} for another"
-    if engine == "vllm" and kind in _SPOILED_BY_RELOADS:
+    if engine == "vllm" and kind in ("gemma4", "gemma4_text"):
         return "an earlier tf-train let vLLM corrupt this model when it swapped weights"
+    if kind in _MISREAD_KINDS or (engine == "transformers" and kind in _MISCOMPUTED_KINDS):
+        return f"an earlier tf-train could take a model of type {kind} for another"
     return None

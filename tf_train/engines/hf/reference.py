@@ -90,8 +90,9 @@ def _compute_in_float32(model: Any) -> None:
                 narrow[parameter], parameter.data = parameter.data, parameter.data.float()
 
     def restore(*_: Any) -> None:
-        while narrow:
-            parameter, parameter.data = narrow.popitem()
+        for parameter, weights in narrow.items():
+            parameter.data = weights
+        narrow.clear()
 
     layers = list(_layers(model))
     for layer in layers:
