@@ -6,11 +6,14 @@ from pathlib import Path
 
 import pytest
 from commands import snapshot, tf_train
-from tiny import make_run, sums, write_rows
+from stored_outcomes import store_responses
+from tiny import make_model, make_run, sums, write_rows
+from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from tf_train import Run, load_outcomes
 from tf_train.config.schema import Report
 from tf_train.evaluation import engine_versions
+from tf_train.evaluation.grades import rewarding
 from tf_train.report.run_analysis import RunAnalysis
 from tf_train.run_folder.folder import RunFolder
 
@@ -100,3 +103,35 @@ def test_responses_that_were_decoded_with_rounded_scores_are_drawn_again(evaluat
     assert not [note for note in Run("out").notes if "rely" in note]
     assert "again" not in evaluate(*keys)
     assert computed == []
+
+
+def test_a_deleted_checkpoint_with_spoiled_results_is_named_as_it_leaves_the_report(evaluate, model, monkeypatch):
+    run = make_run("out", model)
+    keys = [f"tasks=[{write_rows(Path('sums.jsonl'), sums([(1, 2)]))}]", "eval.max_tokens=4", "eval.dtype=bfloat16"]
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(engine_versions, "known_fault", lambda *_: None)
+        evaluate(*keys)
+    shutil.rmtree(run.checkpoints / "step_4")
+    assert "warning: step 4 is gone" in evaluate(*keys)
+    assert (set(load_outcomes("out").step), sum("step 4 is gone" in each for each in Run("out").notes)) == ({0, 2}, 1)
+
+
+def test_a_recheck_is_no_reason_to_score_a_complete_task_anew(evaluate, model, install):
+    install("9.1")
+    evaluate(f"model={model}", "eval.recheck=true")
+    install("9.2")
+    evaluate(f"model={model}", "eval.recheck=true")
+    assert (evaluate.steps, versions()) == ([], {"pick": {"9.1"}})
+
+
+def test_a_gemma_2_reward_model_does_not_inherit_the_rewards_that_it_gave_uncapped(tmp_path, computed, monkeypatch):
+    scorer = make_model(tmp_path / "scorer", kind="gemma2", head_dim=8)
+    config = AutoConfig.from_pretrained(scorer, num_labels=1)
+    AutoModelForSequenceClassification.from_config(config).save_pretrained(scorer)
+    command = ["grade", f"out={store_responses(tmp_path / 'run', ['It is 4.']).path}", f"reward.model={scorer}"]
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(rewarding, "mended_identity", lambda fingerprint, _: fingerprint)
+        tf_train(*command)
+    for _ in range(2):
+        tf_train(*command)
+    assert len(computed) == 2

@@ -64,8 +64,9 @@ class ProvenEngine:
 
     @property
     def has_room(self) -> bool:
-        """Not in mid-probe, since other weights would come between its parts."""
-        return self._engine.has_room and not self._asked
+        """Not in mid-probe, since other weights would come between its parts. And each open proof holds a reference."""
+        open_proofs = {proof for proof in self._proofs.values() if not proof.is_over}
+        return self._engine.has_room and not self._asked and len(open_proofs) < 2
 
     def submit(self, job: EngineJob) -> None:
         proof = self._newest
@@ -139,6 +140,7 @@ class ProvenEngine:
         rows, exact = self._exact.get(checkpoint.weights, ([], []))
         if rows == own.rows and (worst := own.worst_error(exact))[0] <= self._allowed:
             return *worst, self._allowed
+        checkpoint.check_unchanged()
         reference, dtype = Reference(self._spec, checkpoint), self._spec.dtype
         checkpoint.check_unchanged()
         exact = yield from self._beside_the_engine(lambda: reference.log_probs(own.rows))

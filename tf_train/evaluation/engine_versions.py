@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError
+from tf_train.results.schema import STORES
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.known_faults import known_fault
@@ -42,6 +43,16 @@ class EngineVersions:
     def announce_spoiled(self) -> None:
         for fault in dict.fromkeys(self._spoiled.values()):
             say(f"Scoring {_named([name for name in self._spoiled if self._spoiled[name] == fault])} again: {fault}.")
+
+    def spoiled_steps_remark(self, steps: Collection[int]) -> str | None:
+        """Of those whose spoiled results leave the report with nothing in their place."""
+        stored = (OutcomeStore(self._run, layout).distinct(["task", "step"]) for layout in STORES if self._spoiled)
+        if lost := sorted({step for rows in stored for name, step in rows if name in self._spoiled}.difference(steps)):
+            return (
+                f"step {step_list(lost)} is gone or left out of this sweep, so its results on {_named(self._spoiled)} "
+                "cannot be scored again. Since they may be wrong, they move to superseded/ and leave the report."
+            )
+        return None
 
     def move_on(self, names: Collection[str], steps: Collection[int]) -> None:
         """To the installed version, with which these tasks will be scored at all of `steps`."""

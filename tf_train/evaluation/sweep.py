@@ -134,17 +134,21 @@ class Sweep:
             check_same_base(self.model.base, run)
         self._trajectory.read(locations if not watching or run.state.checkpoints else {})
         history.check_one_lineage(config, self._trajectory.checkpoints, run)
+        self.versions = EngineVersions(self._tasks, self._resources, self._runs(), model_kind(self.model.prompting))
         for subset in self.subsets.values():
             subset.resume(run, self._trajectory.checkpoints.values())
         for prepared in self._tasks:
             if prepared.only_base and not self.model.base and 0 not in locations:
                 raise UserError(f"{prepared.name} measures drift from the base model. Name that with model=.")
-        self.versions = EngineVersions(self._tasks, self._resources, self._runs(), model_kind(self.model.prompting))
         if self._resources.obstacle and (watching or self._incomplete_tasks()):
             self._resources.checked()
+        steps = {*locations, *self._trajectory.checkpoints}
+        if remark := self.versions.spoiled_steps_remark(steps):
+            warn(remark)
+            self._remarks.append(remark)
         if outdated := self.versions.outdated:
-            growing = outdated if watching or settings.recheck else self._incomplete_tasks()
-            self.versions.move_on(growing, {*locations, *self._trajectory.checkpoints})
+            growing = outdated if watching else self._incomplete_tasks()
+            self.versions.move_on(growing, steps)
 
     def _runs(self) -> list[RunFolder]:
         return [self.folder, *filter(None, [self._related_run()])]
@@ -215,7 +219,9 @@ class Sweep:
         checkpoints = list(self._trajectory.checkpoints.values())
         if self._config.eval.recheck and checkpoints and not self.failed:
             again = RunFolder(self.folder.recheck)
-            for missing in recheck_rounds(checkpoints, self._tasks, OutcomeStore(again)):
+            outdated = self.versions.outdated  # another version's flips would pass for noise
+            tasks = [each for each in self._tasks if each.name not in outdated]
+            for missing in recheck_rounds(checkpoints, tasks, OutcomeStore(again)):
                 self._compute(missing, pool, None, again)
 
     def _draw_base_samples(self, pool: WorkerPool, adapter_rank: int) -> bool:

@@ -1,6 +1,7 @@
 """What this machine, or the user's Ray cluster, has to work with."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +41,16 @@ class Machine:
 
 def visible_gpus(machine: Machine) -> list[str]:
     return os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(machine.gpus)))).split(",")[: machine.gpus]
+
+
+def available_memory() -> int:
+    """In bytes. Slurm and containers set a limit below the host's, through this process's cgroup or one above it."""
+    own = re.search(r"^0::/(.*)", Path("/proc/self/cgroup").read_text(), re.MULTILINE)
+    group = Path(own[1] if own else "")
+    files = (Path("/sys/fs/cgroup", each, "memory.max") for each in (group, *group.parents))
+    limits = [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    used = psutil.Process().memory_info()
+    return min([psutil.virtual_memory().available, *(limit - (used.rss - used.shared) for limit in limits)])
 
 
 def _count_gpus() -> int:

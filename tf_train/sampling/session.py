@@ -139,7 +139,8 @@ class SamplingSession:
                     warn(f"{cause}.")
                 if engine_kind(spec.name).reserves_memory:
                     raise UserError(
-                        "vLLM cannot serve these checkpoints in one process. Set the engine to transformers."
+                        "vLLM would need a new process for some of these checkpoints, and sampling has only one. "
+                        "Set the engine to transformers, or sample from one checkpoint at a time."
                     ) from None
                 self._engines.pop(spec.name, None)
         return {job.key: require_numbers(replies[job.key], job.checkpoint.name) for job in jobs}

@@ -31,6 +31,11 @@ def model_kind(folder: Path) -> str:
     return read_json_if_present(folder / "config.json").get("model_type", "")
 
 
+def mended_identity(fingerprint: str, folder: Path) -> str:
+    """A judge's or a reward model's fingerprint, which changes for a kind whose stored answers may be wrong."""
+    return f"{fingerprint}-mended" if model_kind(folder) in (*_MISCOMPUTED_KINDS, *_MISREAD_KINDS) else fingerprint
+
+
 def kind_of_run(run: RunFolder) -> str:
     """Empty where its base model is not on this machine."""
     from huggingface_hub import try_to_load_from_cache

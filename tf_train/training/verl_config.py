@@ -231,6 +231,8 @@ def _takes_flash_attention(config: dict[str, Any]) -> bool:
 
 def _packs(model_type: str | None, flash: bool) -> bool:
     """VERL has patches of its own that pack the rows of Qwen3.5, for flash-attn."""
+    if model_type == "gemma2":  # its eager attention would span the whole micro-batch
+        return flash
     return model_type in PACKABLE or (flash and model_type in ("qwen3_5", "qwen3_5_moe"))
 
 

@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 from safetensors.torch import load_file
 from torch.utils._pytree import tree_map_only
@@ -23,6 +22,7 @@ from tf_train.engines.hf.loading import load_model
 from tf_train.engines.interface import EngineSpec
 from tf_train.engines.model_kinds import is_known
 from tf_train.errors import UserError, root_cause
+from tf_train.runtime.machine import available_memory
 
 
 class NoReference(Exception):
@@ -76,7 +76,7 @@ def _check_possible(folder: Path, spec: EngineSpec) -> None:
     if config.get("quantization_config"):
         raise NoReference("it is quantised, and each library rounds such a model in its own way")
     needed = ModelSize.of_folder(folder).weights * DTYPE_BYTES[spec.dtype]
-    if needed * spec.workers_a_node > psutil.virtual_memory().available:
+    if needed * spec.workers_a_node > available_memory():
         raise NoReference("the node's memory has no room for a second copy of it")
 
 

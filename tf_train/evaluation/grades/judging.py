@@ -16,6 +16,7 @@ from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.requests import Continuation
 from tf_train.results.store import Outcome, OutcomeStore
 from tf_train.run_folder.folder import RunFolder
+from tf_train.tasks.known_faults import mended_identity
 from tf_train.terminal import progress, say, warn
 
 _COLUMNS = ["written_answer", "reference", "rule_correct", "grader", "judge"]
@@ -29,7 +30,8 @@ def judge_run(config: GradingConfig, resources: WorkerResources | None, run: Run
     if not rejected:
         return
     model = find_model(str(judge.model), "judge.model") if resources else None
-    name = judge_name(model.name, model.fingerprint) if model else judge_name(str(judge.model), str(judge.url))
+    served_as = mended_identity(model.fingerprint, model.folder) if model else str(judge.url)
+    name = judge_name(model.name if model else str(judge.model), served_as)
     verdicts = Verdicts(run.verdicts, name)
     new = sorted({_pair(row) for row in rejected if row["judge"] != name} - verdicts.keys())
     try:

@@ -12,6 +12,7 @@ from tf_train.grading.rewards import OWN_LOG_PROB, RewardEncoder, aggregate
 from tf_train.results.store import Outcome, OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.competitions import statement_in
+from tf_train.tasks.known_faults import mended_identity
 from tf_train.terminal import progress, say, warn
 
 _COLUMNS = ["reward_source", "reward", "mean_log_prob", "grader"]
@@ -37,7 +38,7 @@ def reward_by_model(config: GradingConfig, resources: WorkerResources, run: RunF
         return warn(f"reward.model has no effect: {run.path} holds no generated responses.")
     model = find_model(str(settings.model), "reward.model")
     encoder = RewardEncoder(model.folder, str(settings.model), settings.max_tokens)
-    scorer = f"{model.name}:{model.fingerprint}:{encoder.max_tokens}"
+    scorer = f"{model.name}:{mended_identity(model.fingerprint, model.folder)}:{encoder.max_tokens}"
     source = f"{scorer}:{settings.aggregate}" if encoder.by_steps else scorer
     columns, done, too_long = ["task", "reward_source"], 0, 0
 
