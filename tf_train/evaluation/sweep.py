@@ -143,9 +143,9 @@ class Sweep:
         if self._resources.obstacle and (watching or self._incomplete_tasks()):
             self._resources.checked()
         steps = {*locations, *self._trajectory.checkpoints}
-        if remark := self.versions.spoiled_steps_remark(steps):
-            warn(remark)
-            self._remarks.append(remark)
+        if leaving := self.versions.spoiled_steps_remark(steps):
+            warn(leaving)
+            self._remarks.append(leaving)
         if outdated := self.versions.outdated:
             growing = outdated if watching else self._incomplete_tasks()
             self.versions.move_on(growing, steps)
