@@ -49,7 +49,8 @@ def test_the_wheel_runs_the_main_job_and_nothing_leaves_the_machine(model, tmp_p
     row = {"question": "q", "choices": {"text": ["x", "y"], "label": ["A", "B"]}, "answerKey": "A"}
     write_rows(tmp_path / "data/arc_easy/test.jsonl", [row] * 5)
     command = [tf_train, "run", *KEYS, f"model={model}", "train.data=sums.jsonl", "data_dir=data", "tasks=[arc_easy]"]
-    assert beyond_loopback(run_watched(command, tmp_path)) == set()
+    # Two workers, so that Ray starts too.
+    assert beyond_loopback(run_watched([*command, "eval.workers=2"], tmp_path)) == set()
     check_run(tmp_path / "r")
 
 

@@ -216,6 +216,7 @@ def test_the_glossary_has_every_term_of_the_report():
 
 
 def test_the_files_that_the_architecture_names_exist():
-    sources = [path.as_posix() for folder in ("tf_train", "tests") for path in (CHECKOUT / folder).rglob("*.py")]
+    folders = "tf_train", "tests", "benchmarks"
+    sources = [path.as_posix() for folder in folders for path in (CHECKOUT / folder).rglob("*.py")]
     named = re.findall(r"`([\w/]+\.py)`", (CHECKOUT / "docs/architecture.md").read_text())
     assert [name for name in named if not any(path.endswith(f"/{name}") for path in sources)] == []

@@ -45,7 +45,8 @@ def watch(patch):
     def start_process(connection, environment):
         from workers_imports import serve
 
-        child = _SERVER.Process(target=serve, args=(connection, environment, computed.in_worker))
+        os.umask(umask := os.umask(0o077))  # the server has the one that it started with
+        child = _SERVER.Process(target=serve, args=(connection, environment, umask, computed.in_worker))
         with patch.context() as starting:  # the server does not get this process's path
             starting.setenv("PYTHONPATH", os.path.dirname(__file__), prepend=os.pathsep)  # noqa: PTH120
             child.start()

@@ -15,8 +15,9 @@ from tf_train.evaluation.workers import child_worker
 gc.freeze()
 
 
-def serve(connection, environment, prepare):
+def serve(connection, environment, umask, prepare):
     os.setsid()
+    os.umask(umask)
     os.environ.clear()
     os.environ.update(environment)
     torch.set_num_threads(int(environment["OMP_NUM_THREADS"]))

@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
+import planted
 import pytest
 import torch
 from families import make_family
@@ -143,10 +145,13 @@ def test_full_weights_of_the_text_model_over_a_wrapper(evaluate):
     assert stored_scores("out") == expected(base, {1: "other"})
 
 
-def test_transformers_is_chosen_where_vllm_would_refuse_and_a_run_keeps_its_engine(evaluate, model, monkeypatch):
+def test_transformers_is_chosen_where_vllm_would_refuse_and_a_run_keeps_its_engine(
+    evaluate, model, monkeypatch, computed
+):
     # The node's work is done here by transformers under either name, with no GPU.
     monkeypatch.setattr(Machine, "here", lambda: Machine(gpus=1, cores=2, planned_gpu_bytes=80 << 30))
     monkeypatch.setitem(registry.ENGINES, "vllm", registry.ENGINES["transformers"])
+    computed.in_worker = partial(planted.register_engine, "vllm")
     monkeypatch.setattr("tf_train.engines.resources.WorkerResources.gpus", 0)
 
     def engines(out):

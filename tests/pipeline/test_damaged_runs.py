@@ -70,7 +70,9 @@ def test_damaged_trainer_state_and_protocols_hide_no_results(run, refused, compu
         assert "state.json is damaged" in capsys.readouterr().err
     tf_train("report", "out=sweep", "compare=[run]")
     tf_train("eval", "out=run")
-    assert (snapshot(run / "protocols"), computed) == (protocols, [])
+    rewritten = {path: json.loads(text) for path, text in snapshot(run / "protocols").items()}
+    assert rewritten == {path: json.loads(text) | {"engine_version": "5.10"} for path, text in protocols.items()}
+    assert computed == []
     (run / "trainer/state.json").unlink()
     tf_train("train", *TRAINING)
 

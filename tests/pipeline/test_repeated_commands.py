@@ -2,9 +2,11 @@
 
 import random
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
+import planted
 import pytest
 import yaml
 from commands import snapshot, tf_train
@@ -98,6 +100,7 @@ def test_a_run_from_a_gpu_node_on_a_login_node(run, computed, monkeypatch, refus
         # The node decides on vLLM and bfloat16. Its work is done here by the other engine, with no GPU.
         node.setattr(Machine, "here", lambda: Machine(gpus=2, cores=2, planned_gpu_bytes=80 << 30))
         node.setitem(registry.ENGINES, "vllm", registry.ENGINES["transformers"])
+        node.setattr(computed, "in_worker", partial(planted.register_engine, "vllm"))
         node.setattr("tf_train.engines.resources.WorkerResources.gpus", 0)
         tf_train("eval", *keys, "eval.gpus_per_worker=2")
     assert Machine.here().gpus == 0

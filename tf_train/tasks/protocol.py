@@ -93,7 +93,7 @@ def stored_protocol(run: RunFolder, name: str) -> dict[str, Any]:
     with suppress(UserError):
         record = read_json(run.protocols / f"{name}.json")
     if engine := record.get("engine"):
-        record["engine_version"] = record.get("engine_version") or _UNNAMED_VERSIONS.get(engine)
+        record.setdefault("engine_version", _UNNAMED_VERSIONS.get(engine))
     return record
 
 
