@@ -56,8 +56,17 @@ class EngineVersions:
 
     def move_on(self, names: Collection[str], steps: Collection[int]) -> None:
         """To the installed version, with which these tasks will be scored at all of `steps`."""
-        moving = [each for each in self._tasks if each.name in self.outdated.intersection(names)]
-        with_results = [each for each in moving if self._check_no_step_is_lost(each, steps)]
+        names = self.outdated.intersection(names)
+        moving = [each for each in self._tasks if each.name in names]
+        scored: dict[tuple[str, str, str], set[int]] = {}  # the steps of each store, task and protocol
+        for layout in (layout for layout in STORES if any(each.store is layout for each in moving)):
+            for name, protocol, step in OutcomeStore(self._run, layout).distinct(["task", "protocol", "step"]):
+                scored.setdefault((layout.folder, name, protocol), set()).add(step)
+        with_results = []
+        for task in moving:
+            if own := scored.get((task.store.folder, task.name, task.protocol.fingerprint)):
+                self._check_no_step_is_lost(task, own, steps)
+                with_results.append(task)
         if with_results:
             say(
                 f"Scoring {_named(each.name for each in with_results)} anew with {self._engine} {self.installed}. The "
@@ -66,10 +75,7 @@ class EngineVersions:
         for task in moving:
             task.protocol = replace(task.protocol, engine_version=self.installed)
 
-    def _check_no_step_is_lost(self, task: PreparedTask, steps: Collection[int]) -> bool:
-        """Returns whether it has results at all."""
-        rows = OutcomeStore(self._run, task.store).distinct(["task", "protocol", "step"])
-        scored = {step for name, protocol, step in rows if (name, protocol) == (task.name, task.protocol.fingerprint)}
+    def _check_no_step_is_lost(self, task: PreparedTask, scored: set[int], steps: Collection[int]) -> None:
         if lost := sorted(scored.difference(steps)):
             version = task.protocol.engine_version
             raise UserError(
@@ -77,7 +83,6 @@ class EngineVersions:
                 f"{self.installed}. Step {step_list(lost)} cannot be scored again, since it is gone or left out of "
                 f"this sweep. To go on, run `pip install '{self._engine}=={version}.*'`, or choose another out=."
             )
-        return bool(scored)
 
 
 def _earlier_protocol(task: PreparedTask, run: RunFolder) -> dict[str, Any]:
