@@ -44,6 +44,29 @@ class Responses:
         return newly_signed(self.signs, self.base_signs, self.risen)
 
     @property
+    def description(self) -> str:
+        """Completes "N of M responses ...", for those that are affected."""
+        return self._commonest.does if self._commonest else ""
+
+    @property
+    def is_of_format(self) -> bool:
+        """False where they run on or repeat themselves."""
+        return self._commonest is None or self._commonest.is_of_format
+
+    @property
+    def columns(self) -> dict[str, object]:
+        """Its part of a row of the table `drift`."""
+        return {
+            "signs": " ".join(sign.name for sign in self.risen),
+            "response_tokens": self.own["response_tokens"].mean(),
+            **{sign.name: self.signs[sign.name].mean() for sign in SIGNS},
+        }
+
+    @cached_property
+    def _commonest(self) -> Sign | None:
+        return max(self.risen, key=lambda sign: newly_signed(self.signs, self.base_signs, [sign]).sum(), default=None)
+
+    @property
     def suspicion(self) -> str:
         """A sentence, where there are signs of a takeover that the prompts are too few to establish."""
         if self.risen or not (signs := suspected_signs(self.signs, self.base_signs)):
