@@ -28,7 +28,11 @@ _NO_KEYS = Request(Config(), set())
 
 def main(request: Request, show: ShowReport) -> None:
     run = RunFolder.existing(require(request.config.out, "out", "runs/first"))
-    settings, compared = settle_report(request, run)
+    publish(run, *settle_report(request, run), show)
+
+
+def publish(run: RunFolder, settings: Report, compared: Mapping[str, str], show: ShowReport) -> None:
+    """Show and write the report, with settings that are settled."""
     comparison = load_comparison(run, settings, compared)
     text = text_of(comparison)
     show(text)  # first, since the run may be read-only
