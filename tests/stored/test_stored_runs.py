@@ -1,15 +1,17 @@
-"""Run folders that earlier releases wrote: format 1 at commit 118ab3c, and format 2 at commit eca335e."""
+"""Run folders that earlier releases wrote: format 1 at commit 118ab3c, 2 at eca335e, and 3 at 0f69931."""
 
+import shutil
 from importlib import metadata
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import yaml
-from commands import tf_train
-from released import COMMANDS, copy_released
+from commands import snapshot, tf_train
+from released import COMMANDS, COMMANDS_3, copy_released
 
-from tf_train import load_outcomes
+from tf_train import Run, load_outcomes
+from tf_train.run_folder.folder import RunFolder
 
 same_engine = pytest.mark.skipif(
     not metadata.version("transformers").startswith("5.10."), reason="another version scores a curve again"
@@ -89,3 +91,57 @@ def test_a_new_run_has_every_key_of_the_released_state_file(stored):
     for part in (lambda each: each, lambda each: each["eval"], lambda each: each["sweep"]):
         assert part(old).keys() <= part(new).keys()
     assert (new["evaluated"]["pick"] | old["evaluated"]["pick"], new["base"]) == (new["evaluated"]["pick"], old["base"])
+
+
+MEASURED = {
+    "accuracy": ["task", "step", "accuracy"],
+    "likelihood": ["task", "step", "bits_per_byte", "log_rank"],
+    "drift": ["task", "step", "kl", "first_token_kl"],
+    **dict.fromkeys(["problems", "temporal_sampling", "transitions"]),
+}
+
+
+def test_format_3_opens_whole_and_measures_the_same(stored):
+    folder = stored(3)
+    before, run = snapshot(folder), Run("run")
+    assert run.outcomes.groupby("task").size().to_dict() == {"holdout": 20, "sums": 80}
+    assert (list(run.checkpoints), len(run.metrics), len(Run("run/runs/low_lr").outcomes)) == ([2, 4, 5], 4, 75)
+    assert run.answer and Run("imported").table("accuracy").accuracy.tolist() == [0.8, 0.4]
+    assert snapshot(folder) == before
+    tables = {name: pd.read_csv(f"run/report/{name}.csv") for name in MEASURED}
+    shutil.rmtree("run/report")
+    tf_train("report", "out=run")
+    for name, table in tables.items():
+        columns = MEASURED[name] or table.columns
+        pd.testing.assert_frame_equal(pd.read_csv(f"run/report/{name}.csv")[columns], table[columns], obj=name)
+
+
+@same_engine
+def test_format_3_goes_on_with_nothing_computed_again(stored, computed, trained):
+    folder = stored(3)
+    kept = {path: content for path, content in snapshot(folder).items() if path.suffix in (".safetensors", ".jsonl")}
+    responses = load_outcomes("run").response
+    for command in [*COMMANDS_3, ["run", "out=run"], ["eval", "out=run"], ["grade", "out=run"], ["status", "out=run"]]:
+        tf_train(*command)
+    assert (computed, trained) == ([], [])
+    assert kept.items() <= snapshot(folder).items()
+    assert load_outcomes("run").response.equals(responses)
+
+
+def test_format_3_resumes_on_the_rows_that_it_began_with(stored, trained):
+    folder = stored(3)
+    held_out = (folder / "run/holdout/holdout.jsonl").read_text()
+    for name in ("checkpoints/step_5", "runs/low_lr/checkpoints", "runs/low_lr/trainer"):
+        shutil.rmtree(folder / "run" / name)
+    tf_train("train", "out=run")
+    assert [(Path(job.out).name, job.resume_step) for job in trained] == [("low_lr", 0)]
+    assert (list(Run("run").checkpoints), list(Run("run/runs/low_lr").checkpoints)) == ([2, 4, 5], [2, 4])
+    assert [RunFolder(run).state.training.trained[0].rows for run in ("run", "run/runs/low_lr")] == [21, 21]
+    assert (folder / "run/holdout/holdout.jsonl").read_text() == held_out
+
+
+@pytest.mark.parametrize(("version", "keys"), [(1, []), (2, []), (3, []), (3, ["export.run=low_lr"])])
+def test_a_checkpoint_is_exported(stored, version, keys):
+    stored(version)
+    tf_train("export", "out=run", "export.step=4", "export.to=exported", *keys)
+    assert {"model.safetensors", "README.md"} <= {path.name for path in Path("exported").iterdir()}
