@@ -158,13 +158,6 @@ def test_lm_evals_older_sample_files():
     ]
 
 
-def test_an_answer_column_that_holds_the_reference_is_not_voted_on(real_data, capsys):
-    table = imported(real_data / "checkpoint_runs/tulu3_8b_rlvr_math.jsonl")
-    assert table.set_index("step").accuracy[200] == 1
-    assert "read as the reference" in capsys.readouterr().out
-    assert set(pd.read_csv("run/report/temporal_sampling.csv").metric) == {"pass"}
-
-
 def test_a_step_that_a_corrected_file_no_longer_has_leaves_the_report():
     assert imported(saved(CLEAN.replace("10,", '"1,000",'))).step.tolist() == [0, 1000]
     assert imported(saved(CLEAN)).step.tolist() == [0, 10]

@@ -12,12 +12,13 @@ import pandas as pd
 import pyarrow as pa
 
 from tf_train.errors import UserError
-from tf_train.results.schema import IDENTITY, IMPORTED, SCHEMA
+from tf_train.results.schema import IDENTITY, IMPORTED, SCHEMA, SCORES
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.state import ImportState
 
-_COMPARED = [*IDENTITY, "correct", "grader", "judge", "protocol", "answer"]
-_SCORE_VALUES = ["task", "step", "accuracy", "stderr", "problems", "metric", "protocol"]
+_COMPARED = [*IDENTITY, "correct", "grader", "judge", "protocol", "answer", "phase"]
+_SCORE_VALUES = [name for name in SCORES.names if name != "source"]
+_UNNAMED_PHASES = ("base", "train")  # what a stored outcome has where its source names none
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def score_change(scores: pd.DataFrame, source: str, stored: pd.DataFrame) -> Sco
     theirs = {(row["task"], row["step"]): row | {"source": source} for row in scores.to_dict("records")}
     new = {key: row for key, row in theirs.items() if key not in ours or _values(ours[key]) != _values(row)}
     staying = {key: row for key, row in ours.items() if key in theirs or row["source"] != source}
-    merged = pd.DataFrame((staying | new).values(), columns=[*_SCORE_VALUES, "source"])
+    merged = pd.DataFrame((staying | new).values(), columns=SCORES.names)
     if new:
         _check_one_metric(merged[merged["task"].isin({task for task, _ in new})])
     replaced = pd.DataFrame([ours[key] for key in new if key in ours], columns=merged.columns)
@@ -119,6 +120,19 @@ def _check_one_protocol(table: pd.DataFrame, staying: pd.DataFrame) -> None:
     pairs = pairs.fillna(IMPORTED).drop_duplicates()
     for task in pairs.loc[pairs["task"].duplicated(), "task"]:
         raise UserError(f"{task} would have several protocols, which are never mixed. Import them apart.")
+
+
+def check_one_phase(table: pd.DataFrame, outcomes: OutcomeChange, scores: ScoreChange) -> None:
+    """Over all of a run's sources, for outcomes and scores alike."""
+    staying = outcomes.stored[~outcomes.leaving & ~outcomes.stored["phase"].isin(_UNNAMED_PHASES)]
+    parts = (each.reindex(columns=["step", "phase"]).dropna() for each in (staying, scores.scores, table))
+    named = pd.DataFrame([row for part in parts for row in part.drop_duplicates().values], columns=["step", "phase"])
+    for step, phases in named.groupby("step")["phase"]:
+        if len(names := sorted(set(phases))) > 1:
+            raise UserError(
+                f"step {step} would be in both phase {names[0]} and phase {names[1]}. Name its phase alike in every "
+                "file. If they are of two runs, import each into its own out=."
+            )
 
 
 def _check_one_metric(scores: pd.DataFrame) -> None:

@@ -9,7 +9,15 @@ import pandas as pd
 from tf_train.errors import UserError
 from tf_train.importers import cells
 from tf_train.importers.imported_results import ImportedResults
-from tf_train.importers.table_columns import Where, column_names, missing_column, one_case, read_cells, read_columns
+from tf_train.importers.table_columns import (
+    Where,
+    column_names,
+    missing_column,
+    one_case,
+    phase_of_each_row,
+    read_cells,
+    read_columns,
+)
 from tf_train.results.schema import IMPORTED
 
 NAMES = {
@@ -20,17 +28,20 @@ NAMES = {
     "stderr": ("stderr",),
     "metric": ("metric",),
     "protocol": ("protocol",),
+    "phase": ("phase",),
 }
 _READERS = {"step": cells.whole_number, "problems": cells.whole_number, "stderr": cells.score}
+_OF_A_STEP = ("step", "phase")
 _LARGEST_STDERR = 0.5  # of a share
 
 
 def read_scores(path: Path, columns: Mapping[str, Any], step: int | None) -> ImportedResults:
     tasks = columns.get("accuracy") if isinstance(columns.get("accuracy"), list) else None
-    named = {ours: name for ours, name in columns.items() if ours in NAMES}
-    if tasks:
-        named = {f"accuracy {task}": task for task in tasks} | {ours: named[ours] for ours in named.keys() & {"step"}}
-    names = column_names({"step": NAMES["step"]} if tasks else NAMES, named)
+    usual = {ours: NAMES[ours] for ours in _OF_A_STEP} if tasks else NAMES
+    named = {f"accuracy {task}": task for task in tasks or ()} | {
+        ours: columns[ours] for ours in usual if ours in columns
+    }
+    names = column_names(usual, named)
     # Beside the trainer's own step, W&B's only counts the calls that logged something.
     steps = tuple(sorted(names["step"], key=lambda name: not name.endswith("global_step")))
     raw, present, where = read_columns(path, {**names, "step": steps})
@@ -40,7 +51,9 @@ def read_scores(path: Path, columns: Mapping[str, Any], step: int | None) -> Imp
     table = pd.DataFrame({name: read_cells(name, _reader(name), column, where) for name, column in raw.items()})
     table = table.assign(step=step) if step is not None else table
     if tasks:
-        table = pd.concat(table[["step"]].assign(task=str(task), accuracy=table[f"accuracy {task}"]) for task in tasks)
+        table = pd.concat(
+            table.filter(_OF_A_STEP).assign(task=str(task), accuracy=table[f"accuracy {task}"]) for task in tasks
+        )
     table["task"] = one_case(table["task"].astype("category")).astype(object) if "task" in table else path.stem
     notes = []
     if empty := int(table["accuracy"].isna().sum()):
@@ -49,6 +62,9 @@ def read_scores(path: Path, columns: Mapping[str, Any], step: int | None) -> Imp
     for name in ("step", "task"):
         if (absent := table[name].isna()).any():
             raise UserError(f"{where(absent.idxmax())}: '{name}' is empty.")
+    if table["phase"].notna().any():
+        rows = table[~table.index.duplicated()].astype({"step": int, "phase": "category"})
+        table["phase"] = phase_of_each_row(rows, where).reindex(table.index)
     scored = (values for name, (_, values) in raw.items() if _reader(name) is cells.score)
     if any("%" in str(cell) for values in scored for cell in values) and (bare := table["accuracy"] > 1).any():
         raise UserError(
@@ -59,7 +75,7 @@ def read_scores(path: Path, columns: Mapping[str, Any], step: int | None) -> Imp
         raise UserError(
             f"{where(wide.idxmax())}: 'stderr' is too large for a share. Write it as 'accuracy' is written."
         )
-    table = table.astype({"step": int, "metric": object, "protocol": object})
+    table = table.astype({"step": int, "metric": object, "protocol": object, "phase": object})
     return ImportedResults(scores=table.fillna({"protocol": IMPORTED}).reset_index(drop=True), notes=notes)
 
 

@@ -8,6 +8,7 @@ from typing import Protocol
 from tf_train.config.stages import ImportConfig
 from tf_train.errors import UserError
 from tf_train.importers import inspect_logs, lighteval, lm_eval, table, temporal_forgetting, verl_dumps
+from tf_train.importers.answers import with_answers
 from tf_train.importers.imported_results import ImportedResults, UnknownLayout
 from tf_train.importers.json_files import files_in
 
@@ -39,6 +40,7 @@ def read_source(config: ImportConfig) -> ImportedResults:
         raise UserError(f"{error} Known layouts: {'; '.join(each.LAYOUT for each in IMPORTERS)}.") from None
     if importer is not temporal_forgetting:  # whose folders hold lm-eval's files too
         imported.notes += _passed_over(importer, [path for path in sources if path.is_dir()])
+    imported.outcomes = with_answers(imported.outcomes)
     return imported
 
 

@@ -11,9 +11,9 @@ from tf_train import atomic
 from tf_train.errors import UserError
 from tf_train.grading.grader import canonical
 from tf_train.importers.imported_results import ImportedResults
-from tf_train.importers.merging import OutcomeChange, ScoreChange, outcome_change, score_change
+from tf_train.importers.merging import OutcomeChange, ScoreChange, check_one_phase, outcome_change, score_change
 from tf_train.results.compact import failure_causes
-from tf_train.results.schema import IMPORTED, SCHEMA
+from tf_train.results.schema import IMPORTED, SCHEMA, SCORES
 from tf_train.results.staging import move_into_place, staged
 from tf_train.results.store import OutcomeStore, load_scores
 from tf_train.run_folder.folder import RunFolder
@@ -63,10 +63,10 @@ def store_imported(imported: ImportedResults, source: str, run: RunFolder) -> Im
 
 
 def _changes(imported: ImportedResults, source: str, run: RunFolder) -> tuple[OutcomeChange, ScoreChange]:
-    return (
-        outcome_change(imported.outcomes, source, OutcomeStore(run), run.state.imported or ImportState()),
-        score_change(imported.scores, source, load_scores(run)),
-    )
+    outcomes = outcome_change(imported.outcomes, source, OutcomeStore(run), run.state.imported or ImportState())
+    scores = score_change(imported.scores, source, load_scores(run))
+    check_one_phase(imported.outcomes, outcomes, scores)
+    return outcomes, scores
 
 
 def _finish(run: RunFolder) -> ImportState:
@@ -100,7 +100,7 @@ def _stage(
             files.setdefault(source, []).append(stage.append_table(_in_full(table.iloc[rows])))
     if not scores.is_empty:
         with atomic.replacing(staged(run).scores) as scratch:
-            scores.scores.to_parquet(scratch, index=False)
+            scores.scores.to_parquet(scratch, index=False, schema=SCORES)
     return files, retiring
 
 

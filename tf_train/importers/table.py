@@ -10,8 +10,17 @@ import pandas as pd
 from tf_train.config.stages import ImportConfig
 from tf_train.errors import UserError
 from tf_train.importers import cells, score_table, shares
+from tf_train.importers.answers import with_references_apart
 from tf_train.importers.imported_results import ImportedResults
-from tf_train.importers.table_columns import Where, column_names, missing_column, one_case, read_cells, read_columns
+from tf_train.importers.table_columns import (
+    Where,
+    column_names,
+    missing_column,
+    one_case,
+    phase_of_each_row,
+    read_cells,
+    read_columns,
+)
 from tf_train.results.schema import IDENTITY
 
 LAYOUT = "a table with step, problem_id and correct, or with step, task and accuracy"
@@ -41,8 +50,12 @@ def recognises(path: Path) -> bool:
 
 def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedResults:
     files = [read_results(path, config.source_columns, step) for path, step in sources.items()]
-    if len(files) == 1:
-        return files[0]
+    whole = files[0] if len(files) == 1 else _together(files, sources)
+    whole.outcomes = with_references_apart(whole.outcomes, whole.notes)
+    return whole
+
+
+def _together(files: list[ImportedResults], sources: Mapping[Path, int | None]) -> ImportedResults:
     outcomes = _joined([each.outcomes for each in files], sources)
     if len(outcomes) and (twice := outcomes.duplicated(IDENTITY)).any():
         row = outcomes.loc[twice.idxmax()]
@@ -94,14 +107,9 @@ def read_results(path: Path, columns: Mapping[str, Any], step: int | None) -> Im
     table["step"] = table["step"].astype(np.int64) if step is None else step
     table["sample"] = table["sample"].astype(np.int64) if numbered else 0
     if "phase" in table:
-        table["phase"] = _phases(table, where)
+        table["phase"] = phase_of_each_row(table, where)
     if "answer" in table:  # as other tools write that there is none
         table["answer"] = table["answer"].mask(table["answer"].isin(cells.NO_ANSWER) & (table["correct"] == 0))
-    if "answer" in table and "reference" not in table and _holds_references(table):
-        notes.append(
-            f"'answer' in {path.name} is the same for right and wrong responses, so it is read as the reference."
-        )
-        table = table.rename(columns={"answer": "reference"})
     if missing := int(table["correct"].isna().sum()):
         notes.append(f"{missing:,} rows of {path.name} have no 'correct'. They are missing, and not counted as wrong.")
     table = _without_duplicates(table, where, numbered, notes)
@@ -145,25 +153,6 @@ def _inferred_samples(table: pd.DataFrame, where: Where, notes: list[str]) -> pd
         f"{task}. Pass@k and the noise floor depend on it, so if more were drawn, add a column 'samples'."
     )
     return table["task"].astype(object).map(counts)
-
-
-def _phases(table: pd.DataFrame, where: Where) -> pd.Series:
-    """A step has one phase, which only some of its rows need to name."""
-    named = table[["step"]].assign(phase=one_case(table["phase"])).dropna().drop_duplicates()
-    if (twice := named.duplicated("step")).any():
-        step, phase = named.loc[twice.idxmax()]
-        raise UserError(f"{where(twice.idxmax())}: step {step} is in phase {phase} here, and in another one above.")
-    phases = named.set_index("step")["phase"].astype(object).reindex(np.unique(table["step"]))
-    phases = phases.fillna(phases.ffill().where(phases.ffill() == phases.bfill()))
-    for step in phases.index[phases.isna() & (phases.index > 0)]:
-        raise UserError(f"{where((table['step'] == step).idxmax())}: step {step} has no phase, and other steps do.")
-    return table["step"].map(phases).astype("category")
-
-
-def _holds_references(table: pd.DataFrame) -> bool:
-    problems = table.groupby(["task", "problem_id"], observed=True)
-    answered = table.dropna(subset="answer").groupby(["task", "problem_id"], observed=True)
-    return bool((problems["answer"].nunique() <= 1).all() and (answered["correct"].nunique() > 1).any())
 
 
 def _without_duplicates(table: pd.DataFrame, where: Where, numbered: bool, notes: list[str]) -> pd.DataFrame:

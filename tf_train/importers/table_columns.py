@@ -134,3 +134,16 @@ def one_case(labels: pd.Series) -> pd.Series:
     first: dict[str, str] = {}
     spellings = {name: first.setdefault(normalize("NFKC", name).casefold(), name) for name in labels.cat.categories}
     return labels.map(spellings).astype("category")
+
+
+def phase_of_each_row(table: pd.DataFrame, where: Where) -> pd.Series:
+    """A step has one phase, which only some of its rows need to name."""
+    named = table[["step"]].assign(phase=one_case(table["phase"])).dropna().drop_duplicates()
+    if (twice := named.duplicated("step")).any():
+        step, phase = named.loc[twice.idxmax()]
+        raise UserError(f"{where(twice.idxmax())}: step {step} is in phase {phase} here, and in another one above.")
+    phases = named.set_index("step")["phase"].astype(object).reindex(np.unique(table["step"]))
+    phases = phases.fillna(phases.ffill().where(phases.ffill() == phases.bfill()))
+    for step in phases.index[phases.isna() & (phases.index > 0)]:
+        raise UserError(f"{where((table['step'] == step).idxmax())}: step {step} has no phase, and other steps do.")
+    return table["step"].map(phases).astype("category")

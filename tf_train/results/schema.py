@@ -78,6 +78,19 @@ _RESPONSE_SCHEMA = pa.schema(
     | {"token_ids": pa.list_(pa.int32())},
     metadata=_METADATA,
 )
+SCORES = pa.schema(
+    {
+        "task": pa.string(),
+        "step": pa.int64(),
+        "accuracy": pa.float64(),
+        "stderr": pa.float64(),
+        "problems": pa.float64(),
+        "metric": pa.string(),
+        "protocol": pa.string(),
+        "source": pa.string(),
+        "phase": pa.string(),
+    }
+)
 
 
 @dataclass(frozen=True)

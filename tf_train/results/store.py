@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from tf_train import atomic
 from tf_train.errors import UserError, first_line
-from tf_train.results.schema import IDENTITY, OUTCOMES, SCHEMA, STORES, VERSION_KEY, StoreLayout
+from tf_train.results.schema import IDENTITY, OUTCOMES, SCHEMA, SCORES, STORES, VERSION_KEY, StoreLayout
 from tf_train.results.staging import (
     between_imports,
     current_outcome_files,
@@ -291,4 +291,4 @@ def load_scores(run: RunFolder) -> pd.DataFrame:
     """Imported scores of whole tasks."""
     path = current_scores_file(run)
     with _naming_damage(path, "and import its source again"):
-        return pd.read_parquet(path) if path.exists() else pd.DataFrame()
+        return (pq.read_table(path, schema=SCORES) if path.exists() else SCORES.empty_table()).to_pandas()
