@@ -118,6 +118,19 @@ def test_a_list_of_ids_with_one_that_does_not_exist(hub, evaluate, model, comput
     assert len(hub.downloads) == 4
 
 
+@pytest.mark.parametrize(
+    ("name", "folder"), [("org/{}_step_{}", "org/{}_step_{}/main"), ("org/{}@step{}", "org/{}/step{}")]
+)
+def test_more_ids_join_a_run_only_if_they_are_of_its_training(hub, evaluate, model, name, folder):
+    for seed, (training, step) in enumerate([("a", 10), ("a", 20), ("b", 30)], 1):
+        make_model(hub.root / folder.format(training, step), seed=seed)
+    evaluate(f"checkpoints=[{name.format('a', 10)}]", f"model={model}")
+    assert "outcomes of other checkpoints" in evaluate(f"checkpoints=[{name.format('b', 30)}]", status=2)
+    evaluate(f"checkpoints=[{name.format('a', 20)}]")
+    evaluate("eval.system_prompt=Hello")
+    assert sorted(evaluate.steps) == [0, 10, 20]
+
+
 def test_revisions_as_pythia_and_olmo_name_them(hub, evaluate, model, monkeypatch):
     names = ["main", "step0", "step8", "step1000", "stage2-step8-tokens4B"]
     folders = [make_model(hub.root / "org/m" / name, seed=seed) for seed, name in enumerate(names)]

@@ -76,7 +76,7 @@ def test_lists_take_steps_from_names_from_their_order_or_from_the_user(evaluate,
     assert not Path("out").exists()
     evaluate("checkpoints=[bb,a]")
     assert_scores(model, {0: model, 1: b, 2: a})
-    assert "steps 1 were scored from" in evaluate("checkpoints={2:a,7:m_4k_step_32}")
+    evaluate("checkpoints={2:a,7:m_4k_step_32}")
     assert_scores(model, {0: model, 1: b, 2: a, 7: c})
 
 

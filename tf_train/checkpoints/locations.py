@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -44,6 +44,21 @@ class Location:
             return str(HubName(self.place.repo, self.pin.commit))
         return str(self)
 
+    @classmethod
+    def gone_from(cls, entry: str, step: int) -> "Location":
+        """Where a step probably lay, of an entry that was one checkpoint or a trainer's folder."""
+        place = _place(entry)
+        is_one = isinstance(place, HubName) or step_in(_outer(place).name) == step
+        return cls(step, place if is_one else Path(str(place), f"checkpoint-{step}"))
+
+    @property
+    def series(self) -> str:
+        """Its place without its step, which the checkpoints of one training share."""
+        whole = Path(self.place.repo) if isinstance(self.place, HubName) else _outer(self.place)
+        folder = whole.parent.resolve() if whole.is_absolute() else whole.parent
+        name = _EPOCH.sub("#", _STEP.sub("#", whole.name))
+        return f"{folder}/{name if '#' in name else re.sub(rf'(?<![0-9])0*{self.step}(?![0-9])', '#', name)}"
+
     def layout(self, allow_pickle: bool) -> Layout:
         return read_layout(self.place, allow_pickle, self.pin.commit if self.pin else None)
 
@@ -74,8 +89,47 @@ def source_run(entries: Entries, out: RunFolder) -> RunFolder | None:
 
 
 def locate(entries: Entries, out: RunFolder, may_be_empty: bool = False) -> dict[int, Location]:
-    """By step, in order. A checkpoint on the hub stays at the commit where `out` first found it."""
-    pins = {HubName.of(name): pin for name, pin in out.state.evaluation.sweep.commits.items()} if entries else {}
+    """By step, in order: those that `entries` name, and those that `out` keeps from earlier commands."""
+    earlier = earlier_locations(out) if entries else {}
+    kept = {step: each for step, each in earlier.items() if isinstance(each.place, HubName) or each.place.exists()}
+    return dict(sorted((kept | locate_named(entries, out, may_be_empty)).items()))
+
+
+def earlier_locations(out: RunFolder) -> dict[int, Location]:
+    earlier = out.state.evaluation.sweep.earlier_checkpoints
+    return _pinned({step: Location(step, _place(name)) for step, name in earlier.items()}, _pins(out))
+
+
+def beside(locations: Iterable[Location], moved: Collection[Location]) -> Iterator[Location]:
+    """The checkpoints in the folders that hold `locations`, and where those that `moved` would lie there."""
+    for folder in dict.fromkeys(_outer(each.place).parent for each in locations if isinstance(each.place, Path)):
+        for each in moved:
+            if isinstance(each.place, Path):
+                yield Location(each.step, folder / each.place.relative_to(_outer(each.place).parent))
+        yield from _numbered_inside(folder)
+
+
+def _outer(folder: Path) -> Path:
+    """The folder that names the step, of a model that lies within it."""
+    names_a_step = _STEP.fullmatch(folder.parent.name) and not folder.parent.name.isdigit()  # that may be a job's id
+    is_inside = folder.name in _PARTS or (names_a_step and step_in(folder.name) is None)
+    return _outer(folder.parent) if is_inside else folder
+
+
+def _pins(out: RunFolder) -> dict[HubName, HubRecord]:
+    return {HubName.of(name): pin for name, pin in out.state.evaluation.sweep.commits.items()}
+
+
+def _pinned(by_step: Mapping[int, Location], pins: Mapping[HubName, HubRecord]) -> dict[int, Location]:
+    """A checkpoint on the hub stays at the commit where its run first found it."""
+    return {
+        step: replace(each, pin=pins.get(each.place)) if isinstance(each.place, HubName) else each
+        for step, each in sorted(by_step.items())
+    }
+
+
+def locate_named(entries: Entries, out: RunFolder, may_be_empty: bool = False) -> dict[int, Location]:
+    pins = _pins(out) if entries else {}
     if run := source_run(entries, out):
         found = [Location(step, step_folder(run, step)) for step in saved_steps(run)]
     elif isinstance(entries, Mapping):
@@ -104,10 +158,7 @@ def locate(entries: Entries, out: RunFolder, may_be_empty: bool = False) -> dict
                 f"{other} and {each} are both step {each.step}, and a run is one line of steps. "
                 "Leave one out, or say each step: 'checkpoints={10:a,20:b}'."
             )
-    return {
-        step: replace(each, pin=pins.get(each.place)) if isinstance(each.place, HubName) else each
-        for step, each in sorted(by_step.items())
-    }
+    return _pinned(by_step, pins)
 
 
 def _unnumbered_models(entries: Entries) -> list[Path]:

@@ -27,6 +27,7 @@ class Trajectory:
         """`dtype` is that in which the weights will be loaded, if that may not be their own."""
         self._model, self._base, self._allow_pickle, self._dtype = model, model.base, allow_pickle, dtype
         self.checkpoints = {0: model.base.as_step_zero()} if model.base else {}
+        self.locations: dict[int, Location] = {}  # of those that have been read
         self.bad: dict[int, str] = {}
         self._said: set[str] = set()
 
@@ -34,7 +35,7 @@ class Trajectory:
         """Take these in, and return those that are new or have other weights than before."""
         steps, changed = [step for step in locations if step or not self._base], []
         with ThreadPoolExecutor(_READERS) as threads:
-            readings = [threads.submit(self._read, step, locations[step]) for step in steps]
+            readings = [threads.submit(self.examine, step, locations[step]) for step in steps]
             try:
                 for step, reading in zip(steps, readings, strict=True):
                     try:
@@ -48,12 +49,12 @@ class Trajectory:
                         self._warn(checkpoint.name, "cannot be reached on the hub, and is taken as the run recorded it")
                     if self.bad.pop(step, None) or checkpoint != self.checkpoints.get(step):
                         changed.append(checkpoint)
-                    self.checkpoints[step] = checkpoint
+                    self.checkpoints[step], self.locations[step] = checkpoint, locations[step]
             finally:
                 threads.shutdown(cancel_futures=True)
         return changed
 
-    def _read(self, step: int, location: Location) -> Checkpoint:
+    def examine(self, step: int, location: Location) -> Checkpoint:
         try:
             return self._examine(step, location.layout(self._allow_pickle))
         except HubUnavailable as error:

@@ -4,16 +4,15 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 from tf_train import atomic
-from tf_train.checkpoints.checkpoint import Checkpoint, saved_steps
-from tf_train.checkpoints.locations import absolute_entries, locate
+from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.checkpoints.locations import Location
 from tf_train.checkpoints.model_under_test import ModelUnderTest
+from tf_train.checkpoints.training_log import first_difference, thinned
 from tf_train.checkpoints.weights import copy_small_files
 from tf_train.config.schema import Eval
-from tf_train.config.stages import SweepConfig
 from tf_train.data.sources import names_a_file
 from tf_train.errors import UserError
 from tf_train.results.schema import LIKELIHOODS, OUTCOMES
@@ -22,7 +21,6 @@ from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import EvaluatedTask, EvaluationState, HubRecord
 from tf_train.tasks.catalog import absolute_task
 from tf_train.tasks.measurements import PreparedTask
-from tf_train.terminal import step_list, warn
 
 
 def check_task_sources(prepared_tasks: Sequence[PreparedTask], run: RunFolder) -> None:
@@ -39,41 +37,15 @@ def check_task_sources(prepared_tasks: Sequence[PreparedTask], run: RunFolder) -
                 raise UserError(f"{source}: the run has another task named {name}, from {before}. Rename the file.")
 
 
-def check_one_lineage(config: SweepConfig, checkpoints: Mapping[int, Checkpoint], run: RunFolder) -> None:
-    """Outcomes stay when their checkpoint is gone, so those of another trajectory would join the curve."""
-    state, asked = run.state, absolute_entries(config.checkpoints)
-    if state.imported:
-        raise UserError(f"{run.path} holds imported results, and a run is one lineage. Choose another out=.")
-    if asked and (state.training.trained or saved_steps(run)):
-        raise UserError(f"{run.path} has checkpoints of its own, and a run is one lineage. Choose another out=.")
-    if (before := state.checkpoints) in (None, asked):
-        return
-    stored = {(step, weights) for step, weights in stored_weights(run) if step}
-    if others := sorted({step for step, _ in stored} - checkpoints.keys()):
-        related = any((each.step, each.weights) in stored for each in checkpoints.values())
-        two_folders = all(isinstance(each, str) and each.startswith("/") for each in (before, asked))
-        one_more_step = two_folders and Path(before).parent == Path(asked).parent and len(checkpoints.keys() - {0}) == 1
-        if two_folders and not related and not one_more_step:
-            raise UserError(f"{run.path} holds the outcomes of other checkpoints, from {before}. Choose another out=.")
-        warn(f"steps {step_list(others)} were scored from checkpoints={before}, and stay in this run's report.")
+def record_earlier(run: RunFolder, earlier: Mapping[int, Location]) -> None:
+    _update_sweep(run, earlier_checkpoints={step: str(each) for step, each in earlier.items()})
 
 
-def abandoned_steps(config: SweepConfig, weights: Mapping[int, str], run: RunFolder) -> list[int]:
-    """Steps that are gone from a trainer's folder, and came after one that it has since written anew.
-
-    They belong to a training that was started over, and one of them would otherwise be reported as its end.
-    """
-    abandoned = set(run.state.evaluation.sweep.abandoned) - weights.keys()
-    if isinstance(config.checkpoints, str):
-        stored = dict(stored_weights(run))
-        rewritten = {step for step in stored if step and weights.get(step, stored[step]) != stored[step]}
-        present = locate(config.checkpoints, run, may_be_empty=True) if rewritten else stored
-        for step in sorted(stored.keys() - present.keys() - {0}):
-            if max((each for each in stored if each < step and each in present), default=0) in rewritten:
-                warn(f"step {step} is gone, and training was started over before it. Its outcomes leave the report.")
-                abandoned.add(step)
-    _update_sweep(run, abandoned=sorted(abandoned))
-    return sorted(abandoned)
+def record_training(run: RunFolder, abandoned: Sequence[int], losses: Mapping[int, str]) -> None:
+    """By its losses, a later command knows more checkpoints of this training, even once these are gone."""
+    known = run.state.evaluation.sweep.losses
+    is_shorter = max(losses, default=0) < max(known, default=0) and first_difference(known, losses) is None
+    _update_sweep(run, abandoned=list(abandoned), losses=known if is_shorter else thinned(losses))
 
 
 def record_start(tasks: Sequence[PreparedTask], settings: Eval, model: ModelUnderTest, run: RunFolder) -> None:

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from tf_train.checkpoints.base_model import check_same_base, record_base, size_without_download
 from tf_train.checkpoints.checkpoint import Checkpoint
-from tf_train.checkpoints.locations import locate, remarks_on, source_run
+from tf_train.checkpoints.locations import Location, remarks_on, source_run
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import adds_tokens
+from tf_train.checkpoints.training_log import longest_log
 from tf_train.checkpoints.trajectory import Trajectory, coarse_to_fine, select_steps
 from tf_train.config.per_task import settings_for
 from tf_train.config.stages import SweepConfig
@@ -19,6 +20,7 @@ from tf_train.engines.vllm_options import with_room_to_score
 from tf_train.errors import UserError, error_type
 from tf_train.evaluation import history
 from tf_train.evaluation.engine_versions import EngineVersions
+from tf_train.evaluation.one_training import OneTraining, abandoned_steps
 from tf_train.evaluation.outcome_writer import OutcomeWriter
 from tf_train.evaluation.plan import SweepPlan, adopt_base_samples, incomplete_tasks, recheck_rounds
 from tf_train.evaluation.problem_subsets import problem_subsets
@@ -87,6 +89,7 @@ class Sweep:
         self._resources = resources
         self._trajectory = Trajectory(model, settings.allow_pickle, resources.dtype)
         self._remarks: list[str] = []
+        self._earlier: dict[int, Location] = {}  # those that only earlier commands named
         self._weights: dict[int, str] = {}  # of each step that has been read
         self.failed: dict[int, Exception] = {}
         self.was_done = False  # `run` found nothing to compute
@@ -122,7 +125,11 @@ class Sweep:
 
     def read_checkpoints(self, watching: bool) -> None:
         config, run, settings = self._config, self.folder, self._config.eval
-        locations = select_steps(locate(config.checkpoints, run, watching), settings.steps, settings.every)
+        if self.model.base:
+            check_same_base(self.model.base, run)
+        training = OneTraining(config.checkpoints, run, self.model, settings.allow_pickle, watching)
+        self._earlier = training.earlier()
+        locations = select_steps(dict(sorted((self._earlier | training.named).items())), settings.steps, settings.every)
         self._remarks = list(remarks_on(config.checkpoints))
         if self.model.base and 0 in locations:
             self._remarks.append(f"{locations[0]} is left out, because model= is step 0.")
@@ -130,10 +137,7 @@ class Sweep:
             self._remarks.append(self._template_remark(self.model.base.name))
         for remark in self._remarks:
             warn(remark)
-        if self.model.base:
-            check_same_base(self.model.base, run)
         self._trajectory.read(locations if not watching or run.state.checkpoints else {})
-        history.check_one_lineage(config, self._trajectory.checkpoints, run)
         self.versions = EngineVersions(self._tasks, self._resources, self._runs(), model_kind(self.model.prompting))
         for subset in self.subsets.values():
             subset.resume(run, self._trajectory.checkpoints.values())
@@ -168,13 +172,16 @@ class Sweep:
         self._store.upgrade()
         if model.base:
             record_base(model.base, run)
+        history.record_earlier(run, self._earlier)
         history.record_start(self._tasks, settings, model, run)
         for line in describe_graders(prepared.grader for prepared in self._graded):
             say(line)
         self.versions.announce_spoiled()
         trajectory = self._trajectory
         if watching:  # from now on, each is read only once it is whole
-            trajectory = Trajectory(model.as_kept_in(run), settings.allow_pickle, self._resources.dtype)
+            trajectory = self._trajectory = Trajectory(
+                model.as_kept_in(run), settings.allow_pickle, self._resources.dtype
+            )
         self._name_bad(trajectory)
         order = _in_scoring_order(trajectory.checkpoints.values())
         has_drawn = self._draw_base_samples(pool, max((each.rank for each in order), default=0))
@@ -182,7 +189,6 @@ class Sweep:
         if watching:
             self._compute(missing, pool, Watch(self._config, run, trajectory, watching))
             self._name_bad(trajectory)
-            self._trajectory = trajectory
         elif missing:
             self._compute(missing, pool, None)
         self.was_done = not (watching or missing or self.failed or has_drawn)
@@ -257,7 +263,8 @@ class Sweep:
         self._weights |= {checkpoint.step: checkpoint.weights for checkpoint in checkpoints}
         history.record_checkpoints(run, checkpoints, self._remarks)
         history.record_steps(run, self._weights, self.failed)
-        abandoned = dict.fromkeys(history.abandoned_steps(self._config, self._weights, run), "")
+        abandoned = dict.fromkeys(abandoned_steps(self._config.checkpoints, self._weights, run), "")
+        history.record_training(run, list(abandoned), longest_log(self._trajectory.locations))
         tasks = [each for each in self._tasks if each not in self._without_base_samples]
         missing = [
             work

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from tf_train.checkpoints.hub import HubName
 from tf_train.checkpoints.locations import is_path, locate
@@ -14,6 +15,8 @@ def swept_path(run: RunFolder, step: int) -> str:
     for name, pin in run.state.evaluation.sweep.commits.items():
         if pin.step == step:
             return str(HubName(HubName.of(name).repo, pin.commit))
+    if earlier := run.state.evaluation.sweep.earlier_checkpoints.get(step):
+        return earlier if Path(earlier).exists() else ""
     entries = run.state.checkpoints
     if not isinstance(entries, Mapping):
         listed = [entries] if isinstance(entries, str) else entries

@@ -159,6 +159,8 @@ class SweepRecord:
     doubts: dict[int, list[str]] = field(default_factory=dict)  # each is a sentence that lacks its subject, the step
     remarks: list[str] = field(default_factory=list)  # on the checkpoints as a whole
     overridden_bases: list[str] = field(default_factory=list)  # adapters named these, and model= overrode them
+    earlier_checkpoints: dict[int, str] = field(default_factory=dict)  # scored, and no longer named by `checkpoints`
+    losses: dict[int, str] = field(default_factory=dict)  # a few from another trainer's log, by step
     own_template_steps: list[int] = field(default_factory=list)  # scored with another chat template than step 0
 
 

@@ -29,7 +29,8 @@ def settle_checkpoints(request: Request, run: RunFolder | None) -> Config:
     config, stored = request.config, stored_config(run) if run else Config()
     model = config.model if request.names("model") or not stored.model else stored.model
     checkpoints = config.checkpoints if request.names("checkpoints") else stored.checkpoints or config.checkpoints
-    if run and not request.names("checkpoints") and run.state.evaluation.sweep.commits:
+    sweep = run.state.evaluation.sweep if run else None
+    if run and sweep and not request.names("checkpoints") and (sweep.commits or sweep.earlier_checkpoints):
         checkpoints = {step: each.pinned_name for step, each in locate(checkpoints, run).items()}
     return replace(config, model=model, checkpoints=checkpoints or str(config.out))
 
