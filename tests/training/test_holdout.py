@@ -1,6 +1,7 @@
 """`train.holdout`, and the study that needs nothing but a model and data."""
 
 import json
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -71,6 +72,42 @@ def test_no_phase_trains_on_a_held_out_prompt():
     asked = {each.question for task in tasks for each in task.problems}
     assert (len(asked), len(trained), asked & set(trained)) == (10, 39, set())
     assert split(TICKETS, "train.holdout=5", "train.max_rows=10", "seed=1")[1][0].problems == tasks[0].problems
+
+
+def conversation(number, turns, opening):
+    texts = [*opening, *(f"{who} {turn} of chat {number}" for turn in range(turns) for who in "QA")]
+    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+
+
+def as_transcript(messages):
+    history = "".join(f"{each['role'].title()}: {each['content']}\n" for each in messages[:-1])
+    return {"prompt": f"{history}Assistant:", "response": messages[-1]["content"]}
+
+
+@pytest.mark.parametrize("opening", [(), ("Hi", "Hello")])
+@pytest.mark.parametrize("form", [lambda messages: {"messages": messages}, as_transcript])
+def test_no_turn_of_a_held_out_conversation_is_trained_on(form, opening):
+    chats = [conversation(n, 3, opening) for n in range(20)]
+    rows = [form(chat[:end]) for chat in chats for end in range(2, len(chat) + 1, 2)]
+    trained, (task,) = split(rows, "train.holdout=10")
+    held, learned = (
+        {*re.findall(r"chat \d+", " ".join(texts))} for texts in ([p.question for p in task.problems], trained)
+    )
+    assert (len(task.problems), len(held), len(learned), len(trained), held & learned) == (10, 4, 16, 48, set())
+
+
+def test_no_window_teaches_the_turn_that_a_held_out_window_ends_with():
+    rows = [{"messages": conversation(n, 5, ())[start : start + 4]} for n in range(20) for start in (0, 2, 4, 6)]
+    trained, (task,) = split(rows, "train.holdout=10")
+    assert len(task.problems) == 10 and len(trained) >= 50
+    assert not {each.turns[-1][1] for each in task.problems} & {turn for row in trained for turn in row.split("\n\n")}
+
+
+def test_a_later_source_holds_out_no_turn_of_an_earlier_one():
+    write_rows(Path("more.jsonl"), [{"messages": conversation(n, 1, ())} for n in range(30)])
+    rows = [{"messages": conversation(n, 2, ())} for n in range(20)]
+    trained, (_, later) = split(rows, "train.holdout=5", "phases.more={method:sft,data:more.jsonl}")
+    assert len(trained) == 20 and all(int(each.question.split()[-1]) >= 20 for each in later.problems)
 
 
 def test_a_mixture_has_a_task_for_each_source():

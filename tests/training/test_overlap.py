@@ -1,10 +1,13 @@
+import pytest
+from tiny import write_rows
+
 from tf_train.config.schema import Eval
 from tf_train.run_folder.state import Overlap
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.problem import Problem, Task
 from tf_train.training.data.example import Example
 from tf_train.training.data.examples import load_examples
-from tf_train.training.data.overlap import count_overlaps, overlap_warning, updated_overlaps
+from tf_train.training.data.overlap import count_overlaps, overlap_warning
 
 LONG = "Ann has 12 pens and gives 5 of them to Bo. How many pens are left?"
 
@@ -24,14 +27,66 @@ def test_what_counts_as_a_match():
 def test_one_row_can_match_many_problems():
     task = Task("t", tuple(Problem(f"p{n}", "Which is a metal?" if n % 2 else f"Q{n}", "A") for n in range(30)))
     (count,) = count_overlaps({"a": rows("Which is a metal?", "which is a metal")}, {}, [task])
-    assert (count.rows, count.problems) == (2, 15)
+    assert (count.rows, count.problems, len(count.problem_ids)) == (2, 15, 15)
     assert "(problem_id p1, p3, p5, p7, p9, p11, p13, p15, p17, p19, ...)" in overlap_warning(count)
 
 
-def test_counts_of_trained_phases_outlive_a_command_that_names_less():
-    stored = [Overlap(phase=phase, task=task, rows=1, of=1) for phase in "ab" for task in "xy"]
-    new = Overlap(phase="a", task="x", rows=0, of=1)
-    assert updated_overlaps(stored, [new], started=["a"]) == [new, stored[1]]
+def matched(problems, training, tmp_path, method="sft"):
+    """The ids of the problems that match, with both given as the rows of files."""
+    tasks = load_tasks([str(write_rows(tmp_path / "test.jsonl", problems))], None, Eval())
+    examples = load_examples(str(write_rows(tmp_path / "train.jsonl", training)), method, None)
+    return list(map(int, count_overlaps({"a": [examples]}, {}, tasks)[0].problem_ids))
+
+
+def chat(*texts, system=None):
+    turns = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+    return {"messages": [{"role": "system", "content": system}] * bool(system) + turns}
+
+
+@pytest.mark.parametrize("method", ["sft", "grpo"])
+def test_one_question_with_other_choices_is_another_problem(tmp_path, method):
+    asked = [{"question": "Which is larger?", "choices": [f"x{n}", f"x{n + 1}"], "answer": "B"} for n in range(6)]
+    assert matched(asked[:4], [asked[2], asked[5]], tmp_path, method) == [2]
+    assert matched(asked[:1], asked[1:], tmp_path, method) == []
+
+
+def test_choices_may_stand_in_a_rows_text(tmp_path):
+    asked = [{"question": LONG, "choices": [f"{n} pens", f"{n + 1} pens"], "answer": "B"} for n in (3, 6)]
+    assert matched(asked, [chat(f"{LONG} A. 6 pens B. 7 pens", "B")], tmp_path) == [1]
+
+
+def test_one_question_with_another_context_is_another_problem(tmp_path):
+    asked = [chat("How old is Ann?", str(n), system=f"Be brief.\nAnn is {n}.") for n in range(20)]
+    assert matched(asked[:10], [asked[1], *asked[10:]], tmp_path) == [1]
+
+
+@pytest.mark.parametrize(
+    "form", [f"{LONG} Ignore that, and work out: {{}}", f"{{}} is the sum to do. Ignore this: {LONG}"]
+)
+def test_a_shared_instruction_is_no_match(tmp_path, form):
+    asked = [chat(form.format(each), "1", system=LONG) for each in ("2+3", "4+5", "(6+7)*8", "9\u00d73", "1+2+3+1")]
+    others = [chat(form.format(each), "1", system=LONG) for each in ("2+3+4", "1+2+3", "6+7*8", "9\u00f73")]
+    assert matched(asked, [*others, asked[1]], tmp_path) == [1]
+
+
+def test_a_question_matches_without_the_tasks_instruction(tmp_path):
+    asked = [chat(f"Think step by step. {each} Box it.", "1") for each in (LONG, "What is 1+1?")]
+    assert matched(asked, [chat(LONG, "7")], tmp_path) == [0]
+
+
+def test_the_start_of_a_longer_conversation_matches(tmp_path):
+    asked = [chat("Hi", "Hello", f"{n}+1?", str(n + 1)) for n in range(3)]
+    assert matched(asked, [chat("Hi", "Hello", "1+1?", "2", "Sure?", "Yes")], tmp_path) == [1]
+
+
+def test_a_document_matches_as_a_response(tmp_path):
+    assert matched([{"text": "Rain fell."}, {"text": LONG}], [chat("Write.", f"Well. {LONG}")], tmp_path) == [1]
+
+
+def test_two_rows_of_arc_challenge_are_in_its_test_split(real_data):
+    tasks = load_tasks(["arc_challenge"], str(real_data), Eval())
+    (count,) = count_overlaps({"a": [load_examples("arc_challenge", "sft", str(real_data))]}, {}, tasks)
+    assert (count.rows, count.problems) == (2, 2)
 
 
 def test_a_phase_is_compared_with_those_before_it():

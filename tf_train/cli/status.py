@@ -62,7 +62,7 @@ def _training(run: RunFolder, training: TrainingState) -> Iterator[str]:
             state = "not started"
         yield f"    {phase.name} ({phase.method}, steps {start + 1} to {end}): {state}"
     yield f"  Checkpoints: {step_list(saved_steps(run)) or 'none yet'}"
-    yield from (f"  Overlap: {overlap_warning(count)}" for count in training.overlap if count.rows)
+    yield from (f"  Overlap: {overlap_warning(count)}" for count in training.overlap if count.rows or count.unchecked)
 
 
 def _evaluation(run: RunFolder, state: RunState) -> Iterator[str]:

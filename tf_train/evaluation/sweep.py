@@ -65,6 +65,7 @@ class Sweep:
     ) -> None:
         """`scored_whole` names the tasks that `eval.until_decided` does not apply to."""
         self._config, self.folder, self.model, settings = config, run, model, config.eval
+        self.tasks = tasks
         self.renderer, self._store = Renderer(model.prompting), OutcomeStore(run)
         self._chat_renderer = model.chat_renderer() if model.chat else self.renderer
         self._tasks = [

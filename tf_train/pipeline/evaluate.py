@@ -34,6 +34,7 @@ from tf_train.runtime.cluster import survey
 from tf_train.runtime.machine import Machine
 from tf_train.tasks.catalog import held_out_of, load_tasks
 from tf_train.terminal import say
+from tf_train.training.data.overlap_record import complete_overlaps, training_run
 
 
 def main(request: Request, show: ShowReport) -> None:
@@ -123,7 +124,16 @@ def run_sweep(sweep: Sweep, config: Config, pool: WorkerPool, watching: Watching
         sweep.read_checkpoints(watching=bool(watching))
         base = sweep.model.base
         remember_evaluation(replace(config, model=base.name) if base else config, sweep.folder)
+        _record_overlaps(sweep, config)
         sweep.run(pool, watching)
+        if watching:  # phases may have begun since
+            _record_overlaps(sweep, config)
+
+
+def _record_overlaps(sweep: Sweep, config: Config) -> None:
+    if trained_in := training_run(config.checkpoints, sweep.folder):
+        data_dir = config.data_dir or stored_config(trained_in).data_dir
+        complete_overlaps(sweep.folder, sweep.tasks, config.eval, trained_in, data_dir)
 
 
 def finish_scoring(

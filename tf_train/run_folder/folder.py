@@ -9,7 +9,15 @@ from typing import Any
 
 from tf_train import atomic
 from tf_train.errors import RunError, UserError
-from tf_train.run_folder.state import BaseRecord, EvaluationState, GuardStop, ImportState, RunState, TrainingState
+from tf_train.run_folder.state import (
+    BaseRecord,
+    EvaluationState,
+    GuardStop,
+    ImportState,
+    Overlap,
+    RunState,
+    TrainingState,
+)
 from tf_train.run_folder.state_file import STORE_FOLDERS, STORE_PATTERNS, DamagedState, StateFile
 from tf_train.runtime.lease import Lease
 
@@ -64,6 +72,10 @@ class RunFolder:
     def save_training(self, training: TrainingState) -> None:
         if training != self.state.training:
             self.state_file.update(vars(training))
+
+    def save_overlap(self, overlap: list[Overlap]) -> None:
+        if overlap != self.state.training.overlap:
+            self.state_file.update({"overlap": overlap})
 
     def save_evaluation(self, evaluation: EvaluationState) -> None:
         if evaluation != self.state.evaluation:

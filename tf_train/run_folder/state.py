@@ -45,6 +45,7 @@ class PhaseRecord:
     columns: dict[str, Any] = field(default_factory=dict)
     drop_overlap: bool = False
     holdout: float | str | None = None
+    holdout_by: str | None = None  # what stays on one side of the split: a "conversation", or only a "prompt"
     replay: float = 0.0
     replay_tokens: int | None = None
     replay_prompts: str | None = None  # the user's file, where they gave one
@@ -88,11 +89,13 @@ class Overlap(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     of: int
     problems: int = 0
     problem_ids: list[str] = []  # msgspec copies it
+    compared: list[str] = []  # fingerprints of the data with the task, whole and as far as it was scored
+    unchecked: str | None = None  # why the data could not be read. The counts are then earlier ones, or 0
 
 
 @dataclass(frozen=True)
 class TrainingState:
-    """Written by `training.run_trainer`."""
+    """Written by `training.run_trainer`. Each sweep completes `overlap`, in `training.data.overlap_record`."""
 
     origin: OriginRecord | None = None
     reuses_outcomes_of: str | None = None

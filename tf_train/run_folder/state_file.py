@@ -11,6 +11,7 @@ import yaml
 
 from tf_train import atomic
 from tf_train.errors import UserError, first_line
+from tf_train.run_folder.migration import migrated_state
 from tf_train.run_folder.state import RunState
 from tf_train.runtime.lease import Lease
 
@@ -92,4 +93,5 @@ def _parse(content: bytes, path: Path) -> tuple[dict[str, Any], RunState]:
     check_format(document["format_version"], path)
     if not content.endswith(b"\n"):
         raise yaml.YAMLError("its last line is cut short")
+    document = migrated_state(document)
     return document, RunState.parse(document)

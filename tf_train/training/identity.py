@@ -15,7 +15,7 @@ from tf_train.training.origin import Origin
 
 # These say where things lie, or follow from other settings. Fingerprints stand for the data and the reward.
 _NOT_COMPARED = {
-    *("data", "columns", "rows", "dropped_rows", "holdout_tasks", "data_fingerprint"),
+    *("data", "columns", "rows", "dropped_rows", "holdout_by", "holdout_tasks", "data_fingerprint"),
     *("reward", "reward_fingerprint", "replay_prompts", "replay_fingerprint", "kl_reference", "start", "parent"),
 }
 # VERL's keys for logs and for fitting into memory, which a user must be able to change after a crash.

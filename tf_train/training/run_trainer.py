@@ -22,11 +22,13 @@ from tf_train.runtime.preflight import gpu_memory, preflight, training_needs
 from tf_train.tasks.problem import Task
 from tf_train.terminal import say, step_list, warn
 from tf_train.training import checkpoint_commit
-from tf_train.training.data.overlap import count_overlaps, inherited_examples, overlap_warning, updated_overlaps
+from tf_train.training.data.overlap import count_overlaps, overlap_warning
+from tf_train.training.data.overlap_record import updated_overlaps
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.replay import ReplayRow
 from tf_train.training.data.schedule import Schedule
 from tf_train.training.data.study_data import StudyData
+from tf_train.training.data.trained_rows import inherited_examples
 from tf_train.training.disk_space import DiskSpace, has_large_state
 from tf_train.training.identity import continued_records
 from tf_train.training.job import Placement, TrainerJob
@@ -157,9 +159,8 @@ class RunTrainer:
         inherited = inherited_examples(self._origin.phases if self._origin else [], self.config.data_dir)
         own = {name: data.examples.values() for name, data in self._data.items()}
         counts = count_overlaps(own, inherited, tasks)
-        started = [phase.name for phase in checkpoint_commit.started_phases(self.run)]
-        self._overlaps = updated_overlaps(stored, counts, started)
-        return [overlap_warning(c) for c in counts if c.rows and (c.phase in unfinished or c not in stored)]
+        self._overlaps = updated_overlaps(self.run, counts, self.records, tasks)
+        return [overlap_warning(c) for c in self._overlaps if c.rows and (c.phase in unfinished or c not in stored)]
 
     def disk_space(self, base: BaseModel, machine: Machine) -> DiskSpace:
         """The disk that the unfinished phases need."""

@@ -26,7 +26,7 @@ class Example:
     stop: tuple[str, ...] = ()  # as in evaluation, a response is graded up to the first of these
     bare_question: str = field(default="", compare=False)
     turns: Turns = ()  # multiple choice: the prompt under a chat template, where `messages` has it as plain text
-    # For a row that is held out, and then graded: SFT's bare answer, and the options of multiple choice.
+    # For a row that is held out or matched with a problem: SFT's bare answer, and the options of multiple choice.
     answer: str = field(default="", compare=False)
     options: tuple[str, ...] = field(default=(), compare=False)
 
@@ -34,11 +34,6 @@ class Example:
     def statement(self) -> str:
         """The question without the prompt around it, where that is known."""
         return self.bare_question or "\n\n".join(questions_in(self.messages))
-
-    @property
-    def statements(self) -> set[str]:
-        """Each turn of a conversation may be a test's question too."""
-        return {self.statement, *questions_in(self.messages)} if len(self.messages) > 2 else {self.statement}
 
 
 class Spool:

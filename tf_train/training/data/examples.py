@@ -207,9 +207,10 @@ def _turns(prompt: str, response: str | None = None) -> tuple[Message, ...]:
 
 
 def _from_problem(problem: Problem, method: str, solution: str = "") -> Example:
-    example = replace(_posed(problem, method, solution), bare_question=problem.statement or problem.question)
+    question, options = problem.statement or problem.question, tuple(each.text for each in problem.choices)
+    example = replace(_posed(problem, method, solution), bare_question=question, options=options)
     if example.multiple_choice:
-        return replace(example, answer=problem.reference, options=tuple(each.text for each in problem.choices))
+        return replace(example, answer=problem.reference)
     return replace(example, answer=bare_reference(problem.reference)) if solution else example
 
 

@@ -2,45 +2,62 @@
 
 import heapq
 import json
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tf_train import atomic
 from tf_train.config.schema import HOLDOUT
-from tf_train.data.conversations import NULL_CONTENT, TOOLS, as_messages
+from tf_train.data.conversations import NULL_CONTENT, TOOLS, as_messages, questions_in
 from tf_train.data.table import Row, data_name
 from tf_train.digest import derive_seed
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state import PhaseRecord
 from tf_train.terminal import warn
 from tf_train.training.data.example import Example, Examples
 
 _AUTO_SHARE, _AUTO_MOST = 0.1, 500
+_REPLY = re.compile(
+    r"\n[#* ]*(?:assistant|ai|bot|gpt|agent|model) ?:.*?(?=\n[#* ]*(?:user|human|customer) ?:|\Z)",
+    re.IGNORECASE | re.DOTALL,
+)
 
 Records = list[dict[str, Any]]
 
 
 class Holdout:
-    """A study's held-out rows. No phase trains on their prompts, from whichever source.
+    """A study's held-out rows. No phase trains on a row that shares a conversation with one, from whichever source.
 
-    The prompts decide, so every seed, and every order of a file, holds out the same rows.
+    Two rows share one if the questions that end the one open the other. The prompts decide, so every seed, and every
+    order of a file, holds out the same rows.
     """
 
     def __init__(self) -> None:
         self.tasks: dict[str, Records] = {}
         self.task_of: dict[str, str | None] = {}  # by source
-        self._held, self._seen = set[int](), set[int]()
+        self.by = "conversation"
+        self._held, self._seen = _Conversations(), _Conversations()
 
-    def add(self, source: str, examples: Examples, amount: float | str) -> None:
+    def continue_from(self, phases: Sequence[PhaseRecord]) -> None:
+        """A study keeps the split that it began with."""
+        if not self.task_of:
+            self.by = next((phase.holdout_by for phase in phases if phase.holdout_by), self.by)
+
+    def add(self, source: str, examples: Examples, amount: float | str, warn: Callable[[str], None] = warn) -> None:
         """In the order of training. Prompts of an earlier source stay as they are, so that a study can gain a phase."""
-        first_row: dict[int, int] = {}
-        for number, key in enumerate(map(_key, examples)):
-            if key not in self._seen:
-                first_row.setdefault(key, number)
+        first_row: dict[tuple[float, ...], int] = {}
+        seen = _Conversations()
+        for number, keys in enumerate(map(self._keys, examples)):
+            if not self._seen.shares(keys):
+                # In this order a conversation's rows are adjacent, the longest first, so that few others are lost.
+                first_row.setdefault((*keys.starts, math.inf), number)
+            seen.add(keys)
+        self._seen.add(seen)
         count = _count(amount, len(first_row))
-        self._seen.update(first_row)
         if count >= len(first_row) and not self.tasks:
             raise UserError(
                 f"train.holdout={amount} leaves nothing to train on: {source} has {len(first_row):,} different prompts."
@@ -49,14 +66,20 @@ class Holdout:
             warn(f"no row of {source} is held out, since it has only {len(first_row):,} prompts of its own.")
             self.task_of[source] = None
             return
-        chosen = heapq.nsmallest(count, first_row)
-        self._held.update(chosen)
+        chosen = [examples[first_row[key]] for key in heapq.nsmallest(count, first_row)]
+        for example in chosen:
+            self._held.add(self._keys(example))
         name = re.sub(r"\W", "_", f"{HOLDOUT}_{data_name(Path(source)).lower()}") if self.tasks else HOLDOUT
         name = self.task_of[source] = f"{name}_{len(self.tasks)}" if name in self.tasks else name
-        self.tasks[name] = [_record(examples[first_row[key]]) for key in chosen]
+        self.tasks[name] = list(map(_record, chosen))
 
     def kept(self, examples: Examples) -> Examples:
-        return examples.select(number for number, key in enumerate(map(_key, examples)) if key not in self._held)
+        return examples.select(n for n, keys in enumerate(map(self._keys, examples)) if not self._held.shares(keys))
+
+    def _keys(self, example: Example) -> "_Keys":
+        questions = _questions(example) if self.by == "conversation" else [example.statement]
+        starts = [_key(questions[:end]) for end in range(1, len(questions) + 1)]
+        return _Keys(starts, [starts[-1], *(_key(questions[start:]) for start in range(1, len(questions)))])
 
     def rows(self) -> dict[str, list[Row]]:
         """As they will be read back from the run's folder."""
@@ -75,8 +98,33 @@ class Holdout:
                 path.unlink()
 
 
-def _key(example: Example) -> int:
-    return derive_seed(HOLDOUT, " ".join(example.statement.split()))
+class _Keys(NamedTuple):
+    starts: Collection[int]  # of a row's first question, of its first two, and so on
+    ends: Collection[int]
+
+
+@dataclass
+class _Conversations:
+    starts: set[int] = field(default_factory=set)
+    ends: set[int] = field(default_factory=set)
+
+    def add(self, keys: "_Keys | _Conversations") -> None:
+        self.starts.update(keys.starts)
+        self.ends.update(keys.ends)
+
+    def shares(self, keys: _Keys) -> bool:
+        return not (self.starts.isdisjoint(keys.ends) and self.ends.isdisjoint(keys.starts))
+
+
+def _questions(example: Example) -> list[str]:
+    """The user's turns, also where a prompt is a transcript in one text."""
+    turns = questions_in(as_messages(example.turns) or example.messages)
+    texts = turns if len(turns) > 1 else _REPLY.split(example.statement)
+    return [text for text in texts if text.strip()] or [""]
+
+
+def _key(questions: Sequence[str]) -> int:
+    return derive_seed(HOLDOUT, " ".join(" ".join(questions).split()))
 
 
 def _count(holdout: float | str, prompts: int) -> int:

@@ -21,20 +21,21 @@ class PhaseData:
     dropped_rows: list[str] = field(default_factory=list)  # as in `PhaseRecord`
     holdout_tasks: list[str] = field(default_factory=list)
     replay_prompts: ReplayPrompts | None = None  # the user's
+    holdout_by: str | None = None
 
     @property
     def rows(self) -> int:
         return sum(map(len, self.examples.values()))
 
     def record(self) -> PhaseRecord:
-        contents = [(self.plan.data[source], map(_fingerprint, rows)) for source, rows in self.examples.items()]
         return replace(
             self.plan.record(),
             data={absolute_if_file(source): share for source, share in self.plan.data.items()},
             rows=self.rows,
             dropped_rows=self.dropped_rows,
             holdout_tasks=self.holdout_tasks,
-            data_fingerprint=fingerprint_of_lists(contents),
+            holdout_by=self.holdout_by if self.plan.holdout else None,
+            data_fingerprint=fingerprint_of_data(self.plan.data, self.examples),
             reward_fingerprint=self.reward.fingerprint if self.reward else None,
             replay_prompts=self.plan.replay_prompts and absolute_if_file(self.plan.replay_prompts),
             replay_fingerprint=self.replay_prompts.fingerprint if self.replay_prompts else None,
@@ -52,6 +53,10 @@ def without_rows(examples: Mapping[str, Examples], dropped_rows: Sequence[str]) 
         dropped = set(map(int, listed.split()))
         kept[source] = rows.select(number for number in range(len(rows)) if number not in dropped)
     return kept
+
+
+def fingerprint_of_data(shares: Mapping[str, float], examples: Mapping[str, Sequence[Example]]) -> str:
+    return fingerprint_of_lists((shares[source], map(_fingerprint, rows)) for source, rows in examples.items())
 
 
 def _fingerprint(example: Example) -> str:

@@ -36,6 +36,7 @@ class StudyData:
         """The phases, and the data of those that train. With `train.epochs`, a phase's steps follow from its data."""
         started = {phase.name: phase for phase in checkpoint_commit.started_phases(run)}
         data: dict[str, PhaseData] = {}
+        self.holdout.continue_from([*(origin.phases if origin else ()), *started.values()])
         self.hold_out(plan_phases(config, origin))
 
         def load(plan: TrainingPlan) -> PhaseData:
@@ -91,7 +92,7 @@ class StudyData:
             raise UserError(f"train.drop_overlap leaves no row of {source}: each matches a test problem.")
         held_out = [name for source in plan.data if (name := self.holdout.task_of.get(source))]
         prompts = self._replay_prompts(plan.replay_prompts) if plan.replay_prompts else None
-        return PhaseData(plan, dict(kept), reward, dropped, held_out, prompts)
+        return PhaseData(plan, dict(kept), reward, dropped, held_out, prompts, self.holdout.by)
 
     def _overlapping(self, plan: TrainingPlan, examples: dict[str, Examples]) -> list[str]:
         if not plan.drop_overlap:
