@@ -4,7 +4,7 @@ import pytest
 from commands import tf_train
 
 from tf_train.config.compose import compose_config
-from tf_train.pipeline.ready_study import settle
+from tf_train.pipeline.prepared_study import settle_study_command
 from tf_train.pipeline.study_runs import study_runs
 from tf_train.run_folder.folder import RunFolder
 from tf_train.training.origin import Origin
@@ -110,7 +110,9 @@ def test_an_argument_that_would_change_nothing_is_refused(refused):
 
 def test_three_phase_has_both_models_and_a_control_for_each(tmp_path):
     def runs(*keys):
-        parts = study_runs(settle(compose_config(["study=three_phase", f"out={tmp_path}", *keys]), evaluate=False))
+        parts = study_runs(
+            settle_study_command(compose_config(["study=three_phase", f"out={tmp_path}", *keys]), scores=False).study
+        )
         return {str(p.folder.path.relative_to(tmp_path)): (p.config.model, list(p.config.phases)) for p in parts}
 
     hermes, llama = "NousResearch/Nous-Hermes-llama-2-7b", "meta-llama/Llama-2-7b-chat-hf"

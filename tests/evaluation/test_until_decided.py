@@ -11,7 +11,7 @@ from tiny import make_adapter, make_run, write_rows
 from tf_train import load_outcomes
 from tf_train.checkpoints.checkpoint import step_folder, write_manifest
 from tf_train.evaluation import problem_subsets
-from tf_train.pipeline import evaluate
+from tf_train.pipeline import scoring
 
 PROBLEMS = [{"question": f"{n}?", "choices": ["a", "b"], "answer": "AB"[n % 2]} for n in range(200)]
 
@@ -107,8 +107,8 @@ def test_the_runs_of_a_study_get_the_same_problems(sweep, model):
 
 
 def test_a_group_is_sampled_in_proportion_or_not_at_all(sweep, tmp_path, monkeypatch):
-    real = evaluate.load_tasks
-    monkeypatch.setattr(evaluate, "load_tasks", lambda *a, **k: [replace(each, group="g") for each in real(*a, **k)])
+    real = scoring.load_tasks
+    monkeypatch.setattr(scoring, "load_tasks", lambda *a, **k: [replace(each, group="g") for each in real(*a, **k)])
     tasks = [write_rows(tmp_path / "few.jsonl", PROBLEMS[:20]), write_rows(tmp_path / "many.jsonl", PROBLEMS[20:80])]
     keys = f"tasks=[{tasks[0]},{tasks[1]}]", "eval.until_decided=true", "report.margin=0.1"
     sweep(*keys)

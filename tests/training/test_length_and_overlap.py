@@ -16,7 +16,7 @@ from tf_train.config.stages import TrainingConfig
 from tf_train.data.json_file import read_json
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
-from tf_train.pipeline.ready_study import settle
+from tf_train.pipeline.prepared_study import settle_study_command
 from tf_train.run_folder.folder import RunFolder
 from tf_train.training import run_trainer
 from tf_train.training.data import example
@@ -53,7 +53,7 @@ def trained_rows(monkeypatch, renderer):
 
 def planned(*keys):
     request = compose_config(keys)
-    config = TrainingConfig.of(settle(request, evaluate=False))
+    config = TrainingConfig.of(settle_study_command(request, scores=False).study)
     return StudyData(None).plan(config, None, RunFolder("out"))
 
 

@@ -24,6 +24,14 @@ from tf_train.run_folder.folder import RunFolder
 from tf_train.terminal import warn
 
 
+def check_can_hold_sweep(entries: Entries, run: RunFolder) -> None:
+    """What is known before any checkpoint is read."""
+    if run.state.imported:
+        raise UserError(f"{run.path} holds imported results, and a run is one lineage. Choose another out=.")
+    if entries and (run.state.training.trained or saved_steps(run)):
+        raise UserError(f"{run.path} has checkpoints of its own, and a run is one lineage. Choose another out=.")
+
+
 class OneTraining:
     """Compares the checkpoints that a command names with those that the run has scored. It changes nothing."""
 
@@ -39,10 +47,6 @@ class OneTraining:
     def earlier(self) -> dict[int, Location]:
         """The scored checkpoints that only earlier commands named, wherever they now lie. Refuses another training."""
         state, path = self._run.state, self._run.path
-        if state.imported:
-            raise UserError(f"{path} holds imported results, and a run is one lineage. Choose another out=.")
-        if self._entries and (state.training.trained or saved_steps(self._run)):
-            raise UserError(f"{path} has checkpoints of its own, and a run is one lineage. Choose another out=.")
         if isinstance(self._entries, str) and not self._watching:
             self._check_folder()
         found = {}

@@ -43,6 +43,8 @@ def run_command(command: str, request: Request, show: ShowReport) -> None:
     from tf_train.pipeline.settings.trust import note_named
     from tf_train.training.verl_config import check_user_keys
 
+    if command == "run" and request.config.checkpoints and not request.config.phases:
+        command = "eval"  # of a study that trains nothing
     check_engine(request.config.eval.engine)
     check_user_keys(TrainingConfig.of(request.config))
     if command in ("report", "import", "export"):

@@ -2,25 +2,22 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.config.schema import Config
-from tf_train.config.stages import SweepConfig
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import RunError, first_line
 from tf_train.evaluation import history
-from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.watch import Watching
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline import report
-from tf_train.pipeline.evaluate import run_sweep
+from tf_train.pipeline.scoring import Scoring, run_sweep
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime import stop_request
 from tf_train.runtime.helper_process import HelperProcess
 from tf_train.runtime.machine import visible_gpus
-from tf_train.tasks.problem import Task
 from tf_train.terminal import say, warn
 
 _SECONDS_TO_STOP = 120
@@ -28,13 +25,7 @@ _stopped = threading.Event()
 
 
 @contextmanager
-def concurrent_eval(
-    config: Config,
-    tasks: Sequence[Task],
-    model: ModelUnderTest,
-    resources: WorkerResources,
-    scored_whole: Collection[str],
-) -> Iterator[Callable[[], None]]:
+def concurrent_eval(config: Config, model: ModelUnderTest, scoring: Scoring) -> Iterator[Callable[[], None]]:
     """What it has not scored by the end of the block is left to a sweep on all the GPUs.
 
     Yields a check that it still works, for a guard that depends on it.
@@ -43,7 +34,7 @@ def concurrent_eval(
     helper, log = HelperProcess(_stop), run.log("watch.log")
     history.forget_failures(run)
     say(f"Scoring checkpoints as they appear. Log: {log}")
-    watching = helper.submit(_watch, config, tasks, model, resources, scored_whole)
+    watching = helper.submit(_watch, config, model, scoring)
 
     def check() -> None:
         failed = run.state.evaluation.sweep.failed
@@ -64,23 +55,16 @@ def last_gpus(resources: WorkerResources) -> str:
     return ",".join(visible_gpus(resources.machine)[resources.machine.gpus - resources.workers * resources.gpus :])
 
 
-def _watch(
-    config: Config,
-    tasks: Sequence[Task],
-    model: ModelUnderTest,
-    resources: WorkerResources,
-    scored_whole: Collection[str],
-) -> None:
+def _watch(config: Config, model: ModelUnderTest, scoring: Scoring) -> None:
     try:
-        run = RunFolder(str(config.out))
+        run, resources = RunFolder(str(config.out)), scoring.resources
         with run.log("watch.log").open("ab") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
         if resources.gpus and not resources.machine.address:
             os.environ["CUDA_VISIBLE_DEVICES"] = last_gpus(resources)
         with suppress(stop_request.Stopped), WorkerPool(resources) as pool:
-            sweep = Sweep(SweepConfig.of(config), run, tasks, model, resources, scored_whole)
-            run_sweep(sweep, config, pool, Watching(report.refresh, ends_itself=False))
+            run_sweep(scoring.sweep(config, run, model), config, pool, Watching(report.refresh, ends_itself=False))
     finally:
         _stopped.set()
 

@@ -8,13 +8,11 @@ from itertools import product
 from pathlib import Path
 
 from tf_train import atomic
-from tf_train.config.checks import require
 from tf_train.config.compose import Request
-from tf_train.pipeline import run
+from tf_train.config.schema import Config
 from tf_train.pipeline.commands import ShowReport
-from tf_train.pipeline.ready_study import check_can_begin
-from tf_train.pipeline.settings.settle import stored_config
-from tf_train.run_folder.folder import RunFolder
+from tf_train.pipeline.prepared_study import settle_study_command
+from tf_train.pipeline.run import run_study
 from tf_train.terminal import say
 
 # Training and test stories share no name and no thing.
@@ -34,26 +32,23 @@ _KINDS = {
 
 
 def main(request: Request, show: ShowReport) -> None:
-    config = request.config
-    folder = RunFolder(require(config.out, "out", "runs/demo"))
-    folder.check_is_ours()
-    check_can_begin(config, folder)
-    say(str(config.description))
-    if (earlier := stored_config(folder)).tasks and not request.names("tasks"):
-        config = replace(config, tasks=[task for task in config.tasks if task != "drift" or task in earlier.tasks])
-        request = request._replace(config=config)  # a demo that was made without drift is repeated without it
-    if not config.dry_run:
-        write_demo_data(folder.path / "data")
-        return run.main(request, show)
+    settings = settle_study_command(request, scores=True)
+    say(str(settings.config.description))
+    if not settings.config.dry_run:
+        write_demo_data(settings.run.path / "data")
+        return run_study(settings, show)
     with tempfile.TemporaryDirectory() as scratch:  # a dry run leaves nothing behind
-        write_demo_data(Path(scratch, "data"))
+        write_demo_data(Path(scratch))
+        config, study = (_with_data_in(scratch, each) for each in (settings.config, settings.study))
+        return run_study(replace(settings, config=config, study=study), show)
 
-        def moved(source: str) -> str:
-            return source.replace(f"{config.out}/data/", f"{scratch}/data/") if isinstance(source, str) else source
 
-        phases = {name: replace(phase, data=moved(phase.data)) for name, phase in config.phases.items()}
-        config = replace(config, tasks=list(map(moved, config.tasks)), phases=phases)
-        return run.main(request._replace(config=config), show)
+def _with_data_in(folder: str, config: Config) -> Config:
+    def moved(source: str) -> str:
+        return source.replace(f"{config.out}/data/", f"{folder}/") if isinstance(source, str) else source
+
+    phases = {name: replace(phase, data=moved(phase.data)) for name, phase in config.phases.items()}
+    return replace(config, tasks=list(map(moved, config.tasks)), phases=phases)
 
 
 def write_demo_data(folder: Path) -> None:

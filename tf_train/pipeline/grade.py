@@ -6,13 +6,12 @@ from tf_train.config.stages import GradingConfig
 from tf_train.errors import UserError
 from tf_train.evaluation.grades.regrading import Regrading, stored_sources
 from tf_train.pipeline.commands import ShowReport
-from tf_train.pipeline.evaluate import finish_scoring, make_scorers
+from tf_train.pipeline.scoring import find_machine, finish_scoring, make_scorers
 from tf_train.pipeline.settings.remember import remember_graders
-from tf_train.pipeline.settings.settle import settle_evaluation
+from tf_train.pipeline.settings.settle import Settings, settle_evaluation
 from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_risks
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
-from tf_train.runtime.cluster import survey
 from tf_train.tasks.catalog import distinct_sources
 
 
@@ -22,7 +21,8 @@ def main(request: Request, show: ShowReport) -> None:
         raise UserError(f"{run.path} has no responses to grade. Run `tf-train eval` on it first.")
     if run.has_lost_its_state:
         raise UserError(run.state_file.missing_message())
-    config, named = settle_evaluation(request, run, same_settings=True), request.config.tasks
+    settings = Settings.of(request, run, settle_evaluation(request, run, same_settings=True))
+    config, named = settings.config, request.config.tasks
     sources = {
         each: distinct_sources(named, config.eval)
         if named
@@ -32,14 +32,14 @@ def main(request: Request, show: ShowReport) -> None:
     }
     loaded = [source for own in sources.values() for source in own]
     require_trust([*judge_risks(config.judge), *task_risks(loaded, config.eval)], request, run)
-    if config.dry_run:
+    scorers = make_scorers(settings, find_machine(settings, []), has_work=False)
+    if config.dry_run:  # loading the tasks may need a download
         return print(f"Would grade {run.path}. Judge: {config.judge.model}. Reward: {config.reward.model}.")
-
-    scorers = make_scorers(request, config, survey(config.ray_address, run.path, []), has_work=False)
     regradings = {each: Regrading(GradingConfig.of(config), own, bool(named), each) for each, own in sources.items()}
     for each, regrading in regradings.items():
         with each.working("eval"):
             OutcomeStore(each).upgrade()
             remember_graders(request, config, each)
             regrading.run()
-    return finish_scoring(regradings, scorers, config, request, show)
+    finish_scoring(regradings, scorers, settings, show)
+    return None

@@ -4,17 +4,16 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tf_train.config.checks import require
 from tf_train.config.schema import Config
 from tf_train.config.stages import TrainingConfig
 from tf_train.config.variants import config_of, repeats
 from tf_train.errors import UserError
-from tf_train.pipeline.settings.settle import stored_config
+from tf_train.pipeline.settings.settle import run_folder, stored_config
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.catalog import HeldOut
 from tf_train.training.data.study_data import StudyData
 from tf_train.training.origin import Origin
-from tf_train.training.plan import plan_phases
+from tf_train.training.plan import TrainingPlan, plan_phases
 from tf_train.training.verl_config import check_user_keys
 
 
@@ -28,7 +27,7 @@ class StudyRun:
 
 def study_runs(config: Config) -> list[StudyRun]:
     """The main run comes first, and then its variants and seeds."""
-    main = RunFolder(require(config.out, "out", "runs/first"))
+    main = run_folder(config)
     others = config.other_models
     if config.branch_from and (others or config.control):
         raise UserError("branch_from= continues one lineage. Add 'other_models=[]' and 'control=[]'.")
@@ -67,9 +66,12 @@ def _repeats(config: Config, main: RunFolder) -> list[StudyRun]:
     return runs
 
 
-def held_out_by(config: Config, run: RunFolder, data: StudyData) -> HeldOut:
-    """Before training, when the run's folder does not have those rows yet."""
-    return lambda: data.hold_out(plan_phases(TrainingConfig.of(config), Origin.find(config.branch_from, run))).rows()
+def held_out_by(part: StudyRun, data: StudyData) -> HeldOut | None:
+    """Before training, when the run's folder does not have those rows yet. None if they cannot be read."""
+    plans = plan_phases(TrainingConfig.of(part.config), Origin.find(part.config.branch_from, part.folder))
+    if all(data.can_read(plan.data) for plan in plans if isinstance(plan, TrainingPlan)):
+        return lambda: data.hold_out(plans).rows()
+    return None
 
 
 def runs_not_started(run: RunFolder) -> list[str]:

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from tf_train.config.stages import SweepConfig
+from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.errors import RunError, UserError, error_type
-from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline import guard
 from tf_train.pipeline.concurrent_eval import concurrent_eval
-from tf_train.pipeline.evaluate import run_sweep
-from tf_train.pipeline.ready_study import ReadyRun, Scoring, Wave
+from tf_train.pipeline.prepared_study import BatchOfRuns, PreparedRun
+from tf_train.pipeline.scoring import Scoring, run_sweep
 from tf_train.pipeline.settings.remember import remember_training
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime import stop_request
@@ -20,12 +19,15 @@ from tf_train.training.side_by_side import train_side_by_side
 
 
 class Failures(dict[RunFolder, Exception]):
+    def __init__(self, has_several_runs: bool) -> None:
+        self.has_several_runs = has_several_runs
+
     @contextmanager
-    def noting(self, run: RunFolder, goes_on: bool) -> Iterator[None]:
+    def noting(self, run: RunFolder) -> Iterator[None]:
         try:
             yield
         except (UserError, RunError) as error:
-            if not goes_on:
+            if not self.has_several_runs:
                 raise
             warn(f"{run.path} failed, and the study's other runs go on: {error}")
             self.setdefault(run, error)
@@ -37,41 +39,40 @@ class Failures(dict[RunFolder, Exception]):
             raise kind(f"not every run of the study is done. These failed: {names}. The first: {first}")
 
 
-def train_wave(wave: Wave, failures: Failures) -> None:
+def train_batch(batch: BatchOfRuns, scoring: Scoring | None, failures: Failures) -> None:
     def train(number: int, gpu_ids: list[str]) -> None:
-        ready = wave.runs[number]
+        prepared = batch.runs[number]
         stop_request.honour()
-        if wave.is_one_of_several:
-            say(f"Run {ready.trainer.run.path}: {ready.base.name}")
-        ready.trainer.gpu_ids = gpu_ids
-        with failures.noting(ready.trainer.run, goes_on=wave.is_one_of_several):
-            _train(ready, wave.scoring)
+        if failures.has_several_runs:
+            say(f"Run {prepared.folder.path}: {prepared.base.name}")
+        prepared.trainer.gpu_ids = gpu_ids
+        with failures.noting(prepared.folder):
+            _train(prepared, scoring)
 
-    if wave.sharing.at_once > 1:
-        say(wave.sharing.describe())
-    train_side_by_side(wave.sharing, train)
+    if batch.sharing.at_once > 1:
+        say(batch.sharing.describe())
+    train_side_by_side(batch.sharing, train)
 
 
-def _train(ready: ReadyRun, scoring: Scoring | None) -> None:
-    run, trainer = ready.trainer.run, ready.trainer
+def _train(prepared: PreparedRun, scoring: Scoring | None) -> None:
+    run, trainer = prepared.folder, prepared.trainer
     with run.working("train") as lock, ExitStack() as beside:
-        trainer.check_unchanged(ready.base)
-        remember_training(ready.config, run, has_work=not trainer.is_done())
+        trainer.check_unchanged(prepared.base)
+        remember_training(prepared.part.config, run, has_work=not trainer.is_done())
         if not trainer.is_done():
             run.save_guard_stop(None)
             if scoring:
-                _score_while_training(ready, scoring, beside)
+                _score_while_training(prepared, scoring, beside)
         elif run.state.guard:
             guard.announce(run.state.guard, run)
-        trainer.train(ready.base, lock)
+        trainer.train(prepared.base, lock)
 
 
-def _score_while_training(ready: ReadyRun, scoring: Scoring, beside: ExitStack) -> None:
-    config, trainer, resources = ready.config, ready.trainer, scoring.resources
-    assert ready.sweep
-    model, check_scoring = ready.sweep.model, None
+def _score_while_training(prepared: PreparedRun, scoring: Scoring, beside: ExitStack) -> None:
+    config, trainer, resources = prepared.config, prepared.trainer, scoring.resources
+    model, check_scoring = ModelUnderTest.of_base(prepared.base), None
     if scoring.concurrent:
-        watching = concurrent_eval(config, scoring.tasks, model, scoring.concurrent, scoring.scored_whole)
+        watching = concurrent_eval(config, model, replace(scoring, resources=scoring.concurrent))
         check_scoring = beside.enter_context(watching)
     if not scoring.guarded:
         return
@@ -80,8 +81,7 @@ def _score_while_training(ready: ReadyRun, scoring: Scoring, beside: ExitStack) 
         trainer.supervisor = guard.ConcurrentSupervisor(run_guard, check_scoring)
         return
     looks = replace(config.eval, steps=[trainer.first_step, *run_guard.looks_at], every=None, recheck=False)
-    settings = replace(SweepConfig.of(config), eval=looks)
-    sweep = Sweep(settings, trainer.run, scoring.tasks, model, resources, scoring.scored_whole)
+    sweep = scoring.sweep(replace(config, eval=looks), trainer.run, model)
     lasting = beside.enter_context(WorkerPool(resources))  # workers that hold no GPU can stay between checkpoints
 
     def score() -> None:

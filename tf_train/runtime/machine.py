@@ -28,6 +28,7 @@ class Machine:
     node_ids: tuple[str, ...] = ()
     facts: tuple[NodeFacts, ...] = ()  # of those nodes
     planned_gpu_bytes: int | None = None  # of each GPU, on a machine that a dry run only imagines
+    is_only_planned_for: bool = False  # by a dry run, which asks nothing of its GPUs
 
     @classmethod
     def here(cls) -> "Machine":

@@ -20,7 +20,7 @@ SKIP_VARIABLE = "TF_TRAIN_SKIP_CHECKS"
 
 def preflight(machine: Machine, needs: Needs) -> None:
     """Refuse a GPU job that would certainly fail, and warn of what may. Warn a CPU job that leaves GPUs idle."""
-    if os.environ.get(SKIP_VARIABLE) == "1":
+    if machine.is_only_planned_for or os.environ.get(SKIP_VARIABLE) == "1":
         return
     may_miss_gpus = not needs.cpu_chosen and not machine.gpus and (machine.facts or shutil.which("nvidia-smi"))
     if not needs.gpus and not may_miss_gpus:

@@ -41,6 +41,15 @@ from tf_train.training.rollout_gap import key_that_hides_gap
 from tf_train.training.side_by_side import Demand
 
 
+def check_trainable(base: BaseModel) -> None:
+    check_architecture(base)
+    if read_json(base.folder / "config.json").get("quantization_config"):
+        raise UserError(
+            f"model={base.name} is quantized, and training needs floating-point weights. Save a dequantized copy, "
+            "and set model= to that. For gpt-oss, load it with quantization_config=Mxfp4Config(dequantize=True)."
+        )
+
+
 class RunTrainer:
     """Building one reads the data and compares it with what the run holds, which needs no model.
 
@@ -64,63 +73,59 @@ class RunTrainer:
         self.supervisor: Supervisor | None = None
         self.gpu_ids: list[str] = []
         self.sweep_dtype: Callable[[], str] = lambda: "float32"  # which only blends depend on
-        self._origin = Origin.find(config.branch_from, self.run)
-        model, self.lora_rank = model_and_rank(config, self._origin)
+        self.origin = Origin.find(config.branch_from, self.run)
+        model, self.lora_rank = model_and_rank(config, self.origin)
         self.config = replace(config, model=model)
-        self._plans, self._data = data.plan(self.config, self._origin, run)
-        self._holdout = data.holdout
-        self.records = [self._data.get(plan.name, plan).record() for plan in self._plans]
-        continued_records(self.records, self._origin, self.run)
+        self.plans, self.data = data.plan(self.config, self.origin, run)
+        self._holdout, self._can_read = data.holdout, data.can_read
+        self.records = [self.data.get(plan.name, plan).record() for plan in self.plans]
+        if all(data.can_read(plan.data) for plan in self.plans if isinstance(plan, TrainingPlan)):
+            continued_records(self.records, self.origin, self.run)
         if self._left_to_train():
             require_training()
-        self._placements: dict[str, Placement] = {}
+        self.placements: dict[str, Placement] = {}
         self._schedules: dict[str, Schedule] = {}
         self._overlaps: list[Overlap] = run.state.training.overlap
 
     def find_base(self) -> BaseModel:
-        base = resolve_base(str(self.config.model), self.run, self._origin.base if self._origin else None)
-        if self._origin and self._origin.base.fingerprint != base.fingerprint:
-            raise UserError(f"branch_from descends from {self._origin.base.name}, not from model={base.name}.")
-        check_architecture(base)
-        if read_json(base.folder / "config.json").get("quantization_config"):
-            raise UserError(
-                f"model={base.name} is quantized, and training needs floating-point weights. Save a dequantized copy, "
-                "and set model= to that. For gpt-oss, load it with quantization_config=Mxfp4Config(dequantize=True)."
-            )
+        base = resolve_base(str(self.config.model), self.run, self.origin.base if self.origin else None)
+        if self.origin and self.origin.base.fingerprint != base.fingerprint:
+            raise UserError(f"branch_from descends from {self.origin.base.name}, not from model={base.name}.")
+        check_trainable(base)
         return base
 
     def is_done(self) -> bool:
         return not self._unfinished()
 
     def planned_steps(self) -> list[int]:
-        inherited = self._origin.steps if self._origin else ()
-        return [*inherited, *saved_steps(self.run), *(step for plan in self._plans for step in plan.saved_steps)]
+        inherited = self.origin.steps if self.origin else ()
+        return [*inherited, *saved_steps(self.run), *(step for plan in self.plans for step in plan.saved_steps)]
 
     @property
     def first_step(self) -> int:
         """The step whose weights the run starts from."""
-        return self._plans[0].start
+        return self.plans[0].start
 
     def trained_steps(self) -> list[int]:
         """Its own checkpoints, without blends."""
-        return [step for plan in self._plans if isinstance(plan, TrainingPlan) for step in plan.saved_steps]
+        return [step for plan in self.plans if isinstance(plan, TrainingPlan) for step in plan.saved_steps]
 
     def replaying_phases(self) -> list[PhaseData]:
-        return [self._data[plan.name] for plan in self._left_to_train() if plan.replay]
+        return [self.data[plan.name] for plan in self._left_to_train() if plan.replay]
 
-    def demand(self, base: BaseModel) -> Demand:
+    def demand(self, size: ModelSize | None) -> Demand:
         plans, state = self._left_to_train(), checkpoint_commit.read_state(self.run)
         resumes_with = state.processes if state and plans and state.step > plans[0].start else None
-        return Demand(plans, self.config.train, ModelSize.of_folder(base.folder), resumes_with)
+        return Demand(plans, self.config.train, size, resumes_with)
 
     def files_read_by_workers(self) -> list[Path]:
-        return [data.reward.path for data in self._data.values() if data.reward]
+        return [data.reward.path for data in self.data.values() if data.reward]
 
     def place(self, machine: Machine) -> None:
         for plan in self._left_to_train():
             preflight(machine, training_needs(machine, self.config.train, plan.method, plan.verl))
-            self._placements[plan.name] = place(plan, machine, self.config.train)
-            check_can_start(plan, self._placements[plan.name], machine)
+            self.placements[plan.name] = place(plan, machine, self.config.train)
+            check_can_start(plan, self.placements[plan.name], machine)
 
     def tokenise(
         self, base: BaseModel, renderer: Renderer, machine: Machine, replay: Mapping[str, Sequence[ReplayRow]]
@@ -128,7 +133,7 @@ class RunTrainer:
         """`replay` has the rows of each of the `replaying_phases`."""
         for plan in self._left_to_train():
             template_end, replayed = self._began_with_template_end(plan), replay.get(plan.name, ())
-            self._schedules[plan.name] = Schedule.of(self._data[plan.name], renderer, template_end, replayed)
+            self._schedules[plan.name] = Schedule.of(self.data[plan.name], renderer, template_end, replayed)
             self._warn_of_memory(plan, base, machine)
             if plan.kl_reference not in (None, plan.parent):
                 warn(f"phase {plan.name}: with LoRA, GRPO's KL reference is the base model, not step {plan.parent}.")
@@ -140,7 +145,7 @@ class RunTrainer:
 
     def _warn_of_memory(self, plan: TrainingPlan, base: BaseModel, machine: Machine) -> None:
         """Only a warning: an estimate may be too high."""
-        schedule, placement = self._schedules[plan.name], self._placements[plan.name]
+        schedule, placement = self._schedules[plan.name], self.placements[plan.name]
         if placement.device == "cuda" and (gpu_bytes := gpu_memory(machine)):
             job = TrainerJob(str(self.run.path), plan, placement, {}, str(base.folder), plan.start, schedule.longest)
             for estimate in estimate_training(job, ModelSize.of_folder(base.folder), gpu_bytes):
@@ -156,21 +161,20 @@ class RunTrainer:
     def find_overlaps(self, tasks: Sequence[Task]) -> list[str]:
         """Returns a warning for each that is new, or is about to be trained on."""
         stored, unfinished = self.run.state.training.overlap, {plan.name for plan in self._unfinished()}
-        inherited = inherited_examples(self._origin.phases if self._origin else [], self.config.data_dir)
-        own = {name: data.examples.values() for name, data in self._data.items()}
+        earlier = [phase for phase in (self.origin.phases if self.origin else ()) if self._can_read(phase.data or ())]
+        inherited = inherited_examples(earlier, self.config.data_dir)
+        own = {name: data.examples.values() for name, data in self.data.items()}
         counts = count_overlaps(own, inherited, tasks)
         self._overlaps = updated_overlaps(self.run, counts, self.records, tasks)
         return [overlap_warning(c) for c in self._overlaps if c.rows and (c.phase in unfinished or c not in stored)]
 
-    def disk_space(self, base: BaseModel, machine: Machine) -> DiskSpace:
+    def disk_space(self, size: ModelSize, machine: Machine) -> DiskSpace:
         """The disk that the unfinished phases need."""
         device = self.config.train.device or ("cuda" if machine.gpus else "cpu")
-        disk_space = DiskSpace.of(
-            self._plans, ModelSize.of_folder(base.folder), device, self.lora_rank, checkpoint_commit.last_step(self.run)
-        )
+        disk_space = DiskSpace.of(self.plans, size, device, self.lora_rank, checkpoint_commit.last_step(self.run))
         if self._is_stopped:
             return DiskSpace(0, 0)
-        copied = self._origin.bytes_to_copy(self.run) if self._origin else 0
+        copied = self.origin.bytes_to_copy(self.run) if self.origin else 0
         return replace(disk_space, checkpoints=disk_space.checkpoints + copied)
 
     def bytes_of_state(self) -> int:
@@ -182,16 +186,16 @@ class RunTrainer:
     def check_unchanged(self, base: BaseModel) -> None:
         """Another command may have written here since we looked."""
         check_same_base(base, self.run)
-        continued_records(self.records, self._origin, self.run)
+        continued_records(self.records, self.origin, self.run)
 
     def train(self, base: BaseModel, lock: int) -> None:
         run = self.run
         self._record_start(base)
-        if self._origin:
-            self._origin.adopt(run)
+        if self.origin:
+            self.origin.adopt(run)
         checkpoint_commit.recover(run)
         if not self._unfinished() and not self._is_stopped:
-            say(f"Training is already done, to step {self._plans[-1].end}.")
+            say(f"Training is already done, to step {self.plans[-1].end}.")
         self._replace_misstated_blends(base)
         for plan in self._unfinished():
             stop_request.honour()
@@ -209,13 +213,13 @@ class RunTrainer:
 
     def _unfinished(self) -> list[PhasePlan]:
         reached = checkpoint_commit.last_step(self.run)
-        return [plan for plan in self._plans if plan.end > reached and not self._is_stopped]
+        return [plan for plan in self.plans if plan.end > reached and not self._is_stopped]
 
     def _left_to_train(self) -> list[TrainingPlan]:
         return [plan for plan in self._unfinished() if isinstance(plan, TrainingPlan)]
 
     def _record_start(self, base: BaseModel) -> None:
-        run, origin = self.run, self._origin
+        run, origin = self.run, self.origin
         if self.is_done():  # a data file may have moved, but the record says what was trained on
             self._holdout.write(run, only_new=True)
             return run.save_training(replace(run.state.training, overlap=self._overlaps))
@@ -262,7 +266,7 @@ class RunTrainer:
                 write_blend(plan, step, base, self.run, self.sweep_dtype())
 
     def _job(self, plan: TrainingPlan, base: BaseModel) -> TrainerJob:
-        schedule, placement, train = self._schedules[plan.name], self._placements[plan.name], self.config.train
+        schedule, placement, train = self._schedules[plan.name], self.placements[plan.name], self.config.train
         looks = self.supervisor.looks_at if self.supervisor else ()
         return TrainerJob(
             out=str(self.run.path),

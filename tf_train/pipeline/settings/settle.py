@@ -1,13 +1,13 @@
 """From what a command says and what its run remembers to the config that the stages work with."""
 
 from collections.abc import Iterable
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
 import msgspec
 
 from tf_train.checkpoints.checkpoint import saved_steps
-from tf_train.config.checks import check, check_defaults_apply
+from tf_train.config.checks import check, check_defaults_apply, require
 from tf_train.config.compose import Request
 from tf_train.config.keys import flatten, variant_keys
 from tf_train.config.schema import HOLDOUT, Config, Eval, Judge, Phase, Report, Reward, Train, VerlKeys
@@ -22,6 +22,27 @@ Section = TypeVar("Section", Train, Eval, Judge, Reward, Report)
 
 # These say where and how a phase runs, not what it learns. Each command that names its study says them anew.
 _PLACEMENT_KEYS = ("device", "processes", "rollout", "side_by_side", "state_minutes", "verl")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that a command that scores or trains works with. It is settled once, before any stage starts."""
+
+    request: Request
+    run: RunFolder
+    config: Config
+    compared: dict[str, str]
+
+    @classmethod
+    def of(cls, request: Request, run: RunFolder, config: Config) -> "Settings":
+        """Adds the report's settings to a `config` that is otherwise settled."""
+        report, compared = settle_report(request, run)
+        return cls(request, run, replace(config, report=report), compared)
+
+
+def run_folder(config: Config) -> RunFolder:
+    """A dry run needs no `out`."""
+    return RunFolder((config.out or "OUT") if config.dry_run else require(config.out, "out", "runs/first"))
 
 
 def stored_config(run: RunFolder) -> Config:
@@ -70,12 +91,11 @@ def settle_study(request: Request, run: RunFolder) -> Config:
 
 
 def with_last_evaluation(request: Request, study: Config, run: RunFolder) -> Config:
-    """For a study whose command names no tasks, and whose guard needs them while it trains."""
-    last = settle_evaluation(request._replace(config=study), run, same_settings=True)
-    trained_with = study.seeds
-    if not study.seeds and study.seed != last.seed:  # training keeps its own seed
-        trained_with = [study.seed]
-    return _with_guarded_tasks(replace(study, tasks=last.tasks, eval=last.eval, seed=last.seed, seeds=trained_with))
+    """For a study whose command names no tasks. The `seed` is then the evaluation's, and not that of training."""
+    stored = stored_config(run)
+    seed = study.seed if request.names("seed") else stored.seed
+    last = replace(study, tasks=stored.tasks, eval=_continued_evaluation(request, stored.eval), seed=seed)
+    return _checked(_with_guarded_tasks(last))
 
 
 def _with_guarded_tasks(config: Config) -> Config:

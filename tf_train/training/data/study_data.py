@@ -1,10 +1,11 @@
 """The data of a study's phases. One command reads each data set once, however many phases and runs use it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache
 
 from tf_train.config.stages import TrainingConfig
+from tf_train.data.sources import DATA_SETS
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
@@ -12,7 +13,7 @@ from tf_train.tasks.problem import Task
 from tf_train.terminal import say, warn
 from tf_train.training import checkpoint_commit
 from tf_train.training.data.example import Examples
-from tf_train.training.data.examples import is_own_data, load_examples, random_subset
+from tf_train.training.data.examples import check_source, is_on_disk, is_own_data, load_examples, random_subset
 from tf_train.training.data.holdout import Holdout
 from tf_train.training.data.overlap import overlapping_rows
 from tf_train.training.data.phase_data import PhaseData, find_reward, without_rows
@@ -22,9 +23,11 @@ from tf_train.training.plan import PhasePlan, TrainingPlan, plan_phases
 
 
 class StudyData:
-    def __init__(self, data_dir: str | None, tasks: Callable[[], Sequence[Task] | None] = lambda: None) -> None:
+    def __init__(
+        self, data_dir: str | None, tasks: Callable[[], Sequence[Task] | None] = lambda: None, downloads: bool = True
+    ) -> None:
         """`tasks` is called only for `train.drop_overlap`. It gives None if the command has none."""
-        self._data_dir, self._tasks = data_dir, tasks
+        self._data_dir, self._tasks, self._downloads = data_dir, tasks, downloads
         self._loaded: dict[str, Examples] = {}
         self.holdout = Holdout()
         self._replay_prompts = cache(ReplayPrompts.read)
@@ -33,7 +36,7 @@ class StudyData:
     def plan(
         self, config: TrainingConfig, origin: Origin | None, run: RunFolder
     ) -> tuple[list[PhasePlan], dict[str, PhaseData]]:
-        """The phases, and the data of those that train. With `train.epochs`, a phase's steps follow from its data."""
+        """The phases, and the data that it `can_read`. With `train.epochs`, a phase's steps follow from its data."""
         started = {phase.name: phase for phase in checkpoint_commit.started_phases(run)}
         data: dict[str, PhaseData] = {}
         self.holdout.continue_from([*(origin.phases if origin else ()), *started.values()])
@@ -44,14 +47,39 @@ class StudyData:
                 data[plan.name] = self._load(plan, started.get(plan.name))
             return replace(data[plan.name], plan=plan)
 
-        plans = plan_phases(config, origin, count_rows=lambda plan: load(plan).rows, started=list(started.values()))
-        return plans, {plan.name: load(plan) for plan in plans if isinstance(plan, TrainingPlan)}
+        def count_rows(plan: TrainingPlan) -> int:
+            if self.can_read(plan.data):
+                return load(plan).rows
+            if all(rows := self.expected_rows(plan).values()):
+                return sum(rows)
+            self._warn(f"the steps of phase {plan.name} follow from data on the hub. This plan takes {plan.steps}.")
+            return 0
+
+        plans = plan_phases(config, origin, count_rows, list(started.values()))
+        trained = (plan for plan in plans if isinstance(plan, TrainingPlan))
+        return plans, {plan.name: load(plan) for plan in trained if self.can_read(plan.data)}
+
+    def can_read(self, sources: Collection[str]) -> bool:
+        for source in () if self._downloads else sources:
+            check_source(source)
+        return self._downloads or all(is_on_disk(source, self._data_dir) for source in sources)
+
+    def expected_rows(self, plan: TrainingPlan) -> dict[str, int]:
+        """Of each source, for a phase whose data it cannot all read. 0 where only the hub knows."""
+        rows = {}
+        for source in plan.data:
+            if self.can_read([source]):
+                rows[source] = len(self.examples(source, plan))
+            else:
+                published = DATA_SETS[source].train_rows if source in DATA_SETS else 0
+                rows[source] = min(published, plan.max_rows or published)
+        return rows
 
     def hold_out(self, plans: Sequence[PhasePlan]) -> Holdout:
         """The first phase's largest source gives the task `holdout`. A study's other runs share its main run's."""
         for plan in (each for each in plans if isinstance(each, TrainingPlan)):
             for source in sorted(plan.data, key=lambda source: -plan.data[source]):
-                if plan.holdout and source not in self.holdout.task_of:
+                if plan.holdout and source not in self.holdout.task_of and self.can_read([source]):
                     self.holdout.add(source, self._read(source, plan, None), plan.holdout)
         return self.holdout
 
