@@ -13,7 +13,7 @@ import pytest
 import torch
 from commands import tf_train
 from safetensors.torch import load_file
-from tiny import TEMPLATE, change_tensors, load_plainly, make_adapter, make_model, make_run, sums, write_rows
+from tiny import change_tensors, load_plainly, make_adapter, make_model, make_run, sums, write_rows
 from trainers import plain_scores, stored_scores, write_shards
 
 from tf_train import load_outcomes
@@ -126,15 +126,6 @@ def test_each_bad_checkpoint_is_named_and_the_rest_finish(evaluate, model, capsy
     assert pd.read_csv("out/report/accuracy.csv").step.tolist() == [0, 1, 50]
     tf_train("status", "out=out")
     assert "step 10 failed" in capsys.readouterr().out
-
-
-def test_one_template_serves_the_trajectory_with_a_warning(evaluate, model):
-    for step, template in [(1, TEMPLATE), (2, TEMPLATE.replace("<end>", "!!"))]:
-        make_model(Path(f"theirs/checkpoint-{step}"), template=template)  # the base's own weights
-    said = evaluate("checkpoints=theirs", f"model={model}", "eval.chat_template=true")
-    assert "checkpoint-2 has another chat template" in said
-    assert "checkpoint-1 has" not in said
-    assert stored_scores("out")[2] == stored_scores("out")[0]
 
 
 def test_verls_shards_full_hybrid_lora_and_lora_only(evaluate, model):

@@ -90,7 +90,7 @@ def test_the_checkpoints_template_serves_a_base_that_has_none(evaluate, added):
         tokens = AutoTokenizer.from_pretrained(folder).encode(question, add_special_tokens=False)
         best = load_plainly(base, folder)(torch.tensor([tokens])).logits[0, -1].log_softmax(-1).max().item()
         assert answers.mean_log_prob[step] == pytest.approx(best, abs=1e-4)
-    assert "has no chat template, so that of the checkpoints serves every step" in notes()
+    assert "has no chat template, so step 0 is scored with that of its checkpoints" in notes()
 
     shutil.rmtree("theirs/checkpoint-1")
     make_model(Path("theirs/checkpoint-2"), template=None, vocab_size=len(tokenizer))

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from tf_train import atomic
 from tf_train.checkpoints.weights import stamp, tensor_shapes
 from tf_train.errors import UserError
+from tf_train.prompting.renderer import PromptFormat
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state_file import FORMAT_VERSION
 
@@ -41,10 +42,15 @@ class Checkpoint:
     commit: str | None = None  # on the hub
     doubts: tuple[str, ...] | None = None  # None where it was not examined
     overridden_base: str | None = None  # an adapter names this, and is applied to another
+    own_format: PromptFormat | None = None
 
     @property
     def adapter(self) -> bool:
         return self.rank > 0
+
+    @property
+    def is_examined(self) -> bool:
+        return self.doubts is not None
 
     def check_unchanged(self) -> None:
         """After loading, or other weights would be scored under this fingerprint."""

@@ -22,7 +22,7 @@ _SECONDS_BETWEEN_LOOKS = 1.0
 @dataclass(frozen=True)
 class ModelUnderTest:
     base: BaseModel | None  # full checkpoints need none, and there may then be no step 0
-    prompting: Path  # the folder whose tokenizer, template and config serve every checkpoint
+    prompting: Path  # the folder whose tokenizer, template and config serve a checkpoint that has none of its own
     chat: Path | None = None  # a checkpoint's tokenizer and template, where `prompting` has no template
     base_is_named: bool = False  # by this command, which then overrides any base that an adapter names
     overridden_bases: tuple[str, ...] = ()  # adapters name these, and an earlier command overrode them
@@ -33,12 +33,12 @@ class ModelUnderTest:
 
     @property
     def template_folder(self) -> Path:
-        """Whose chat template, if it has one, serves every checkpoint."""
+        """Whose chat template, if it has one, step 0 is scored with."""
         return self.chat or self.prompting
 
     @property
     def tokenizer_folder(self) -> Path:
-        """Whose tokenizer serves every checkpoint under that template."""
+        """Whose tokenizer goes with that template."""
         return self.chat_tokenizer or self.prompting
 
     def chat_renderer(self) -> Renderer:

@@ -1,12 +1,15 @@
 """What a folder's tokenizer says, read without loading it."""
 
 import json
+from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from tf_train.data.json_file import read_json_if_present
+from tf_train.digest import fingerprint
 from tf_train.errors import UserError
+from tf_train.prompting.renderer import PromptFormat, declared_stop_tokens
 
 
 def has_tokenizer(folder: Path) -> bool:
@@ -19,9 +22,28 @@ def chat_template(folder: Path) -> Any:
     return read_json_if_present(folder / "tokenizer_config.json").get("chat_template")
 
 
-def has_other_template(folder: Path, reference: Path) -> bool:
-    own = chat_template(folder)
-    return own is not None and str(own).strip() != str(chat_template(reference)).strip()
+def own_format(folder: Path, reference: Path, stop_tokens: Collection[int]) -> PromptFormat | None:
+    """None where the files show that prompts would be those of `reference`. Otherwise only their tokens can tell."""
+    has_vocabulary = any((folder / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json"))
+    template, tokens = _default_template(folder), _own_tokens(folder if has_vocabulary else reference)
+    stops = tuple(sorted(set(stop_tokens) - set(declared_stop_tokens(reference))))
+    if template in (None, _default_template(reference)) and tokens == _own_tokens(reference) and not stops:
+        return None
+    return PromptFormat(template, tokens, stops, folder if has_vocabulary else None)
+
+
+def _default_template(folder: Path) -> str | None:
+    """tokenizer_config.json may list several by name."""
+    if isinstance(template := chat_template(folder), list):
+        return next((each["template"] for each in template if each["name"] == "default"), None)
+    return template
+
+
+def _own_tokens(folder: Path) -> str:
+    config = read_json_if_present(folder / "tokenizer_config.json")
+    marks = (config.get(name) for name in ("bos_token", "eos_token"))
+    tokens = vocabulary(folder) or read_json_if_present(folder / "added_tokens.json")
+    return fingerprint([mark.get("content") if isinstance(mark, dict) else mark for mark in marks], sorted(tokens))
 
 
 def adds_tokens(folder: Path, reference: Path) -> bool:

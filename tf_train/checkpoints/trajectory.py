@@ -1,7 +1,7 @@
 """`Trajectory`: the checkpoints of one lineage, each validated and fingerprinted. A bad one hides no other."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from tf_train.checkpoints.blends import blend_fault
@@ -12,11 +12,12 @@ from tf_train.checkpoints.lineage import check_descent, check_same_kind, manifes
 from tf_train.checkpoints.locations import Location
 from tf_train.checkpoints.misread import check_readable
 from tf_train.checkpoints.model_under_test import ModelUnderTest
-from tf_train.checkpoints.tokenizer_files import adds_tokens, chat_template, has_other_template
+from tf_train.checkpoints.tokenizer_files import own_format
 from tf_train.checkpoints.weights import fingerprint_of, stamp
 from tf_train.data.hub_errors import HubUnavailable
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
+from tf_train.prompting.renderer import declared_stop_tokens
 from tf_train.terminal import step_list, warn
 
 _READERS = 8
@@ -73,7 +74,8 @@ class Trajectory:
             raise UserError(fault)
         overridden_base = self._overridden_base(layout)
         manifest = {"phase": "train", "kind": "trained"} if step else {"phase": "base", "kind": "base"}
-        manifest |= manifest_of(layout)
+        manifest |= (ours := manifest_of(layout))
+        stop_tokens = () if ours else declared_stop_tokens(layout.folder)  # tf-train teaches only the base's
         before, weights = stamp(layout.files), fingerprint_of(layout.config, layout.digests())
         return Checkpoint(
             step=step,
@@ -87,8 +89,11 @@ class Trajectory:
             files=layout.files,
             stamp=before,
             commit=layout.commit,
-            doubts=tuple(self._doubts(layout, overridden_base)),
+            doubts=(f"names {overridden_base} as its base, and is applied to {base.name}",)
+            if base and overridden_base
+            else (),
             overridden_base=overridden_base,
+            own_format=own_format(layout.tokenizer, self._model.prompting, stop_tokens),
         )
 
     def _overridden_base(self, layout: Layout) -> str | None:
@@ -101,21 +106,6 @@ class Trajectory:
                 f"out=, over its own base. Or add model={model.base.name} to apply it to that one all the same."
             )
         return named
-
-    def _doubts(self, layout: Layout, overridden_base: str | None) -> Iterator[str]:
-        """What may be meant, but changes what the scores say."""
-        model = self._model
-        source = model.base.name if model.base else "the first checkpoint"
-        if has_other_template(layout.tokenizer, model.template_folder):
-            if chat_template(model.template_folder):
-                owner = "the first checkpoint that has one" if model.chat else source
-                yield f"has another chat template than {owner}, whose template is used for every checkpoint"
-            else:
-                yield f"has a chat template and {source} has none, so every checkpoint is scored without one"
-        if adds_tokens(layout.tokenizer, model.tokenizer_folder):
-            yield f"has tokens that {source} lacks. Its tokenizer is used for every checkpoint, so they are never read"
-        if overridden_base:
-            yield f"names {overridden_base} as its base, and is applied to {source}"
 
     def _warn(self, name: str, remark: str) -> None:
         if remark not in self._said:  # it usually holds for every checkpoint

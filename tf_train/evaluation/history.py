@@ -115,6 +115,11 @@ def record_checkpoints(run: RunFolder, checkpoints: Sequence[Checkpoint], remark
     )
 
 
+def record_formats(run: RunFolder, formats: Mapping[int, str | None], own_template_steps: Collection[int]) -> None:
+    chat_formats = {step: own for step, own in sorted(formats.items()) if own}
+    _update_sweep(run, chat_formats=chat_formats, own_template_steps=sorted(own_template_steps))
+
+
 def _by_task(prepared_tasks: Sequence[PreparedTask]) -> list[list[PreparedTask]]:
     return [list(own) for _, own in groupby(prepared_tasks, lambda each: each.name)]
 

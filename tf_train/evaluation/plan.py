@@ -8,7 +8,7 @@ from itertools import chain
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.evaluation.workers.shards import MissingWork
 from tf_train.results.schema import BASE_SAMPLES, OUTCOMES, STORES
-from tf_train.results.store import Outcome, OutcomeStore
+from tf_train.results.store import Outcome, OutcomeStore, without_format
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.measurements import PreparedTask
 from tf_train.tasks.measurements.drift import BaseSampleLikelihood
@@ -32,6 +32,7 @@ class SweepPlan:
         self._tasks = {each.name: each for each in prepared_tasks if each.store is store.layout}
         self._named = {each.name for each in prepared_tasks}
         self._weights = dict(weights)
+        self._examined = {each.step: each for each in trajectory if each.is_examined}
         self._done: set[tuple[str, int, str, int]] = set()
 
     def set_aside_stale(self) -> int:
@@ -55,6 +56,7 @@ class SweepPlan:
                 if sample < prepared.samples
                 and (prepared.task.name, step, problem.id, sample) not in self._done
                 and self._has_current_weights(outcome)
+                and self._has_current_format(outcome, prepared, problem)
             ]
 
         if not askers:
@@ -85,12 +87,17 @@ class SweepPlan:
                     for sample in range(prepared.samples)
                     if (name, checkpoint.step, problem.id, sample) not in self._done
                 ]
-                missing += [(checkpoint, prepared, slots)] if slots else []
+                missing += [(checkpoint, prepared.as_asked_of(checkpoint), slots)] if slots else []
         return missing
 
     def _has_current_weights(self, outcome: Outcome) -> bool:
         """Outcomes outlive a checkpoint that was deleted, but not one that was replaced."""
-        return self._weights.setdefault(outcome["step"], outcome["weights"]) == outcome["weights"]
+        weights = without_format(outcome["weights"])
+        return self._weights.setdefault(outcome["step"], weights) == weights
+
+    def _has_current_format(self, outcome: Outcome, prepared: PreparedTask, problem: Problem) -> bool:
+        checkpoint = self._examined.get(outcome["step"])
+        return not checkpoint or outcome["weights"] == prepared.as_asked_of(checkpoint).weights(checkpoint, problem)
 
     def _accept(self, outcome: Outcome) -> bool:
         if not self._has_current_weights(outcome):
@@ -106,6 +113,7 @@ class SweepPlan:
             and outcome["protocol"] == prepared.protocol.fingerprint
             and outcome["problem_content"] == prepared.content(problem)
             and tuple(outcome[name] for name in self._store.layout.labels) == prepared.labels[problem.id]
+            and self._has_current_format(outcome, prepared, problem)
         )
         if current:
             self._done.add(key)
@@ -154,14 +162,20 @@ def incomplete_tasks(
         for row in OutcomeStore(run, layout).distinct(_IDENTITY, with_superseded=run is runs[0])
     }
 
-    def is_stored(task: PreparedTask) -> bool:
-        return all(
-            (task.store.folder, each.step, each.weights, task.protocol.fingerprint, task.content(problem), sample)
+    unexamined = {each.step for each in checkpoints if not each.is_examined}
+    stored |= {(store, step, without_format(own), *rest) for store, step, own, *rest in stored if step in unexamined}
+
+    def is_stored(task: PreparedTask, checkpoint: Checkpoint) -> bool:
+        store, protocol, asked = task.store.folder, task.protocol.fingerprint, task.as_asked_of(checkpoint)
+        return bool(task.only_base and checkpoint.step) or all(
+            (store, checkpoint.step, asked.weights(checkpoint, problem), protocol, task.content(problem), sample)
             in stored
-            for each in checkpoints
-            if not (task.only_base and each.step)
             for problem in task.problems.values()
             for sample in range(task.samples)
         )
 
-    return {task.name for task in tasks if task in without_base_samples or not is_stored(task)}
+    return {
+        task.name
+        for task in tasks
+        if task in without_base_samples or not all(is_stored(task, each) for each in checkpoints)
+    }

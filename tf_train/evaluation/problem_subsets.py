@@ -11,7 +11,7 @@ from tf_train.analysis.early_stopping import FIRST_LOOK_PROBLEMS, FIRST_LOOK_TEX
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.digest import derive_seed
 from tf_train.results.schema import LIKELIHOODS, OUTCOMES
-from tf_train.results.store import OutcomeStore
+from tf_train.results.store import OutcomeStore, without_format
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.measurements import PreparedTask
 
@@ -61,7 +61,9 @@ class ProblemSubset:
         for layout in {each.store.folder: each.store for each in members}.values():
             wanted = {(each.name, each.protocol.fingerprint) for each in members if each.store is layout}
             rows = OutcomeStore(run, layout).distinct(["task", "protocol", "step", "weights", "problem_id"])
-            counts.update((step, weights) for task, protocol, step, weights, _ in rows if (task, protocol) in wanted)
+            counts.update(
+                (step, without_format(own)) for task, protocol, step, own, _ in rows if (task, protocol) in wanted
+            )
         return 2 * sum(counts[each.step, each.weights] >= self.whole for each in checkpoints) >= len(checkpoints)
 
     def _share(self, member: PreparedTask, size: int) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from typing import cast
 
 from tf_train.checkpoints.base_model import check_same_base, record_base, size_without_download
 from tf_train.checkpoints.checkpoint import Checkpoint
@@ -22,6 +23,7 @@ from tf_train.evaluation import history
 from tf_train.evaluation.engine_versions import EngineVersions
 from tf_train.evaluation.one_training import OneTraining, abandoned_steps
 from tf_train.evaluation.outcome_writer import OutcomeWriter
+from tf_train.evaluation.own_formats import format_error, record_formats
 from tf_train.evaluation.plan import SweepPlan, adopt_base_samples, incomplete_tasks, recheck_rounds
 from tf_train.evaluation.problem_subsets import problem_subsets
 from tf_train.evaluation.watch import Watch, Watching
@@ -90,6 +92,7 @@ class Sweep:
         self._resources = resources
         self._trajectory = Trajectory(model, settings.allow_pickle, resources.dtype)
         self._remarks: list[str] = []
+        self._longest = 0  # request so far. It never shrinks, since vLLM restarts when it changes
         self._earlier: dict[int, Location] = {}  # those that only earlier commands named
         self._weights: dict[int, str] = {}  # of each step that has been read
         self.failed: dict[int, Exception] = {}
@@ -159,10 +162,14 @@ class Sweep:
         return [self.folder, *filter(None, [self._related_run()])]
 
     def _incomplete_tasks(self) -> set[str]:
-        return incomplete_tasks(self._trajectory.checkpoints.values(), self._tasks, self._runs())
+        askable = [each for each in self._trajectory.checkpoints.values() if not self._format_error(each)]
+        return incomplete_tasks(askable, self._tasks, self._runs())
+
+    def _format_error(self, checkpoint: Checkpoint) -> UserError | None:
+        return format_error(checkpoint, self._tasks, self._chat_renderer)
 
     def _template_remark(self, base: str) -> str:
-        remark = f"{base} has no chat template, so that of the checkpoints serves every step, step 0 too."
+        remark = f"{base} has no chat template, so step 0 is scored with that of its checkpoints."
         if (own := self.model.chat_tokenizer) and adds_tokens(own, self.model.prompting):
             return f"{remark} The base reads the tokens that they add as plain text."
         return remark
@@ -261,6 +268,11 @@ class Sweep:
 
     def _plan(self, checkpoints: Sequence[Checkpoint]) -> list[MissingWork]:
         run = self.folder
+        for checkpoint in checkpoints:
+            if error := self._format_error(checkpoint):
+                self._fail(checkpoint.step, error)
+        checkpoints = [each for each in checkpoints if each.step not in self.failed]
+        record_formats(run, checkpoints, self._tasks, self._chat_renderer)
         self._weights |= {checkpoint.step: checkpoint.weights for checkpoint in checkpoints}
         history.record_checkpoints(run, checkpoints, self._remarks)
         history.record_steps(run, self._weights, self.failed)
@@ -301,14 +313,15 @@ class Sweep:
         source = source_run(self._config.checkpoints, self.folder)
         return source if source and source.path != self.folder.path else None
 
-    def _engine_spec(self) -> EngineSpec:
+    def _engine_spec(self, missing: Iterable[MissingWork]) -> EngineSpec:
         resources = self._resources
         tokenizer = self.model.as_kept_in(self.folder).chat_tokenizer if self._borrows_template else None
         spec = EngineSpec(resources.engine, self._base_folder, resources.dtype, resources.gpus, tokenizer=tokenizer)
         reserves_memory = engine_kind(resources.engine).reserves_memory
         if not reserves_memory and not resources.gpus:
             return spec
-        longest = max(prepared.longest() for prepared in self._tasks)
+        asked = {*self._tasks, *(cast(PreparedTask, each) for _, each, _ in missing)}
+        longest = self._longest = max(self._longest, *(prepared.longest() for prepared in asked))
         size = size_without_download(str(self._base_folder)) if resources.gpus else None
         if (estimate := resources.estimate(size, longest, "eval.gpus_per_worker")) and not estimate.fits:
             warn(estimate.warning())
@@ -317,7 +330,7 @@ class Sweep:
         if tokenizer and adds_tokens(tokenizer, self._base_folder):  # spelled out for the base, prompts are longer
             longest = min(_ROOM_FOR_SPELLING + 2 * longest, self.renderer.context_length + 1)
         options = self._config.eval.vllm
-        if resources.gpus and (scored := [task.longest() for task in self._tasks if not task.decoding]):
+        if resources.gpus and (scored := [task.longest() for task in asked if not task.decoding]):
             vocabulary = (size and size.vocabulary) or len(self.renderer.tokenizer)
             options = with_room_to_score(options, max(scored), vocabulary, gpu_memory(resources.machine))
         return replace(spec, longest=longest, options=options)
@@ -332,7 +345,7 @@ class Sweep:
     ) -> None:
         run, settings, log = self.folder, self._config.eval, self.folder.log("eval.log")
         pool.start()
-        spec = replace(self._engine_spec(), adapter_rank=adapter_rank)
+        spec = replace(self._engine_spec(missing), adapter_rank=adapter_rank)
         total, steps = sum(len(slots) for *_, slots in missing), len({checkpoint.step for checkpoint, *_ in missing})
         what = "checkpoints as they appear" if watch else f"{total:,} outcomes at {number_of(steps, 'checkpoint')}"
         say(f"Scoring {what} with {spec.name} in {spec.dtype}. Log: {log}")
@@ -362,7 +375,16 @@ class Sweep:
             dispatcher.drop(checkpoint.step)
             self.failed.pop(checkpoint.step, None)
         writer.catch_up()
-        dispatcher.add(self._plan(checkpoints))
+        self._add(self._plan(checkpoints), dispatcher)
+
+    def _add(self, missing: list[MissingWork], dispatcher: Dispatcher) -> None:
+        """To a sweep that is under way, whose engine may have too little room for them."""
+        if dispatcher.spec.longest and any(
+            cast(PreparedTask, each).longest() > self._longest for _, each, _ in missing
+        ):
+            roomier = self._engine_spec(missing)
+            dispatcher.spec = replace(dispatcher.spec, longest=roomier.longest, options=roomier.options)
+        dispatcher.add(missing)
 
 
 def level_engine_versions(sweeps: Collection[Sweep], pool: WorkerPool) -> None:

@@ -11,13 +11,14 @@ from tf_train.checkpoints.hub import FailedDownload
 from tf_train.checkpoints.locations import Location, locate
 from tf_train.checkpoints.model_size import DTYPE_BYTES, ModelSize
 from tf_train.checkpoints.model_under_test import ModelUnderTest
-from tf_train.checkpoints.tokenizer_files import adds_tokens, chat_template, has_other_template, has_tokenizer
+from tf_train.checkpoints.tokenizer_files import chat_template, has_tokenizer
 from tf_train.checkpoints.trajectory import Trajectory
 from tf_train.checkpoints.weights import SMALL_FILES, sha256
 from tf_train.config.stages import SweepConfig
 from tf_train.data.json_file import read_json
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
+from tf_train.evaluation.own_formats import chat_format
 from tf_train.results.store import stored_weights
 from tf_train.run_folder.folder import RunFolder
 from tf_train.terminal import step_list
@@ -28,6 +29,7 @@ class ExportSource:
     checkpoint: Checkpoint
     model: ModelUnderTest
     own_files: Path  # where the checkpoint keeps its tokenizer and template, if it has any
+    scored_format: str | None = None  # as the run's `chat_formats` has it
 
     @classmethod
     def find(cls, config: SweepConfig, run: RunFolder, step: int) -> "ExportSource":
@@ -39,7 +41,7 @@ class ExportSource:
             scored_in = config.eval.dtype or run.state.evaluation.sweep.default_dtype
             checkpoint = _read(Trajectory(model, config.eval.allow_pickle, scored_in), step, locations[step])
             layout = locations[step].layout(config.eval.allow_pickle)
-            source = cls(checkpoint, model, layout.tokenizer)
+            source = cls(checkpoint, model, layout.tokenizer, run.state.evaluation.sweep.chat_formats.get(step))
         else:
             raise missing_step(run, step, {0, *locations} if model.base else locations)
         if {weights for at, weights in scored if at == step and weights} - {source.checkpoint.weights}:
@@ -87,12 +89,10 @@ class ExportSource:
         return ModelSize.of_folder(self.model_folder).weights
 
     def differences_from_scoring(self) -> Iterator[str]:
-        """One tokenizer and template served the whole sweep, and this checkpoint's may be others."""
         model = self.model
-        if has_other_template(self.own_files, model.template_folder):
-            yield "It keeps the checkpoint's own chat template, and the run was scored without that one."
-        if adds_tokens(self.tokenizer_folder, model.tokenizer_folder):
-            yield "Its tokenizer has added tokens, and the run was scored without them."
+        own = chat_format(self.checkpoint, model.chat_renderer()) if self.checkpoint.own_format else None
+        if own != self.scored_format:
+            yield "Its chat template or its stop tokens are not those that it was scored with. `eval` scores it again."
         if model.chat and not self.template:
             yield "It has no chat template, and the run was scored with that of its checkpoints."
         if self.checkpoint.overridden_base:

@@ -73,7 +73,7 @@ def main(request: Request, show: ShowReport) -> None:
 def _kept_file(run: RunFolder, asked: Config, settled: Config, tasks: list[Task], session: SamplingSession) -> Path:
     """Named after all that decides the answers."""
     problems = [[problem.content, problem.id, problem.reference] for task in tasks for problem in task.problems]
-    weights = [checkpoint.weights for checkpoint in session.checkpoints]
+    weights = session.identities
 
     def named(config: Config, *more: str) -> Path:
         shaping = {key: value for key, value in asdict(config.eval).items() if key not in _KEYS_OF_SWEEPS}

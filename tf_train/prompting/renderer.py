@@ -1,8 +1,9 @@
 """Prompts and choices as tokens, and the tokens that end a response."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass
+from contextlib import suppress
+from copy import copy, deepcopy
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -26,23 +27,44 @@ class GenerationPrompt:
     response_format: ResponseFormat
 
 
+@dataclass(frozen=True)
+class PromptFormat:
+    """What a checkpoint has of its own that can change its prompts, or where its responses end."""
+
+    template: str | None  # None where it has none
+    tokens: str  # a fingerprint of its added and special tokens
+    stop_tokens: tuple[int, ...]  # beyond the base's
+    tokenizer: Path | None = field(compare=False)
+
+
 class Renderer:
-    """The base model's tokenizer and chat template, which serve every checkpoint of its run."""
+    """A model's tokenizer and chat template."""
 
     def __init__(self, folder: Path, tokenizer_folder: Path | None = None) -> None:
-        from transformers import AutoTokenizer
-
         self._folder, self._thinking = folder, True
         self._system_prompt: str | None = None
         self._template_args: dict[str, Any] = {}
-        folder = tokenizer_folder or folder
-        try:
-            self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        except Exception as error:  # each tokenizer backend has errors of its own
-            raise UserError(f"{folder}: cannot load its tokenizer: {first_line(error)}") from None
-        if not self.tokenizer.encode("a", add_special_tokens=False):
-            raise UserError(f"{folder} has no tokenizer files. Save the tokenizer beside the weights.")
+        self.tokenizer = _load_tokenizer(tokenizer_folder or folder)
         self._template = ChatTemplate(self.tokenizer)
+        start = self.tokenizer.bos_token_id
+        self.start_token: int = self.tokenizer.eos_token_id if start is None else start  # lm-eval's, for a bare text
+        self._eos_tokens = {self.tokenizer.eos_token_id, *_eos_tokens(read_json_if_present(folder / GENERATION_CONFIG))}
+        self._in_formats: dict[PromptFormat, Renderer] = {}  # all copies share it
+
+    def in_format(self, own: PromptFormat) -> "Renderer":
+        """For a checkpoint of this model. As when it is exported, it also stops wherever this model does."""
+        if own not in self._in_formats:
+            other = copy(self)
+            for cached in ("end_of_turn", "vocabulary", "_special_texts"):
+                vars(other).pop(cached, None)
+            tokenizer = other.tokenizer = _load_tokenizer(own.tokenizer) if own.tokenizer else deepcopy(self.tokenizer)
+            tokenizer.chat_template = own.template or self.tokenizer.chat_template
+            if tokenizer.is_fast and self.tokenizer.is_fast:  # one that was set up for training may end each text
+                tokenizer.backend_tokenizer.post_processor = self.tokenizer.backend_tokenizer.post_processor
+            other._template = ChatTemplate(tokenizer)
+            other._eos_tokens = {*self._eos_tokens, tokenizer.eos_token_id, *own.stop_tokens}
+            self._in_formats[own] = other
+        return self._in_formats[own].styled(self._system_prompt, self._template_args, self._thinking)
 
     def uses_chat(self, setting: bool | None, multiple_choice: bool) -> bool:
         """By default, as published scores do: a template for generated answers and none for likelihoods."""
@@ -114,12 +136,6 @@ class Renderer:
         head = self.encode(prompt.rstrip())
         return head, self.encode(prompt + gap + continuation)[len(head) :]
 
-    @property
-    def start_token(self) -> int:
-        """What lm-eval puts before a text that has no context."""
-        start = self.tokenizer.bos_token_id
-        return self.tokenizer.eos_token_id if start is None else start
-
     def chat_text(self, messages: Sequence[Message], open_turn: bool) -> str:
         return self._template.render(messages, open_turn, self._template_args)
 
@@ -159,8 +175,7 @@ class Renderer:
 
     def stop_tokens(self, chat: bool) -> tuple[int, ...]:
         """Where evaluation, sampling and rollouts end a response."""
-        declared = _eos_tokens(read_json_if_present(self._folder / GENERATION_CONFIG))
-        tokens = {self.tokenizer.eos_token_id, *declared, self.end_of_turn if chat else None}
+        tokens = {*self._eos_tokens, self.end_of_turn if chat else None}
         return tuple(sorted(token for token in tokens if token is not None))
 
     @cached_property
@@ -196,6 +211,27 @@ class Renderer:
         """A fingerprint of how text becomes tokens."""
         probe = self.encode("Two  spaces, Ünïcode, 12345 and\n\na new line.")
         return fingerprint(self.tokenizer.get_vocab(), probe)
+
+    def chat_fingerprint(self) -> str:
+        """Of what the template does, and not of its text."""
+        system, question, answer = ({"role": role, "content": "a"} for role in ("system", "user", "assistant"))
+        prompts = []
+        for messages in ([question], [system, question], [question, answer, question]):
+            with suppress(UserError):
+                prompts.append(self.tokenizer.chat_template and self.encode(self.chat_text(messages, open_turn=True)))
+        return fingerprint(prompts, self.stop_tokens(chat=bool(prompts)))
+
+
+def _load_tokenizer(folder: Path) -> Any:
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:  # each tokenizer backend has errors of its own
+        raise UserError(f"{folder}: cannot load its tokenizer: {first_line(error)}") from None
+    if not tokenizer.encode("a", add_special_tokens=False):
+        raise UserError(f"{folder} has no tokenizer files. Save the tokenizer beside the weights.")
+    return tokenizer
 
 
 def declared_stop_tokens(folder: Path) -> tuple[int, ...]:

@@ -244,7 +244,13 @@ class OutcomeStore:
 
 def stored_weights(run: RunFolder) -> set[tuple[int, str]]:
     """The step and the weights behind every current result, of any kind."""
-    return {pair for layout in STORES for pair in OutcomeStore(run, layout).distinct(["step", "weights"])}
+    pairs = (pair for layout in STORES for pair in OutcomeStore(run, layout).distinct(["step", "weights"]))
+    return {(step, weights and without_format(weights)) for step, weights in pairs}
+
+
+def without_format(weights: str) -> str:
+    """Where a checkpoint's own template or tokenizer changed what it was asked, a `+` and a fingerprint follow."""
+    return weights.partition("+")[0]
 
 
 def _from_earlier_version(file: pq.ParquetFile, wanted: list[str]) -> pa.Table:

@@ -164,6 +164,7 @@ class SweepRecord:
     overridden_bases: list[str] = field(default_factory=list)  # adapters named these, and model= overrode them
     earlier_checkpoints: dict[int, str] = field(default_factory=dict)  # scored, and no longer named by `checkpoints`
     losses: dict[int, str] = field(default_factory=dict)  # a few from another trainer's log, by step
+    chat_formats: dict[int, str] = field(default_factory=dict)  # fingerprints of those that are not step 0's
     own_template_steps: list[int] = field(default_factory=list)  # scored with another chat template than step 0
 
 

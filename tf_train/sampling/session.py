@@ -85,6 +85,12 @@ class SamplingSession:
         record = {"engine": self._resources.engine, "dtype": self._resources.dtype, "decoding": True}
         return bool(known_fault(record, model_kind(self._model.prompting)))
 
+    @property
+    def identities(self) -> list[str]:
+        """Of the checkpoints: their weights, with any template and tokens of their own."""
+        formats = (each.own_format and replace(each.own_format, tokenizer=None) for each in self.checkpoints)
+        return [each.weights + (repr(own) if own else "") for each, own in zip(self.checkpoints, formats, strict=True)]
+
     def close(self) -> None:
         self._engines.clear()
         self._scratch.cleanup()
@@ -101,11 +107,12 @@ class SamplingSession:
             folder = Path(self._scratch.name, f"step_{self.checkpoints[number].step}")
             checkpoint = self.checkpoints[number] = self.checkpoints[number].fetched(folder, resources.dtype)
             slots = [(problem, sample) for problem in problems for sample in range(samples)]
-            requests = prepared.requests(checkpoint, slots)
-            jobs.append((slots, EngineJob(next(self._keys), checkpoint, requests, prepared.decoding)))
+            asked = prepared.as_asked_of(checkpoint)
+            requests = asked.requests(checkpoint, slots)
+            jobs.append((slots, EngineJob(next(self._keys), checkpoint, requests, asked.decoding)))
         replies, drawn = self._run(self._generator(), [job for _, job in jobs]), dict[str, list[Outcome]]()
         for slots, job in jobs:
-            outcomes = prepared.responses(job.checkpoint, slots, replies[job.key])
+            outcomes = prepared.as_asked_of(job.checkpoint).responses(job.checkpoint, slots, replies[job.key])
             for (problem, _), outcome in zip(slots, outcomes, strict=True):
                 drawn.setdefault(problem.id, []).append(outcome | {"checkpoint": job.checkpoint.name})
         self._add_rewards([outcome for outcomes in drawn.values() for outcome in outcomes])

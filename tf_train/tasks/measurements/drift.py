@@ -11,7 +11,7 @@ from typing import Any
 from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Eval
 from tf_train.digest import fingerprint
-from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.renderer import PromptFormat, Renderer
 from tf_train.results.schema import BASE_SAMPLES, DRIFT_LIKELIHOODS, DRIFT_RESPONSES
 from tf_train.results.store import Outcome
 from tf_train.tasks.measurements.generation import GeneratedAnswer
@@ -84,7 +84,8 @@ class BaseSampleLikelihood(Likelihood):
         """Whether there is one for each problem."""
         own = (row for row in base_samples if (row["task"], row["protocol"]) == (self.name, self.protocol.fingerprint))
         by_id = {row["problem_id"]: row for row in own}
-        self._samples = {
+        self._samples.clear()  # in place, since this task in other formats shares them
+        self._samples |= {
             name: by_id[name]
             for name, problem in self.problems.items()
             if name in by_id and by_id[name]["problem_content"] == problem.content
@@ -98,10 +99,21 @@ class BaseSampleLikelihood(Likelihood):
         return self._drawn.longest()
 
     def _protocol(self, settings: Eval, seed: int, engine: str, dtype: str) -> Protocol:
-        return self._drawn.protocol
+        return self._drawn._protocol(*self._drawn._protocol_arguments)
 
     def _split(self, problem: Problem) -> tuple[list[int], list[int]]:
-        return self._drawn.tokens(problem).prompt, self._samples[problem.id]["token_ids"]
+        tokens = self._samples[problem.id]["token_ids"]
+        if self._shared and self._chat and tokens[-1] == self._shared._renderer.end_of_turn:
+            tokens = [*tokens[:-1], self._renderer.end_of_answer(chat=True)]  # its own way to end a turn
+        return self._drawn.tokens(problem).prompt, tokens
+
+    def _take_format(self, own: PromptFormat) -> None:
+        super()._take_format(own)
+        self._drawn = self._drawn._in_format(own)
+
+    @property
+    def has_own_template(self) -> bool:
+        return self._drawn.has_own_template
 
     def _text(self, problem: Problem) -> str:
         return self._samples[problem.id]["response"]

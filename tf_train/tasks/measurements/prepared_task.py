@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Eval
-from tf_train.digest import derive_seed
-from tf_train.prompting.renderer import Renderer
-from tf_train.prompting.requests import Continuation, Prompt
+from tf_train.digest import derive_seed, fingerprint
+from tf_train.prompting.renderer import PromptFormat, Renderer
+from tf_train.prompting.requests import Continuation, Generation, Prompt
 from tf_train.prompting.responses import ResponseFormat
 from tf_train.results.schema import OUTCOMES, StoreLayout
 from tf_train.results.store import Outcome
@@ -39,7 +40,8 @@ class PreparedTask(ABC):
         own = self._settings(task, settings)
         self.task, self.name, self.grader = task, task.name, OutcomeGrader(task)
         self._renderer = renderer.styled(own.system_prompt, own.template_args, thinking=self._thinks(task))
-        self.protocol = self._protocol(own, seed, engine, dtype)
+        self._protocol_arguments = own, seed, engine, dtype
+        self.protocol = self._protocol(*self._protocol_arguments)
         self.decoding = self.protocol.decoding
         self.samples = own.samples if self.decoding and not scores_given_text(task) else 1
         self.all_problems = {problem.id: problem for problem in task.problems[: own.limit]}
@@ -47,6 +49,9 @@ class PreparedTask(ABC):
         self.stops_early = False  # whether `eval.until_decided` chooses them
         self._chat = self.protocol.chat_template is not None
         self._tokens: dict[str, ProblemTokens] = {}
+        self._in_formats: dict[PromptFormat, Self] = {}
+        self._shared: Self | None = None  # in a checkpoint's own format: the task as step 0 is asked it
+        self._marks: dict[str, str] = {}  # what `weights` adds, by the problem's content
 
     @staticmethod
     @abstractmethod
@@ -67,6 +72,50 @@ class PreparedTask(ABC):
 
     def _protocol(self, settings: Eval, seed: int, engine: str, dtype: str) -> Protocol:
         return Protocol.of(self.task, settings, seed, self._renderer, engine, dtype)
+
+    def as_asked_of(self, checkpoint: Checkpoint) -> Self:
+        """In the checkpoint's own template and tokens. The protocol is the same, so that a task has one curve."""
+        return self._in_format(checkpoint.own_format) if checkpoint.own_format else self
+
+    def _in_format(self, own: PromptFormat) -> Self:
+        if own not in self._in_formats:
+            other = copy(self)
+            other._take_format(own)
+            protocol = other._protocol(*self._protocol_arguments)
+            other._chat, other.decoding = protocol.chat_template is not None, self.decoding and protocol.decoding
+            other._shared, other._tokens, other._marks = self, {}, {}
+            self._in_formats[own] = other
+        self._in_formats[own].protocol = self.protocol  # a sweep sets its engine's version
+        return self._in_formats[own]
+
+    def _take_format(self, own: PromptFormat) -> None:
+        self._renderer = self._renderer.in_format(own)
+
+    def weights(self, checkpoint: Checkpoint, problem: Problem) -> str:
+        """The column of that name. It is marked where the checkpoint's own format changes what it is asked."""
+        if not self._shared:
+            return checkpoint.weights
+        if (content := self.content(problem)) not in self._marks:
+            own = self._asked(problem)
+            self._marks[content] = "" if own == self._shared._asked(problem) else f"+{fingerprint(repr(own))}"
+        return checkpoint.weights + self._marks[content]
+
+    def _asked(self, problem: Problem) -> object:
+        """All that a format can change. The vocabulary decides how a response is read."""
+        return self.tokens(problem), self.decoding and (self.decoding, self._renderer.vocabulary)
+
+    @property
+    def has_own_template(self) -> bool:
+        """Whether a template other than that of step 0 gives some problem other tokens."""
+        if not (self._shared and self._chat):
+            return False
+        ours, theirs = (
+            (each._renderer.tokenizer.chat_template, each._chat and each._renderer.prompt_text("Q", chat=True))
+            for each in (self, self._shared)
+        )
+        return ours != theirs and any(
+            self.tokens(each) != self._shared.tokens(each) for each in self.all_problems.values()
+        )
 
     def content(self, problem: Problem) -> str:
         """A fingerprint of all that the model reads of it."""
@@ -104,13 +153,16 @@ class PreparedTask(ABC):
 
     def responses(self, checkpoint: Checkpoint, slots: Sequence[Slot], replies: Sequence[Any]) -> list[Outcome]:
         """Outcomes that are not graded yet, from the engine's replies to `requests`."""
+        if self._shared and (decoding := self.decoding):  # the engine decodes with step 0's tokenizer
+            tokenizer = self._renderer.tokenizer
+            replies = [Generation.of(r.tokens, r.log_probs, r.cut_off, tokenizer, decoding) for r in replies]
         outcomes, remaining = [], iter(replies)
         for problem, sample in slots:
             outcome = {
                 "step": checkpoint.step,
                 "phase": checkpoint.phase,
                 "kind": checkpoint.kind,
-                "weights": checkpoint.weights,
+                "weights": self.weights(checkpoint, problem),
                 "protocol": self.protocol.fingerprint,
                 "problem_content": self.content(problem),
                 "sample": sample,
