@@ -145,3 +145,16 @@ def test_a_checkpoint_is_exported(stored, version, keys):
     stored(version)
     tf_train("export", "out=run", "export.step=4", "export.to=exported", *keys)
     assert {"model.safetensors", "README.md"} <= {path.name for path in Path("exported").iterdir()}
+
+
+def test_overlap_that_names_no_problems_does_not_read_as_none(stored):
+    overlap = RunFolder(stored(1) / "run").state.training.overlap
+    assert [(each.task, each.problems, each.problem_ids) for each in overlap] == [("sums", 4, []), ("pick", 0, [])]
+
+
+def test_a_format_2_import_still_knows_its_source(stored):
+    folder = stored(2)
+    table = pd.read_csv("results.csv")
+    table[table.step != 50].to_csv("results.csv", index=False)
+    tf_train(*COMMANDS[2])
+    assert set(load_outcomes(folder / "imported").step) == {0, 100}

@@ -54,23 +54,22 @@ def test_a_checkpoint_keeps_the_bases_settings_and_what_earlier_phases_taught(tm
 
 
 @pytest.mark.parametrize(
-    ("study", "base_stops_at", "began_before", "last_token", "notice"),
+    ("study", "base_stops_at", "last_token", "notice"),
     [
-        ("sft", EOS, False, EOS, "ends each answer with </s> instead."),
-        ("sft", [EOS, END], False, END, None),
-        ("sft", [9], False, 9, "ends each answer with 2 instead."),
-        ("sft", None, False, EOS, "generate with eos_token_id=[2, 3]."),
-        ("sft", EOS, True, END, "generate with eos_token_id=[2, 3]."),
-        ("grpo", EOS, False, 6, "generate with eos_token_id=[2, 3]."),
+        ("sft", EOS, EOS, "ends each answer with </s> instead."),
+        ("sft", [EOS, END], END, None),
+        ("sft", [9], 9, "ends each answer with 2 instead."),
+        ("sft", None, EOS, "generate with eos_token_id=[2, 3]."),
+        ("grpo", EOS, 6, "generate with eos_token_id=[2, 3]."),
     ],
 )
-def test_where_an_adapters_answer_ends(tmp_path, study, base_stops_at, began_before, last_token, notice):
+def test_where_an_adapters_answer_ends(tmp_path, study, base_stops_at, last_token, notice):
     base = make_model(tmp_path / "base")
     (base / "generation_config.json").write_text(json.dumps({"eos_token_id": base_stops_at}))
     (plan,) = plan_phases(compose_config([f"study={study}", "train.data=x", "train.lora_rank=4"])[0])
     messages = ({"role": "user", "content": "q"}, {"role": "assistant", "content": "a"})
     example = Example(messages) if study == "sft" else Example(messages[:1], "a")
-    schedule = Schedule.of(PhaseData(plan, {"x": [example]}, None), Renderer(base), template_end=began_before)
+    schedule = Schedule.of(PhaseData(plan, {"x": [example]}, None), Renderer(base))
     schedule.write(tmp_path)
     assert ScheduledRows(tmp_path)[0].tokens[-1] == last_token
     assert schedule.end_of_turn_notice().endswith(notice) if notice else schedule.end_of_turn_notice() is None

@@ -1,17 +1,18 @@
 """Any DataFrame of outcomes, in the few compact columns that the analysis reads."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from tf_train.errors import UserError
-from tf_train.grading.grader import RULES, canonical
+from tf_train.grading.grader import GRADER_VERSION, RULES, canonical
 from tf_train.results.compact import choice_margins, failure_causes
 from tf_train.terminal import warn
 
 _LABELS = ("task", "problem_id", "phase", "kind", "protocol", "answer", "written_answer", "failure", "reward_source")
 _NUMBERS = ("rule_correct", "judge_correct", "cut_off", "prompt_truncated", "response_tokens", "margin", "options")
-_FIRST_RULES = f"{RULES}1"  # which stored answers as they were written
 
 
 def prepared(outcomes: pd.DataFrame) -> pd.DataFrame:
@@ -34,7 +35,9 @@ def prepared(outcomes: pd.DataFrame) -> pd.DataFrame:
         named = [name for name in ("choice_log_probs", "choices", "reference", "grader") if name in outcomes]
         table["margin"], table["options"] = choice_margins(pa.Table.from_pandas(outcomes[named]))
     grader = _label(outcomes, "grader")
-    if "written_answer" not in outcomes or (grader == _FIRST_RULES).any():
+    # Answers vote as today's rules spell them, whichever version graded them.
+    versions = {name for name in grader.cat.categories if re.fullmatch(rf"{RULES}\d+", str(name))}
+    if "written_answer" not in outcomes or versions - {GRADER_VERSION}:
         table["written_answer"] = table["written_answer" if "written_answer" in outcomes else "answer"]
         table["answer"] = _canonical(table["written_answer"])
     if "failure" not in outcomes and "answer" in outcomes:

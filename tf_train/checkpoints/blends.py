@@ -7,6 +7,7 @@ from typing import Any
 from tf_train.checkpoints.checkpoint import MANIFEST
 from tf_train.data.json_file import read_json_if_present
 from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.migration import migrated_manifest
 
 _COARSE_TO_FINE = ("bfloat16", "float16", "float32")
 
@@ -24,9 +25,7 @@ def is_misstated(manifest: Mapping[str, Any], dtype: str | None) -> bool:
     """When it is loaded in `dtype`, or with None as it is stored."""
     if (manifest.get("kind"), manifest.get("weights")) != ("blend", "full"):
         return False
-    # A blend that lists none was rounded to the nearest value, which is harmless only in float32.
-    served = manifest.get("serves", ["float32"] if manifest["dtype"] == "float32" else [])
-    return (dtype or manifest["dtype"]) not in served
+    return (dtype or manifest["dtype"]) not in migrated_manifest(manifest)["serves"]
 
 
 def blend_fault(folder: Path, dtype: str | None = None) -> str | None:

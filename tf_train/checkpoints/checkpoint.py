@@ -12,7 +12,7 @@ from tf_train.checkpoints.weights import stamp, tensor_shapes
 from tf_train.errors import UserError
 from tf_train.prompting.renderer import PromptFormat
 from tf_train.run_folder.folder import RunFolder
-from tf_train.run_folder.state_file import FORMAT_VERSION
+from tf_train.run_folder.migration import FORMAT_VERSION
 
 MANIFEST = "checkpoint.json"
 

@@ -16,8 +16,8 @@ from tf_train.checkpoints.tokenizer_files import vocabulary
 from tf_train.checkpoints.weights import fingerprint_weights, weight_files
 from tf_train.data.json_file import read_json, read_json_if_present
 from tf_train.errors import UserError
+from tf_train.run_folder.migration import check_format
 from tf_train.run_folder.state import BaseRecord
-from tf_train.run_folder.state_file import check_format
 
 _SHAPE = ("model_type", "hidden_size", "num_hidden_layers", "n_embd", "n_layer")
 

@@ -177,7 +177,7 @@ class Sweep:
     def run(self, pool: WorkerPool, watching: Watching | None = None) -> None:
         """A checkpoint that cannot be scored ends up in `failed`."""
         run, model, settings = self.folder, self.model, self._config.eval
-        self._store.upgrade()
+        self._store.prepare_to_write()
         if model.base:
             record_base(model.base, run)
         history.record_earlier(run, self._earlier)

@@ -14,7 +14,7 @@ from tf_train import atomic
 from tf_train.checkpoints.weights import is_adapter, sha256, weight_files
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
-from tf_train.run_folder.state_file import FORMAT_VERSION
+from tf_train.run_folder.migration import FORMAT_VERSION
 from tf_train.runtime.lease import Lease
 from tf_train.terminal import in_units
 

@@ -106,10 +106,7 @@ def _stored_rows(store: OutcomeStore, state: ImportState) -> pd.DataFrame:
     rows = pa.concat_tables(files.values() or [SCHEMA.empty_table().select(_COMPARED)]).to_pandas()
     rows["file"] = pd.Categorical(list(files)).repeat([len(table) for table in files.values()])
     rows["part"] = rows["step"].astype(str) + " " + rows["task"]
-    if state.files:
-        rows["source"] = rows["file"].map({name: source for source, own in state.files.items() for name in own})
-    else:  # earlier releases listed no files, and gave each step of a task to one source
-        rows["source"] = rows["part"].map({part: source for source, own in state.contents.items() for part in own})
+    rows["source"] = rows["file"].map({name: source for source, own in state.files.items() for name in own})
     known = [(source, part, digest) for source, own in state.contents.items() for part, digest in own.items()]
     rows = rows.astype({"source": object, "part": object})
     return rows.merge(pd.DataFrame(known, columns=["source", "part", "digest"], dtype=object), how="left")

@@ -53,7 +53,7 @@ def store_imported(imported: ImportedResults, source: str, run: RunFolder) -> Im
             groups=earlier.groups | imported.groups,
         )
         if state != earlier or outcomes.new.any() or outcomes.leaving.any() or not scores.is_empty:
-            OutcomeStore(run).upgrade()
+            OutcomeStore(run).prepare_to_write()
             try:
                 files, retiring = _stage(imported.outcomes, source, outcomes, scores, run)
                 run.save_import(replace(state, files=files, retiring=retiring))

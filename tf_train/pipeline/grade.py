@@ -38,7 +38,7 @@ def main(request: Request, show: ShowReport) -> None:
     regradings = {each: Regrading(GradingConfig.of(config), own, bool(named), each) for each, own in sources.items()}
     for each, regrading in regradings.items():
         with each.working("eval"):
-            OutcomeStore(each).upgrade()
+            OutcomeStore(each).prepare_to_write()
             remember_graders(request, config, each)
             regrading.run()
     finish_scoring(regradings, scorers, settings, show)

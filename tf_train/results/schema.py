@@ -1,14 +1,14 @@
 """The stores of a run, and the columns of each. docs/formats.md explains each.
 
 Every file has all of them, because pandas drops a column that the first file of a folder lacks. Changing them
-takes a new format version and a migration.
+takes a new format version, in `run_folder.migration`.
 """
 
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tf_train.run_folder.state_file import FORMAT_VERSION
+from tf_train.run_folder.migration import FORMAT_VERSION
 
 VERSION_KEY = b"tf_train_format_version"
 _METADATA = {VERSION_KEY: str(FORMAT_VERSION)}
@@ -47,8 +47,8 @@ SCHEMA = pa.schema(
         "judge_correct": pa.bool_(),
         "reward_source": pa.string(),
         "step_rewards": pa.list_(pa.float64()),
-        "written_answer": pa.string(),  # since version 2
-        "score": pa.float64(),  # since version 3
+        "written_answer": pa.string(),
+        "score": pa.float64(),
     },
     metadata=_METADATA,
 )

@@ -29,7 +29,7 @@ from tf_train.results.staging import (
     parquet_files,
 )
 from tf_train.run_folder.folder import RunFolder
-from tf_train.run_folder.state_file import check_format
+from tf_train.run_folder.migration import check_format, stored_column
 from tf_train.terminal import warn
 
 Outcome = dict[str, Any]
@@ -132,8 +132,8 @@ class OutcomeStore:
                 tasks.update(table.filter(pc.and_(written, table["choice_log_probs"].is_null()))["task"].to_pylist())
         return tasks
 
-    def upgrade(self) -> None:
-        """Before anything is written, since pandas needs the same columns in every file."""
+    def prepare_to_write(self) -> None:
+        """Finish any import, and give every file the same columns, which pandas needs."""
         move_into_place(self._run)
         for path in (*self._files(), *_files_in(self.superseded_folder)):
             with _naming_damage(path):
@@ -239,7 +239,7 @@ class OutcomeStore:
                 return file.read(columns)
             if self.layout is not OUTCOMES or "correct" not in file.schema_arrow.names:
                 raise UserError(f"{path} belongs in another of the run's folders. Move it out of {path.parent}.")
-            return _from_earlier_version(file, list(columns or SCHEMA.names))
+            return _with_columns(file, list(columns or SCHEMA.names))
 
 
 def stored_weights(run: RunFolder) -> set[tuple[int, str]]:
@@ -253,13 +253,11 @@ def without_format(weights: str) -> str:
     return weights.partition("+")[0]
 
 
-def _from_earlier_version(file: pq.ParquetFile, wanted: list[str]) -> pa.Table:
-    """Version 1 kept the answer only as it was written. Neither it nor version 2 has a `score`."""
-    present = file.schema_arrow.names
-    stored = ["answer" if name == "written_answer" and name not in present else name for name in wanted]
-    table = file.read([name for name in dict.fromkeys(stored) if name in present])
-    nulls = pa.nulls(file.metadata.num_rows, pa.float64())
-    columns = [table[name] if name in present else nulls for name in stored]
+def _with_columns(file: pq.ParquetFile, wanted: list[str]) -> pa.Table:
+    """Of a file of outcomes that lacks some."""
+    stored = [stored_column(name, file.schema_arrow.names) for name in wanted]
+    table, nulls = file.read(list(set(filter(None, stored)))), pa.nulls(file.metadata.num_rows)
+    columns = [table[name] if name else nulls for name in stored]
     return pa.table(columns, pa.schema(map(SCHEMA.field, wanted), SCHEMA.metadata))
 
 

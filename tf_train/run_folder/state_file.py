@@ -11,24 +11,16 @@ import yaml
 
 from tf_train import atomic
 from tf_train.errors import UserError, first_line
-from tf_train.run_folder.migration import migrated_state
+from tf_train.run_folder.migration import FORMAT_VERSION, check_format, migrate_state
 from tf_train.run_folder.state import RunState
 from tf_train.runtime.lease import Lease
 
-FORMAT_VERSION = 3
 _PACKAGES = ("lm-eval", "math-verify", "peft", "ray", "tf-train", "torch", "transformers", "verl", "vllm")
 # Every store of `results.schema` lies in a folder that one of these matches.
 STORE_PATTERNS = ("outcomes", "likelihoods", "drift/*")
 STORE_FOLDERS = tuple(pattern.partition("/")[0] for pattern in STORE_PATTERNS)
 _OUR_FOLDERS = (*STORE_FOLDERS, "checkpoints", "scores.parquet")
 _LAST_KEYS = ("versions", "format_version")
-
-
-def check_format(version: object, path: Path) -> None:
-    if version not in range(1, FORMAT_VERSION + 1):
-        raise UserError(
-            f"{path}: its format version is {version}, and this release reads up to {FORMAT_VERSION}. Upgrade tf-train."
-        )
 
 
 class DamagedState(UserError):
@@ -93,5 +85,5 @@ def _parse(content: bytes, path: Path) -> tuple[dict[str, Any], RunState]:
     check_format(document["format_version"], path)
     if not content.endswith(b"\n"):
         raise yaml.YAMLError("its last line is cut short")
-    document = migrated_state(document)
+    migrate_state(document, path.parent)
     return document, RunState.parse(document)

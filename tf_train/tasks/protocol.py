@@ -13,6 +13,7 @@ from tf_train.errors import UserError
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.requests import Decoding
 from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.migration import migrated_protocol, protocol_identity
 from tf_train.tasks.problem import Measure, Task
 
 _MAX_TOKENS = 512
@@ -20,8 +21,6 @@ _COMPLETION_TOKENS = 16
 SAMPLING_TEMPERATURE = 0.6
 # Left out of the record while they are empty, so that responses from before these fields keep their identity.
 _OPTIONAL = ("system_prompt", "template_args", "stops_after_thought", "mended")
-# What a protocol that names no version was scored with. These versions are left out of the fingerprint likewise.
-_UNNAMED_VERSIONS = {"transformers": "5.10", "vllm": "0.24"}
 
 
 @dataclass(frozen=True)
@@ -76,10 +75,7 @@ class Protocol:
 
     @cached_property
     def fingerprint(self) -> str:
-        record = self.record()
-        if self.engine_version in (None, _UNNAMED_VERSIONS.get(self.engine)):
-            del record["engine_version"]
-        return fingerprint(record)
+        return fingerprint(protocol_identity(self.record()))
 
     @cached_property
     def seed_source(self) -> str:
@@ -89,12 +85,9 @@ class Protocol:
 
 def stored_protocol(run: RunFolder, name: str) -> dict[str, Any]:
     """The record with this fingerprint. It is empty if the file is missing or damaged: a sweep writes it anew."""
-    record = {}
     with suppress(UserError):
-        record = read_json(run.protocols / f"{name}.json")
-    if engine := record.get("engine"):
-        record.setdefault("engine_version", _UNNAMED_VERSIONS.get(engine))
-    return record
+        return migrated_protocol(read_json(run.protocols / f"{name}.json"))
+    return {}
 
 
 def scores_given_text(task: Task) -> bool:

@@ -53,7 +53,6 @@ class TrainerJob:
     loggers: list[str] = field(default_factory=list)
     working_folder: str = "."
     lease_token: str | None = None
-    template_end: bool = False  # see `encode_example`
     gpu_ids: list[str] = field(default_factory=list)  # where other runs train on the node's other GPUs
     waits_at: list[int] = field(default_factory=list)  # checkpoints after which the guard has its say
 

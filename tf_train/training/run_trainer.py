@@ -132,8 +132,7 @@ class RunTrainer:
     ) -> None:
         """`replay` has the rows of each of the `replaying_phases`."""
         for plan in self._left_to_train():
-            template_end, replayed = self._began_with_template_end(plan), replay.get(plan.name, ())
-            self._schedules[plan.name] = Schedule.of(self.data[plan.name], renderer, template_end, replayed)
+            self._schedules[plan.name] = Schedule.of(self.data[plan.name], renderer, replay.get(plan.name, ()))
             self._warn_of_memory(plan, base, machine)
             if plan.kl_reference not in (None, plan.parent):
                 warn(f"phase {plan.name}: with LoRA, GRPO's KL reference is the base model, not step {plan.parent}.")
@@ -151,12 +150,6 @@ class RunTrainer:
             for estimate in estimate_training(job, ModelSize.of_folder(base.folder), gpu_bytes):
                 if not estimate.fits:
                     warn(f"phase {plan.name}: {estimate.warning()}")
-
-    def _began_with_template_end(self, plan: TrainingPlan) -> bool:
-        """A phase that is resumed goes on teaching the end of turn that it began with. Older jobs do not say."""
-        folder = self.run.trainer / plan.name
-        is_resumed = checkpoint_commit.last_step(self.run) > plan.start and (folder / "job.json").exists()
-        return is_resumed and read_json(folder / "job.json").get("template_end", True)
 
     def find_overlaps(self, tasks: Sequence[Task]) -> list[str]:
         """Returns a warning for each that is new, or is about to be trained on."""
@@ -283,7 +276,6 @@ class RunTrainer:
             loggers=train.loggers,
             working_folder=str(Path.cwd()),
             lease_token=Lease(self.run.path, "train").token(),
-            template_end=schedule.template_end,
             gpu_ids=self.gpu_ids,
             waits_at=[step for step in plan.saved_steps[:-1] if step in looks],
         )

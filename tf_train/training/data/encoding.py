@@ -19,15 +19,12 @@ class Encoded:
     unlearned_turns: int = 0
 
 
-def encode_example(example: Example, renderer: Renderer, plan: TrainingPlan, template_end: bool = False) -> Encoded:
-    """The row that the phase trains on, before it is cut to length.
-
-    With `template_end`, an adapter learns the template's end of turn even if the base model does not stop there.
-    """
+def encode_example(example: Example, renderer: Renderer, plan: TrainingPlan) -> Encoded:
+    """The row that the phase trains on, before it is cut to length."""
     chat = renderer.uses_chat(plan.chat_template, example.multiple_choice)
     if plan.method == "grpo":
         return encode_prompt(example, renderer, chat)
-    return encode_conversation(example, renderer, chat, adapter=plan.lora_rank > 0 and not template_end)
+    return encode_conversation(example, renderer, chat, adapter=plan.lora_rank > 0)
 
 
 def encode_prompt(example: Example, renderer: Renderer, chat: bool) -> Encoded:

@@ -56,7 +56,6 @@ class Schedule:
     plan: TrainingPlan
     renderer: Renderer
     token_limit: int  # on the sequence in SFT, on the prompt in GRPO
-    template_end: bool = False  # see `encode_example`
     chat: bool = False  # whether any of its data uses the template
     order: "array[int]" = field(default_factory=lambda: array("q"))
     longest: int = 0
@@ -71,14 +70,12 @@ class Schedule:
     _answers_in_chat: set[bool] = field(default_factory=set)  # of the sources whose answers are generated
 
     @classmethod
-    def of(
-        cls, data: PhaseData, renderer: Renderer, template_end: bool = False, replay: Sequence[ReplayRow] = ()
-    ) -> "Schedule":
+    def of(cls, data: PhaseData, renderer: Renderer, replay: Sequence[ReplayRow] = ()) -> "Schedule":
         plan, context = data.plan, renderer.context_length
         room = context if plan.method == "sft" else context - plan.max_tokens
         if room < 1:
             raise UserError(f"train.max_tokens={plan.max_tokens} leaves no room for a prompt in the model's {context}.")
-        schedule = cls(plan, renderer, min(token_limit(plan), room), template_end)
+        schedule = cls(plan, renderer, min(token_limit(plan), room))
         with schedule._spool.writing() as file, pq.ParquetWriter(pa.PythonFile(file, "w"), _ROWS) as schedule._writer:
             schedule._fill(data.examples, replay)
             schedule._write_batch()
@@ -142,7 +139,7 @@ class Schedule:
 
     def _add(self, example: Example, source: str) -> int:
         sft, tallies = self.plan.method == "sft", self._tallies[source]
-        row = encode_example(example, self.renderer, self.plan, self.template_end)
+        row = encode_example(example, self.renderer, self.plan)
         too_long = len(row.tokens) > self.token_limit
         if sft:
             response = example.messages[-1]
@@ -196,7 +193,7 @@ class Schedule:
             return None
         renderer, chat = self.renderer, any(self._answers_in_chat)
         usual = renderer.end_of_answer(chat)
-        taught = renderer.end_of_answer(chat, adapter=self.plan.method == "sft" and not self.template_end)
+        taught = renderer.end_of_answer(chat, adapter=self.plan.method == "sft")
         if usual is None or taught is None or usual in renderer.base_stop_tokens:
             return None
         cause = f"the base model does not stop at {renderer.token_text(usual)}, and an adapter cannot change that"
