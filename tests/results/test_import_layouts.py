@@ -95,3 +95,24 @@ def test_partly_logged_samples_stand_beside_the_tasks_own_score(real_data):
     assert f"{task} (logged part)" in set(run.table("phases").task) - {task}
     assert "33.3" not in " ".join(run.findings)
     assert len(pd.read_parquet("run/outcomes")) == 18
+
+
+def lm_eval_call(folder, model, score, verdicts=()):
+    results = {"results": {"piqa": {"acc,none": score}}, "config": {"model_args": f"pretrained={model}"}}
+    write_rows(Path(folder, "results_T.json"), [results | {"n-samples": {"piqa": {"effective": 2}}}])
+    if verdicts:
+        write_rows(Path(folder, "samples_piqa_T.jsonl"), [{"doc_id": n, "acc": v} for n, v in enumerate(verdicts)])
+
+
+def test_lm_evals_samples_do_not_replace_a_score_that_they_contradict():
+    lm_eval_call("evals/a", "run/checkpoint-0", 0.5, [1, 0])
+    lm_eval_call("evals/b", "run/checkpoint-10", 0.5, [0, 0])
+    assert imported("evals").accuracy.tolist() == [0.5, 0.5]
+
+
+def test_lm_evals_results_of_two_trainings_are_not_one_curve():
+    lm_eval_call("evals/a", "sft/checkpoint-10", 0.9)
+    lm_eval_call("evals/b", "dpo/checkpoint-20", 0.1)
+    with pytest.raises(UserError, match="2 training runs"):
+        read("evals")
+    assert imported("{10:evals/a,20:evals/b}").accuracy.tolist() == [0.9, 0.1]

@@ -126,6 +126,12 @@ def test_columns_that_the_model_will_not_see_are_named(tmp_path, capsys):
     assert "will see no options" in warnings
 
 
+def test_a_question_is_asked_with_its_context_once(tmp_path):
+    text = "context,question,answer\nAnn is 5.,How old?,5\nBo is 6.,Bo is 6. How old?,6\n,1+1?,2\n"
+    asked = [problem.question for problem in read(saved(tmp_path, "t.csv", text)).problems]
+    assert asked == ["How old?\n\nAnn is 5.", "Bo is 6. How old?", "1+1?"]
+
+
 def test_operands_are_not_choices(tmp_path):
     assert not read(saved(tmp_path, "t.csv", "a,b,problem,answer\n1,2,1+2?,3\n")).multiple_choice
 

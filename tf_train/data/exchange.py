@@ -139,9 +139,16 @@ class _RowReader:
         takes_input = column == "instruction" or ("input" in self.row.named and column != "input")
         if takes_input and (more := filled(self.row, ("input", "context"))):
             asked += f"\n\n{self._text(more, verbatim)}"
+        elif self._has_context() and (context := self._text("context", verbatim)).strip() not in asked:
+            asked += f"\n\n{context}"
         if column == "instruction" and filled(self.row, ("history",)):
             history = self._history()
         return [*history, {"role": "user", "content": asked}]
+
+    def _has_context(self) -> bool:
+        """A question about a passage cannot be answered without it."""
+        is_renamed = any("context" in theirs for theirs in self.row.named.values())
+        return isinstance(cell := self.row.cells.get("context"), str) and not (is_blank(cell) or is_renamed)
 
     def _history(self) -> list[Message]:
         self.used.add("history")

@@ -18,8 +18,8 @@ from tf_train.grading.lm_eval_metrics import PREFERRED, right_or_wrong
 from tf_train.importers.imported_results import ImportedResults, is_named, number_models
 from tf_train.importers.json_files import json_objects
 from tf_train.importers.lm_eval_samples import read_samples, samples_file
-from tf_train.importers.steps import step_and_run
-from tf_train.importers.task_results import same_problems
+from tf_train.importers.steps import check_one_run, step_and_run
+from tf_train.importers.task_results import ROUNDING, as_whole_scores, same_problems
 
 LAYOUT = "lm-eval's results"
 
@@ -103,7 +103,8 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
     steps = number_models({name: step for _, name, step in calls}, notes)
     if len({call.template for call, *_ in calls if call.template}) > 1:
         notes.append("these checkpoints were scored with different chat templates, which alone can change a score.")
-    notes += _several_runs([call for call, name, _ in calls if steps[name]], sources)
+    if None in sources.values():
+        _check_one_run([call for call, name, _ in calls if steps[name]])
     newest: dict[tuple[str, int], Call] = {}
     for call, name, _ in calls:
         for task in call.content["results"]:
@@ -124,11 +125,11 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
         scores.append(score)
         if path := samples_file(call.path, task):
             samples = read_samples(path, key, call.filters(task))
-            outcomes.append(samples.assign(task=task, step=step, protocol=score["protocol"]))
-            doubts += _doubts(path, samples, score)
-    notes += doubts[:1]
-    if len(doubts) > 1:
-        notes.append(f"{len(doubts) - 1} more sample files have the same problem.")
+            if doubt := _doubt(path, samples, score):
+                doubts.append(doubt)
+            else:
+                outcomes.append(samples.assign(task=task, step=step, protocol=score["protocol"]))
+    notes += as_whole_scores(doubts)
     groups = _groups([call for call, *_ in calls], set(first))
     between = {name for call, *_ in calls for name, own in call.subtasks.items() if own} - groups.keys()
     scores = [score for score in scores if score["task"] not in between]
@@ -141,27 +142,25 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
     return ImportedResults(joined, pd.DataFrame(scores), notes, groups)
 
 
-def _several_runs(calls: Sequence[Call], sources: Mapping[Path, int | None]) -> list[str]:
-    """They may be phases of one lineage, so this is no error."""
-    found = (step_and_run("/".join(call.model_parts).replace("__", "/").split("/")) for call in calls)
-    runs = sorted({each[1] for each in found if each})
-    if len(runs) < 2 or None not in sources.values():
-        return []
-    return [
-        f"checkpoints of {' and '.join(runs[:3])} stand on one curve. If those are separate runs, import them apart."
-    ]
+def _check_one_run(calls: Sequence[Call]) -> None:
+    tasks: dict[str, set[str]] = {}
+    for call in calls:
+        if found := step_and_run("/".join(call.model_parts).replace("__", "/").split("/")):
+            tasks.setdefault(found[1], set()).update(call.content["results"])
+    check_one_run(tasks)
 
 
-def _doubts(path: Path, samples: pd.DataFrame, score: Mapping[str, Any]) -> list[str]:
+def _doubt(path: Path, samples: pd.DataFrame, score: Mapping[str, Any]) -> str | None:
+    """Why its samples cannot stand for its score, if so."""
     if len(samples) != (score["problems"] or len(samples)):
         if 0 < len(samples) < score["problems"]:
-            return []  # the report sets such a part beside the task's score
-        return [f"{path.name} has {len(samples):,} right or wrong answers, and {score['problems']:,} were scored."]
-    if len(samples) and abs(samples["correct"].mean() - score["accuracy"]) > 1e-4:
-        return [
+            return None  # the report sets such a part beside the task's score
+        return f"{path.name} has {len(samples):,} right or wrong answers, and {score['problems']:,} were scored."
+    if len(samples) and abs(samples["correct"].mean() - score["accuracy"]) > ROUNDING:
+        return (
             f"{path.name} gives {samples['correct'].mean():.1%}, where its results file says {score['accuracy']:.1%}."
-        ]
-    return []
+        )
+    return None
 
 
 def _groups(calls: Sequence[Call], scored: set[str]) -> dict[str, list[str]]:

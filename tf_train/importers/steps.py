@@ -51,7 +51,7 @@ def find_steps(tasks: Mapping[ScoredModel, set[str]], base: str | None, notes: l
             runs[found[1]] |= own
         if found and found is series.get(origin) and not any("taken for steps" in note for note in notes):
             notes.append(f"the numbers that end the names of the folders {found[1]} are taken for steps.")
-    _check_one_run(runs)
+    check_one_run(runs)
     labels = {origin: origin.model if step is None else f"step {step}" for origin, step in steps.items()}
     numbers = number_models({labels[origin]: step for origin, step in steps.items()}, notes)
     if len(numbers) == 1 and None in steps.values():
@@ -82,7 +82,7 @@ def _numbered_series(origins: Sequence[ScoredModel]) -> dict[ScoredModel, tuple[
     return found if any(len(own) > 1 for own in steps.values()) else {}
 
 
-def _check_one_run(runs: Mapping[str, set[str]]) -> None:
+def check_one_run(runs: Mapping[str, set[str]]) -> None:
     """A folder for each task is still one run."""
     rivals = [run for run, own in runs.items() if any(own & runs[other] for other in runs if other != run)]
     if rivals:

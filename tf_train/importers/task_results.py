@@ -63,9 +63,14 @@ def combine(results: Sequence[TaskResult], tool: str, base: str | None, notes: l
         elif len(result.outcomes):
             outcomes.append(result.outcomes.assign(**labels, grader=f"{tool}:{result.metric}"))
         scores.append(labels | {name: getattr(result, name) for name in ("accuracy", "stderr", "problems", "metric")})
-    if doubts:
-        notes.append(f"{len(doubts):,} results are imported as the score of the whole task alone. First: {doubts[0]}")
+    notes += as_whole_scores(doubts)
     return ImportedResults(same_problems(outcomes, "question"), pd.DataFrame(scores), notes)
+
+
+def as_whole_scores(doubts: Sequence[str]) -> list[str]:
+    """A note on the results whose samples are not used."""
+    said = f"{len(doubts):,} results are imported as the score of the whole task alone. First: "
+    return [said + first for first in doubts[:1]]
 
 
 def _newest(
