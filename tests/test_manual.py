@@ -15,6 +15,7 @@ import tf_train as package
 from tf_train.cli.help import COMMANDS
 from tf_train.config.compose import compose_config, compose_keywords
 from tf_train.config.keys import walk
+from tf_train.config.keys_read import KEYS_READ, refuse_unread_keys
 from tf_train.config.schema import Config
 from tf_train.pipeline import api
 from tf_train.pipeline.commands import run_command
@@ -50,7 +51,7 @@ def call_in_this_process(monkeypatch, smaller):
         asked.append((command, compose_keywords(keys).config))
         request = compose_keywords(OmegaConf.to_container(OmegaConf.merge(keys, smaller(command, keys))))
         run_command(command, request, lambda text: None)
-        return request.config.out, False
+        return request.config
 
     monkeypatch.setattr(api, "run_in_process", run_here)
     return asked
@@ -206,8 +207,7 @@ def test_every_command_in_the_manual_and_the_help_parses(monkeypatch):
     examples = [f"tf-train {name} {each}\n" for name, command in COMMANDS.items() for each in command.examples]
     for text in [f"```sh\n{''.join(examples)}```", *(page.read_text() for page in PAGES)]:
         for command, *keys in commands_in(text):
-            assert command in COMMANDS
-            compose_config(keys)
+            refuse_unread_keys(command, compose_config(keys).given, KEYS_READ[command])
 
 
 def test_the_glossary_has_every_term_of_the_report():

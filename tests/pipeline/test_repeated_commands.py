@@ -89,9 +89,14 @@ def test_a_study_file_may_spell_out_a_default_and_a_phase_may_be_named_alone(run
 
 
 def test_answers_that_the_release_kept_are_not_drawn_again(run, sampled, capsys):
-    tf_train("sample", "out=run", "sample.prompts=1+1", "sample.k=2", "eval.max_tokens=4")
-    (kept,) = run.glob("samples/*.jsonl")
+    (older,) = run.glob("samples/*.jsonl")
+    command, answers = ["sample", "out=run", "sample.prompts=1+1", "sample.k=2", "eval.max_tokens=4"], older.read_text()
+    (kept := older.with_stem("0a53620dce0f9c62")).write_text(answers)  # as the release names it
+    tf_train(*command)
     assert (capsys.readouterr().out, sampled) == (kept.read_text(), [])
+    kept.unlink()
+    tf_train(*command)
+    assert (len(sampled), older.read_text(), set(run.glob("samples/*"))) == (1, answers, {older, kept})
 
 
 def test_a_run_from_a_gpu_node_on_a_login_node(run, computed, monkeypatch, refused):

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from tf_train.cli.help import COMMANDS, command_help, overview
 from tf_train.config.compose import compose_config
+from tf_train.config.keys_read import KEYS_READ, refuse_unread_keys
 from tf_train.errors import RunError, UserError, did_you_mean
-from tf_train.pipeline.commands import KEYS_READ, run_command, warn_of_unread_keys
+from tf_train.pipeline.commands import run_command
 from tf_train.runtime import stop_request
 from tf_train.runtime.environment import prepare_command
 from tf_train.terminal import say
@@ -54,11 +55,11 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
 
 def _run(command: str, arguments: Sequence[str]) -> None:
     request = compose_config(["study=demo", *arguments] if command == "demo" else arguments)
-    if command in KEYS_READ:
-        run_command(command, request, _print_summary)
-    else:  # it only looks and prints
-        warn_of_unread_keys(command, request, COMMANDS[command].keys)
+    if command in ("status", "doctor"):  # they only look and print
+        refuse_unread_keys(command, request.given, KEYS_READ[command])
         import_module(f"tf_train.cli.{command}").main(request)
+    else:
+        run_command(command, request, _print_summary)
 
 
 def _print_summary(text: "ReportText") -> None:

@@ -4,9 +4,8 @@ import textwrap
 from typing import NamedTuple
 
 from tf_train.config.keys import walk
+from tf_train.config.keys_read import KEYS_READ, is_read
 from tf_train.config.schema import Config
-from tf_train.doctor import PASSED_ON
-from tf_train.pipeline.commands import KEYS_READ
 
 _TRAIN = """study=sft model=HuggingFaceTB/SmolLM2-135M-Instruct train.data=gsm8k \\
     train.steps=6 train.batch_size=4 train.save_every=2 train.lora_rank=4"""
@@ -16,14 +15,12 @@ _FINETUNE = "study=finetune model=Qwen/Qwen2.5-7B-Instruct train.data=my_chats.j
 class Command(NamedTuple):
     summary: str
     examples: list[str]
-    keys: set[str]  # or whole sections, that it reads
 
 
 COMMANDS = {
     "demo": Command(
         "Run a small real study in which a skill is forgotten and recovers (minutes on a CPU)",
         ["", "seed=1 out=runs/another"],
-        KEYS_READ["demo"],
     ),
     "run": Command(
         "Fine-tune a model, score every checkpoint and write the report: train, then eval",
@@ -32,12 +29,10 @@ COMMANDS = {
             f"{_TRAIN} \\\n    'tasks=[arc_easy]' eval.limit=40 out=runs/first",
             "study=three_phase dry_run=true",
         ],
-        KEYS_READ["run"],
     ),
     "train": Command(
         "Fine-tune with SFT or GRPO on VERL, and save a checkpoint every train.save_every steps",
         [f"{_TRAIN} out=runs/first"],
-        KEYS_READ["train"],
     ),
     "eval": Command(
         "Score the base model and every checkpoint, from any trainer, and write the report",
@@ -46,7 +41,6 @@ COMMANDS = {
             "checkpoints=trainer_output model=Qwen/Qwen2.5-7B 'tasks=[aime24]' out=runs/theirs",
             "out=runs/first eval.limit=200    # extend the last evaluation to more problems",
         ],
-        KEYS_READ["eval"],
     ),
     "grade": Command(
         "Grade the stored responses again, with a grader, an LLM judge or a reward model",
@@ -55,35 +49,27 @@ COMMANDS = {
             "out=runs/first reward.model=Qwen/Qwen2.5-Math-PRM-7B",
             "out=runs/first eval.grader=mine.py:is_right",
         ],
-        KEYS_READ["grade"],
     ),
     "import": Command(
         "Report on results from lm-eval, lighteval, Inspect, VERL or a table. Needs no model",
         ["source=results.csv out=runs/theirs", "source=lm_eval_output out=runs/theirs"],
-        KEYS_READ["import"],
     ),
     "report": Command(
         "Write the report again from stored results, or compare runs",
         ["out=runs/first", "out=runs/first report.target=gsm8k 'compare=[runs/second]'"],
-        KEYS_READ["report"],
     ),
     "sample": Command(
         "Answer prompts with Temporal Sampling: k responses spread over the t newest checkpoints",
         ["out=runs/first sample.prompts=questions.jsonl sample.k=16 sample.t=4"],
-        KEYS_READ["sample"],
     ),
     "export": Command(
         "Save the advised checkpoint as a standalone model for transformers and vLLM",
         ["out=runs/first", "out=runs/first export.run=low_lr export.step=40 export.to=models/mine"],
-        KEYS_READ["export"],
     ),
-    "status": Command(
-        "Show which parts of a run are done, running, failed or still to do", ["out=runs/first"], {"out"}
-    ),
+    "status": Command("Show which parts of a run are done, running, failed or still to do", ["out=runs/first"]),
     "doctor": Command(
         "Check that this machine or cluster can train and evaluate, by trying a tiny model",
         ["", "dry_run=true    # only the quick checks", "ray_address=auto out=/shared/runs"],
-        {"out", "dry_run", *PASSED_ON},
     ),
 }
 # Where a key means something else to one command.
@@ -94,6 +80,11 @@ _OWN_HELP = {
     ("export", "model"): "Where the run's base model is now, if it has moved",
     ("export", "checkpoints"): "Where another trainer's checkpoints are now, if they have moved",
     ("export", "compare"): "Other runs to choose the checkpoint from. Default: those that the report compares",
+    (
+        "train",
+        "tasks",
+    ): "The tasks to check the training data against. A later `eval` scores them, with the eval.* keys "
+    "that are given here",
     ("doctor", "dry_run"): "Do only the quick checks, and write nothing",
     ("export", "dry_run"): "Name the checkpoint and the folder, and write nothing",
     ("import", "model"): "The base model's name in the imported results, if it cannot be recognised as step 0",
@@ -103,7 +94,7 @@ _OWN_HELP = {
 
 
 def overview() -> str:
-    commands = "\n".join(f"  {name:<8}{summary}" for name, (summary, _, _) in COMMANDS.items())
+    commands = "\n".join(f"  {name:<8}{summary}" for name, (summary, _) in COMMANDS.items())
     return f"""\
 usage: tf-train COMMAND key=value ...
 
@@ -123,11 +114,12 @@ To resume a command, repeat it: only the missing work runs.
 
 
 def command_help(command: str) -> str:
-    summary, examples, sections = COMMANDS[command]
+    summary, examples = COMMANDS[command]
+    shown_keys = {"out", "seed", "dry_run"} if command == "demo" else KEYS_READ[command]
     lines = [f"usage: tf-train {command} key=value ...", "", f"{summary}.", "", "For example:"]
     lines += [*(f"  tf-train {command} {example}".rstrip() for example in examples), "", "Keys, with their defaults:"]
     for key, declared, default in walk(Config()):
-        if key in sections or key.partition(".")[0] in sections:
+        if is_read(key, shown_keys):
             shown = f"{key}.*" if default == {} else key if default in (None, []) else f"{key}={default}"
             text = _OWN_HELP.get((command, key), declared.metadata["help"])
             lines.append(textwrap.fill(text, 100, initial_indent=f"  {shown:<23} ", subsequent_indent=" " * 26))

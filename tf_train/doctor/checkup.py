@@ -7,8 +7,8 @@ from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
+from tf_train.config.keys_read import PASSED_ON_BY_DOCTOR
 from tf_train.config.schema import Config
-from tf_train.doctor import PASSED_ON
 from tf_train.doctor.trial import Trial
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError, first_line
@@ -25,7 +25,7 @@ from tf_train.terminal import number_of, say
 class Checkup:
     def __init__(self, config: Config, given: set[str], out: Path) -> None:
         self._config, self._out = config, out
-        values = {key: attrgetter(key)(config) for key in PASSED_ON if key in given}
+        values = {key: attrgetter(key)(config) for key in sorted(PASSED_ON_BY_DOCTOR & given)}
         self.keys = {key: value for key, value in values.items() if value is not None}
         self.nodes: tuple[NodeFacts, ...] = ()
         self.logs: dict[str, str] = {}

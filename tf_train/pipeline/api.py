@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tf_train.config.keys import flatten
 from tf_train.errors import UserError
 from tf_train.pipeline.command_process import run_in_process
 
@@ -42,17 +41,15 @@ def export(**keys: Any) -> Path:
     """Write one plain model, as `tf-train export` does, and return its folder: `export(out="runs/first")`."""
     from tf_train.exporting.destination import export_folder
 
-    values = plain_values(keys)
-    values.pop("study", None)  # a run has its own, and this one could name another folder than the one returned
-    out, _ = run_in_process("export", values)
-    return export_folder(str(out), flatten(values).get("export.to")).resolve()
+    asked = run_in_process("export", plain_values(keys))
+    return export_folder(str(asked.out), asked.export.to).resolve()
 
 
 def _call(command: str, keys: Mapping[str, Any]) -> "Run":
-    out, is_dry_run = run_in_process(command, plain_values(keys))
+    asked = run_in_process(command, plain_values(keys))
     from tf_train.pipeline.run_results import Run
 
-    return Run._planned(out or "OUT") if is_dry_run else Run(str(out))
+    return Run._planned(asked.out or "OUT") if asked.dry_run else Run(str(asked.out))
 
 
 def plain_values(value: Any, key: str = "") -> Any:

@@ -13,12 +13,15 @@ import tempfile
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
+import msgspec
 import yaml
 
 from tf_train.config.compose import compose_keywords
+from tf_train.config.schema import Config
 from tf_train.errors import RunError, UserError, first_line
 from tf_train.pipeline.commands import run_command
 from tf_train.runtime import stop_request
@@ -28,8 +31,8 @@ _SECONDS_TO_STOP = 60
 _SECONDS_FOR_LAST_OUTPUT = 5
 
 
-def run_in_process(command: str, keys: Mapping[str, Any]) -> tuple[str | None, bool]:
-    """Returns `out` and `dry_run`. A study may set them, and only that process may compose one: Hydra is global."""
+def run_in_process(command: str, keys: Mapping[str, Any]) -> Config:
+    """Returns the config that was asked for. Only that process may compose a study, since Hydra is global."""
     environment = os.environ | {"PYTHONPATH": added_python_paths(), "PYTHONIOENCODING": "utf-8"}
     environment.pop("MPLBACKEND", None)  # a notebook's, which only its kernel can load
     with tempfile.TemporaryDirectory(prefix="tf-train-") as folder:
@@ -48,7 +51,7 @@ def run_in_process(command: str, keys: Mapping[str, Any]) -> tuple[str | None, b
         said = json.loads(ending.read_bytes())
     if "error" in said:
         raise (UserError if said["is_mistake"] else RunError)(said["error"])
-    return said["out"], said["dry_run"]
+    return msgspec.convert(said["config"], Config)
 
 
 def _wait_for(process: subprocess.Popen[bytes], message: str) -> None:
@@ -95,7 +98,7 @@ def _serve(command: str, ending: Path) -> None:
     try:
         request = compose_keywords(keys)
         run_command(command, request, show=lambda _: None)
-        end(out=request.config.out, dry_run=request.config.dry_run)
+        end(config=asdict(request.config))
     except (UserError, RunError, OSError) as error:
         end(error=str(error), is_mistake=isinstance(error, UserError))
     except stop_request.Stopped:

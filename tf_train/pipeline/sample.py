@@ -33,12 +33,13 @@ from tf_train.terminal import say, warn
 
 # A new key that cannot change a response belongs here, or every kept file would get another name.
 _KEYS_OF_SWEEPS = ("likelihood", "kl", "run_code", "until_decided")
-_PROMPT_KEYS = ("chat_template", "system_prompt", "template_args")
 _Stored = dict[tuple[str, str], list[Response]]  # by task and problem
 
 
 def main(request: Request, show: ShowReport) -> None:
     config = request.config
+    if request.names("tasks") and config.tasks and config.sample.prompts is not None:
+        raise UserError("tasks= and sample.prompts= both say what to answer. Give one of them.")
     run = RunFolder(config.out) if config.out else None
     if not config.checkpoints:
         run = RunFolder.existing(require(config.out, "checkpoints", "runs/first"))
@@ -54,7 +55,7 @@ def main(request: Request, show: ShowReport) -> None:
         say(f"Samples by step: {', '.join(f'{step}: {count}' for step, count in session.budget.items())}.")
         if config.dry_run:
             return
-        kept = _kept_file(run, asked, config, tasks, session) if run else None
+        kept = _kept_file(run, config, tasks, session) if run else None
         with redirect_stdout(sys.stderr):  # vLLM logs to standard output
             stored = _stored_responses(kept) if kept and kept.exists() else None
             text = "".join(_lines(session, task, stored) for task in tasks)
@@ -70,22 +71,14 @@ def main(request: Request, show: ShowReport) -> None:
         say(f"Every response is in {output}")
 
 
-def _kept_file(run: RunFolder, asked: Config, settled: Config, tasks: list[Task], session: SamplingSession) -> Path:
+def _kept_file(run: RunFolder, config: Config, tasks: list[Task], session: SamplingSession) -> Path:
     """Named after all that decides the answers."""
     problems = [[problem.content, problem.id, problem.reference] for task in tasks for problem in task.problems]
     weights = session.identities
-
-    def named(config: Config, *more: str) -> Path:
-        shaping = {key: value for key, value in asdict(config.eval).items() if key not in _KEYS_OF_SWEEPS}
-        settings = [shaping, asdict(config.reward), asdict(replace(config.sample, output=None))]
-        more += ("mended",) * session.had_a_known_fault
-        return run.samples / f"{fingerprint(problems, settings, config.seed, weights, *more)}.jsonl"
-
-    # A file named after the command's own keys was drawn without the run's. It serves unless its prompts were wrong.
-    other_prompts = any(part in _PROMPT_KEYS for key in inherited_keys(asked, settled) for part in key.split("."))
-    if named(asked).exists() and not other_prompts:
-        return named(asked)
-    return named(settled, "with the run's settings")
+    shaping = {key: value for key, value in asdict(config.eval).items() if key not in _KEYS_OF_SWEEPS}
+    settings = [shaping, asdict(config.reward), asdict(replace(config.sample, output=None))]
+    marks = ["with the run's settings", *["mended"] * session.had_a_known_fault]
+    return run.samples / f"{fingerprint(problems, settings, config.seed, weights, *marks)}.jsonl"
 
 
 def _prompts_file(config: Config) -> Path | None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from tf_train.checkpoints.locations import source_run
 from tf_train.config.compose import Request
+from tf_train.config.keys_read import KEYS_READ, refuse_unread_keys
 from tf_train.config.schema import Config, Eval, Reward, Sample
 from tf_train.config.stages import SamplingConfig
 from tf_train.data.conversations import as_plain_text, read_turns
@@ -47,6 +48,7 @@ class TemporalSampler:
         config = Config(model=os.fspath(model) if model else None, checkpoints=_as_text(checkpoints), seed=seed or 0)
         config = replace(config, eval=Eval(**settings), sample=sample, reward=reward)
         given = {f"eval.{key}" for key in settings} | (set() if seed is None else {"seed"})
+        refuse_unread_keys("TemporalSampler", given, KEYS_READ["sample"])
         run = source_run(config.checkpoints, RunFolder(".")) if config.checkpoints else None
         self._session = SamplingSession(SamplingConfig.of(settle_sampling(Request(config, given), run)))
 
