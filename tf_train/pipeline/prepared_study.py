@@ -123,8 +123,12 @@ class PreparedStudy:
         for run, share in self.shares():
             run.trainer.place(share)
             run.trainer.sweep_dtype = lambda: self._workers[0].dtype
-        # A study's runs train on the same rows.
-        for warning in dict.fromkeys(warning for each in trainers for warning in each.find_overlaps(self.tasks)):
+        if config.dry_run:
+            self._find_overlaps()
+
+    def _find_overlaps(self) -> None:
+        """After all that may refuse. A study's runs train on the same rows, so each warning is given once."""
+        for warning in dict.fromkeys(each for run in self.runs for each in run.trainer.find_overlaps(self.tasks)):
             warn(warning)
 
     def shares(self) -> list[tuple[PreparedRun, Machine]]:
@@ -144,6 +148,7 @@ class PreparedStudy:
             renderer = run.sweep.renderer if run.sweep else renderer_of(run.base.folder)
             rows = {phase.plan.name: replay.rows(phase, run.base, renderer) for phase in run.trainer.replaying_phases()}
             run.trainer.tokenise(run.base, renderer, share, rows)
+        self._find_overlaps()
         if (main := self.runs[0]).trainer.is_done():
             remember_other_runs(settings.request, main.part.config, main.folder)
 
