@@ -38,7 +38,7 @@ def written(*steps, cut_off=()):
     [
         (OTHER, None),
         (['{"queue": "BILLING"}', *OTHER[1:]], None),
-        ([f"Sure! Here is {each}" for each in OTHER[:6]] + OTHER[6:], None),
+        ([f"Sure! Here is {each}" for each in OTHER[:6]] + OTHER[6:], "open_alike"),
         ([f'{{"summary": "{each}"}}' for each in OTHER[:6]] + OTHER[6:], "structured"),
         (["Billing", "Outage"] * 4 + OTHER[8:], "identical"),
         ([each.split()[0] for each in OTHER], "terse"),

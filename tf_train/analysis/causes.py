@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from tf_train.analysis.takeover import SIGNS, newly_signed, repeats_itself, risen_signs, signs_of
+from tf_train.analysis.takeover import main_signs, newly_signed, repeats_itself, risen_signs, signs_of
 from tf_train.grading.rules.prose import contains
 from tf_train.prompting.responses import after_thought
 
@@ -90,8 +90,7 @@ def _in_a_new_format(before: pd.DataFrame, after: pd.DataFrame) -> tuple[np.ndar
     signed = newly_signed(now, then, risen)
     if not signed.any() or after["correct"][signed].mean() > before["correct"][signed].mean() / 4:
         return np.zeros(len(after), bool), ""
-    commonest = max(risen, key=lambda sign: (newly_signed(now, then, [sign]).sum(), -SIGNS.index(sign)))
-    return signed, f"take a new form in which hardly any is right: most {commonest.does}"
+    return signed, f"take a new form in which hardly any is right: most {main_signs(now, then, risen)[0].does}"
 
 
 def _holds_the_answer(after: pd.DataFrame, lost: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tf_train.analysis.likelihood import ScoredTexts, whole_steps
-from tf_train.analysis.takeover import SIGNS, Sign, newly_signed, risen_signs, signs_of, suspected_signs
+from tf_train.analysis.takeover import SIGNS, Sign, main_signs, newly_signed, risen_signs, signs_of, suspected_signs
 from tf_train.analysis.uncertainty import ratio_of_sums
 
 COLUMNS = ["task", "step", "kl", "kl_low", "kl_high", "first_token_kl", "takeover"]
@@ -36,35 +36,39 @@ class Responses:
 
     @cached_property
     def risen(self) -> list[Sign]:
+        return risen_signs(self.signs, self.base_signs, 0.05)
+
+    @cached_property
+    def _new_signs(self) -> list[Sign]:
         return risen_signs(self.signs, self.base_signs)
 
     @cached_property
     def affected(self) -> np.ndarray:
         """For each prompt, whether it shows the takeover."""
-        return newly_signed(self.signs, self.base_signs, self.risen)
+        return newly_signed(self.signs, self.base_signs, self._new_signs)
 
     @property
     def description(self) -> str:
         """Completes "N of M responses ...", for those that are affected."""
-        return self._commonest.does if self._commonest else ""
+        return ", or ".join(sign.does for sign in self._main_signs)
 
     @property
     def is_of_format(self) -> bool:
         """False where they run on or repeat themselves."""
-        return self._commonest is None or self._commonest.is_of_format
+        return all(sign.is_of_format for sign in self._main_signs[:1])
 
     @property
     def columns(self) -> dict[str, object]:
         """Its part of a row of the table `drift`."""
         return {
-            "signs": " ".join(sign.name for sign in self.risen),
+            "signs": " ".join(sign.name for sign in self._new_signs),
             "response_tokens": self.own["response_tokens"].mean(),
             **{sign.name: self.signs[sign.name].mean() for sign in SIGNS},
         }
 
     @cached_property
-    def _commonest(self) -> Sign | None:
-        return max(self.risen, key=lambda sign: newly_signed(self.signs, self.base_signs, [sign]).sum(), default=None)
+    def _main_signs(self) -> list[Sign]:
+        return main_signs(self.signs, self.base_signs, self._new_signs)
 
     @property
     def suspicion(self) -> str:
