@@ -58,6 +58,16 @@ def test_keys_that_count_only_beside_another(folder, refused):
     tf_train("train", *TRAINING, "guard.tasks=[pick.jsonl]", "report.margin=0.1", "eval.limit=2", "dry_run=true")
 
 
+@pytest.mark.parametrize("command", ["eval", "run", "grade", "sample sample.prompts=1+1", "eval dry_run=true"])
+def test_settings_for_a_task_that_is_not_there(folder, refused, command):
+    assert "no such task" in refused(*command.split(), "out=run", "eval.per_task.mmlu.grader=exact")
+
+
+@pytest.mark.verl
+def test_verl_keys_for_a_trainer_that_is_not_used(folder, refused):
+    assert "no GRPO phase" in refused("train", "out=run", "train.verl.grpo.algorithm.gamma=0.5")
+
+
 def test_a_study_file_may_hold_the_keys_of_every_command(folder):
     Path("study.yaml").write_text("out: run\ntrain: {lr: 0.1}\nguard: {tasks: [drift]}\nsample: {k: 2}\n")
     for command in ("status", "eval"):

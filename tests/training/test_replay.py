@@ -67,6 +67,8 @@ def test_a_users_prompts_never_include_those_that_measure_drift(keys, trained, c
     write_rows(Path("mine.jsonl"), [{"question": "name a fish"}])
     tf_train("eval", "out=out", "tasks=[mine.jsonl]", status=2)
     assert "It would show too little drift" in capsys.readouterr().err
+    write_rows(Path("quiz.jsonl"), [{"question": "name a fish", "answer": "cod"}])
+    assert "too little loss" in refused("eval", "out=out", "tasks=[quiz.jsonl]")
     Path("prompts.txt").write_text("Name a tree.")
     assert "train.replay_prompts does not give the prompts" in refused("train", *keys)
     Path("prompts.txt").write_text(asked.replace("\n", " "))

@@ -11,7 +11,6 @@ from tf_train.config.keys import walk
 from tf_train.config.per_task import our_name, settings_for
 from tf_train.config.schema import COLUMNS, LOGGERS, METHODS, VLLM_OPTIONS, Config, Eval, Judge, Phase
 from tf_train.errors import UserError, did_you_mean
-from tf_train.terminal import warn
 
 _MOST_RUNS = 500
 _REPLAY_KEYS = {"replay", "replay_prompts", "replay_tokens"}
@@ -158,8 +157,9 @@ def check_defaults_apply(config: Config, given: Collection[str]) -> None:
                 f"{key} has no effect: every phase sets its own. Use phases.{next(iter(trained))}.{setting}=."
             )
     for method in {key.split(".")[2] for key in given if key.startswith("train.verl.")}:
-        if trained and all(phase.method != method for phase in trained.values()):
-            warn(f"train.verl.{method}.* has no effect: the study has no {method.upper()} phase.")
+        # A variant may have such a phase, and one without a method is the run's.
+        if trained and not config.variants and all(phase.method not in (method, None) for phase in trained.values()):
+            raise UserError(f"train.verl.{method}.* has no effect: the study has no {method.upper()} phase.")
     if config.train.reward and trained and all(phase.method == "sft" for phase in trained.values()):
         raise UserError("train.reward has no effect: the study has no GRPO phase.")
     if trained:

@@ -51,6 +51,15 @@ def _own_values(name: str, values: Any) -> dict[str, Any]:
     return {key: getattr(typed, key) for key in others} | texts
 
 
+def refuse_absent_tasks(named: Collection[str], names: Collection[str]) -> None:
+    """The task that was meant would be scored without its settings."""
+    for name in sorted(each for each in named if our_name(each) not in names):
+        raise UserError(
+            f"eval.per_task.{name}: there is no such task in tasks=.{did_you_mean(name.lower(), names)} "
+            "Name that task, or leave its keys out."
+        )
+
+
 def check_task_names(settings: Eval, names: Collection[str]) -> None:
     """A study may have settings for a task that this command leaves out. A near miss is a mistake."""
     for name in settings.per_task:

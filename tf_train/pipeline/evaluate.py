@@ -76,7 +76,7 @@ class Evaluation:
         if request.names("eval.steps") and not config.eval.watch:
             check_steps(config.eval.steps, [*self._locations, *run.state.evaluation.sweep.steps])
         trained_in = source_run(config.checkpoints, run) or run
-        tasks = find_tasks(config, config.eval, held_out_of(trained_in))
+        tasks = find_tasks(settings, config.eval, held_out_of(trained_in))
         check_not_replayed(tasks, trained_in)
 
         inside = {each: replace(config, model=each.state.model, checkpoints=None) for each in run.runs_inside()}

@@ -2,13 +2,14 @@
 
 from tf_train.config.checks import require
 from tf_train.config.compose import Request
+from tf_train.config.per_task import refuse_absent_tasks
 from tf_train.config.stages import GradingConfig
 from tf_train.errors import UserError
 from tf_train.evaluation.grades.regrading import Regrading, stored_sources
 from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.scoring import find_machine, finish_scoring, make_scorers
 from tf_train.pipeline.settings.remember import remember_graders
-from tf_train.pipeline.settings.settle import Settings, settle_evaluation
+from tf_train.pipeline.settings.settle import Settings, newly_set_tasks, settle_evaluation
 from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_risks
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
@@ -30,6 +31,9 @@ def main(request: Request, show: ShowReport) -> None:
         for each in (run, *run.runs_inside())
         if each.has_outcomes
     }
+    graded = {name for each in sources for (name,) in OutcomeStore(each).distinct(["task"])}
+    groups = {task.group for each in sources for task in each.state.evaluation.evaluated.values() if task.group}
+    refuse_absent_tasks(newly_set_tasks(request, run), graded | groups)
     loaded = [source for own in sources.values() for source in own]
     require_trust([*judge_risks(config.judge), *task_risks(loaded, config.eval)], request, run)
     scorers = make_scorers(settings, find_machine(settings, []), has_work=False)

@@ -21,7 +21,6 @@ from tf_train.evaluation.sweep import Sweep
 from tf_train.pipeline import guard
 from tf_train.pipeline.replay import StudyReplay, check_not_replayed
 from tf_train.pipeline.scoring import Scoring, find_machine, find_tasks, make_scorers
-from tf_train.pipeline.settings.remember import remember_other_runs
 from tf_train.pipeline.settings.settle import (
     Settings,
     decided_engine_and_dtype,
@@ -97,7 +96,7 @@ class BatchOfRuns:
 
 
 class PreparedStudy:
-    """Building one makes the checks, the quickest first. A dry run stops there, with what needs no download."""
+    """Building one makes the checks, the quickest first. A dry run makes those that need no download and no GPU."""
 
     def __init__(self, settings: StudySettings) -> None:
         self.settings, config = settings, settings.config
@@ -123,21 +122,19 @@ class PreparedStudy:
         for run, share in self.shares():
             run.trainer.place(share)
             run.trainer.sweep_dtype = lambda: self._workers[0].dtype
-        if config.dry_run:
-            self._find_overlaps()
-
-    def _find_overlaps(self) -> None:
-        """After all that may refuse. A study's runs train on the same rows, so each warning is given once."""
-        for warning in dict.fromkeys(each for run in self.runs for each in run.trainer.find_overlaps(self.tasks)):
+        if not config.dry_run:
+            check_free_space(self.peak_bytes, settings.run)
+            self._tokenise()
+        # A study's runs train on the same rows.
+        for warning in dict.fromkeys(warning for each in trainers for warning in each.find_overlaps(self.tasks)):
             warn(warning)
 
     def shares(self) -> list[tuple[PreparedRun, Machine]]:
         return [pair for batch in self.batches for pair in zip(batch.runs, batch.sharing.shares, strict=True)]
 
-    def tokenise(self) -> None:
+    def _tokenise(self) -> None:
         """Drawing responses takes GPU time, so rows that need none are checked first. The largest draw serves all."""
         settings, renderer_of = self.settings, cache(Renderer)
-        check_free_space(self.peak_bytes, settings.run)
         replay = StudyReplay(settings.run, self.tasks, settings.config.eval, lambda: self._workers[0])
 
         def order(pair: tuple[PreparedRun, Machine]) -> tuple[bool, int]:
@@ -148,15 +145,11 @@ class PreparedStudy:
             renderer = run.sweep.renderer if run.sweep else renderer_of(run.base.folder)
             rows = {phase.plan.name: replay.rows(phase, run.base, renderer) for phase in run.trainer.replaying_phases()}
             run.trainer.tokenise(run.base, renderer, share, rows)
-        self._find_overlaps()
-        if (main := self.runs[0]).trainer.is_done():
-            remember_other_runs(settings.request, main.part.config, main.folder)
 
     @cached_property
     def _tasks(self) -> list[Task]:
         """Whole, because a later command may raise eval.limit, and the overlap check should cover that."""
-        config = self.settings.config
-        return find_tasks(config, unlimited(config.eval), held_out_by(self._parts[0], self.data))
+        return find_tasks(self.settings, unlimited(self.settings.config.eval), held_out_by(self._parts[0], self.data))
 
     @cached_property
     def _workers(self) -> tuple[WorkerResources, WorkerResources | None]:

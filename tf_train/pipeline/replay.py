@@ -19,6 +19,8 @@ from tf_train.training.data.overlap import asks_a_problem_of
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.replay import MOST_RESPONSES, ReplayRow, ReplayStore, read_replay
 
+_MOST_REPLAYED = 0.01  # of a task. So few problems move its accuracy by a point at most
+
 
 @dataclass
 class StudyReplay:
@@ -78,7 +80,9 @@ def check_not_replayed(tasks: Sequence[Task], run: RunFolder) -> None:
                 raise UserError(
                     f"{found}. It would show too little drift. Take those out of it, or use the task drift."
                 )
-            warn(f"{found}. A run with replay may lose less on it than elsewhere.")
+            if len(shared) > _MOST_REPLAYED * len(task.problems):
+                raise UserError(f"{found}. It would show too little loss. Take those out of it, or leave it out.")
+            warn(f"{found}. That is at most {_MOST_REPLAYED:.0%} of it.")
 
 
 def _home_of(run: RunFolder) -> RunFolder:

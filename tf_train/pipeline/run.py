@@ -9,6 +9,7 @@ from tf_train.pipeline import dry_run, report
 from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.prepared_study import BatchOfRuns, PreparedStudy, StudySettings, settle_study_command
 from tf_train.pipeline.scoring import Scoring, finish_scoring, run_sweep
+from tf_train.pipeline.settings.remember import remember_other_runs
 from tf_train.pipeline.study_training import Failures, train_batch
 from tf_train.pipeline.until_decided import score_until_decided
 from tf_train.run_folder.folder import RunFolder
@@ -23,7 +24,8 @@ def run_study(settings: StudySettings, show: ShowReport) -> None:
     study = PreparedStudy(settings)
     if settings.config.dry_run:
         return dry_run.show_study(study)
-    study.tokenise()
+    if (main_run := study.runs[0]).trainer.is_done():
+        remember_other_runs(settings.request, main_run.part.config, main_run.folder)
     failures = Failures(has_several_runs=len(study.runs) > 1)
     try:
         if study.scoring:

@@ -11,7 +11,7 @@ from tf_train import atomic
 from tf_train.checkpoints.locations import source_run
 from tf_train.config.checks import require
 from tf_train.config.compose import Request
-from tf_train.config.per_task import settings_for
+from tf_train.config.per_task import refuse_absent_tasks, settings_for
 from tf_train.config.schema import Config
 from tf_train.config.stages import SamplingConfig
 from tf_train.data.sources import names_a_file
@@ -20,6 +20,7 @@ from tf_train.digest import fingerprint
 from tf_train.errors import UserError
 from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.settings.sampling import inherited_keys, settle_checkpoints, settle_sampling
+from tf_train.pipeline.settings.settle import newly_set_tasks
 from tf_train.pipeline.settings.trust import require_trust, task_risks
 from tf_train.run_folder.folder import RunFolder
 from tf_train.sampling.answers import Response
@@ -48,7 +49,9 @@ def main(request: Request, show: ShowReport) -> None:
     config = settle_sampling(request._replace(config=asked), remembering, _tables(asked))
     if remembering and config.sample.prompts is None:
         require_trust(task_risks(config.tasks, config.eval), request, remembering)
-    tasks = _tasks(config, config.eval.per_task.keys() - asked.eval.per_task.keys(), remembering)
+    named = newly_set_tasks(request, remembering)
+    tasks = _tasks(config, named | (config.eval.per_task.keys() - asked.eval.per_task.keys()), remembering)
+    refuse_absent_tasks(named, {name for task in tasks for name in (task.name, task.group) if name})
     if keys := inherited_keys(asked, config):
         say(f"As in the run: {', '.join(keys)}.")
     with closing(SamplingSession(SamplingConfig.of(config))) as session:

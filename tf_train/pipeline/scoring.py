@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tf_train.checkpoints.model_under_test import ModelUnderTest
+from tf_train.config.per_task import refuse_absent_tasks
 from tf_train.config.schema import HOLDOUT, Config, Eval
 from tf_train.config.stages import GradingConfig, SweepConfig
 from tf_train.engines.resources import WorkerResources
@@ -18,7 +19,7 @@ from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.report import publish
 from tf_train.pipeline.settings.remember import remember_evaluation, remember_scorers
-from tf_train.pipeline.settings.settle import Settings, stored_config
+from tf_train.pipeline.settings.settle import Settings, newly_set_tasks, stored_config
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.cluster import survey
 from tf_train.runtime.machine import Machine
@@ -58,21 +59,23 @@ def find_machine(settings: Settings, shared: Sequence[Path]) -> Machine:
     return replace(here, gpus=gpus, nodes=asked.nodes, planned_gpu_bytes=each)
 
 
-def find_tasks(config: Config, settings: Eval, held_out: HeldOut | None) -> list[Task]:
+def find_tasks(settings: Settings, limits: Eval, held_out: HeldOut | None) -> list[Task]:
     """A dry run leaves out those that may need a download."""
-    if not config.dry_run:
-        return load_tasks(config.tasks, config.data_dir, settings, held_out=held_out or dict)
+    config = settings.config
 
     def is_on_disk(source: str) -> bool:
         if source == HOLDOUT:
             return held_out is not None
         return is_single_task(source) and bool(config.data_dir or source not in KNOWN_TASKS)
 
-    sources = distinct_sources(config.tasks, settings)
-    on_disk = list(filter(is_on_disk, sources))
-    # The other tasks, and the members of their groups, may have settings of their own.
-    unchecked = settings.per_task if on_disk != sources else ()
-    return load_tasks(on_disk, config.data_dir, settings, unchecked, held_out or dict) if on_disk else []
+    sources = distinct_sources(config.tasks, limits)
+    if config.dry_run and (on_disk := list(filter(is_on_disk, sources))) != sources:
+        # The other tasks, and the members of their groups, may have settings of their own.
+        return load_tasks(on_disk, config.data_dir, limits, limits.per_task, held_out or dict) if on_disk else []
+    named = newly_set_tasks(settings.request, settings.run)
+    tasks = load_tasks(sources, config.data_dir, limits, named, held_out or dict)
+    refuse_absent_tasks(named, {name for task in tasks for name in (task.name, task.group) if name})
+    return tasks
 
 
 def make_scorers(settings: Settings, machine: Machine, has_work: bool) -> Scorers:

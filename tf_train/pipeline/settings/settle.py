@@ -140,6 +140,12 @@ def settle_report(request: Request, run: RunFolder) -> tuple[Report, dict[str, s
     return report, {name: str(folders.get(name, name)) for name in stored.compare}
 
 
+def newly_set_tasks(request: Request, run: RunFolder | None) -> set[str]:
+    """The names under eval.per_task that the command itself gives, and that the run does not have yet."""
+    stored = stored_config(run).eval.per_task if run else {}
+    return {name for name in request.config.eval.per_task.keys() - stored if request.names(f"eval.per_task.{name}")}
+
+
 def decided_engine_and_dtype(run: RunFolder) -> tuple[str | None, str | None]:
     """What a machine once chose for this run's sweeps. Where the run does not say, its protocols do."""
     evaluation, stored = run.state.evaluation, stored_config(run)
