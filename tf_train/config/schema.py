@@ -166,7 +166,10 @@ class Eval:
     top_p: float | None = _key(None, "Top-p (nucleus) sampling. Default: the task's value, or 1", least=0, most=1)
     top_k: int | None = _key(None, "Top-k sampling. Default: the task's value, or off", least=0)
     max_tokens: int | None = _key(
-        None, "Maximum tokens in a response. Default: the task's value, or 512", least=1, most=10**6
+        None,
+        "Maximum tokens in a response. Default: the task's value, or 512, and up to 16,000 for one that thinks",
+        least=1,
+        most=10**6,
     )
     stop: list[str] | None = _key(None, "Stop strings that end a response. They replace the task's own")
     chat_template: bool | None = _key(

@@ -12,6 +12,7 @@ from tf_train.results.store import Outcome, OutcomeStore, without_format
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.measurements import PreparedTask
 from tf_train.tasks.measurements.drift import BaseSampleLikelihood
+from tf_train.tasks.measurements.generation import GeneratedAnswer
 from tf_train.tasks.problem import Problem
 
 _IDENTITY = ["step", "weights", "protocol", "problem_content", "sample"]
@@ -33,10 +34,24 @@ class SweepPlan:
         self._named = {each.name for each in prepared_tasks}
         self._weights = dict(weights)
         self._examined = {each.step: each for each in trajectory if each.is_examined}
+        self._steps = {each.step for each in trajectory}
+        self._answers = {
+            name: each
+            for name, each in self._tasks.items()
+            if isinstance(each, GeneratedAnswer) and each.store is OUTCOMES
+        }
+        self._denied_room: set[tuple[str, int, str, int]] = set()
         self._done: set[tuple[str, int, str, int]] = set()
 
     def set_aside_stale(self) -> int:
-        return self._store.keep_only([*_IDENTITY, "task", "problem_id", *self._store.layout.labels], self._accept)
+        columns = [*_IDENTITY, "task", "problem_id", *self._store.layout.labels]
+        if self._store.layout is OUTCOMES:
+            columns += ["response_tokens", "cut_off"]
+            rows = chain.from_iterable(self._store.current(columns, self._is_at_open_limit))
+            self._denied_room = {
+                _key(row) for row in rows if self._was_denied_room(row, row["task"], row["problem_id"])
+            }
+        return self._store.keep_only(columns, self._accept)
 
     def restore(self, related: OutcomeStore | None = None) -> int:
         """Bring back superseded responses that are wanted, graded anew. This is also how a grade is renewed.
@@ -63,12 +78,15 @@ class SweepPlan:
             return 0
         before = len(self._done)
         own = self._store.superseded(_IDENTITY, lambda outcome: bool(gaps(outcome)))
-        steps = {checkpoint.step for checkpoint in self._trajectory}
+        steps = self._steps
         theirs = related.current(_IDENTITY, lambda each: each["step"] in steps and bool(gaps(each))) if related else ()
         for outcomes in chain(own, theirs):
             found: dict[PreparedTask, list[tuple[Outcome, Problem]]] = defaultdict(list)
             for outcome in outcomes:
                 for prepared, problem in gaps(outcome):
+                    name = prepared.name
+                    if self._is_past_limit(outcome, name) or self._was_denied_room(outcome, name, problem.id):
+                        continue
                     self._done.add((prepared.task.name, outcome["step"], problem.id, outcome["sample"]))
                     found[prepared].append((outcome, problem))
             for prepared, pairs in found.items():
@@ -99,16 +117,32 @@ class SweepPlan:
         checkpoint = self._examined.get(outcome["step"])
         return not checkpoint or outcome["weights"] == prepared.as_asked_of(checkpoint).weights(checkpoint, problem)
 
+    def _is_past_limit(self, outcome: Outcome, task: str) -> bool:
+        return task in self._answers and self._answers[task].is_past_limit(outcome)
+
+    def _is_at_open_limit(self, outcome: Outcome) -> bool:
+        task = self._answers.get(outcome["task"])
+        return bool(task and outcome["step"] in self._steps and task.is_at_open_limit(outcome))
+
+    def _was_denied_room(self, outcome: Outcome, name: str, problem_id: str) -> bool:
+        """Where its checkpoint is gone, it stays as the cut-off that it is."""
+        task = self._answers.get(name)
+        if not task or outcome["step"] not in self._steps or problem_id not in task.problems:
+            return False
+        return task.was_denied_room(task.problems[problem_id], outcome)
+
     def _accept(self, outcome: Outcome) -> bool:
         if not self._has_current_weights(outcome):
             return False
         if not (prepared := self._tasks.get(outcome["task"])):
             return outcome["task"] not in self._named
         problem = prepared.problems.get(outcome["problem_id"])
-        key = outcome["task"], outcome["step"], outcome["problem_id"], outcome["sample"]
+        key = _key(outcome)
         current = (
             problem is not None
             and key not in self._done
+            and key not in self._denied_room
+            and not self._is_past_limit(outcome, prepared.name)
             and outcome["sample"] < prepared.samples
             and outcome["protocol"] == prepared.protocol.fingerprint
             and outcome["problem_content"] == prepared.content(problem)
@@ -118,6 +152,10 @@ class SweepPlan:
         if current:
             self._done.add(key)
         return current
+
+
+def _key(outcome: Outcome) -> tuple[str, int, str, int]:
+    return outcome["task"], outcome["step"], outcome["problem_id"], outcome["sample"]
 
 
 def recheck_rounds(

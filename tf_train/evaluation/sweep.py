@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 from tf_train.checkpoints.base_model import check_same_base, record_base, size_without_download
 from tf_train.checkpoints.checkpoint import Checkpoint
@@ -30,7 +30,7 @@ from tf_train.evaluation.watch import Watch, Watching
 from tf_train.evaluation.workers.checkpoint_cache import CheckpointCache
 from tf_train.evaluation.workers.dispatch import Dispatcher
 from tf_train.evaluation.workers.pool import WorkerPool
-from tf_train.evaluation.workers.shards import MissingWork
+from tf_train.evaluation.workers.shards import MissingWork, Shard
 from tf_train.prompting.renderer import Renderer
 from tf_train.results.schema import BASE_SAMPLES, OUTCOMES, STORES, StoreLayout
 from tf_train.results.store import OutcomeStore
@@ -40,6 +40,7 @@ from tf_train.runtime import stop_request
 from tf_train.runtime.preflight import gpu_memory
 from tf_train.tasks.known_faults import model_kind
 from tf_train.tasks.measurements import PreparedTask, prepare_measurements
+from tf_train.tasks.measurements.long_thoughts import sort_replies
 from tf_train.tasks.outcome_grader import describe_graders
 from tf_train.tasks.problem import Task
 from tf_train.tasks.protocol import is_plain_by_default
@@ -354,7 +355,15 @@ class Sweep:
             OutcomeWriter(into or run) as writer,
             progress("eval", total) as update,
         ):
-            dispatcher = Dispatcher(pool, spec, cache, writer.add, log, settings.stall_minutes, self._fail)
+
+            def take(shard: Shard, replies: list[Any]) -> None:
+                task, slots, whole, unfinished = sort_replies(cast(PreparedTask, shard.prepared), shard.slots, replies)
+                if slots:
+                    writer.add(replace(shard, prepared=task, slots=slots), whole)
+                if unfinished:
+                    self._add([(shard.checkpoint, *each) for each in unfinished.items()], dispatcher)
+
+            dispatcher = Dispatcher(pool, spec, cache, take, log, settings.stall_minutes, self._fail)
             dispatcher.add(missing)
             while dispatcher.busy or (watch and not watch.over):
                 stop_request.honour()

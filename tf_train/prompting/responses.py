@@ -1,5 +1,6 @@
 """From generated tokens to the text that is stored, graded and rewarded."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,6 +8,8 @@ from itertools import groupby
 from typing import Any
 
 THOUGHT_OPENS, THOUGHT_CLOSES = "<think>", "</think>"
+# <think>, [THINK], <|begin_of_thought|>, <|channel|>analysis and their like.
+_OPENING = r"(?i:[<\[◁](?!\|?(end|no))[|\w:]*(think|thought|reason)\w*\|?[>\]▷]|<\|channel\|?>\s*(thought|analysis))"
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,12 @@ def up_to_stop(text: str, stop_texts: Sequence[str]) -> str:
 
 def opens_a_thought(prompt: str) -> bool:
     return prompt.rstrip().endswith(THOUGHT_OPENS)
+
+
+def has_thought(prompt_end: str, response: str) -> bool:
+    """Whether a response is or holds a thought, in any model's marks. Both texts keep their special tokens."""
+    opens = re.search(rf"{_OPENING}\s*$", prompt_end) or re.match(rf"\s*{_OPENING}", response)
+    return bool(opens) or THOUGHT_OPENS in response or THOUGHT_CLOSES in response
 
 
 def with_empty_thought(prompt: str) -> str:

@@ -43,12 +43,14 @@ from tf_train.runtime.preflight import preflight
 from tf_train.sampling.answers import Answer, Response, select
 from tf_train.tasks.competitions import statement_in
 from tf_train.tasks.known_faults import known_fault, model_kind
-from tf_train.tasks.measurements import prepare_task
+from tf_train.tasks.measurements import PreparedTask, prepare_task
+from tf_train.tasks.measurements.long_thoughts import LongThoughts, sort_replies
 from tf_train.tasks.problem import Problem, Task
 from tf_train.tasks.protocol import SAMPLING_TEMPERATURE
 from tf_train.terminal import step_list, warn
 
 _VLLM_SHARE_BESIDE_A_REWARD_MODEL = 0.6
+_Work = tuple[Checkpoint, PreparedTask | LongThoughts, Sequence[Any]]
 
 
 class SamplingSession:
@@ -102,21 +104,31 @@ class SamplingSession:
         prepared = prepare_task(task, settings, config.seed, self._renderer, resources.engine, resources.dtype)
         if prepared.protocol.seed is None and config.sample.k > len(self.checkpoints):
             raise UserError(f"k={config.sample.k} at temperature 0 would repeat greedy answers. Raise the temperature.")
-        problems, jobs = list(prepared.problems.values()), []
+        problems, work = list(prepared.problems.values()), list[_Work]()
         for number, samples in enumerate(filter(None, self.budget.values())):
             folder = Path(self._scratch.name, f"step_{self.checkpoints[number].step}")
             checkpoint = self.checkpoints[number] = self.checkpoints[number].fetched(folder, resources.dtype)
             slots = [(problem, sample) for problem in problems for sample in range(samples)]
-            asked = prepared.as_asked_of(checkpoint)
-            requests = asked.requests(checkpoint, slots)
-            jobs.append((slots, EngineJob(next(self._keys), checkpoint, requests, asked.decoding)))
-        replies, drawn = self._run(self._generator(), [job for _, job in jobs]), dict[str, list[Outcome]]()
-        for slots, job in jobs:
-            outcomes = prepared.as_asked_of(job.checkpoint).responses(job.checkpoint, slots, replies[job.key])
-            for (problem, _), outcome in zip(slots, outcomes, strict=True):
-                drawn.setdefault(problem.id, []).append(outcome | {"checkpoint": job.checkpoint.name})
+            work.append((checkpoint, prepared.as_asked_of(checkpoint), slots))
+        drawn = dict[str, list[Outcome]]()
+        for problem, outcome in sorted(self._draw(work), key=lambda pair: -pair[1]["step"]):
+            drawn.setdefault(problem.id, []).append(outcome)
         self._add_rewards([outcome for outcomes in drawn.values() for outcome in outcomes])
         return [self.choose(task, problem, map(_response, drawn[problem.id])) for problem in problems]
+
+    def _draw(self, work: Sequence[_Work]) -> Iterator[tuple[Problem, Outcome]]:
+        jobs = [
+            EngineJob(next(self._keys), checkpoint, asked.requests(checkpoint, slots), asked.decoding)
+            for checkpoint, asked, slots in work
+        ]
+        replies, more = self._run(self._generator(), jobs), list[_Work]()
+        for job, (checkpoint, asked, slots) in zip(jobs, work, strict=True):
+            task, complete, whole, unfinished = sort_replies(asked, slots, replies[job.key])
+            more += [(checkpoint, *each) for each in unfinished.items()]
+            for (problem, _), outcome in zip(complete, task.responses(checkpoint, complete, whole), strict=True):
+                yield problem, outcome | {"checkpoint": checkpoint.name}
+        if more:
+            yield from self._draw(more)
 
     def grader_of(self, task: Task) -> BuiltInGrader:
         return built_in_grader(settings_for(self._config.eval, task.name, task.group).grader)

@@ -66,7 +66,9 @@ def rows_task(name: str, rows: Sequence[Row], settings: Eval, is_held_out: bool 
         measures = Measure.LIKELIHOOD
     elif (is_held_out or (in_training_form and not has_own_function)) and all(map(has_response, rows)):
         measures |= Measure.LIKELIHOOD
-    return Task(name, tuple(problems), per_character=settings.metric != "acc", measures=measures)
+    return Task(
+        name, tuple(problems), per_character=settings.metric != "acc", measures=measures, needs_whole_prompts=True
+    )
 
 
 def documents_task(name: str, texts: Sequence[str], ids: Sequence[str], sizes: Sequence[int] = ()) -> Task:

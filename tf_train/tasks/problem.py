@@ -104,6 +104,7 @@ class Task:
     measures: Measure = Measure.ACCURACY
     group_size: int | None = None
     is_completion: bool = False  # its prompts are texts to go on with, so by default they get no chat template
+    needs_whole_prompts: bool = False  # a benchmark's prompt starts with examples, which it can do without
 
     @property
     def multiple_choice(self) -> bool:

@@ -17,6 +17,7 @@ from tf_train.run_folder.migration import migrated_protocol, protocol_identity
 from tf_train.tasks.problem import Measure, Task
 
 _MAX_TOKENS = 512
+THOUGHT_TOKENS = 16_000  # the most for a response that thinks, where the user sets no limit
 _COMPLETION_TOKENS = 16
 SAMPLING_TEMPERATURE = 0.6
 # Left out of the record while they are empty, so that responses from before these fields keep their identity.

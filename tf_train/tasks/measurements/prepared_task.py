@@ -12,7 +12,7 @@ from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Eval
 from tf_train.digest import derive_seed, fingerprint
 from tf_train.prompting.renderer import PromptFormat, Renderer
-from tf_train.prompting.requests import Continuation, Generation, Prompt
+from tf_train.prompting.requests import Continuation, Prompt
 from tf_train.prompting.responses import ResponseFormat
 from tf_train.results.schema import OUTCOMES, StoreLayout
 from tf_train.results.store import Outcome
@@ -142,7 +142,7 @@ class PreparedTask(ABC):
     def requests(self, checkpoint: Checkpoint, slots: Sequence[Slot]) -> list[Any]:
         if not self.decoding:
             return [each for problem, _ in slots for each in self.tokens(problem).continuations]
-        return [Prompt(self.tokens(problem).prompt, self._seed(checkpoint, problem, n)) for problem, n in slots]
+        return [Prompt(self.tokens(problem).prompt, self.seed(checkpoint, problem, n)) for problem, n in slots]
 
     def longest(self) -> int:
         """The most tokens that a request and its reply can have."""
@@ -153,9 +153,6 @@ class PreparedTask(ABC):
 
     def responses(self, checkpoint: Checkpoint, slots: Sequence[Slot], replies: Sequence[Any]) -> list[Outcome]:
         """Outcomes that are not graded yet, from the engine's replies to `requests`."""
-        if self._shared and (decoding := self.decoding):  # the engine decodes with step 0's tokenizer
-            tokenizer = self._renderer.tokenizer
-            replies = [Generation.of(r.tokens, r.log_probs, r.cut_off, tokenizer, decoding) for r in replies]
         outcomes, remaining = [], iter(replies)
         for problem, sample in slots:
             outcome = {
@@ -168,7 +165,7 @@ class PreparedTask(ABC):
                 "sample": sample,
                 "question": problem.question,
                 "prompt_truncated": self.tokens(problem).truncated,
-                "seed": None if self.protocol.seed is None else self._seed(checkpoint, problem, sample),
+                "seed": None if self.protocol.seed is None else self.seed(checkpoint, problem, sample),
             }
             outcomes.append(outcome | self._read(problem, remaining))
         return outcomes
@@ -178,6 +175,6 @@ class PreparedTask(ABC):
         assert self.decoding
         return prompt[-(self.protocol.context_length - self.decoding.max_tokens) :]
 
-    def _seed(self, checkpoint: Checkpoint, problem: Problem, sample: int) -> int:
+    def seed(self, checkpoint: Checkpoint, problem: Problem, sample: int) -> int:
         """The run's seed enters through the protocol."""
         return derive_seed(checkpoint.weights, checkpoint.step, self.protocol.seed_source, problem.content, sample)
