@@ -28,7 +28,13 @@ def short_default(evaluate, monkeypatch):
 def reciter(folder, words, template=TEMPLATE, context=256):
     """A model that says these tokens in turn. Each depends only on the one before it."""
     alphabet = [*"0123456789+=\n", *THOUGHT]
-    shape = {"hidden_size": 64, "vocab_size": 64, "tie_word_embeddings": False, "max_position_embeddings": context}
+    shape = {
+        "hidden_size": 64,
+        "head_dim": 32,
+        "vocab_size": 64,
+        "tie_word_embeddings": False,
+        "max_position_embeddings": context,
+    }
     make_model(Path(folder), alphabet, template, **shape)
     tokenizer, model = AutoTokenizer.from_pretrained(folder), load_plainly(None, Path(folder))
     tokenizer.add_tokens(["<think>", "</think>"])
@@ -87,6 +93,20 @@ def test_a_stop_text_waits_for_the_end_of_the_thought_and_sampling_has_room_too(
     assert load_outcomes("out").response.tolist() == ["4", expected]
     tf_train("sample", "out=out", "sample.prompts=[2]", "sample.k=2", "sample.t=1")
     assert [each["text"] for each in json.loads(capsys.readouterr().out)["responses"]] == [expected] * 2
+
+
+def test_the_dry_run_counts_the_room(evaluate):
+    reciter("base", thinking(5), OPENER, context=32_768)
+    keys = ["model=base", "tasks=[sums.jsonl]", "dry_run=true"]
+    assert "up to 16,000 tokens" in evaluate(*keys)
+    assert "16,000" not in evaluate(*keys, "eval.max_tokens=8")
+
+
+@pytest.mark.vllm
+def test_vllm_makes_room_for_a_thought_that_no_template_announced(vllm_on_cpu, evaluate):
+    reciter("base", thinking(40))
+    evaluate("model=base", "tasks=[sums.jsonl]", "eval.engine=vllm")
+    assert results() == [(True, False, 44)]
 
 
 @pytest.mark.parametrize(

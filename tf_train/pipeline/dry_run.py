@@ -4,16 +4,17 @@ import os
 import shutil
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from omegaconf import OmegaConf
 
-from tf_train.checkpoints.base_model import size_without_download
+from tf_train.checkpoints.base_model import folder_without_download, size_without_download
 from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.checkpoints.locations import Location, remarks_on
 from tf_train.checkpoints.model_size import ModelSize
-from tf_train.checkpoints.tokenizer_files import has_tokenizer
+from tf_train.checkpoints.tokenizer_files import chat_template, has_tokenizer
 from tf_train.checkpoints.trajectory import select_steps
 from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Config
@@ -30,6 +31,7 @@ from tf_train.tasks.catalog import KNOWN_TASKS, distinct_sources, name_of
 from tf_train.tasks.competitions import COMPETITIONS, SAMPLING
 from tf_train.tasks.harness.loading import GENERATED
 from tf_train.tasks.problem import Measure
+from tf_train.tasks.protocol import THOUGHT_TOKENS
 from tf_train.terminal import in_units, number_of, printable, step_list, warn
 from tf_train.training import verl_config
 from tf_train.training.disk_space import check_free_space
@@ -53,8 +55,8 @@ def show_sweep(settings: Settings, locations: Mapping[int, Location], scoring: S
     checkpoints = len({0, *found})
     for each in settings.run.runs_inside():
         checkpoints += len(saved_steps(each)) + (0 if each.state.training.reuses_outcomes_of else 1)
-    size = size_without_download(config.model or next(map(str, found.values()), ""))
-    _print(_scoring(config, scoring, checkpoints, [size]))
+    model = config.model or next(map(str, found.values()), "")
+    _print(_scoring(config, scoring, checkpoints, [size_without_download(model)], _room_to_think(model)))
 
 
 def show_study(study: PreparedStudy) -> None:
@@ -70,7 +72,8 @@ def show_study(study: PreparedStudy) -> None:
         _print([f"The guard scores each checkpoint, and stops at a loss on {', '.join(config.guard.tasks)}."])
     if scoring:
         checkpoints = sum(len({*run.trainer.planned_steps()}) + (not run.part.same_base_as) for run in study.runs)
-        _print(_scoring(config, scoring, checkpoints, [run.size for run in study.runs]))
+        room = max(map(_room_to_think, {run.base.name for run in study.runs}))
+        _print(_scoring(config, scoring, checkpoints, [run.size for run in study.runs], room))
     _print([_disk(study)])
     if jobs and not config.plan.verl_config:
         print("Add plan.verl_config=true to see VERL's whole config.")
@@ -177,14 +180,27 @@ class _TaskSize(NamedTuple):
     tokens: int
 
 
-def _scoring(config: Config, scoring: Scoring, checkpoints: int, sizes: Sequence[ModelSize | None]) -> Iterator[str]:
+def _room_to_think(model: str) -> int:
+    """The most tokens of a response, if its template is on disk and offers a thought. Otherwise 0."""
+    with suppress(UserError):
+        if (folder := folder_without_download(model)) and chat_template(folder):
+            renderer = Renderer(folder)
+            return min(THOUGHT_TOKENS, renderer.context_length) if renderer.may_think else 0
+    return 0
+
+
+def _scoring(
+    config: Config, scoring: Scoring, checkpoints: int, sizes: Sequence[ModelSize | None], room: int
+) -> Iterator[str]:
     tasks, uncounted = [], []
     for source in distinct_sources(config.tasks, config.eval):
         if loaded := [each for each in scoring.tasks if each.source == source]:
-            tasks += [_task_size(config, t.name, len(t.problems), not t.multiple_choice, t.measures) for t in loaded]
+            tasks += [
+                _task_size(config, t.name, len(t.problems), not t.multiple_choice, t.measures, room) for t in loaded
+            ]
         elif source in KNOWN_TASKS:
             generated = source in (*GENERATED, *COMPETITIONS)
-            tasks.append(_task_size(config, source, DATA_SETS[source].test_rows, generated, Measure.ACCURACY))
+            tasks.append(_task_size(config, source, DATA_SETS[source].test_rows, generated, Measure.ACCURACY, room))
         else:
             uncounted.append(name_of(source))
     generations = checkpoints * sum(task.generations for task in tasks)
@@ -203,7 +219,7 @@ def _scoring(config: Config, scoring: Scoring, checkpoints: int, sizes: Sequence
         warn(f"{error} To plan for another machine, add plan.gpus=8.")
 
 
-def _task_size(config: Config, name: str, problems: int, generated: bool, measures: Measure) -> _TaskSize:
+def _task_size(config: Config, name: str, problems: int, generated: bool, measures: Measure, room: int) -> _TaskSize:
     settings, samples, ways = settings_for(config.eval, name), 0, []
     if Measure.ACCURACY in measures:
         samples = settings.samples if generated else 0
@@ -218,6 +234,9 @@ def _task_size(config: Config, name: str, problems: int, generated: bool, measur
     if settings.until_decided and measures & (Measure.ACCURACY | Measure.LIKELIHOOD | Measure.DOCUMENTS):
         ways.append("only until its verdicts are decided")
     cap = settings.max_tokens or (SAMPLING.max_tokens if name in COMPETITIONS else None)
+    if room and generated and Measure.ACCURACY in measures and not cap:
+        cap = room
+        ways.append(f"up to {room:,} tokens for a response that thinks")
     tokens = _USUAL_TOKENS + cap if cap and generated else _USUAL_TOKENS
     problems = min(problems, settings.limit or problems)
     return _TaskSize(f"  {name}: {problems:,} problems, {', and '.join(ways)}", problems * samples, tokens)

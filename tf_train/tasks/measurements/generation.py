@@ -89,7 +89,8 @@ class GeneratedAnswer(PreparedTask):
         if begun.tokens[-1] in self.decoding.stop_tokens or not self._is_thought(problem, begun):
             return None
         read = self._read(problem, iter([begun]))
-        if not (read["cut_off"] or (self._chat and after_thought(read["response"]) is None)):
+        has_answer = bool((after_thought(read["response"]) or "").strip())
+        if not (read["cut_off"] or (self._chat and not has_answer)):
             return None
         rest = self._room(problem) - self.decoding.max_tokens
         return replace(self.decoding, max_tokens=rest, stop_texts=() if self._chat else self.decoding.stop_texts)
