@@ -112,11 +112,13 @@ def test_a_form_of_the_future_is_refused_before_any_work(evaluate, model, change
         assert 1 not in evaluate.steps
 
 
-def test_a_key_or_a_tensor_of_the_future_is_named(evaluate):
-    folder = as_saved_by(make_model(Path("theirs/checkpoint-1")), "5.99.0", logit_gain=2)
+def test_a_key_or_a_tensor_of_the_future_is_refused(evaluate):
+    as_saved_by(make_model(Path("theirs/checkpoint-2")), "5.99.0", logit_gain=2)
+    folder = as_saved_by(make_model(Path("theirs/checkpoint-1")), "5.99.0")
     change_tensors(folder, lambda tensors: {name.replace("up_proj", "w3"): each for name, each in tensors.items()})
     said = evaluate("checkpoints=theirs", status=2)
-    assert "ignores logit_gain in a config.json that 5.99 saved" in said
+    assert "ignores logit_gain in its config.json" in said
+    assert 2 not in evaluate.steps
     assert "up_proj.weight). It was saved by a newer transformers" in said
 
 

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,6 @@ from tf_train.checkpoints.mends import (
 )
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
-from tf_train.terminal import warn
 
 Config = Mapping[str, Any]
 
@@ -117,9 +115,9 @@ def _check_newer(folder: Path, name: str, stored: Config, saved_by: Version) -> 
     # Many configs have keys that no version reads, so one that this version lacks is no proof of a fault.
     known = {*usual, *dir(type(config)), *config.attribute_map}
     if saved_by > _COMPARED and (unknown := sorted(key for key in own if own[key] and key not in known)):
-        _warn_once(
-            f"transformers {installed_transformers()} ignores {', '.join(unknown)} in a config.json that {saved_by} "
-            f"saved. If the model depends on that, its scores are wrong. {_upgrade_to(saved_by)}"
+        raise UserError(
+            f"{versions} ignores {', '.join(unknown)} in its config.json. {_upgrade_to(saved_by)} "
+            "If you know that the model does not depend on that, remove it from the file instead."
         )
 
 
@@ -134,8 +132,3 @@ def _is_misread(stored: Any, read: Any, usual: Any = None) -> bool:
 
 def _settings(config: Config) -> Config:
     return {key: value for key, value in config.items() if key not in _PROVENANCE}
-
-
-@cache
-def _warn_once(message: str) -> None:
-    warn(message)
