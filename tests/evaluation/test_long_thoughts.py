@@ -1,6 +1,7 @@
 """Where the user sets no limit, a response that thinks has room to finish, and no other does."""
 
 import json
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tiny import TEMPLATE, load_plainly, make_model, write_rows
 from transformers import AutoTokenizer
 
 from tf_train import load_outcomes
+from tf_train.engines.registry import ENGINES
 from tf_train.prompting.responses import has_thought
 from tf_train.tasks import protocol
 
@@ -100,6 +102,15 @@ def test_the_dry_run_counts_the_room(evaluate):
     keys = ["model=base", "tasks=[sums.jsonl]", "dry_run=true"]
     assert "up to 16,000 tokens" in evaluate(*keys)
     assert "16,000" not in evaluate(*keys, "eval.max_tokens=8")
+
+
+def test_an_engine_that_reserves_its_memory_restarts_with_more(evaluate, monkeypatch):
+    monkeypatch.setitem(ENGINES, "transformers", replace(ENGINES["transformers"], reserves_memory=True))
+    for name, template, starts in [("announced", OPENER, 1), ("unannounced", TEMPLATE, 2)]:
+        reciter(name, thinking(40), template)
+        evaluate(f"model={name}", "tasks=[sums.jsonl]", f"out={name}_run")
+        assert load_outcomes(f"{name}_run").correct.all()
+        assert Path(f"{name}_run/logs/eval.log").read_text().count("starting transformers") == starts
 
 
 @pytest.mark.vllm

@@ -114,7 +114,7 @@ class Family:
         return ScheduledRows(self.folder)[0] if method == "sft" else GrpoDataset(str(self.folder))[0]
 
     def prepared(self, row, chat, stop=()):
-        own = Eval(chat_template=chat, stop=list(stop))
+        own = Eval(chat_template=chat, stop=list(stop), max_tokens=512)  # a rollout always has a set limit
         (task,) = load_tasks([str(write_rows(self.folder / "test.jsonl", [row]))], None, own)
         return prepare_task(task, own, 0, self.renderer, "transformers", "float32"), [(task.problems[0], 0)]
 

@@ -49,7 +49,7 @@ class OneTraining:
         state, path = self._run.state, self._run.path
         if isinstance(self._entries, str) and not self._watching:
             self._check_folder()
-        found = {}
+        found: dict[int, Location] = {}
         moved = beside(self.named.values(), self._before.values()) if self._is_new else ()
         for each in (*self._before.values(), *moved):
             step = each.step or 0
