@@ -83,7 +83,9 @@ class SamplingSession:
 
     @property
     def had_a_known_fault(self) -> bool:
-        """Whether responses that an earlier release drew in this way may be wrong."""
+        """Whether responses that an earlier release drew in this way may be wrong, or cut off in a thought."""
+        if self._config.eval.max_tokens is None and self._renderer.tokenizer.chat_template and self._renderer.may_think:
+            return True
         record = {"engine": self._resources.engine, "dtype": self._resources.dtype, "decoding": True}
         return bool(known_fault(record, model_kind(self._model.prompting)))
 
