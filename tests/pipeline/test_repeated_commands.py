@@ -150,3 +150,29 @@ def test_a_run_remembers_how_it_is_reported(run, monkeypatch, capsys):
     tf_train("report", "out=.")
     assert "left out" not in capsys.readouterr().err
     assert pd.read_csv(run / "report/ship.csv").target.tolist() == ["sums"]
+
+
+def test_a_guard_that_is_added_later_leaves_both_seeds_as_they_were(run, trained):
+    tf_train("eval", "out=run", "seed=7")
+    tf_train("run", "out=run", "guard.tasks=[pick.jsonl]", "phases.more={method:sft,steps:2}")
+    stored = yaml.safe_load((run / "config.yaml").read_text())
+    assert (stored["seed"], stored.get("seeds", []), [job.plan.seed for job in trained]) == (7, [], [3])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "eval out=imported model=model tasks=[pick.jsonl]",
+        "eval out=run checkpoints=trainer_output",
+        "eval out=sweep eval.watch=true eval.until_decided=true",
+        "eval out=run compare=[absent]",
+        "eval out=run judge.model=./absent",
+        "run out=run guard.tasks=[holdout_absent]",
+        "run out=run eval.grader=absent.py:right",
+        "run out=run eval.chat_template=false eval.template_args.enable_thinking=false",
+    ],
+)
+def test_a_dry_run_refuses_as_the_command_does(run, refused, command):
+    before = snapshot(run.parent)
+    assert refused(*command.split(), "dry_run=true") == refused(*command.split())
+    assert snapshot(run.parent) == before
