@@ -9,13 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tf_train.analysis.drift import drift_table, responses_by_step
+from tf_train.analysis.drift import drift_table
 from tf_train.analysis.forgetting import forgetting_table
-from tf_train.analysis.grid import grids
-from tf_train.analysis.likelihood import likelihood_table
-from tf_train.analysis.losses import diversity_losses, likelihood_losses
-from tf_train.analysis.phases import phase_table
-from tf_train.analysis.turns import turn_table
+from tf_train.analysis.losses import falls
+from tf_train.analysis.turns import turns
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import simulated
@@ -30,10 +27,10 @@ def rates(model, problems: int, samples: int, runs: int) -> list[float]:
     random, rows = np.random.default_rng(0), []
     truth = np.diff(model(10**6, 9, random).mean(0)[[0, -1]])[0]
     for _ in range(runs):
-        (grid,) = grids(simulated.outcomes(simulated.draw(model(problems, 9, random), samples, random)))
-        row, change = forgetting_table(grid).iloc[0], phase_table([grid], 0.03, {}).iloc[0]
-        alarms = [row.peak_drop_low > 0, row.forgotten > 0, row.excess_low > 0, change.verdict == "degraded"]
-        rows.append([*alarms, turn_table([grid]).declined[0], change.low <= truth <= change.high])
+        run = simulated.run_of(simulated.outcomes(simulated.draw(model(problems, 9, random), samples, random)))
+        row, change = forgetting_table(run.checked[0].grid).iloc[0], run.whole_run(run.checked[0])
+        alarms = [row.peak_drop_low > 0, row.forgotten > 0, row.excess_low > 0, change.verdict == "lost"]
+        rows.append([*alarms, next(turns(run)).declined, change.low <= truth <= change.high])
     return pd.DataFrame(rows).mean().tolist()
 
 
@@ -42,29 +39,12 @@ def likelihood_rates(texts: int, rise: float, rank_rise: float, runs: int) -> li
     random, rows, ramp = np.random.default_rng(0), [], np.linspace(0, 1, 9)
     for _ in range(runs):
         task = simulated.scored_texts(texts, rise * ramp, random, rank_rise * ramp)
-        table = likelihood_table([task], 0.03)
-        last, drift = table.iloc[-1], drift_table([task], []).iloc[-1]
-        verdicts = [last.verdict == each for each in ("worse", "recalibrated", "better")]
+        run = simulated.run_of(task)
+        last, drift = run.whole_run(run.checked[0]), drift_table(run, []).iloc[-1]
+        verdicts = [last.verdict == each for each in ("lost", "recalibrated", "gained")]
         coverage = [last.low <= rise / 4 / np.log(2) <= last.high, drift.kl_low <= rise <= drift.kl_high]
-        rows.append([*verdicts, any(likelihood_losses([task], table)), *coverage])
+        rows.append([*verdicts, bool(falls(run, run.checked[0], [])), *coverage])
     return pd.DataFrame(rows).mean().tolist()
-
-
-def takeover_rate(prompts: int, taken: float, runs: int) -> float:
-    """Every response is written anew, and each habit of the base's shows on other prompts."""
-    random, flagged = np.random.default_rng(0), 0
-    habits = {"": 0.75, "Here is a ": 0.12, "I am sorry ": 0.08, "```": 0.05}
-
-    def responses(step: int) -> pd.DataFrame:
-        openings = random.choice(list(habits), prompts, p=list(habits.values()))
-        texts = [opening + simulated.prose(random, 5) for opening in openings]
-        texts = np.where(random.random(prompts) < taken * step, '{"queue": "BILLING"}', texts)
-        columns = {"task": "t", "step": step, "problem_id": range(prompts), "response": texts}
-        return pd.DataFrame(columns | {"cut_off": random.random(prompts) < 0.5})
-
-    for _ in range(runs):
-        flagged += bool(list(responses_by_step(pd.concat(map(responses, (0, 1)))))[1].risen)
-    return flagged / runs
 
 
 def diversity_rate(problems: int, sharpened: float, runs: int) -> float:
@@ -74,7 +54,8 @@ def diversity_rate(problems: int, sharpened: float, runs: int) -> float:
         chances = simulated.unchanging(problems, 2, random)
         chosen = random.random(problems) < sharpened
         chances[chosen, 1] = random.random(chosen.sum()) < chances[chosen, 0] ** 0.7
-        found += any(diversity_losses(list(grids(simulated.outcomes(simulated.draw(chances, 16, random))))))
+        run = simulated.run_of(simulated.outcomes(simulated.draw(chances, 16, random)))
+        found += bool(falls(run, run.series["t", "diversity"], []))
     return found / runs
 
 
@@ -88,9 +69,6 @@ def beyond_accuracy(runs: int) -> None:
     for name, rises in models.items():
         for texts in (24, 200):
             print_row([name, texts], likelihood_rates(texts, *rises, 5 * runs))
-    print("| Prompts | Takeover of none | Of a fifth | Of half |")
-    for prompts in (24, 200):
-        print_row([prompts], [takeover_rate(prompts, taken, runs) for taken in (0, 0.2, 0.5)])
     print("| Problems | Less diverse on none | On a third | On all |")
     for problems in (30, 200):
         print_row([problems], [diversity_rate(problems, share, runs) for share in (0, 1 / 3, 1)])

@@ -12,11 +12,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from trajectories import as_checkpoint, ask, make_checkpoints
 from transformers import AutoTokenizer
 
 from tf_train.analysis.drift import drift_table
 from tf_train.analysis.likelihood import ScoredTexts, likelihood_table
+from tf_train.analysis.run_series import RunSeries
 from tf_train.checkpoints.base_model import find_model
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.engines.interface import EngineSpec
@@ -49,14 +51,21 @@ def as_texts(by_step: list[list[PassageScore]]) -> ScoredTexts:
     )
 
 
+def tables(texts: ScoredTexts) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Likelihood and drift, without the base's row."""
+    run = RunSeries([texts.likelihood(), *texts.kl()], 0.03)
+    return likelihood_table(run, [texts]).iloc[1:], drift_table(run, []).iloc[1:]
+
+
 def report(name: str, texts: ScoredTexts, dtype: str) -> None:
-    table, drift = likelihood_table([texts], 0.03).iloc[1:], drift_table([texts], []).iloc[1:]
+    table, drift = tables(texts)
     print(f"\n{name}: {len(texts.ids)} texts, {texts.tokens[:, 0].sum():.0f} tokens")
     print("The first row is the base in other batches, and the others are its twins.")
     shown = table[["nats_change", "p_value", "rank_change", "rank_p_value", "verdict"]]
     print(shown.join(drift[["kl_low", "kl_high", "first_token_kl"]]).to_string(index=False, float_format="%.5f"))
     for label, own in (("Without the allowance", texts), ("With it", replace(texts, dtype=dtype))):
-        verdicts, drift = Counter(likelihood_table([own], 0.03)["verdict"][1:]), drift_table([own], []).iloc[1:]
+        table, drift = tables(own)
+        verdicts = Counter(table["verdict"])
         print(
             f"{label}: {dict(verdicts)}, and {((drift.kl_low > 0) | (drift.kl_high < 0)).sum()} KL intervals exclude 0"
         )

@@ -7,8 +7,9 @@ import pandas as pd
 
 from tf_train.analysis import early_stopping
 from tf_train.analysis.grid import grids
-from tf_train.analysis.likelihood import ScoredTexts, likelihood_table
-from tf_train.analysis.phases import phase_table
+from tf_train.analysis.likelihood import ScoredTexts
+from tf_train.analysis.run_series import RunSeries
+from tf_train.analysis.series import Series
 
 
 def outcomes(correct, phases=None, task="t", **columns):
@@ -77,20 +78,52 @@ def flipping(problems, fall, random, checkpoints=1):
     return np.hstack([base, np.where(base, luck >= 0.1 + 2 * falls, luck < 0.1)])[..., None]
 
 
+def run_of(*results, margin=0.03, is_partial=False):
+    """The series of outcomes, of `ScoredTexts`, or of series."""
+    series = []
+    for each in results:
+        if isinstance(each, pd.DataFrame):
+            graded = [Series.of_accuracy(grid) for grid in grids(each)]
+            series += [*graded, *(other for own in graded for other in own.beside_accuracy())]
+        else:
+            series += [each.likelihood(), *each.kl()] if isinstance(each, ScoredTexts) else [each]
+    return RunSeries((replace(each, is_partial=is_partial) for each in series), margin)
+
+
+def shares(values, task="t", measure="accuracy"):
+    """A series from an array of problems by steps, which is far quicker to make than outcomes are."""
+    count, steps = np.shape(values)
+    values = np.asarray(values, float)
+    return Series(task, measure, measure, list(range(steps)), values, np.ones(count), np.arange(count).astype(str))
+
+
 def accuracy_when_decided(correct, margin=0.03):
-    """The phase's row at the look where eval.until_decided stops."""
+    """The change to the last checkpoint, at the look where eval.until_decided stops."""
     for size in early_stopping.look_sizes(len(correct), early_stopping.FIRST_LOOK_PROBLEMS):
-        grid = replace(next(grids(outcomes(correct[:size]))), is_partial=size < len(correct))
-        table = phase_table([grid], margin, {})
-        if not early_stopping.undecided_accuracy([grid], table, pd.DataFrame(), margin):
+        run = run_of(shares(correct[:size, :, 0]), margin=margin, is_partial=size < len(correct))
+        if not early_stopping.undecided(run, None):
             break
-    return table.iloc[0]
+    return run.whole_run(run.checked[0])
 
 
 def likelihood_when_decided(task, margin=0.03):
-    arrays = ("ids", "nats", "first_nats", "log_ranks", "tokens", "sizes", "texts")
     for size in early_stopping.look_sizes(len(task.ids), early_stopping.FIRST_LOOK_TEXTS):
-        part = replace(task, **{name: getattr(task, name)[:size] for name in arrays}, is_partial=size < len(task.ids))
-        if not early_stopping.undecided_likelihood(table := likelihood_table([part], margin), margin):
+        part = replace(task.without(task.ids[size:]), is_partial=size < len(task.ids))
+        if not early_stopping.undecided(run := RunSeries([part.likelihood()], margin), None):
             break
-    return table.iloc[-1]
+    return run.whole_run(run.checked[0])
+
+
+def with_side_tasks(problems, tasks, fall, random, gains=None, flips=0.1):
+    """A base and 8 checkpoints. A target gains 40 points, and side tasks at 50% flip some answers at each checkpoint.
+
+    The first side task has also lost `fall` at every checkpoint.
+    """
+    gains = np.linspace(0, 0.4, 9) if gains is None else np.asarray(gains)
+    ease = random.random((500, 1)) + random.normal(0, 0.05, (500, 9))
+    series = [shares(ease < 0.3 + gains, "target")]
+    for number in range(tasks):
+        base, luck = random.random((problems, 1)) < 0.5, random.random((problems, 8))
+        later = np.where(base, luck >= flips + 2 * fall * (number == 0), luck < flips)
+        series.append(shares(np.hstack([base, later]), f"side_{number}"))
+    return run_of(*series)

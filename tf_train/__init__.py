@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
     from tf_train.analysis.api import (
         accuracy,
-        checkpoint_to_ship,
         checkpoints_to_keep,
         forgetting,
         phases,
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
         verdict_agreement,
     )
     from tf_train.pipeline.api import evaluate, export, import_results, run, train
-    from tf_train.pipeline.run_results import Run
+    from tf_train.pipeline.run_results import Run, checkpoint_to_ship
     from tf_train.pipeline.temporal_sampler import TemporalSampler
 
 __all__ = [
@@ -61,7 +60,7 @@ __all__ = [
     "verdict_agreement",
 ]
 _MODULES = {
-    "Run": "pipeline.run_results",
+    **dict.fromkeys(["Run", "checkpoint_to_ship"], "pipeline.run_results"),
     "TemporalSampler": "pipeline.temporal_sampler",
     **dict.fromkeys(["evaluate", "export", "import_results", "run", "train"], "pipeline.api"),
 }

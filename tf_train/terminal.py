@@ -30,6 +30,11 @@ def number_of(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
+def listed(names: Sequence[object], most: int = 4) -> str:
+    shown = [*map(str, names[: most - 1]), f"{len(names) - most + 1} more"] if len(names) > most else [*map(str, names)]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
 def in_units(size: float) -> str:
     power = min(4, max(1, int(math.log(max(size, 1), 1024))))
     return f"{size / 1024**power:.1f} {' KMGT'[power]}iB"

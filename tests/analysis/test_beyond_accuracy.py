@@ -10,12 +10,12 @@ from scipy import stats
 
 import tf_train
 from tf_train.analysis import causes
-from tf_train.analysis.drift import drift_table, responses_by_step
-from tf_train.analysis.grid import grids
+from tf_train.analysis.accuracy import lead_table
+from tf_train.analysis.advice import advise
+from tf_train.analysis.advice_tables import ship_table
+from tf_train.analysis.drift import drift_table, responses_by_step, takeover_series
 from tf_train.analysis.likelihood import likelihood_table
-from tf_train.analysis.losses import Fall, accuracy_loss, diversity_losses, takeover_losses
-from tf_train.analysis.margins import margin_table
-from tf_train.analysis.ship import OtherEvidence, ship_table
+from tf_train.analysis.losses import Loss, cause_of_takeover, falls
 from tf_train.analysis.takeover import SIGNS, risen_signs
 from tf_train.analysis.uncertainty import ratio_of_sums
 
@@ -65,10 +65,18 @@ def test_a_wordier_model_does_not_run_on():
     assert risen_signs(now, before) == []
 
 
+def shipped(*results, target="t"):
+    return ship_table(advise({".": simulated.run_of(*results)}, target)).iloc[0]
+
+
+def likelihoods(*tasks):
+    return likelihood_table(simulated.run_of(*tasks), tasks)
+
+
 def test_a_target_that_is_never_right_is_judged_by_its_likelihood():
     texts = simulated.scored_texts(40, [0, -1], RANDOM)
-    advice = ship_table(list(grids(simulated.outcomes(np.zeros((40, 2, 1))))), "t", 0.03, OtherEvidence(texts=[texts]))
-    assert (advice.step[0], advice.measure[0]) == (1, "bits_per_byte")
+    advice = shipped(simulated.outcomes(np.zeros((40, 2, 1))), texts)
+    assert (advice.step, advice.measure) == (1, "bits_per_byte")
 
 
 def test_responses_that_were_cut_off_before_are_no_cause():
@@ -78,27 +86,29 @@ def test_responses_that_were_cut_off_before_are_no_cause():
 
 def test_a_takeover_is_dated_and_never_advised():
     responses = written(OTHER, ['{"a": 1}'] * 20 + OTHER[20:], OTHER, cut_off=[3])
-    (loss,) = takeover_losses(responses[:3])
-    assert (loss.first_step, loss.cause.name, loss.cause.examples[0].after) == (2, causes.FORMAT, '{"a": 1}')
-    assert next(takeover_losses([responses[0], responses[3]])).cause.name == causes.RUN_ON
+    run = simulated.run_of(
+        rate := takeover_series(responses), simulated.scored_texts(40, [0] * 4, RANDOM, task="drift")
+    )
+    (fall,) = falls(run, run.series["drift", "takeover"], [])
+    cause = cause_of_takeover(responses[2])
+    assert (Loss.of(run, fall, cause).first_step, cause.name, cause.examples[0].after) == (2, causes.FORMAT, '{"a": 1}')
+    assert cause_of_takeover(responses[3]).name == causes.RUN_ON
+    assert drift_table(run, responses).takeover.tolist() == [False, False, True, True]
 
-    drift = drift_table([simulated.scored_texts(40, [0, 0.1, 0.2, 0.3], RANDOM, task="drift")], responses)
-    assert drift.takeover.tolist() == [False, False, True, True]
-    correct = np.arange(40)[:, None, None] < np.array([0, 20, 40, 40])[:, None]
-    target = list(grids(simulated.outcomes(correct)))
-    unchecked = ship_table(target, "t", 0.03).iloc[0]
+    target = simulated.outcomes(np.arange(40)[:, None, None] < np.array([0, 20, 40, 40])[:, None])
+    unchecked = shipped(target)
     assert (unchecked.step, "ordinary prompts" in unchecked.not_checked) == (3, True)
-    advice = ship_table(target, "t", 0.03, OtherEvidence(drift=drift)).iloc[0]
-    assert (advice.step, advice.ruled_out, advice.checked) == (1, "2 3", "takeover, on 40 prompts of drift")
-    assert ship_table(target, "t", 0.03, OtherEvidence(drift=drift[drift.step != 1])).step[0] is None
+    advice = shipped(target, rate)
+    assert (advice.step, advice.ruled_out, advice.checked) == (1, "2 3", "takeover on drift; accuracy on t")
+    assert shipped(target, takeover_series([responses[0], *responses[2:]])).step is None
 
 
 def test_advice_heeds_a_worse_likelihood_and_not_a_recalibrated_one():
-    target = simulated.scored_texts(60, [0, -0.3, -0.4, -0.5], RANDOM, task="holdout")
+    target = simulated.scored_texts(60, [0, -0.2, -0.4, -0.5], RANDOM, task="holdout")
     general = simulated.scored_texts(60, [0, 0.01, 0.3, 0.3], RANDOM, ranks=[0, 0.01, 0, 0.2], task="wiki")
-    table = likelihood_table([target, general], 0.03)
+    table = likelihoods(target, general)
     assert table.verdict.tolist()[-2:] == ["recalibrated", "worse"]
-    advice = ship_table([], "holdout", 0.03, OtherEvidence(texts=[target, general], likelihood=table)).iloc[0]
+    advice = shipped(target, general, target="holdout")
     assert (advice.step, advice.measure) == (2, "bits_per_byte")
     assert advice.gain == pytest.approx(-table.relative_change[2])
 
@@ -111,7 +121,7 @@ def test_with_texts_of_one_size_the_interval_is_students():
 
 
 def test_likelihoods_raise_few_false_alarms():
-    tables = [likelihood_table([simulated.scored_texts(24, [0, 0], RANDOM)], 0.03).iloc[1] for _ in range(100)]
+    tables = [likelihoods(simulated.scored_texts(24, [0, 0], RANDOM)).iloc[1] for _ in range(100)]
     assert sum(row.verdict in ("worse", "better", "recalibrated") for row in tables) <= 8
 
 
@@ -147,16 +157,15 @@ def test_the_likeliest_cause(after, cause):
 
 
 def test_the_first_step_at_which_a_fall_is_established():
-    (grid,) = grids(simulated.outcomes(np.arange(40)[:, None, None] < np.array([40, 38, 25, 30, 10])[:, None]))
-    assert accuracy_loss(Fall(grid, 0, 4), answers(NAMES, True), answers(NAMES, True)).first_step == 2
+    run = simulated.run_of(simulated.shares(np.arange(40)[:, None] < [40, 38, 25, 30, 10]))
+    assert Loss.of(run, run.whole_run(run.checked[0]), None).first_step == 2
 
 
 def test_less_diversity_is_a_fall_of_pass_at_k_alone():
-    sharpened = np.c_[np.full(60, 0.52), np.arange(60) < 30]
-    (loss,) = diversity_losses(list(grids(simulated.outcomes(simulated.draw(sharpened, 16, RANDOM)))))
-    assert (loss.measure, loss.cause.name) == ("pass@16", causes.DIVERSITY)
-    worse = np.c_[np.full(60, 0.9), np.arange(60) < 30]
-    assert list(diversity_losses(list(grids(simulated.outcomes(simulated.draw(worse, 16, RANDOM)))))) == []
+    for before, expected in ((0.52, ["Pass@16"]), (0.9, [])):
+        chances = np.c_[np.full(60, before), np.arange(60) < 30]
+        run = simulated.run_of(simulated.outcomes(simulated.draw(chances, 16, RANDOM)))
+        assert [each.series.metric for each in falls(run, run.series["t", "diversity"], [])] == expected
 
 
 def test_partial_credit_counts_where_right_and_wrong_do_not_move():
@@ -175,25 +184,27 @@ def test_the_margin_of_multiple_choice():
         [["a", "b", "c"]] * 60,
         [[-1, -1 - each, -9] for each in leads.ravel()],
     )
-    table = margin_table(list(grids(outcomes)))
+    table = lead_table(simulated.run_of(outcomes))
     assert table.margin.tolist() == pytest.approx(leads.mean(0), abs=1e-5)
     assert table.p_value[1] < 0.001
 
 
 def test_many_samples_narrow_a_phases_interval_but_do_not_make_it_stable():
-    correct = simulated.draw(simulated.unchanging(30, 2, RANDOM), 64, RANDOM)
-    changes, row = np.diff(correct.mean(2))[:, 0], tf_train.phases(simulated.outcomes(correct), margin=0.05).iloc[0]
+    outcomes = simulated.outcomes(correct := simulated.draw(simulated.unchanging(30, 2, RANDOM), 64, RANDOM))
+    changes, row = np.diff(correct.mean(2))[:, 0], tf_train.phases(outcomes, margin=0.001).iloc[0]
     reach = stats.t.ppf(0.975, 29) * np.sqrt(changes.var(ddof=1) / 30 + 2 / (64 * 30**2))
     assert (row.low, row.high) == pytest.approx((changes.mean() - reach, changes.mean() + reach))
-    assert (max(-row.low, row.high) < 0.05, row.verdict) == (True, "inconclusive")
+    assert max(-row.low, row.high) < 0.05
+    row = tf_train.phases(outcomes, margin=0.05).iloc[0]
+    assert (row.verdict, row.low < -0.05) == ("inconclusive", True)
 
 
 def test_in_16_bits_a_shift_as_small_as_rounding_is_no_change_however_many_texts_show_it():
     texts = simulated.scored_texts(20_000, [0, 0.008, -0.008, 0.05], np.random.default_rng(1))
     rounded = replace(texts, dtype="bfloat16")
-    verdicts = [likelihood_table([each], 0.03).verdict[1:].tolist() for each in (texts, rounded)]
+    verdicts = [likelihoods(each).verdict[1:].tolist() for each in (texts, rounded)]
     assert verdicts == [["worse", "better", "worse"], ["stable", "stable", "worse"]]
-    assert [(drift_table([each], []).kl_low > 0).tolist() for each in (texts, rounded)] == [
+    assert [(drift_table(simulated.run_of(each), []).kl_low > 0).tolist() for each in (texts, rounded)] == [
         [False, True, False, True],
         [False, False, False, True],
     ]

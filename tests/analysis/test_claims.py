@@ -35,10 +35,8 @@ def test_each_claim_can_hold_and_can_fail():
     ("overlap", "result"),
     [
         ({"task": "arc", "rows": 6, "problems": 7}, "supported"),
-        # 180 of the 200 lost problems return. Without these 80, that is exactly a half.
-        ({"task": "arc", "rows": 6, "problems": 80}, "inconclusive"),
         ({"earlier_phase": "math", "rows": 1}, "inconclusive"),
     ],
 )
-def test_a_return_counts_unless_overlap_could_explain_it(overlap, result):
+def test_a_return_counts_unless_an_earlier_phases_data_could_explain_it(overlap, result):
     assert claims(STORY, [CLEAN, {"phase": "recovery", "of": 1000, **overlap}])[1] == result

@@ -1,50 +1,46 @@
 """When eval.until_decided stops, on models whose truth is known. benchmarks/until_decided.py has the full rates."""
 
-from dataclasses import replace
-
 import numpy as np
-import pandas as pd
 import pytest
 import simulated
 from scipy import stats
 
-from tf_train.analysis.early_stopping import look_sizes, undecided_accuracy
-from tf_train.analysis.grid import grids
-from tf_train.analysis.phases import phase_table
-from tf_train.analysis.ship import ship_table
+from tf_train.analysis import early_stopping
+from tf_train.analysis.advice import advise
+from tf_train.analysis.early_stopping import look_sizes
 
 
 def undecided(correct, target=None):
-    grid = replace(next(grids(simulated.outcomes(correct))), is_partial=True)
-    ship = ship_table([grid], target, 0.03) if target else pd.DataFrame()
-    return bool(undecided_accuracy([grid], phase_table([grid], 0.03, {}), ship, 0.03))
+    run = simulated.run_of(simulated.outcomes(correct), is_partial=True)
+    return bool(early_stopping.undecided(run, target and advise({".": run}, target)))
 
 
-@pytest.mark.parametrize(("fall", "verdict"), [(0, "stable"), (0.08, "degraded")])
-def test_a_fifth_of_a_large_task_decides_it(fall, verdict):
+@pytest.mark.parametrize(("fall", "verdict", "status"), [(0, "held", "pass"), (0.08, "lost", "fail")])
+def test_a_fifth_of_a_large_task_decides_it(fall, verdict, status):
     random = np.random.default_rng(0)
-    rows = pd.DataFrame([simulated.accuracy_when_decided(simulated.flipping(10_000, fall, random)) for _ in range(8)])
-    assert set(rows.verdict) == {verdict}
-    assert rows.problems.mean() < 2000
+    changes = [simulated.accuracy_when_decided(simulated.flipping(10_000, fall, random)) for _ in range(8)]
+    assert {(each.verdict, each.status) for each in changes} == {(verdict, status)}
+    assert np.mean([each.series.count for each in changes]) < 2000
 
 
 @pytest.mark.parametrize(
-    ("rise", "rank_rise", "verdict"), [(0, 0, "stable"), (0.2, 0.2, "worse"), (0.2, 0, "recalibrated")]
+    ("rise", "rank_rise", "verdict"), [(0, 0, "held"), (0.2, 0.2, "lost"), (0.2, 0, "recalibrated")]
 )
 def test_a_few_texts_decide_a_likelihood(rise, rank_rise, verdict):
     task = simulated.scored_texts(1000, [0, rise], np.random.default_rng(0), [0, rank_rise])
-    row = simulated.likelihood_when_decided(task)
-    assert (row.verdict, row.texts <= 100) == (verdict, True)
+    change = simulated.likelihood_when_decided(task)
+    assert (change.verdict, change.series.count <= 100) == (verdict, True)
 
 
 def test_an_early_look_has_a_higher_bar_than_the_whole_task():
-    correct = np.ones((250, 2, 1), bool)
+    correct = np.ones((250, 2), bool)
     correct[:14, 1], correct[14:17, 0] = False, False
-    whole = next(grids(simulated.outcomes(correct)))
-    plain, early = (phase_table([each], 0.03, {}).iloc[0] for each in (whole, replace(whole, is_partial=True)))
+    plain, early = (
+        simulated.run_of(simulated.shares(correct), is_partial=each).checks(1).changes[0] for each in (False, True)
+    )
     assert plain.p_value == pytest.approx(stats.binomtest(3, 17).pvalue)
-    assert (plain.verdict, early.verdict) == ("degraded", "inconclusive")
-    assert (early.high - early.low) / (plain.high - plain.low) == pytest.approx(
+    assert (plain.verdict, early.verdict) == ("lost", "too close to call")
+    assert (early.change - early.low) / (plain.change - plain.low) == pytest.approx(
         stats.t.ppf(0.99, 249) / stats.t.ppf(0.975, 249)
     )
 

@@ -36,7 +36,7 @@ def test_verdicts_recovery_and_selectivity():
     frame = pd.concat([*(counts(task, right) for task, right in curves.items()), counts("tiny", [5, 5, 5], 10)])
     table = tf_train.phases(frame).set_index(["phase", "task"])
     assert table.verdict["math"].tolist() == ["degraded", "improved", "stable", "inconclusive"]
-    assert table.problems_needed["math", "tiny"] == pytest.approx(1.96 * 2**0.5 / 0.03, rel=0.07)
+    assert table.problems_needed["math", "tiny"] == 3 / 0.03, "the rule of three"
     assert table.backward_transfer["math", "gsm8k"] == pytest.approx(-0.1)
     pairs = tf_train.selective_degradation(frame).query("phase == 'math'").set_index("other")
     assert pairs.selective.to_dict() == {"swag": True, "tiny": False}

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
+from simulated import run_of, shares
 
-from tf_train.analysis.changes import ACCURACY, KL, Changes, RunChanges
+from tf_train.analysis import advice
 from tf_train.analysis.equal_gain import Line, Recipe, equal_gain_table
-from tf_train.analysis.frontier import choose, on_frontier
+from tf_train.analysis.pairing import paired
 from tf_train.analysis.recipes import differing_settings, grouped_by_recipe
-from tf_train.analysis.ship import Checks, OtherEvidence
+from tf_train.analysis.remedies import on_frontier
 from tf_train.run_folder.state import PhaseRecord
 
 STEPS = [0, 1, 2, 3]
@@ -22,10 +22,6 @@ def simulated_study(random, seeds, seed_noise, loss_factors=(1, 1, 1), paces=(1,
     difficulty, exposure, known = random.random(problems), random.gamma(4, 0.25, 24), random.random(100)
     runs, recipes = {}, []
 
-    def changes(values, padding=0):
-        values = values.astype(float)
-        return Changes("", pd.RangeIndex(len(values)), STEPS, values - values[:, :1], np.ones(len(values)), padding)
-
     for number, (factor, pace) in enumerate(zip(loss_factors, paces, strict=True)):
         for seed in range(seeds):
             learned = LEARNED * pace * random.lognormal(0, seed_noise / 3)
@@ -33,10 +29,9 @@ def simulated_study(random, seeds, seed_noise, loss_factors=(1, 1, 1), paces=(1,
             right = difficulty[:, None] + random.normal(0, 0.1, (problems, 4)) * (learned > 0) < 0.8 * learned
             kl = exposure[:, None] * lost * random.lognormal(0, 0.2, (24, 1))
             wrong = known[:, None] + random.normal(0, 0.1, (100, 4)) * (lost > 0) > 0.7 - 0.1 * lost
-            losses = {(KL, "drift"): changes(kl), (ACCURACY, "other"): changes(wrong, 2)}
-            runs[f"{number} {seed}"] = RunChanges(changes(right, 2), losses, Checks([], "", 0, OtherEvidence()))
+            runs[f"{number} {seed}"] = run_of(shares(right), shares(kl, "drift", "kl"), shares(~wrong, "other"))
         recipes.append(Recipe(str(number), "", [Line(f"{number} {seed}", seed, STEPS) for seed in range(seeds)]))
-    return equal_gain_table(runs, recipes).query("recipe != '0'").verdict
+    return equal_gain_table(paired(runs, runs["0 0"].deciding("t")).runs, recipes).query("recipe != '0'").verdict
 
 
 @pytest.mark.parametrize("studies", [60, pytest.param(1000, marks=pytest.mark.extended)])
@@ -54,16 +49,20 @@ def test_a_quarter_of_the_loss_is_found_with_three_seeds():
     assert np.mean([simulated_study(random, 3, 0.15, (1, 0.25, 1)).iloc[0] == "less" for _ in range(20)]) >= 0.8
 
 
+def choose(gains, losses):
+    return advice.choose(gains, losses, 2, np.zeros(len(losses), bool), np.ones(len(losses), bool))
+
+
 def test_the_promised_gain_is_that_of_the_choice_on_new_problems():
     random, promised, true, measured, covered = np.random.default_rng(0), [], [], [], []
     chances = np.linspace(0.45, 0.55, 40)
     for _ in range(200):
         gains = (random.random((60, 40)) < chances).astype(float)
-        choice = choose(gains, random.random(40), 2)
-        promised.append(choice.promised[0])
-        true.append(chances[choice.advised])
-        covered.append(choice.promised[1] <= true[-1] <= choice.promised[2])
-        measured.append(gains[:, choice.advised].mean())
+        advised, _, (gain, low, high) = choose(gains, random.random(40))
+        promised.append(gain)
+        true.append(chances[advised])
+        covered.append(low <= true[-1] <= high)
+        measured.append(gains[:, advised].mean())
     assert np.mean(promised) == pytest.approx(np.mean(true), abs=0.015)
     assert np.mean(measured) > np.mean(true) + 0.07
     assert np.mean(covered) >= 0.92
@@ -71,8 +70,7 @@ def test_the_promised_gain_is_that_of_the_choice_on_new_problems():
 
 def test_a_tie_on_few_problems_does_not_advise_learning_less():
     gains = (np.arange(12)[:, None] < [10, 8, 1]).astype(float)
-    choice = choose(gains, np.array([1, 0.5, 0.1]), 2)
-    assert (choice.advised, choice.tied) == (0, [1])
+    assert choose(gains, np.array([1, 0.5, 0.1]))[:2] == (0, [1])
 
 
 def test_the_frontier_is_what_nothing_beats():

@@ -9,8 +9,9 @@ from simulated import draw, outcomes
 from tf_train.analysis.forgetting import forgetting_table
 from tf_train.analysis.grid import grids
 from tf_train.analysis.phases import phase_table
+from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.temporal import temporal_tables
-from tf_train.analysis.turns import turn_table
+from tf_train.analysis.turns import turns
 from tf_train.config.schema import Report
 
 RUNS = 120
@@ -28,12 +29,13 @@ def simulate(model, problems=30, samples=16, runs=RUNS):
 def test_a_model_that_forgets_nothing_raises_few_alarms(model):
     runs = simulate(model)
     table = pd.concat(map(forgetting_table, runs))
-    verdicts = pd.concat(phase_table([run], 0.03, {}) for run in runs)
+    series = [RunSeries.of_grids([run], 0.03) for run in runs]
+    verdicts = pd.concat(phase_table(each, {}, []) for each in series)
     assert (table.peak_drop_low > 0).mean() <= 0.025
     assert (table.excess_low > 0).mean() <= 0.025
     assert (table.forgotten > 0).mean() <= 0.05
     assert (verdicts.verdict == "degraded").mean() <= 0.025 + SLACK
-    assert pd.concat(turn_table([run]) for run in runs).declined.mean() <= 0.05
+    assert np.mean([next(turns(each)).declined for each in series]) <= 0.05
     truth = np.diff(model(10**6, 2, np.random.default_rng(1)).mean(0))[0]
     assert ((verdicts.low <= truth) & (truth <= verdicts.high)).mean() >= 0.95 - SLACK
     if model is simulated.unchanging:
@@ -60,5 +62,6 @@ def test_a_true_fall_of_four_points_is_seldom_called_stable():
     def falling(problems, steps, random):
         return np.where((random.random((problems, 1)) < 0.04) & (np.arange(steps) > 0), 0.0, 1.0)
 
-    verdicts = pd.concat(phase_table([run], 0.03, {}) for run in simulate(falling, problems=100, samples=1))
+    runs = simulate(falling, problems=100, samples=1)
+    verdicts = pd.concat(phase_table(RunSeries.of_grids([run], 0.03), {}, []) for run in runs)
     assert (verdicts.verdict == "stable").mean() <= 0.025 + SLACK

@@ -9,27 +9,43 @@ from commands import tf_train
 from scipy.stats import chi2_contingency
 
 from tf_train import Run
-from tf_train.analysis.whole_scores import problem_counts, whole_change_table, whole_turn_table
+from tf_train.analysis.run_series import RunSeries
+from tf_train.analysis.series import Series
+from tf_train.analysis.turns import turns
+from tf_train.analysis.whole_scores import problem_counts
 
 
-def curves(shares, problems):
-    """From an array of tasks by steps. Each task is a family of its own, so that none is corrected for another."""
-    task, step = np.indices(np.shape(shares)).reshape(2, -1)
-    table = {"task": task, "group": task, "step": step, "accuracy": np.ravel(shares), "problems": problems}
-    return pd.DataFrame(table)
+def curve(shares, problems):
+    steps = list(range(len(shares)))
+    series = Series("t", "accuracy", "accuracy", steps, np.array([shares]), np.ones(1), whole_task_size=problems)
+    return RunSeries([series], 0.03)
+
+
+def whole_run(run):
+    return run.whole_run(run.checked[0])
 
 
 def test_a_large_task_is_tested_as_by_chi_squared():
-    row = whole_change_table(curves([[0.40, 0.37]], 5000), 0.03).iloc[0]
+    change = whole_run(curve([0.40, 0.37], 5000))
     expected = chi2_contingency([[2000, 3000], [1850, 3150]], correction=False).pvalue
-    assert (row.verdict, row.p_value) == ("degraded", pytest.approx(expected, rel=0.02))
+    assert (change.verdict, change.p_value) == ("lost", pytest.approx(expected, rel=0.02))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "problems", "interval"),
+    [(231, 0, 277, (-0.873, -0.784)), (0, 10, 10, (0.6075, 1)), (3, 9, 10, (0.1705, 0.8090))],
+)
+def test_the_interval_is_newcombes(before, after, problems, interval):
+    """The last two are from table II of Newcombe 1998, Statistics in Medicine 17, 873."""
+    change = whole_run(curve([before / problems, after / problems], problems))
+    assert (change.low, change.high) == pytest.approx(interval, abs=0.0006)
 
 
 @pytest.mark.parametrize(("problems", "chance"), [(30, 0.05), (30, 0.5), (500, 0.3)])
 def test_a_model_that_never_changes_seldom_falls(problems, chance):
-    table = curves(np.random.default_rng(0).binomial(problems, chance, (300, 12)) / problems, problems)
-    assert whole_change_table(table, 0.03).verdict.isin(["degraded", "improved"]).mean() <= 0.08
-    assert whole_turn_table(table).declined.mean() <= 0.05
+    runs = [curve(each, problems) for each in np.random.default_rng(0).binomial(problems, chance, (300, 12)) / problems]
+    assert np.mean([whole_run(each).verdict in ("lost", "gained") for each in runs]) <= 0.08
+    assert np.mean([next(turns(each)).declined for each in runs]) <= 0.05
 
 
 def test_the_number_of_problems_follows_from_a_standard_error():
@@ -42,7 +58,12 @@ def test_the_number_of_problems_follows_from_a_standard_error():
 def test_scores_with_no_error_are_not_tested(tmp_path, computed):
     (tmp_path / "scores.csv").write_text("task,step,accuracy\nt,0,0.9\nt,10,0.2\n")
     tf_train("import", f"source={tmp_path}/scores.csv", f"out={tmp_path}/run")
-    assert Run(tmp_path / "run").answer[1:] == ["Not tested. t is at 20.0% at step 10, from 90.0% at step 0."]
+    run = Run(tmp_path / "run")
+    assert run.answer[1] == (
+        "Not tested. t fell from 90.0% to 20.0% (-70.0 points). It is not tested: that needs a column problems or "
+        "stderr in the imported table."
+    )
+    assert (run.verdict["status"], run.verdict["advice"]["step"]) == ("inconclusive", None)
 
 
 def test_pythia(real_data, tmp_path, computed):
@@ -50,9 +71,9 @@ def test_pythia(real_data, tmp_path, computed):
     source = real_data / "checkpoint_runs/pythia_160m_zero_shot"
     tf_train("import", f"source={source}", f"out={tmp_path}")
     run = Run(tmp_path)
-    fall = "lambada_openai (acc) fell from 39.9% at step 63000 to 31.3% at step 133000, and ends at 32.8%."
-    assert f"Fell from a peak. {fall}" in run.answer
     summary = run.table("summary").set_index("task")
+    fall = summary.loc["lambada_openai", ["on_the_way", "peak_step", "trough_step"]].tolist()
+    assert fall == ["fell from a peak", 63000, 133000]
     assert (summary.group.isna().sum(), (summary.group == "mmlu").sum(), summary.problems["mmlu"]) == (9, 57, 14042)
     assert summary.metric[["arc_easy", "wsc"]].tolist() == ["acc_norm", "acc"]
     published = json.loads((source / "160m_step143000.json").read_text())["results"]

@@ -11,10 +11,10 @@ from tiny import make_model, make_run, sums, write_rows
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from tf_train import Run, load_outcomes
+from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.config.schema import Report
 from tf_train.evaluation import engine_versions
 from tf_train.evaluation.grades import rewarding
-from tf_train.report.run_analysis import RunAnalysis
 from tf_train.run_folder.folder import RunFolder
 
 

@@ -16,7 +16,7 @@ from tiny import make_run, sums, write_rows
 from tf_train import Run
 from tf_train.exporting.markdown import code, name, text
 from tf_train.results.store import OutcomeStore
-from tf_train.run_folder.state import GuardStop, OriginRecord, Overlap, PhaseRecord, TrainingState
+from tf_train.run_folder.state import OriginRecord, Overlap, PhaseRecord, TrainingState
 from tf_train.tasks.outcome_grader import OutcomeGrader
 from tf_train.tasks.problem import Problem, Task
 
@@ -63,18 +63,18 @@ def test_the_advised_step_is_exported_and_one_that_is_ruled_out_says_so(export, 
     scored_run("out", model, math=(20, 60, 90), facts=(80, 79, 40))
     assert "warning" not in export()
     assert exported_step() == 2
-    assert "The report advised this checkpoint for `math`" in card()[""]
-    assert "`math`: accuracy went from 20.0% to 60.0% on 100 problems, +40.0 points" in card()["Gained"]
+    assert "**Best candidate.** For `math`, it is the best" in card()[""]
+    assert "`facts` changed by -1.0 points, and could have by -4.4" in card()[""]
+    assert "`math` rose from 20.0% to 60.0% (+40.0 points" in card()["Gained"]
     assert "No loss is established" in card()["Lost"]
-    assert "a loss of more than 3 points is not ruled out" in card()["Other results"]
     assert "Whether it still answers ordinary prompts" in card()["Not checked"]
     assert "SFT on `math_train.jsonl`, 2 of 4 steps" in card()["Training"]
 
-    assert "warning: the report rules out step 4" in export("export.step=4")
-    assert "The report ruled this checkpoint out" in card()[""]
-    assert "`facts`: accuracy went from 80.0% to 40.0% on 100 problems, -40.0 points" in card()["Lost"]
+    assert "warning: Fail. Step 4 is ruled out" in export("export.step=4")
+    assert "**Fail.** This checkpoint is ruled out" in card()[""]
+    assert "`facts` fell from 80.0% to 40.0% (-40.0 points" in card()["Lost"]
     assert "already holds this model" in export("report.margin=0.5")
-    assert "The report advised this checkpoint" in card()[""]
+    assert "**Ship.**" in card()[""]
 
 
 def test_with_no_advice_it_says_why_and_how_to_name_a_step(export, model):
@@ -101,7 +101,7 @@ def test_the_advice_covers_every_run_of_the_study(export, model):
     (advice,) = Run("out").table("ship").itertuples()
     assert (advice.run, advice.step) == ("runs/gentle", 4)
     export()
-    assert "accuracy went from 20.0% to 80.0%" in card()["Gained"]
+    assert "rose from 20.0% to 80.0%" in card()["Gained"]
     assert "learning rate 1e-05" in card()["Training"]
     assert "25% of each batch was the base model's own responses" in card()["Training"]
 
@@ -110,8 +110,10 @@ def test_a_run_of_the_study_is_named_in_any_way_and_judged_for_the_studys_target
     scored_run("out", model, math=(20, 70, 90), facts=(80, 80, 40))
     other = scored_run("out/runs/other", model, replace(SFT, data={"x": 1.0}), math=(20, 50, 80), facts=(80, 80, 9))
     for run in ("other", "runs/other", "out/runs/other"):
-        assert f"step 2 of {other.path}, the best of that run" in export(f"export.run={run}", "dry_run=true")
-    assert "rules out step 4" in export("export.run=other", "export.step=4", "dry_run=true")
+        assert f"step 2 of {other.path}, the checkpoint to ship of that run" in export(
+            f"export.run={run}", "dry_run=true"
+        )
+    assert "Step 4 is ruled out" in export("export.run=other", "export.step=4", "dry_run=true")
     assert "Did you mean other?" in export("export.run=othre", status=2)
 
 
@@ -137,13 +139,13 @@ def test_an_unscored_branch_tells_its_whole_line_and_gives_away_nothing(export, 
     assert [each for each in ("SECRET", "/home", str(model.parent), "<script>", "<b>") if each in page] == []
 
 
-def test_contamination_and_a_stop_by_the_guard_are_on_the_card(export, model):
+def test_the_card_leaves_out_problems_that_were_trained_on(export, model):
     run = scored_run("out", model, math=(20, 60, 90))
-    run.save_training(TrainingState(trained=[SFT], overlap=[Overlap(phase="sft", task="math", rows=7, of=90)]))
-    run.save_guard_stop(GuardStop(step=4, last_step=4, task="drift", keep=2, evidence="it is taken over"))
-    export("export.step=4")
-    assert "`drift`: the guard established a loss here at step 4" in card()["Lost"]
-    assert "7 training rows of phase `sft` matched test problems of `math`" in "".join(card().values())
+    overlap = Overlap(phase="sft", task="math", rows=9, of=90, problems=20, problem_ids=list(map(str, range(20, 40))))
+    run.save_training(TrainingState(trained=[SFT], overlap=[overlap]))
+    export()
+    assert "`math` rose from 25.0% to 87.5%" in card()["Gained"]
+    assert "the 80 problems that do not overlap the training data" in card()["Gained"]
 
 
 @pytest.mark.extended
@@ -155,8 +157,8 @@ def test_likelihood_and_drift_of_a_real_sweep(export, model, computed):
     export("export.step=2")
     base, tuned = Run("out").table("likelihood")["bits_per_byte"]
     whole = "".join(card().values())
-    assert f"`texts`: bits per byte went from {base:.3f} to {tuned:.3f} on 30 texts" in whole
-    assert f"base model of {Run('out').table('drift')['kl'].iloc[-1]:.3f} nats" in whole
+    assert f" from {base:.3f} to {tuned:.3f} (" in whole
+    assert f"from 0.000 to {Run('out').table('drift')['kl'].iloc[-1]:z.3f} (" in whole
 
 
 @given(st.text("ab `*_[]()<>&#!\\|~$:/", min_size=1).filter(lambda words: words == words.strip()))

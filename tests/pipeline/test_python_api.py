@@ -73,7 +73,7 @@ def test_text_is_taken_as_it_is(text):
 def test_a_run_gives_the_reports_tables_and_writes_nothing(run):
     before, opened = snapshot(run), tf_train.Run("run")
     written = {path.stem for path in run.glob("report/*.csv") if len(pd.read_csv(path))}
-    newer_than_the_run = {"margins", "summary", "turning_points", "variants"}
+    newer_than_the_run = {"checks", "margins", "summary", "turning_points", "variants"}
     assert set(opened.tables) == written | newer_than_the_run
     assert opened.table("accuracy").accuracy.tolist() == pytest.approx(
         opened.outcomes.groupby(["task", "step"]).correct.mean().tolist()

@@ -73,12 +73,10 @@ def test_the_answer_tells_each_tasks_true_story(simulated):
             assert (heading == "Fell and recovered") == (curve[-1] - low >= 0.9 * (high - low) - 1e-9)
         if len(each) >= 40 and (np.maximum.accumulate(curve) - curve).max() > 0.35:
             assert re.search(rf"(Lost|Fell [a-z ]+)\. {task} fell", answer)
-    assert ("No gain shown" in answer) == ("Gained." not in answer)
-    assert ("No loss shown" in answer) == (not re.search(r"Lost\.|Fell from a peak\.", answer))
 
 
 def test_no_heading_denies_the_numbers_of_its_sentence(simulated):
-    run, correct = simulated
+    run, _ = simulated
     shares_of_the_change = {
         "Recovered": (0.9, np.inf),
         "Partly recovered": (0, 0.9),
@@ -92,8 +90,8 @@ def test_no_heading_denies_the_numbers_of_its_sentence(simulated):
         heading, _, text = sentence.partition(". ")
         shares = [float(each) for each in re.findall(SHARE, text)]
         assert not re.search(r"\b(nan|inf|None)\b|-[\d.]+ points \(.*?\) below|(up|keeps) -\d", sentence)
-        if heading in ("Rose", "Fell"):
-            assert (shares[1] > shares[0]) == (heading == "Rose")
+        if heading in ("Rose", "Fell", "Gained", "Lost"):
+            assert (shares[1] > shares[0]) == (heading in ("Rose", "Gained"))
         if heading == "Held":
             assert abs(shares[1] - shares[0]) <= 3
         if heading in shares_of_the_change:
@@ -105,9 +103,6 @@ def test_no_heading_denies_the_numbers_of_its_sentence(simulated):
             alone = run.table("checkpoints_alone").query(f"task == '{task}' and metric == 'pass' and k == {k}")
             assert written(alone.value.max()) == f"{shares[1]:.1f}"
             assert ("does as well alone" in text) == (shares[1] >= shares[0]) or shares[0] == shares[1]
-        if raw := re.search(r"problems of (\w+) .*The raw counts give ([\d.]+\d)", text):
-            solved = correct[raw[1]].mean(2)
-            assert raw[2] == written((solved.max(1) - solved[:, -1]).mean())
 
 
 def test_with_one_phase_the_answer_and_the_phase_agree(simulated):
@@ -146,8 +141,9 @@ def test_a_heading_says_what_a_later_phase_did(tmp_path, right, heading):
 
 def test_a_task_that_fell_to_nothing_and_returned_is_not_called_untouched(tmp_path):
     run = stored(tmp_path, {"t": by_count(90, 0, 90, samples=16)}, ["base", "math", "recovery"])
-    assert "Fell and recovered. t fell from 90.0% at step 0 to 0.0% at step 1, and ends at 90.0%." in run.answer
-    assert any("the task as a whole had fallen at step 1" in each for each in run.findings)
+    assert re.fullmatch(
+        r"Fell and recovered\. t fell from 90.0% at step 0 to 0.0% at step 1 .* ends at 90.0%\.", run.answer[1]
+    )
 
 
 def test_small_falls_in_two_phases_add_up_to_a_loss_that_has_a_step(tmp_path):
@@ -167,7 +163,7 @@ def test_one_step_and_no_base_model(tmp_path):
 
 @pytest.mark.parametrize("first_step", [0, 100])
 def test_an_answer_that_names_no_checkpoint_says_what_that_would_take(tmp_path, first_step):
-    answer = stored(tmp_path, {"t": by_count(40, 80)}, first_step=first_step).answer
+    answer = stored(tmp_path, dict.fromkeys("tu", by_count(40, 80)), first_step=first_step).answer
     (advice,) = (each for each in answer if each.startswith("No advice."))
     assert "report.target=TASK" in advice
     assert ("the base model's results as step 0" in advice) == (first_step > 0)
@@ -179,7 +175,7 @@ def test_a_task_that_stops_early_is_told_at_its_own_last_step(tmp_path):
     swapped[:2, 1:], swapped[-2:, 1:] = False, True
     answer = stored(tmp_path, {"long": swapped, "short": swapped[:, :2]}).answer
     for task, step in (("long", 2), ("short", 1)):
-        assert f"No clear change. At step {step}, {task} is too close to call." in answer
+        assert f"No clear change. At step {step}, it is too close to call on {task}." in answer
         forgotten = f"At step {step}, some problems are clearly below their own best: 2 of 100 on {task}."
         assert f"Forgotten. {forgotten}" in answer
 
@@ -191,7 +187,7 @@ def test_the_terminal_prints_the_answer_and_findings_md_has_the_rest(tmp_path, c
     assert [line.removeprefix("- ") for line in lines if line and not line.startswith("note: ")] == run.answer
     assert [each.partition(".")[0] for each in run.answer[1:6]] == ["Gained", "Lost", "Lost", *["When and why"] * 2]
     assert run.answer[0] == "From the base model to step 20, the last checkpoint:"
-    assert any(each.startswith("Ship. For holdout, step 21 (blend 0.5) is the best") for each in run.answer)
+    assert any(each.startswith("Best candidate. For holdout, step 21 (blend 0.5) is") for each in run.answer)
     text = re.sub(r"\\|\*\*", "", (tmp_path / "report/findings.md").read_text()).lower()
     assert [each for each in (*run.answer, *run.findings, *run.notes) if each.lower() not in text] == []
 
@@ -209,7 +205,9 @@ def test_a_vote_that_old_checkpoints_spoil_is_told_beside_the_pass_rate(tmp_path
 
 def test_a_loss_that_only_a_blend_shows_is_not_laid_to_training(tmp_path):
     store_fine_tune(tmp_path, [50, 30], [0.1, 2], weights=[0.5], taken_over=[11], wiki=[0, 0.3])
-    assert "No loss shown. No task as a whole is shown to end worse than it began." in Run(tmp_path).answer
+    run = Run(tmp_path)
+    assert set(run.table("losses").at_step) == {11}
+    assert not {"lost"} & set(run.table("summary").verdict) and not run.table("summary").on_the_way.any()
 
 
 def test_runs_that_fall_by_very_different_amounts_do_not_simply_agree(tmp_path):

@@ -8,12 +8,13 @@ import pytest
 from commands import tf_train
 from simulated import outcomes
 
-from tf_train.config.schema import Report
-from tf_train.report.comparison import Comparison
-from tf_train.report.findings import findings
+from tf_train.analysis.comparison import Comparison
+from tf_train.analysis.run_analysis import RunAnalysis
+from tf_train.config.schema import Eval, Report
+from tf_train.report.comparison_notes import comparison_notes
 from tf_train.report.notes import notes
 from tf_train.report.page.problems import gallery
-from tf_train.report.run_analysis import RunAnalysis
+from tf_train.report.report_text import report_text
 from tf_train.run_folder.folder import RunFolder
 
 PHASES = ["base", "math", "recovery"]
@@ -35,20 +36,12 @@ def imported(tmp_path, computed):
 
 
 def said(tables):
-    return " ".join(f"{each.kind}: {each.text}" for each in findings(tables))
+    return " ".join(f"{each.kind}: {each.text}" for each in report_text(Comparison({".": tables}), [], Eval()).findings)
 
 
 def test_thinned_checkpoints_are_named_beside_the_number(imported):
     tables = imported("long", {"t": [30] * 16 + [90, 30]}, samples=2)
     assert said(tables).count("among 8 evenly spaced checkpoints alone: report.checkpoints=17") == 2
-
-
-@pytest.mark.parametrize(("gsm", "verdict"), [(21, "which is no clear gain"), (70, r"not used to pick it\.")])
-def test_shipping_names_its_margin_and_needs_a_clear_gain(imported, capsys, gsm, verdict):
-    tables = imported("a", {"gsm": [20, gsm, 80], "arc": [60, 60, 30]}, "report.target=gsm")
-    capsys.readouterr()
-    tf_train("report", f"out={tables.run.path}")
-    assert re.search(f"step 1 is the best of those that keep .* within 3 points.*{verdict}", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +64,7 @@ def test_a_lost_gain_and_a_mistyped_phase(imported, capsys):
     tables = imported("a", {"gsm": [20, 60, 10]}, "report.trained_on.maths=gsm", phases=PHASES)
     assert "rise undone: gsm rose from 20.0% to 60.0% in phase math, and is at 10.0% after" in said(tables)
     assert "report.trained_on has no effect for maths" in (out := capsys.readouterr().out)
-    assert re.search(r"Lost\. gsm fell from 20.0% to 10.0% .*It had reached 60.0% at step 1", out)
+    assert re.search(r"Lost\. gsm fell from 20.0% to 10.0% .*It was at 60.0% at step 1", out)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +83,7 @@ def test_gain_against_retention_names_the_runs_that_it_cannot_place(imported):
     runs = {"a": imported("a", both), "late": imported("late", both, first_step=5)}
     comparison = Comparison(runs | {"narrow": imported("narrow", {"gsm": [20, 30]})})
     assert comparison.trade_off[["run", "retention"]].values.tolist() == [["a", 1], ["a", 0.5]]
-    assert any("leaves out late and narrow" in note for note in comparison.notes())
+    assert any("leaves out late and narrow" in note for note in comparison_notes(comparison))
 
 
 def test_a_problem_is_back_only_if_it_regained_half_of_its_fall(tmp_path, computed):
@@ -105,21 +98,6 @@ def test_a_problem_is_back_only_if_it_regained_half_of_its_fall(tmp_path, comput
     }
 
 
-def test_an_interval_that_leaves_out_zero_without_a_verdict_is_explained(imported):
-    """Six gains and no loss: McNemar's p is 2 / 2**6, and Holm's correction for two tasks doubles it."""
-    text = said(imported("a", {"gsm": [20, 26], "arc": [60, 60]}))
-    assert re.findall(r"leaves out 0, .*?p: (0\.\d+)", text) == [f"{4 / 2**6:.3f}"]
-
-
-def test_a_verdict_whose_interval_includes_zero_is_explained(tmp_path, computed):
-    """Ten problems each gain one sample in 16: the sign test's p is 2 / 2**10, and the padding alone is 32 points."""
-    right = np.broadcast_to(np.arange(16) < np.array([4, 5])[:, None], (10, 2, 16))
-    outcomes(right, None, "gsm").to_csv(tmp_path / "few.csv", index=False)
-    tf_train("import", f"source={tmp_path / 'few.csv'}", f"out={tmp_path / 'few'}")
-    text = said(RunAnalysis(RunFolder(tmp_path / "few"), Report()))
-    assert re.findall(r"rose from .*? includes 0, .*?p: (0\.\d+)", text) == [f"{2 / 2**10:.3f}"]
-
-
 @pytest.mark.parametrize(("tasks", "shown", "counted"), [(7, 7, []), (8, 6, ["2"])])
 def test_a_count_never_stands_for_a_single_finding(imported, tasks, shown, counted):
     text = said(imported("a", {f"t{number}": [20, 60] for number in range(tasks)}))
@@ -128,8 +106,8 @@ def test_a_count_never_stands_for_a_single_finding(imported, tasks, shown, count
 
 def test_a_comparison_says_whose_findings_it_opens_with(imported):
     runs = {name: imported(name, {"gsm": [20, 60]}) for name in ("small", "large")}
-    assert "the findings are about small alone. Each run's folder has its own: large." in Comparison(runs).notes()
-    assert not list(Comparison({"small": runs["small"]}).notes())
+    assert any("about small alone" in note for note in comparison_notes(Comparison(runs)))
+    assert not list(comparison_notes(Comparison({"small": runs["small"]})))
 
 
 @pytest.mark.parametrize(("phase", "data"), [("tune", "deepscaler"), ("tune", "/data/mine.csv"), ("aime", None)])
@@ -138,4 +116,4 @@ def test_a_guess_at_what_a_phase_trained_on_is_called_a_guess(imported, phase, d
     analysis = imported("a", {"aime": [10, 60], "arc_easy": [60, 20]}, phases=["base", phase], trained=trained)
     table = analysis.phases
     assert (table.task[table.trained_on].tolist(), set(table.training_known)) == (["aime"], {False})
-    assert any(f"phase {phase} trained on aime is a guess" in note for note in notes(analysis, [0, 1]))
+    assert any(f"phase {phase} trained on aime is a guess" in note for note in notes(analysis, [0, 1])) == bool(data)

@@ -53,7 +53,7 @@ def test_the_first_screen_holds_the_whole_answer_and_one_figure(browser, study):
 
 def test_sections_appear_only_where_they_apply_and_names_stay_text(browser, scores):
     browser.open(scores)
-    assert browser.texts("nav a") == ["Answer", "Tasks", "Notes and settings"]
+    assert browser.texts("nav a") == ["Answer", "Advice", "Tasks", "Notes and settings"]
     assert f"{MARKUP} fell from 50.0% to 20.0%" in browser.texts("#answer")[0]
     assert browser.evaluate("window.ran") is None
 
@@ -110,7 +110,8 @@ def test_a_dark_screen_is_dark_also_behind_the_figure(dark_browser, study):
 def test_the_keyboard_reaches_any_section_in_few_stops(browser, scores):
     browser.open(scores)
     browser.press("Tab", "ArrowRight")
-    assert browser.each(SHOWN, "node.id") == ["tasks"]
+    assert browser.each(SHOWN, "node.id") == ["advice"]
+    browser.click('nav a[href="#tasks"]')
     stops = []
     while "A" not in stops and len(stops) < 8:
         browser.press("Tab")

@@ -13,8 +13,8 @@ from PIL import Image
 from simulated import outcomes
 
 from tf_train.analysis.grid import Grid
+from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.report.page.problems import STORIES
-from tf_train.report.run_analysis import RunAnalysis
 
 MARKUP = '</script><!--<script><img src=x onerror="window.ran=1"><script>window.ran=1</script>'
 QUIZ = f"quiz & {MARKUP}"
@@ -72,7 +72,7 @@ def test_math_is_drawn_and_fits_and_model_text_stays_text(browser, page):
 
     browser.click("#problem-raw")
     browser.reload()
-    assert browser.texts(".side .text")[0] == MATH
+    assert MATH in browser.texts(".side .text")
 
 
 @pytest.mark.browser

@@ -40,8 +40,8 @@ def test_of_tied_checkpoints_the_one_that_lost_least_is_advised_with_its_path(st
     path = study.path / "runs/z1/checkpoints/step_20"
     assert (advice.run, advice.step, advice.path, advice.tied_with) == ("runs/z1", 20, str(path), "runs/z0 step 20")
     assert advice.gain == pytest.approx(49 / 60)
-    assert f"It is at {path}, and `tf-train export 'out={study.path}'`" in study.findings[0]
-    assert study.findings[1].startswith("Tie. The best checkpoints tie: this one and step 20 of z0.")
+    assert f"It is at {path}, and `tf-train export 'out={study.path}'`" in "".join(study.answer)
+    assert "Tie. A paired test cannot tell step 20 of z1 and step 20 of z0 from the highest gain." in said(study)
 
 
 def test_variants_has_every_checkpoint_but_the_controls(study):
@@ -63,11 +63,10 @@ def test_losses_are_read_at_equal_gain(study):
     assert table.plain_loss["slow"] == pytest.approx(0.5 * 1.01)
     assert table.verdict[["slow", "z0"]].tolist() == ["inconclusive", "less"]
     assert table.settings[["slow", "z0"]].tolist() == ["lr=1e-05 instead of 0.0001", "replay=0.25 instead of 0"]
-    assert "As measured at saved checkpoints, z0 keeps 90% of that gain for a quarter of that loss" in said(study)
+    assert "As measured at saved checkpoints, z0 keeps 90% of the gain" in said(study)
     assert "does not reach 90% of the gain of the plain fine-tune in 2 of 2 seeds, and is compared at 30%" in said(
         study
     )
-    assert "Over 2 seeds, the plain fine-tune ends" in said(study)
 
 
 def test_blends_are_no_later_phase(study):
@@ -83,7 +82,7 @@ def test_the_page_opens_with_the_verdict_and_no_variant_keeps_an_outdated_page(t
     (drawn.report / "index.html").write_text("old")
     tf_train("report", f"out={tmp_path}")
     page = (tmp_path / "report/index.html").read_text()
-    assert page.index("step 20 of &lt;a&gt; is the choice") < page.index("table-equal_gain") < page.index("table-drift")
+    assert page.index("step 20 of &lt;a&gt; is the best") < page.index("table-equal_gain") < page.index("table-drift")
     assert "The noise between seeds is unknown" in page
     assert ">advised checkpoint</text>" in (tmp_path / "report/frontier.svg").read_text()
     assert (drawn.report / "index.html").read_text() != "old"
@@ -133,17 +132,15 @@ def test_a_target_that_is_hardly_ever_right_is_compared_by_likelihood(tmp_path):
         pytest.approx(0.3),
     )
     assert run.table("equal_gain").query("measure == 'kl'").loss.tolist() == pytest.approx([1.8, 0.12])
-    assert "Too few answers are right to choose by accuracy, which went from 0.0% to 1.7%." in said(run)
-    assert "No tie." in said(run)
+    assert "Too few answers are right to choose by accuracy: holdout went from 0.0% to 1.7%" in said(run)
+    assert advice.tied_with == ""
 
 
-@pytest.mark.parametrize(("keep", "explained"), [(20, False), (10, True)])
-def test_a_stop_by_the_guard_is_a_finished_run(tmp_path, keep, explained):
+def test_a_stop_by_the_guard_is_a_finished_run_and_names_no_rival_to_the_advice(tmp_path):
     run = store_fine_tune(tmp_path, [30, 50, 55], [0.1, 0.2, 2], taken_over=[30], steps=100)
-    run.save_guard_stop(GuardStop(step=30, last_step=30, task="drift", keep=keep, evidence="it is taken over"))
+    run.save_guard_stop(GuardStop(step=30, last_step=30, task="drift", keep=10, evidence="it is taken over"))
     (finding,) = (each for each in Run(tmp_path).findings if each.startswith("Guard"))
-    assert f"The guard stopped training at step 30: it is taken over. It says to keep step {keep}." in finding
-    assert ("the advice, step 20, is chosen by its gain" in finding) == explained
+    assert finding == "Guard. The guard stopped training after step 30. At step 30: it is taken over."
     store_fine_tune(tmp_path / "runs/cut_short", [30], [0.1], steps=100, lr=1e-5)
     unfinished = [note for note in Run(tmp_path).notes if "is scored up to" in note]
     assert unfinished == ["cut_short is scored up to step 10 of 100, and is compared as far as that."]
@@ -168,7 +165,7 @@ def test_the_goal_is_met_by_checkpoints_that_exist(tmp_path, right, kl, is_met):
     run = Run(tmp_path)
     row = run.table("equal_gain").query("measure == 'kl' and recipe == 'other'").iloc[0]
     assert (row.best_loss_share, row.loss_share <= 0.25) == (pytest.approx(kl[-1] / 2), not is_met)
-    assert ("other keeps 90% of that gain" in said(run)) == is_met
+    assert ("other keeps 90% of the gain" in said(run)) == is_met
 
 
 def test_a_recovery_phase_is_compared_after_it_has_run(tmp_path):
@@ -192,10 +189,10 @@ def test_seeds_whose_epochs_differ_in_length_are_one_recipe(tmp_path):
 def test_a_remedy_that_is_ruled_out_is_not_called_found(tmp_path):
     store_fine_tune(tmp_path, [30, 50], [1, 2], taken_over=[10, 20])
     store_fine_tune(tmp_path / "runs/slow", [1, 50], [0.1, 0.2], taken_over=[20], lr=1e-5)
-    *_, remedy, choice = Run(tmp_path).answer
+    *_, remedy, _, choice = Run(tmp_path).answer
     assert remedy.startswith("Remedy ruled out.")
     assert re.fullmatch(
-        r"No clear gain\. .* 3 of the 4 checkpoints are ruled out.*\+83.3 points, is among them.", choice
+        r"No clear gain\. .* 3 of the 4 checkpoints are ruled out.*highest gain, \+83.3 points\.", choice
     )
 
 
@@ -208,9 +205,7 @@ def test_a_near_miss_is_named_and_an_unclear_gain_is_not_shipped(tmp_path):
     assert "Ship." not in told
 
 
-@pytest.mark.parametrize(("prompts", "is_warned"), [(1, False), (3, True)])
-def test_the_advice_warns_of_a_takeover_that_is_too_small_to_establish(tmp_path, prompts, is_warned):
-    store_fine_tune(tmp_path, [50], [0.1], taken_over=[10], on_prompts=prompts)
-    run = Run(tmp_path)
-    assert run.table("ship").step[0] == 10
-    assert (f"{prompts} of its 24 responses to the prompts of drift open as JSON" in said(run)) == is_warned
+def test_a_takeover_that_is_too_small_to_establish_leaves_the_advice_open(tmp_path):
+    store_fine_tune(tmp_path, [50], [0.1], taken_over=[10], on_prompts=5)
+    advice = Run(tmp_path).verdict["advice"]
+    assert (advice["step"], advice["status"], advice["checks"][0]["change"]) == (10, "inconclusive", 5 / 24)

@@ -38,8 +38,7 @@ def test_a_stop_is_a_finished_run_and_can_be_overruled(keys, trained, computed, 
     run, printed = RunFolder("out"), capsys.readouterr()
     stop = run.state.guard
     assert (stop.step, stop.last_step, stop.task, stop.keep, saved_steps(run)) == (3, 3, "known", 2, [1, 2, 3])
-    after = load_outcomes("out").query("step == 3").correct.mean()
-    assert f"fell from 100.0% to {after:.1%}" in stop.evidence
+    assert stop.evidence == "it falls past the margin on known"
     assert f"Keep step 2: {run.checkpoints / 'step_2'}" in printed.err
     assert "guard stopped" in printed.out
     assert [job.checkpoint.step for job in computed] == [0, 1, 2, 3]

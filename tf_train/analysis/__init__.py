@@ -1,1 +1,1 @@
-"""Pure functions from outcomes to tables."""
+"""From stored results to verdicts and tables: `series.py`, then `change.py`, then `advice.py`."""

@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 
 from tf_train.analysis.grid import Grid
+from tf_train.analysis.likelihood import change_columns
+from tf_train.analysis.run_series import RunSeries, Timeline
+from tf_train.analysis.series import LEAD
 from tf_train.analysis.uncertainty import Z, mean_interval, wilson_interval
 
 COLUMNS = ["task", "step", "phase", "accuracy", "low", "high", "kind", "problems"]
@@ -45,7 +48,7 @@ def accuracy_table(grid: Grid) -> pd.DataFrame:
     )
 
 
-def reported_accuracy(scores: pd.DataFrame, counted: pd.DataFrame) -> pd.DataFrame:
+def reported_accuracy(scores: pd.DataFrame, counted: pd.DataFrame, timeline: Timeline) -> pd.DataFrame:
     """Another tool's scores of whole tasks, where there are no outcomes. They join a curve only if on its problems."""
     rows, curves = [], dict(list(counted.groupby("task"))) if len(counted) else {}
     for score in scores.itertuples():
@@ -56,8 +59,8 @@ def reported_accuracy(scores: pd.DataFrame, counted: pd.DataFrame) -> pd.DataFra
             low, high = (
                 wilson_interval(share, score.problems) if known else np.clip([share - reach, share + reach], 0, 1)
             )
-            row = {"task": score.task, "step": score.step, "phase": "train" if score.step else "base"}
-            row |= {"accuracy": share, "low": low, "high": high, "kind": "trained" if score.step else "base"}
+            row = {"task": score.task, "step": score.step, "phase": timeline[score.step][0]}
+            row |= {"accuracy": share, "low": low, "high": high, "kind": timeline[score.step][1]}
             rows.append(row | {"problems": score.problems if known else np.nan, "metric": score.metric})
     return pd.DataFrame(rows)
 
@@ -89,6 +92,15 @@ def logged_accuracy(part: Grid) -> pd.DataFrame:
     """Columns for the rows of its task."""
     columns = {"logged_problems": len(part.problems), "logged_accuracy": part.solved.mean(0)}
     return pd.DataFrame({"task": part.group, "step": part.steps} | columns)
+
+
+def lead_table(run: RunSeries) -> pd.DataFrame:
+    """Multiple choice: the right choice's lead over the best wrong one, which moves before an answer flips."""
+    return pd.DataFrame(
+        {"task": each.task, "step": step, "margin": lead, **change_columns(run.change(each, 0, step), "{}")}
+        for each in run.of(LEAD)
+        for step, lead in each.means.items()
+    )
 
 
 def _knows_cut_offs(rows: pd.DataFrame) -> bool:

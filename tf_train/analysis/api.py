@@ -9,14 +9,16 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from tf_train.analysis.accuracy import accuracy_table
+from tf_train.analysis.advice import advise
+from tf_train.analysis.advice_tables import ship_table
 from tf_train.analysis.forgetting import forgetting_table, problem_table, transition_table
 from tf_train.analysis.grid import Grid, grids, joined
 from tf_train.analysis.keep import keep_table
-from tf_train.analysis.phases import agreement_table, as_lists, phase_table, selective_table
+from tf_train.analysis.phases import agreement_table, as_lists, phase_table, selective_table, training_targets
 from tf_train.analysis.recovery import recovery_table
-from tf_train.analysis.ship import ship_table
+from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.temporal import temporal_tables
-from tf_train.analysis.turns import turn_table
+from tf_train.analysis.turns import turn_table, turns
 from tf_train.config.checks import check_limits
 from tf_train.config.schema import Report
 from tf_train.errors import UserError
@@ -49,7 +51,8 @@ def transitions(outcomes: pd.DataFrame) -> pd.DataFrame:
 
 def phases(outcomes: pd.DataFrame, *, margin: float = Report.margin, trained_on: _Targets = None) -> pd.DataFrame:
     """Each phase's change on each task, with a verdict. `trained_on` maps a phase to the tasks that it trained on."""
-    return phase_table(_grids(outcomes), _settings(margin=margin).margin, as_lists(trained_on or {}))
+    run = _series(outcomes, margin)
+    return phase_table(run, *training_targets(run, as_lists(trained_on or {})))
 
 
 def selective_degradation(
@@ -61,13 +64,12 @@ def selective_degradation(
 
 def recovery(outcomes: pd.DataFrame, *, control: pd.DataFrame | None = None) -> pd.DataFrame:
     """The share recovered or kept in later phases. `control` holds the outcomes of the recovery phase alone."""
-    own = _grids(outcomes)
-    return recovery_table(own, phase_table(own, Report.margin, {}), [] if control is None else _grids(control))
+    return recovery_table(_series(outcomes), None if control is None else _series(control))
 
 
 def turning_points(outcomes: pd.DataFrame) -> pd.DataFrame:
     """Each task's decline and rebound, found in its curve."""
-    return turn_table(_grids(outcomes))
+    return turn_table(list(turns(_series(outcomes))))
 
 
 def verdict_agreement(runs: Mapping[str, pd.DataFrame], *, margin: float = Report.margin) -> pd.DataFrame:
@@ -98,9 +100,15 @@ def checkpoints_to_keep(outcomes: pd.DataFrame, *, budget: int = Report.budget) 
     return joined(keep_table(grid, _settings(budget=budget).budget, Report.max_t) for grid in _grids(outcomes))
 
 
-def checkpoint_to_ship(outcomes: pd.DataFrame, target: str, *, margin: float = Report.margin) -> pd.DataFrame:
-    """One row: the best `step` on `target` among those within `margin` of the base on every other task, or none."""
-    return ship_table(_grids(outcomes), target, _settings(margin=margin).margin)
+def ship_from_outcomes(outcomes: pd.DataFrame, target: str, margin: float) -> pd.DataFrame:
+    table = ship_table(advise({".": _series(outcomes, margin)}, target))
+    unseen = "takeovers, likelihoods and contamination, which outcomes lack (pass the run's folder)"
+    warn(f"checkpoint_to_ship could not see {unseen}.")
+    return table.assign(not_checked=f"{unseen}; " + table["not_checked"])
+
+
+def _series(outcomes: pd.DataFrame, margin: float = Report.margin) -> RunSeries:
+    return RunSeries.of_grids(_grids(outcomes), _settings(margin=margin).margin)
 
 
 def _settings(**values: object) -> Report:

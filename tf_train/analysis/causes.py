@@ -42,7 +42,7 @@ class Cause:
     examples: list[ResponsePair] = field(default_factory=list)
 
 
-def cause_of_fall(before: pd.DataFrame, after: pd.DataFrame) -> Cause:
+def cause_of_fall(before: pd.DataFrame, after: pd.DataFrame, is_sample: bool = False) -> Cause:
     """Both hold outcomes with their texts, for the same problems and samples in the same order."""
     lost = (before["correct"].eq(True) & after["correct"].eq(False)).to_numpy()
     if lost.sum() < _FEWEST_LOST:
@@ -50,7 +50,7 @@ def cause_of_fall(before: pd.DataFrame, after: pd.DataFrame) -> Cause:
     if after["response"][lost].isna().any():
         return Cause(UNKNOWN, "The responses are not stored.")
     if after["choice_log_probs"].notna().all():
-        return _cause_in_choices(before, after, lost)
+        return _cause_in_choices(before, after, lost, is_sample)
     before, after = (each.assign(response=each["response"].map(_said)) for each in (before, after))
     in_format, sign = _in_a_new_format(before, after)
     kinds = pd.Series(
@@ -62,16 +62,12 @@ def cause_of_fall(before: pd.DataFrame, after: pd.DataFrame) -> Cause:
     )
     counts, total = kinds[lost].value_counts(), int(lost.sum())
     name, count = str(counts.index[0]), int(counts.iloc[0])
-    if name == UNKNOWN or 2 * count <= total:
-        parts = (
-            f"{n} {sign if kind == FORMAT else _EVIDENCE.get(kind, 'give no answer')}" for kind, n in counts.items()
-        )
-        evidence = f"Of {total:,} responses that went from right to wrong, {'; '.join(parts)}."
-        return Cause(UNKNOWN, evidence, _examples(before, after, lost))
-    evidence = (
-        f"{count:,} of {total:,} responses that went from right to wrong {sign if name == FORMAT else _EVIDENCE[name]}."
-    )
-    return Cause(name, evidence, _examples(before, after, lost & (kinds == name).to_numpy()))
+    is_known = name != UNKNOWN and 2 * count > total
+    shown = counts.head(1) if is_known else counts
+    parts = (f"{n:,} {sign if kind == FORMAT else _EVIDENCE.get(kind, 'give no answer')}" for kind, n in shown.items())
+    evidence = f"Of {'a sample of ' * is_sample}{total:,} responses that went from right to wrong, {'; '.join(parts)}."
+    chosen = lost & (kinds == name).to_numpy() if is_known else lost
+    return Cause(name if is_known else UNKNOWN, evidence, _examples(before, after, chosen))
 
 
 def _said(response: object) -> str:
@@ -103,13 +99,14 @@ def _holds_the_answer(after: pd.DataFrame, lost: np.ndarray) -> np.ndarray:
     return held & (held[lost].mean() > 2 * by_chance)
 
 
-def _cause_in_choices(before: pd.DataFrame, after: pd.DataFrame, lost: np.ndarray) -> Cause:
+def _cause_in_choices(before: pd.DataFrame, after: pd.DataFrame, lost: np.ndarray, is_sample: bool) -> Cause:
     """Nothing is written here, so only a habit of picking one option can be told from not knowing."""
     examples, favourite = _examples(before, after, lost), after["response"].value_counts().index[0]
     now, then = (after["response"] == favourite).mean(), (before["response"] == favourite).mean()
     if now >= 0.5 and now - then >= 0.25:
         return Cause(FORMAT, f"It picks '{favourite}' on {now:.0%} of the problems, up from {then:.0%}.", examples)
-    evidence = f"On {int(lost.sum()):,} problems it now finds a wrong choice likelier, and no one choice dominates."
+    problems = f"{int(lost.sum()):,} problems" + f" of a sample of {len(lost):,}" * is_sample
+    evidence = f"On {problems} it now finds a wrong choice likelier, and no one choice dominates."
     return Cause(WRONG, evidence, examples)
 
 

@@ -1,6 +1,5 @@
 """The five claims of the three-phase study, each set against the tables that test it."""
 
-import math
 from collections.abc import Sequence
 
 import pandas as pd
@@ -62,21 +61,11 @@ def _returns(first: pd.DataFrame, after: pd.DataFrame, overlaps: Sequence[Overla
     result, evidence = _share(rows, "recovered")
     if result != _SUPPORTED or not overlaps:
         return result, f"{evidence}. Overlap of the data was not checked" if result == _SUPPORTED else evidence
-    shared = [each for each in overlaps if each.rows and each.phase in set(after["recovery"])]
-    if _could_explain(shared, rows.merge(first[["task", "problems"]])):
-        most = max(shared, key=lambda each: (not each.problems, each.rows))
-        other = most.task or most.earlier_phase
-        return _OPEN, f"{evidence}, but {most.rows:,} rows of {most.phase} overlap {other}"
-    if shared:
-        evidence += ". Too few test problems match its training rows to explain that"
+    # Test problems that overlap training rows are in no verdict, so only an earlier phase's data is left to ask about.
+    for each in overlaps:
+        if each.earlier_phase and each.rows and each.phase in set(after["recovery"]):
+            return _OPEN, f"{evidence}, but {each.rows:,} rows of {each.phase} overlap {each.earlier_phase}"
     return result, evidence
-
-
-def _could_explain(overlaps: Sequence[Overlap], recovered: pd.DataFrame) -> bool:
-    """At worst, every test problem that matches a row returned by memory alone. Replay has no such bound."""
-    matching = sum(each.problems or math.inf for each in overlaps)
-    by_memory = matching / recovered["problems"] / (recovered["baseline"] - recovered["before"])
-    return bool((recovered["low"] - by_memory <= _MOST).any())
 
 
 def _stays(first: pd.DataFrame, after: pd.DataFrame) -> tuple[str, str]:

@@ -6,12 +6,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tf_train.analysis.cut_offs import past_help
 from tf_train.errors import UserError
 from tf_train.grading.grader import GRADER_VERSION, RULES, canonical
 from tf_train.results.compact import choice_margins, failure_causes
 from tf_train.terminal import warn
 
-_LABELS = ("task", "problem_id", "phase", "kind", "protocol", "answer", "written_answer", "failure", "reward_source")
+_LABELS = (
+    *("task", "problem_id", "problem_content", "phase", "kind", "protocol", "answer", "written_answer"),
+    *("failure", "grader", "judge", "reward_source"),
+)
 _NUMBERS = ("rule_correct", "judge_correct", "cut_off", "prompt_truncated", "response_tokens", "margin", "options")
 
 
@@ -34,7 +38,7 @@ def prepared(outcomes: pd.DataFrame) -> pd.DataFrame:
     if "choice_log_probs" in outcomes and outcomes["choice_log_probs"].notna().any():
         named = [name for name in ("choice_log_probs", "choices", "reference", "grader") if name in outcomes]
         table["margin"], table["options"] = choice_margins(pa.Table.from_pandas(outcomes[named]))
-    grader = _label(outcomes, "grader")
+    grader = table["grader"]
     # Answers vote as today's rules spell them, whichever version graded them.
     versions = {name for name in grader.cat.categories if re.fullmatch(rf"{RULES}\d+", str(name))}
     if "written_answer" not in outcomes or versions - {GRADER_VERSION}:
@@ -43,7 +47,12 @@ def prepared(outcomes: pd.DataFrame) -> pd.DataFrame:
     if "failure" not in outcomes and "answer" in outcomes:
         table["failure"] = failure_causes(table)
     by_rules = grader.isin([name for name in grader.cat.categories if str(name).startswith(RULES)])
-    table["judged"] = _label(outcomes, "judge").notna()
+    table["judged"] = table["judge"].notna()
+    table["unfinished"] = (table["cut_off"] == 1) & (table["correct"] == 0)
+    if "past_help" in outcomes:
+        table["unfinished"] &= ~outcomes["past_help"]
+    elif "response" in outcomes and table["unfinished"].any():
+        table["unfinished"] &= ~past_help(outcomes, outcomes[table["unfinished"]])
     table["unjudged"] = by_rules & ~table["judged"] & (table["rule_correct"] == 0) & table["written_answer"].notna()
     return table[table["correct"].notna()] if table["correct"].isna().any() else table
 

@@ -1,19 +1,19 @@
 """The KL divergence of each checkpoint from its base model, and whether one form of answer has taken over."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from tf_train.analysis.likelihood import ScoredTexts, whole_steps
-from tf_train.analysis.takeover import SIGNS, Sign, main_signs, newly_signed, risen_signs, signs_of, suspected_signs
-from tf_train.analysis.uncertainty import ratio_of_sums
+from tf_train.analysis.change import LOST
+from tf_train.analysis.likelihood import change_columns, whole_steps
+from tf_train.analysis.run_series import RunSeries
+from tf_train.analysis.series import FIRST_TOKEN_KL, KL, TAKEOVER, Series
+from tf_train.analysis.takeover import SIGNS, Sign, main_signs, newly_signed, risen_signs, signs_of
 
 COLUMNS = ["task", "step", "kl", "kl_low", "kl_high", "first_token_kl", "takeover"]
-# As a multiple of that of a mean over tokens. First tokens follow the same template, so they round alike.
-_FIRST_TOKEN_ROUNDING = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +25,6 @@ class Responses:
     own: pd.DataFrame
     base: pd.DataFrame
     base_signs: pd.DataFrame
-
-    @property
-    def is_blend(self) -> bool:
-        return "kind" in self.own and self.own["kind"].iloc[0] == "blend"
 
     @cached_property
     def signs(self) -> pd.DataFrame:
@@ -70,18 +66,6 @@ class Responses:
     def _main_signs(self) -> list[Sign]:
         return main_signs(self.signs, self.base_signs, self._new_signs)
 
-    @property
-    def suspicion(self) -> str:
-        """A sentence, where there are signs of a takeover that the prompts are too few to establish."""
-        if self.risen or not (signs := suspected_signs(self.signs, self.base_signs)):
-            return ""
-        now, then = (int(each[signs[0].name].sum()) for each in (self.signs, self.base_signs))
-        return (
-            f"{now:,} of its {len(self.own):,} responses to the prompts of {self.task} {signs[0].does}, "
-            f"against {then:,} of the base's. That is too few to establish a takeover, so score more prompts before "
-            "you rely on it."
-        )
-
 
 def responses_by_step(stored: pd.DataFrame) -> Iterator[Responses]:
     for task, own in stored.groupby("task"):
@@ -91,46 +75,30 @@ def responses_by_step(stored: pd.DataFrame) -> Iterator[Responses]:
             yield from (Responses(str(task), int(step), rows, base, base_signs) for step, rows in by_step.items())
 
 
-def drift_table(base_samples: list[ScoredTexts], responses: list[Responses]) -> pd.DataFrame:
+def takeover_series(responses: Sequence[Responses]) -> Series:
+    """From one task's responses at each step."""
+    values = np.column_stack([each.affected for each in responses]).astype(float)
+    steps, prompts = [each.step for each in responses], responses[0].own["problem_id"].to_numpy()
+    return Series(responses[0].task, TAKEOVER, "takeover rate", steps, values, np.ones(len(values)), prompts)
+
+
+def drift_table(run: RunSeries, responses: Sequence[Responses]) -> pd.DataFrame:
     """`takeover` is false where no responses were looked at: on a task's own prompts, its form is what was wanted."""
-    kl = pd.DataFrame([_kl(task, place) for task in base_samples if task.has_base for place in range(len(task.steps))])
-    if kl.empty:
-        return pd.DataFrame(columns=COLUMNS)
-    seen = pd.DataFrame(map(_behaviour, responses)) if responses else pd.DataFrame(columns=["task", "step", "takeover"])
-    table = kl.merge(seen.astype({"step": int}), how="left", on=["task", "step"])
-    # A step whose responses are still being written would pass for one that was checked.
-    table = table[table["takeover"].notna() | ~table["task"].isin(seen["task"])].reset_index(drop=True)
-    table["takeover"] = table["takeover"].eq(True)
+    written, rows = {(each.task, each.step): each for each in responses}, []
+    for kl in run.of(KL):
+        taken = run.series.get((kl.task, TAKEOVER))
+        # A step whose responses are still being written would pass for one that was checked.
+        for step in (step for step in kl.steps if not taken or step in taken.place):
+            row: dict[str, object] = {"task": kl.task, "step": step}
+            for name in (KL, FIRST_TOKEN_KL):
+                own = change_columns(run.change(run.series[kl.task, name], 0, step), "{}")
+                row |= {name: own["change"], f"{name}_low": own["low"], f"{name}_high": own["high"]}
+            row |= dict(zip(("phase", "kind"), run.timeline[step], strict=True)) | {"prompts": kl.count}
+            row["takeover"] = bool(taken and run.change(taken, 0, step).verdict == LOST)
+            if taken:
+                own = change_columns(run.change(taken, 0, step), "{}")
+                row |= {"affected": own["change"], "affected_low": own["low"], "affected_high": own["high"]}
+                row |= written[kl.task, step].columns
+            rows.append(row)
+    table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=COLUMNS)
     return table[[*COLUMNS, *table.columns.drop(COLUMNS)]]
-
-
-def _kl(task: ScoredTexts, place: int) -> dict[str, object]:
-    kl = ratio_of_sums(task.nats[:, place] - task.nats[:, 0], task.tokens[:, 0], bias=task.rounding)
-    first = ratio_of_sums(
-        task.first_nats[:, place] - task.first_nats[:, 0],
-        np.ones(len(task.ids)),
-        bias=_FIRST_TOKEN_ROUNDING * task.rounding,
-    )
-    bounds = (kl.low, kl.high, first.low, first.high) if place else (0.0,) * 4
-    return {
-        "task": task.task,
-        "step": task.steps[place],
-        "kl": kl.value,
-        "first_token_kl": first.value,
-        **dict(zip(("kl_low", "kl_high", "first_token_kl_low", "first_token_kl_high"), bounds, strict=True)),
-        "phase": task.phases[place],
-        "kind": task.kinds[place],
-        "prompts": len(task.ids),
-    }
-
-
-def _behaviour(responses: Responses) -> dict[str, object]:
-    return {
-        "task": responses.task,
-        "step": responses.step,
-        "takeover": bool(responses.risen),
-        "signs": " ".join(sign.name for sign in responses.risen),
-        "affected": responses.affected.mean(),
-        "response_tokens": responses.own["response_tokens"].mean(),
-        **{sign.name: responses.signs[sign.name].mean() for sign in SIGNS},
-    }

@@ -1,11 +1,11 @@
 """`eval.until_decided`: how many problems each look takes, and which tasks need another look."""
 
-from collections.abc import Sequence
-
 import numpy as np
-import pandas as pd
 
-from tf_train.analysis.grid import Grid
+from tf_train.analysis.advice import Advice
+from tf_train.analysis.change import FAIL, PASS, TOO_CLOSE, Change
+from tf_train.analysis.run_series import RunSeries
+from tf_train.analysis.series import ACCURACY, LIKELIHOOD, Series
 from tf_train.analysis.uncertainty import mean_interval
 
 FIRST_LOOK_PROBLEMS, FIRST_LOOK_TEXTS = 250, 25  # a text tells far more than one right or wrong does
@@ -23,46 +23,32 @@ def look_sizes(problems: int, first: int) -> list[int]:
     return [*sizes, problems]
 
 
-def undecided_accuracy(grids: Sequence[Grid], phases: pd.DataFrame, ship: pd.DataFrame, margin: float) -> set[str]:
-    """A task with no verdict at all, as where only one model is scored, is undecided."""
-    inconclusive = set(phases.loc[phases["verdict"] == "inconclusive", "task"])
-    with_verdicts = set(phases["task"]) - inconclusive
-    return {
-        grid.task
-        for grid in grids
-        if not (grid.task in with_verdicts and _losses_are_clear(grid, margin) and _best_is_clear(grid, ship, margin))
-    }
+def undecided(run: RunSeries, advice: Advice | None) -> set[str]:
+    """The tasks and groups to go on with. A group's members are not waited for."""
+    tasks = {each.task for each in run.of(ACCURACY, LIKELIHOOD) if not each.group and not _is_decided(run, each)}
+    return tasks | ({advice.target.task} if advice and _has_close_rival(advice, run.margin) else set())
 
 
-def undecided_likelihood(table: pd.DataFrame, margin: float) -> set[str]:
-    undecided = set()
-    for task, rows in table.groupby("task"):
-        later = rows[rows["step"] > 0]
-        room = margin * rows["bits_per_byte"].iloc[0]
-        has_verdicts = len(later) and later["verdict"].notna().all() and (later["verdict"] != "inconclusive").all()
-        if not (has_verdicts and _are_clear(later["low"].to_numpy(), later["high"].to_numpy(), room)):
-            undecided.add(str(task))
-    return undecided
+def _is_decided(run: RunSeries, series: Series) -> bool:
+    """Each phase has its verdict, and so has each checkpoint's check, since any of them may be advised."""
+    first, *later = series.steps
+    checks = [run.change(series, first, step) for step in later]
+    verdicts = [run.change(series, span.start, span.end) for span in run.spans(series)]
+    verdicts = verdicts if series.measure == ACCURACY else checks
+    return bool(verdicts) and all(each.verdict != TOO_CLOSE for each in verdicts) and all(map(_is_settled, checks))
 
 
-def _losses_are_clear(grid: Grid, margin: float) -> bool:
-    """The advice rules out each checkpoint that fell past the margin, and not only those that end a phase."""
-    _, low, high = mean_interval(grid.scores[:, :1] - grid.scores[:, 1:], padding=2)
-    return _are_clear(low, high, margin)
+def _is_settled(check: Change) -> bool:
+    """A check that fails with the margin inside its interval may yet pass."""
+    low, high = check.gain_bounds
+    is_narrow = high - low <= 2 * _CLOSE_ENOUGH * check.margin
+    return check.status == PASS or is_narrow or (check.status == FAIL and high < -check.margin)
 
 
-def _are_clear(low: np.ndarray, high: np.ndarray, margin: float) -> bool:
-    """Whether each interval of a loss lies on one side of the margin, or is narrow."""
-    return bool(((high <= margin) | (low > margin) | (high - low <= 2 * _CLOSE_ENOUGH * margin)).all())
-
-
-def _best_is_clear(grid: Grid, ship: pd.DataFrame, margin: float) -> bool:
-    """On the target, no checkpoint that could be advised may be better than the advised one by over the margin."""
-    if ship.empty or (advice := ship.iloc[0])["target"] != grid.task or advice["measure"] != "accuracy":
-        return True
-    if pd.isna(advice["step"]):
-        return True
-    rivals = ~np.isin(grid.steps, [int(step) for step in advice["ruled_out"].split()])
-    advised = grid.scores[:, grid.steps == advice["step"]]
-    _, _, lead = mean_interval(grid.scores[:, rivals] - advised, padding=2)
-    return bool((lead <= margin).all())
+def _has_close_rival(advice: Advice, margin: float) -> bool:
+    """On the target, no checkpoint that could be advised may be better than the best by over the margin."""
+    if not advice.best or advice.target.measure != ACCURACY:
+        return False
+    rivals = [each.step for each in advice.candidates if each.status != FAIL]
+    leads = np.column_stack([advice.target.differences(advice.best.step, step) for step in rivals])
+    return bool((mean_interval(leads, padding=2)[2] > margin).any())

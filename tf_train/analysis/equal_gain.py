@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from tf_train.analysis.changes import Changes, RunChanges
-from tf_train.analysis.frontier import GAIN_TO_KEEP
+from tf_train.analysis.advice import GAIN_TO_KEEP
+from tf_train.analysis.change import FAIL
+from tf_train.analysis.pairing import GAIN, GainAndLoss
+from tf_train.analysis.series import Series
 from tf_train.analysis.uncertainty import LEVEL, benjamini_hochberg
 
 LOSS_TO_ALLOW = 0.25
 _RESAMPLES = 400
-_GAIN = "gain"
 Curves = Mapping[str, Mapping[str, np.ndarray]]  # by run and measure, resamples by steps. Row 0 is as measured
 
 
@@ -37,20 +38,16 @@ class Recipe:
     lines: list[Line]  # one for each seed
 
 
-def final_estimate(runs: Mapping[str, RunChanges], plain: Recipe, measure: str = _GAIN) -> np.ndarray:
+def final_estimate(runs: Mapping[str, GainAndLoss], plain: Recipe, measure: str = GAIN) -> np.ndarray:
     """The gain or a loss at the last trained step, and its bounds. Each is a mean over the seeds."""
-    estimates = []
-    for line in plain.lines:
-        run = runs[line.run]
-        by_step = np.vstack([run.gain.means, run.gain.bounds]) if measure == _GAIN else run.loss(measure)
-        estimates.append(by_step[:, run.steps.index(line.steps[-1])])
-    return np.mean(estimates, 0)
+    ends = ((runs[line.run], line.steps[-1]) for line in plain.lines)
+    return np.mean([run.estimate(measure)[:, run.steps.index(step)] for run, step in ends], 0)
 
 
-def equal_gain_table(runs: Mapping[str, RunChanges], recipes: Sequence[Recipe]) -> pd.DataFrame:
+def equal_gain_table(runs: Mapping[str, GainAndLoss], recipes: Sequence[Recipe]) -> pd.DataFrame:
     """A row for each recipe and measure of loss. The first recipe is the plain one, which must have a clear gain."""
     plain, first = recipes[0], next(iter(runs.values()))
-    if not first.measures or not plain.lines or not final_estimate(runs, plain)[1] > 0:
+    if not first.losses or not plain.lines or not final_estimate(runs, plain)[1] > 0:
         return pd.DataFrame()
     curves = _resampled(runs)
     table = pd.DataFrame([row for recipe in recipes for row in _rows(runs, curves, recipe, plain)])
@@ -64,20 +61,24 @@ def equal_gain_table(runs: Mapping[str, RunChanges], recipes: Sequence[Recipe]) 
     return table
 
 
-def _resampled(runs: Mapping[str, RunChanges]) -> Curves:
+def _resampled(runs: Mapping[str, GainAndLoss]) -> Curves:
     """A bootstrap over each task's problems. Every run gets the same draws, which is what pairs them."""
     chance, first = np.random.default_rng(0), next(iter(runs.values()))
 
-    def of_task(changes: Sequence[Changes]) -> list[np.ndarray]:
-        count = len(changes[0].problems)
+    def of_task(column: str, number: int) -> Iterator[np.ndarray]:
+        count = len(first.series(column)[number].values)
         draws = np.vstack([np.ones(count), chance.multinomial(count, np.full(count, 1 / count), _RESAMPLES)])
-        return [draws @ each.values / (draws @ each.sizes)[:, None] for each in changes]
+        for run in runs.values():
+            gains, sizes = (series := run.series(column)[number]).gains()
+            curves = draws @ gains[:, [series.place[step] for step in run.steps]] / (draws @ sizes)[:, None]
+            yield curves if column == GAIN else 0.0 - curves
 
-    by_measure = {_GAIN: of_task([run.gain for run in runs.values()])}
-    for measure in first.measures:
-        tasks = [of_task([run.losses[measure, task] for run in runs.values()]) for task in first.tasks(measure)]
-        by_measure[measure] = [np.mean(own, 0) for own in zip(*tasks, strict=True)]
-    return {name: {measure: own[place] for measure, own in by_measure.items()} for place, name in enumerate(runs)}
+    found: dict[str, dict[str, np.ndarray]] = {name: {} for name in runs}
+    for column in (GAIN, *first.losses):
+        tasks = [list(of_task(column, number)) for number in range(len(first.series(column)))]
+        for name, *own in zip(runs, *tasks, strict=True):
+            found[name][column] = np.mean(own, 0)
+    return found
 
 
 def _seed_pairs(recipe: Recipe, plain: Recipe) -> list[tuple[Line, Line]]:
@@ -88,22 +89,22 @@ def _seed_pairs(recipe: Recipe, plain: Recipe) -> list[tuple[Line, Line]]:
     return [*same, *zip(ours, theirs, strict=False)]
 
 
-def _rows(runs: Mapping[str, RunChanges], curves: Curves, recipe: Recipe, plain: Recipe) -> Iterator[dict[str, object]]:
+def _rows(
+    runs: Mapping[str, GainAndLoss], curves: Curves, recipe: Recipe, plain: Recipe
+) -> Iterator[dict[str, object]]:
     def along(line: Line, measure: str) -> np.ndarray:
         return curves[line.run][measure][:, list(map(runs[line.run].steps.index, line.steps))]
 
     def at_levels(lines: Sequence[Line], measure: str) -> np.ndarray:
         pairs = zip(lines, levels, strict=True)
-        return np.array([loss_at(along(line, _GAIN), along(line, measure), level) for line, level in pairs])
+        return np.array([loss_at(along(line, GAIN), along(line, measure), level) for line, level in pairs])
 
     ours, theirs = zip(*_seed_pairs(recipe, plain), strict=True)
-    plain_gains = np.array([along(line, _GAIN)[:, -1] for line in theirs])  # seeds by resamples, as all below
-    best_gains = np.array([along(line, _GAIN).max(1) for line in ours])
+    plain_gains = np.array([along(line, GAIN)[:, -1] for line in theirs])  # seeds by resamples, as all below
+    best_gains = np.array([along(line, GAIN).max(1) for line in ours])
     # A recipe that falls short is compared where it gets to, with the plain one stopped there.
     levels = np.clip(GAIN_TO_KEEP * plain_gains, 0, best_gains)
-    steps = [
-        line.steps[_first_reaching(along(line, _GAIN), level)[0]] for line, level in zip(ours, levels, strict=True)
-    ]
+    steps = [line.steps[_first_reaching(along(line, GAIN), level)[0]] for line, level in zip(ours, levels, strict=True)]
     about = {
         "recipe": recipe.name,
         "settings": recipe.settings,
@@ -113,25 +114,27 @@ def _rows(runs: Mapping[str, RunChanges], curves: Curves, recipe: Recipe, plain:
         "gain_share": levels[:, 0].mean() / plain_gains[:, 0].mean(),
         "steps": " ".join(map(str, steps)),
         "seeds_at_first_step": sum([at] == line.steps[1:2] for line, at in zip(ours, steps, strict=True)),
-        "seeds_ruled_out": sum(bool(runs[line.run].checks.failure(at)) for line, at in zip(ours, steps, strict=True)),
+        "seeds_ruled_out": sum(
+            runs[line.run].run.checks(at).status == FAIL for line, at in zip(ours, steps, strict=True)
+        ),
     }
     first = next(iter(runs.values()))
-    finals = {name: final_estimate(runs, Recipe(plain.name, "", list(theirs)), name) for name in first.measures}
+    finals = {name: final_estimate(runs, Recipe(plain.name, "", list(theirs)), name) for name in first.losses}
     clear = {name: final for name, (final, low, _) in finals.items() if low > 0}
     best = {
         line.run: _least_loss(runs[line.run], line, level, clear)
         for line, level in zip(ours, levels[:, 0], strict=True)
     }
     about["best_steps"] = " ".join(map(str, best.values()))
-    about["best_ruled_out"] = sum(bool(runs[run].checks.failure(step)) for run, step in best.items())
+    about["best_ruled_out"] = sum(runs[run].run.checks(step).status == FAIL for run, step in best.items())
     for measure, (final, final_low, final_high) in finals.items():
         losses, plain_losses = at_levels(ours, measure), at_levels(theirs, measure)
-        least = np.mean([runs[run].loss(measure)[0][runs[run].steps.index(step)] for run, step in best.items()])
+        least = np.mean([runs[run].estimate(measure)[0][runs[run].steps.index(step)] for run, step in best.items()])
         low, high = np.quantile(losses.mean(0), [LEVEL / 2, 1 - LEVEL / 2])
         statistic = p_value = math.nan
         if recipe is not plain and levels[:, 0].max() > 0:
-            tasks = list(first.tasks(measure).values())
-            statistic, p_value = _test(losses, plain_losses, (final_high - final_low) / 2, first.gain, tasks)
+            noise = (final_high - final_low) / 2
+            statistic, p_value = _test(losses, plain_losses, noise, first.target, first.losses[measure])
         yield about | {
             "measure": measure,
             "loss": losses[:, 0].mean(),
@@ -149,11 +152,11 @@ def _rows(runs: Mapping[str, RunChanges], curves: Curves, recipe: Recipe, plain:
         }
 
 
-def _least_loss(run: RunChanges, line: Line, level: float, plain_losses: Mapping[str, float]) -> int:
+def _least_loss(run: GainAndLoss, line: Line, level: float, plain_losses: Mapping[str, float]) -> int:
     """Of the saved checkpoints that have that gain, the one whose worst share of the plain losses is least."""
-    shares = [run.loss(measure)[0] / loss for measure, loss in plain_losses.items()]
+    shares = [run.estimate(measure)[0] / loss for measure, loss in plain_losses.items()]
     worst = dict(zip(run.steps, np.max(shares or [np.zeros(len(run.steps))], 0), strict=True))
-    gains = dict(zip(run.steps, run.gain.means, strict=True))
+    gains = dict(zip(run.steps, run.estimate(GAIN)[0], strict=True))
     return min((step for step in line.steps if gains[step] >= level - 1e-9), key=worst.__getitem__)
 
 
@@ -171,7 +174,7 @@ def loss_at(gains: np.ndarray, losses: np.ndarray, levels: np.ndarray) -> np.nda
 
 
 def _test(
-    losses: np.ndarray, plain_losses: np.ndarray, noise: float, gain: Changes, tasks: Sequence[Changes]
+    losses: np.ndarray, plain_losses: np.ndarray, noise: float, gain: Series, tasks: Sequence[Series]
 ) -> tuple[float, float]:
     """A t-test whose variance is that over problems plus, with several seeds, that over seeds.
 
@@ -182,14 +185,18 @@ def _test(
         return 0.0, 1.0
     ours, theirs, seeds = np.arcsinh(losses / noise), np.arcsinh(plain_losses / noise), len(losses)
     differences = (ours - theirs).mean(0)
-    padding = sum(each.padding / len(each.problems) ** 2 for each in tasks) / len(tasks) ** 2
+    padding = sum(2 * each.is_share / each.count**2 for each in tasks) / len(tasks) ** 2
     padding /= noise**2 + ((losses[:, 0].mean() + plain_losses[:, 0].mean()) / 2) ** 2  # by the slope of arcsinh
-    problems = min(each.effective_problems for each in (gain, *tasks))
+    problems = min(sizes.sum() ** 2 / (sizes**2).sum() for _, sizes in map(Series.gains, (gain, *tasks)))  # Kish's
     parts = [(differences[1:].var() + padding, max(problems - 1, 1))]  # each variance, and its degrees of freedom
     if seeds > 1:
         parts.append(((ours[:, 0].var(ddof=1) + theirs[:, 0].var(ddof=1)) / seeds, 2 * seeds - 2))
     if (variance := sum(part for part, _ in parts)) < 1e-18:
         return 0.0, 1.0
     freedom = variance**2 / sum(part**2 / own for part, own in parts)  # Satterthwaite's
-    statistic = float(differences[0] / math.sqrt(variance))
+    # In 16 bits, a difference within what rounding does to one run's loss is none.
+    rounding = np.mean([each.rounding * each.sizes.sum() / each.gains()[1].sum() for each in tasks])
+    difference = abs(losses[:, 0].mean() - plain_losses[:, 0].mean())
+    beyond_rounding = max(0.0, 1 - rounding / difference) if difference else 0.0
+    statistic = float(differences[0] * beyond_rounding / math.sqrt(variance))
     return statistic, 2 * float(special.stdtr(freedom, -abs(statistic)))

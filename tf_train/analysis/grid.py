@@ -68,6 +68,20 @@ class Grid:
     def protocol(self) -> str:
         return "+".join(sorted(map(str, self.rows["protocol"].dropna().unique())))
 
+    @property
+    def graders(self) -> list[str]:
+        """With any judge. Without the fingerprint of a problem's row, which may follow a name."""
+        names = [self.rows["grader"], *([] if self.awaiting_judge else [self.rows["judge"]])]
+        return sorted({name.rsplit(":", 1)[0] for column in names for name in column.dropna().unique()})
+
+    def without(self, problems: Collection[str]) -> "Grid":
+        if (kept := ~pd.Index(self.problems).isin(problems)).all():
+            return self
+        problem, step = np.divmod(self.rows["cell"].to_numpy(), len(self.steps))
+        rows = self.rows.assign(cell=(np.cumsum(kept) - 1)[problem] * len(self.steps) + step)[kept[problem]]
+        arrays = {name: getattr(self, name)[kept] for name in ("problems", "drawn", "right")}
+        return replace(self, rows=rows.reset_index(drop=True), **arrays)
+
     def share(self, values: np.ndarray | pd.Series) -> np.ndarray:
         """The mean of one value an outcome, by problem and step."""
         sums = np.bincount(self.rows["cell"], np.asarray(values, float), self.drawn.size)

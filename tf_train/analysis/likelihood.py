@@ -1,24 +1,25 @@
 """Bits per byte and log-rank at each checkpoint, against the base model's. The document is the unit."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
 
-from tf_train.analysis.uncertainty import LEVEL, Estimate, allowing_for_looks, holm, interval_level, ratio_of_sums
+from tf_train.analysis.change import GAINED, HELD, LOST, RECALIBRATED, TOO_CLOSE, Change
+from tf_train.analysis.run_series import RunSeries
+from tf_train.analysis.series import FIRST_TOKEN_KL, KL, LIKELIHOOD, LOG_RANK, Series
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.protocol import stored_protocol
 
 COLUMNS = ["task", "step", "bits_per_byte", "log_rank", "change", "low", "high", "verdict"]
-# Scaling the logits leaves every rank as it is, but for ties that rounding makes or breaks.
-_RANK_ROUNDING, _RANK_ROUNDING_A_NAT = 0.001, 0.05
-# Where a model has really lost something, its log-rank rises by about as much as its loss in nats.
-_RANK_RISE_OF_A_LOSS = 0.5
+_VERDICTS = {GAINED: "better", LOST: "worse", RECALIBRATED: "recalibrated", HELD: "stable", TOO_CLOSE: "inconclusive"}
 # How far rounding alone may move a task's mean loss or log-rank, in nats a token: see benchmarks/rounding_noise.py.
 _ROUNDING = {"bfloat16": 0.01, "float16": 0.002}
+# As a multiple of that. First tokens follow the same template, so they round alike.
+_FIRST_TOKEN_ROUNDING = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +47,34 @@ class ScoredTexts:
         """Where the model is sure of a text, rounding moves its loss less: below one nat a token, in proportion."""
         return _ROUNDING.get(self.dtype, 0.0) * min(1.0, float(self.nats[:, 0].sum() / self.tokens[:, 0].sum()))
 
-    @property
-    def has_base(self) -> bool:
-        return bool(self.steps[0] == 0)
+    def without(self, ids: Collection[str]) -> "ScoredTexts":
+        kept = ~pd.Index(self.ids).isin(ids)
+        arrays = ("ids", "nats", "first_nats", "log_ranks", "tokens", "sizes", "texts")
+        contents = [each for each, is_kept in zip(self.contents, kept, strict=False) if is_kept]
+        return replace(self, contents=contents, **{name: getattr(self, name)[kept] for name in arrays})
+
+    def likelihood(self) -> Series:
+        tokens = self.tokens[:, 0]
+        mean_ranks = self.log_ranks / self.tokens  # a base that lacks an added token reads more tokens
+        ranks = self._series(LOG_RANK, "log rank", mean_ranks * tokens[:, None], tokens, self.rounding)
+        rounding = self.rounding / math.log(2) * tokens.sum() / self.sizes.sum()
+        bits = self._series(LIKELIHOOD, "bits per byte", self.nats / math.log(2), self.sizes, rounding)
+        return replace(bits, ranks=ranks)
+
+    def kl(self) -> list[Series]:
+        """Where the texts are the base model's own samples."""
+        nats, first = (each - each[:, :1] for each in (self.nats, self.first_nats))
+        return [
+            self._series(KL, "KL", nats, self.tokens[:, 0], self.rounding),
+            self._series(
+                FIRST_TOKEN_KL, "first-token KL", first, np.ones(len(first)), _FIRST_TOKEN_ROUNDING * self.rounding
+            ),
+        ]
+
+    def _series(self, measure: str, metric: str, values: np.ndarray, sizes: np.ndarray, rounding: float) -> Series:
+        units = [f"{name} {content}" for name, content in zip_longest(self.ids, self.contents, fillvalue="")]
+        series = Series(self.task, measure, metric, self.steps.tolist(), values, sizes, units, self.protocol)
+        return replace(series, rounding=rounding, is_partial=self.is_partial)
 
 
 def whole_steps(rows: pd.DataFrame) -> pd.DataFrame:
@@ -86,65 +112,26 @@ def scored_texts(stored: pd.DataFrame, run: RunFolder) -> Iterator[ScoredTexts]:
         )
 
 
-def likelihood_table(tasks: list[ScoredTexts], margin: float) -> pd.DataFrame:
-    """`margin` is a share of the base's bits per byte."""
-    table = pd.DataFrame([row for task in tasks for row in _rows(task)])
-    if table.empty:
-        return pd.DataFrame(columns=COLUMNS)
-    for name in ("p_value", "rank_p_value"):
-        table[name] = table.dropna(subset=name).groupby("step")[name].transform(holm)
-    table["verdict"] = [_verdict(row, margin) for row in table.itertuples()]
-    return table[[*COLUMNS, *table.columns.drop(COLUMNS)]]
+def likelihood_table(run: RunSeries, tasks: Sequence[ScoredTexts]) -> pd.DataFrame:
+    rows = [_row(run, task, step) for task in tasks for step in task.steps.tolist()]
+    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=COLUMNS)
 
 
-def _rows(task: ScoredTexts) -> Iterator[dict[str, object]]:
-    bits, size = task.nats / math.log(2), task.sizes.sum()
-    bits_per_byte = bits.sum(0) / size
-    mean_ranks = task.log_ranks / task.tokens  # a base that lacks an added token reads more tokens
-    for place, tokens in enumerate(task.tokens.T):
-        if not task.has_base:
-            change = rank = Estimate(math.nan, math.nan, math.nan, math.nan)
-        elif not place:
-            change = rank = Estimate(0.0, 0.0, 0.0, 1.0)
-        else:
-            rounding_in_bits = task.rounding / math.log(2) * tokens.sum() / size
-            change = _estimate(bits[:, place] - bits[:, 0], task.sizes, task.is_partial, rounding_in_bits)
-            change = change._replace(low=max(change.low, -bits_per_byte[0]))  # no text takes fewer than 0 bits
-            rank = _estimate((mean_ranks[:, place] - mean_ranks[:, 0]) * tokens, tokens, task.is_partial, task.rounding)
-        yield {
-            "task": task.task,
-            "step": task.steps[place],
-            "bits_per_byte": bits_per_byte[place],
-            "log_rank": task.log_ranks[:, place].sum() / tokens.sum(),
-            **dict(zip(("change", "low", "high", "p_value"), change, strict=True)),
-            **dict(zip(("rank_change", "rank_low", "rank_high", "rank_p_value"), rank, strict=True)),
-            "relative_change": change.value / bits_per_byte[0] if bits_per_byte[0] else math.nan,
-            "nats_change": change.value * math.log(2) * size / tokens.sum(),
-            "phase": task.phases[place],
-            "kind": task.kinds[place],
-            "texts": len(task.ids),
-            "tokens": int(tokens.sum()),
-            "confidence": 1 - interval_level(task.is_partial),
-        }
+def _row(run: RunSeries, task: ScoredTexts, step: int) -> dict[str, object]:
+    """The values are on all texts, and the changes on those that do not overlap the training data."""
+    series = run.series[task.task, LIKELIHOOD]
+    change, place = run.change(series, 0, step), series.place[step]
+    ranks, tokens = change.ranks or replace(change, series=series.ranks or series), task.tokens[:, place].sum()
+    bits = task.nats[:, place].sum() / math.log(2)
+    row = {"task": task.task, "step": step, "bits_per_byte": bits / task.sizes.sum()}
+    row |= {"log_rank": task.log_ranks[:, place].sum() / tokens, **change_columns(change, "{}")}
+    row |= {"verdict": _VERDICTS.get(change.verdict) if step else "stable", **change_columns(ranks, "rank_{}")}
+    row |= {"relative_change": change.change / change.scale, "nats_change": change.nats}
+    row |= {"phase": task.phases[place], "kind": task.kinds[place], "texts": len(task.ids), "tokens": int(tokens)}
+    return row | {"confidence": change.confidence if step else run.change(series, 0, series.steps[-1]).confidence}
 
 
-def _estimate(above: np.ndarray, below: np.ndarray, is_partial: bool, rounding: float) -> Estimate:
-    found = ratio_of_sums(above, below, interval_level(is_partial), rounding)
-    return found._replace(p_value=allowing_for_looks(found.p_value, is_partial))
-
-
-def _verdict(row: Any, margin: float) -> str | None:
-    change, nats = row.change, abs(row.nats_change)
-    if math.isnan(change):
-        return None
-    rounding = max(_RANK_ROUNDING, _RANK_ROUNDING_A_NAT * nats)
-    ranks_rose = row.rank_p_value < LEVEL and row.rank_change > rounding
-    if row.p_value < LEVEL and change < 0:
-        return "recalibrated" if ranks_rose else "better"
-    if row.p_value < LEVEL and ranks_rose:
-        return "worse"
-    # Too few texts to show a rise of the ranks are no evidence that they stayed.
-    if row.p_value < LEVEL and row.rank_high < _RANK_RISE_OF_A_LOSS * nats:
-        return "recalibrated"
-    room = margin * (row.bits_per_byte - change)
-    return "stable" if -room <= row.low and row.high <= room else "inconclusive"
+def change_columns(change: Change, name: str) -> dict[str, float]:
+    """For a table with a row for each step, in which the base model's change from itself is certain."""
+    values = (change.change, change.low, change.high, change.p_value) if change.to_step else (0.0, 0.0, 0.0, 1.0)
+    return {name.format(each): value for each, value in zip(("change", "low", "high", "p_value"), values, strict=True)}

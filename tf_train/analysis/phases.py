@@ -1,57 +1,20 @@
 """What each phase did to each task, and whether one task fell while another held."""
 
 import math
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
+from tf_train.analysis.change import GAINED, HELD, LOST, NOT_TESTED, TOO_CLOSE
 from tf_train.analysis.forgetting import by_cause
-from tf_train.analysis.grid import Grid
-from tf_train.analysis.uncertainty import (
-    LEVEL,
-    Z,
-    allowing_for_looks,
-    holm,
-    interval_level,
-    mean_interval,
-    normal_p,
-    sign_flip_p,
-    variance_of_mean,
-)
+from tf_train.analysis.run_series import RunSeries, Span
+from tf_train.analysis.series import ACCURACY, Series
+from tf_train.analysis.uncertainty import LEVEL, Z, holm, normal_p
 
 COLUMNS = ["task", "phase", "before", "after", "change", "low", "high", "p_value", "verdict"]
+VERDICTS = {LOST: "degraded", GAINED: "improved", HELD: "stable", TOO_CLOSE: "inconclusive", NOT_TESTED: NOT_TESTED}
 TrainedOn = Mapping[str, Collection[str]]  # for each phase whose data is known, the tasks of that kind
-
-
-@dataclass(frozen=True)
-class Span:
-    """A phase, by the places in a grid of the checkpoint that it started from and of its last."""
-
-    name: str
-    start: int
-    end: int
-    blend: bool
-
-
-def spans(grid: Grid) -> list[Span]:
-    """A task that lacks the step which a phase started from has no change that is that phase's alone."""
-    found, seen, places = [], Counter[str](), {step: place for place, step in enumerate(grid.steps)}
-    start = None
-    for (name, blend), group in groupby(grid.timeline, lambda s: (grid.timeline[s][0], grid.timeline[s][1] == "blend")):
-        steps = list(group)
-        own, is_first = [places[step] for step in steps if step in places], not start
-        begin = places.get(start, own[0] if is_first and own else None)
-        if steps != [0]:
-            seen[name] += 1
-        if own and begin is not None and own[-1] > begin:
-            found.append(Span(name if seen[name] == 1 else f"{name} ({seen[name]})", begin, own[-1], blend))
-        start = start if blend else steps[-1]
-    return found
 
 
 def as_lists(trained_on: Mapping[str, object]) -> dict[str, list[str]]:
@@ -60,104 +23,52 @@ def as_lists(trained_on: Mapping[str, object]) -> dict[str, list[str]]:
     return {phase: list(map(str, tasks)) for phase, tasks in listed.items()}
 
 
-def phase_table(
-    grids: Sequence[Grid], margin: float, trained_on: TrainedOn, guessed: TrainedOn | None = None
-) -> pd.DataFrame:
-    """`guessed` serves for phases that `trained_on` has no task for, and is reported as a guess."""
-    table = _tested_changes([(grid, span) for grid in grids for span in spans(grid)], margin)
-    if table.empty:
-        return table
-    targets, known = _training_targets(table, trained_on, guessed or {})
-    table["trained_on"] = [bool({row.task, row.group} & set(targets.get(row.phase, ()))) for row in table.itertuples()]
-    table["training_known"] = table["phase"].isin(known)
-    return table[[*COLUMNS, *table.columns.drop(COLUMNS)]]
-
-
-def whole_run_table(grids: Sequence[Grid], margin: float) -> pd.DataFrame:
-    """As `phase_table`, with all of training as one phase."""
-    lines = [(grid, grid.line) for grid in grids if len(grid.line) > 1]
-    return _tested_changes([(grid, Span("whole run", line[0], line[-1], False)) for grid, line in lines], margin)
-
-
-def _tested_changes(compared: Sequence[tuple[Grid, Span]], margin: float) -> pd.DataFrame:
-    table = pd.DataFrame([_change(grid, span) for grid, span in compared])
-    if table.empty:
-        return pd.DataFrame(columns=COLUMNS)
-    # A group's subjects are a family of their own, so that 57 of them do not blunt the test of every other task.
-    families = table.groupby(["phase", "group"], dropna=False)["p_uncorrected"]
-    table["p_value"], tested = families.transform(holm), families.transform("size")
-    # A few problems that flip wholly may be missing from a small task, however many samples each has.
-    within = (table["widest_low"] >= -margin) & (table["widest_high"] <= margin)
-    moved = np.where(table["change"] < 0, "degraded", "improved")
-    table["verdict"] = np.where(table["p_value"] < LEVEL, moved, np.where(within, "stable", "inconclusive"))
-    table["problems_needed"] = pd.array(
-        [
-            _problems_needed(row.change, row.variance, row.problems, margin, count)
-            if row.verdict == "inconclusive" and row.confidence == 1 - LEVEL
-            else None
-            for row, count in zip(table.itertuples(), tested, strict=True)
-        ],
-        "Int64",
-    )
-    return table
-
-
-def _change(grid: Grid, span: Span) -> dict[str, object]:
-    before, after = grid.scores[:, span.start], grid.scores[:, span.end]
-    was_right, is_right = grid.solved[:, span.start], grid.solved[:, span.end]
-    samples = int(grid.drawn[:, [span.start, span.end]].min())
-    level = interval_level(grid.is_partial)
-    change, low, high = map(float, mean_interval(after - before, 2 / samples, level))
-    _, widest_low, widest_high = map(float, mean_interval(after - before, 2, level))
-    later = not span.blend and grid.line[-1] > span.end
-    return {
-        "task": grid.task,
-        "phase": span.name,
-        "before": before.mean(),
-        "after": after.mean(),
-        "change": change,
-        "low": low,
-        "high": high,
-        "p_uncorrected": allowing_for_looks(sign_flip_p(after - before), grid.is_partial),
-        "from_step": int(grid.steps[span.start]),
-        "to_step": int(grid.steps[span.end]),
-        "problems": len(before),
-        "lost": (was_right * (1 - is_right)).mean(),
-        "gained": ((1 - was_right) * is_right).mean(),
-        **{f"lost_{cause}": share for cause, share in by_cause(grid, was_right, span.end).items()},
-        "backward_transfer": grid.scores[:, grid.line[-1]].mean() - after.mean() if later else np.nan,
-        "variance": float(variance_of_mean(after - before, 0)) * len(before),
-        "group": grid.group,
-        "widest_low": widest_low,
-        "widest_high": widest_high,
-        "blend": span.blend,
-        "confidence": 1 - level,
-    }
-
-
-def _problems_needed(change: float, variance: float, problems: int, margin: float, tasks: int) -> int:
-    """For either verdict, if the change and its spread stayed as they are."""
-
-    def needed(z: float, room: float) -> float:  # solves z² (variance / n + 2 / n²) = room²
-        return (
-            (variance + math.sqrt(variance**2 + 8 * (room / z) ** 2)) / (2 * (room / z) ** 2) if room > 0 else math.inf
-        )
-
-    fewest = min(needed(float(ndtri(1 - LEVEL / 2 / tasks)), abs(change)), needed(Z, margin - abs(change)))
-    return max(problems + 1, math.ceil(min(fewest * 1.05, 1e9)))
-
-
-def _training_targets(table: pd.DataFrame, stated: TrainedOn, guessed: TrainedOn) -> tuple[TrainedOn, list[str]]:
+def training_targets(run: RunSeries, stated: TrainedOn) -> tuple[TrainedOn, list[str]]:
     """The tasks that each phase trained on, and the phases for which that is no guess.
 
-    Where nothing names one of the tasks, the phase's most improved task is taken for it.
+    Where nothing names one of the tasks, it is the task with the phase's name, or else the phase's most improved.
     """
-    rising = table[(table["verdict"] == "improved") & table["group"].isna()].sort_values("change")
-    guesses = {phase: [task] for phase, task in zip(rising["phase"], rising["task"], strict=True)}
-    names = {*table["task"], *table["group"]}
-    named = {phase: tasks for phase, tasks in stated.items() if names.intersection(tasks)}
-    targets = {**guesses, **guessed, **named}
+    tasks, guesses = run.of(ACCURACY), dict[str, list[str]]()
+    changes = [(span, run.change(each, span.start, span.end)) for each in tasks for span in run.spans(each)]
+    for span, change in sorted((pair for pair in changes if pair[1].verdict == GAINED), key=lambda pair: pair[1].gain):
+        guesses |= {} if change.series.group else {span.name: [change.task]}
+    guesses |= {
+        span.name: [each.task] for span in run.phases for each in tasks if each.task.lower() == span.name.lower()
+    }
+    names = {name for each in tasks for name in (each.task, each.group)}
+    named = {phase: own for phase, own in stated.items() if names.intersection(own)}
+    targets = {**guesses, **named}
     return targets, [phase for phase in stated if phase in named or phase not in targets]
+
+
+def phase_table(run: RunSeries, targets: TrainedOn, known: Collection[str]) -> pd.DataFrame:
+    """`targets` and `known` are those of `training_targets`."""
+    # Of scores of whole tasks that name no phase, the summary says all there is.
+    spans = ((each, span) for each in run.of(ACCURACY) for span in run.spans(each) if each.grid or span.name != "train")
+    table = pd.DataFrame([_row(run, series, span) for series, span in spans])
+    if table.empty:
+        return pd.DataFrame(columns=COLUMNS)
+    table["trained_on"] = [bool({row.task, row.group} & set(targets.get(row.phase, ()))) for row in table.itertuples()]
+    table["training_known"] = table["phase"].isin(known)
+    return table.astype({"problems_needed": "Int64"})
+
+
+def _row(run: RunSeries, series: Series, span: Span) -> dict[str, object]:
+    change, last = run.change(series, span.start, span.end), run.line(series)[-1]
+    row: dict[str, object] = {"task": series.task, "phase": span.name}
+    row |= {name: getattr(change, name) for name in COLUMNS[2:-1]} | {"verdict": VERDICTS[change.verdict]}
+    row |= {name: getattr(change, name) for name in ("p_uncorrected", "from_step", "to_step", "variance", "confidence")}
+    row |= {"problems": series.count, "widest_low": change.widest[0], "widest_high": change.widest[1]}
+    row |= {"lost": np.nan, "gained": np.nan}
+    if grid := series.grid:
+        was_right, is_right = grid.solved[:, [series.place[span.start], series.place[span.end]]].T
+        row |= {"lost": (was_right * (1 - is_right)).mean(), "gained": ((1 - was_right) * is_right).mean()}
+        row |= {f"lost_{cause}": share for cause, share in by_cause(grid, was_right, series.place[span.end]).items()}
+    row["backward_transfer"] = series.means[last] - change.after if not span.blend and last > span.end else np.nan
+    ways = change.problems_to_establish(), change.problems_to_bound(run.margin - abs(change.change))
+    is_open = change.verdict == TOO_CLOSE and not (change.doubt or series.is_partial)
+    row["problems_needed"] = min(filter(None, ways), default=None) if is_open else None
+    return row | {"group": series.group, "blend": span.blend, "doubt": change.doubt}
 
 
 def selective_table(phases: pd.DataFrame) -> pd.DataFrame:
@@ -165,7 +76,9 @@ def selective_table(phases: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for phase, tasks in phases[phases["group"].isna()].groupby("phase", sort=False) if len(phases) else ():
         for fallen in tasks[tasks["verdict"] == "degraded"].itertuples():
-            for other in tasks[~tasks["trained_on"] & (tasks["task"] != fallen.task)].itertuples():
+            for other in (
+                tasks[~tasks["trained_on"] & (tasks["task"] != fallen.task)].dropna(subset="variance").itertuples()
+            ):
                 difference = fallen.change - other.change
                 error = math.sqrt(sum(row.variance / row.problems + 2 / row.problems**2 for row in (fallen, other)))
                 row = {"phase": phase, "task": fallen.task, "other": other.task, "other_verdict": other.verdict}
@@ -188,7 +101,7 @@ def agreement_table(runs: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     rows = []
     for (task, phase), own in pd.concat(verdicts).groupby(["task", "phase"], sort=False) if verdicts else ():
         if len(own) > 1:
-            decided = set(own["verdict"]) - {"inconclusive"}
+            decided = set(own["verdict"]) - {"inconclusive", NOT_TESTED}
             agreement = (
                 "disagree" if len(decided) > 1 else "agree" if own["verdict"].isin(decided).all() else "undecided"
             )

@@ -1,45 +1,63 @@
 """The decline and the rebound in a curve that has no phase labels."""
 
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from tf_train.analysis.grid import Grid
-from tf_train.analysis.uncertainty import LEVEL, holm, mean_interval, sign_flip_p
+from tf_train.analysis.change import GAINED, LOST, NOT_TESTED, Change, compare
+from tf_train.analysis.run_series import RunSeries
+from tf_train.analysis.series import ACCURACY, Series
 
 
-def turn_table(grids: Sequence[Grid]) -> pd.DataFrame:
-    """Each task's largest fall, and the largest rise after it. Both are corrected for every pair of steps."""
-    return with_corrections(pd.DataFrame([_turns(grid) for grid in grids if len(grid.line) > 2]))
+@dataclass(frozen=True)
+class Turn:
+    """A task's largest fall, and the largest rise after it."""
+
+    decline: Change
+    rebound: Change
+
+    @property
+    def declined(self) -> bool:
+        return self.decline.verdict == LOST
+
+    @property
+    def rebounded(self) -> bool:
+        return self.declined and self.rebound.verdict == GAINED
 
 
-def with_corrections(table: pd.DataFrame) -> pd.DataFrame:
-    """Corrects the p-values over the tasks, with a group's members as a family of their own, and decides."""
-    if table.empty:
-        return table
-    for name in ("decline_p_value", "rebound_p_value"):
-        table[name] = table.groupby("group", dropna=False)[name].transform(holm)
-    table["declined"] = table["decline_p_value"] < LEVEL
-    table["rebounded"] = table["declined"] & (table["rebound_p_value"] < LEVEL)
-    return table.drop(columns="group")
+def turns(run: RunSeries) -> Iterator[Turn]:
+    """Corrected for every pair of steps, and over the tasks. A group's members are a family of their own."""
+    families: dict[str | None, list[Series]] = defaultdict(list)
+    for series in run.of(ACCURACY):
+        if len(run.line(series)) > 2 and run.whole_run(series).verdict != NOT_TESTED:
+            families[series.group].append(series)
+    for family in families.values():
+        pairs = math.comb(max(len(run.line(each)) for each in family), 2)
+        steps = {each: _turning_steps(each, run.line(each)) for each in family}
+        declines = compare([(each, peak, trough) for each, (peak, trough, _) in steps.items()], run.margin, pairs)
+        rebounds = compare([(each, trough, end) for each, (_, trough, end) in steps.items()], run.margin, pairs)
+        yield from map(Turn, declines, rebounds)
 
 
-def turning_places(curve: np.ndarray) -> tuple[int, int, int]:
-    """The two ends of the largest fall, and the highest place after it. All are 0 where the curve never falls."""
-    curve = curve.round(12)
+def _turning_steps(series: Series, line: list[int]) -> tuple[int, int, int]:
+    """The two ends of the largest fall, and the highest step after it. All are the first where it never falls."""
+    curve = np.array([series.means[step] for step in line]).round(12)
     trough = int((np.maximum.accumulate(curve) - curve).argmax())
-    return int(curve[: trough + 1].argmax()), trough, trough + int(curve[trough:].argmax()) if trough else 0
+    rebound = trough + int(curve[trough:].argmax()) if trough else 0
+    return line[int(curve[: trough + 1].argmax())], line[trough], line[rebound]
 
 
-def _turns(grid: Grid) -> dict[str, object]:
-    solved, steps = grid.scores[:, grid.line], grid.steps[grid.line]
-    (peak, trough, rebound), pairs = turning_places(solved.mean(0)), len(steps) * (len(steps) - 1) // 2
-    row: dict[str, object] = {"task": grid.task, "group": grid.group}
-    row |= {"peak_step": steps[peak], "trough_step": steps[trough], "rebound_step": steps[rebound]}
-    for name, start, end in (("decline", peak, trough), ("rebound", trough, rebound)):
-        change = solved[:, end] - solved[:, start]
-        bounds = map(float, mean_interval(change, 2, LEVEL / pairs))
-        row |= dict(zip((name, f"{name}_low", f"{name}_high"), bounds, strict=True))
-        row[f"{name}_p_value"] = min(1.0, sign_flip_p(change) * pairs)
-    return row
+def turn_table(found: Sequence[Turn]) -> pd.DataFrame:
+    rows = []
+    for turn in found:
+        row = {"task": turn.decline.task, "peak_step": turn.decline.from_step, "trough_step": turn.decline.to_step}
+        row["rebound_step"] = turn.rebound.to_step
+        for name, each in vars(turn).items():
+            values = each.change, each.low, each.high, each.p_value
+            row |= dict(zip((name, f"{name}_low", f"{name}_high", f"{name}_p_value"), values, strict=True))
+        rows.append(row | {"declined": turn.declined, "rebounded": turn.rebounded})
+    return pd.DataFrame(rows)

@@ -17,9 +17,14 @@ _FINEST_SHARE = 1024
 _FOLDS, _SHUFFLES, _ENOUGH_FOR_ONE_SHUFFLE = 5, 4, 5000
 
 
-def wilson_interval(share: float, problems: float) -> tuple[float, float]:
+def normal_quantile(level: float) -> float:
+    """For a two-sided level."""
+    return float(special.ndtri(1 - level / 2))
+
+
+def wilson_interval(share: float, problems: float, level: float = LEVEL) -> tuple[float, float]:
     """A share of samples varies less than one right or wrong does, so with several this errs on the wide side."""
-    pull = Z**2 / problems
+    pull = normal_quantile(level) ** 2 / problems
     centre = (share + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return max(0.0, min(share, centre - reach)), min(1.0, max(share, centre + reach))
@@ -42,6 +47,21 @@ def mean_interval(values: np.ndarray, padding: float, level: float = LEVEL) -> t
     return mean, np.maximum(mean - reach, -1.0), np.minimum(mean + reach, 1.0)
 
 
+def widest_interval(differences: np.ndarray, level: float) -> tuple[float, float]:
+    """For showing that a change is small. A few problems that flip wholly may be missing from a small task.
+
+    Where few have changed, the padded interval is too short, so each end also reaches Clopper and Pearson's one-sided
+    bound for the net share that moved that way. With none, that takes 99 problems to exclude 3 points.
+    """
+    _, low, high = map(float, mean_interval(differences, 2, level))
+    count, net = len(differences), float(differences.sum())
+
+    def exact(moved: float) -> float:
+        return float(special.betaincinv(moved + 1, count - moved, 1 - level)) if moved < count else 1.0
+
+    return min(low, -exact(-net)) if net <= 0 else low, max(high, exact(net)) if net >= 0 else high
+
+
 def ratio_interval(above: np.ndarray, below: np.ndarray) -> tuple[float, float, float]:
     """Fieller's interval for the ratio of two paired means. It is endless where the lower may be 0."""
     a, b, count, t2 = above.mean(), below.mean(), len(above), quantile(len(above)) ** 2
@@ -59,6 +79,19 @@ class Estimate(NamedTuple):
     low: float
     high: float
     p_value: float  # two-sided, that it is 0
+
+
+def difference_of_shares(before: float, after: float, problems: float, level: float) -> Estimate:
+    """As independent samples, which overstates the noise between checkpoints that solve many of the same problems.
+
+    The interval is Newcombe's. The test is the two-proportion z-test, with one more right and one more wrong answer on
+    each side, so that a score of 0 or 1 does not pass for certain.
+    """
+    (before_low, before_high), (after_low, after_high) = (wilson_interval(p, problems, level) for p in (before, after))
+    change, pooled = after - before, ((before + after) * problems + 2) / (2 * problems + 4)
+    low = change - math.hypot(after - after_low, before_high - before)
+    high = change + math.hypot(after_high - after, before - before_low)
+    return Estimate(change, low, high, normal_p(change / math.sqrt(2 * pooled * (1 - pooled) / problems)))
 
 
 def ratio_of_sums(above: np.ndarray, below: np.ndarray, level: float = LEVEL, bias: float = 0.0) -> Estimate:
@@ -100,14 +133,6 @@ def sign_flip_p(differences: np.ndarray) -> float:
     return min(1.0, 2 * float(chances.sum()))
 
 
-def interval_level(is_partial: bool) -> float:
-    return EARLY_LEVEL if is_partial else LEVEL
-
-
-def allowing_for_looks(p_value: float, is_partial: bool) -> float:
-    return min(1.0, EARLY_P_FACTOR * p_value) if is_partial else p_value
-
-
 def normal_p(z: float) -> float:
     return 2 * float(special.ndtr(-abs(z)))
 
@@ -119,9 +144,9 @@ def holm(p_values: Sequence[float] | np.ndarray) -> np.ndarray:
 
 
 def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
-    order = np.argsort(-p_values, kind="stable")
-    corrected = np.minimum.accumulate(p_values[order] * len(order) / np.arange(len(order), 0, -1))
-    return np.minimum(corrected, 1.0)[np.argsort(order)]
+    from scipy.stats import false_discovery_control  # which takes half a second to import
+
+    return false_discovery_control(np.clip(p_values, 0, 1))
 
 
 def folds(problems: int, shuffles: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

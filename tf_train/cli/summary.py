@@ -11,8 +11,8 @@ _MOST_NOTES = 8
 
 def print_summary(text: ReportText) -> None:
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-    console.print(printable(text.answer.scope))
-    for finding in text.answer.findings:
+    console.print(printable(text.scope))
+    for finding in text.answer:
         console.print(Text.assemble("- ", (f"{finding.kind.capitalize()}. ", "bold"), printable(finding.text)))
     if text.cautions:
         console.print()

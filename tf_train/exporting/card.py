@@ -6,25 +6,19 @@ import yaml
 
 from tf_train.checkpoints.hub import HubName
 from tf_train.exporting.destination import WrittenModel, describe_distance
-from tf_train.exporting.evidence import GAINED, LOST, OTHER, Evidence
-from tf_train.exporting.markdown import code, name, text
+from tf_train.exporting.evidence import Evidence
+from tf_train.exporting.markdown import code, name
 from tf_train.exporting.source import ExportSource
-from tf_train.report.wording import with_interval
 from tf_train.run_folder.state import PhaseRecord, TrainingState
 from tf_train.terminal import number_of
-
-_NONE_FOUND = {
-    GAINED: "No gain is established on the tasks that were scored.",
-    LOST: "No loss is established on the tasks that were scored. That does not show that nothing was lost.",
-}
 
 
 def model_card(source: ExportSource, training: TrainingState, evidence: Evidence, model: WrittenModel) -> str:
     blocks = [
         _front_matter(source),
         *_opening(source),
-        *_standing(evidence),
-        *_results(source, training, evidence),
+        *evidence.standing(),
+        *(block for heading, items in evidence.results().items() for block in _section(heading, items)),
         *_section("Not checked", [*evidence.not_checked(), *source.differences_from_scoring()]),
         *_section("Training", list(_training(source, training))),
         *_section("Use", list(_use(source, model))),
@@ -53,51 +47,6 @@ def _opening(source: ExportSource) -> Iterator[str]:
     yield f"# {shown}, fine-tuned to step {step}" if step else f"# {shown}, before fine-tuning"
     revision = f" at revision {code(base.revision)}" if base.revision else ""
     yield f"The base model is {shown}{revision}. See its licence, and that of any training data, before you share this."
-
-
-def _standing(evidence: Evidence) -> Iterator[str]:
-    advice = evidence.advice
-    if not evidence.is_scored:
-        yield "**This checkpoint was not scored, so nothing was checked.**"
-    elif evidence.ruled_out_for:
-        yield f"**The report ruled this checkpoint out:** it {text(evidence.ruled_out_for)}. It was chosen by hand."
-    elif not evidence.is_advised:
-        yield "This checkpoint was chosen by hand, and is not one that the report advised."
-    else:
-        gain, low, high = advice["gain"], advice["low"], advice["high"]
-        if advice["measure"] == "accuracy":
-            promise = f"gained {with_interval(gain, low, high)} over the base model"
-        else:
-            promise = f"lowered bits per byte by {gain:.1%} (95% interval {low:.1%} to {high:.1%})"
-        among = ""
-        if advice.get("tied_with"):
-            among = ", in a tie with others"
-        elif evidence.is_alone:
-            among = ", among those of its own run"
-        yield (
-            f"The report advised this checkpoint for {name(advice['target'])}{among}. On problems that were not used "
-            f"to pick it, picking this way {promise}{'' if low > 0 else ', which is no clear gain'}. Quote that "
-            "figure: the one below is on the problems that picked it, and may flatter it."
-        )
-
-
-def _results(source: ExportSource, training: TrainingState, evidence: Evidence) -> Iterator[str]:
-    results = evidence.results()
-    is_compared = bool(results and evidence.step and evidence.analysis and 0 in evidence.analysis.steps)
-    for heading in (GAINED, LOST, OTHER):
-        items = [f"{name(task)}: {sentence}" for under, task, sentence in results if under == heading]
-        if not items and heading in _NONE_FOUND and evidence.step:
-            items = [_NONE_FOUND[heading] if is_compared else "Not known: it was not compared with a base model."]
-        yield from _section(heading, items)
-    if is_compared:
-        yield "Changes are against the base model. Each interval is for its task alone, and for one training run."
-    phases = {phase.name for phase, _ in _lineage(training, source.checkpoint.step)}
-    for overlap in training.overlap:
-        if overlap.task and overlap.rows and overlap.phase in phases and results:
-            yield (
-                f"**Data contamination:** {number_of(overlap.rows, 'training row')} of phase {name(overlap.phase)} "
-                f"matched test problems of {name(overlap.task)}, which may inflate its score."
-            )
 
 
 def _lineage(training: TrainingState, step: int) -> list[tuple[PhaseRecord, int]]:

@@ -1,12 +1,12 @@
 """`export`: write one checkpoint as a plain model folder, with a card."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
+from tf_train.analysis.advice import advise
+from tf_train.analysis.change import FAIL, PASS
+from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.checkpoints.locations import is_path, source_run
 from tf_train.config.checks import require
@@ -19,10 +19,9 @@ from tf_train.exporting.evidence import Evidence
 from tf_train.exporting.source import ExportSource, missing_step
 from tf_train.exporting.writing import write_export
 from tf_train.pipeline.commands import ShowReport
-from tf_train.pipeline.report import load_comparison
+from tf_train.pipeline.report import for_other_runs, load_comparison
 from tf_train.pipeline.settings.settle import settle_evaluation, settle_report
-from tf_train.report.comparison import Comparison
-from tf_train.report.run_analysis import RunAnalysis
+from tf_train.report.describe import describe_checks, describe_ruled_out
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import TrainingState
 from tf_train.terminal import printable, say, warn
@@ -38,10 +37,11 @@ def main(request: Request, show: ShowReport) -> None:
     config = SweepConfig.of(settle_evaluation(request, run, same_settings=True))
     trained_in = source_run(config.checkpoints, run)
     destination.check_outside(study, [] if trained_in else _trainer_folders(config.checkpoints))
-    _warn_of_choice(evidence)
+    _tell_status(evidence)
     which = f"step {evidence.step} of {run.path}"
-    if evidence.is_advised:
-        which += ", the best of that run," if evidence.is_alone else ", which the report advises,"
+    if evidence.advice:
+        standing = "the checkpoint to ship" if evidence.advice.status == PASS else "the best candidate"
+        which += f", {standing}{' of that run' * evidence.is_alone},"
     if request.config.dry_run:
         return _dry_run(which, run, evidence.step, trained_in, destination)
     source = ExportSource.find(config, run, evidence.step)
@@ -62,26 +62,26 @@ def _choose(
     if keys.run or keys.step is not None or not compared:
         _require_weights(run)
     comparison = load_comparison(study, settings, compared) if study.is_scored else None
-    advice = _only_row(comparison.ship) if comparison else {}
-    advised = comparison.runs[advice["run"]].run if comparison and pd.notna(advice.get("step")) else None
+    advised = comparison.runs[comparison.advised[0]] if comparison and comparison.advised else None
     if advised and keys.step is None and not keys.run:
-        run = advised
-        _require_weights(run)
-    analysis = _analysis_of(run, comparison, settings)
-    is_that_run = advised and advised.path == run.path
-    if is_that_run and keys.step in (None, advice["step"]):
-        return run, Evidence(int(advice["step"]), analysis, advice, is_advised=True)
-    own_advice = _only_row(analysis.ship) if analysis else {}
+        _require_weights(run := advised.run)
+    loaded = (each for each in (comparison.runs.values() if comparison else ()) if each.run.path == run.path)
+    analysis = next(loaded, None) or (RunAnalysis(run, for_other_runs(settings)) if run.is_scored else None)
+    advice = comparison.advice if comparison and (analysis is advised or not keys.run) else None
+    if is_alone := bool(analysis and keys.run and keys.step is None and analysis is not advised):
+        assert analysis
+        target = comparison.main.target if comparison else settings.target
+        advice = advise({".": analysis.series}, target) if target and target in analysis.all_tasks else analysis.advice
+    if advice and advice.choice and (is_alone or analysis is advised) and keys.step in (None, advice.choice.step):
+        return run, Evidence(advice.choice.step, analysis, advice, is_alone)
     if keys.step is not None:
-        return run, Evidence(keys.step, analysis, own_advice, is_advised=False)
-    if keys.run and pd.notna(own_advice.get("step")):
-        return run, Evidence(int(own_advice["step"]), analysis, own_advice, is_advised=True, is_alone=True)
+        return run, Evidence(keys.step, analysis)
     if not analysis:
         cause = "the run is not scored yet, which `tf-train eval` does"
     else:
-        reason = (own_advice if keys.run else advice).get("reason")
-        cause = reason or "no task says what training was for, which report.target= does"
-    raise UserError(f"no checkpoint of {run.path} is advised: {cause}. {_NAME_A_STEP}")
+        cause = advice.refusal if advice else "no task says what training was for, which report.target= does"
+    ruled_out = f" {describe_ruled_out(advice)}".rstrip() if advice else ""
+    raise UserError(f"no checkpoint of {run.path} is advised: {cause}.{ruled_out} {_NAME_A_STEP}")
 
 
 def _named_run(study: RunFolder, name: str | None, compared: Mapping[str, str]) -> RunFolder:
@@ -107,23 +107,6 @@ def _require_weights(run: RunFolder) -> None:
         )
 
 
-def _analysis_of(run: RunFolder, comparison: Comparison | None, settings: Report) -> RunAnalysis | None:
-    """For the study's target where the run has that task, since the target decides which steps are ruled out."""
-    if not run.is_scored:
-        return None
-    loaded = (each for each in (comparison.runs.values() if comparison else ()) if each.run.path == run.path)
-    own_settings = replace(settings, target=None, trained_on={})
-    analysis = next(loaded, None) or RunAnalysis(run, own_settings)
-    target = comparison.main.target if comparison else settings.target
-    if target != analysis.target and target in analysis.all_tasks:
-        return RunAnalysis(run, replace(own_settings, target=target))
-    return analysis
-
-
-def _only_row(table: pd.DataFrame) -> dict[str, Any]:
-    return table.iloc[0].dropna().to_dict() if len(table) else {}
-
-
 def _trainer_folders(entries: Any) -> list[Path]:
     if isinstance(entries, Mapping):
         entries = entries.values()
@@ -131,16 +114,13 @@ def _trainer_folders(entries: Any) -> list[Path]:
     return [Path(entry).expanduser() for entry in listed if is_path(entry)]
 
 
-def _warn_of_choice(evidence: Evidence) -> None:
-    step = evidence.step
-    if not evidence.is_scored:
-        warn(f"step {step} is not scored, so nothing about it was checked. Its card says so.")
-    elif evidence.ruled_out_for:
-        warn(f"the report rules out step {step}: it {evidence.ruled_out_for}. Its card says so.")
-    elif evidence.is_advised and not evidence.advice["low"] > 0:
-        warn(f"step {step} is the best for {evidence.advice['target']}, but has no clear gain over the base model.")
-    if evidence.is_advised and evidence.advice.get("tied_with"):
-        say("Other checkpoints tie with the advised one. The report lists them.")
+def _tell_status(evidence: Evidence) -> None:
+    if not evidence.checks:
+        warn(f"step {evidence.step} is not scored, so nothing about it was checked. Its card says so.")
+    elif evidence.step:
+        (warn if evidence.checks.status == FAIL else say)(
+            describe_checks(evidence.checks, f"Step {evidence.step}").sentence
+        )
 
 
 def _dry_run(which: str, run: RunFolder, step: int, trained_in: RunFolder | None, destination: Destination) -> None:

@@ -6,17 +6,15 @@ from dataclasses import replace
 
 import pandas as pd
 
-from tf_train.analysis.drift import responses_by_step
-from tf_train.analysis.grid import grids
+from tf_train.analysis.advice_tables import failures
+from tf_train.analysis.change import FAIL
 from tf_train.analysis.guard import first_alarm
-from tf_train.analysis.likelihood import scored_texts
-from tf_train.analysis.takeover import FEWEST_PROMPTS
+from tf_train.analysis.stored_run import StoredRun
 from tf_train.checkpoints.checkpoint import saved_steps, step_folder
 from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Config
 from tf_train.errors import UserError, did_you_mean
-from tf_train.results.compact import load_compact
-from tf_train.results.schema import DRIFT_RESPONSES, LIKELIHOODS, OUTCOMES, StoreLayout
+from tf_train.results.schema import DRIFT_RESPONSES, IDENTITY, LIKELIHOODS, OUTCOMES
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import GuardStop
@@ -29,6 +27,7 @@ from tf_train.training.phase import Decision
 
 _MOST_UNSCORED = 2  # checkpoints that a trainer may be ahead of GPUs that were set aside for scoring
 _SECONDS_BETWEEN_LOOKS = 1.0
+_FEWEST_PROBLEMS = 20
 
 
 def is_stopped(config: Config, run: RunFolder) -> bool:
@@ -52,7 +51,7 @@ def guarded_tasks(config: Config, tasks: Sequence[Task]) -> list[Task]:
             raise UserError(f"guard.tasks: there is no task {name}.{did_you_mean(name, [each.name for each in tasks])}")
         guarded |= {task.name: task for task in own}
     for task in (each for each in guarded.values() if not each.group):
-        if (count := len(task.problems[: settings_for(config.eval, task.name).limit])) < FEWEST_PROMPTS:
+        if (count := len(task.problems[: settings_for(config.eval, task.name).limit])) < _FEWEST_PROBLEMS:
             warn(f"guard.tasks: {task.name} has only {count} problems, on which a loss can hardly be established.")
     return list(guarded.values())
 
@@ -85,29 +84,22 @@ class Guard:
     def has_found_loss(self) -> bool:
         if self._alarm or not self.unjudged():
             return bool(self._alarm)
-        state, margin = self._run.state, self._config.report.margin
-        groups: dict[str, list[str]] = {}
-        for task in (each for each in self._tasks if each.group and _store_of(each) is OUTCOMES):
-            groups.setdefault(str(task.group), []).append(task.name)
-        rows = {layout: self._whole_checkpoints(layout) for layout in (OUTCOMES, LIKELIHOODS, DRIFT_RESPONSES)}
-        tables = {task.name: rows[_store_of(task)] for task in self._tasks}
-        scored = (set(table.loc[table["task"] == name, "step"]) for name, table in tables.items())
-        if 0 not in (whole := set.intersection(*scored)):
+        whole = set.intersection(*map(self._whole_steps, self._tasks)) & {self._start, *self.looks_at}
+        if self._start not in whole:
             return False
-        self._judged = whole
-        graded, texts, written = (own[own["step"].isin(whole)] for own in rows.values())
-        pooled = grids(graded, (), groups, bool(state.judge.model)) if len(graded) else ()
-        measures = len(self._tasks) - sum(len(members) - 1 for members in groups.values())
-        alarm = first_alarm(
-            [grid for grid in pooled if not grid.group],
-            list(scored_texts(texts, self._run)),
-            list(responses_by_step(written)),
-            margin,
-            measures * len(self.looks_at),
-        )
-        if alarm:
-            keep = alarm.keep or self._start
-            self._alarm = GuardStop(alarm.step, 0, alarm.task, keep, alarm.evidence, _names(self._config), margin)
+        self._judged, margin = whole, self._config.report.margin
+        names = [task.name for task in self._tasks]
+
+        def select(rows: pd.DataFrame) -> pd.DataFrame:
+            """The run's start becomes step 0."""
+            rows = rows[rows["task"].isin(names) & rows["step"].isin(whole)]
+            return rows.assign(step=rows["step"].replace(self._start, 0))
+
+        series = StoredRun(self._run, margin, select).series
+        if alarm := first_alarm(series, sorted(whole - {self._start}), len(self.looks_at)):
+            checks, keep = alarm
+            task, evidence = checks.with_status(FAIL)[0].task, f"it {failures([checks], ' and ')}"
+            self._alarm = GuardStop(checks.step, 0, task, keep or self._start, evidence, _names(self._config), margin)
         return bool(alarm)
 
     def record_stop(self) -> None:
@@ -116,27 +108,14 @@ class Guard:
         self._run.save_guard_stop(stop)
         announce(stop, self._run)
 
-    def _whole_checkpoints(self, layout: StoreLayout) -> pd.DataFrame:
-        """A part of a checkpoint's problems would be one more look. The run's start becomes step 0."""
-        evaluated, store = self._run.state.evaluation.evaluated, OutcomeStore(self._run, layout)
-        wanted = {
-            task.name: own.problems * (own.samples if layout is OUTCOMES else 1)
-            for task in self._tasks
-            if _store_of(task) is layout and (own := evaluated.get(task.name))
-        }
-        if not wanted or (rows := load_compact(store) if layout is OUTCOMES else store.load()).empty:
-            return pd.DataFrame(columns=["task", "step"])
-        rows = rows[rows["task"].isin(wanted) & rows["step"].isin([self._start, *self.looks_at])]
-        counts = rows.groupby(["task", "step"], observed=True)["step"].transform("size")
-        rows = rows[counts >= rows["task"].astype(str).map(wanted)]
-        return rows.assign(step=rows["step"].replace(self._start, 0))
-
-
-def _store_of(task: Task) -> StoreLayout:
-    """Where a task's answers are graded, that decides, as it does for the advice on what to ship."""
-    if Measure.ACCURACY in task.measures:
-        return OUTCOMES
-    return DRIFT_RESPONSES if Measure.BEHAVIOUR in task.measures else LIKELIHOODS
+    def _whole_steps(self, task: Task) -> set[int]:
+        """A part of a checkpoint's problems would be one more look."""
+        if not (own := self._run.state.evaluation.evaluated.get(task.name)):
+            return set()
+        is_graded, is_written = (each in task.measures for each in (Measure.ACCURACY, Measure.BEHAVIOUR))
+        store = OutcomeStore(self._run, OUTCOMES if is_graded else DRIFT_RESPONSES if is_written else LIKELIHOODS)
+        counts = store.load(IDENTITY, [task.name])["step"].value_counts()
+        return set(counts.index[counts >= own.problems * (own.samples if is_graded else 1)])
 
 
 class AlternatingSupervisor:

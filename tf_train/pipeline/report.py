@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
+from tf_train.analysis.comparison import Comparison
+from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.config.checks import require
 from tf_train.config.compose import Request
@@ -12,12 +15,10 @@ from tf_train.errors import UserError
 from tf_train.pipeline.checkpoint_paths import swept_path
 from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.settings.remember import remember_report
-from tf_train.pipeline.settings.settle import settle_report
+from tf_train.pipeline.settings.settle import settle_report, stored_config
 from tf_train.pipeline.study_runs import control_of, runs_not_started
-from tf_train.report.comparison import Comparison
 from tf_train.report.loggers import send
 from tf_train.report.report_text import ReportText, report_text
-from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.writing import draw, update_tables, write_findings, write_report
 from tf_train.run_folder.folder import RunFolder
 from tf_train.terminal import say, warn
@@ -31,9 +32,11 @@ def main(request: Request, show: ShowReport) -> None:
     publish(run, *settle_report(request, run), show)
 
 
-def publish(run: RunFolder, settings: Report, compared: Mapping[str, str], show: ShowReport) -> None:
-    """Show and write the report, with settings that are settled."""
-    comparison = load_comparison(run, settings, compared)
+def publish(
+    run: RunFolder, settings: Report, compared: Mapping[str, str], show: ShowReport, checked_step: int | None = None
+) -> dict[str, Any]:
+    """Show and write the report, with settings that are settled. Returns what verdict.json holds."""
+    comparison = load_comparison(run, settings, compared, checked_step)
     text = text_of(comparison)
     show(text)  # first, since the run may be read-only
     write_report(comparison, text)
@@ -42,6 +45,7 @@ def publish(run: RunFolder, settings: Report, compared: Mapping[str, str], show:
     say(f"The whole report is {run.report / 'index.html'}, with findings.md, tables and figures beside it.")
     analysis = comparison.main
     send([analysis.accuracy, analysis.likelihood, analysis.drift], run, settings.loggers)
+    return comparison.verdict
 
 
 def _write_inner_reports(comparison: Comparison) -> None:
@@ -64,18 +68,22 @@ def refresh(run: RunFolder) -> None:
         write_report(alone, text_of(alone))
 
 
-def load_comparison(run: RunFolder, settings: Report, compared: Mapping[str, str]) -> Comparison:
+def for_other_runs(settings: Report) -> Report:
+    """Without what names the reported run's tasks, phases or folders."""
+    return replace(settings, target=None, trained_on={}, names={}, tasks=[])
+
+
+def load_comparison(
+    run: RunFolder, settings: Report, compared: Mapping[str, str], checked_step: int | None = None
+) -> Comparison:
     """The run, the runs inside it, and the folders in `compared`, each by its name there."""
     if run.has_lost_its_state:
         warn(f"{run.state_file.path} is missing, so this rests on the outcomes alone. {run.state_file.way_out()}")
-    runs, for_others = (
-        {".": RunAnalysis(run, settings, swept_path)},
-        replace(settings, target=None, trained_on={}, names={}, tasks=[]),
-    )
+    runs = {".": RunAnalysis(run, settings, swept_path)}
 
     def add(name: str, other: RunFolder) -> None:
         try:
-            runs[name] = RunAnalysis(RunFolder.existing(other.path), for_others, swept_path)
+            runs[name] = RunAnalysis(RunFolder.existing(other.path), for_other_runs(settings), swept_path)
         except UserError as error:
             warn(f"left out of the comparison: {error}")
 
@@ -89,11 +97,12 @@ def load_comparison(run: RunFolder, settings: Report, compared: Mapping[str, str
             add(name, other)
     if waiting := runs_not_started(run):
         warn(f"these runs of the study have not started: {', '.join(waiting)}.")
-    return Comparison(runs)
+    return Comparison(runs, checked_step)
 
 
 def text_of(comparison: Comparison) -> ReportText:
-    return report_text(comparison, _steps_ever_saved(comparison.main.run))
+    run = comparison.main.run
+    return report_text(comparison, _steps_ever_saved(run), stored_config(run).eval)
 
 
 def last_trained_step(run: RunFolder) -> int:

@@ -4,19 +4,24 @@ import html
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from tf_train.analysis.api import ship_from_outcomes
+from tf_train.analysis.comparison import Comparison
 from tf_train.checkpoints.checkpoint import saved_steps, step_folder
+from tf_train.config.checks import check_limits, require
 from tf_train.config.compose import compose_keywords
+from tf_train.config.schema import Report
 from tf_train.errors import UserError, did_you_mean
 from tf_train.pipeline.api import plain_values
 from tf_train.pipeline.report import load_comparison, text_of
 from tf_train.pipeline.settings.settle import settle_report
-from tf_train.report.comparison import Comparison
 from tf_train.report.report_text import ReportText
 from tf_train.report.tables import TABLES
 from tf_train.results.store import OutcomeStore
@@ -31,8 +36,8 @@ if TYPE_CHECKING:
 class Run:
     """A run folder's outcomes, findings, tables and figures. It writes nothing, so the folder may be read-only.
 
-    Tables are those of the report, under the settings that the run remembers. `report` and `compare` change those for
-    this object alone. Results are read when first asked for, so make a new `Run` after scoring more.
+    Tables are those of the report, under the settings that the run remembers. `report`, `compare` and `check` change
+    those for this object alone. Results are read when first asked for, so make a new `Run` after scoring more.
     """
 
     def __init__(
@@ -41,18 +46,19 @@ class Run:
         *,
         report: dict[str, Any] | None = None,
         compare: list[str | os.PathLike[str]] | None = None,
+        check: dict[str, int] | None = None,
     ) -> None:
         self._folder = RunFolder(path)
         with suppress(DamagedState):  # its outcomes still open
             RunFolder.existing(path)
         keys = {"report": report or {}} | ({} if compare is None else {"compare": compare})
-        self._request = compose_keywords(plain_values(keys))
+        self._request, self._checked_step = compose_keywords(plain_values(keys)), (check or {}).get("step")
 
     @classmethod
     def _planned(cls, path: str | os.PathLike[str]) -> "Run":
         """After a dry run, when the folder need not exist."""
         run = cls.__new__(cls)
-        run._folder, run._request = RunFolder(path), compose_keywords({})
+        run._folder, run._request, run._checked_step = RunFolder(path), compose_keywords({}), None
         return run
 
     @property
@@ -80,7 +86,12 @@ class Run:
     @property
     def answer(self) -> list[str]:
         """The report's first screen: what was gained and lost, when and why, and which checkpoint to take."""
-        return self._text.answer.sentences
+        return [self._text.scope, *(finding.sentence for finding in self._text.answer)]
+
+    @property
+    def verdict(self) -> dict[str, Any]:
+        """What verdict.json holds: the `status`, `step` and `checks` of the checked checkpoint, and the `advice`."""
+        return deepcopy(self._comparison.verdict)
 
     @property
     def findings(self) -> list[str]:
@@ -130,11 +141,28 @@ class Run:
 
     @cached_property
     def _comparison(self) -> Comparison:
-        return load_comparison(self._folder, *settle_report(self._request, self._folder))
+        return load_comparison(self._folder, *settle_report(self._request, self._folder), self._checked_step)
 
     @cached_property
     def _text(self) -> ReportText:
         return text_of(self._comparison)
+
+
+def checkpoint_to_ship(
+    outcomes: "pd.DataFrame | Run | str | os.PathLike[str]", target: str | None = None, *, margin: float | None = None
+) -> pd.DataFrame:
+    """The table `ship` of a run, given as a folder or a `Run`. Given only outcomes, it says what it could not see."""
+    if isinstance(outcomes, pd.DataFrame):
+        return ship_from_outcomes(
+            outcomes, require(target, "target", "gsm8k"), Report.margin if margin is None else margin
+        )
+    run = outcomes if isinstance(outcomes, Run) else Run(outcomes)
+    settings, compared = settle_report(run._request, run._folder)
+    settings = replace(settings, target=target or settings.target, margin=settings.margin if margin is None else margin)
+    check_limits(settings, "")
+    if (table := load_comparison(run._folder, settings, compared).ship).empty:
+        raise UserError(f"no task of {run.path} says what training was for. Name it as the target.")
+    return table
 
 
 def _escaped(text: str) -> str:

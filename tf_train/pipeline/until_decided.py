@@ -4,16 +4,17 @@ from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from tf_train.analysis.early_stopping import undecided
+from tf_train.analysis.run_analysis import RunAnalysis
+from tf_train.analysis.series import ACCURACY, LIKELIHOOD
 from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Config, Report
 from tf_train.errors import UserError
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.workers.pool import WorkerPool
-from tf_train.report.run_analysis import RunAnalysis
-from tf_train.report.wording import listed
 from tf_train.tasks.problem import Measure, Task
 from tf_train.tasks.protocol import scores_given_text
-from tf_train.terminal import say, step_list, warn
+from tf_train.terminal import listed, say, step_list, warn
 
 
 def tasks_scored_whole(config: Config, tasks: Sequence[Task], guarded: Sequence[Task] = ()) -> dict[str, str]:
@@ -75,23 +76,17 @@ def _sizes_of_next_look(sweeps: Collection[Sweep], settings: Report, stuck: set[
             if not sweep.failed:
                 raise
             continue  # its failure is reported after the sweep
+        still_open = undecided(analysis.series, analysis.advice)
         for name, subset in sweep.subsets.items():
             names = {name, *subset.tasks}
-            if subset.size == subset.whole or name in stuck or not names & analysis.undecided:
+            if subset.size == subset.whole or name in stuck or not names & still_open:
                 continue
             sizes[name] = subset.next_size
-            if gone := sorted(_steps_of(names, analysis) - sweep.steps_at_hand):
+            own = (each for each in analysis.series.of(ACCURACY, LIKELIHOOD) if each.task in names)
+            if gone := sorted({step for each in own for step in each.steps} - sweep.steps_at_hand):
                 stuck.add(name)
                 warn(
                     f"{name} stays undecided at {subset.size:,} problems, because step {step_list(gone)} can get no "
                     "more: it is gone, has failed or is left out of this sweep. Another out= starts without it."
                 )
     return {name: size for name, size in sizes.items() if name not in stuck}
-
-
-def _steps_of(tasks: set[str], analysis: RunAnalysis) -> set[int]:
-    return {
-        int(step)
-        for table in (analysis.accuracy, analysis.likelihood)
-        for step in table.loc[table["task"].isin(tasks), "step"]
-    }

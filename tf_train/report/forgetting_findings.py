@@ -5,12 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from tf_train.report.run_analysis import RunAnalysis
-from tf_train.report.terms import FORGOTTEN
-from tf_train.report.wording import Finding, listed, percent, with_interval
-from tf_train.terminal import number_of
+from tf_train.analysis.run_analysis import RunAnalysis
+from tf_train.report.wording import Finding, percent, with_interval
+from tf_train.terminal import listed, number_of
 
-_BELOW_THEIR_BEST, _NONE_NAMED = "below their best", "no problem named"
+FORGOTTEN, _BELOW_THEIR_BEST, _NONE_NAMED = "forgotten", "below their best", "no problem named"
 
 
 def forgetting_findings(analysis: RunAnalysis) -> Iterator[Finding]:
@@ -27,27 +26,13 @@ def _forgetting(analysis: RunAnalysis, row: Any) -> Finding:
     else:
         kind = _BELOW_THEIR_BEST if row.peak_drop_low > 0 else _NONE_NAMED
         text = f"At step {last}, no single one of the {problems} of {row.task} is shown to be forgotten."
+        text += " A fall of the whole task takes fewer samples to show." * any(
+            row.task == each.fall.task for each in analysis.losses
+        )
     if row.peak_drop_low > 0:
         drop = with_interval(row.peak_drop, row.peak_drop_low, row.peak_drop_high).replace("+", "")
-        text += f" The average problem ends {drop} below its own best checkpoint."
-        if round(100 * row.raw_peak_drop, 1) > round(100 * row.peak_drop, 1):
-            text += (
-                f" The raw counts give {100 * row.raw_peak_drop:.1f}. The smaller figure is a cautious one that luck "
-                "cannot raise: it leaves out small falls, and is measured on samples that did not pick the best."
-            )
-    elif kind == _NONE_NAMED:
-        text += _beside_the_whole_task(analysis, row.task, int(last))
+        text += f" The average problem ends {drop} below its own best checkpoint, beyond what luck gives."
     return Finding(kind, text + _among(analysis, row.task))
-
-
-def _beside_the_whole_task(analysis: RunAnalysis, task: str, last: int) -> str:
-    """A fall of the whole task would seem to deny that no problem is named."""
-    ends = [loss.at_step for loss in analysis.losses if (loss.task, loss.measure) == (task, "accuracy")]
-    if not ends:
-        return ""
-    if max(ends) == last:
-        return " The task as a whole did fall, which takes fewer samples to show."
-    return f" This looks at the last checkpoint only: the task as a whole had fallen at step {max(ends)}."
 
 
 def _among(analysis: RunAnalysis, task: str) -> str:

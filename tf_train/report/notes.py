@@ -2,23 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from itertools import chain
+from itertools import chain, groupby
 
 import pandas as pd
 
+from tf_train.analysis.early_stopping import undecided
 from tf_train.analysis.grid import Grid
 from tf_train.analysis.pool import counted
+from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.temporal import missing_rewards
 from tf_train.analysis.uncertainty import EARLY_LEVEL
 from tf_train.analysis.whole_scores import MMLU, MMLU_SUBJECTS
-from tf_train.checkpoints.blends import blend_fault
-from tf_train.checkpoints.checkpoint import step_folder
 from tf_train.grading.custom import RIGHT_FROM
-from tf_train.report.run_analysis import RunAnalysis
-from tf_train.report.wording import Hint, listed, percent
-from tf_train.tasks.known_faults import kind_of_run, known_fault
-from tf_train.tasks.protocol import stored_protocol
-from tf_train.terminal import step_list
+from tf_train.report.wording import Hint, percent
+from tf_train.terminal import listed, step_list
 
 _FEW_SAMPLES = 16
 _RATES = {
@@ -35,7 +32,7 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
     imported = analysis.state.imported
     steps = {*analysis.accuracy["step"], *analysis.scores.get("step", ())} if imported else set(saved_steps)
     said = list(dict.fromkeys(chain(*imported.notes.values(), _imported(analysis)))) if imported else []
-    said += [*_known_faults(analysis), *_scored_in_part(analysis), *_checkpoints(analysis)]
+    said += [*_scored_in_part(analysis), *_checkpoints(analysis)]
     for grid in (grid for grid in analysis.grids if grid.task in main):
         if unscored := sorted(steps - set(grid.steps)):
             way = "" if imported else " `tf-train eval` scores those that exist."
@@ -59,34 +56,24 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
     phases = {*analysis.phases["phase"], *(phase.name for phase in analysis.state.training.trained)}
     if unknown := sorted(analysis.settings.trained_on.keys() - phases):
         said.append(f"report.trained_on has no effect for {listed(unknown)}: this run has no such phase.")
-    if len(table := analysis.trained_phases) and len(main) > 1:
-        for row in table[table["trained_on"] & ~table["training_known"] & table["group"].isna()].itertuples():
-            note = (
-                f"that phase {row.phase} trained on {row.task} is a guess. To say what it trained on, set "
-                f"report.trained_on.{row.phase}."
-            )
-            is_used = len(analysis.selective) and analysis.selective["selective"].any()
-            said.append(note if is_used else Hint(note))
+    targets, known = analysis.trained_on
+    # A phase that has a task's name says what it trained on.
+    for phase in (
+        each for each, own in targets.items() if each not in known and [each.lower()] != [*map(str.lower, own)]
+    ):
+        note = f"that phase {phase} trained on {listed([*targets[phase]])} is a guess. Set report.trained_on.{phase}."
+        said += [note if analysis.continual else Hint(note)] * (len(main) > 1)
     return said + [type(note)(f"{listed(tasks)}: {note}") for note, tasks in tasks_of.items()]
-
-
-def _known_faults(analysis: RunAnalysis) -> Iterator[str]:
-    tasks_of, run, kind = defaultdict(list), analysis.run, kind_of_run(analysis.run)
-    for name, task in analysis.state.evaluation.evaluated.items():
-        records = (stored_protocol(run, each) for each in (task.protocol, *task.stores.values()))
-        if fault := next(filter(None, (known_fault(record, kind) for record in records)), None):
-            tasks_of[fault].append(name)
-    for fault, tasks in tasks_of.items():
-        yield f"do not rely on the results of {listed(tasks)}: {fault}. `tf-train eval` scores them again."
 
 
 def _scored_in_part(analysis: RunAnalysis) -> Iterator[str]:
     evaluated, shares = analysis.state.evaluation.evaluated, defaultdict(list)
     counts = {each.task: len(each.ids) for each in analysis.texts if each.is_partial}
     counts |= {grid.task: len(grid.problems) for grid in analysis.grids if grid.is_partial}
+    still_open = undecided(analysis.series, analysis.advice) if counts else set()
     for name in (name for name in analysis.all_tasks if name in counts):
         whole = sum(evaluated[task].problems for task in analysis.groups.get(name, [name]))
-        shares[name not in analysis.undecided].append(f"{counts[name]:,} of the {whole:,} problems of {name}")
+        shares[name not in still_open].append(f"{counts[name]:,} of the {whole:,} problems of {name}")
     reasons = {
         True: f"Scoring stopped because the verdicts are decided, at a margin of {analysis.settings.margin:g}",
         False: "The verdicts are not all decided yet, and `tf-train eval` goes on as long as it has every step",
@@ -158,9 +145,11 @@ def _checkpoints(analysis: RunAnalysis) -> Iterator[str]:
     yield from sweep.remarks
     for step in sorted(scored & sweep.failed.keys()):
         yield f"step {step} has outcomes, but the last sweep could not score it: {sweep.failed[step]}"
-    for step in sorted(analysis.blend_steps - sweep.failed.keys()):
-        if fault := blend_fault(step_folder(analysis.run, step)):
-            yield fault
+    faults = {(fault, each.task) for each in analysis.series.series.values() for fault in each.faults.values()}
+    told = {each.change.doubt for each in analysis.summaries}
+    for fault, pairs in groupby(sorted(faults), lambda pair: pair[0]):
+        note = f"do not rely on the results of {listed([task for _, task in pairs])}: {fault}."
+        yield Hint(note) if fault in told else note
 
 
 def _rates(curve: pd.DataFrame) -> Iterator[str]:

@@ -1,21 +1,28 @@
 """All of a report's sentences."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
 
-from tf_train.report.answer import Answer, answer
-from tf_train.report.comparison import Comparison
-from tf_train.report.findings import findings
+from tf_train.analysis.comparison import Comparison
+from tf_train.config.schema import Eval
+from tf_train.report import findings, forgetting_findings
+from tf_train.report.advice_findings import advice_findings
+from tf_train.report.answer import answer, scope
+from tf_train.report.comparison_notes import comparison_notes
 from tf_train.report.notes import notes
-from tf_train.report.verdict_findings import verdict_findings
+from tf_train.report.remedy_findings import remedy_findings
 from tf_train.report.wording import Finding, Hint
+
+_MOST_OF_A_KIND = 6
 
 
 @dataclass(frozen=True)
 class ReportText:
     """What the page, the terminal and a notebook all show."""
 
-    answer: Answer
+    scope: str  # which checkpoints the answer compares
+    answer: list[Finding]
     findings: list[Finding]
     notes: list[str]
 
@@ -24,7 +31,29 @@ class ReportText:
         return [note for note in self.notes if not isinstance(note, Hint)]
 
 
-def report_text(comparison: Comparison, saved_steps: Collection[int]) -> ReportText:
-    own = comparison.main
-    said = [*verdict_findings(comparison), *findings(own)]
-    return ReportText(answer(comparison), said, [*comparison.notes(), *notes(own, saved_steps)])
+def report_text(comparison: Comparison, saved_steps: Collection[int], scoring: Eval) -> ReportText:
+    own, remedies = comparison.main, comparison.remedies
+    first_screen = list(answer(comparison, scoring))
+    sections = {  # of the page
+        "advice": [
+            *(each for each in first_screen if each.topic == "advice"),
+            *advice_findings(comparison),
+            *(remedy_findings(remedies) if remedies else ()),
+            *findings.blend_findings(own),
+        ],
+        "tasks": list(findings.change_findings(own)),
+        "drift": list(findings.drift_findings(own)),
+        "phases": [*findings.continual_findings(comparison), *findings.phase_findings(own)],
+        "forgetting": list(forgetting_findings.forgetting_findings(own)),
+        "sampling": [*forgetting_findings.sampling_findings(own), *forgetting_findings.keep_findings(own)],
+    }
+    said = [replace(each, topic=topic) for topic, found in sections.items() for each in _not_too_many(found)]
+    return ReportText(scope(comparison), first_screen, said, [*comparison_notes(comparison), *notes(own, saved_steps)])
+
+
+def _not_too_many(found: Iterable[Finding]) -> Iterator[Finding]:
+    for kind, group in groupby(found, lambda each: each.kind):
+        own = list(group)
+        if (more := len(own) - _MOST_OF_A_KIND) > 1:
+            own[_MOST_OF_A_KIND:] = [Finding(kind, f"{more} more like these are in the tables.")]
+        yield from own

@@ -7,11 +7,14 @@ from collections.abc import Callable
 
 import pandas as pd
 
+from tf_train.analysis.accuracy import lead_table
+from tf_train.analysis.advice_tables import check_table
+from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.forgetting import transition_table
 from tf_train.analysis.grid import Grid, joined
 from tf_train.analysis.losses import loss_table
-from tf_train.report.comparison import Comparison
-from tf_train.report.task_summary import summary_table
+from tf_train.analysis.task_summary import summary_table
+from tf_train.analysis.turns import turn_table
 
 Table = Callable[[Comparison], pd.DataFrame]
 
@@ -28,11 +31,11 @@ def _forgotten(comparison: Comparison) -> pd.DataFrame:
 
 # A table that findings, figures or other tables read too is a cached property of `RunAnalysis` or `Comparison`.
 TABLES: dict[str, Table] = {
-    "summary": lambda comparison: summary_table(comparison.summaries),
+    "summary": lambda comparison: summary_table(comparison.main.summaries),
     "accuracy": lambda comparison: comparison.main.accuracy,
     "likelihood": lambda comparison: comparison.main.likelihood,
     "drift": lambda comparison: comparison.main.drift,
-    "margins": lambda comparison: comparison.main.margins,
+    "margins": lambda comparison: lead_table(comparison.main.series),
     "losses": lambda comparison: loss_table(comparison.main.losses),
     "forgetting": lambda comparison: comparison.main.forgetting,
     "phases": lambda comparison: comparison.main.phases,
@@ -43,10 +46,12 @@ TABLES: dict[str, Table] = {
     "transitions": for_each_task(transition_table),
     "selective": lambda comparison: comparison.main.selective,
     "recovery": lambda comparison: comparison.main.recovery,
-    "turning_points": lambda comparison: comparison.main.turning_points,
+    "turning_points": lambda comparison: turn_table(comparison.main.turns),
     "keep": lambda comparison: comparison.main.keep,
+    "checks": lambda comparison: check_table(comparison.main.series),
+    "continual": lambda comparison: comparison.continual,
     "ship": lambda comparison: comparison.ship,
-    "variants": lambda comparison: comparison.variants,
+    "variants": lambda comparison: comparison.remedies.checkpoints if comparison.remedies else pd.DataFrame(),
     "equal_gain": lambda comparison: comparison.remedies.equal_gain if comparison.remedies else pd.DataFrame(),
     "runs": lambda comparison: comparison.scores,
     "agreement": lambda comparison: comparison.agreement,

@@ -2,22 +2,25 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from tf_train.analysis.frontier import GAIN_TO_KEEP
+from tf_train.analysis.advice import GAIN_TO_KEEP
+from tf_train.analysis.change import Change
+from tf_train.analysis.comparison import Comparison
+from tf_train.analysis.phases import VERDICTS
 from tf_train.analysis.pool import evenly_spaced
-from tf_train.report.accuracy_findings import recovery_heading
-from tf_train.report.comparison import Comparison
+from tf_train.analysis.remedies import Remedies
+from tf_train.analysis.run_analysis import RunAnalysis
+from tf_train.analysis.series import FIRST_TOKEN_KL, KL, LIKELIHOOD, TAKEOVER, Series
+from tf_train.report import describe
+from tf_train.report.findings import recovery_heading
 from tf_train.report.forgetting_findings import headline_sampling
-from tf_train.report.run_analysis import RunAnalysis
-from tf_train.report.terms import VERDICT_WORDS
-from tf_train.report.verdict import Verdict
-from tf_train.report.verdict_findings import LOSS_NAMES, written_gain, written_loss
+from tf_train.report.remedy_findings import AGAINST_PLAIN, LOSS_NAMES, written_gain, written_loss
 from tf_train.report.wording import interval, interval_name, p_value, percent, points
 
 MOST_ROWS = 2500
@@ -25,7 +28,7 @@ _FEWEST_STEPS_SHOWN = 8
 METRICS = {"pass": "Pass", "maj": "Maj", "bon": "BoN"}
 Columns = Mapping[str, Callable[[Any], object]]
 _SCORES = {"base": "base", "last": "final", "wrong to right": "gained", "right to wrong": "lost"}
-_AGAINST_PLAIN = {"less": "loses less", "more": "loses more", "inconclusive": VERDICT_WORDS["inconclusive"]}
+VERDICT_WORDS = {in_tables: word for word, in_tables in VERDICTS.items()}
 _PROBLEMS = {"problems": lambda row: f"{row.problems:,}"}
 
 
@@ -41,7 +44,9 @@ class View:
     @property
     def wording(self) -> str:
         """Its own words, in which the page looks for terms to explain. Names of tasks and runs are not among them."""
-        worded = [place for place, header in enumerate(self.headers) if header in ("verdict", "metric", "measure")]
+        worded = [
+            place for place, header in enumerate(self.headers) if header in ("verdict", "status", "metric", "measure")
+        ]
         return ". ".join([self.title, *self.headers, self.legend, *{row[n] for row in self.rows for n in worded}])
 
 
@@ -63,12 +68,13 @@ def views(comparison: Comparison) -> list[View]:
 
 
 def _views(comparison: Comparison) -> Iterator[View]:
-    analysis = comparison.main
+    analysis, run = comparison.main, comparison.main.series
     yield from (
-        *(_remedies(comparison.remedies, comparison.variants) if comparison.remedies else ()),
+        *(_remedies(comparison.remedies) if comparison.remedies else ()),
         *_changes(analysis),
-        _likelihood(analysis),
-        _drift(analysis),
+        _against_the_base(analysis, "checks", "Each checkpoint's checks", run.checked if 0 in analysis.steps else []),
+        _against_the_base(analysis, "likelihood", "Likelihood at each checkpoint", run.of(LIKELIHOOD)),
+        _against_the_base(analysis, "drift", "Drift at each checkpoint", run.of(TAKEOVER, KL, FIRST_TOKEN_KL)),
         *_forgetting(analysis),
         _recovery(analysis),
         *_sampling(analysis),
@@ -76,17 +82,17 @@ def _views(comparison: Comparison) -> Iterator[View]:
     )
 
 
-def _remedies(verdict: Verdict, variants: pd.DataFrame) -> Iterator[View]:
+def _remedies(remedies: Remedies) -> Iterator[View]:
     def loss(name: str) -> Callable[[Any], str]:
-        return lambda row: written_loss(row.measure, getattr(row, name))
+        return lambda row: written_loss(remedies, row.measure, getattr(row, name))
 
     def between(low: str, high: str) -> Callable[[Any], str]:
         return lambda row: "-" if pd.isna(getattr(row, low)) else f"{loss(low)(row)} to {loss(high)(row)}"
 
-    table = verdict.equal_gain
+    table = remedies.equal_gain
     columns = _named("recipe") | {"measure": lambda row: LOSS_NAMES[row.measure]}
     columns |= {
-        "verdict": lambda row: _AGAINST_PLAIN.get(row.verdict, "-"),
+        "verdict": lambda row: AGAINST_PLAIN.get(row.verdict, "-"),
         "share of the gain": lambda row: _whole_percent(row.gain_share),
     }
     columns |= {"loss": loss("loss"), "95% interval": between("low", "high")}
@@ -95,7 +101,7 @@ def _remedies(verdict: Verdict, variants: pd.DataFrame) -> Iterator[View]:
     columns |= {"plain's loss there": loss("plain_loss"), "p": lambda row: p_value(row.p_value)}
     columns |= {"share of plain's last loss": lambda row: _whole_percent(row.loss_share)}
     legend = (
-        f"Each recipe is stopped where it first has {GAIN_TO_KEEP:.0%} of the gain that {verdict.recipes[0].name} "
+        f"Each recipe is stopped where it first has {GAIN_TO_KEEP:.0%} of the gain that {remedies.recipes[0].name} "
         "ends with, or else at its best, and its loss is read between two checkpoints. The first recipe's rows are "
         "therefore stopping early. p is against that, at the same gain, and corrected for the recipes and the measures."
     )
@@ -104,14 +110,17 @@ def _remedies(verdict: Verdict, variants: pd.DataFrame) -> Iterator[View]:
     def step(row: Any) -> str:
         return f"{_step(row)}, advised" if row.advised else _step(row)
 
-    columns = {"run": lambda row: verdict.names[row.run], "step": step}
+    columns = {"run": lambda row: remedies.names[row.run], "step": step}
     columns |= {
-        "checks": lambda row: row.ruled_out_for or "passes",
-        "gain": lambda row: written_gain(verdict, row.gain),
+        "status": lambda row: row.status,
+        "gain": lambda row: written_gain(remedies, row.gain),
     }
     columns |= {"95% interval": lambda row: interval(row.gain_low, row.gain_high)}
-    for measure in verdict.measures:
-        columns[LOSS_NAMES[measure]] = partial(lambda name, row: written_loss(name, getattr(row, name)), measure)
+    for measure in remedies.measures:
+        columns[LOSS_NAMES[measure]] = partial(
+            lambda name, row: written_loss(remedies, name, getattr(row, name)), measure
+        )
+    variants = remedies.checkpoints
     shown = variants[variants["on_frontier"] | variants["advised"]].sort_values("gain", kind="stable")
     legend = (
         "No other checkpoint gained as much and lost less, by the first measure. These are the best of many, so luck "
@@ -148,38 +157,21 @@ def _changes(analysis: RunAnalysis) -> Iterator[View]:
     yield _view("phases", "The change in each phase", in_order, 3, columns, legend)
 
 
-def _likelihood(analysis: RunAnalysis) -> View:
-    def relative(row: Any, value: float) -> str:
-        return f"{value / (row.bits_per_byte - row.change):+z.1%}" if row.step and math.isfinite(value) else "-"
+def _against_the_base(analysis: RunAnalysis, key: str, title: str, series: Sequence[Series]) -> View:
+    run = analysis.series
+    changes = [run.change(each, 0, step) for each in series for step in each.steps if step]
+    table = pd.DataFrame({"task": each.task, "step": each.to_step, "change": each} for each in changes)
 
-    def bounds(row: Any) -> str:
-        return f"{relative(row, row.low)} to {relative(row, row.high)}" if row.step and math.isfinite(row.high) else "-"
+    def of_change(write: Callable[[Change], object]) -> Callable[[Any], object]:
+        return lambda row: write(row.change) or "-"
 
-    def verdict(row: Any) -> str:
-        return VERDICT_WORDS.get(row.verdict, row.verdict) if row.step and pd.notna(row.verdict) else "-"
-
-    columns = _named("task") | {"verdict": verdict}
-    columns |= {"step": _step, "bits per byte": lambda row: f"{row.bits_per_byte:.3f}"}
-    columns |= {"change": lambda row: relative(row, row.change)}
-    columns |= {interval_name(analysis.likelihood): bounds}
-    columns |= {"log rank": lambda row: f"{row.log_rank:.3f}"}
-    legend = "Changes are against the base model."
-    return _view_by_step("likelihood", "Likelihood at each checkpoint", analysis.likelihood, 2, columns, legend)
-
-
-def _drift(analysis: RunAnalysis) -> View:
-    def takeover(row: Any) -> str:
-        if pd.isna(getattr(row, "signs", None)) or not row.step:
-            return "-"
-        return f"yes, on {row.affected:.0%} of prompts" if row.takeover else "no"
-
-    columns = _named("task") | {"takeover": takeover, "step": _step, "KL": lambda row: f"{row.kl:z.3f}"}
-    columns |= {"95% interval": lambda row: f"{row.kl_low:z.3f} to {row.kl_high:z.3f}" if row.step else "-"}
-    columns |= {"first-token KL": lambda row: f"{row.first_token_kl:z.2f}"}
-    if "signs" in analysis.drift:
-        columns |= _shares({"responses that repeat": "repeat", "that do not end": "run_on"})
-    legend = "Responses here are capped at a few dozen tokens, so many of the base's do not end either."
-    return _view_by_step("drift", "Drift at each checkpoint", analysis.drift, 2, columns, legend)
+    columns = _named("task") | {"metric": of_change(lambda each: each.series.metric)}
+    columns |= {"checkpoint": lambda row: analysis.step_name(row.step).removeprefix("step ")}
+    columns |= {"status": of_change(lambda each: each.series in run.checked and each.status)}
+    columns |= {"verdict": of_change(lambda each: each.measure not in (KL, FIRST_TOKEN_KL) and each.verdict)}
+    columns |= {"value": of_change(lambda each: describe.value(each.series, each.after))}
+    columns |= {"change": of_change(describe.size), "interval": of_change(describe.bounds)}
+    return _view_by_step(key, title, table, 5, columns, "Changes are against the base model.")
 
 
 def _forgetting(analysis: RunAnalysis) -> Iterator[View]:
@@ -188,18 +180,22 @@ def _forgetting(analysis: RunAnalysis) -> Iterator[View]:
     columns = _named("task") | _PROBLEMS | {"forgotten": lambda row: f"{row.forgotten:,.0f}"}
     columns |= {"fall from each problem's best": lambda row: points(row.peak_drop).lstrip("+")}
     columns |= {"95% interval": lambda row: interval(row.peak_drop_low, row.peak_drop_high).replace("+", "")}
-    columns |= {"raw counts": lambda row: points(row.raw_peak_drop).lstrip("+")}
     title, legend = "Problems below their best", "Falls are in points."
     yield _view("luck", title, forgetting.dropna(subset="peak_drop"), 1, columns, legend)
 
     columns = _named("task") | _PROBLEMS | _named("checkpoints") | _shares(_SCORES)
-    columns |= _shares({"luck alone": "lost_noise_floor"} if forgetting["lost_noise_floor"].notna().any() else {})
+    columns |= _shares(
+        {"right to wrong by luck alone": "lost_noise_floor"} if forgetting["lost_noise_floor"].notna().any() else {}
+    )
     columns |= _shares({"ever right": "ever_correct", "temporal forgetting": "temporal_forgetting"})
     if forgetting["noise_floor"].notna().any():
-        columns |= _shares({"by luck alone": "noise_floor"}) | {"excess, in points": lambda row: points(row.excess)}
+        columns |= _shares({"temporal forgetting by luck alone": "noise_floor"}) | {
+            "excess, in points": lambda row: points(row.excess)
+        }
         columns |= {"its 95% interval": lambda row: interval(row.excess_low, row.excess_high)}
     legend = (
-        "These count one try at each checkpoint, as Li et al. 2025 do. Before is the base model, and after the last."
+        "These count one try at each checkpoint, as Li et al. 2025 do. Before is the base model, and after the last. "
+        "Luck raises both shares of flips, so quote the fall from each problem's best."
     )
     yield _view("forgetting", "Answers that flipped", forgetting, 1, columns, legend)
 
@@ -236,6 +232,11 @@ def _across(comparison: Comparison) -> Iterator[View]:
         legend = "Scores can show that a skill returns, and not whether its knowledge was gone or only out of reach."
         columns = _named("claim", "result", "evidence")
         yield _view("claims", "The claims of the three-phase study", comparison.claims, 3, columns, legend)
+    columns = {"run": lambda row: row.name} | _named("phases") | _shares({"average accuracy": "average_accuracy"})
+    columns |= {"backward transfer, in points": lambda row: points(row.backward_transfer)}
+    columns |= {"forgetting, in points": lambda row: points(row.forgetting).lstrip("+")}
+    legend = "Over the tasks that the phases trained. Forgetting counts from each task's best since its own phase."
+    yield _view("continual", "Continual learning", comparison.continual, 1, columns, legend)
     columns = _named("task") | {"run": lambda row: comparison.names[row.run]}
     columns |= _PROBLEMS | {"last step": lambda row: row.steps.rpartition(" ")[2] or "0"}
     yield _view("runs", "Runs side by side", comparison.scores, 2, columns | _shares(_SCORES))

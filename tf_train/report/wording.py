@@ -1,8 +1,6 @@
 """Findings, and numbers as the report writes them."""
 
-import math
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -63,15 +61,5 @@ def interval_name(table: pd.DataFrame) -> str:
     return f"{' or '.join(f'{each:.0%}' for each in levels)} interval"
 
 
-def share_with_interval(share: float, low: float, high: float) -> str:
-    bounds = f"95% interval {low:.0%} to {high:.0%}" if math.isfinite(low) else "with no useful interval"
-    return f"{share:.0%} ({bounds})"
-
-
 def p_value(value: float) -> str:
     return "-" if pd.isna(value) else "< 0.001" if value < 0.001 else f"{value:.3f}"
-
-
-def listed(names: Sequence[object], most: int = 4) -> str:
-    shown = [*map(str, names[: most - 1]), f"{len(names) - most + 1} more"] if len(names) > most else [*map(str, names)]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

@@ -1,11 +1,12 @@
 """Everything in a run's report folder."""
 
+import json
 import zlib
 
 from tf_train import atomic
-from tf_train.report.comparison import Comparison
-from tf_train.report.export import as_markdown_text, write_tables
+from tf_train.analysis.comparison import Comparison
 from tf_train.report.report_text import ReportText
+from tf_train.report.table_files import as_markdown_text, write_tables
 from tf_train.report.tables import TABLES
 from tf_train.report.wording import Finding, as_sentence, split_at_commands
 from tf_train.terminal import printable
@@ -22,8 +23,8 @@ def write_findings(comparison: Comparison, text: ReportText) -> None:
     run = comparison.main.run
     blocks = [
         f"# {as_markdown_text(run.path.name)}",
-        as_markdown_text(text.answer.scope),
-        _bullets(text.answer.findings),
+        as_markdown_text(text.scope),
+        _bullets(text.answer),
     ]
     if text.findings:
         blocks += ["## All findings", _bullets(text.findings)]
@@ -50,6 +51,7 @@ def update_tables(comparison: Comparison) -> bool:
 
     before = digests()
     write_tables({name: make(comparison) for name, make in TABLES.items()}, folder)
+    atomic.write_text(folder / "verdict.json", json.dumps(comparison.verdict, indent=2, allow_nan=False) + "\n")
     return digests() != before
 
 

@@ -11,7 +11,7 @@ from tf_train.results.store import OutcomeStore
 CAUSES = ("wrong", "no_answer", "cut_off", "timed_out")
 
 _LABELS = [
-    *("task", "problem_id", "phase", "kind", "protocol", "answer", "written_answer"),
+    *("task", "problem_id", "problem_content", "phase", "kind", "protocol", "answer", "written_answer"),
     *("failure", "grader", "judge", "reward_source"),
 ]
 _NUMBERS = ["step", "sample", "reward", "score"]

@@ -50,6 +50,11 @@ def _imported_files(contents: Mapping[str, Collection[str]], outcomes: Path) -> 
     return files
 
 
+def was_scored_with_another_template(doubt: str) -> bool:
+    """Version 3 scored every checkpoint with the base model's template and tokens, and left one of these doubts."""
+    return doubt.startswith(("has another chat template", "has a chat template and", "has tokens that"))
+
+
 def stored_column(name: str, present: Collection[str]) -> str | None:
     """The column of a file of outcomes that holds `name`. Version 1 kept the answer only as it was written."""
     if name in present:

@@ -6,8 +6,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tf_train.report.comparison import Comparison
-from tf_train.report.figures.step_axis import Series, draw_series, finish_steps
+from tf_train.analysis.comparison import Comparison
+from tf_train.report.figures.step_axis import Curve, draw_curve, finish_steps
 from tf_train.report.figures.style import (
     BLUE,
     GREEN,
@@ -28,7 +28,7 @@ def accuracy_panel(axes: Axes, comparison: Comparison, task: str) -> None:
     analysis = comparison.main
     rows = analysis.accuracy[analysis.accuracy["task"] == task]
     line, first = rows[rows["kind"] != "blend"], rows.iloc[0]
-    draw_series(axes, rows, Series("accuracy", BLUE, "o"), comparison.own_advised_step)
+    draw_curve(axes, rows, Curve("accuracy", BLUE, "o"), comparison.own_advised_step)
     if "rule_accuracy" in rows and (line["accuracy"] - line["rule_accuracy"]).abs().max() > 1e-9:
         axes.plot(line["step"], line["rule_accuracy"], "-.", color=GREEN, linewidth=1.2, label="without the judge")
     if first["step"] == 0:
@@ -51,7 +51,7 @@ def runs_figure(comparison: Comparison, tasks: Sequence[str]) -> Figure:
         for (key, analysis), label, look in zip(comparison.runs.items(), labels, looks(), strict=False):
             accuracy = analysis.accuracy
             curves.append(rows := accuracy[(accuracy["task"] == task) & (accuracy["kind"] != "blend")])
-            draw_series(axes, rows, Series("accuracy", *look, label, bounds, band_label=None), advised.get(key))
+            draw_curve(axes, rows, Curve("accuracy", *look, label, bounds, band_label=None), advised.get(key))
         axes.set_ylabel(short(comparison.main.metric(task), 26))
         set_title(axes, task)
         _finish_shares(axes, pd.concat(curves), with_phases=False)
@@ -97,7 +97,7 @@ def responses_figure(accuracy: pd.DataFrame, tasks: Sequence[str]) -> Figure | N
     figure, all_axes = panels(len(titles), height=2.6)
     for axes, (name, title) in zip(all_axes, titles.items(), strict=True):
         for task, label, look in zip(tasks, legend_labels(tasks), looks(), strict=False):
-            draw_series(axes, written[written["task"] == task], Series(name, *look, label, bounds=None))
+            draw_curve(axes, written[written["task"] == task], Curve(name, *look, label, bounds=None))
         top = max(axes.get_ylim()[1], 0.1)
         axes.set(title=title, ylabel="tokens" if name == "response_tokens" else "of responses", ylim=(-0.04 * top, top))
         finish_steps(axes, written)

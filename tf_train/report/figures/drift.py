@@ -6,8 +6,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tf_train.report.comparison import Comparison
-from tf_train.report.figures.step_axis import Series, draw_series, finish_steps, mark
+from tf_train.analysis.comparison import Comparison
+from tf_train.report.figures.step_axis import Curve, draw_curve, finish_steps, mark
 from tf_train.report.figures.style import (
     BLUE,
     GREY,
@@ -34,8 +34,8 @@ def likelihood_panel(axes: Axes, comparison: Comparison, task: str) -> None:
     rows = table[table["task"] == task]
     base = rows["bits_per_byte"] - rows["change"]
     rows = rows.assign(low=base + rows["low"], high=base + rows["high"])
-    series = Series("bits_per_byte", BLUE, "o", band_label=interval_name(rows))
-    draw_series(axes, rows, series, comparison.own_advised_step)
+    series = Curve("bits_per_byte", BLUE, "o", band_label=interval_name(rows))
+    draw_curve(axes, rows, series, comparison.own_advised_step)
     if rows["step"].iloc[0] == 0:
         axes.axhline(rows["bits_per_byte"].iloc[0], color=GREY, linestyle="--", linewidth=1, label="base model")
     _cross(axes, rows, "bits_per_byte", rows["verdict"] == "worse", "worse than the base", "P")
@@ -47,8 +47,7 @@ def likelihood_panel(axes: Axes, comparison: Comparison, task: str) -> None:
 
 def drift_figure(comparison: Comparison, tasks: Sequence[str]) -> Figure:
     table = comparison.main.drift
-    has_takeover = table.loc[table["task"].isin(tasks), "takeover"].any()
-    columns = [column for column in _DRIFT_PANELS if column != "affected" or has_takeover]
+    columns = [column for column in _DRIFT_PANELS if column in table]
     figure, all_axes = panels(len(columns), height=2.8)
     for axes, column in zip(all_axes, columns, strict=True):
         drift_panel(axes, comparison, tasks, column)
@@ -58,15 +57,15 @@ def drift_figure(comparison: Comparison, tasks: Sequence[str]) -> Figure:
 
 def drift_panel(axes: Axes, comparison: Comparison, tasks: Sequence[str], column: str = "kl") -> None:
     table = comparison.main.drift
-    bounds = None if column == "affected" else (f"{column}_low", f"{column}_high")
+    bounds = f"{column}_low", f"{column}_high"
     for task, label, look in zip(tasks, legend_labels(tasks), looks(), strict=False):
         rows = table[table["task"] == task]
-        series = Series(column, *look, label if len(tasks) > 1 else None, bounds)
-        draw_series(axes, rows, series, comparison.own_advised_step)
+        series = Curve(column, *look, label if len(tasks) > 1 else None, bounds)
+        draw_curve(axes, rows, series, comparison.own_advised_step)
         _cross(axes, rows, column, rows["takeover"], "takeover", "X")
     title, unit = _DRIFT_PANELS[column]
     set_title(axes, title)
-    axes.set(label=tasks[0] if column == "kl" else "", ylabel=unit)
+    axes.set(label=tasks[0] if column == ("affected" if "affected" in table else "kl") else "", ylabel=unit)
     finish_steps(axes, table)
     as_percent(axes) if column == "affected" else axes.grid(axis="y")
 

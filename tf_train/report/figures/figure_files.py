@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tf_train.analysis.comparison import Comparison
 from tf_train.errors import UserError, did_you_mean
-from tf_train.report.comparison import Comparison
-from tf_train.report.figures import curves, drift, frontier, scores
+from tf_train.report.figures import continual, curves, drift, frontier, scores
 from tf_train.report.figures.picture import SUFFIXES, Picture, save
 from tf_train.report.figures.style import panels, shared_legend, styled
 from tf_train.report.figures.summary import summary_figure
@@ -60,7 +60,7 @@ class _TaskChoice:
 def _figures(comparison: Comparison, tasks: Sequence[str] | None) -> dict[str, Draw]:
     """A new figure is a function that gives None where it does not apply, and an entry here."""
     analysis, accuracy, remedies = comparison.main, comparison.main.accuracy, comparison.remedies
-    main = list(dict.fromkeys(each.task for each in comparison.summaries if not each.group))
+    main = list(dict.fromkeys(each.task for each in comparison.main.summaries if not each.group))
     choice = _TaskChoice(tasks or analysis.settings.tasks, main, is_binding=bool(tasks))
     graded = choice.among(accuracy["task"])
     grids = {grid.task: grid for grid in analysis.grids}
@@ -75,7 +75,7 @@ def _figures(comparison: Comparison, tasks: Sequence[str] | None) -> dict[str, D
         metrics = pd.DataFrame(analysis.run.read_metrics()[0], columns=["step", "phase", "loss", "reward"])
         return curves.training_figure(metrics) if len(metrics) else None
 
-    summary = of_tasks(summary_figure, choice.among({each.task for each in comparison.summaries}, FEWEST_PANELS))
+    summary = of_tasks(summary_figure, choice.among({each.task for each in comparison.main.summaries}, FEWEST_PANELS))
     if remedies and comparison.opens_with_frontier and not tasks:
         summary = partial(frontier.frontier_figure, comparison, remedies.measures[:1])
     sampled = analysis.temporal_sampling.query("t == 1 and k > 1")["task"]
@@ -94,6 +94,7 @@ def _figures(comparison: Comparison, tasks: Sequence[str] | None) -> dict[str, D
         "temporal_sampling": lambda: scores.sampling_figure(
             analysis.temporal_sampling, choice.among(sampled, FEWEST_PANELS)
         ),
+        "continual": lambda: continual.continual_figure(comparison),
         "runs": of_tasks(curves.runs_figure, graded if len(comparison.runs) > 1 else []),
         "trade_off": lambda: scores.trade_off_figure(comparison),
     }
@@ -114,7 +115,9 @@ def _accuracy_pages(comparison: Comparison, first: Collection[str]) -> list[list
     graded = set(comparison.main.accuracy["task"]) - set(first)
     pages = []
     for are_members in (False, True):
-        own = [each.task for each in comparison.summaries if each.task in graded and bool(each.group) == are_members]
+        own = [
+            each.task for each in comparison.main.summaries if each.task in graded and bool(each.group) == are_members
+        ]
         own = list(dict.fromkeys(own))
         pages += [own[start : start + MOST_PANELS] for start in range(0, len(own), MOST_PANELS)]
     return [*pages, *[[]] * _MOST_PAGES][: _MOST_PAGES - 1]

@@ -9,53 +9,51 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from tf_train.analysis.changes import ACCURACY, FIRST_TOKEN_KL, KL, TEXT
+from tf_train.analysis.advice import GAIN_TO_KEEP
+from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.equal_gain import LOSS_TO_ALLOW
-from tf_train.analysis.frontier import GAIN_TO_KEEP, on_frontier
-from tf_train.report.comparison import Comparison
+from tf_train.analysis.remedies import Remedies, on_frontier
 from tf_train.report.figures.step_axis import ADVISED
 from tf_train.report.figures.style import GREEN, GREY, legend_labels, looks, panels, set_title, shared_legend, short
-from tf_train.report.verdict import Verdict
 
 _AXES = {  # the title, the unit, and the factor to it
-    KL: ("KL from the base", "nats per token", 1),
-    FIRST_TOKEN_KL: ("KL at the first token", "nats", 1),
-    TEXT: ("Rise in bits per byte", "%", 100),
-    ACCURACY: ("Fall in accuracy", "points", 100),
+    "kl": ("KL from the base", "nats per token", 1),
+    "first_token_kl": ("KL at the first token", "nats", 1),
+    "bits_per_byte_rise": ("Rise in bits per byte", "%", 100),
+    "accuracy_fall": ("Fall in accuracy", "points", 100),
 }
 _MOST_INTERVALS = 20  # more would hide the points
 
 
 def frontier_figure(comparison: Comparison, measures: Sequence[str]) -> Figure | None:
-    if not (measures and (verdict := comparison.remedies)):
+    if not (measures and (remedies := comparison.remedies)):
         return None
     figure, all_axes = panels(len(measures), width=4.1 if len(measures) == 3 else 5.4, height=3.8)
-    table = comparison.variants.replace([np.inf, -np.inf], np.nan)
-    table["advised"] &= bool(comparison.advised)
-    gain = "gain on {}, in points" if verdict.by_accuracy else "gain on {}: fall in bits per byte, in %"
+    table = remedies.checkpoints.replace([np.inf, -np.inf], np.nan)
+    gain = "gain on {}, in points" if remedies.advice.target.is_share else "gain on {}: fall in bits per byte, in %"
     for axes, measure in zip(all_axes, measures, strict=True):
         title, unit, factor = _AXES[measure]
         points = table[["run", "step", "recipe", "weight", "ruled_out_for", "advised"]].copy()
         for end in ("", "_low", "_high"):
             points[f"x{end}"], points[f"y{end}"] = 100 * table[f"gain{end}"], factor * table[f"{measure}{end}"]
         points["on_frontier"] = on_frontier(points["x"].to_numpy(), points["y"].to_numpy())
-        _recipes(axes, verdict, points)
+        _recipes(axes, remedies, points)
         _marks(axes, points)
-        _goal(axes, 100 * verdict.plain_final(), factor * verdict.plain_final(measure))
-        tasks = verdict.tasks(measure)
+        _goal(axes, 100 * remedies.plain_final(), factor * remedies.plain_final(measure))
+        tasks = [each.task for each in remedies.losses[measure]]
         set_title(axes, f"{title}: {tasks[0] if len(tasks) == 1 else f'mean of {len(tasks)} tasks'}")
-        axes.set(xlabel=gain.format(short(verdict.target, 20)), ylabel=f"loss, in {unit}")
+        axes.set(xlabel=gain.format(short(remedies.advice.target.task, 20)), ylabel=f"loss, in {unit}")
         axes.grid()
     shared_legend(figure)
     return figure
 
 
-def _recipes(axes: Axes, verdict: Verdict, points: pd.DataFrame) -> None:
-    by_place, labels = points.set_index(["run", "step"]), legend_labels(each.name for each in verdict.recipes)
-    last = [(line.run, line.steps[-1]) for recipe in verdict.recipes for line in recipe.lines]
+def _recipes(axes: Axes, remedies: Remedies, points: pd.DataFrame) -> None:
+    by_place, labels = points.set_index(["run", "step"]), legend_labels(each.name for each in remedies.recipes)
+    last = [(line.run, line.steps[-1]) for recipe in remedies.recipes for line in recipe.lines]
     by_place["has_interval"] = by_place["on_frontier"] | by_place["advised"] | (len(points) <= _MOST_INTERVALS)
     by_place.loc[last, "has_interval"] = True
-    for recipe, label, (colour, marker) in zip(verdict.recipes, labels, looks(), strict=False):
+    for recipe, label, (colour, marker) in zip(remedies.recipes, labels, looks(), strict=False):
         for line in recipe.lines:
             way = by_place.loc[[(line.run, step) for step in line.steps[1:]]]
             axes.plot([0, *way["x"]], [0, *way["y"]], color=colour, linewidth=0.9, alpha=0.55)

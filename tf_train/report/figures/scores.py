@@ -8,8 +8,8 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
+from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.grid import Grid
-from tf_train.report.comparison import Comparison
 from tf_train.report.figures.step_axis import ADVISED
 from tf_train.report.figures.style import (
     BLUE,

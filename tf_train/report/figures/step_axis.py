@@ -21,7 +21,7 @@ ADVISED: dict[str, Any] = {  # a ring, which leaves the point itself in sight
 
 
 @dataclass(frozen=True)
-class Series:
+class Curve:
     """One column of a table that has a row for each step, and how it is drawn."""
 
     column: str
@@ -32,7 +32,7 @@ class Series:
     band_label: str | None = "95% interval"
 
 
-def draw_series(axes: Axes, rows: pd.DataFrame, series: Series, advised: int | None = None) -> None:
+def draw_curve(axes: Axes, rows: pd.DataFrame, series: Curve, advised: int | None = None) -> None:
     """A blend is no amount of training, so it stands beside the axis of steps, at its weight."""
     rows = rows.replace([np.inf, -np.inf], np.nan)
     line, blends = rows[rows["kind"] != "blend"], rows[rows["kind"] == "blend"]
@@ -55,7 +55,7 @@ def draw_series(axes: Axes, rows: pd.DataFrame, series: Series, advised: int | N
 
 
 def mark(axes: Axes, rows: pd.DataFrame, column: str, steps: Collection[object], label: str, **look: Any) -> None:
-    """Some of the points that `draw_series` drew from `rows`."""
+    """Some of the points that `draw_curve` drew from `rows`."""
     line, blends = rows[rows["kind"] != "blend"], rows[rows["kind"] == "blend"]
     if len(own := line[line["step"].isin(steps)]):
         axes.plot(own["step"], own[column], linestyle="none", label=label, **look)

@@ -9,19 +9,19 @@ import jinja2
 from markupsafe import Markup
 
 from tf_train import atomic
-from tf_train.report.comparison import Comparison, protocol_record
+from tf_train.analysis.comparison import Comparison, protocol_record
+from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.report.figures.figure_files import FEWEST_PANELS
 from tf_train.report.figures.picture import Part, Picture
 from tf_train.report.page.problems import gallery
 from tf_train.report.page.side_by_side import drift_examples
 from tf_train.report.page.task_list import task_rows
 from tf_train.report.report_text import ReportText
-from tf_train.report.run_analysis import RunAnalysis
 from tf_train.report.terms import terms_in
 from tf_train.report.views import MOST_ROWS, views
-from tf_train.report.wording import as_sentence, listed, split_at_commands
+from tf_train.report.wording import as_sentence, split_at_commands
 from tf_train.results.schema import BASE_SAMPLES, OUTCOMES
-from tf_train.terminal import number_of
+from tf_train.terminal import listed, number_of
 
 _MOST_LOSSES = 30
 _FIGURE_BYTES = 3_000_000
@@ -44,7 +44,7 @@ def write_page(comparison: Comparison, text: ReportText, pictures: Sequence[Pict
         title=comparison.given_names.get(".", analysis.run.path.name),
         about=_about(comparison),
         text=text,
-        task_rows=task_rows(comparison),
+        task_rows=task_rows(analysis),
         panels=_panels(shown),
         views={view.key: view for view in views(comparison)},
         most_rows=MOST_ROWS,
@@ -52,6 +52,7 @@ def write_page(comparison: Comparison, text: ReportText, pictures: Sequence[Pict
         gallery=problems,
         losses=explained[:_MOST_LOSSES],
         drift_examples=drift_examples(comparison),
+        has_advice=bool(comparison.advice),
         has_remedies=bool(comparison.remedies),
         opens_with_frontier=comparison.opens_with_frontier,
         left_out=left_out,

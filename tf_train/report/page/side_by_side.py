@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tf_train.analysis.causes import ResponsePair
+from tf_train.analysis.change import LOST
+from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.drift import Responses
 from tf_train.analysis.pool import evenly_spaced
-from tf_train.report.comparison import Comparison
+from tf_train.analysis.series import TAKEOVER
 
 _MOST_TASKS, _MOST_STEPS, _PROMPTS = 4, 8, 12
 
@@ -27,12 +29,13 @@ def drift_examples(comparison: Comparison) -> list[SideBySide]:
     advised = {comparison.own_advised_step} - {None}
     for task in list(dict.fromkeys(each.task for each in analysis.responses))[:_MOST_TASKS]:
         own = {each.step: each for each in analysis.responses if each.task == task and each.step}
-        first_taken = [step for step, each in own.items() if each.risen][:1]
+        series = analysis.series.series[task, TAKEOVER]
+        taken = [step for step in own if analysis.series.change(series, 0, step).verdict == LOST]
         for step in sorted(
-            {*evenly_spaced(list(own), _MOST_STEPS), *first_taken, *(step for step in own if step in advised)}
+            {*evenly_spaced(list(own), _MOST_STEPS), *taken[:1], *(step for step in own if step in advised)}
         ):
             name = analysis.step_name(step)
-            shown.append(SideBySide(task, name, bool(own[step].risen), step in advised, _examples(own[step])))
+            shown.append(SideBySide(task, name, step in taken, step in advised, _examples(own[step])))
     if comparison.advised and not advised:
         key, step = comparison.advised
         other = comparison.runs[key]

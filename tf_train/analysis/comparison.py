@@ -6,26 +6,32 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from tf_train.analysis.advice import Advice, advise
+from tf_train.analysis.advice_tables import ship_table, verdict_record
 from tf_train.analysis.claims import claim_table
 from tf_train.analysis.grid import joined
 from tf_train.analysis.phases import agreement_table
+from tf_train.analysis.remedies import PLAIN, Remedies
+from tf_train.analysis.run_analysis import RunAnalysis
+from tf_train.analysis.run_series import Checks
+from tf_train.analysis.series import ACCURACY
+from tf_train.analysis.uncertainty import sign_flip_p
 from tf_train.config.keys import flatten
 from tf_train.errors import UserError
-from tf_train.report.run_analysis import RunAnalysis
-from tf_train.report.task_summary import TaskSummary, task_summaries
-from tf_train.report.verdict import PLAIN, Verdict
-from tf_train.report.wording import Hint, listed
 from tf_train.results.schema import IMPORTED
 from tf_train.tasks.protocol import stored_protocol
-from tf_train.terminal import warn
+from tf_train.terminal import step_list, warn
+
+_SURELY_NOT_LUCK = 0.001
 
 
 class Comparison:
-    def __init__(self, runs: Mapping[str, RunAnalysis]) -> None:
-        """The first is the run that is reported."""
-        self.runs, self.main = runs, next(iter(runs.values()))
+    def __init__(self, runs: Mapping[str, RunAnalysis], checked_step: int | None = None) -> None:
+        """The first is the run that is reported. Its last trained step is checked, unless another is given."""
+        self.runs, self.main, self._checked_step = runs, next(iter(runs.values())), checked_step
 
     @cached_property
     def names(self) -> dict[str, str]:
@@ -49,30 +55,14 @@ class Comparison:
     def given_names(self) -> dict[str, str]:
         """Those of `report.names`, by the keys of `runs`."""
         return {
-            key: str(name)
-            for folder, name in flatten(self.main.settings.names).items()
-            for key in self._runs_in(folder)
+            key: str(name) for folder, name in flatten(self.main.settings.names).items() for key in self.runs_in(folder)
         }
 
-    def _runs_in(self, folder: object) -> list[str]:
+    def runs_in(self, folder: object) -> list[str]:
         """A user may give a run's path as `compare=` has it, or its folder's name, or call the reported run plain."""
         exact = [key for key in self.runs if Path(key) == Path(str(folder))]
         by_name = [key for key, each in self.runs.items() if str(folder) in (each.run.path.name, str(each.run.path))]
         return exact or by_name or (list(self.runs)[:1] if folder == PLAIN else [])
-
-    @cached_property
-    def summaries(self) -> list[TaskSummary]:
-        return task_summaries(self.main)
-
-    @cached_property
-    def advised(self) -> tuple[str, int] | None:
-        """The run and the step of the checkpoint to ship. One with no clear gain is not advised."""
-        rows = (row for row in self.ship.itertuples() if pd.notna(row.step) and row.low > 0)
-        return next(((row.run, int(row.step)) for row in rows), None)
-
-    @property
-    def own_advised_step(self) -> int | None:
-        return self.advised[1] if self.advised and self.runs[self.advised[0]] is self.main else None
 
     @cached_property
     def candidates(self) -> dict[str, RunAnalysis]:
@@ -84,46 +74,67 @@ class Comparison:
         return other.run.path.parent == self.main.run.runs
 
     @cached_property
-    def _verdict(self) -> Verdict | None:
-        has_more = len(self.candidates) > 1 or self.main.blend_weights
-        return Verdict(self.candidates, self.names, self.given_names) if has_more and len(self.main.ship) else None
+    def checks(self) -> Checks:
+        """What `check` judges. A last checkpoint that has no results is not passed over for an earlier one."""
+        main, step = self.main, self._checked_step
+        known = {*main.steps, *main.state.evaluation.sweep.steps, *main.state.evaluation.sweep.failed}
+        if step is not None and step not in known:
+            raise UserError(f"check.step={step} is no step of {main.run.path}. It has {step_list(sorted(known))}.")
+        trained = known - main.blend_steps - main.blend_weights.keys()
+        return main.series.checks(max(trained, default=0) if step is None else step)
 
     @cached_property
-    def remedies(self) -> Verdict | None:
+    def other_bases(self) -> dict[str, str]:
+        """A gain and a loss count from a run's own step 0, so those of two models are on no common scale."""
+        return {key: why for key, each in self.candidates.items() if (why := _other_base(self.main, each))}
+
+    @cached_property
+    def advice(self) -> Advice | None:
+        """Over all the runs. None where no task says what training was for."""
+        runs = {key: each for key, each in self.candidates.items() if key not in self.other_bases}
+        paths = {str(each.run.path) for each in runs.values()}
+        origins = {key: each.state.training.origin for key, each in runs.items()}
+        copies = [(key, step) for key, each in origins.items() if each and each.run in paths for step in each.steps]
+        target = self.main.target
+        return advise({key: each.series for key, each in runs.items()}, target, copies) if target else None
+
+    @property
+    def advised(self) -> tuple[str, int] | None:
+        return (self.advice.choice.run, self.advice.choice.step) if self.advice and self.advice.choice else None
+
+    @property
+    def own_advised_step(self) -> int | None:
+        return self.advised[1] if self.advised and self.runs[self.advised[0]] is self.main else None
+
+    @cached_property
+    def verdict(self) -> dict[str, Any]:
+        return verdict_record(self.main.series, self.checks, self.advice)
+
+    @cached_property
+    def ship(self) -> pd.DataFrame:
+        if not self.advice:
+            return pd.DataFrame()
+        path, deleted = self.runs[self.advised[0]].checkpoint(self.advised[1]) if self.advised else ("", False)
+        return ship_table(self.advice).assign(path=path, deleted=deleted)
+
+    @cached_property
+    def remedies(self) -> Remedies | None:
         """Where other runs, or blends, can be set against this run's training."""
-        return self._verdict if self._verdict and self._verdict.has_remedies else None
+        if not (self.advice and self.advice.candidates and len(self.advice.target.values) > 1):
+            return None
+        remedies = Remedies(self.advice, self.candidates, self.names, self.given_names)
+        has_more = self.advice.has_other_runs or sum(len(recipe.lines) for recipe in remedies.recipes) > 1
+        return remedies if has_more else None
 
     @property
     def opens_with_frontier(self) -> bool:
         """Where runs are compared, gain against loss tells more than one run's curves."""
-        return bool(self.remedies and self.remedies.has_other_runs and self.remedies.measures)
+        return bool(self.remedies and self.remedies.advice.has_other_runs and self.remedies.measures)
 
     @cached_property
-    def variants(self) -> pd.DataFrame:
-        if not self.remedies:
-            return pd.DataFrame()
-        table, advice = self.remedies.checkpoints, self.ship.iloc[0]
-        advised = (table["run"] == advice["run"]) & (table["step"] == advice["step"])
-        table = table.assign(advised=advised, tied=table.index.isin(self.remedies.tied.index))
-        by_task = [name for name in table if ":" in name]
-        return table[[*table.columns.drop(by_task), *by_task]]
-
-    @cached_property
-    def ship(self) -> pd.DataFrame:
-        """One row, or none where no task says what training was for. `run` is a key of `runs`."""
-        if self.main.ship.empty:
-            return self.main.ship
-        row: dict[str, Any] = {"run": next(iter(self.runs)), "tied_with": ""}
-        row |= (
-            self.remedies.ship() if self.remedies and self.remedies.has_other_runs else self.main.ship.iloc[0].to_dict()
-        )
-        if pd.isna(row["step"]):
-            row |= {"run": "", "path": "", "deleted": False}
-        else:
-            row["path"], row["deleted"] = self.runs[row["run"]].checkpoint(row["step"])
-        added = ["run", "path", "deleted", "tied_with"]
-        table = pd.DataFrame([row])
-        return table[[*table.columns.drop(added), *added]]
+    def continual(self) -> pd.DataFrame:
+        rows = ({"run": key} | own for key, each in self.runs.items() if (own := each.continual))
+        return pd.DataFrame(row | {"name": self.names[str(row["run"])]} for row in rows)
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -154,10 +165,12 @@ class Comparison:
     def claims(self) -> pd.DataFrame:
         """Blends stand for the recovery only where no later phase trains, and then no reader is shown this."""
         main = self.main
-        if main.phases["phase"].nunique() < 2:
+        if not main.grids or main.phases["phase"].nunique() < 2:
             return pd.DataFrame()
         known = all(grid.protocol not in (IMPORTED, "") for grid in main.grids)
-        differing = sorted({task for task, other, _ in self._differences() if self.runs[other].model == main.model})
+        differing = sorted(
+            {task for task, other, _ in self.protocol_differences() if self.runs[other].model == main.model}
+        )
         overlaps = main.state.training.overlap
         models = self._agreement(lambda other: not main.model or other.model != main.model)
         named = all(each.model for each in self.runs.values())
@@ -169,7 +182,7 @@ class Comparison:
     @cached_property
     def trade_off(self) -> pd.DataFrame:
         """At each step: the gain on the target, and the mean change on the other tasks that the runs share."""
-        (names, shared), tables = self._with_shared_tasks, []
+        (names, shared), tables = self.with_shared_tasks, []
         target = self.main.target or self._most_improved(shared)
         for name in names if target else ():
             accuracy = self.runs[name].accuracy
@@ -182,7 +195,7 @@ class Comparison:
         return joined(tables)
 
     @cached_property
-    def _with_shared_tasks(self) -> tuple[list[str], set[str]]:
+    def with_shared_tasks(self) -> tuple[list[str], set[str]]:
         """The runs that have a base model's score on the target and on another task in common, and those tasks."""
         names, shared = list[str](), set(self.main.main_tasks)
         for name, each in self.runs.items():
@@ -191,49 +204,11 @@ class Comparison:
                 names, shared = [*names, name], both
         return names, shared
 
-    def notes(self) -> Iterator[str]:
-        if others := list(self.runs)[1:]:
-            own = next(iter(self.names.values()))
-            if self.remedies and self.remedies.has_other_runs:
-                yield Hint(
-                    f"the advice and the remedies are over all runs, and the other findings are about {own} alone. "
-                    "For another run's, give its folder to `tf-train report`."
-                )
-            else:
-                yield Hint(f"the findings are about {own} alone. Each run's folder has its own: {listed(others)}.")
-        if unknown := [folder for folder in flatten(self.main.settings.names) if not self._runs_in(folder)]:
-            folders = [each.run.path.name for each in self.runs.values()]
-            yield f"report.names has no effect for {listed(unknown)}. The runs' folders are {listed(folders, 12)}."
-        yield from self._verdict.notes() if self._verdict else ()
-        for task, name, how in self._differences():
-            yield (
-                f"{task}: the protocol of {name} differs from this run's{f' in {how}' * bool(how)}, so they compare "
-                "only roughly."
-            )
-        for name, other in list(self.runs.items())[1:]:
-            ours = {grid.task: grid.problems for grid in self.main.grids if not grid.group}
-            for grid in (grid for grid in other.grids if grid.task in ours):
-                if len(grid.problems) != len(ours[grid.task]) or (grid.problems != ours[grid.task]).any():
-                    yield (
-                        f"{grid.task}: {name} is scored on other problems than this run, so their accuracies differ "
-                        "by that too."
-                    )
-            if other.state.judge.model != self.main.state.judge.model:
-                yield f"{name} does not have the same judge as this run."
-            if not set(other.all_tasks) & set(self.main.all_tasks):
-                yield f"{name} shares no task with this run."
-        left_out = [label for name, label in self.names.items() if name not in self._with_shared_tasks[0]]
-        if left_out and len(self.runs) > 1 and len(self.main.main_tasks) > 1:
-            yield Hint(
-                f"the figure of gain against retention leaves out {listed(left_out)}: it needs the target and one more "
-                "shared task at step 0."
-            )
-
     def _most_improved(self, tasks: set[str]) -> str | None:
         curves = self.main.accuracy[self.main.accuracy["task"].isin(tasks)].groupby("task")["accuracy"]
         return str((curves.max() - curves.first()).idxmax()) if tasks and len(self.runs) > 1 else None
 
-    def _differences(self) -> Iterator[tuple[str, str, str]]:
+    def protocol_differences(self) -> Iterator[tuple[str, str, str]]:
         ours = _protocols(self.main)
         for name, other in list(self.runs.items())[1:]:
             for task, theirs in _protocols(other).items():
@@ -241,6 +216,20 @@ class Comparison:
                     one, two = protocol_record(self.main, ours[task]), protocol_record(other, theirs)
                     keys = [key for key in {**one, **two} if one.get(key) != two.get(key)] if one and two else []
                     yield task, name, ", ".join(key.removeprefix("decoding.") for key in keys)
+
+
+def _other_base(main: RunAnalysis, other: RunAnalysis) -> str:
+    why, ours, theirs = "it starts from another model", main.state.base, other.state.base
+    if ours and theirs and ours.fingerprint and theirs.fingerprint:
+        return why if ours.fingerprint != theirs.fingerprint else ""
+    if main.model and other.model:
+        return why if main.model != other.model else ""
+    one, two = (each.series.series.get((str(main.target), ACCURACY)) for each in (main, other))
+    if not (one and two and 0 in one.place and 0 in two.place and one.protocol == two.protocol):
+        return ""
+    _, here, there = np.intersect1d(one.units, two.units, return_indices=True)
+    differs = sign_flip_p(one.values[here, 0] - two.values[there, 0]) < _SURELY_NOT_LUCK
+    return f"its step 0 scores so differently on {main.target} that it must be another model" if differs else ""
 
 
 def _protocols(tables: RunAnalysis) -> dict[str, str]:

@@ -1,0 +1,172 @@
+"""`advise`: the one place that picks a checkpoint, from a list of runs. One run is a list of one.
+
+The choice is made on all problems. What it promises is measured by choosing on some problems and scoring on the others.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tf_train.analysis.change import FAIL, GAINED, INCONCLUSIVE, PASS, Change
+from tf_train.analysis.pairing import GainAndLoss, PairedRuns, paired
+from tf_train.analysis.run_series import Checks, RunSeries
+from tf_train.analysis.series import ACCURACY, LIKELIHOOD, TAKEOVER, Series
+from tf_train.analysis.uncertainty import mean_interval, promised_gain
+from tf_train.config.schema import HOLDOUT
+from tf_train.errors import UserError, did_you_mean
+
+GAIN_TO_KEEP = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    run: str
+    step: int
+    checks: Checks
+    on_target: Change
+
+    @property
+    def status(self) -> str:
+        return self.checks.status
+
+
+@dataclass(frozen=True, eq=False)
+class Advice:
+    reported: RunSeries
+    target: Series
+    pairing: PairedRuns | None = None
+    candidates: list[Candidate] = field(default_factory=list)  # every checkpoint that is scored on everything
+    best: Candidate | None = None  # of those that are not ruled out
+    tied: list[Candidate] = field(default_factory=list)  # a paired test cannot tell them from the highest gain
+    gain: tuple[float, float, float] = (math.nan, math.nan, math.nan)  # of `best`, cross-validated, and its bounds
+    refusal: str = ""  # a clause on why none is advised
+
+    @property
+    def choice(self) -> Candidate | None:
+        return None if self.refusal else self.best
+
+    @property
+    def run(self) -> RunSeries:
+        """That of the advised checkpoint, or else the reported one."""
+        return self.pairing.runs[self.choice.run].run if self.pairing and self.choice else self.reported
+
+    @property
+    def status(self) -> str:
+        return self.choice.status if self.choice else FAIL
+
+    @property
+    def ruled_out(self) -> list[Candidate]:
+        return [each for each in self.candidates if each.status == FAIL]
+
+    @property
+    def has_other_runs(self) -> bool:
+        return any(len(each.steps) > 1 for each in list(self.pairing.runs.values())[1:]) if self.pairing else False
+
+
+def advise(runs: Mapping[str, RunSeries], task: str, copies: Collection[tuple[str, int]] = ()) -> Advice:
+    """The first run is the reported one. `copies` are checkpoints that a branch shares with another of the runs."""
+    first = next(iter(runs.values()))
+    advice = Advice(first, target := _target(list(runs.values()), task))
+    if lacking := [each.task for each in (target, *first.checked) if 0 not in each.place]:
+        return replace(advice, refusal=f"{lacking[0]} is not scored at step 0, the base model")
+    pairing = paired(runs, target)
+    candidates = [  # of equal ones the first is taken: the earlier run, and its later step
+        Candidate(name, step, each.run.checks(step), each.run.change(each.run.series[task, target.measure], 0, step))
+        for name, each in pairing.runs.items()
+        for step in each.steps[:0:-1]
+    ]
+    advice = replace(advice, pairing=pairing, candidates=candidates)
+    if not (allowed := [each for each in candidates if each.status != FAIL and (each.run, each.step) not in copies]):
+        why = "every checkpoint is ruled out" if candidates else "no checkpoint is scored on every task"
+        return replace(advice, refusal=why)
+    gains = np.column_stack([_gains(pairing.runs[each.run].target, each.step) for each in allowed])
+    advice = _with_best(advice, allowed, gains, pairing.runs)
+    assert advice.best
+    on_target, none = advice.best.on_target, "none that is not ruled out" if advice.ruled_out else "none"
+    if not on_target.gain > 0:
+        return replace(advice, best=None, refusal=f"{none} beats the base model")
+    if not (advice.gain[1] > 0 and on_target.verdict == GAINED):
+        gain, low, high = advice.gain
+        return replace(advice, gain=(gain, min(low, 0.0), high), refusal=f"{none} has a clear gain")
+    return advice
+
+
+def _target(runs: Sequence[RunSeries], task: str) -> Series:
+    if not (found := runs[0].deciding(task)):
+        known = [each.task for each in runs[0].of(ACCURACY, LIKELIHOOD)]
+        raise UserError(f"the target {task} is no task with an accuracy or a likelihood.{did_you_mean(task, known)}")
+    is_often_right = any((own := run.deciding(task)) and own.measure == ACCURACY for run in runs)
+    return runs[0].series.get((task, ACCURACY), found) if is_often_right else found
+
+
+def _gains(target: Series, step: int) -> np.ndarray:
+    """By problem, with the gain for their mean. What cut-off responses could explain is never a gain."""
+    own = []
+    for series in (target, target.without_cut_offs(0, step)):
+        sizes = series.values[:, 0] if series.measure == LIKELIHOOD else series.sizes
+        own.append(series.direction * series.differences(0, step) / sizes.mean())
+    return min(own, key=np.mean)
+
+
+def _with_best(advice: Advice, allowed: list[Candidate], gains: np.ndarray, runs: Mapping[str, GainAndLoss]) -> Advice:
+    if not advice.target.is_paired:  # with no problems to hold out, the interval allows for the choice
+        best = allowed[int(gains[0].argmax())]
+        change = runs[best.run].run.change(advice.target, 0, best.step, looks=len(allowed))
+        return replace(advice, best=best, gain=(change.gain, *change.gain_bounds))
+    padding = 2 * advice.target.is_share
+    losses = np.array([_sharpest_loss(runs[each.run], each.step) for each in allowed])
+    is_open = np.array([each.status == INCONCLUSIVE for each in allowed])
+    # Of many near the margin, one passes by luck. So a rival displaces the highest gain only if it passes allowing for
+    # the other rivals, and for the further chances that ruling out the unlucky ones has given.
+    looks = max(1, int(_close_to_the_highest(gains, padding)[1].sum()) - 1) * (1 + len(advice.ruled_out))
+    may_displace = is_open | [
+        each.status == PASS and runs[each.run].run.checks(each.step, looks).status == PASS for each in allowed
+    ]
+    place, tied, gain = choose(gains, losses, padding, is_open, may_displace)
+    return replace(advice, best=allowed[place], tied=[allowed[each] for each in tied], gain=gain)
+
+
+def _sharpest_loss(run: GainAndLoss, step: int) -> float:
+    return next((run.estimate(column)[0][run.steps.index(step)] for column in run.losses), 0.0)
+
+
+def choose(
+    gains: np.ndarray, losses: np.ndarray, padding: float, is_open: np.ndarray, may_displace: np.ndarray
+) -> tuple[int, list[int], tuple[float, float, float]]:
+    """From problems by candidates: the place of the best, those of the others that tie, and the promised gain.
+
+    Of those close to the highest gain, one that passes comes first, and then the one that lost least. Both are measured
+    on other tasks, so they hold in every fold.
+    """
+
+    def pick(some: np.ndarray) -> int:
+        means = some.mean(0).round(12)
+        is_highest = np.arange(len(means)) == means.argmax()
+        close = np.flatnonzero(_close_to_the_highest(some, padding)[1] & (may_displace | is_highest))
+        return int(close[np.lexsort([-means[close], losses[close].round(12), is_open[close]])[0]])
+
+    best, is_tied = pick(gains), _close_to_the_highest(gains, padding)[0]
+    tied = [int(place) for place in np.argsort(-gains.mean(0), kind="stable") if is_tied[place] and place != best]
+    return best, tied, promised_gain(gains, pick, padding)
+
+
+def _close_to_the_highest(gains: np.ndarray, padding: float) -> tuple[np.ndarray, np.ndarray]:
+    """Which tie with it, and which of those have most of it. On a few problems nearly everything ties."""
+    means = gains.mean(0).round(12)
+    is_tied = ~(mean_interval(gains[:, [means.argmax()]] - gains, padding)[1] > 0)
+    return is_tied, is_tied & (means >= min(means.max(), GAIN_TO_KEEP * means.max() - 1e-12))
+
+
+def not_checked(run: RunSeries) -> dict[str, str]:
+    """What a checkpoint may have lost although it passes, and how to check that."""
+    general = {each.measure for each in run.checked if not each.task.startswith(HOLDOUT)}
+    gaps = {
+        TAKEOVER: ("whether it still answers ordinary prompts", "add the task drift"),
+        ACCURACY: ("other skills and knowledge", "add the tasks of retention"),
+        LIKELIHOOD: ("the likelihood of general text", "add wikitext, or a .txt file"),
+    }
+    found = dict(gap for measure, gap in gaps.items() if measure not in general)
+    found |= {} if run.knows_overlap else {"whether the tasks overlap the training data": ""}
+    return found | {"safety, and whatever no task here measures": ""}

@@ -1,0 +1,133 @@
+"""A study's runs as recipes: what each loses at equal gain, and every checkpoint's gain against its loss."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from tf_train.analysis.advice import Advice
+from tf_train.analysis.advice_tables import failures
+from tf_train.analysis.change import LOST
+from tf_train.analysis.equal_gain import Line, Recipe, equal_gain_table, final_estimate
+from tf_train.analysis.pairing import GAIN
+from tf_train.analysis.recipes import differing_settings, grouped_by_recipe, seed_of
+from tf_train.analysis.run_analysis import RunAnalysis
+from tf_train.analysis.series import TAKEOVER
+from tf_train.terminal import listed
+
+PLAIN = "plain"
+_COLUMNS = ["run", "step", "gain", "gain_low", "gain_high", "on_frontier"]
+
+
+class Remedies:
+    def __init__(
+        self, advice: Advice, runs: Mapping[str, RunAnalysis], names: Mapping[str, str], named_by_user: Collection[str]
+    ) -> None:
+        """The first run is the plain fine-tune. `names` are those that a reader sees."""
+        assert advice.pairing
+        self.advice, self.runs, self.names = advice, advice.pairing.runs, names
+        self._analyses, self._named_by_user, self._main = runs, named_by_user, next(iter(runs))
+        self.losses = self.runs[self._main].losses
+        self.measures = list(self.losses)
+
+    @cached_property
+    def recipes(self) -> list[Recipe]:
+        """The plain one first. A run's blends are a recipe of their own."""
+        records = {key: self._analyses[key].state.training.trained for key in self.runs}
+        recipes: list[Recipe] = []
+        for group in grouped_by_recipe(records):
+            own, is_plain = records[group[0]], not recipes
+            name = PLAIN if is_plain and own and group[0] not in self._named_by_user else self.names[group[0]]
+            settings = "" if is_plain else differing_settings(own, records[self._main])
+            lines = [Line(key, seed_of(records[key]), self._steps_from_the_base(key)) for key in group]
+            recipes.append(Recipe(name, settings, [line for line in lines if len(line.steps) > 1]))
+            blends: dict[tuple[str, str], list[Line]] = {}
+            for line in lines:
+                for phase, how, steps in self._blends(line.run):
+                    blends.setdefault((phase, how), []).append(replace(line, steps=steps))
+            for (phase, how), blended in blends.items():
+                both = "; ".join(filter(None, [settings, how]))
+                recipes.append(Recipe(phase if is_plain else f"{name}+{phase}", both, blended))
+        taken = [recipe.name for recipe in recipes]
+        return [
+            replace(recipe, name=f"{recipe.name} ({recipe.lines[0].run})") if recipe.name in taken[:place] else recipe
+            for place, recipe in enumerate(recipes)
+            if recipe.lines or not place
+        ]
+
+    def _trained_steps(self, key: str) -> list[int]:
+        return [step for step in self.runs[key].steps if step not in self._analyses[key].blend_steps]
+
+    def _steps_from_the_base(self, key: str) -> list[int]:
+        """In the order of `Line`."""
+        steps = self._trained_steps(key)
+        own, plain = (
+            [phase for phase in self._analyses[each].state.training.trained if phase.method != "blend"]
+            for each in (key, self._main)
+        )
+        shared = own[: len(plain)]
+        if not plain or len(own) <= len(plain) or [each.name for each in shared] != [each.name for each in plain]:
+            return steps
+        earlier = [step for step in steps[1:] if step <= shared[-1].end]
+        added = steps[1 + len(earlier) :]
+        return [0, *reversed(added), *earlier[-1:]] if added else steps
+
+    def _blends(self, key: str) -> Iterator[tuple[str, str, list[int]]]:
+        """Each phase's name, its settings, and its steps from the base to the checkpoint that was blended."""
+        analysis, trained = self._analyses[key], self._trained_steps(key)
+        for phase in analysis.state.training.trained:
+            own = [step for step in self.runs[key].steps if phase.start < step <= phase.end]
+            if phase.method == "blend" and own:
+                own.sort(key=lambda step: -analysis.blend_weights[step])
+                before = [step for step in trained if step <= (phase.toward or 0)]
+                toward = f"step {phase.toward}" if phase.toward else "the base"
+                how = f"blended with {listed([f'{weight:g}' for weight in phase.weights or ()], 8)} of {toward}"
+                yield phase.name, how, [*before, *own, *({phase.parent} & set(trained))]
+
+    def plain_final(self, measure: str = GAIN) -> np.ndarray:
+        """The plain fine-tune's gain, or one of its losses, and its bounds."""
+        return final_estimate(self.runs, self.recipes[0], measure) if self.recipes[0].lines else np.full(3, np.nan)
+
+    @cached_property
+    def equal_gain(self) -> pd.DataFrame:
+        return equal_gain_table(self.runs, self.recipes)
+
+    @cached_property
+    def checkpoints(self) -> pd.DataFrame:
+        """A row for each step but 0, as measured. `loss` is the sharpest measure that the runs have."""
+        lines = [(recipe.name, line) for recipe in reversed(self.recipes) for line in recipe.lines]
+        recipe_of = {(line.run, step): name for name, line in lines for step in line.steps}
+        of_run, rows = {**self.names, **{line.run: name for name, line in lines}}, []
+        for each in sorted(self.advice.candidates, key=lambda each: (list(self.runs).index(each.run), each.step)):
+            run, analysis = self.runs[each.run], self._analyses[each.run]
+            estimates = {name: run.estimate(name)[:, run.steps.index(each.step)] for name in (GAIN, *self.measures)}
+            estimates["loss"] = estimates[self.measures[0]] if self.measures else np.full(3, np.nan)
+            row: dict[str, object] = {"run": each.run, "step": each.step}
+            for name, values in estimates.items():
+                row |= dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+            row |= {"loss_measure": next(iter(self.measures), None), "status": each.status}
+            row |= {"ruled_out_for": failures([each.checks]), "weight": analysis.blend_weights.get(each.step, np.nan)}
+            row |= {"recipe": recipe_of.get((each.run, each.step), of_run[each.run])}
+            row |= {"seed": seed_of(analysis.state.training.trained), "advised": each is self.advice.choice}
+            row["tied"] = each in self.advice.tied
+            row["takeover"] = any(own.measure == TAKEOVER and own.verdict == LOST for own in each.checks.changes)
+            for name, tasks in run.losses.items():
+                for series in tasks:
+                    gains, sizes = series.gains()
+                    row[f"{name}:{series.task}"] = 0.0 - gains[:, series.place[each.step]].sum() / sizes.sum()
+            rows.append(row)
+        table = pd.DataFrame(rows).astype({"seed": "Int64"})
+        table["on_frontier"] = on_frontier(table["gain"].to_numpy(), table["loss"].fillna(0).to_numpy())
+        for share, measure in zip(("gain_share", "loss_share"), (GAIN, *self.measures), strict=False):
+            final, low, _ = self.plain_final(measure)
+            table[share] = table[measure] / final if low > 0 else np.nan
+        return table[[*_COLUMNS, *sorted(table.columns.drop(_COLUMNS), key=lambda name: ":" in name)]]
+
+
+def on_frontier(gains: np.ndarray, losses: np.ndarray) -> np.ndarray:
+    """Where no other checkpoint, nor the base, is as good in both and better in one."""
+    gains, losses = np.append(gains, 0).round(12), np.append(losses, 0).round(12)
+    as_good = (gains >= gains[:, None]) & (losses <= losses[:, None])
+    return (as_good & ~as_good.T).sum(1)[:-1] == 0

@@ -1,0 +1,129 @@
+"""`Series`: one measure of one task at every step. Every verdict is about one of these."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from tf_train.analysis.exact import pass_curve
+from tf_train.analysis.grid import Grid
+
+ACCURACY, LIKELIHOOD, TAKEOVER = "accuracy", "likelihood", "takeover"
+DIVERSITY, LEAD, LOG_RANK, KL, FIRST_TOKEN_KL = "diversity", "lead", "log_rank", "kl", "first_token_kl"
+_FEWEST_SAMPLES = 4  # for Pass@k to say anything that Pass@1 does not
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """At a step, the measure is the sum of the units' `values` over the sum of their `sizes`.
+
+    A unit is a problem, a text or a prompt. A score of a whole task has no units to pair, and is one row.
+    """
+
+    task: str
+    measure: str
+    metric: str  # what a reader calls it, such as acc_norm
+    steps: list[int]
+    values: np.ndarray  # units by steps
+    sizes: np.ndarray
+    units: Sequence[str] | np.ndarray = ()  # equal only for the same problem, in any run
+    protocol: str = ""  # how they were asked and graded
+    group: str | None = None  # that stands for this task
+    whole_task_size: float | None = None  # set for scores of whole tasks, and NaN where their tool does not give it
+    grid: Grid | None = None  # the outcomes behind an accuracy
+    unfinished: np.ndarray | None = None  # by unit and step, the share that more tokens might have made right
+    ranks: "Series | None" = None  # beside a likelihood
+    rounding: float = 0.0  # how far 16-bit arithmetic alone may move the measure
+    is_partial: bool = False  # a random part of the task, whose size depended on the results
+    overlapping: int = 0  # problems that are left out, because they overlap the training data
+    faults: Mapping[int, str] = field(default_factory=dict)  # by step, a clause on why it cannot be tested
+
+    @classmethod
+    def of_accuracy(cls, grid: Grid, metric: str = ACCURACY) -> "Series":
+        unfinished = grid.share(grid.rows["unfinished"]) if grid.rows["unfinished"].any() else None
+        contents = grid.rows["problem_content"].iloc[np.cumsum(grid.drawn.sum(1)) - 1].astype(object).fillna("")
+        return cls(
+            *(grid.task, ACCURACY, metric, grid.steps.tolist(), grid.scores, np.ones(len(grid.problems))),
+            units=grid.problems + " " + contents.to_numpy(),
+            protocol=f"{grid.protocol} {grid.graders}",
+            group=grid.group,
+            grid=grid,
+            unfinished=unfinished,
+            is_partial=grid.is_partial,
+        )
+
+    def beside_accuracy(self) -> Iterator["Series"]:
+        """The right choice's lead, and Pass@k, where the outcomes of this accuracy give them."""
+        if not (grid := self.grid) or not grid.has_base:
+            return
+        plain = replace(self, grid=None, unfinished=None)
+        leads = grid.share(grid.rows["margin"])
+        if (known := np.isfinite(leads).all(1)).sum() > 1:  # a problem with several right choices has none
+            yield replace(plain, measure=LEAD, metric="lead", values=leads[known], sizes=self.sizes[known], units=())
+        if (k := int(grid.drawn[:, grid.line].min())) >= _FEWEST_SAMPLES and not self.group:
+            solved = [pass_curve(grid.right[:, [place]], grid.drawn[:, [place]], k)[:, -1] for place in grid.line]
+            steps = grid.steps[grid.line].tolist()
+            yield replace(plain, measure=DIVERSITY, metric=f"Pass@{k}", steps=steps, values=np.column_stack(solved))
+
+    @property
+    def direction(self) -> int:
+        """1 where higher is better, and -1 where lower is."""
+        return 1 if self.measure in (ACCURACY, DIVERSITY, LEAD) else -1
+
+    @property
+    def is_share(self) -> bool:
+        return self.measure in (ACCURACY, DIVERSITY, TAKEOVER)
+
+    @property
+    def is_paired(self) -> bool:
+        return self.whole_task_size is None
+
+    @property
+    def count(self) -> float:
+        return len(self.values) if self.whole_task_size is None else self.whole_task_size
+
+    @cached_property
+    def means(self) -> dict[int, float]:
+        return dict(zip(self.steps, (self.values.sum(0) / self.sizes.sum()).tolist(), strict=True))
+
+    @cached_property
+    def place(self) -> dict[int, int]:
+        return {step: place for place, step in enumerate(self.steps)}
+
+    def differences(self, start: int, end: int) -> np.ndarray:
+        return self.values[:, self.place[end]] - self.values[:, self.place[start]]
+
+    def samples(self, start: int, end: int) -> int:
+        """The fewest that a unit has at either step."""
+        return int(self.grid.drawn[:, [self.place[start], self.place[end]]].min()) if self.grid else 1
+
+    def without_cut_offs(self, start: int, end: int) -> "Series":
+        """Each problem's difference between the two steps, less the part that cut-off responses could account for."""
+        if self.unfinished is None:
+            return self
+        first, last, change = self.place[start], self.place[end], self.differences(start, end)
+        values = self.values.copy()
+        values[:, last] -= np.clip(change, -self.unfinished[:, last], self.unfinished[:, first])
+        return replace(self, values=values, unfinished=None)
+
+    def gains(self) -> tuple[np.ndarray, np.ndarray]:
+        """How much better than at the first step each unit is, by step, and the sizes to divide the sums by.
+
+        A likelihood's gain is a share of the first step's, as its margin is.
+        """
+        sizes = self.values[:, 0] if self.measure == LIKELIHOOD else self.sizes
+        return self.direction * (self.values - self.values[:, :1]) + 0.0, sizes
+
+    def only(self, units: pd.Index) -> "Series":
+        """These units, in this order."""
+        rows = pd.Index(self.units).get_indexer(units)
+        return replace(
+            self,
+            values=self.values[rows],
+            sizes=self.sizes[rows],
+            units=units.to_numpy(),
+            unfinished=None if self.unfinished is None else self.unfinished[rows],
+            ranks=self.ranks and self.ranks.only(units),
+        )

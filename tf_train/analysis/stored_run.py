@@ -1,0 +1,221 @@
+"""A run folder's stores as series: only what can bear a verdict, with what casts doubt on the rest."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sized
+from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from tf_train.analysis.accuracy import COLUMNS, accuracy_table, logged_accuracy, logged_parts, reported_accuracy
+from tf_train.analysis.cut_offs import stored_past_help
+from tf_train.analysis.drift import responses_by_step, takeover_series
+from tf_train.analysis.grid import Grid, grids, joined
+from tf_train.analysis.likelihood import ScoredTexts, scored_texts
+from tf_train.analysis.metric_names import metric_names
+from tf_train.analysis.run_series import RunSeries, Timeline
+from tf_train.analysis.series import ACCURACY, FIRST_TOKEN_KL, KL, Series
+from tf_train.analysis.whole_scores import problem_counts, unnamed_groups, with_pooled_scores
+from tf_train.checkpoints.blends import blend_fault
+from tf_train.checkpoints.checkpoint import step_folder
+from tf_train.errors import UserError
+from tf_train.results.compact import load_compact
+from tf_train.results.schema import DRIFT_LIKELIHOODS, DRIFT_RESPONSES, LIKELIHOODS
+from tf_train.results.staging import between_imports
+from tf_train.results.store import OutcomeStore, load_scores
+from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.migration import was_scored_with_another_template
+from tf_train.run_folder.state import RunState
+from tf_train.tasks.known_faults import kind_of_run, known_fault
+from tf_train.tasks.protocol import stored_protocol
+
+_Results = TypeVar("_Results", Grid, ScoredTexts)
+
+
+class StoredRun:
+    def __init__(
+        self, run: RunFolder, margin: float, select: Callable[[pd.DataFrame], pd.DataFrame] = lambda rows: rows
+    ) -> None:
+        """`select` takes the rows that count, of any store."""
+        self.run, self.margin = run, margin
+        self.state, outcomes, self.scores, self.lost_files = between_imports(run, lambda: _read_results(run))
+        outcomes = select(outcomes) if len(outcomes) else outcomes
+        self._left_out: dict[str, tuple[int, int]] = {}  # by task: its scored problems that overlap, and of how many
+        self.logged_parts = logged_parts(outcomes, self.scores)
+        if self.logged_parts:
+            names = {part.task: name for name, part in self.logged_parts.items()}
+            outcomes["task"] = outcomes["task"].cat.rename_categories(names)
+        self.groups: dict[str, list[str]] = {}
+        for name, task in self.state.evaluation.evaluated.items():
+            if task.group:
+                self.groups.setdefault(task.group, []).append(name)
+        self.groups |= self.state.imported.groups if self.state.imported else {}
+        logged = set(outcomes["task"].unique()) if len(outcomes) else set()
+        self.groups = unnamed_groups({*logged, *self.scores.get("task", ())}) | self.groups
+        self.ungraded = outcomes.loc[outcomes["correct"].isna(), "task"].value_counts() if len(outcomes) else {}
+        self.grids = list(self._grids(outcomes)) if len(outcomes) else []
+        unpooled = {name: members for name, members in self.groups.items() if not self.grid(name)}
+        self.scores = with_pooled_scores(self.scores, unpooled)
+        self._metric_names = metric_names(outcomes, self.scores)
+        texts, samples, written = (
+            select(OutcomeStore(run, layout).load()) for layout in (LIKELIHOODS, DRIFT_LIKELIHOODS, DRIFT_RESPONSES)
+        )
+        self.texts = [replace(e, is_partial=self._is_partial(e.task, e.ids)) for e in scored_texts(texts, run)]
+        self.base_samples = [each for each in scored_texts(samples, run) if each.steps[0] == 0]
+        self.responses = list(responses_by_step(written))
+        if not (self.grids or self.texts or self.base_samples or self.responses) and self.scores.empty:
+            raise UserError(f"{run.path} has no outcomes yet. Run `tf-train eval` on it first.")
+
+    def _grids(self, outcomes: pd.DataFrame) -> Iterator[Grid]:
+        judge, wholes = self.state.judge, {name: part.task for name, part in self.logged_parts.items()}
+        judged = bool(judge.model and (not judge.optional or outcomes["judge"].notna().any()))
+        for grid in grids(outcomes, self.state.evaluation.sweep.steps, self.groups, judged):
+            group = wholes.get(grid.task, grid.group)
+            yield replace(grid, group=group, is_partial=self._is_partial(grid.task, grid.problems))
+
+    def _is_partial(self, name: str, compared: Sized) -> bool:
+        evaluated = self.state.evaluation.evaluated
+        tasks = [evaluated[task] for task in self.groups.get(name, [name]) if task in evaluated]
+        return any(task.scored for task in tasks) and len(compared) < sum(task.problems for task in tasks)
+
+    def grid(self, task: str) -> Grid | None:
+        return next((grid for grid in self.grids if grid.task == task), None)
+
+    def metric(self, task: str) -> str:
+        """The tool's own name for it, where "accuracy" would hide which of several it is."""
+        grid = self.grid(task)
+        members = self.groups[task] if grid and grid.pooled else [task]
+        names = {self._metric_names.get(member) for member in members}
+        if len(names) == 1 and (name := names.pop()):
+            return name
+        return "mean score" if grid and grid.has_partial_credit else ACCURACY
+
+    @cached_property
+    def blend_weights(self) -> dict[int, float]:
+        """For each step that this run blended, the share of the earlier model in it."""
+        phases = (phase for phase in self.state.training.trained if phase.method == "blend")
+        return {step: weight for phase in phases for step, weight in enumerate(phase.weights or (), phase.start + 1)}
+
+    def _with_weights(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(weight=table["step"].map(self.blend_weights)) if self.blend_weights else table
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """A score of a whole task that names no phase is in that of the next step which has one."""
+        known = dict(self.grids[0].timeline) if self.grids else {}
+        for each in (*self.texts, *self.base_samples):
+            known |= dict(zip(each.steps.tolist(), zip(each.phases, each.kinds, strict=True), strict=True))
+        if self.scores.empty:
+            return known
+        phases = self.scores.groupby("step")["phase"].first().astype(object)
+        trained = pd.Series({step: phase for step, (phase, kind) in known.items() if kind == "trained"}, dtype=object)
+        phases = trained.combine_first(phases.drop(0, errors="ignore")).sort_index().bfill().ffill().fillna("train")
+        scored = {
+            step: (phases[step], "trained") if step else ("base", "base") for step in self.scores["step"].tolist()
+        }
+        return scored | known
+
+    @cached_property
+    def accuracy(self) -> pd.DataFrame:
+        """On all problems, as the task is published. The series leave out those that overlap the training data."""
+        own = joined(accuracy_table(grid) for grid in self.grids if grid.task not in self.logged_parts)
+        table = joined([own, reported_accuracy(self.scores, own, self.timeline)])
+        table = table.sort_values(["task", "step"], ignore_index=True) if len(table) else pd.DataFrame(columns=COLUMNS)
+        parts = joined(logged_accuracy(grid) for grid in self.grids if grid.task in self.logged_parts)
+        return self._with_weights(table.merge(parts, how="left", on=["task", "step"]) if len(parts) else table)
+
+    @cached_property
+    def series(self) -> RunSeries:
+        graded = [Series.of_accuracy(self._without_overlap(grid), self.metric(grid.task)) for grid in self.grids]
+        found = [*graded, *self._whole_scores(), *(self._without_overlap(each).likelihood() for each in self.texts)]
+        found += [series for each in graded for series in each.beside_accuracy()]
+        found += [series for each in self.base_samples for series in each.kl()]
+        for task, own in groupby(self.responses, lambda each: each.task):
+            rate = takeover_series(list(own))
+            kept = pd.Index(rate.units).drop(self._overlap_among(task, rate.units))
+            found.append(rate.only(kept))
+        shown = {each.task for each in found if each.measure == ACCURACY}
+        group_of = {task: name for name in shown & self.groups.keys() for task in self.groups[name]}
+        # A task with outcomes speaks for itself, where its group is only a score.
+        group_of |= {each.task: each.group for each in graded}  # type: ignore[misc]
+        return RunSeries(
+            (self._with_doubts(replace(each, group=group_of.get(each.task))) for each in found),
+            self.margin,
+            self.timeline,
+            knows_overlap=bool(overlap := self.state.training.overlap) and not any(each.unchecked for each in overlap),
+        )
+
+    def _whole_scores(self) -> Iterator[Series]:
+        if self.scores.empty:
+            return
+        counts = problem_counts(self.scores)
+        for task, rows in self.accuracy[~self.accuracy["task"].isin([g.task for g in self.grids])].groupby("task"):
+            values, name = rows["accuracy"].to_numpy(float)[None], str(task)
+            steps = rows["step"].tolist()
+            yield Series(name, ACCURACY, self.metric(name), steps, values, np.ones(1), whole_task_size=counts[name])
+
+    @cached_property
+    def _overlapping(self) -> dict[str, set[str]]:
+        """By task, the ids of the problems that match a training row. A group's are as its pooled grid has them."""
+        found: dict[str, set[str]] = defaultdict(set)
+        for each in self.state.training.overlap:
+            found[str(each.task)].update(each.problem_ids if each.task else ())
+        pooled = {name: {f"{task}/{each}" for task in own for each in found[task]} for name, own in self.groups.items()}
+        return found | pooled
+
+    def _overlap_among(self, task: str, ids: Collection[str]) -> pd.Index:
+        """None if nothing would be left. `_with_doubts` then keeps the task from a verdict."""
+        overlapping = pd.Index(ids).intersection(list(self._overlapping[task]))
+        self._left_out[task] = len(overlapping), len(ids)
+        return overlapping if len(overlapping) < len(ids) else overlapping[:0]
+
+    def _without_overlap(self, results: _Results) -> _Results:
+        return results.without(
+            self._overlap_among(results.task, results.problems if isinstance(results, Grid) else results.ids)
+        )
+
+    def _with_doubts(self, series: Series) -> Series:
+        tasks, (overlapping, of) = self.groups.get(series.task, [series.task]), self._left_out.get(series.task, (0, 1))
+        counts = [each for each in self.state.training.overlap if each.task in tasks and each.rows]
+        fault = next(filter(None, map(self.known_faults.get, tasks)), "")
+        if series.measure in (KL, FIRST_TOKEN_KL):  # how far a model has moved is so on any prompt
+            overlapping = 0
+        elif overlapping == of:
+            fault, overlapping = "all of its problems overlap the training data", 0
+        elif any(len(each.problem_ids) < max(each.problems, 1) for each in counts):
+            fault = "some of its problems overlap the training data, and `tf-train eval` has yet to find them all"
+        faults = dict.fromkeys(series.steps, fault) if fault else self._step_faults
+        return replace(series, overlapping=overlapping, faults=faults)
+
+    @cached_property
+    def known_faults(self) -> dict[str, str]:
+        """By task, for results that a library is now known to have computed wrongly."""
+        found, kind = {}, kind_of_run(self.run)
+        for name, task in self.state.evaluation.evaluated.items():
+            records = (stored_protocol(self.run, each) for each in (task.protocol, *task.stores.values()))
+            if fault := next(filter(None, (known_fault(record, kind) for record in records)), None):
+                found[name] = f"{fault}. `tf-train eval` scores it again"
+        return found
+
+    @cached_property
+    def _step_faults(self) -> dict[int, str]:
+        found = {}
+        for step, (_, kind) in self.timeline.items():
+            if kind == "blend" and blend_fault(step_folder(self.run, step)):
+                found[step] = f"step {step} is not the blend that it says. `tf-train run` writes it again"
+            if any(map(was_scored_with_another_template, self.state.evaluation.sweep.doubts.get(step, ()))):
+                found[step] = f"step {step} was not scored with its own chat template. `tf-train eval` does that"
+        return found
+
+
+def _read_results(run: RunFolder) -> tuple[RunState, pd.DataFrame, pd.DataFrame, dict[str, list[str]]]:
+    """The state, the outcomes, the scores of whole tasks, and by source any imported files that are gone."""
+    state, store = run.state, OutcomeStore(run)
+    files = state.imported.files if state.imported else {}
+    lost = {source: names for source, own in files.items() if (names := store.missing(own))}
+    if len(outcomes := load_compact(store)):
+        outcomes["past_help"] = stored_past_help(outcomes, store)
+    return state, outcomes, load_scores(run), lost

@@ -1,0 +1,129 @@
+"""The advice for a reader of the report: where the checkpoint is, what is still open, and what to run next."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tf_train.analysis.advice import GAIN_TO_KEEP, Advice, Candidate, not_checked
+from tf_train.analysis.advice_tables import what_was_checked
+from tf_train.analysis.change import CUT_OFF, FAIL, INCONCLUSIVE, LOST
+from tf_train.analysis.comparison import Comparison
+from tf_train.analysis.run_analysis import RunAnalysis
+from tf_train.analysis.run_series import Checks
+from tf_train.analysis.series import ACCURACY, DIVERSITY, FIRST_TOKEN_KL
+from tf_train.config.per_task import settings_for
+from tf_train.config.schema import Eval
+from tf_train.report.describe import describe, describe_advice, describe_checks, describe_ruled_out
+from tf_train.report.wording import Finding
+from tf_train.terminal import listed
+
+_UNLIKE_OPENINGS = 3.0  # nats: it opens as the base would a twentieth as often
+
+
+def status_and_advice(comparison: Comparison, scoring: Eval) -> Iterator[Finding]:
+    """For the first screen. `scoring` is how the run was last scored."""
+    main, advice, checks = comparison.main, comparison.advice, comparison.checks
+    yield from _guards(comparison)
+    if checks.step and 0 in main.steps and checks.step != comparison.own_advised_step:
+        found = describe_checks(checks, main.step_name(checks.step).capitalize())
+        yield found if comparison.advised else replace(found, text=found.text + _way_to_settle(main, checks, scoring))
+    if not advice:
+        if len(main.steps) > 1 and main.series.checked:
+            base = "" if 0 in main.steps else "add the base model's results as step 0, and "
+            yield Finding(
+                "no advice", f"To have a checkpoint named, {base}say which task training was for: report.target=TASK."
+            )
+        return
+    found = describe_advice(advice, _subject(comparison, advice.best) if advice.best else "")
+    if not (choice := advice.choice):
+        cure = " A lower learning rate or train.replay usually loses less, and study=remedies compares them."
+        ruled_out = describe_ruled_out(advice) + cure * (not advice.has_other_runs)
+        yield replace(found, text=f"{found.text} {ruled_out}" if advice.ruled_out else found.text)
+        return
+    analysis = comparison.runs[choice.run]
+    yield replace(found, text=found.text + _where(comparison))
+    found = describe_checks(choice.checks, "It")
+    yield replace(found, text=found.text + _way_to_settle(analysis, choice.checks, scoring))
+    if cautions := list(_cautions(advice, choice, analysis)):
+        yield Finding("but note", " ".join(cautions))
+    gaps = "; ".join(not_checked(advice.run))
+    yield Finding("not checked", f"{gaps[0].upper()}{gaps[1:]}.")
+
+
+def advice_findings(comparison: Comparison) -> Iterator[Finding]:
+    """What the first screen leaves out."""
+    if not (advice := comparison.advice):
+        return
+    if advice.choice and advice.ruled_out:
+        yield Finding("ruled out", describe_ruled_out(advice))
+    if advice.choice and advice.tied:
+        tied = listed([_subject(comparison, each) for each in (advice.choice, *advice.tied)], 5)
+        yield Finding(
+            "tie",
+            f"A paired test cannot tell {tied} from the highest gain. Of those with at least {GAIN_TO_KEEP:.0%} of it, "
+            "one that passes is preferred, and then the one that lost least.",
+        )
+    yield Finding("checks", "Checked: {checked}. Not checked: {not_checked}.".format(**what_was_checked(advice.run)))
+
+
+def _subject(comparison: Comparison, candidate: Candidate) -> str:
+    assert comparison.advice
+    run = f" of {comparison.names[candidate.run]}" if comparison.advice.has_other_runs else ""
+    return comparison.runs[candidate.run].step_name(candidate.step) + run
+
+
+def _command(command: str, analysis: RunAnalysis, *keys: str) -> str:
+    return f"`tf-train {command} {shlex.join([f'out={analysis.run.path}', *keys])}`"
+
+
+def _where(comparison: Comparison) -> str:
+    path, deleted = comparison.ship.loc[0, ["path", "deleted"]]
+    if deleted:
+        return f" Its weights are no longer {f'at {path}' if path else 'found'}."
+    return f" It is at {path}, and {_command('export', comparison.main)} writes it as one model." if path else ""
+
+
+def _way_to_settle(analysis: RunAnalysis, checks: Checks, scoring: Eval) -> str:
+    still_open = checks.with_status(INCONCLUSIVE) if checks.status != FAIL else []
+    keys, used_up = [f"check.step={checks.step}"], []
+    for change in still_open:
+        own, grid = settings_for(scoring, change.task), change.series.grid
+        prefix = f"eval.per_task.{change.task}" if change.task in scoring.per_task else "eval"
+        if change.doubt == CUT_OFF and grid:
+            longest = max(own.max_tokens or 0, grid.rows["response_tokens"].fillna(0).max(), 128)
+            keys.append(f"eval.per_task.{change.task}.max_tokens={4 * int(longest)}")
+        elif change.series.is_partial:
+            keys.append(f"{prefix}.until_decided=false")
+        elif own.limit and own.limit <= change.series.count + change.series.overlapping:
+            keys.append(f"{prefix}.limit=null")
+        elif not change.doubt:
+            used_up.append(change.task)
+    if not still_open or (analysis.state.imported and not used_up):
+        return ""
+    if analysis.state.imported:
+        return f" To settle it, import more problems, and run {_command('check', analysis, keys[0])}."
+    more = f"give {listed(used_up)} more problems, and " if used_up else ""
+    return f" To settle it, {more}run {_command('check', analysis, *dict.fromkeys(keys))}."
+
+
+def _cautions(advice: Advice, choice: Candidate, analysis: RunAnalysis) -> Iterator[str]:
+    """What is no check, but bears on the choice."""
+    run = analysis.series
+    if advice.target.measure != ACCURACY and (accuracy := run.series.get((advice.target.task, ACCURACY))):
+        yield f"Too few answers are right to choose by accuracy: {describe(run.change(accuracy, 0, choice.step))}"
+    read = {each.task for each in analysis.responses}
+    openings = (each.means.get(choice.step, 0) for each in run.of(FIRST_TOKEN_KL) if each.task in read)
+    if (opening := max(openings, default=0)) > _UNLIKE_OPENINGS:
+        yield f"It opens its responses quite unlike the base (KL {opening:.1f} at the first token), so read them first."
+    for each in run.of(DIVERSITY):
+        if (change := run.change(each, 0, choice.step)).verdict == LOST:
+            yield f"Its samples are less diverse: {describe(change)}"
+
+
+def _guards(comparison: Comparison) -> Iterator[Finding]:
+    for key, analysis in comparison.candidates.items():
+        if stop := analysis.state.guard:
+            which = "training" if len(comparison.candidates) == 1 else f"the training of {comparison.names[key]}"
+            text = f"The guard stopped {which} after step {stop.last_step}. At step {stop.step}: {stop.evidence}."
+            keep = f" It says to keep {f'step {stop.keep}' if stop.keep else 'the base model'}."
+            yield Finding("guard", text + keep * (comparison.advice is None))
