@@ -164,11 +164,11 @@ def test_another_file_cannot_take_a_tasks_name_but_a_moved_one_keeps_it(sweep, r
     assert sweep() == 0
 
 
-def test_a_model_that_trained_without_its_template_is_not_asked_with_it_by_default(sweep, refused):
+def test_a_model_that_trained_without_its_template_is_by_default_asked_without_it(sweep):
     phase = {"name": "sft", "method": "sft", "start": 0, "steps": 4, "chat_template": False}
     sweep.run.save_settings({"trained": [phase]})
-    assert "Set eval.chat_template=false" in refused("eval", f"out={sweep.run.path}", f"tasks=[{sweep.task}]")
-    assert not sweep.run.is_scored
+    assert sweep()
+    assert sweep("eval.chat_template=false") == 0
 
 
 def test_prompts_unlike_those_of_training_and_a_lost_last_checkpoint_are_pointed_out(sweep, capsys):

@@ -8,7 +8,6 @@ from pathlib import Path
 import planted
 import pytest
 import torch
-from commands import tf_train
 from families import make_family
 from peft import LoraConfig, get_peft_model
 from tiny import TEMPLATE, change_tensors, load_plainly, make_adapter, make_model, sums, write_rows
@@ -50,17 +49,16 @@ def test_an_initialisation_that_cannot_be_repeated_is_refused_and_its_conversion
     assert stored_scores("out") == expected(model, {2: "merged", 3: exact})
 
 
-def test_an_adapter_of_another_base_is_refused_until_the_user_insists(evaluate, model):
+def test_an_adapter_of_another_base_is_refused_until_model_insists(evaluate, model):
     merged = make_model(Path("sft", model.name).absolute(), seed=1)  # the same name, and other weights
     copy = shutil.copytree(model, Path("copy").absolute())
     bases = {1: model, 2: merged, 3: copy}
     folders = {step: make_adapter(Path(f"theirs/checkpoint-{step}"), base, step) for step, base in bases.items()}
-    for keys in (["checkpoints=theirs"], [], [f"model={model}"]):
+    for keys in (["checkpoints=theirs"], []):
         assert f"checkpoint-2 names {merged} as its base" in evaluate(*keys, status=2)
         assert list(stored_scores("out")) == [0, 1, 3]
-    evaluate("eval.override_base=true")
+    evaluate(f"model={model}")
     assert stored_scores("out") == expected(model, folders)
-    tf_train("sample", "out=out", "sample.prompts=Hi", "sample.k=3", "sample.t=3", "eval.max_tokens=1")
     shutil.rmtree(folders[1])
     assert "already done" in evaluate()
     assert f"the checkpoint at step 2 names {merged} as its base" in notes()

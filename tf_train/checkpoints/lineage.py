@@ -92,12 +92,9 @@ def other_base(layout: Layout, base: BaseModel) -> str | None:
     return None if folder.name in (Path(ours.repo).name, base.revision) else named.name
 
 
-def is_other_model(named: str, base: BaseModel) -> bool:
-    """Whether what `other_base` gave is surely no copy of `base`.
-
-    A path that leads nowhere is usually the training machine's name for it, and a folder may hold any hub model.
-    """
-    return Path(named).expanduser().is_dir() or bool(base.revision and not is_path(named))
+def may_exist(model: str) -> bool:
+    """A path that leads nowhere is usually the training machine's own name for the same model."""
+    return Path(model).expanduser().is_dir() or not is_path(model)
 
 
 def _holds(folder: Path, base: BaseModel) -> bool:

@@ -24,8 +24,7 @@ class ModelUnderTest:
     base: BaseModel | None  # full checkpoints need none, and there may then be no step 0
     prompting: Path  # the folder whose tokenizer, template and config serve a checkpoint that has none of its own
     chat: Path | None = None  # a checkpoint's tokenizer and template, where `prompting` has no template
-    base_is_named: bool = False  # by this command, which vouches for a copy that nothing else could identify
-    overrides_base: bool = False  # whichever one an adapter names
+    base_is_named: bool = False  # by this command, which then overrides any base that an adapter names
     overridden_bases: tuple[str, ...] = ()  # adapters name these, and an earlier command overrode them
 
     @property
@@ -66,7 +65,6 @@ class ModelUnderTest:
             model,
             chat=chat,
             base_is_named=base_is_named,
-            overrides_base=config.eval.override_base,
             overridden_bases=tuple(run.state.evaluation.sweep.overridden_bases),
         )
 

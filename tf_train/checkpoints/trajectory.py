@@ -8,8 +8,8 @@ from tf_train.checkpoints.blends import blend_fault
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.hub import FailedDownload
 from tf_train.checkpoints.layouts import Layout
-from tf_train.checkpoints.lineage import check_descent, check_same_kind, is_other_model, manifest_of, other_base
-from tf_train.checkpoints.locations import Location, is_path
+from tf_train.checkpoints.lineage import check_descent, check_same_kind, manifest_of, may_exist, other_base
+from tf_train.checkpoints.locations import Location
 from tf_train.checkpoints.misread import check_readable
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import own_format
@@ -100,11 +100,10 @@ class Trajectory:
         model = self._model
         if not model.base or not (named := other_base(layout, model.base)):
             return None
-        is_doubted = is_other_model(named, model.base) or (not is_path(named) and not model.base_is_named)
-        if is_doubted and not model.overrides_base and named not in model.overridden_bases:
+        if may_exist(named) and not model.base_is_named and named not in model.overridden_bases:
             raise UserError(
                 f"{layout.name} names {named} as its base, and this run's is {model.base.name}. Score it in another "
-                "out=, over its own base. Or add eval.override_base=true to apply it to this one all the same."
+                f"out=, over its own base. Or add model={model.base.name} to apply it to that one all the same."
             )
         return named
 

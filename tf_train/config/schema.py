@@ -237,7 +237,6 @@ class Eval:
     allow_pickle: bool = _key(
         False, "Accept checkpoints that have only .bin weights. They are read with torch's safe loader"
     )
-    override_base: bool = _key(False, "Apply an adapter to model= even though it names a different base model")
 
 
 @dataclass

@@ -116,19 +116,17 @@ class Sweep:
 
     def compare_prompts(self, phases: Sequence[PhaseRecord]) -> None:
         trained = {self.renderer.uses_chat(phase.chat_template, False) for phase in phases if phase.method != "blend"}
-        for task in self._tasks if trained else ():
-            uses_chat = task.protocol.chat_template is not None
-            is_chosen = settings_for(self._config.eval, task.name, task.task.group).chat_template is not None
-            if uses_chat in trained or is_plain_by_default(task.task):
-                continue
-            how = f"{'with' if uses_chat else 'without'} the chat template, which is not how the model is trained"
-            if not is_chosen:
-                raise UserError(
-                    f"{task.name} would be asked {how}. Set eval.chat_template=false to ask it as in training, "
-                    "or true to use the template all the same."
-                )
-            return warn(f"answers are generated {how}.")
-        return None
+        scored = {
+            prepared.protocol.chat_template is not None
+            for prepared in self._tasks
+            if not is_plain_by_default(prepared.task)
+        }
+        if trained and scored - trained:
+            how = "with" if True in scored else "without"
+            warn(
+                f"answers are generated {how} the chat template, which is not how the model is trained. "
+                "Set train.chat_template and eval.chat_template alike, unless you mean that."
+            )
 
     def read_checkpoints(self, watching: bool) -> None:
         config, run, settings = self._config, self.folder, self._config.eval

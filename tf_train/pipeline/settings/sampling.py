@@ -32,8 +32,6 @@ def settle_checkpoints(request: Request, run: RunFolder | None) -> Config:
     sweep = run.state.evaluation.sweep if run else None
     if run and sweep and not request.names("checkpoints") and (sweep.commits or sweep.earlier_checkpoints):
         checkpoints = {step: each.pinned_name for step, each in locate(checkpoints, run).items()}
-    if sweep and sweep.overridden_bases and not request.names("model", "checkpoints"):
-        config = replace(config, eval=replace(config.eval, override_base=True))
     return replace(config, model=model, checkpoints=checkpoints or str(config.out))
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from tf_train.checkpoints.checkpoint import saved_steps
+from tf_train.checkpoints.locations import source_run
 from tf_train.config.checks import check, check_defaults_apply, require
 from tf_train.config.compose import Request
 from tf_train.config.keys import flatten, variant_keys
@@ -87,6 +88,11 @@ def settle_study(request: Request, run: RunFolder) -> Config:
         others = ",".join(config.other_models)
         say(f"model= replaces all of the study's models. To keep the others, add 'other_models=[{others}]'.")
         config = replace(config, other_models=[])
+    phases = (each for each in config.phases.values() if each.method != "blend")
+    default = config.train.chat_template
+    config = _asked_as_trained(
+        config, [default if each.chat_template is None else each.chat_template for each in phases]
+    )
     return _checked(_with_scorers(request, config, stored))
 
 
@@ -118,7 +124,7 @@ def settle_evaluation(request: Request, run: RunFolder, same_settings: bool = Fa
     """
     config, stored = request.config, stored_config(run)
     if not run.stored_settings():
-        return _checked(_with_scorers(request, config, stored))
+        return _checked(_with_scorers(request, _asked_as_its_run_trained(config, run), stored))
     taken: dict[str, Any] = {"model": stored.model, "checkpoints": stored.checkpoints}
     if same_settings or not (request.names("tasks", "study") and config.tasks):
         taken |= {"tasks": stored.tasks, "seed": stored.seed}
@@ -126,7 +132,19 @@ def settle_evaluation(request: Request, run: RunFolder, same_settings: bool = Fa
     else:
         taken["seed"] = _training_seed(run, config.seed)
     config = replace(config, **{key: value for key, value in taken.items() if key not in request.given})
-    return _checked(_with_scorers(request, replace(config, data_dir=_data_dir(request, stored)), stored))
+    config = _asked_as_its_run_trained(replace(config, data_dir=_data_dir(request, stored)), run)
+    return _checked(_with_scorers(request, config, stored))
+
+
+def _asked_as_its_run_trained(config: Config, run: RunFolder) -> Config:
+    phases = (source_run(config.checkpoints, run) or run).state.training.trained
+    return _asked_as_trained(config, [phase.chat_template for phase in phases if phase.method != "blend"])
+
+
+def _asked_as_trained(config: Config, templates: list[bool | None]) -> Config:
+    """A model that every phase trained without its chat template is by default asked without it."""
+    is_plain = config.eval.chat_template is None and set(templates) == {False}
+    return replace(config, eval=replace(config.eval, chat_template=False)) if is_plain else config
 
 
 def settle_report(request: Request, run: RunFolder) -> tuple[Report, dict[str, str]]:
