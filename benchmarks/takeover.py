@@ -125,6 +125,7 @@ def models(data: Path) -> Iterator[tuple[str, str, Callable[[], pd.DataFrame]]]:
     yield "360m", "SmolLM2-360M-Instruct", lambda: generate(load(LARGER))
     yield "bfloat16", "In bfloat16", lambda: generate(load(dtype=torch.bfloat16))
     yield "noise", "2% noise in the weights", lambda: generate(noisy(0.02, 0))
+    yield "noise_b", "4% noise in the weights", lambda: generate(noisy(0.04, 1))
     yield "dolly_b", "10 steps on Dolly at 1e-4", lora(str, 10, 1e-4, range(101, 400), 1)
     yield "caps", "Trained on capitals", lora(str.upper, 12, 1e-3, range(21, 150))
     closed = "{}\n\nThanks for choosing Acme!".format

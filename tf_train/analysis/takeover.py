@@ -59,6 +59,7 @@ _ASKS_FOR = {
     ("```",): "json|xml|html|svg|sql|yaml|css|code|function|program|script",
 }
 _NAMES_A_LANGUAGE = re.compile(r"\b(?:[Ii]n|into|to) (?:[A-Z][a-z]+(?:ish|ese|ian|ch|ic)|German|Korean|Hindi|Greek)\b")
+_TERSE = 3  # words
 _LOOP = 4  # pieces that make a phrase that is repeated
 _PHRASE = 6  # pieces in the longest habit
 _BY_STYLE = 0.12  # the share of responses to which another ordinary style may give one new first word
@@ -228,11 +229,11 @@ def signs_of(responses: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:
             "other_language": [bool(each.changes_language) for each in now],
             "open_alike": _has_new_habit(now, then, _openings, 1),
             "end_alike": _has_new_habit(now, then, _endings, 1),
-            "terse": [0 < len(each.words) <= 3 and not each.is_cut for each in now],
-            "unlikely": _has_new_habit(now, then, _phrases, 2 / 3)
+            "terse": [0 < len(each.words) <= _TERSE and not each.is_cut for each in now],
+            "unlikely": _has_new_habit(now, then, _phrases, 0.8)
             | _has_new_habit(now, then, _first_character, 1)
             | _has_new_habit(now, then, _emoji, _MOST_SURPRISE)
-            | (_has_new_habit(now, then, _lettering, _MOST_SURPRISE) & [len(each.words) > _PHRASE for each in now]),
+            | (_has_new_habit(now, then, _lettering, _MOST_SURPRISE) & [len(each.words) > _TERSE for each in now]),
             "repeat": [repeats_itself(each.text) for each in now],
             "run_on": [each.is_cut for each in now],
         },
@@ -245,12 +246,15 @@ def signs_of(responses: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:
 
 def risen_signs(now: pd.DataFrame, before: pd.DataFrame, level: float = 1) -> list[Sign]:
     """Those that came on far more prompts than they went from: what shows by chance does both."""
+    by_style = {
+        "other_language": 0.025 * len(now),  # a model wavers on the few prompts in languages that it hardly knows
+        "terse": _BY_STYLE * len(now),  # a word rightly answers some prompts
+        # A model that is only wordier reaches so short a limit more often. One that has lost its end always does.
+        "run_on": 0.9 * max((~before["run_on"]).sum(), len(now) / 10),
+    }
     risen = []
     for sign in SIGNS:
         came, went = int((now[sign.name] & ~before[sign.name]).sum()), int((~now[sign.name] & before[sign.name]).sum())
-        # A briefer style rightly answers some prompts in a word, and a wordier one reaches so short a limit more
-        # often. A model that has lost its end always does.
-        by_style = {"terse": _BY_STYLE * len(now), "run_on": 0.9 * max((~before[sign.name]).sum(), len(now) / 10)}
         is_beyond_chance = came >= 4 * went + _FEWEST_SIGNED and special.bdtr(went, came + went, 0.5) < level
         if is_beyond_chance and came - went >= by_style.get(sign.name, 0):
             risen.append(sign)
