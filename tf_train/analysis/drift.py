@@ -32,16 +32,12 @@ class Responses:
 
     @cached_property
     def risen(self) -> list[Sign]:
-        return risen_signs(self.signs, self.base_signs, 0.05)
-
-    @cached_property
-    def _new_signs(self) -> list[Sign]:
         return risen_signs(self.signs, self.base_signs)
 
     @cached_property
     def affected(self) -> np.ndarray:
         """For each prompt, whether it shows the takeover."""
-        return newly_signed(self.signs, self.base_signs, self._new_signs)
+        return newly_signed(self.signs, self.base_signs, self.risen)
 
     @property
     def description(self) -> str:
@@ -57,14 +53,14 @@ class Responses:
     def columns(self) -> dict[str, object]:
         """Its part of a row of the table `drift`."""
         return {
-            "signs": " ".join(sign.name for sign in self._new_signs),
+            "signs": " ".join(sign.name for sign in self.risen),
             "response_tokens": self.own["response_tokens"].mean(),
             **{sign.name: self.signs[sign.name].mean() for sign in SIGNS},
         }
 
     @cached_property
     def _main_signs(self) -> list[Sign]:
-        return main_signs(self.signs, self.base_signs, self._new_signs)
+        return main_signs(self.signs, self.base_signs, self.risen)
 
 
 def responses_by_step(stored: pd.DataFrame) -> Iterator[Responses]:

@@ -15,13 +15,10 @@ from itertools import chain, pairwise
 import numpy as np
 import pandas as pd
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
-from scipy import special
 
 from tf_train.prompting.responses import after_thought
 
 TextPieces = tuple[str, ...]  # words, numbers and marks
-
-FEWEST_PROMPTS = 20  # with fewer, only a takeover of most of them can be shown
 
 
 @dataclass(frozen=True)
@@ -244,7 +241,7 @@ def signs_of(responses: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def risen_signs(now: pd.DataFrame, before: pd.DataFrame, level: float = 1) -> list[Sign]:
+def risen_signs(now: pd.DataFrame, before: pd.DataFrame) -> list[Sign]:
     """Those that came on far more prompts than they went from: what shows by chance does both."""
     by_style = {
         "other_language": 0.025 * len(now),  # a model wavers on the few prompts in languages that it hardly knows
@@ -255,14 +252,9 @@ def risen_signs(now: pd.DataFrame, before: pd.DataFrame, level: float = 1) -> li
     risen = []
     for sign in SIGNS:
         came, went = int((now[sign.name] & ~before[sign.name]).sum()), int((~now[sign.name] & before[sign.name]).sum())
-        is_beyond_chance = came >= 4 * went + _FEWEST_SIGNED and special.bdtr(went, came + went, 0.5) < level
-        if is_beyond_chance and came - went >= by_style.get(sign.name, 0):
+        if came >= 4 * went + _FEWEST_SIGNED and came - went >= by_style.get(sign.name, 0):
             risen.append(sign)
     return risen
-
-
-def suspected_signs(now: pd.DataFrame, before: pd.DataFrame) -> list[Sign]:
-    return risen_signs(now, before)
 
 
 def newly_signed(now: pd.DataFrame, before: pd.DataFrame, signs: Sequence[Sign]) -> np.ndarray:
