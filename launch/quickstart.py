@@ -35,7 +35,7 @@ def environment_for(arguments: list[str]) -> str:
     installed = [name for name in CONTENTS if (CHECKOUT / name / "installed").exists()]
     if command in ("run", "train", "demo", "test", "setup"):
         return TRAINING
-    if command in ("eval", "sample", "grade", "export"):
+    if command in ("eval", "check", "sample", "grade", "export"):
         # A run that trained here goes on under the versions that scored its first checkpoints.
         runs = (Path(each.removeprefix("out=")).expanduser() for each in arguments if each.startswith("out="))
         return TRAINING if TRAINING in installed and any((run / "trainer").is_dir() for run in runs) else SCORING

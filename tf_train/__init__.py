@@ -30,7 +30,7 @@ if TYPE_CHECKING:
         turning_points,
         verdict_agreement,
     )
-    from tf_train.pipeline.api import evaluate, export, import_results, run, train
+    from tf_train.pipeline.api import check, evaluate, export, import_results, run, train
     from tf_train.pipeline.run_results import Run, checkpoint_to_ship
     from tf_train.pipeline.temporal_sampler import TemporalSampler
 
@@ -40,6 +40,7 @@ __all__ = [
     "TemporalSampler",
     "UserError",
     "accuracy",
+    "check",
     "checkpoint_to_ship",
     "checkpoints_to_keep",
     "evaluate",
@@ -62,7 +63,7 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys(["Run", "checkpoint_to_ship"], "pipeline.run_results"),
     "TemporalSampler": "pipeline.temporal_sampler",
-    **dict.fromkeys(["evaluate", "export", "import_results", "run", "train"], "pipeline.api"),
+    **dict.fromkeys(["check", "evaluate", "export", "import_results", "run", "train"], "pipeline.api"),
 }
 
 

@@ -56,7 +56,7 @@ def test_verl_keys_need_no_plus():
 
 
 def test_help_lists_every_key(capsys):
-    assert {execute([command, "--help"]) for command in ("run", "eval", "import", "sample", "export")} == {0}
+    assert {execute([command, "--help"]) for command in ("run", "check", "import", "sample", "export")} == {0}
     text = capsys.readouterr().out
     assert [key for key, _, _ in walk(Config()) if f"  {key}" not in text] == []
 

@@ -25,9 +25,12 @@ def main() -> None:
 
 
 def execute(arguments: Sequence[str]) -> int:
-    """The exit status: 2 for a mistake in what was asked, 1 for work that failed, 75 after a warning signal."""
+    """The exit status: 2 for a mistake in what was asked, 1 for work that failed, 75 after a warning signal.
+
+    `check` also gives 3 and 4, for its verdict.
+    """
     try:
-        _dispatch(*arguments)
+        return _dispatch(*arguments)
     except (UserError, RunError, OSError) as error:
         say(f"error: {error}")
         return 2 if isinstance(error, UserError) else 1
@@ -37,10 +40,9 @@ def execute(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         say("Interrupted. Repeat the command to go on from what was saved.")
         return 128 + signal.SIGINT
-    return 0
 
 
-def _dispatch(command: str = "--help", *arguments: str) -> None:
+def _dispatch(command: str = "--help", *arguments: str) -> int:
     if command in ("--help", "-h", "help"):
         print(overview())
     elif command == "--version":
@@ -50,16 +52,17 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
     elif {"--help", "-h"} & set(arguments):
         print(command_help(command))
     else:
-        _run(command, arguments)
+        return _run(command, arguments)
+    return 0
 
 
-def _run(command: str, arguments: Sequence[str]) -> None:
+def _run(command: str, arguments: Sequence[str]) -> int:
     request = compose_config(["study=demo", *arguments] if command == "demo" else arguments)
     if command in ("status", "doctor"):  # they only look and print
         refuse_unread_keys(command, request.given, KEYS_READ[command])
         import_module(f"tf_train.cli.{command}").main(request)
-    else:
-        run_command(command, request, _print_summary)
+        return 0
+    return run_command(command, request, _print_summary)
 
 
 def _print_summary(text: "ReportText") -> None:

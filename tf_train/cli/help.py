@@ -42,6 +42,13 @@ COMMANDS = {
             "out=runs/first eval.limit=200    # extend the last evaluation to more problems",
         ],
     ),
+    "check": Command(
+        "Judge one checkpoint against its base, and exit with 0 for pass, 3 for fail or 4 for inconclusive",
+        [
+            "checkpoints=trainer_output model=Qwen/Qwen2.5-7B 'tasks=[drift,gsm8k]' out=runs/check",
+            "out=runs/first check.step=40 report.margin=0.05",
+        ],
+    ),
     "grade": Command(
         "Grade the stored responses again, with a grader, an LLM judge or a reward model",
         [
@@ -85,6 +92,7 @@ _OWN_HELP = {
         "tasks",
     ): "The tasks to check the training data against. A later `eval` scores them, with the eval.* keys "
     "that are given here",
+    ("check", "tasks"): "What to score and judge, as for `eval`. Default: the run's tasks, or else drift",
     ("doctor", "dry_run"): "Do only the quick checks, and write nothing",
     ("export", "dry_run"): "Name the checkpoint and the folder, and write nothing",
     ("import", "model"): "The base model's name in the imported results, if it cannot be recognised as step 0",

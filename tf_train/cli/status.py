@@ -7,9 +7,8 @@ from tf_train.config.checks import require
 from tf_train.config.compose import Request
 from tf_train.pipeline.report import last_trained_step
 from tf_train.pipeline.settings.settle import stored_config
+from tf_train.pipeline.stored_counts import stored_counts
 from tf_train.pipeline.study_runs import runs_not_started
-from tf_train.results.schema import BASE_SAMPLES, IDENTITY, OUTCOMES, STORES
-from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import RunState, TrainingState
 from tf_train.runtime.lease import Lease
@@ -71,25 +70,18 @@ def _evaluation(run: RunFolder, state: RunState) -> Iterator[str]:
         if activity := _activity(run, "eval"):
             yield f"  Grading: {activity}"
         return
-    layouts = (layout for layout in STORES if layout is not BASE_SAMPLES)
-    stores = {layout.folder: OutcomeStore(run, layout).load([*IDENTITY, "protocol"]) for layout in layouts}
     sweep, settings, lines, complete = state.evaluation.sweep, stored_config(run).eval, [], True
     steps = set(sweep.steps or [0])
     if not (settings.steps or settings.every):
         steps.update(saved_steps(run))
-    for name, task in state.evaluation.evaluated.items():
-        for store, protocol in (task.stores or {OUTCOMES.folder: task.protocol}).items():
-            if (rows := stores.get(store)) is None:
-                continue
-            counts = rows[(rows["task"] == name) & (rows["protocol"] == protocol)].groupby("step").size()
-            wanted = task.asked * (task.samples if store == OUTCOMES.folder else 1)
-            done = sum(min(counts.get(step, 0), wanted) for step in steps)
-            line = f"    {name}: {done:,} of {wanted * len(steps):,} {store.replace('/', ' ')}"
-            if task.asked < task.problems:
-                line += f", on {task.asked:,} of its {task.problems:,} problems (eval.until_decided)"
-            if left := sorted(step for step in steps if counts.get(step, 0) < wanted):
-                line, complete = f"{line}; left: steps {step_list(left)}", False
-            lines.append(line)
+    for each in stored_counts(run):
+        done, task = sum(min(each.by_step.get(step, 0), each.wanted) for step in steps), each.task
+        line = f"    {each.name}: {done:,} of {each.wanted * len(steps):,} {each.store.replace('/', ' ')}"
+        if task.asked < task.problems:
+            line += f", on {task.asked:,} of its {task.problems:,} problems (eval.until_decided)"
+        if left := each.incomplete(steps):
+            line, complete = f"{line}; left: steps {step_list(left)}", False
+        lines.append(line)
     progress = "done" if complete else "incomplete"
     yield f"  Evaluation: {_activity(run, 'eval') or (progress if lines else 'not started')}"
     yield from lines

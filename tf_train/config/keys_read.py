@@ -36,6 +36,7 @@ KEYS_READ = {
     "run": _SWEEP | _TRAINING | {"checkpoints"},
     "train": _SWEEP | _TRAINING,
     "eval": _SWEEP | {"checkpoints"},
+    "check": _SWEEP | {"checkpoints", "check"},
     "grade": _RUN | _REPORT | _TASKS | _SCORERS | _under("eval", "engine", "stall_minutes"),
     "import": _RUN | _REPORT | _IMPORTING | _under("eval", "metric", "filter", "per_task"),
     "report": _RUN | _REPORT,
@@ -44,6 +45,8 @@ KEYS_READ = {
     "status": _RUN,
     "doctor": {"out", "dry_run"} | PASSED_ON_BY_DOCTOR,
 }
+# With no other keys, `check` is content with stored results where it has no weights.
+JUDGING_ALONE = _REPORT | {"out", "check", "dry_run", "plan"}
 # Without a guard, `train` only keeps `eval.*` with the tasks that it names. With none, these serve self-replay.
 TRAINING_WITH_TASKS = KEYS_READ["train"] - _REPORT
 TRAINING_ALONE = (TRAINING_WITH_TASKS - {"eval"}) | _ENGINE | _under("eval", "workers", "stall_minutes")

@@ -331,6 +331,11 @@ class Guard:
 
 
 @dataclass
+class Check:
+    step: int | None = _key(None, "The step to judge against the base model. Default: the last trained one", least=1)
+
+
+@dataclass
 class Export:
     to: str | None = _key(None, "The folder to write the model to. Default: export/ in the run folder")
     step: int | None = _key(None, "The step to export. Default: the checkpoint that the report advises", least=0)
@@ -423,6 +428,7 @@ class Config:
     judge: Judge = field(default_factory=Judge)
     reward: Reward = field(default_factory=Reward)
     report: Report = field(default_factory=Report)
+    check: Check = field(default_factory=Check)
     sample: Sample = field(default_factory=Sample)
     export: Export = field(default_factory=Export)
     plan: DryRun = field(default_factory=DryRun)

@@ -27,6 +27,11 @@ def evaluate(**keys: Any) -> "Run":
     return _call("eval", keys)
 
 
+def check(**keys: Any) -> "Run":
+    """Judge one checkpoint, as `tf-train check` does. No verdict raises: read `check(...).verdict["status"]`."""
+    return _call("check", keys)
+
+
 def run(**keys: Any) -> "Run":
     """Train, score and report, as `tf-train run` does."""
     return _call("run", keys)
@@ -49,7 +54,9 @@ def _call(command: str, keys: Mapping[str, Any]) -> "Run":
     asked = run_in_process(command, plain_values(keys))
     from tf_train.pipeline.run_results import Run
 
-    return Run._planned(asked.out or "OUT") if asked.dry_run else Run(str(asked.out))
+    if asked.dry_run:
+        return Run._planned(asked.out or "OUT")
+    return Run(str(asked.out), check={"step": asked.check.step} if asked.check.step else None)
 
 
 def plain_values(value: Any, key: str = "") -> Any:

@@ -18,8 +18,8 @@ ShowReport = Callable[["ReportText"], None]
 _MODULES = {"eval": "evaluate", "import": "import_results"}
 
 
-def run_command(command: str, request: Request, show: ShowReport) -> None:
-    """`show` gets the report's text, which a command may write even though some of its work fails."""
+def run_command(command: str, request: Request, show: ShowReport) -> int:
+    """Returns the exit status. `show` gets the report's text, which may be written even though some work fails."""
     from tf_train.engines.registry import check_engine
     from tf_train.pipeline.settings.trust import note_named
     from tf_train.training.verl_config import check_user_keys
@@ -35,7 +35,7 @@ def run_command(command: str, request: Request, show: ShowReport) -> None:
     if command not in ("report", "import", "export"):
         note_named(request)
     try:
-        import_module(f"tf_train.pipeline.{_MODULES.get(command, command)}").main(request, show)
+        return import_module(f"tf_train.pipeline.{_MODULES.get(command, command)}").main(request, show) or 0
     except OSError as error:
         out = Path(request.config.out or ".")
         if message := unwritable_message(error, out) or disk_full_message(str(error), out):

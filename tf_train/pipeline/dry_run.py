@@ -23,8 +23,8 @@ from tf_train.engines.memory import MemoryEstimate
 from tf_train.errors import UserError
 from tf_train.pipeline.prepared_study import PreparedRun, PreparedStudy
 from tf_train.pipeline.scoring import Scoring
-from tf_train.pipeline.settings.settle import Settings
 from tf_train.prompting.renderer import Renderer
+from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import gpu_memory
 from tf_train.tasks.catalog import KNOWN_TASKS, distinct_sources, name_of
@@ -45,15 +45,14 @@ from tf_train.training.preview import first_example, rows_and_epochs
 _USUAL_TOKENS = 2048  # of a prompt and its answer, where the task's own cap is not known without its data
 
 
-def show_sweep(settings: Settings, locations: Mapping[int, Location], scoring: Scoring) -> None:
-    config = settings.config
+def show_sweep(config: Config, run: RunFolder, locations: Mapping[int, Location], scoring: Scoring) -> None:
     found = select_steps(locations, config.eval.steps, config.eval.every)
     for remark in remarks_on(config.checkpoints):
         warn(remark)
     listed = [f"Step {step}: {location}" for step, location in found.items()]
     _print(listed if len(listed) <= 8 else [*listed[:3], f"... and {len(listed) - 5} more", *listed[-2:]])
     checkpoints = len({0, *found})
-    for each in settings.run.runs_inside():
+    for each in run.runs_inside():
         checkpoints += len(saved_steps(each)) + (0 if each.state.training.reuses_outcomes_of else 1)
     model = config.model or next(map(str, found.values()), "")
     _print(_scoring(config, scoring, checkpoints, [size_without_download(model)], _room_to_think(model)))

@@ -1,6 +1,6 @@
 """`eval`: score every checkpoint on every task, then write the report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,11 +44,12 @@ def main(request: Request, show: ShowReport) -> None:
     settings = settle_eval_command(request)
     evaluation = Evaluation(settings)
     if settings.config.dry_run:
-        return evaluation.show_plan()
-    return finish_scoring(evaluation.score(), evaluation.scoring.scorers, settings, show)
+        evaluation.show_plan()
+    else:
+        finish_scoring(evaluation.score(), evaluation.scoring.scorers, settings, show)
 
 
-def settle_eval_command(request: Request) -> Settings:
+def settle_eval_command(request: Request, default_tasks: Sequence[str] = ()) -> Settings:
     asked = request.config
     names_weights = asked.model or asked.checkpoints
     run = run_folder(asked) if names_weights else RunFolder.existing(require(asked.out, "out", "runs/first"))
@@ -57,13 +58,14 @@ def settle_eval_command(request: Request) -> Settings:
     config = settle_evaluation(request, run)
     if (source := source_run(config.checkpoints, run)) and source.path == run.path:
         config = replace(config, checkpoints=None)
-    return Settings.of(request, run, config)
+    return Settings.of(request, run, replace(config, tasks=config.tasks or [*default_tasks]))
 
 
 class Evaluation:
     """Building one refuses what it can, and scores nothing. In a dry run it also downloads and writes nothing."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, needed_step: int | None = None) -> None:
+        """The main run's `needed_step` is scored whatever `eval.steps` and `eval.every` say, for this command only."""
         self._settings, request, run, config = settings, settings.request, settings.run, settings.config
         require_trust([*judge_risks(config.judge), *task_risks(config.tasks, config.eval)], request, run)
         check_can_hold_sweep(config.checkpoints, run)
@@ -81,6 +83,9 @@ class Evaluation:
 
         inside = {each: replace(config, model=each.state.model, checkpoints=None) for each in run.runs_inside()}
         self._configs = {run: config} | inside
+        self._swept = dict(self._configs)
+        if needed_step and (config.eval.steps or config.eval.every):
+            self._swept[run] = replace(config, eval=replace(config.eval, steps=[*config.eval.steps, needed_step]))
         found = {each: _find_model(own, each, bool(request.config.model)) for each, own in self._configs.items()}
         self._models = {each: model for each, model in found.items() if model}
         bases = [model.base.folder for model in self._models.values() if model.base]
@@ -92,9 +97,14 @@ class Evaluation:
         announce_scored_whole(whole := tasks_scored_whole(config, tasks))
         self.scoring = Scoring(tasks, whole, resources, scorers)
 
+    @property
+    def has_base(self) -> bool:
+        return bool(self._models[self._settings.run].base) or 0 in self._locations
+
     def show_plan(self) -> None:
         self._sweeps()
-        dry_run.show_sweep(self._settings, self._locations, self.scoring)
+        run = self._settings.run
+        dry_run.show_sweep(self._swept[run], run, self._locations, self.scoring)
 
     def score(self) -> dict[RunFolder, Sweep]:
         config = self._settings.config
@@ -111,7 +121,7 @@ class Evaluation:
         return sweeps
 
     def _sweeps(self) -> dict[RunFolder, Sweep]:
-        sweeps = {run: self.scoring.sweep(self._configs[run], run, model) for run, model in self._models.items()}
+        sweeps = {run: self.scoring.sweep(self._swept[run], run, model) for run, model in self._models.items()}
         for run, sweep in sweeps.items():
             sweep.compare_prompts(run.state.training.trained)
         return sweeps
@@ -119,7 +129,7 @@ class Evaluation:
     def _vllm_obstacles(self) -> Iterator[str]:
         """Also of steps that this command leaves out, since a later one must score them with the same engine."""
         for run, model in self._models.items():
-            config = self._configs[run]
+            config = self._swept[run]
             if source := source_run(config.checkpoints, run):  # it may still be training
                 yield from obstacles_after_training(model.prompting, stored_config(source).train.lora_rank or 0)
             locations = locate(config.checkpoints, run, may_be_empty=True)

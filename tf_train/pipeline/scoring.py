@@ -3,7 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.config.per_task import refuse_absent_tasks
@@ -106,9 +108,14 @@ def _record_overlaps(sweep: Sweep, config: Config) -> None:
 
 
 def finish_scoring(
-    work: Mapping[RunFolder, Sweep | Regrading], scorers: Scorers, settings: Settings, show: ShowReport
-) -> None:
-    """Apply the judge and the reward model, report what was scored, and then fail for what was not."""
+    work: Mapping[RunFolder, Sweep | Regrading],
+    scorers: Scorers,
+    settings: Settings,
+    show: ShowReport,
+    checked_step: int | None = None,
+) -> dict[str, Any]:
+    """Apply the judge and the reward model, report what was scored, and fail for what was not. Returns the verdict."""
+    report = partial(publish, settings.run, settings.config.report, settings.compared, show, checked_step)
     try:
         try:
             for run in work:
@@ -117,9 +124,9 @@ def finish_scoring(
                     scorers.apply(run)
         except (UserError, RunError):
             with suppress(UserError):
-                publish(settings.run, settings.config.report, settings.compared, show)
+                report()
             raise
-        publish(settings.run, settings.config.report, settings.compared, show)
+        return report()
     finally:
         for each in work.values():
             each.raise_if_incomplete()

@@ -21,7 +21,7 @@ _OTHER_RUNS = ("control", "other_models", "variants", "seeds")
 _STUDY = ("out", "study", "model", "phases", "branch_from", *_OTHER_RUNS, "train", "guard", "ray_address")
 _EVALUATION = ("tasks", "seed", "eval")
 _GRADING = ("grader", "metric", "filter", "columns")
-_ONE_COMMAND_ONLY = ("plan", "trust_tasks")
+_ONE_COMMAND_ONLY = ("plan", "trust_tasks", "check")
 
 
 def remember_training(config: Config, run: RunFolder, has_work: bool) -> None:

@@ -1,0 +1,114 @@
+"""`check`: score what is missing, and judge one checkpoint against the base. The exit status is the verdict."""
+
+from pathlib import Path
+
+from tf_train.checkpoints.checkpoint import MANIFEST
+from tf_train.checkpoints.locations import Location, locate, locate_named, source_run
+from tf_train.config.compose import Request
+from tf_train.config.keys_read import JUDGING_ALONE, is_read
+from tf_train.data.json_file import read_json_if_present
+from tf_train.errors import RunError, UserError
+from tf_train.pipeline.commands import ShowReport
+from tf_train.pipeline.evaluate import Evaluation, settle_eval_command
+from tf_train.pipeline.report import last_trained_step, load_comparison, publish
+from tf_train.pipeline.scoring import finish_scoring
+from tf_train.pipeline.settings.settle import Settings
+from tf_train.pipeline.stored_counts import stored_counts
+from tf_train.results.store import stored_weights
+from tf_train.tasks.catalog import absolute_task, distinct_sources, name_of
+from tf_train.tasks.drift_prompts import DRIFT
+from tf_train.terminal import say, step_list
+
+_EXIT_STATUS = {"pass": 0, "fail": 3, "inconclusive": 4}
+
+
+def main(request: Request, show: ShowReport) -> int:
+    settings = settle_eval_command(request, default_tasks=[DRIFT])
+    config, asks_for_scores = settings.config, not all(is_read(key, JUDGING_ALONE) for key in request.given)
+    if settings.run.state.imported and not asks_for_scores:
+        return _judge_stored(settings, config.check.step, show)
+    step = config.check.step if config.eval.watch else _checked_step(settings)
+    if step and not asks_for_scores and _weights_are_gone(settings, step):
+        _require_scored(settings, step)
+        if failure := settings.run.last_failure("eval"):
+            raise RunError(
+                f"the weights of step {step} or of its base are gone, and the last scoring failed: {failure}"
+            )
+        say(f"The weights of step {step} or of its base are gone, so its stored results are judged.")
+        return _judge_stored(settings, step, show)
+
+    evaluation = Evaluation(settings, needed_step=step)
+    if config.dry_run:
+        evaluation.show_plan()
+        print(f"Would check {f'step {step}' if step else 'the last step'} against the base model.")
+        return 0
+    if not evaluation.has_base:
+        raise UserError("check compares a checkpoint with its base, which these do not name. Set model=.")
+    sweeps = evaluation.score()
+    step = _checked_step(settings)  # watching may have found more
+    if not (some_failed := any(sweep.failed for sweep in sweeps.values())):
+        _require_scored(settings, step)
+    try:
+        return _EXIT_STATUS[finish_scoring(sweeps, evaluation.scoring.scorers, settings, show, step)["status"]]
+    except UserError as error:
+        raise (RunError(str(error)) if some_failed else error) from None
+
+
+def _judge_stored(settings: Settings, step: int | None, show: ShowReport) -> int:
+    run, report, compared = settings.run, settings.config.report, settings.compared
+    if not settings.config.dry_run:
+        return _EXIT_STATUS[publish(run, report, compared, show, step)["status"]]
+    print(f"Would check step {load_comparison(run, report, compared, step).verdict['step']} from its stored results.")
+    return 0
+
+
+def _checked_step(settings: Settings) -> int:
+    """A last checkpoint that is gone, or was never scored, is not passed over for an earlier one."""
+    config, run = settings.config, settings.run
+    locations = locate(config.checkpoints, run, may_be_empty=run.is_scored)
+    known = {*locations, *run.state.evaluation.sweep.failed, *(step for step, _ in stored_weights(run))}
+    blends = {step for step, each in locations.items() if _is_blend(each)}
+    if trained_in := source_run(config.checkpoints, run):
+        reached = last_trained_step(trained_in)
+        for phase in trained_in.state.training.all_phases:
+            if phase.method == "blend":
+                blends.update(range(phase.start + 1, phase.end + 1))
+            elif phase.start < reached and phase in trained_in.state.training.trained:
+                known.add(min(phase.end, reached))
+    if step := config.check.step:
+        if step not in known:
+            raise UserError(f"check.step: there is no step {step}. The steps are {step_list(sorted({0, *known}))}.")
+        return step
+    if not (last := max(known - blends, default=0)):
+        raise UserError(f"{run.path} has no checkpoint to check. Name one with checkpoints=.")
+    names_others = settings.request.names("checkpoints") and not trained_in
+    if names_others and (named := max(locate_named(config.checkpoints, run))) < last:
+        raise UserError(
+            f"checkpoints= ends at step {named}, but {run.path} also holds step {last}. Say which to check: "
+            f"check.step={named} or check.step={last}."
+        )
+    return last
+
+
+def _is_blend(location: Location) -> bool:
+    return isinstance(location.place, Path) and read_json_if_present(location.place / MANIFEST).get("kind") == "blend"
+
+
+def _weights_are_gone(settings: Settings, step: int) -> bool:
+    """Weights that are at hand are always read, since they may have changed since they were scored."""
+    run, config = settings.run, settings.config
+    if not (run.is_scored and (location := locate(config.checkpoints, run, may_be_empty=True).get(step))):
+        return run.is_scored
+    places = (location.place, Path(config.model or ""))  # a hub id is not absolute
+    return any(isinstance(place, Path) and place.is_absolute() and not place.exists() for place in places)
+
+
+def _require_scored(settings: Settings, step: int) -> None:
+    config, stored = settings.config, list(stored_counts(settings.run))
+    for source in distinct_sources(config.tasks, config.eval):
+        own = [each for each in stored if each.task.source == absolute_task(source)]
+        if left := [n for each in own for n in each.incomplete([0, step])] if own else [step]:
+            raise RunError(
+                f"step {max(left)} is not fully scored on {name_of(source)}, and the weights to score it are not at "
+                "hand. Name where they are now with checkpoints= and model=, or check another step with check.step=."
+            )
