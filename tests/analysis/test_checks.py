@@ -122,12 +122,13 @@ def cut_off(right, cut, loops=False):
         (cut_off([0, 200], [200, 0], loops=True), "gained", "pass"),
         (cut_off([200, 100], [0, 50]), "lost", "fail"),
         (cut_off([100, 100], [50, 50]), "held", "pass"),
+        (cut_off([100, 100], [4, 0]), "held", "pass"),
+        (cut_off([100, 100], [100, 0]), "too close to call", "inconclusive"),
     ],
 )
 def test_a_change_that_cut_offs_could_explain_is_no_verdict(table, verdict, status):
     change = check(table)
-    assert change.verdict == verdict
-    assert change.status == ("pass" if change.change > 0 else status)
+    assert (change.verdict, change.status) == (verdict, status)
     assert (change.low <= 0 <= change.high) == (verdict in ("held", "too close to call"))
     assert pd.isna(tf_train.checkpoint_to_ship(table, "t").step[0]) == (verdict != "gained")
 

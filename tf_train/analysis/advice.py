@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tf_train.analysis.change import FAIL, GAINED, INCONCLUSIVE, PASS, Change
+from tf_train.analysis.change import FAIL, GAINED, INCONCLUSIVE, NOT_TESTED, PASS, Change
 from tf_train.analysis.pairing import GainAndLoss, PairedRuns, paired
 from tf_train.analysis.run_series import Checks, RunSeries
 from tf_train.analysis.series import ACCURACY, LIKELIHOOD, TAKEOVER, Series
@@ -81,8 +81,10 @@ def advise(runs: Mapping[str, RunSeries], task: str, copies: Collection[tuple[st
     if not (allowed := [each for each in candidates if each.status != FAIL and (each.run, each.step) not in copies]):
         why = "every checkpoint is ruled out" if candidates else "no checkpoint is scored on every task"
         return replace(advice, refusal=why)
-    gains = np.column_stack([_gains(pairing.runs[each.run].target, each.step) for each in allowed])
-    advice = _with_best(advice, allowed, gains, pairing.runs)
+    if not (tested := [each for each in allowed if each.on_target.verdict != NOT_TESTED]):
+        return replace(advice, refusal=f"its gain is not tested: {allowed[0].on_target.doubt}")
+    gains = np.column_stack([_gains(pairing.runs[each.run].target, each.step) for each in tested])
+    advice = _with_best(advice, tested, gains, pairing.runs)
     assert advice.best
     on_target, none = advice.best.on_target, "none that is not ruled out" if advice.ruled_out else "none"
     if not on_target.gain > 0:

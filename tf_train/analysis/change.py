@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from tf_train.analysis import uncertainty
 from tf_train.analysis.series import LIKELIHOOD, TAKEOVER, Series
 from tf_train.analysis.uncertainty import EARLY_LEVEL, EARLY_P_FACTOR, LEVEL, holm, normal_quantile
@@ -223,9 +221,15 @@ def _with_agreeing_interval(change: Change, is_shown: bool, room: float) -> Chan
 
 def _allowing_for_cut_offs(measured: Change, finished: Change) -> Change:
     """A verdict stands only if it also does without the differences that cut-off responses could account for."""
+    if measured.verdict == NOT_TESTED:
+        return measured
     verdict = measured.verdict if measured.verdict == finished.verdict else TOO_CLOSE
-    status = measured.status if measured.status == finished.status else INCONCLUSIVE
+    status = measured.status if (measured.status, measured.verdict) == (finished.status, verdict) else INCONCLUSIVE
+    low, high = min(measured.low, finished.low), max(measured.high, finished.high)
+    # An earlier score that cut-offs held down can also hide a loss.
+    worst = measured.change - max(0.0, measured.series.fall_in_cut_offs(measured.from_step, measured.to_step))
+    if status == PASS and worst < -measured.margin - _EXACTLY:
+        verdict, status, low = LOST if verdict == LOST else TOO_CLOSE, INCONCLUSIVE, min(low, worst)
     if (verdict, status) == (measured.verdict, measured.status):
         return measured
-    low, high = np.min([measured.low, finished.low]), np.max([measured.high, finished.high])
-    return replace(measured, verdict=verdict, status=status, doubt=CUT_OFF, low=float(low), high=float(high))
+    return replace(measured, verdict=verdict, status=status, doubt=CUT_OFF, low=low, high=high)

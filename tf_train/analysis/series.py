@@ -99,6 +99,11 @@ class Series:
         """The fewest that a unit has at either step."""
         return int(self.grid.drawn[:, [self.place[start], self.place[end]]].min()) if self.grid else 1
 
+    def fall_in_cut_offs(self, start: int, end: int) -> float:
+        if self.unfinished is None:
+            return 0.0
+        return float((self.unfinished[:, self.place[start]] - self.unfinished[:, self.place[end]]).mean())
+
     def without_cut_offs(self, start: int, end: int) -> "Series":
         """Each problem's difference between the two steps, less the part that cut-off responses could account for."""
         if self.unfinished is None:
