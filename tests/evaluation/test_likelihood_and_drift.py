@@ -1,6 +1,7 @@
 """Likelihoods and drift through whole commands. Plain transformers and lm-eval give the expected values."""
 
 import math
+import re
 import shutil
 from pathlib import Path
 
@@ -208,4 +209,4 @@ def test_the_page_of_a_run_with_no_accuracy_shows_prompts_as_text(model, compute
     assert ("&lt;script&gt;alert(1)" in page, "<script>alert" in page) == (True, False)
     assert sorted(path.stem for path in Path("run/report").glob("*.png")) == ["drift", "likelihood", "summary"]
     findings = Path("run/report/findings.md").read_text()
-    assert ("on one prompt, so with no interval" in findings, "1 prompts" in findings) == (True, False)
+    assert not re.search(r"\b(inf|nan|1 prompts)\b", findings + page.partition("<main>")[2].partition("</main>")[0])

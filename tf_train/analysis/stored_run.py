@@ -162,7 +162,8 @@ class StoredRun:
         """By task, the ids of the problems that match a training row. A group's are as its pooled grid has them."""
         found: dict[str, set[str]] = defaultdict(set)
         for each in self.state.training.overlap:
-            found[str(each.task)].update(each.problem_ids if each.task else ())
+            if each.task and len(each.problem_ids) == each.problems:
+                found[each.task].update(each.problem_ids)
         pooled = {name: {f"{task}/{each}" for task in own for each in found[task]} for name, own in self.groups.items()}
         return found | pooled
 
@@ -179,13 +180,13 @@ class StoredRun:
 
     def _with_doubts(self, series: Series) -> Series:
         tasks, (overlapping, of) = self.groups.get(series.task, [series.task]), self._left_out.get(series.task, (0, 1))
-        counts = [each for each in self.state.training.overlap if each.task in tasks and each.rows]
+        counts = [each for each in self.state.training.overlap if each.task in tasks]
         fault = next(filter(None, map(self.known_faults.get, tasks)), "")
         if series.measure in (KL, FIRST_TOKEN_KL):  # how far a model has moved is so on any prompt
             overlapping = 0
         elif overlapping == of:
             fault, overlapping = "all of its problems overlap the training data", 0
-        elif any(len(each.problem_ids) < max(each.problems, 1) for each in counts):
+        elif any(len(each.problem_ids) < each.problems for each in counts):
             fault = "some of its problems overlap the training data, and `tf-train eval` has yet to find them all"
         faults = dict.fromkeys(series.steps, fault) if fault else self._step_faults
         return replace(series, overlapping=overlapping, faults=faults)
