@@ -110,7 +110,7 @@ class SweepPlan:
 
     def _has_current_weights(self, outcome: Outcome) -> bool:
         """Outcomes outlive a checkpoint that was deleted, but not one that was replaced."""
-        weights = without_format(outcome["weights"])
+        weights = without_format(outcome["weights"] or "")
         return self._weights.setdefault(outcome["step"], weights) == weights
 
     def _has_current_format(self, outcome: Outcome, prepared: PreparedTask, problem: Problem) -> bool:
