@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from simulated import outcomes, prose, run_of, shares, with_side_tasks
+from simulated import outcomes, prose, run_of, scored_texts, shares, with_side_tasks
 
 import tf_train
 from tf_train.analysis.advice import advise
@@ -74,6 +74,15 @@ def test_so_many_problems_would_decide_it(lost, won):
         for count in (needed // 2, needed * 5 // 4)
     ]
     assert (statuses[0], statuses[1] != "inconclusive") == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(
+    ("rise", "rank_rise", "verdict", "status"),
+    [(0.04, 0, "recalibrated", "pass"), (0.5, 0, "recalibrated", "inconclusive"), (25, 0.3, "lost", "fail")],
+)
+def test_a_change_of_confidence_neither_fails_nor_passes_beyond_the_margin(rise, rank_rise, verdict, status):
+    change = check(scored_texts(200, [0, rise], np.random.default_rng(0), [0, rank_rise]))
+    assert (change.verdict, change.status) == (verdict, status)
 
 
 def advised(problems, tasks, fall, runs, **settings):

@@ -92,7 +92,7 @@ class Change:
     @property
     def problems_needed(self) -> int | None:
         """To decide an inconclusive check, if the change and its spread stayed as they are."""
-        if self.status != INCONCLUSIVE or self.doubt:
+        if self.status != INCONCLUSIVE or self.doubt or self.verdict == RECALIBRATED:
             return None
         return (
             self.problems_to_establish() if self.is_beyond_margin else self.problems_to_bound(self.margin + self.gain)
@@ -185,7 +185,7 @@ def _decided(change: Change) -> Change:
     is_within = -room <= change.widest[0], change.widest[1] <= room
     if verdict == LOST and change.is_beyond_margin:
         status = FAIL
-    elif verdict in (GAINED, RECALIBRATED) or is_within[change.series.direction < 0]:
+    elif verdict == GAINED or is_within[change.series.direction < 0]:
         status = PASS
     else:
         status = INCONCLUSIVE
@@ -196,7 +196,7 @@ def _decided(change: Change) -> Change:
 
 def _by_ranks(change: Change, ranks: Change, verdict: str) -> str | None:
     """A model that has only grown more confident loses likelihood too, but ranks the tokens as before."""
-    nats = abs(change.nats)
+    nats = min(abs(change.nats), 1.0)  # a loss has no limit, and a log-rank has
     if ranks.verdict == LOST and ranks.change > max(_RANK_ROUNDING, _RANK_ROUNDING_A_NAT * nats):
         return LOST if verdict == LOST else RECALIBRATED
     if verdict == GAINED:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tf_train.analysis.advice import Advice
-from tf_train.analysis.change import FAIL, PASS, TOO_CLOSE, Change
+from tf_train.analysis.change import FAIL, PASS, RECALIBRATED, TOO_CLOSE, Change
 from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.series import ACCURACY, LIKELIHOOD, Series
 from tf_train.analysis.uncertainty import mean_interval
@@ -42,7 +42,8 @@ def _is_settled(check: Change) -> bool:
     """A check that fails with the margin inside its interval may yet pass."""
     low, high = check.gain_bounds
     is_narrow = high - low <= 2 * _CLOSE_ENOUGH * check.margin
-    return check.status == PASS or is_narrow or (check.status == FAIL and high < -check.margin)
+    is_beyond = high < -check.margin and (check.status == FAIL or check.verdict == RECALIBRATED)
+    return check.status == PASS or is_narrow or is_beyond
 
 
 def _has_close_rival(advice: Advice, margin: float) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tf_train.analysis.advice import GAIN_TO_KEEP, Advice, Candidate, not_checked
 from tf_train.analysis.advice_tables import what_was_checked
-from tf_train.analysis.change import CUT_OFF, FAIL, INCONCLUSIVE, LOST
+from tf_train.analysis.change import CUT_OFF, FAIL, INCONCLUSIVE, LOST, RECALIBRATED
 from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.run_series import Checks
@@ -85,6 +85,7 @@ def _where(comparison: Comparison) -> str:
 
 def _way_to_settle(analysis: RunAnalysis, checks: Checks, scoring: Eval) -> str:
     still_open = checks.with_status(INCONCLUSIVE) if checks.status != FAIL else []
+    still_open = [each for each in still_open if each.verdict != RECALIBRATED]  # more texts would not settle it
     keys, used_up = [f"check.step={checks.step}"], []
     for change in still_open:
         own, grid = settings_for(scoring, change.task), change.series.grid

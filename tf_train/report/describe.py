@@ -90,6 +90,8 @@ def _what_is_open(change: Change, name: Name) -> str:
     series, subject = change.series, named(change.series, name)
     if change.doubt:
         return f"{subject} {'is not tested' if change.verdict == NOT_TESTED else 'is in doubt'}: {change.doubt}."
+    if change.verdict == RECALIBRATED:
+        return f"{subject} changed by {size(change)} through a change of confidence, which only graded tasks can judge."
     worst = amount(series, series.direction * change.gain_bounds[0]) + unit(series)
     text = f"{subject} changed by {size(change)}, " + (
         f"and could have by {worst}" if bounds(change) else "with no interval"
