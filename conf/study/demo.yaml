@@ -34,9 +34,9 @@ train:
 
 eval:
   samples: 8
-  max_tokens: 12
+  max_tokens: 64
   per_task:
-    drift: {limit: 20}
+    drift: {limit: 20, max_tokens: 16}
 
 reward:
   model: log_prob

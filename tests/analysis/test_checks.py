@@ -131,6 +131,7 @@ def cut_off(right, cut, loops=False):
         (cut_off([0, 200], [200, 0], loops=True), "gained", "pass"),
         (cut_off([200, 100], [0, 50]), "lost", "fail"),
         (cut_off([100, 100], [50, 50]), "held", "pass"),
+        (cut_off([0, 0], [200, 200]), "too close to call", "inconclusive"),
         (cut_off([100, 100], [4, 0]), "held", "pass"),
         (cut_off([100, 100], [100, 0]), "too close to call", "inconclusive"),
     ],

@@ -17,7 +17,15 @@ from tf_train.analysis.whole_scores import problem_counts
 
 def curve(shares, problems):
     steps = list(range(len(shares)))
-    series = Series("t", "accuracy", "accuracy", steps, np.array([shares]), np.ones(1), whole_task_size=problems)
+    series = Series(
+        "t",
+        "accuracy",
+        "accuracy",
+        steps,
+        np.array([shares]),
+        np.ones(1),
+        whole_task_sizes=np.full(len(shares), problems, float),
+    )
     return RunSeries([series], 0.03)
 
 
@@ -52,7 +60,7 @@ def test_the_number_of_problems_follows_from_a_standard_error():
     answers = np.arange(270) < np.array([[0], [81], [200]])
     errors = answers.std(1, ddof=1) / 270**0.5
     scores = pd.DataFrame({"task": "t", "accuracy": answers.mean(1), "stderr": errors, "problems": None})
-    assert problem_counts(scores) == {"t": 270}
+    assert problem_counts(scores).tolist() == [270] * 3
 
 
 def test_scores_with_no_error_are_not_tested(tmp_path, computed):

@@ -64,7 +64,7 @@ def test_the_advised_step_is_exported_and_one_that_is_ruled_out_says_so(export, 
     assert "warning" not in export()
     assert exported_step() == 2
     assert "**Best candidate.** For `math`, it is the best" in card()[""]
-    assert "`facts` changed by -1.0 points, and could have by -4.4" in card()[""]
+    assert "`facts` changed by -1.0 points, but -4.4 points is not excluded" in card()[""]
     assert "`math` rose from 20.0% to 60.0% (+40.0 points" in card()["Gained"]
     assert "No loss is established" in card()["Lost"]
     assert "Whether it still answers ordinary prompts" in card()["Not checked"]

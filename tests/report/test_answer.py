@@ -157,6 +157,7 @@ def test_one_step_and_no_base_model(tmp_path):
     assert stored(tmp_path / "a", {"t": by_count(40)}).answer == [
         "Only the base model is scored, so nothing can be compared yet.",
         "Not tested. t is at 40.0% at step 0.",
+        "Inconclusive. A check needs both the base model, as step 0, and a checkpoint.",
     ]
     assert stored(tmp_path / "b", {"t": by_count(40, 80)}, first_step=7).answer[0].startswith("From step 7 to step 8")
 

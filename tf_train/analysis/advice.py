@@ -79,7 +79,9 @@ def advise(runs: Mapping[str, RunSeries], task: str, copies: Collection[tuple[st
     ]
     advice = replace(advice, pairing=pairing, candidates=candidates)
     if not (allowed := [each for each in candidates if each.status != FAIL and (each.run, each.step) not in copies]):
-        why = "every checkpoint is ruled out" if candidates else "no checkpoint is scored on every task"
+        is_every = len(candidates) == sum(len(each.target.steps) - 1 for each in pairing.runs.values())
+        why = f"every checkpoint{' that is scored on every task' * (not is_every)} is ruled out"
+        why = why if candidates else "no checkpoint is scored on every task"
         return replace(advice, refusal=why)
     if not (tested := [each for each in allowed if each.on_target.verdict != NOT_TESTED]):
         return replace(advice, refusal=f"its gain is not tested: {allowed[0].on_target.doubt}")

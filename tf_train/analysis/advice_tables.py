@@ -57,7 +57,7 @@ def check_record(change: Change) -> dict[str, Any]:
     """`change`, `low` and `high` are on the margin's scale. A number that is not known is None."""
     numbers = {name: getattr(change, name) / change.scale for name in ("change", "low", "high")}
     numbers |= {"before": change.before, "after": change.after, "p_value": change.p_value}
-    numbers |= {"confidence": change.confidence, "problems": change.series.count}
+    numbers |= {"confidence": change.confidence, "problems": change.compared.count}
     return {
         "task": change.task,
         "measure": change.measure,

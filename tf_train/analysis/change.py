@@ -30,6 +30,7 @@ class Change:
     from_step: int
     to_step: int
     margin: float
+    compared: Series  # `series`, on all the problems that these two steps share
     verdict: str = NOT_TESTED
     status: str = INCONCLUSIVE  # as a check: is a fall beyond the margin established, excluded, or neither?
     doubt: str = ""  # a clause on why it is not tested, or what keeps it from a verdict
@@ -53,11 +54,11 @@ class Change:
 
     @property
     def before(self) -> float:
-        return self.series.means.get(self.from_step, math.nan)
+        return self.compared.means.get(self.from_step, math.nan)
 
     @property
     def after(self) -> float:
-        return self.series.means.get(self.to_step, math.nan)
+        return self.compared.means.get(self.to_step, math.nan)
 
     @property
     def change(self) -> float:
@@ -113,7 +114,7 @@ class Change:
             return None
         allowed = (room / z) ** 2
         needed = (self.variance + math.sqrt(self.variance**2 + 4 * padding * allowed)) / (2 * allowed)
-        return max(int(self.series.count) + 1, math.ceil(1.05 * needed))
+        return max(int(self.compared.count) + 1, math.ceil(1.05 * needed))
 
 
 def compare(pairs: Sequence[Pair], margin: float, looks: int = 1) -> list[Change]:
@@ -121,42 +122,46 @@ def compare(pairs: Sequence[Pair], margin: float, looks: int = 1) -> list[Change
 
     `looks` is the number of chances that each gets beside that, as when a guard tests every checkpoint.
     """
-    measured = _compared(pairs, margin, looks)
-    if all(series.unfinished is None for series, _, _ in pairs):
+    changes = [_untested(series, start, end, margin) for series, start, end in pairs]
+    measured = _tested(changes, looks)
+    if all(each.doubt or each.compared.unfinished is None for each in changes):
         return measured
     finished = [
-        (each.series if each.verdict == NOT_TESTED else each.series.without_cut_offs(start, end), start, end)
-        for each, (_, start, end) in zip(measured, pairs, strict=True)
+        each if each.doubt else replace(each, compared=each.compared.without_cut_offs(each.from_step, each.to_step))
+        for each in changes
     ]
-    return list(map(_allowing_for_cut_offs, measured, _compared(finished, margin, looks)))
+    return list(map(_allowing_for_cut_offs, measured, _tested(finished, looks)))
 
 
-def _compared(pairs: Sequence[Pair], margin: float, looks: int) -> list[Change]:
-    changes = [Change(series, start, end, margin, doubt=_obstacle(series, start, end)) for series, start, end in pairs]
-    tested = {place: _measured(each, looks) for place, each in enumerate(changes) if not each.doubt}
-    ranked = {place: (ranks, *pairs[place][1:]) for place in tested if (ranks := pairs[place][0].ranks)}
-    ranks_of = dict(zip(ranked, compare(list(ranked.values()), margin, looks) if ranked else [], strict=True))
-    p_values = holm([each.p_uncorrected * looks for each in tested.values()])
-    for (place, each), p_value in zip(tested.items(), p_values.tolist(), strict=True):
-        changes[place] = _decided(replace(each, p_value=p_value, tests=len(tested), ranks=ranks_of.get(place)))
-    return changes
-
-
-def _obstacle(series: Series, start: int, end: int) -> str:
+def _untested(series: Series, start: int, end: int, margin: float) -> Change:
+    """With a `doubt` if it cannot be tested."""
     if lacking := [step for step in (start, end) if step not in series.place]:
-        return f"it is not scored at step {lacking[0]}"
-    if math.isnan(series.count):
-        return "that needs a column problems or stderr in the imported table"
-    return series.faults.get(start) or series.faults.get(end) or ""
+        return Change(series, start, end, margin, series, doubt=f"it lacks results at step {lacking[0]}")
+    compared, doubt = series.at(start, end), series.faults.get(start) or series.faults.get(end) or ""
+    if math.isnan(compared.count):
+        doubt = "that needs a column problems or stderr in the imported table"
+    return Change(series, start, end, margin, compared, doubt=doubt)
+
+
+def _tested(changes: Sequence[Change], looks: int) -> list[Change]:
+    tested = {each: _measured(each, looks) for each in changes if not each.doubt}
+    ranked = {each: (ranks, each.from_step, each.to_step) for each in tested if (ranks := each.series.ranks)}
+    ranks_of = dict(
+        zip(ranked, compare(list(ranked.values()), changes[0].margin, looks) if ranked else [], strict=True)
+    )
+    p_values = holm([each.p_uncorrected * looks for each in tested.values()])
+    for each, p_value in zip(list(tested), p_values.tolist(), strict=True):
+        tested[each] = _decided(replace(tested[each], p_value=p_value, tests=len(tested), ranks=ranks_of.get(each)))
+    return [tested.get(each, each) for each in changes]
 
 
 def _measured(change: Change, looks: int) -> Change:
     """With its interval and its uncorrected test."""
-    series, steps = change.series, (change.from_step, change.to_step)
+    series, steps = change.compared, (change.from_step, change.to_step)
     confidence = 1 - (EARLY_LEVEL if series.is_partial else LEVEL)
     level, differences = (1 - confidence) / looks, series.differences(*steps)
-    if not series.is_paired:
-        _, low, high, p_value = uncertainty.difference_of_shares(change.before, change.after, series.count, level)
+    if series.whole_task_sizes is not None:
+        _, low, high, p_value = uncertainty.difference_of_shares(series.values[0], series.whole_task_sizes, level)
         widest, variance = (low, high), sum(share * (1 - share) for share in (change.before, change.after))
     elif series.is_share:
         _, low, high = map(float, uncertainty.mean_interval(differences, 2 / series.samples(*steps), level))
@@ -221,15 +226,17 @@ def _with_agreeing_interval(change: Change, is_shown: bool, room: float) -> Chan
 
 def _allowing_for_cut_offs(measured: Change, finished: Change) -> Change:
     """A verdict stands only if it also does without the differences that cut-off responses could account for."""
-    if measured.verdict == NOT_TESTED:
+    series = measured.compared
+    if measured.verdict == NOT_TESTED or series.unfinished is None:
         return measured
     verdict = measured.verdict if measured.verdict == finished.verdict else TOO_CLOSE
     status = measured.status if (measured.status, measured.verdict) == (finished.status, verdict) else INCONCLUSIVE
     low, high = min(measured.low, finished.low), max(measured.high, finished.high)
-    # An earlier score that cut-offs held down can also hide a loss.
-    worst = measured.change - max(0.0, measured.series.fall_in_cut_offs(measured.from_step, measured.to_step))
+    # An earlier score that cut-offs held down can also hide a loss. A few that are cut off at both steps are let be.
+    before, after = series.unfinished[:, [series.place[measured.from_step], series.place[measured.to_step]]].mean(0)
+    worst = measured.change - (before if before > 0.5 else max(0.0, before - after))
     if status == PASS and worst < -measured.margin - _EXACTLY:
-        verdict, status, low = LOST if verdict == LOST else TOO_CLOSE, INCONCLUSIVE, min(low, worst)
+        verdict, status, low = LOST if verdict == LOST else TOO_CLOSE, INCONCLUSIVE, min(low, float(worst))
     if (verdict, status) == (measured.verdict, measured.status):
         return measured
     return replace(measured, verdict=verdict, status=status, doubt=CUT_OFF, low=low, high=high)

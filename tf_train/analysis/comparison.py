@@ -77,11 +77,10 @@ class Comparison:
     def checks(self) -> Checks:
         """What `check` judges. A last checkpoint that has no results is not passed over for an earlier one."""
         main, step = self.main, self._checked_step
-        known = {*main.steps, *main.state.evaluation.sweep.steps, *main.state.evaluation.sweep.failed}
-        if step is not None and step not in known:
-            raise UserError(f"check.step={step} is no step of {main.run.path}. It has {step_list(sorted(known))}.")
-        trained = known - main.blend_steps - main.blend_weights.keys()
-        return main.series.checks(max(trained, default=0) if step is None else step)
+        if step is not None and step not in main.known_steps:
+            steps = step_list(sorted(main.known_steps))
+            raise UserError(f"check.step={step} is no step of {main.run.path}. It has {steps}.")
+        return main.series.checks(main.last_step if step is None else step)
 
     @cached_property
     def other_bases(self) -> dict[str, str]:
@@ -224,12 +223,13 @@ def _other_base(main: RunAnalysis, other: RunAnalysis) -> str:
         return why if ours.fingerprint != theirs.fingerprint else ""
     if main.model and other.model:
         return why if main.model != other.model else ""
-    one, two = (each.series.series.get((str(main.target), ACCURACY)) for each in (main, other))
-    if not (one and two and 0 in one.place and 0 in two.place and one.protocol == two.protocol):
-        return ""
-    _, here, there = np.intersect1d(one.units, two.units, return_indices=True)
-    differs = sign_flip_p(one.values[here, 0] - two.values[there, 0]) < _SURELY_NOT_LUCK
-    return f"its step 0 scores so differently on {main.target} that it must be another model" if differs else ""
+    for one in main.series.of(ACCURACY):
+        two = other.series.series.get((one.task, ACCURACY))
+        if two and 0 in one.place and 0 in two.place and one.protocol == two.protocol and not one.group:
+            _, here, there = np.intersect1d(one.units, two.units, return_indices=True)
+            if sign_flip_p(one.values[here, 0] - two.values[there, 0]) < _SURELY_NOT_LUCK:
+                return f"its step 0 scores so differently on {one.task} that it must be another model"
+    return ""
 
 
 def _protocols(tables: RunAnalysis) -> dict[str, str]:

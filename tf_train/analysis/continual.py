@@ -17,27 +17,28 @@ def phase_matrix(run: RunSeries) -> pd.DataFrame:
 
 
 def continual_measures(matrix: pd.DataFrame, trained_on: TrainedOn) -> dict[str, object] | None:
-    """A phase that trained several tasks counts once, with their mean. None where no earlier phase's task is known."""
+    """A phase that trained several tasks counts once, with their mean, and one that trained none does not count.
+
+    A measure is empty if it lacks a score or a phase's task. One over fewer tasks would pass for the published one.
+    """
     if matrix.empty:
         return None
-    own = {
-        phase: tasks
-        for phase in matrix.index
-        if (tasks := list(matrix.columns.intersection(trained_on.get(phase, []))))
-    }
-    curves = [matrix.loc[phase:, tasks].mean(axis=1, skipna=False) for phase, tasks in own.items()]
+    unknown = [phase for phase in matrix.index if phase not in trained_on]
+    own = {phase: list(matrix.columns.intersection(list(trained_on.get(phase, ())))) for phase in matrix.index}
+    curves = [matrix.loc[phase:, tasks].to_numpy().mean(1) for phase, tasks in own.items() if tasks]
     earlier = [curve for curve in curves if len(curve) > 1]
     # A task that is first scored after the first phase, and that no phase here trained, had a phase with no scores.
     named = {task for tasks in own.values() for task in tasks}
     orphans = [task for task in matrix if task not in named and np.isnan(matrix[task].iloc[0])]
-    if not earlier:
-        return None
-    # A missing score leaves a measure empty. One over fewer tasks would pass for the published one.
+
+    def mean(values: list[float]) -> float:
+        return float(np.mean(values)) if values and not unknown else np.nan
+
     return {
-        "average_accuracy": np.mean([*(curve.iloc[-1] for curve in curves), *matrix[orphans].iloc[-1]]),
-        "backward_transfer": np.mean([curve.iloc[-1] - curve.iloc[0] for curve in earlier]),
-        "forgetting": np.mean([curve.iloc[:-1].max() - curve.iloc[-1] for curve in earlier]),
+        "average_accuracy": mean([*(curve[-1] for curve in curves), *matrix[orphans].iloc[-1]]),
+        "backward_transfer": mean([curve[-1] - curve[0] for curve in earlier]),
+        "forgetting": mean([curve[:-1].max() - curve[-1] for curve in earlier]),
         "phases": len(matrix),
-        "phases_with_tasks": len(own),
+        "phases_without_task": " ".join(unknown),
         "tasks_without_phase": " ".join(orphans),
     }

@@ -64,10 +64,10 @@ def paired(runs: Mapping[str, RunSeries], target: Series) -> PairedRuns:
     (main, first), *others = runs.items()
     kept, left_out, units = {main: first}, {}, pd.Index(target.units)
     for name, run in others:
-        theirs, checked = run.series.get((target.task, target.measure)), set(map(_what_it_checks, run.checked))
+        theirs = run.series.get((target.task, target.measure))
         if not (theirs and theirs.is_paired and target.is_paired and run.is_scored_on_every_check(0)):
             left_out[name] = f"it needs {target.task}, problem by problem, and step 0 of every task"
-        elif unchecked := [each.task for each in first.checked if _what_it_checks(each) not in checked]:
+        elif unchecked := [each.task for each in first.checked if each is not target and _is_checked_less(each, run)]:
             left_out[name] = f"it is not scored on {unchecked[0]} as this run is, so a loss there would go unseen"
         elif theirs.protocol != target.protocol:
             left_out[name] = f"it is scored on {target.task} under another protocol or grader"
@@ -99,8 +99,10 @@ def paired(runs: Mapping[str, RunSeries], target: Series) -> PairedRuns:
     return PairedRuns({name: restricted(run) for name, run in kept.items()}, left_out, unpaired)
 
 
-def _what_it_checks(series: Series) -> tuple[str, bool]:
-    return series.task, series.measure == TAKEOVER
+def _is_checked_less(ours: Series, run: RunSeries) -> bool:
+    """Not at all, or on under half as many problems. It may be by likelihood where ours is by accuracy."""
+    same = (e for e in run.checked if (e.task, e.measure == TAKEOVER) == (ours.task, ours.measure == TAKEOVER))
+    return all(2 * each.count < ours.count for each in same)
 
 
 def _measures_of_loss(run: RunSeries, target: Series) -> list[Series]:

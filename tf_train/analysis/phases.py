@@ -26,19 +26,25 @@ def as_lists(trained_on: Mapping[str, object]) -> dict[str, list[str]]:
 def training_targets(run: RunSeries, stated: TrainedOn) -> tuple[TrainedOn, list[str]]:
     """The tasks that each phase trained on, and the phases for which that is no guess.
 
-    Where nothing names one of the tasks, it is the task with the phase's name, or else the phase's most improved.
+    Where nothing names one of the tasks, it is the task with the phase's name, or the only one that is first scored
+    at its end, or its most improved.
     """
-    tasks, guesses = run.of(ACCURACY), dict[str, list[str]]()
-    changes = [(span, run.change(each, span.start, span.end)) for each in tasks for span in run.spans(each)]
-    for span, change in sorted((pair for pair in changes if pair[1].verdict == GAINED), key=lambda pair: pair[1].gain):
-        guesses |= {} if change.series.group else {span.name: [change.task]}
-    guesses |= {
-        span.name: [each.task] for span in run.phases for each in tasks if each.task.lower() == span.name.lower()
-    }
-    names = {name for each in tasks for name in (each.task, each.group)}
-    named = {phase: own for phase, own in stated.items() if names.intersection(own)}
-    targets = {**guesses, **named}
-    return targets, [phase for phase in stated if phase in named or phase not in targets]
+    tasks, names = run.of(ACCURACY), {name for each in run.of(ACCURACY) for name in (each.task, each.group)}
+    targets, known = dict[str, Collection[str]](), list[str]()
+    for phase in run.phases:
+        changes = (
+            run.change(e, s.start, s.end) for e in tasks if not e.group for s in run.spans(e) if s.name == phase.name
+        )
+        gains = sorted((each for each in changes if each.verdict == GAINED), key=lambda each: each.gain)
+        new = [each.task for each in tasks if not each.group and each.steps[0] == phase.end]
+        guess = [each.task for each in tasks if each.task.lower() == phase.label.lower()]
+        guess = guess or (new if len(new) == 1 else [each.task for each in gains[-1:]])
+        said = stated.get(phase.name, stated.get(phase.label))
+        if said is not None and (names.intersection(said) or not guess):
+            targets[phase.name], known = said, [*known, phase.name]
+        elif guess:
+            targets[phase.name] = guess
+    return targets, known
 
 
 def phase_table(run: RunSeries, targets: TrainedOn, known: Collection[str]) -> pd.DataFrame:
@@ -58,7 +64,7 @@ def _row(run: RunSeries, series: Series, span: Span) -> dict[str, object]:
     row: dict[str, object] = {"task": series.task, "phase": span.name}
     row |= {name: getattr(change, name) for name in COLUMNS[2:-1]} | {"verdict": VERDICTS[change.verdict]}
     row |= {name: getattr(change, name) for name in ("p_uncorrected", "from_step", "to_step", "variance", "confidence")}
-    row |= {"problems": series.count, "widest_low": change.widest[0], "widest_high": change.widest[1]}
+    row |= {"problems": change.compared.count, "widest_low": change.widest[0], "widest_high": change.widest[1]}
     row |= {"lost": np.nan, "gained": np.nan}
     if grid := series.grid:
         was_right, is_right = grid.solved[:, [series.place[span.start], series.place[span.end]]].T

@@ -90,6 +90,16 @@ class RunAnalysis(StoredRun):
         return {step for each in self.series.series.values() for step in each.steps}
 
     @cached_property
+    def known_steps(self) -> set[int]:
+        """Also those with too few results to be analysed, or none."""
+        return {*self.stored_steps, *self.state.evaluation.sweep.steps, *self.state.evaluation.sweep.failed}
+
+    @property
+    def last_step(self) -> int:
+        """The last that was trained."""
+        return max(self.known_steps - self.blend_steps - self.blend_weights.keys(), default=0)
+
+    @cached_property
     def thinned(self) -> dict[str, tuple[int, int]]:
         """For tasks where forgetting and Temporal Sampling count only some checkpoints: how many, and of how many."""
         sizes = {g.task: (len(counted(g, self.settings.checkpoints)), len(g.line) - g.has_base) for g in self.grids}

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
@@ -40,6 +40,7 @@ class Span:
     start: int
     end: int
     blend: bool
+    label: str  # its name in the results, which another phase may have too
 
 
 class RunSeries:
@@ -72,9 +73,13 @@ class RunSeries:
 
     @cached_property
     def checked(self) -> list[Series]:
-        """A group is checked in place of its members."""
-        deciding = (each for each in self.of(ACCURACY, LIKELIHOOD) if each is self.deciding(each.task))
-        return [each for each in (*self.of(TAKEOVER), *deciding) if not each.group]
+        """A group is checked in place of its members. A low accuracy is checked too, if it has the margin to lose."""
+        own = [
+            each
+            for each in self.of(ACCURACY, LIKELIHOOD)
+            if each is self.deciding(each.task) or (each.measure == ACCURACY and each.means.get(0, 0) > self.margin)
+        ]
+        return [each for each in (*self.of(TAKEOVER), *own) if not each.group]
 
     @cached_property
     def _families(self) -> dict[Series, list[Series]]:
@@ -116,7 +121,7 @@ class RunSeries:
         for (name, blend), group in groupby(self.timeline, lambda s: (self.timeline[s][0], s in self.blend_steps)):
             if end := list(group)[-1]:
                 seen[name] += 1
-                found.append(Span(name if seen[name] == 1 else f"{name} ({seen[name]})", start, end, blend))
+                found.append(Span(name if seen[name] == 1 else f"{name} ({seen[name]})", start, end, blend, name))
             start = start if blend else end
         return found
 
@@ -127,5 +132,5 @@ class RunSeries:
             own, previous = [step for step in series.steps if previous < step <= phase.end], phase.end
             start = phase.start if phase.start in series.place else own[0] if own and not phase.start else None
             if own and start is not None and own[-1] > start:
-                found.append(Span(phase.name, start, own[-1], phase.blend))
+                found.append(replace(phase, start=start, end=own[-1]))
         return found

@@ -1,6 +1,6 @@
 """`Series`: one measure of one task at every step. Every verdict is about one of these."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -31,7 +31,9 @@ class Series:
     units: Sequence[str] | np.ndarray = ()  # equal only for the same problem, in any run
     protocol: str = ""  # how they were asked and graded
     group: str | None = None  # that stands for this task
-    whole_task_size: float | None = None  # set for scores of whole tasks, and NaN where their tool does not give it
+    whole_task_sizes: np.ndarray | None = None  # by step, for scores of whole tasks. NaN where it is not known
+    # Where some step lacks many problems, and so the others do here: the series of all that two steps share.
+    between: Callable[[int, int], "Series"] | None = None
     grid: Grid | None = None  # the outcomes behind an accuracy
     unfinished: np.ndarray | None = None  # by unit and step, the share that more tokens might have made right
     ranks: "Series | None" = None  # beside a likelihood
@@ -58,7 +60,7 @@ class Series:
         """The right choice's lead, and Pass@k, where the outcomes of this accuracy give them."""
         if not (grid := self.grid) or not grid.has_base:
             return
-        plain = replace(self, grid=None, unfinished=None)
+        plain = replace(self, grid=None, unfinished=None, between=None)
         leads = grid.share(grid.rows["margin"])
         if (known := np.isfinite(leads).all(1)).sum() > 1:  # a problem with several right choices has none
             yield replace(plain, measure=LEAD, metric="lead", values=leads[known], sizes=self.sizes[known], units=())
@@ -78,11 +80,11 @@ class Series:
 
     @property
     def is_paired(self) -> bool:
-        return self.whole_task_size is None
+        return self.whole_task_sizes is None
 
     @property
     def count(self) -> float:
-        return len(self.values) if self.whole_task_size is None else self.whole_task_size
+        return len(self.values) if self.whole_task_sizes is None else float(self.whole_task_sizes.min())
 
     @cached_property
     def means(self) -> dict[int, float]:
@@ -99,10 +101,13 @@ class Series:
         """The fewest that a unit has at either step."""
         return int(self.grid.drawn[:, [self.place[start], self.place[end]]].min()) if self.grid else 1
 
-    def fall_in_cut_offs(self, start: int, end: int) -> float:
-        if self.unfinished is None:
-            return 0.0
-        return float((self.unfinished[:, self.place[start]] - self.unfinished[:, self.place[end]]).mean())
+    def at(self, start: int, end: int) -> "Series":
+        """What there is to compare two of its steps on."""
+        if self.whole_task_sizes is not None:
+            places = [self.place[start], self.place[end]]
+            sizes = self.whole_task_sizes[places]
+            return replace(self, steps=[start, end], values=self.values[:, places], whole_task_sizes=sizes)
+        return self.between(start, end) if self.between and start != end else self
 
     def without_cut_offs(self, start: int, end: int) -> "Series":
         """Each problem's difference between the two steps, less the part that cut-off responses could account for."""
@@ -129,6 +134,7 @@ class Series:
             values=self.values[rows],
             sizes=self.sizes[rows],
             units=units.to_numpy(),
+            between=None,
             unfinished=None if self.unfinished is None else self.unfinished[rows],
             ranks=self.ranks and self.ranks.only(units),
         )

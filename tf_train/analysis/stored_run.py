@@ -57,6 +57,11 @@ class StoredRun:
         self.groups = unnamed_groups({*logged, *self.scores.get("task", ())}) | self.groups
         self.ungraded = outcomes.loc[outcomes["correct"].isna(), "task"].value_counts() if len(outcomes) else {}
         self.grids = list(self._grids(outcomes)) if len(outcomes) else []
+        self._uneven = {
+            grid.task: outcomes[outcomes["task"].isin(self.groups[grid.task] if grid.pooled else [grid.task])]
+            for grid in self.grids
+            if grid.left_out > margin * len(grid.problems)
+        }
         unpooled = {name: members for name, members in self.groups.items() if not self.grid(name)}
         self.scores = with_pooled_scores(self.scores, unpooled)
         self._metric_names = metric_names(outcomes, self.scores)
@@ -66,6 +71,8 @@ class StoredRun:
         self.texts = [replace(e, is_partial=self._is_partial(e.task, e.ids)) for e in scored_texts(texts, run)]
         self.base_samples = [each for each in scored_texts(samples, run) if each.steps[0] == 0]
         self.responses = list(responses_by_step(written))
+        stores = outcomes, self.scores, texts, samples, written
+        self.stored_steps = {int(step) for rows in stores if len(rows) for step in rows["step"].unique()}
         if not (self.grids or self.texts or self.base_samples or self.responses) and self.scores.empty:
             raise UserError(f"{run.path} has no outcomes yet. Run `tf-train eval` on it first.")
 
@@ -129,7 +136,7 @@ class StoredRun:
 
     @cached_property
     def series(self) -> RunSeries:
-        graded = [Series.of_accuracy(self._without_overlap(grid), self.metric(grid.task)) for grid in self.grids]
+        graded = list(map(self._accuracy_series, self.grids))
         found = [*graded, *self._whole_scores(), *(self._without_overlap(each).likelihood() for each in self.texts)]
         found += [series for each in graded for series in each.beside_accuracy()]
         found += [series for each in self.base_samples for series in each.kl()]
@@ -151,11 +158,26 @@ class StoredRun:
     def _whole_scores(self) -> Iterator[Series]:
         if self.scores.empty:
             return
-        counts = problem_counts(self.scores)
-        for task, rows in self.accuracy[~self.accuracy["task"].isin([g.task for g in self.grids])].groupby("task"):
-            values, name = rows["accuracy"].to_numpy(float)[None], str(task)
-            steps = rows["step"].tolist()
-            yield Series(name, ACCURACY, self.metric(name), steps, values, np.ones(1), whole_task_size=counts[name])
+        counts = self.scores.assign(count=problem_counts(self.scores))[["task", "step", "count"]]
+        curves = self.accuracy[~self.accuracy["task"].isin([grid.task for grid in self.grids])].merge(counts)
+        for task, rows in curves.groupby("task"):
+            values, sizes = rows["accuracy"].to_numpy(float)[None], rows["count"].to_numpy(float)
+            name, steps = str(task), rows["step"].tolist()
+            yield Series(name, ACCURACY, self.metric(name), steps, values, np.ones(1), whole_task_sizes=sizes)
+
+    def _accuracy_series(self, grid: Grid) -> Series:
+        """A step that lacks a few problems takes them from all the others. One that lacks many could hide a loss."""
+        series = Series.of_accuracy(self._without_overlap(grid), self.metric(grid.task))
+        if (rows := self._uneven.get(grid.task)) is None:
+            return series
+
+        def between(start: int, end: int) -> Series:
+            own = next(each for each in self._grids(rows[rows["step"].isin([start, end])]) if each.task == grid.task)
+            trained_on = self._overlapping[grid.task] if series.count < len(grid.problems) else ()
+            own = replace(own, is_partial=grid.is_partial).without(list(trained_on))
+            return Series.of_accuracy(own, series.metric) if len(own.steps) == 2 else series
+
+        return replace(series, between=between)
 
     @cached_property
     def _overlapping(self) -> dict[str, set[str]]:
@@ -188,7 +210,9 @@ class StoredRun:
             fault, overlapping = "all of its problems overlap the training data", 0
         elif any(len(each.problem_ids) < each.problems for each in counts):
             fault = "some of its problems overlap the training data, and `tf-train eval` has yet to find them all"
-        faults = dict.fromkeys(series.steps, fault) if fault else self._step_faults
+        faults = dict.fromkeys(series.steps, fault) if fault else dict(self._step_faults)
+        for member in filter(None, map(self.grid, tasks if series.grid and series.grid.pooled else ())):
+            faults |= {step: f"one of its tasks lacks step {step}" for step in series.steps if step not in member.steps}
         return replace(series, overlapping=overlapping, faults=faults)
 
     @cached_property

@@ -91,7 +91,7 @@ def summary_table(summaries: Sequence[TaskSummary]) -> pd.DataFrame:
     rows = [
         {"task": each.task, "measure": each.measure, "metric": each.change.series.metric, "verdict": each.verdict}
         | {name: getattr(each.change, name) for name in plain}
-        | {"problems": each.change.series.count, "group": each.group, "on_the_way": each.on_the_way}
+        | {"problems": each.change.compared.count, "group": each.group, "on_the_way": each.on_the_way}
         | {column: getattr(each.dip, name, None) for column, name in of_dip.items()}
         | {"first_step": each.loss and each.loss.first_step, "cause": each.loss and each.loss.cause.name}
         | {"status": each.status, "overlapping": each.change.series.overlapping, "doubt": each.change.doubt}

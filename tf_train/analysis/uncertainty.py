@@ -81,17 +81,18 @@ class Estimate(NamedTuple):
     p_value: float  # two-sided, that it is 0
 
 
-def difference_of_shares(before: float, after: float, problems: float, level: float) -> Estimate:
-    """As independent samples, which overstates the noise between checkpoints that solve many of the same problems.
+def difference_of_shares(shares: np.ndarray, problems: np.ndarray, level: float) -> Estimate:
+    """Of two steps, as independent samples. That overstates the noise between checkpoints that solve the same problems.
 
     The interval is Newcombe's. The test is the two-proportion z-test, with one more right and one more wrong answer on
     each side, so that a score of 0 or 1 does not pass for certain.
     """
-    (before_low, before_high), (after_low, after_high) = (wilson_interval(p, problems, level) for p in (before, after))
-    change, pooled = after - before, ((before + after) * problems + 2) / (2 * problems + 4)
+    before, after = map(float, shares)
+    (before_low, before_high), (after_low, after_high) = map(wilson_interval, (before, after), problems, [level] * 2)
+    change, pooled = after - before, (shares @ problems + 2) / (problems.sum() + 4)
     low = change - math.hypot(after - after_low, before_high - before)
     high = change + math.hypot(after_high - after, before - before_low)
-    return Estimate(change, low, high, normal_p(change / math.sqrt(2 * pooled * (1 - pooled) / problems)))
+    return Estimate(change, low, high, normal_p(change / math.sqrt(pooled * (1 - pooled) * (1 / problems).sum())))
 
 
 def ratio_of_sums(above: np.ndarray, below: np.ndarray, level: float = LEVEL, bias: float = 0.0) -> Estimate:

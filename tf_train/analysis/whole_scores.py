@@ -15,27 +15,25 @@ def unnamed_groups(tasks: Collection[str]) -> dict[str, list[str]]:
     return {MMLU: subjects} if len(subjects) > 1 and MMLU not in tasks else {}
 
 
-def problem_counts(scores: pd.DataFrame) -> dict[str, float]:
-    """Where a tool gives no count, its standard error implies one: sqrt(p (1 - p) / (n - 1)). NaN with neither."""
-    if scores.empty:
-        return {}
+def problem_counts(scores: pd.DataFrame) -> pd.Series:
+    """For each score. Where a tool gives no count, its standard error implies one: sqrt(p (1 - p) / (n - 1)).
+
+    A score with neither gets the median of its task's others, or NaN.
+    """
     share, error, given = (scores[name].astype(float) for name in ("accuracy", "stderr", "problems"))
-    implied = (share * (1 - share) / error.where(error > 0) ** 2 + 1).round()
-    return given.where(given > 0, implied).groupby(scores["task"]).median().to_dict()
+    counts = given.where(given > 0, (share * (1 - share) / error.where(error > 0) ** 2 + 1).round())
+    return counts.fillna(counts.groupby(scores["task"]).transform("median"))
 
 
 def with_pooled_scores(scores: pd.DataFrame, groups: Mapping[str, Sequence[str]]) -> pd.DataFrame:
     """Adds a score for each group that has none, over all its members' problems, at the steps that they all have."""
-    counts, pooled = problem_counts(scores), []
-    for name, members in groups.items():
-        sizes = np.array([counts.get(member, np.nan) for member in members])
-        if name in counts or not np.isfinite(sizes).all():
+    pooled = []
+    for name, members in groups.items() if len(scores) else ():
+        own = scores.assign(problems=problem_counts(scores))[scores["task"].isin(members)]
+        own = own[own.groupby("step")["task"].transform("size") == len(members)]
+        if name in set(scores["task"]) or own["problems"].isna().any() or own["metric"].nunique() > 1:
             continue
-        own = scores[scores["task"].isin(members)]
-        if own["metric"].nunique() > 1:
-            continue
-        shares = own.pivot(index="step", columns="task", values="accuracy")[list(members)].dropna()
-        row = {"task": name, "step": shares.index, "accuracy": shares.to_numpy() @ sizes / sizes.sum()}
-        row |= {"stderr": np.nan, "problems": sizes.sum(), "metric": own["metric"].iloc[0]}
-        pooled.append(pd.DataFrame(row | {"protocol": own["protocol"].iloc[0]}))
+        steps = own.assign(accuracy=own["accuracy"] * own["problems"]).groupby("step", as_index=False)
+        sums = steps.agg({"accuracy": "sum", "problems": "sum", "metric": "first", "protocol": "first"})
+        pooled += [sums.assign(task=name, accuracy=sums["accuracy"] / sums["problems"], stderr=np.nan)] * bool(len(own))
     return pd.concat([scores, *pooled], ignore_index=True) if pooled else scores

@@ -24,9 +24,11 @@ def status_and_advice(comparison: Comparison, scoring: Eval) -> Iterator[Finding
     """For the first screen. `scoring` is how the run was last scored."""
     main, advice, checks = comparison.main, comparison.advice, comparison.checks
     yield from _guards(comparison)
-    if checks.step and 0 in main.steps and checks.step != comparison.own_advised_step:
-        found = describe_checks(checks, main.step_name(checks.step).capitalize())
-        yield found if comparison.advised else replace(found, text=found.text + _way_to_settle(main, checks, scoring))
+    if checks.step != comparison.own_advised_step:
+        told_below = advice.choice.checks.with_status(INCONCLUSIVE) if advice and advice.choice else []
+        in_full = not {each.task for each in checks.with_status(INCONCLUSIVE)} <= {each.task for each in told_below}
+        found = describe_checks(checks, main.step_name(checks.step).capitalize(), in_full=in_full)
+        yield replace(found, text=found.text + _way_to_settle(main, checks, scoring) * in_full)
     if not advice:
         if len(main.steps) > 1 and main.series.checked:
             base = "" if 0 in main.steps else "add the base model's results as step 0, and "
@@ -95,11 +97,13 @@ def _way_to_settle(analysis: RunAnalysis, checks: Checks, scoring: Eval) -> str:
             keys.append(f"eval.per_task.{change.task}.max_tokens={4 * int(longest)}")
         elif change.series.is_partial:
             keys.append(f"{prefix}.until_decided=false")
-        elif own.limit and own.limit <= change.series.count + change.series.overlapping:
+        elif own.limit and own.limit <= change.compared.count + change.series.overlapping:
             keys.append(f"{prefix}.limit=null")
         elif not change.doubt:
             used_up.append(change.task)
-    if not still_open or (analysis.state.imported and not used_up):
+    if not (still_open and checks.step and 0 in analysis.steps and analysis.margin) or (
+        analysis.state.imported and not used_up
+    ):
         return ""
     if analysis.state.imported:
         return f" To settle it, import more problems, and run {_command('check', analysis, keys[0])}."

@@ -29,7 +29,7 @@ def scope(comparison: Comparison) -> str:
     start = f"step {first}" if first else "the base model"
     if first == last:
         return f"Only {start}{whose} is scored, so nothing can be compared yet."
-    return f"From {start} to step {last}{whose or ', the last checkpoint'}:"
+    return f"From {start} to step {last}{whose or ', the last checkpoint' * (last == comparison.main.last_step)}:"
 
 
 def answer(comparison: Comparison, scoring: Eval) -> Iterator[Finding]:

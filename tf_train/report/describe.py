@@ -61,7 +61,7 @@ def describe(change: Change, name: Name = str, *, with_steps: bool = False) -> s
 
 def _remarks(change: Change) -> Iterator[str]:
     if change.series.overlapping:
-        yield f"That is on the {change.series.count:,} problems that do not overlap the training data."
+        yield f"That is on the {change.compared.count:,} problems that do not overlap the training data."
     if change.doubt:
         yield f"{'It is not tested:' if change.verdict == NOT_TESTED else 'But'} {change.doubt}."
     if change.verdict == RECALIBRATED:
@@ -70,20 +70,27 @@ def _remarks(change: Change) -> Iterator[str]:
         yield "That is within the margin."
 
 
-def describe_checks(checks: Checks, subject: str, name: Name = str) -> Finding:
+def describe_checks(checks: Checks, subject: str, name: Name = str, *, in_full: bool = True) -> Finding:
     """`subject` names the checkpoint."""
     count, still_open = len(checks.changes), checks.with_status(INCONCLUSIVE)
+    if not checks.step or all(math.isnan(each.before) for each in checks.changes):
+        return Finding(INCONCLUSIVE, "A check needs both the base model, as step 0, and a checkpoint.")
     if checks.status == FAIL:
         return Finding(FAIL, f"{subject} is ruled out: it {failures([checks], ' and ', name)}.")
     if checks.status == PASS:
         margin, which = 100 * checks.changes[0].margin, f"its {number_of(count, 'check')}"
         return Finding(PASS, f"{subject} passes {which}: a loss beyond the margin of {margin:g} points is excluded.")
+    are = "is" if len(still_open) == 1 else "are"
+    if not in_full:
+        tasks = listed([name(each.task) for each in still_open])
+        return Finding(INCONCLUSIVE, f"{subject} fails no check, but {tasks} {are} open.")
     still_open.sort(key=lambda each: (not each.doubt, each.gain_bounds[0]))
     told = [_what_is_open(each, name) for each in still_open[: _MOST_OPEN - (len(still_open) > _MOST_OPEN)]]
     if others := [name(each.task) for each in still_open[len(told) :]]:
         told.append(f"Also open: {listed(others)}.")
-    share = f"{len(still_open)} of {count} {'is' if len(still_open) == 1 else 'are'} open" if count else "has none"
-    return Finding(INCONCLUSIVE, " ".join([f"{subject} fails no check, but {share}.", *told]))
+    return Finding(
+        INCONCLUSIVE, " ".join([f"{subject} fails no check, but {len(still_open)} of {count} {are} open.", *told])
+    )
 
 
 def _what_is_open(change: Change, name: Name) -> str:
@@ -94,12 +101,16 @@ def _what_is_open(change: Change, name: Name) -> str:
         return f"{subject} changed by {size(change)} through a change of confidence, which only graded tasks can judge."
     worst = amount(series, series.direction * change.gain_bounds[0]) + unit(series)
     text = f"{subject} changed by {size(change)}, " + (
-        f"and could have by {worst}" if bounds(change) else "with no interval"
+        f"but {worst} is not excluded" if bounds(change) else "with no interval"
     )
+    return f"{text}.{way_to_decide(change)}"
+
+
+def way_to_decide(change: Change) -> str:
     if not (needed := change.problems_needed):
-        return f"{text}."
-    nouns = "problems" if series.measure == ACCURACY else "texts" if series.measure == LIKELIHOOD else "prompts"
-    return f"{text}: about {needed:,} {nouns} would decide it, and there are {series.count:,.0f}."
+        return ""
+    nouns = "problems" if change.measure == ACCURACY else "texts" if change.measure == LIKELIHOOD else "prompts"
+    return f" About {needed:,} {nouns} would decide it, and there are {change.compared.count:,.0f}."
 
 
 def describe_advice(advice: Advice, subject: str, name: Name = str) -> Finding:
@@ -131,5 +142,5 @@ def describe_ruled_out(advice: Advice) -> str:
     text = f"{which} is ruled out: it {why}." if len(failed) == 1 else f"{which} are ruled out: each {why}."
     highest = max(advice.candidates, key=lambda each: (each.on_target.gain, each.status != FAIL))
     if highest.status == FAIL and highest.on_target.verdict == GAINED:
-        text += f" That costs the highest gain, {amount(advice.target, highest.on_target.gain)}{unit(advice.target)}."
+        text += f" The best of them gains {amount(advice.target, highest.on_target.gain)}{unit(advice.target)}."
     return text

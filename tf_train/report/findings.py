@@ -12,7 +12,7 @@ from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.recovery import RECOVERED_SHARE
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.series import ACCURACY, DIVERSITY, FIRST_TOKEN_KL, KL, LEAD, LIKELIHOOD, TAKEOVER
-from tf_train.report.describe import describe
+from tf_train.report.describe import describe, way_to_decide
 from tf_train.report.wording import Finding, clipped, percent, points
 from tf_train.terminal import listed
 
@@ -62,9 +62,7 @@ def _rank(change: Change) -> tuple[int, float]:
 
 
 def _finding(analysis: RunAnalysis, change: Change) -> Finding:
-    text = describe(change, with_steps=True)
-    if change.verdict == TOO_CLOSE and (needed := change.problems_needed):
-        text += f" About {needed:,} would decide it, and there are {change.series.count:,.0f}."
+    text = describe(change, with_steps=True) + way_to_decide(change)
     for loss in (each for each in analysis.losses if each.fall is change):
         cause = loss.cause
         text += f" It is already clear at step {loss.first_step}." * (loss.first_step < change.to_step)
@@ -124,6 +122,12 @@ def continual_findings(comparison: Comparison) -> Iterator[Finding]:
     """The runs side by side, as measured."""
     table = comparison.continual
     for row in table.head(6).itertuples():
+        if row.phases_without_task:
+            text = (
+                f"Its measures for {row.name} need the task of phase {row.phases_without_task}: set report.trained_on."
+            )
+            yield Finding("continual learning", text)
+            continue
         text = (
             f"After {row.phases} phases, {row.name if len(comparison.runs) > 1 else 'it'} has an average accuracy of "
             f"{percent(row.average_accuracy)} on their tasks, a backward transfer of {points(row.backward_transfer)} "

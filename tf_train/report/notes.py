@@ -58,8 +58,9 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
         said.append(f"report.trained_on has no effect for {listed(unknown)}: this run has no such phase.")
     targets, known = analysis.trained_on
     # A phase that has a task's name says what it trained on.
+    labels = {phase.name: phase.label.lower() for phase in analysis.series.phases if not phase.blend}
     for phase in (
-        each for each, own in targets.items() if each not in known and [each.lower()] != [*map(str.lower, own)]
+        each for each in labels if each not in known and labels[each] not in map(str.lower, targets.get(each, [each]))
     ):
         note = f"that phase {phase} trained on {listed([*targets[phase]])} is a guess. Set report.trained_on.{phase}."
         said += [note if analysis.continual else Hint(note)] * (len(main) > 1)
