@@ -118,7 +118,7 @@ def describe_advice(advice: Advice, subject: str, name: Name = str) -> Finding:
     target = name(advice.target.task)
     if not advice.best:
         return Finding("none advised", f"For {target}, no checkpoint can be advised: {advice.refusal}.")
-    which = f"best of {len(advice.candidates):,} checkpoints" if len(advice.candidates) > 1 else "only checkpoint"
+    which = f"best of {len(advice.candidates):,} checkpoints" if len(advice.candidates) > 1 else "only candidate"
     text = f"For {target}, {subject} is the {which}{' that is not ruled out' * bool(advice.ruled_out)}."
     gain, low, high = (amount(advice.target, each) for each in advice.gain)
     if math.isfinite(advice.gain[1]):

@@ -133,10 +133,13 @@ def continual_findings(comparison: Comparison) -> Iterator[Finding]:
             f"{percent(row.average_accuracy)} on their tasks, a backward transfer of {points(row.backward_transfer)} "
             f"points and a forgetting of {points(row.forgetting).lstrip('+')}."
         )
+        if pd.isna([row.average_accuracy, row.backward_transfer, row.forgetting]).any():
+            text += " A dash means that a score is missing."
         if row.tasks_without_phase:
             text += f" The last two leave out {row.tasks_without_phase}, whose own phase has no scores."
         yield Finding("continual learning", text)
-    if len(table) > 1 and table["average_accuracy"].notna().all() and table["forgetting"].notna().all():
+    alike = [key for key, each in comparison.runs.items() if each.main_tasks == comparison.main.main_tasks]
+    if len(table) and len(table := table[table["run"].isin(alike)].dropna()) > 1:
         highest, least = table.loc[[table["average_accuracy"].idxmax(), table["forgetting"].idxmin()], "name"]
-        text = f"{highest} ends highest, and {f'{least} ' * (least != highest)}forgets least, as measured."
+        text = f"Of the runs with these tasks, {highest} ends highest, and {f'{least} ' * (least != highest)}forgets least."
         yield Finding("continual learning", text)
