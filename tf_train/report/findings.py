@@ -141,5 +141,6 @@ def continual_findings(comparison: Comparison) -> Iterator[Finding]:
     alike = [key for key, each in comparison.runs.items() if each.main_tasks == comparison.main.main_tasks]
     if len(table) and len(table := table[table["run"].isin(alike)].dropna()) > 1:
         highest, least = table.loc[[table["average_accuracy"].idxmax(), table["forgetting"].idxmin()], "name"]
-        text = f"Of the runs with these tasks, {highest} ends highest, and {f'{least} ' * (least != highest)}forgets least."
+        forgets_least = "forgets least" if least == highest else f"{least} forgets least"
+        text = f"Of the runs with these tasks, {highest} ends highest, and {forgets_least}."
         yield Finding("continual learning", text)
