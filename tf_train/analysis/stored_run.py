@@ -21,6 +21,7 @@ from tf_train.analysis.series import ACCURACY, FIRST_TOKEN_KL, KL, Series
 from tf_train.analysis.whole_scores import problem_counts, unnamed_groups, with_pooled_scores
 from tf_train.checkpoints.blends import blend_fault
 from tf_train.checkpoints.checkpoint import step_folder
+from tf_train.config.arguments import command
 from tf_train.errors import UserError
 from tf_train.results.compact import load_compact
 from tf_train.results.schema import DRIFT_LIKELIHOODS, DRIFT_RESPONSES, LIKELIHOODS
@@ -74,7 +75,7 @@ class StoredRun:
         stores = outcomes, self.scores, texts, samples, written
         self.stored_steps = {int(step) for rows in stores if len(rows) for step in rows["step"].unique()}
         if not (self.grids or self.texts or self.base_samples or self.responses) and self.scores.empty:
-            raise UserError(f"{run.path} has no outcomes yet. Run `tf-train eval` on it first.")
+            raise UserError(f"{run.path} has no outcomes yet. Run {command('eval', out=run.path)} first.")
 
     def _grids(self, outcomes: pd.DataFrame) -> Iterator[Grid]:
         judge, wholes = self.state.judge, {name: part.task for name, part in self.logged_parts.items()}

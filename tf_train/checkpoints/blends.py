@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_train.checkpoints.checkpoint import MANIFEST
+from tf_train.config.arguments import command
 from tf_train.data.json_file import read_json_if_present
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.migration import migrated_manifest
@@ -35,8 +36,8 @@ def blend_fault(folder: Path, dtype: str | None = None) -> str | None:
     run = RunFolder(folder.resolve().parent.parent)
     if (origin := run.state_file.read()[1].training.origin) and origin.step == manifest["step"]:
         return None  # a branch has trained on from these very weights, and states no share of them
-    settings = f" eval.dtype={dtype}" if dtype else ""
+    again = command("run", *[f"eval.dtype={dtype}"] * bool(dtype), out=run.path)
     return (
         f"{folder} is not the blend of {manifest['weight']:g} that it says{f' in {dtype}' if dtype else ''}, because "
-        f"rounding changes how much of the update it keeps. `tf-train run out={run.path}{settings}` writes it again."
+        f"rounding changes how much of the update it keeps. {again} writes it again."
     )

@@ -18,6 +18,7 @@ from tf_train.checkpoints.weights import (
     tensor_shapes,
     weight_files,
 )
+from tf_train.config.arguments import argument
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
 
@@ -107,7 +108,7 @@ def _policy(folders: list[Path], name: str) -> Path:
     if len(trained) != 1:
         raise UserError(
             f"{name} holds {', '.join(each.name for each in folders)}, and nothing says which was trained. Name it "
-            f"for each step: 'checkpoints={{10:{folders[0]},20:...}}'."
+            f"for each step: {argument('checkpoints', {10: folders[0], 20: 'NEXT'})}."
         )
     return trained[0]
 

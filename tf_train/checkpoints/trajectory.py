@@ -14,6 +14,7 @@ from tf_train.checkpoints.misread import check_readable
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import own_format
 from tf_train.checkpoints.weights import fingerprint_of, stamp
+from tf_train.config.arguments import argument
 from tf_train.data.hub_errors import HubUnavailable
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
@@ -103,7 +104,8 @@ class Trajectory:
         if may_exist(named) and not model.base_is_named and named not in model.overridden_bases:
             raise UserError(
                 f"{layout.name} names {named} as its base, and this run's is {model.base.name}. Score it in another "
-                f"out=, over its own base. Or add model={model.base.name} to apply it to that one all the same."
+                f"out=, over its own base. Or add {argument('model', model.base.name)} to apply it to that one "
+                "all the same."
             )
         return named
 

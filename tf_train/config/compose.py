@@ -4,23 +4,31 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import asdict, dataclass, is_dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple, cast, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, cast
 
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import ValueType
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
+from tf_train.config.arguments import without_interpolation
 from tf_train.config.checks import check, check_defaults_apply
-from tf_train.config.keys import check_known, flatten, holds_a_mixture, variant_keys, within_variant
-from tf_train.config.schema import Config, Eval, Phase
+from tf_train.config.keys import (
+    OF_ONE_TASK,
+    check_known,
+    flatten,
+    holds_a_mixture,
+    takes_a_list,
+    variant_keys,
+    within_variant,
+)
+from tf_train.config.overrides import read_override, several_values
+from tf_train.config.schema import Config, Phase
 from tf_train.config.study_file import read_study_file
 from tf_train.errors import UserError, first_line
 
@@ -42,6 +50,7 @@ _LISTS = (
     "report.tasks",
     "sample.steps",
 )
+_BY_NAME = re.compile(r"(?P<section>report\.(names|trained_on))\.(?P<name>.+)")
 _TRAINING = ("model", "seed", "train", "phases")
 
 
@@ -78,7 +87,9 @@ def compose_keywords(keywords: Mapping[str, object]) -> Request:
     """Values are taken as they are: no grammar, and no ${interpolation}."""
     for key in keywords:
         check_known(key)
-    return _compose([_Assignment(key, _literal(value), f"{key}={value!r:.60}") for key, value in keywords.items()])
+    return _compose(
+        [_Assignment(key, without_interpolation(value), f"{key}={value!r:.60}") for key, value in keywords.items()]
+    )
 
 
 def with_training_keys(config: Config, keys: Mapping[str, object]) -> Config:
@@ -86,10 +97,12 @@ def with_training_keys(config: Config, keys: Mapping[str, object]) -> Config:
     sections = {name: value for name, value in asdict(config).items() if name in _TRAINING}
     given: set[str] = set()
     with _explaining("the config"):
-        composed = cast(DictConfig, OmegaConf.merge(OmegaConf.structured(Config), cast(dict, _literal(sections))))
+        composed = cast(
+            DictConfig, OmegaConf.merge(OmegaConf.structured(Config), cast(dict, without_interpolation(sections)))
+        )
     for key, value in keys.items():
         with _explaining(f"{key}={value}"):
-            given |= _set(composed, key, _literal(value))
+            given |= _set(composed, key, without_interpolation(value))
     _choose_steps_or_epochs(composed, given, None)
     changed = OmegaConf.to_object(composed)
     config = replace(config, **{name: getattr(changed, name) for name in _TRAINING})
@@ -178,55 +191,8 @@ def _explaining(what: str) -> Iterator[None]:
 
 
 def _parse(argument: str) -> _Assignment:
-    if "=" not in argument and not argument.startswith("~"):
-        raise UserError(f"'{argument}' is not of the form key=value. See --help.")
-    try:
-        override = OverridesParser.create().parse_overrides([argument])[0]
-    except HydraException as error:
-        raise UserError(
-            f"cannot read '{argument}': {first_line(error)}. Quote a value that has special characters: "
-            "\"key='a (b)'\"."
-        ) from None
-    key = override.key_or_group
-    check_known(key)
-    if override.is_sweep_override():
-        values = argument.partition("=")[2]
-        if override.value_type != ValueType.SIMPLE_CHOICE_SWEEP:
-            raise UserError(f"{argument} is one of Hydra's sweeps. Give one value, and repeat the command for another.")
-        if _takes_a_list(key):
-            raise UserError(f"{argument} gives several values. A list goes in brackets: '{key}=[{values}]'.")
-        raise _several_values(key, list(override.sweep_string_iterator()), values)
-    value = None if override.is_delete() else _with_new_lines(key, override.value())
-    return _Assignment(key, value, argument, override.is_delete())
-
-
-def _declared_type(key: str) -> Any:
-    """Any, for an entry of a mapping that has no schema."""
-    parts = within_variant(key).split(".")
-    declared: Any = Config
-    if len(parts) > 2 and parts[0] == "phases":
-        declared, parts = Phase, parts[2:]
-    elif len(parts) > 3 and parts[:2] == ["eval", "per_task"]:
-        declared, parts = Eval, parts[3:]
-    for part in parts:
-        declared = get_type_hints(declared).get(part, Any) if is_dataclass(declared) else Any
-    return declared
-
-
-def _takes_a_list(key: str) -> bool:
-    declared = _declared_type(key)
-    return declared is Any or any(get_origin(each) is list for each in (declared, *get_args(declared)))
-
-
-def _several_values(key: str, values: Sequence[object], as_typed: str = "") -> UserError:
-    declared = _declared_type(key)
-    if not values or is_dataclass(declared) or get_origin(declared) is dict:
-        return UserError(f"{key} takes no list. See --help.")
-    way_out = f"To try each, run one command for each, with its own out=: {key}={values[0]}"
-    way_out += f", then {key}={values[1]}." if len(values) > 1 else "."
-    if as_typed and str in (declared, *get_args(declared)):
-        way_out += f" If it is one text, quote it: \"{key}='{as_typed}'\"."
-    return UserError(f"{key} takes one value, not a list. {way_out}")
+    key, value, removes = read_override(argument)
+    return _Assignment(key, value, argument, removes)
 
 
 def _remove(config: DictConfig, assignment: _Assignment) -> set[str]:
@@ -256,8 +222,8 @@ def _set(config: DictConfig, key: str, value: object) -> set[str]:
     if isinstance(value, dict) and not is_one_value and (key, value) != ("variants", {}):
         inner = {name for part, each in value.items() for name in _set(config, f"{key}.{part}", each)}
         return inner | {key} if "." in key else inner  # a whole section, such as eval, is named only key by key
-    if isinstance(value, list) and not _takes_a_list(key):
-        raise _several_values(key, value)
+    if isinstance(value, list) and not takes_a_list(key):
+        raise several_values(key, value)
     value = [value] if within_variant(key) in _LISTS and isinstance(value, str | int) else value
     if key != (own := within_variant(key)):  # a study file may have it nested, or with dots
         name = key.split(".")[1]
@@ -265,25 +231,14 @@ def _set(config: DictConfig, key: str, value: object) -> set[str]:
         with open_dict(config.variants):
             config.variants[name] = (variant_keys(earlier) if isinstance(earlier, dict) else {}) | {own: value}
         return {key}
+    if named := OF_ONE_TASK.fullmatch(key) or _BY_NAME.fullmatch(key):
+        # OmegaConf would split a name at its dots and brackets.
+        section, name, own = OmegaConf.select(config, named["section"]), named["name"], named.groupdict().get("own")
+        with open_dict(section):
+            if own:
+                OmegaConf.update(section.setdefault(name, {}) or section[name], own, value, merge=False, force_add=True)
+            else:
+                section[name] = value
+        return {key}
     OmegaConf.update(config, key, value, merge=False, force_add=True)
     return {key}
-
-
-def _with_new_lines(key: str, value: object) -> object:
-    """Hydra's grammar has no way to write a new line. So \\n is one, unless it starts a LaTeX command such as \\neq."""
-    if isinstance(value, dict):
-        return {name: _with_new_lines(f"{key}.{name}", each) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_with_new_lines(key, each) for each in value]
-    if isinstance(value, str) and key.endswith(("stop", "system_prompt")):
-        return re.sub(r"\\n(?!(?:e|eq|u|abla|ot|otin)\b)", "\n", value)
-    return value
-
-
-def _literal(value: object) -> object:
-    """OmegaConf reads ${ as an interpolation, unless an odd number of backslashes stands before it."""
-    if isinstance(value, dict):
-        return {name: _literal(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_literal(each) for each in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

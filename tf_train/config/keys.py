@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import Field, fields, is_dataclass
-from typing import Any
+from functools import cache
+from typing import Any, get_args, get_origin, get_type_hints
 
-from tf_train.config.schema import Config, Phase, Train
+from tf_train.config.schema import PER_TASK, Config, Eval, Phase, Train
 from tf_train.errors import UserError, did_you_mean
 
 _MAPPINGS = (
@@ -20,6 +21,8 @@ _MAPPINGS = (
     ".names",
     "source_columns",
 )
+# A task is named after its file, so the name may hold dots.
+OF_ONE_TASK = re.compile(rf"(?P<section>eval\.per_task)\.(?P<name>.+?)\.(?P<own>(?:{'|'.join(PER_TASK)})(?:\.[^=]+)?)")
 _SAME_FOR_ALL_RUNS = ("train.holdout", "train.side_by_side")
 
 
@@ -58,6 +61,25 @@ def variant_keys(variant: Mapping[str, Any], prefix: str = "") -> dict[str, Any]
         is_section = isinstance(value, Mapping) and not holds_a_mixture(key)
         flat |= variant_keys(value, f"{key}.") if is_section else {key: value}
     return flat
+
+
+@cache
+def declared_type(key: str) -> Any:
+    """Any, for an entry of a mapping that has no schema."""
+    parts = within_variant(key).split(".")
+    declared: Any = Config
+    if len(parts) > 2 and parts[0] == "phases":
+        declared, parts = Phase, parts[2:]
+    elif of_one_task := OF_ONE_TASK.fullmatch(key):
+        declared, parts = Eval, of_one_task["own"].split(".")
+    for part in parts:
+        declared = get_type_hints(declared).get(part, Any) if is_dataclass(declared) else Any
+    return declared
+
+
+def takes_a_list(key: str) -> bool:
+    declared = declared_type(key)
+    return declared is Any or any(get_origin(each) is list for each in (declared, *get_args(declared)))
 
 
 def check_known(key: str, where: str = "") -> None:

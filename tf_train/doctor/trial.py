@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
+from tf_train.config.arguments import override
 from tf_train.doctor import tiny_study, verification
 from tf_train.doctor.causes import explain
 from tf_train.doctor.stage import run_stage
@@ -126,7 +127,7 @@ class Trial:
 
     def _own_keys(self, section: str) -> list[str]:
         wanted = {key: value for key, value in self._keys.items() if key.rpartition(".")[0] in ("", section)}
-        return [f"{key}='{value}'" if isinstance(value, str) else f"{key}={value}" for key, value in wanted.items()]
+        return [override(key, value) for key, value in wanted.items()]
 
     def _run_of(self, check: str) -> RunFolder:
         return RunFolder(self._folder / check.lower())

@@ -14,6 +14,7 @@ from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import chat_template, has_tokenizer
 from tf_train.checkpoints.trajectory import Trajectory
 from tf_train.checkpoints.weights import SMALL_FILES, sha256
+from tf_train.config.arguments import command
 from tf_train.config.stages import SweepConfig
 from tf_train.data.json_file import read_json
 from tf_train.digest import fingerprint
@@ -47,7 +48,7 @@ class ExportSource:
         if {weights for at, weights in scored if at == step and weights} - {source.checkpoint.weights}:
             raise UserError(
                 f"{source.checkpoint.name} has changed since it was scored, so the run's results are not its own. "
-                f"Score it again with `tf-train eval out={run.path}`."
+                f"Score it again with {command('eval', out=run.path)}."
             )
         if "quantization_config" in read_json(source.model_folder / "config.json"):
             raise UserError(f"{source.model_folder} is quantized, and only floating-point weights are exported.")

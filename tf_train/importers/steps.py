@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tf_train.checkpoints.locations import step_in
+from tf_train.config.arguments import shell_word
 from tf_train.errors import UserError
 from tf_train.importers.imported_results import is_named, number_models
 
@@ -86,8 +87,9 @@ def check_one_run(runs: Mapping[str, set[str]]) -> None:
     """A folder for each task is still one run."""
     rivals = [run for run, own in runs.items() if any(own & runs[other] for other in runs if other != run)]
     if rivals:
+        pattern = shell_word(f"source=.../{min(rivals)}")
         raise UserError(
             f"these results are of {len(rivals)} training runs, {' and '.join(sorted(rivals))}, and a run is one "
-            f"lineage. Import each into its own out=, with a pattern such as 'source=.../{min(rivals)}', and set them "
+            f"lineage. Import each into its own out=, with a pattern such as {pattern}, and set them "
             "side by side with compare=. If they are one run, give the steps: 'source={0:a,100:b}'."
         )

@@ -16,6 +16,7 @@ from tf_train.checkpoints.locations import Location, remarks_on
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.checkpoints.tokenizer_files import chat_template, has_tokenizer
 from tf_train.checkpoints.trajectory import select_steps
+from tf_train.config.arguments import shell_word
 from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Config
 from tf_train.data.sources import DATA_SETS
@@ -85,7 +86,8 @@ def _print(lines: Iterable[str]) -> None:
     width = shutil.get_terminal_size((120, 24)).columns
     for line in map(printable, lines):
         indent = " " * (len(line) - len(line.lstrip()) + 2)
-        print(textwrap.fill(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False))
+        filled = textwrap.fill(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+        print(line if line.endswith("`") else filled)  # a command could not be pasted from two lines
 
 
 def _jobs(run: PreparedRun, machine: Machine) -> list[TrainerJob]:
@@ -127,8 +129,9 @@ def _run(study: PreparedStudy, run: PreparedRun, jobs: Mapping[str, TrainerJob])
         if renderer and data and plan.data:
             yield f"    {first_example(data, renderer)}"
     if not renderer:
-        download = f"hf download {run.base.name} --exclude '*.safetensors' --exclude '*.bin'"
-        yield f"  To see an example as the model will, have its data on disk, and its tokenizer: {download}"
+        download = f"hf download {shell_word(run.base.name)} --exclude '*.safetensors' --exclude '*.bin'"
+        yield "  To see an example as the model will, have its data on disk, and its tokenizer:"
+        yield f"    `{download}`"
     elif not trainer.data:
         yield "  To see an example as the model will, put the data in data_dir=."
 

@@ -9,6 +9,7 @@ from tf_train.analysis.change import FAIL, PASS
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.checkpoints.locations import is_path, source_run
+from tf_train.config.arguments import command
 from tf_train.config.checks import require
 from tf_train.config.compose import Request
 from tf_train.config.schema import Export, Report
@@ -77,7 +78,7 @@ def _choose(
     if keys.step is not None:
         return run, Evidence(keys.step, analysis)
     if not analysis:
-        cause = "the run is not scored yet, which `tf-train eval` does"
+        cause = f"the run is not scored yet, which {command('eval', out=run.path)} does"
     else:
         cause = advice.refusal if advice else "no task says what training was for, which report.target= does"
     ruled_out = f" {describe_ruled_out(advice)}".rstrip() if advice else ""

@@ -1,5 +1,6 @@
 """`grade`: grade stored responses again, by the rules, a judge and a reward model. Nothing is generated."""
 
+from tf_train.config.arguments import command
 from tf_train.config.checks import require
 from tf_train.config.compose import Request
 from tf_train.config.per_task import refuse_absent_tasks
@@ -19,7 +20,7 @@ from tf_train.tasks.catalog import distinct_sources
 def main(request: Request, show: ShowReport) -> None:
     run = RunFolder.existing(require(request.config.out, "out", "runs/first"))
     if not run.has_outcomes:
-        raise UserError(f"{run.path} has no responses to grade. Run `tf-train eval` on it first.")
+        raise UserError(f"{run.path} has no responses to grade. Run {command('eval', out=run.path)} first.")
     if run.has_lost_its_state:
         raise UserError(run.state_file.missing_message())
     settings = Settings.of(request, run, settle_evaluation(request, run, same_settings=True))

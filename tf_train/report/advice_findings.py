@@ -1,6 +1,5 @@
 """The advice for a reader of the report: where the checkpoint is, what is still open, and what to run next."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.run_series import Checks
 from tf_train.analysis.series import ACCURACY, DIVERSITY, FIRST_TOKEN_KL
+from tf_train.config.arguments import command, shell_word
 from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Eval
 from tf_train.report.describe import describe, describe_advice, describe_checks, describe_ruled_out
@@ -74,8 +74,8 @@ def _subject(comparison: Comparison, candidate: Candidate) -> str:
     return comparison.runs[candidate.run].step_name(candidate.step) + run
 
 
-def _command(command: str, analysis: RunAnalysis, *keys: str) -> str:
-    return f"`tf-train {command} {shlex.join([f'out={analysis.run.path}', *keys])}`"
+def _command(name: str, analysis: RunAnalysis, *keys: str) -> str:
+    return command(name, *map(shell_word, keys), out=analysis.run.path)
 
 
 def _where(comparison: Comparison) -> str:

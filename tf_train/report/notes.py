@@ -13,6 +13,7 @@ from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.temporal import missing_rewards
 from tf_train.analysis.uncertainty import EARLY_LEVEL
 from tf_train.analysis.whole_scores import MMLU, MMLU_SUBJECTS
+from tf_train.config.arguments import command
 from tf_train.grading.custom import RIGHT_FROM
 from tf_train.report.wording import Hint, percent
 from tf_train.terminal import listed, step_list
@@ -35,7 +36,7 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
     said += [*_scored_in_part(analysis), *_checkpoints(analysis)]
     for grid in (grid for grid in analysis.grids if grid.task in main):
         if unscored := sorted(steps - set(grid.steps)):
-            way = "" if imported else " `tf-train eval` scores those that exist."
+            way = "" if imported else f" {command('eval', out=analysis.run.path)} scores those that exist."
             said.append(
                 f"{grid.task} is not scored at {len(unscored)} of the steps (first: {unscored[0]}), "
                 f"and its last checkpoint here is step {grid.steps[-1]}.{way}"
@@ -94,7 +95,7 @@ def _beyond_accuracy(analysis: RunAnalysis, steps: set[int]) -> Iterator[str]:
             if unscored := sorted(steps - set(rows["step"])):
                 yield (
                     f"the {measure} of {task} is not known at {len(unscored)} of the steps (first: {unscored[0]}). "
-                    "`tf-train eval` scores those that exist."
+                    f"{command('eval', out=analysis.run.path)} scores those that exist."
                 )
             count = rows["texts" if measure == "likelihood" else "prompts"].iloc[0]
             if task in evaluated and count < evaluated[task].asked:

@@ -10,6 +10,7 @@ import msgspec
 import yaml
 
 from tf_train import atomic
+from tf_train.config.arguments import shell_word
 from tf_train.errors import UserError, first_line
 from tf_train.run_folder.migration import FORMAT_VERSION, check_format, migrate_state
 from tf_train.run_folder.state import RunState
@@ -65,7 +66,7 @@ class StateFile:
 
     def way_out(self) -> str:
         if self.backup.exists():
-            return f"Restore it: cp {self.backup} {self.path}"
+            return f"Restore it: cp {shell_word(self.backup)} {shell_word(self.path)}"
         return (
             "Restore it from a copy, or move it away: `tf-train report` needs only the outcomes, and `tf-train eval` "
             "with the run's model=, tasks=, seed= and eval keys writes it anew."

@@ -10,6 +10,7 @@ from tf_train import atomic
 from tf_train.checkpoints.blends import blend_fault
 from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, fingerprint_weights, is_adapter
+from tf_train.config.arguments import argument
 from tf_train.config.checks import require
 from tf_train.config.schema import Train
 from tf_train.config.stages import TrainingConfig
@@ -36,7 +37,8 @@ class Origin(OriginRecord):
         if fault := blend_fault(folder):
             raise UserError(f"branch_from: {fault}")
         if (source := RunFolder.existing(folder.parents[1])).path == run.path:
-            raise UserError(f"a branch is a run of its own. Set out={run.runs / 'NAME'}, and the report compares them.")
+            inside = argument("out", run.runs / "NAME")
+            raise UserError(f"a branch is a run of its own. Set {inside}, and the report compares them.")
         step, training = int(folder.name.removeprefix("step_")), source.state.training
         manifests = {n: read_json(step_folder(source, n) / MANIFEST) for n in saved_steps(source) if n <= step}
         line = {n: manifest for n, manifest in manifests.items() if manifest["kind"] != "blend" or n == step}

@@ -8,6 +8,7 @@ import msgspec
 
 from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.checkpoints.locations import source_run
+from tf_train.config.arguments import argument
 from tf_train.config.checks import check, check_defaults_apply, require
 from tf_train.config.compose import Request
 from tf_train.config.keys import flatten, variant_keys
@@ -85,8 +86,8 @@ def settle_study(request: Request, run: RunFolder) -> Config:
     if config.tasks or not stored.tasks:
         config = _with_guarded_tasks(config)
     if config.other_models and request.names("model") and not request.names("other_models") and names_a_study:
-        others = ",".join(config.other_models)
-        say(f"model= replaces all of the study's models. To keep the others, add 'other_models=[{others}]'.")
+        others = argument("other_models", config.other_models)
+        say(f"model= replaces all of the study's models. To keep the others, add {others}.")
         config = replace(config, other_models=[])
     phases = (each for each in config.phases.values() if each.method != "blend")
     default = config.train.chat_template

@@ -5,13 +5,13 @@ What they have named is noted in their own configuration folder, as one empty fi
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from tf_train.config.arguments import argument
 from tf_train.config.compose import Request
 from tf_train.config.keys import flatten, variant_keys, within_variant
 from tf_train.config.schema import Config, Eval, Judge
@@ -36,14 +36,14 @@ class Risk:
 def judge_risks(judge: Judge) -> Iterator[Risk]:
     if judge.url and judge.model:
         effect = f"send answers, and the value of {judge.key_variable}, to {judge.url}"
-        keys = _argument("judge.url", judge.url), _argument("judge.key_variable", judge.key_variable)
+        keys = argument("judge.url", judge.url), argument("judge.key_variable", judge.key_variable)
         yield Risk(("judge", judge.url, judge.key_variable), effect, keys)
 
 
 def task_risks(sources: Iterable[str], settings: Eval) -> Iterator[Risk]:
     """Any lm-eval YAML counts as code: besides its !function tags, its templates run outside Jinja's sandbox."""
     for path in (absolute_if_file(source) for source in sources if is_yaml(source)):
-        yield Risk(("task", path), f"run the code in {path}", (_argument("trust_tasks", path),))
+        yield Risk(("task", path), f"run the code in {path}", (argument("trust_tasks", path),))
     if settings.run_code:
         yield Risk(("run_code",), "run the model's code in a sandbox", ("eval.run_code=true",))
     graders = {f"eval.per_task.{name}.grader": own.get("grader") for name, own in settings.per_task.items()}
@@ -65,7 +65,7 @@ def training_risks(config: Config) -> Iterator[Risk]:
     for key, value in keys.items():
         if ".verl." in key:
             identity = "verl", key.partition(".verl.")[2], str(value)
-            yield Risk(identity, f"hand VERL {key}", (_argument(key, str(value)),))
+            yield Risk(identity, f"hand VERL {key}", (argument(key, value),))
 
 
 def note_named(request: Request) -> None:
@@ -84,7 +84,7 @@ def require_trust(risks: Iterable[Risk], request: Request, run: RunFolder) -> No
         effects = ", and ".join(risk.effect for risk in unnamed)
         keys = [key for risk in unnamed for key in risk.keys if risk.identity[0] != "task"]
         if tasks := [risk.identity[1] for risk in unnamed if risk.identity[0] == "task"]:
-            keys.append(shlex.quote(f"trust_tasks=[{','.join(map(_hydra_text, tasks))}]"))
+            keys.append(argument("trust_tasks", tasks))
         raise UserError(
             f"the settings stored in {run.path} would {effects}, which you have not named yourself. "
             f"If you trust that, add once: {' '.join(keys)}"
@@ -101,7 +101,7 @@ def _named(request: Request) -> list[Risk]:
 def _function_risks(functions: dict[str, str | None]) -> Iterator[Risk]:
     for key, name in functions.items():
         if name:
-            yield Risk(("function", absolute_function(name)), f"run the function {name}", (_argument(key, name),))
+            yield Risk(("function", absolute_function(name)), f"run the function {name}", (argument(key, name),))
 
 
 def _note(risks: Iterable[Risk]) -> None:
@@ -115,12 +115,3 @@ def _note_of(risk: Risk) -> Path:
     folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     # Two fingerprints, since the other side chooses what is compared with them.
     return folder / "tf-train" / "trusted" / (fingerprint(risk.identity) + fingerprint(risk.identity, "second half"))
-
-
-def _argument(key: str, value: str) -> str:
-    return shlex.quote(f"{key}={_hydra_text(value)}")
-
-
-def _hydra_text(value: str) -> str:
-    is_plain = all(character.isalnum() or character in "/:._-+@" for character in value)
-    return value if is_plain else '"' + value.replace('"', '\\"') + '"'

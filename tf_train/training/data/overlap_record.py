@@ -1,6 +1,5 @@
 """A run's record of overlap, from which verdicts learn the problems to leave out. Every sweep completes it."""
 
-import glob
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -32,7 +31,7 @@ def training_run(checkpoints: Entries, out: RunFolder) -> RunFolder | None:
         return run
     listed = checkpoints.values() if isinstance(checkpoints, Mapping) else checkpoints or ()
     names = [checkpoints] if isinstance(checkpoints, str) else listed
-    folders = (Path(each).resolve() for name in names for each in glob.glob(str(Path(str(name)).expanduser())))  # noqa: PTH207
+    folders = (Path(str(name)).expanduser().resolve() for name in names)
     runs = [RunFolder(each.parent.parent) for each in folders if (each / MANIFEST).exists()]
     return next((run for run in reversed(runs) if run.state_file.path.exists()), None)
 
