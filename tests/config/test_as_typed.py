@@ -46,7 +46,7 @@ def test_a_path_is_taken_as_typed(name, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "text",
-    ["Réponds, s'il te plaît (en français).", r"Put it in \boxed{}.", '{"a": 1}', "[INST] x=1", "What is 1,000?"],
+    ["Réponds, s'il te plaît (vite).", r"Put it in \boxed{}.", '{"a": 1}', "[INST] x=1", "What is 1,000?"],
 )
 def test_a_text_is_taken_as_typed(text):
     config = config_of(f"eval.system_prompt={text}", f"description={text}", f"eval.per_task.a.system_prompt={text}")

@@ -211,7 +211,7 @@ def test_several_values_for_a_key_of_one(key, values):
 def test_the_advice_for_a_list_or_a_text_can_be_typed():
     for argument, advice, value in [
         ("tasks=a,b", "tasks=[a,b]", ["a", "b"]),
-        ("description=a,b", "description='a,b'", "a,b"),
+        ("description=[a,b]", 'description="[a,b]"', "[a,b]"),
     ]:
         with pytest.raises(UserError) as error:
             compose_config([argument])

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-_PLAIN_TEXT = re.compile(r"[\w/.:@+=~-]+( [\w/.:@+=~-]+)*")
+_PLAIN_TEXT = re.compile(r"[\w/.:@+=~-]+")
 _NUMBER_OR_KEYWORD = re.compile(r"[-+]?([\d_.]+(e[-+]?[\d_]+)?|inf|nan)|true|false|null", re.IGNORECASE)
 
 
