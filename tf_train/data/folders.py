@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tf_train.data.size_limit import check_files, check_size
 from tf_train.data.table import SUFFIXES, Row, format_suffix, has_content, stream_rows
 from tf_train.errors import UserError, first_line
 
@@ -23,10 +24,13 @@ def stream_data(
     if not path.is_dir():
         yield from stream_rows(path, header_names, any_size)
     elif (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
-        yield from _saved_rows(path, splits)
+        yield from _saved_rows(path, splits, any_size)
     else:
-        for shard in _shards(path, splits):
-            yield from stream_rows(shard, header_names, any_size)
+        shards = _shards(path, splits)
+        if not any_size:
+            check_files(shards)
+        for shard in shards:
+            yield from stream_rows(shard, header_names, any_size=True)
 
 
 def dataset_rows(dataset: Any, name: str, numbers: Iterable[int]) -> Iterator[Row]:
@@ -37,7 +41,7 @@ def dataset_rows(dataset: Any, name: str, numbers: Iterable[int]) -> Iterator[Ro
         yield Row.of(f"{name}, row {number + 1}", record, padded=True)
 
 
-def _saved_rows(folder: Path, splits: Sequence[str]) -> Iterator[Row]:
+def _saved_rows(folder: Path, splits: Sequence[str], any_size: bool) -> Iterator[Row]:
     import datasets
 
     try:
@@ -47,6 +51,8 @@ def _saved_rows(folder: Path, splits: Sequence[str]) -> Iterator[Row]:
     if isinstance(dataset, datasets.DatasetDict):
         split = _chosen_split(folder, list(dataset), splits)
         dataset, folder = dataset[split], folder / split
+    if not any_size:
+        check_size(folder, dataset.data.nbytes)
     rows = filter(has_content, dataset_rows(dataset, str(folder), range(len(dataset))))
     if (first := next(rows, None)) is None:
         raise UserError(f"{folder} has no rows.")

@@ -9,6 +9,7 @@ from pathlib import Path
 from tf_train.data.columns import HEADER_NAMES
 from tf_train.data.folders import dataset_rows
 from tf_train.data.hub_errors import HubUnavailable, waiting_if_busy
+from tf_train.data.size_limit import check_files
 from tf_train.data.table import SUFFIXES, Row, data_name, format_suffix, stream_rows
 from tf_train.errors import UserError, first_line
 from tf_train.runtime.stop_request import Stopped
@@ -42,7 +43,8 @@ class DataSet:
     def _from_folder(self, split: str, data_dir: Path, header_names: Collection[str]) -> Iterator[Row]:
         if not data_dir.is_dir():
             raise UserError(f"data_dir={data_dir}: no such folder.")
-        return (row for path in split_files(data_dir / self.folder, split) for row in stream_rows(path, header_names))
+        files = split_files(data_dir / self.folder, split)
+        return (row for path in files for row in stream_rows(path, header_names, any_size=True))
 
     def _from_hub(self, split: str, subset: Subset) -> Iterator[Row]:
         import datasets
@@ -88,6 +90,7 @@ def split_files(folder: Path, split: str) -> list[Path]:
         raise UserError(f"{folder} has no {split}.jsonl, .csv or .parquet. Add it, or leave data_dir out.")
     if len({(path.suffix, data_name(path) == split) for path in files}) > 1:
         raise UserError(f"{folder} has its {split} split twice: {files[0].name} and {files[-1].name}. Keep one.")
+    check_files(files)
     return files
 
 

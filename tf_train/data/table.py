@@ -12,13 +12,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
+from tf_train.data.size_limit import COMPRESSIONS, check_files, check_size
 from tf_train.errors import UserError, first_line
 
-MAX_FILE_BYTES = 8 << 30
 MAX_CELL_CHARACTERS = 10_000_000
 _HEADER_WITHIN_ROWS = 50
 _SEPARATORS = ",;\t|"
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _BATCH_ROWS = 256
 _READ_AHEAD = 1 << 20
 _OPENING = 1 << 14
@@ -52,8 +51,8 @@ def stream_rows(path: Path, header_names: Collection[str], any_size: bool = Fals
         raise UserError(f"{path}: no such file.")
     if format_suffix(path) not in SUFFIXES:
         raise UserError(f"{path}: cannot read '{path.suffix}' files. Save it as .jsonl, .csv or .parquet.")
-    if path.stat().st_size > MAX_FILE_BYTES and not any_size:
-        raise UserError(f"{path} is past the limit of {MAX_FILE_BYTES >> 30} GiB. Take a sample of its rows.")
+    if not any_size:
+        check_files([path])
     try:
         rows = filter(has_content, SUFFIXES[format_suffix(path)](path, header_names))
         if (first := next(rows, None)) is None:
@@ -63,7 +62,7 @@ def stream_rows(path: Path, header_names: Collection[str], any_size: bool = Fals
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
     except OSError as error:
-        if path.suffix.lower() not in _COMPRESSIONS or error.errno:
+        if path.suffix.lower() not in COMPRESSIONS or error.errno:
             raise
         raise UserError(f"{path} cannot be unpacked: {first_line(error)}. It may be cut short or misnamed.") from None
 
@@ -71,8 +70,7 @@ def stream_rows(path: Path, header_names: Collection[str], any_size: bool = Fals
 def read_text(path: Path) -> str:
     if not path.is_file():
         raise UserError(f"{path}: no such file.")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise UserError(f"{path} is past the limit of {MAX_FILE_BYTES >> 30} GiB. Take a part of it.")
+    check_size(path, path.stat().st_size)
     try:
         return path.read_text("utf-8-sig")
     except UnicodeDecodeError:
@@ -90,15 +88,15 @@ def data_name(path: Path) -> str:
 
 
 def _uncompressed(path: Path) -> Path:
-    return path.with_suffix("") if path.suffix.lower() in _COMPRESSIONS else path
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
 
 
 def _open_text(path: Path, newline: str | None = None) -> TextIO:
-    if path.suffix.lower() not in _COMPRESSIONS:
+    if path.suffix.lower() not in COMPRESSIONS:
         return path.open(encoding="utf-8-sig", newline=newline)
     import pyarrow as pa
 
-    return io.TextIOWrapper(pa.input_stream(path, _COMPRESSIONS[path.suffix.lower()]), "utf-8-sig", newline=newline)
+    return io.TextIOWrapper(pa.input_stream(path, COMPRESSIONS[path.suffix.lower()]), "utf-8-sig", newline=newline)
 
 
 def parsed(cell: Any) -> Any:

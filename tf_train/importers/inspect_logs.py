@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from tf_train.config.per_task import settings_for
 from tf_train.config.stages import ImportConfig
+from tf_train.data.size_limit import check_size
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError, first_line
 from tf_train.importers.imported_results import ImportedResults
@@ -88,20 +89,24 @@ def _members(path: Path, pattern: str) -> Iterator[dict[str, Any]]:
     """Of two with one name, as after a sample was tried again, the later counts."""
     try:
         with zipfile.ZipFile(path) as archive:
+            check_size(path, sum(member.file_size for member in archive.infolist()))
             for name in sorted(set(archive.namelist())):
                 if re.fullmatch(pattern, name):
                     yield json.loads(_unpacked(archive, archive.getinfo(name)))
+    except UserError:
+        raise
     except (zipfile.BadZipFile, zlib.error, OSError, EOFError, NotImplementedError, ValueError) as error:
         raise UserError(f"{path} is no readable log of Inspect's: {first_line(error)}. Was it cut short?") from None
 
 
 def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
     if member.compress_type != _ZSTANDARD:
-        return archive.read(member)
+        with archive.open(member) as file:
+            return file.read(member.file_size)  # which unpacks no more than the archive has declared
     packed = copy.copy(member)
     packed.compress_type, packed.file_size = zipfile.ZIP_STORED, member.compress_size
     del packed.CRC  # which is that of the unpacked bytes
-    content = pa.CompressedInputStream(pa.BufferReader(archive.read(packed)), "zstd").read()
+    content = pa.CompressedInputStream(pa.BufferReader(archive.read(packed)), "zstd").read(member.file_size)
     if zlib.crc32(content) != member.CRC:
         raise zipfile.BadZipFile(f"bad checksum of {member.filename}")
     return content

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tf_train.data.columns import label
+from tf_train.data.size_limit import check_files
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError, first_line
 from tf_train.grading.choices import pick
@@ -46,6 +47,7 @@ def _records(path: Path) -> Iterator[dict[str, Any]]:
     try:
         with pq.ParquetFile(path) as file:
             columns = _COLUMNS if "doc" in file.schema_arrow.names else _OLDER_COLUMNS
+            check_files([path], columns)
             for batch in file.iter_batches(256, columns=list(columns)):
                 yield from batch.to_pylist()
     except (pa.ArrowException, OSError) as error:

@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tf_train.data.size_limit import check_files
 from tf_train.data.table import stream_rows
 from tf_train.errors import UserError, first_line
 from tf_train.importers import cells
@@ -36,6 +37,7 @@ def read_columns(
     """The columns found, all that the file has, and each row's place. `other_names` too can mark the header."""
     if path.suffix.lower() == ".parquet":
         return _parquet(path, names)
+    check_files([path])
     try:
         return _text_file(path, names, other_names)
     except UserError:
@@ -66,6 +68,7 @@ def _parquet(path: Path, names: Names) -> tuple[dict[str, Any], list[str], Where
     try:
         file, raw = pq.ParquetFile(path), dict[str, tuple[np.ndarray | None, Any]]()
         present = {name.strip().lower(): name for name in file.schema_arrow.names}
+        check_files([path], {present[name] for own in names.values() for name in own if name in present})
         for ours, own in names.items():
             if theirs := next((present[name] for name in own if name in present), None):
                 if ours in ("response", "question"):
@@ -94,7 +97,7 @@ def _text_file(path: Path, names: Names, other_names: Collection[str]) -> tuple[
     wanted, lines, prefix = {name for own in names.values() for name in own}, array("q"), ""
     seen: dict[str, tuple[array[int], dict[Any, int]]] = {}
     present: dict[str, Any] = {}
-    for row in stream_rows(path, sorted({*wanted, *other_names})):
+    for row in stream_rows(path, sorted({*wanted, *other_names}), any_size=True):
         prefix, _, line = row.where.rpartition(" ")
         if not row.cells.keys() <= present.keys():
             present |= dict.fromkeys(row.cells)

@@ -1,5 +1,6 @@
 """The rows behind an lm-eval definition: from `data_dir` where that is set, else from wherever it says."""
 
+import glob
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,6 @@ def local_data(config: Mapping[str, Any], data_dir: str | None) -> dict[str, Any
     readers = {".parquet": datasets.Dataset.from_parquet, ".csv": datasets.Dataset.from_csv}
     files = {split: split_files(folder, split) for split in split_names(config)}
     return {
-        split: readers.get(format_suffix(paths[0]), datasets.Dataset.from_json)(list(map(str, paths)))
+        split: readers.get(format_suffix(paths[0]), datasets.Dataset.from_json)([glob.escape(str(p)) for p in paths])
         for split, paths in files.items()
     }
