@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,9 @@ from tf_train.errors import UserError
 from tf_train.grading.lm_eval_metrics import PREFERRED, right_or_wrong
 from tf_train.importers.imported_results import ImportedResults, is_named, number_models
 from tf_train.importers.json_files import json_objects
+from tf_train.importers.lm_eval_filters import Steps
 from tf_train.importers.lm_eval_samples import read_samples, samples_file
+from tf_train.importers.lm_eval_shards import Log, Logs, add_up_shards, pool_sharded_groups
 from tf_train.importers.steps import check_one_run, step_and_run
 from tf_train.importers.task_results import ROUNDING, as_whole_scores, same_problems
 
@@ -53,12 +55,11 @@ class Call:
     def subtasks(self) -> dict[str, list[str]]:
         return self.content.get("group_subtasks") or {}
 
-    def filters(self, task: str) -> list[str]:
+    def filters(self, task: str) -> dict[str, Steps]:
         """In their order."""
         listed = ((self.content.get("configs") or {}).get(task) or {}).get("filter_list") or []
-        return [each["name"] for each in listed] or list(
-            dict.fromkeys(key.partition(",")[2] for key in self.content["results"][task] if "," in key)
-        )
+        named = (key.partition(",")[2] for key in self.content["results"][task] if "," in key)
+        return {each["name"]: each.get("filter") or () for each in listed} or dict.fromkeys(named, ())
 
     def settings(self, task: str) -> dict[str, Any]:
         """All that it records of how the task was asked."""
@@ -105,34 +106,21 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
         notes.append("these checkpoints were scored with different chat templates, which alone can change a score.")
     if None in sources.values():
         _check_one_run([call for call, name, _ in calls if steps[name]])
-    newest: dict[tuple[str, int], Call] = {}
-    for call, name, _ in calls:
-        for task in call.content["results"]:
-            if (older := newest.get((task, steps[name]))) and older.model_parts != call.model_parts:
-                raise UserError(f"{older.path} and {call.path} are of two models, and both are step {steps[name]}.")
-            if older and not any("scored twice" in note for note in notes):
-                notes.append(f"{task} is scored twice at step {steps[name]}. Wherever that is so, the newer counts.")
-            newest[task, steps[name]] = call
+    logs, unusable = _logs([(call, steps[name]) for call, name, _ in calls], config)
+    with_members = {name for call, *_ in calls for name, own in call.subtasks.items() if own}
     doubts: list[str] = []
-    scores, outcomes, unusable, first = [], [], set(), dict[str, tuple[Call, str]]()
-    for (task, step), call in sorted(newest.items(), key=lambda item: item[0]):
-        own = settings_for(config.eval, task)
-        if not (key := next(_usable_keys(call, task, own.metric, own.filter), None)):
-            unusable.add(task)
-            continue
-        _check_alike(task, (call, key), first.setdefault(task, (call, key)))
-        score = _score(call, task, key) | {"step": step}
-        scores.append(score)
-        if path := samples_file(call.path, task):
-            samples = read_samples(path, key, call.filters(task))
-            if doubt := _doubt(path, samples, score):
-                doubts.append(doubt)
-            else:
-                outcomes.append(samples.assign(task=task, step=step, protocol=score["protocol"]))
+    scores, outcomes, first = [], [], dict[str, Log]()
+    for (task, step), log in add_up_shards(logs, with_members, notes).items():
+        log.check_alike(first.setdefault(task, log))
+        scores.append(log.score)
+        if log.doubt:
+            doubts.append(log.doubt)
+        elif log.samples is not None:
+            outcomes.append(log.samples.assign(task=task, step=step, protocol=log.score["protocol"]))
     notes += as_whole_scores(doubts)
     groups = _groups([call for call, *_ in calls], set(first))
-    between = {name for call, *_ in calls for name, own in call.subtasks.items() if own} - groups.keys()
-    scores = [score for score in scores if score["task"] not in between]
+    between = with_members - groups.keys()
+    scores = pool_sharded_groups([score for score in scores if score["task"] not in between], groups, logs)
     if unusable := unusable - first.keys():
         notes.append(
             f"{len(unusable)} tasks or groups have no share of right answers, and are left out (first: "
@@ -140,6 +128,27 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
         )
     joined = same_problems(outcomes, "doc_hash").drop(columns="doc_hash", errors="ignore")
     return ImportedResults(joined, pd.DataFrame(scores), notes, groups)
+
+
+def _logs(calls: Sequence[tuple[Call, int]], config: ImportConfig) -> tuple[Logs, set[str]]:
+    """Also the tasks that have no share of right answers."""
+    logs: Logs = {}
+    first, unusable = dict[tuple[str, int], Call](), set[str]()
+    for call, step in calls:
+        for task in call.content["results"]:
+            if (older := first.setdefault((task, step), call)).model_parts != call.model_parts:
+                raise UserError(f"{older.path} and {call.path} are of two models, and both are step {step}.")
+            own = settings_for(config.eval, task)
+            if not (key := next(_usable_keys(call, task, own.metric, own.filter), None)):
+                unusable.add(task)
+                continue
+            score, path = _score(call, task, key) | {"step": step}, samples_file(call.path, task)
+            log = Log(call.path, call.settings(task) | {"metric": key.removesuffix(",none")}, score)
+            if path:
+                samples = read_samples(path, key, call.filters(task))
+                log = replace(log, samples=samples, doubt=_doubt(path, samples, score))
+            logs.setdefault((task, step), []).append(log)
+    return logs, unusable
 
 
 def _check_one_run(calls: Sequence[Call]) -> None:
@@ -194,15 +203,6 @@ def _usable_keys(call: Call, task: str, metric: str | None, filter_name: str | N
     plausible = [name for name in right_or_wrong(offered) if name in PREFERRED or re.search("acc|match|pass", name)]
     for name in [metric] if metric else plausible:
         yield from (k for k in values if k.partition(",")[0] == name and filter_name in (None, k.partition(",")[2]))
-
-
-def _check_alike(task: str, one: tuple[Call, str], other: tuple[Call, str]) -> None:
-    ours, theirs = (call.settings(task) | {"metric": key.removesuffix(",none")} for call, key in (one, other))
-    if differing := sorted(key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key)):
-        raise UserError(
-            f"{one[0].path} and {other[0].path} ask {task} with another {' and '.join(differing)}, "
-            "and results under different protocols are never mixed. Import them into separate runs."
-        )
 
 
 def _score(call: Call, task: str, key: str) -> dict[str, Any]:

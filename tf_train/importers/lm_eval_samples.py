@@ -1,8 +1,9 @@
 """One task's file of samples, in any of the forms that lm-eval has written."""
 
+import glob
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from tf_train.data.columns import label
 from tf_train.errors import UserError
 from tf_train.grading.choices import pick
 from tf_train.importers import cells
+from tf_train.importers.lm_eval_filters import Steps, response_that_gave
 
 
 def samples_file(results: Path, task: str) -> Path | None:
@@ -19,12 +21,12 @@ def samples_file(results: Path, task: str) -> Path | None:
     if (dated := folder / f"samples_{task}_{time}.jsonl").exists():
         return dated
     if time != results.stem:
-        return next(iter(folder.glob(f"*{task}_{time}.jsonl")), None)
+        return next(iter(folder.glob("*" + glob.escape(f"{task}_{time}.jsonl"))), None)
     # Up to 0.4.2, a folder held one call, and a file's name was the model's arguments and the task.
     names = json.loads(results.read_bytes())["results"]
     longer = tuple(f"_{other}.jsonl" for other in names if other.endswith(f"_{task}"))
-    older = [path for path in folder.glob(f"*_{task}.jsonl") if not path.name.endswith(longer)]
-    found = older + list(folder.glob(f"{task}_write_out_info.json"))
+    older = [path for path in folder.glob(f"*_{glob.escape(task)}.jsonl") if not path.name.endswith(longer)]
+    found = older + list(folder.glob(f"{glob.escape(task)}_write_out_info.json"))
     return found[0] if len(found) == 1 and results.stem == "results" else None
 
 
@@ -42,17 +44,18 @@ def records(path: Path) -> Iterator[dict[str, Any]]:
                 yield record
 
 
-def read_samples(path: Path, key: str, filters: list[str]) -> pd.DataFrame:
+def read_samples(path: Path, key: str, filters: Mapping[str, Steps]) -> pd.DataFrame:
     """With `repeats`, lm-eval gives one verdict for them all, so each problem is still one outcome."""
     (metric, _, filter_name), rows = key.partition(","), dict[str, dict[str, Any]]()
-    seen = Counter[str]()
+    seen, order = Counter[str](), list(filters)
     for number, record in enumerate(records(path)):
         # Files that name no filter list every problem once for each, in order.
         seen[name := str(record.get("doc_id", number))] += 1
-        by_order = filters[min(seen[name], len(filters)) - 1] if filters else filter_name
+        by_order = order[min(seen[name], len(order)) - 1] if order else filter_name
         if record.get("filter", by_order) == filter_name and metric in record:
             try:
-                row = {"correct": cells.truth(record[metric]), "grader": f"lm-eval:{key}"} | _response(record, metric)
+                row = {"correct": cells.truth(record[metric]), "grader": f"lm-eval:{key}"}
+                row |= _response(record, metric, filters.get(filter_name, ()))
             except ValueError:
                 return pd.DataFrame(columns=["problem_id", "doc_hash"])  # it gives partial credit
             known = rows.setdefault(name, row | {"problem_id": name, "sample": 0, "doc_hash": record.get("doc_hash")})
@@ -61,7 +64,7 @@ def read_samples(path: Path, key: str, filters: list[str]) -> pd.DataFrame:
     return pd.DataFrame(rows.values(), columns=None if rows else ["problem_id", "doc_hash"])
 
 
-def _response(record: dict[str, Any], metric: str) -> dict[str, Any]:
+def _response(record: dict[str, Any], metric: str, steps: Steps) -> dict[str, Any]:
     arguments, filtered = record.get("arguments") or [], record.get("filtered_resps") or [None]
     asked = [list(each.values()) for each in arguments.values()] if isinstance(arguments, dict) else arguments
     question = asked[0][0] if asked else record.get("prompt_0")
@@ -78,6 +81,8 @@ def _response(record: dict[str, Any], metric: str) -> dict[str, Any]:
     is_likelihood = isinstance(filtered[0], list) and str(filtered[0][1:]).strip("[']") in ("True", "False")
     if is_likelihood or not isinstance(response, str):
         return found
+    if isinstance(repeats := record["resps"][0], list) and all(isinstance(each, str) for each in repeats):
+        response = response_that_gave(answer, repeats, steps, record.get("doc"))
     return found | {"response": response, "answer": None if answer in (None, "[invalid]") else cells.text(answer)}
 
 

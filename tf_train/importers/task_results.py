@@ -67,6 +67,24 @@ def combine(results: Sequence[TaskResult], tool: str, base: str | None, notes: l
     return ImportedResults(same_problems(outcomes, "question"), pd.DataFrame(scores), notes)
 
 
+def is_whole(outcomes: pd.DataFrame, accuracy: float, problems: int | None) -> bool:
+    """Whether a log holds every outcome behind its score, so that it can be one shard of a task."""
+    if outcomes.empty or not outcomes["correct"].dropna().isin([0, 1]).all():
+        return False
+    own = score_of(outcomes)
+    return problems in (None, own["problems"]) and abs(own["accuracy"] - accuracy) <= ROUNDING
+
+
+def added_up(older: pd.DataFrame, newer: pd.DataFrame) -> pd.DataFrame:
+    """The outcomes of two logs of one task and step. Of a problem that both have, the newer counts."""
+    return pd.concat([older[~older["problem_id"].isin(newer["problem_id"])], newer], ignore_index=True)
+
+
+def score_of(outcomes: pd.DataFrame) -> dict[str, Any]:
+    solved = outcomes.groupby("problem_id")["correct"].mean()
+    return {"accuracy": float(solved.mean()), "stderr": None, "problems": len(solved)}
+
+
 def as_whole_scores(doubts: Sequence[str]) -> list[str]:
     """A note on the results whose samples are not used."""
     said = f"{len(doubts):,} results are imported as the score of the whole task alone. First: "
@@ -88,29 +106,16 @@ def _newest(
                     f"{older.path} and {result.path} would both be {key[0]} at step {key[1]}. Import them into "
                     "separate runs, or give each its step: 'source={0:a,100:b}'."
                 )
-            if _are_parts(older, result):
-                result = _joined(older, result)
-            else:
+            parts = [each.outcomes for each in (older, result) if is_whole(each.outcomes, each.accuracy, each.problems)]
+            if len(parts) < 2 or parts[0]["problem_id"].isin(parts[1]["problem_id"]).any():
                 repeated.append(key)
+            if len(parts) == 2 and len(outcomes := added_up(*parts)) > len(result.outcomes):
+                result = replace(result, outcomes=outcomes, **score_of(outcomes))
         newest[key] = result
     if repeated:
         task, step = repeated[0]
         notes.append(f"{len(repeated):,} results were scored again, and the newer counts (first: {task}, step {step}).")
     return newest
-
-
-def _are_parts(one: TaskResult, other: TaskResult) -> bool:
-    """Each has the outcomes of all its problems, and none of the other's."""
-    if any(each.outcomes.empty or _doubt(each) for each in (one, other)):
-        return False
-    ours, theirs = (set(each.outcomes["problem_id"]) for each in (one, other))
-    return ours.isdisjoint(theirs) and (len(ours), len(theirs)) == (one.problems, other.problems)
-
-
-def _joined(one: TaskResult, other: TaskResult) -> TaskResult:
-    outcomes = pd.concat([one.outcomes, other.outcomes], ignore_index=True)
-    solved = outcomes.groupby("problem_id")["correct"].mean()
-    return replace(other, accuracy=float(solved.mean()), stderr=None, problems=len(solved), outcomes=outcomes)
 
 
 def _check_alike(one: TaskResult, other: TaskResult) -> None:
