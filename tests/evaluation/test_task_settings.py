@@ -11,7 +11,7 @@ from tf_train import load_outcomes
 from tf_train.config.schema import Eval
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.requests import Generation
-from tf_train.prompting.responses import _decode_with_thought_marks
+from tf_train.prompting.responses import decode_response
 from tf_train.tasks.measurements import prepare_task
 from tf_train.tasks.problem import Choice, Problem, Task
 
@@ -76,7 +76,7 @@ def test_a_thought_that_the_template_opened(tmp_path, text, correct, failure):
 def test_special_thought_tokens_stay_in_the_response(model):
     tokenizer = AutoTokenizer.from_pretrained(model)
     tokenizer.add_tokens(["<think>", "</think>"], special_tokens=True)
-    assert _decode_with_thought_marks(tokenizer, tokenizer.encode("<think>a</think>b<end>")) == "<think>a</think>b"
+    assert decode_response(tokenizer, tokenizer.encode("<think>a</think>b<end>"), (), ()) == "<think>a</think>b"
 
 
 def test_messages_and_mapped_columns(evaluate, computed, model):

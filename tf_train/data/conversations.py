@@ -119,6 +119,10 @@ def identifying(messages: Iterable[Message]) -> tuple[Message, ...]:
     )
 
 
+def has_tools(turns: Turns) -> bool:
+    return any(TOOLS in each for each in as_messages(turns[:1]))
+
+
 def as_plain_text(turns: Turns) -> str:
     return "\n\n".join(turn[1] for turn in turns)
 

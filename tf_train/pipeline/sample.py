@@ -80,7 +80,7 @@ def _kept_file(run: RunFolder, config: Config, tasks: list[Task], session: Sampl
     weights = session.identities
     shaping = {key: value for key, value in asdict(config.eval).items() if key not in _KEYS_OF_SWEEPS}
     settings = [shaping, asdict(config.reward), asdict(replace(config.sample, output=None))]
-    marks = ["with the run's settings", *["mended"] * session.had_a_known_fault]
+    marks = ["with the run's settings", *["mended"] * session.had_a_known_fault, *session.own_marks]
     return run.samples / f"{fingerprint(problems, settings, config.seed, weights, *marks)}.jsonl"
 
 

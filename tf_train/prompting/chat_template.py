@@ -18,6 +18,7 @@ _TEMPLATE_DATE = date(2025, 1, 1)
 _FIELDS = {TOOLS: "'tools'", "tool_calls": "'tool_calls'"} | {name: f"'{name}'" for name in REASONING}
 _ROLES = {"system": "the system turn", "developer": "the developer turn", "tool": "the tools' results"}
 _PROBE_ARGUMENTS = '{"a": 1}'
+_PROBE_QUESTION: Message = {"role": "user", "content": "zq_asked"}
 
 
 class ChatTemplate:
@@ -63,6 +64,10 @@ class ChatTemplate:
 
     def _spelt(self, message: Message) -> Message:
         spelt = {name: value for name, value in message.items() if name not in (TOOLS, NULL_CONTENT)}
+        if (field := next((name for name in REASONING if name in message), None)) and self._reasoning_field:
+            spelt[self._reasoning_field] = message[field]
+        if self._takes_only_parts:
+            spelt["content"] = [{"type": "text", "text": message["content"]}]
         if "tool_calls" in message:
             spelt["tool_calls"] = [
                 call | {"function": self._function(call["function"])} for call in spelt["tool_calls"]
@@ -81,6 +86,20 @@ class ChatTemplate:
         return {**function, "arguments": arguments}
 
     @cached_property
+    def _reasoning_field(self) -> str | None:
+        """The name under which it reads a thought."""
+        turn: Message = {"role": "assistant", "content": "A"}
+        texts = {name: self._probed([_PROBE_QUESTION, turn | {name: "zq_thought"}]) for name in REASONING}
+        return next((name for name, text in texts.items() if "zq_thought" in text), None)
+
+    @cached_property
+    def _takes_only_parts(self) -> bool:
+        """As those of some vision models, which leave out a content that is a text."""
+        said = _PROBE_QUESTION["content"]
+        in_parts = _PROBE_QUESTION | {"content": [{"type": "text", "text": said}]}
+        return said not in self._probed([_PROBE_QUESTION]) and said in self._probed([in_parts])
+
+    @cached_property
     def _takes_null_content(self) -> bool:
         """Others fail on it, or print the word None."""
         texts = [self._probe(None, arguments) for arguments in ({"a": 1}, _PROBE_ARGUMENTS)]
@@ -95,10 +114,12 @@ class ChatTemplate:
         return any("look_up" in self._probe(content, {"a": 1}) for content in ("", None))
 
     def _probe(self, content: str | None, arguments: object) -> str:
-        """A conversation with a tool call. Empty if the template refuses it."""
+        """A conversation with a tool call."""
         call = {"id": "call12345", "type": "function", "function": {"name": "look_up", "arguments": arguments}}
-        messages: list[Message] = [{"role": "user", "content": "Q"}]
-        messages.append({"role": "assistant", "content": content, "tool_calls": [call]})
+        return self._probed([_PROBE_QUESTION, {"role": "assistant", "content": content, "tool_calls": [call]}])
+
+    def _probed(self, messages: list[Message]) -> str:
+        """Empty if the template refuses them."""
         try:
             return self._apply(messages, False, {})
         except UserError:

@@ -3,17 +3,18 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import copy, deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tf_train.data.conversations import Message, Turns, as_messages
+from tf_train.data.conversations import TOOLS, Message, Turns, as_messages
 from tf_train.data.json_file import read_json_if_present
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError, first_line
 from tf_train.prompting.chat_template import ChatTemplate
-from tf_train.prompting.responses import THOUGHT_CLOSES, ResponseFormat, opens_a_thought, with_empty_thought
+from tf_train.prompting.features import TemplateFeatures
+from tf_train.prompting.responses import Marks, ResponseFormat
 
 GENERATION_CONFIG = "generation_config.json"
 
@@ -49,13 +50,14 @@ class Renderer:
         start = self.tokenizer.bos_token_id
         self.start_token: int = self.tokenizer.eos_token_id if start is None else start  # lm-eval's, for a bare text
         self._eos_tokens = {self.tokenizer.eos_token_id, *_eos_tokens(read_json_if_present(folder / GENERATION_CONFIG))}
+        self.features = TemplateFeatures(self._template, self.tokenizer, list(self._eos_tokens))
         self._in_formats: dict[PromptFormat, Renderer] = {}  # all copies share it
 
     def in_format(self, own: PromptFormat) -> "Renderer":
         """For a checkpoint of this model. As when it is exported, it also stops wherever this model does."""
         if own not in self._in_formats:
             other = copy(self)
-            for cached in ("end_of_turn", "vocabulary", "_special_texts"):
+            for cached in ("vocabulary", "_special_texts"):
                 vars(other).pop(cached, None)
             tokenizer = other.tokenizer = _load_tokenizer(own.tokenizer) if own.tokenizer else deepcopy(self.tokenizer)
             tokenizer.chat_template = own.template or self.tokenizer.chat_template
@@ -63,6 +65,7 @@ class Renderer:
                 tokenizer.backend_tokenizer.post_processor = self.tokenizer.backend_tokenizer.post_processor
             other._template = ChatTemplate(tokenizer)
             other._eos_tokens = {*self._eos_tokens, tokenizer.eos_token_id, *own.stop_tokens}
+            other.features = TemplateFeatures(other._template, tokenizer, list(other._eos_tokens))
             self._in_formats[own] = other
         return self._in_formats[own].styled(self._system_prompt, self._template_args, self._thinking)
 
@@ -91,8 +94,19 @@ class Renderer:
         """`turns` are the question under a template, where that is more than one turn of the user's."""
         text = self.prompt_text(question, chat, turns)
         anywhere, after_thought = self.split_stops(stops, chat)
-        in_thought = chat and opens_a_thought(text)
-        return GenerationPrompt(self.encode(text), ResponseFormat(anywhere, after_thought, in_thought))
+        tools: Any = next((each[TOOLS] for each in as_messages(turns) if TOOLS in each), [])
+        marks = self.own_marks(bool(tools)) if chat else None
+        in_thought = chat and self.features.marks.opens_a_thought(text)
+        form = ResponseFormat(anywhere, after_thought, in_thought, marks, _text_arguments(tools) if marks else ())
+        return GenerationPrompt(self.encode(text), form)
+
+    def own_marks(self, with_tools: bool) -> Marks | None:
+        """The template's, if a response must be respelt from them. With no tools, what looks like a call is text."""
+        marks = self.features.marks
+        if with_tools and marks.respells_calls:
+            return marks
+        is_marked = marks.calls and marks.calls.opens
+        return (marks if is_marked else replace(marks, calls=None)) if marks.respells_text else None
 
     def split_stops(self, stops: Sequence[str], chat: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The stop texts that apply anywhere in a response, and those that apply only after its thought."""
@@ -107,8 +121,11 @@ class Renderer:
         begun = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
         self.warn_of_unshown(messages, chat)
         text = self.chat_text(messages, open_turn=True)
-        if opens_a_thought(text) and (begun or not self._thinking):  # this template has no switch for it
-            text = with_empty_thought(text)
+        if begun or not self._thinking:
+            marks = self.features.marks
+            if marks.opens_a_thought(text):  # this template has no switch for it
+                text = marks.with_empty_thought(text)
+            text += marks.lead if marks.lead.strip() else ""
         return text + begun
 
     def with_system_prompt(self, messages: Sequence[Message]) -> list[Message]:
@@ -121,8 +138,7 @@ class Renderer:
 
     @property
     def may_think(self) -> bool:
-        knows = THOUGHT_CLOSES in str(self.tokenizer.chat_template) or opens_a_thought(self.prompt_text("Q", True))
-        return knows and not self.prompt_text("Q", chat=True).rstrip().endswith(THOUGHT_CLOSES)
+        return self.features.thinking and not self.features.marks.closes_a_thought(self.prompt_text("Q", chat=True))
 
     def continuation(
         self, context: str, continuation: str, chat: bool, turns: Turns = (), gap: str | None = None
@@ -163,19 +179,18 @@ class Renderer:
     def encode_more(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
-    @cached_property
+    @property
     def end_of_turn(self) -> int | None:
         """The special token that the template puts after an answer. It need not be the tokenizer's EOS."""
-        if not self.tokenizer.chat_template:
-            return None
-        turns = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "MARK"}]
-        after = self.chat_text(turns, open_turn=False).rpartition("MARK")[2]
-        added = self.tokenizer.added_tokens_decoder
-        return next((t for t in self.encode_more(after) if t in added and added[t].content.strip()), None)
+        return self.features.answer_ending.token
 
     def stop_tokens(self, chat: bool) -> tuple[int, ...]:
         """Where evaluation, sampling and rollouts end a response."""
-        tokens = {*self._eos_tokens, self.end_of_turn if chat else None}
+        tokens = {
+            *self._eos_tokens,
+            self.end_of_turn if chat else None,
+            self.features.call_ending.token if chat else None,
+        }
         return tuple(sorted(token for token in tokens if token is not None))
 
     @cached_property
@@ -240,6 +255,15 @@ def declared_stop_tokens(folder: Path) -> tuple[int, ...]:
         return _eos_tokens(read_json_if_present(folder / GENERATION_CONFIG))
     config = read_json_if_present(folder / "config.json")
     return _eos_tokens(config) or _eos_tokens(config.get("text_config") or {})
+
+
+def _text_arguments(tools: Sequence[Mapping[str, Any]]) -> tuple[str, ...]:
+    found = []
+    for function in (tool.get("function", tool) for tool in tools):
+        with suppress(AttributeError, KeyError, TypeError):  # a definition that is no JSON schema names no types
+            properties = function["parameters"]["properties"].items()
+            found += [f"{function['name']}.{key}" for key, each in properties if each.get("type") == "string"]
+    return tuple(found)
 
 
 def _eos_tokens(config: Mapping[str, Any]) -> tuple[int, ...]:

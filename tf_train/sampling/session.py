@@ -90,6 +90,11 @@ class SamplingSession:
         return bool(known_fault(record, model_kind(self._model.prompting)))
 
     @property
+    def own_marks(self) -> list[str]:
+        """Those from which its responses may be respelt, which an earlier release did not do."""
+        return [repr(marks)] if (marks := self._renderer.own_marks(with_tools=True)) else []
+
+    @property
     def identities(self) -> list[str]:
         """Of the checkpoints: their weights, with any template and tokens of their own."""
         formats = (each.own_format and replace(each.own_format, tokenizer=None) for each in self.checkpoints)

@@ -26,6 +26,13 @@ _MISCOMPUTED_KINDS = (
 )
 _MISREAD_KINDS = ("gemma4", "gemma4_text", "granitemoehybrid", "olmo3")
 
+# In a prompt, these show a template whose marks for thoughts were dropped from responses. It never grows either.
+_SIGNS_OF_LOST_MARKS = ("<|start|>assistant", "<|turn>model", "<|message_model|>", "[MODEL_SETTINGS]", "[THINK]")
+
+
+def lost_its_marks(prompt: str | None) -> bool:
+    return any(sign in (prompt or "") for sign in _SIGNS_OF_LOST_MARKS)
+
 
 def model_kind(folder: Path) -> str:
     return read_json_if_present(folder / "config.json").get("model_type", "")
@@ -51,6 +58,8 @@ def kind_of_run(run: RunFolder) -> str:
 def known_fault(record: Mapping[str, Any], kind: str) -> str | None:
     """Why results under this protocol may be wrong for this `model_type`, as a clause."""
     engine = record.get("engine")
+    if record.get("decoding") and "marks" not in record and lost_its_marks(record.get("chat_template")):
+        return "an earlier tf-train dropped the marks that part this model's thoughts from its answers"
     if record.get("mended") or not engine:
         return None
     if (

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from tf_train.config.schema import Eval
+from tf_train.data.conversations import has_tools
 from tf_train.data.json_file import read_json
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
@@ -14,6 +15,7 @@ from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.requests import Decoding
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.migration import migrated_protocol, protocol_identity
+from tf_train.tasks.known_faults import lost_its_marks
 from tf_train.tasks.problem import Measure, Task
 
 _MAX_TOKENS = 512
@@ -21,7 +23,7 @@ THOUGHT_TOKENS = 16_000  # the most for a response that thinks, where the user s
 _COMPLETION_TOKENS = 16
 SAMPLING_TEMPERATURE = 0.6
 # Left out of the record while they are empty, so that responses from before these fields keep their identity.
-_OPTIONAL = ("system_prompt", "template_args", "stops_after_thought", "mended")
+_OPTIONAL = ("system_prompt", "template_args", "stops_after_thought", "marks", "mended")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Protocol:
     system_prompt: str | None = None
     template_args: Mapping[str, Any] = field(default_factory=dict)
     stops_after_thought: tuple[str, ...] = ()  # a reasoning model may write the task's stop texts while it thinks
+    marks: str | None = None  # a fingerprint of the model's own, where responses are respelt from them
     engine_version: str | None = None  # a sweep sets this and the next, in `evaluation.engine_versions`
     mended: bool = False  # whether results without this mark may have a fault of `known_faults`
 
@@ -48,17 +51,20 @@ class Protocol:
         stops = task.stop if settings.stop is None else tuple(settings.stop)
         anywhere, after_thought = renderer.split_stops(stops, chat)
         decoding = None if task.multiple_choice else _decoding(task, settings, renderer, chat, anywhere)
+        template = renderer.prompt_text("{question}", chat=True) if chat else None
+        marks = renderer.own_marks(any(has_tools(each.turns) for each in task.problems)) if chat else None
         return cls(
             engine=engine,
             dtype=dtype,
             tokenizer=renderer.vocabulary,
             context_length=renderer.context_length,
-            chat_template=renderer.prompt_text("{question}", chat=True) if chat else None,
+            chat_template=template,
             decoding=decoding,
             seed=seed if decoding and decoding.temperature else None,
             system_prompt=settings.system_prompt,
             template_args=settings.template_args if chat else {},
             stops_after_thought=after_thought if decoding else (),
+            marks=fingerprint(repr(marks)) if decoding and (marks or lost_its_marks(template)) else None,
         )
 
     @classmethod

@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from tf_train.grading.grader import grade
 from tf_train.grading.user_function import UserFunction
 from tf_train.prompting.responses import ResponseFormat
@@ -19,7 +21,8 @@ class RolloutReward:
     async def score(self, row: Mapping[str, Any], generated: Sequence[int]) -> float:
         """`row` is one of `GrpoDataset`'s."""
         prompt, reference = row["raw_prompt"], row["reward_model"]["ground_truth"]
-        response = ResponseFormat(**prompt["response_format"]).read(self.tokenizer, generated, self.stop_tokens)
+        form = msgspec.convert(prompt["response_format"], ResponseFormat)
+        response = form.read(self.tokenizer, generated, self.stop_tokens)
         if self.function:
             asked = self.tokenizer.decode(list(prompt["tokens"]), skip_special_tokens=True)
             return await self.function.score(response, reference, asked)

@@ -9,7 +9,7 @@ from tf_train.config.schema import Eval
 from tf_train.errors import UserError
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.requests import Decoding, Generation
-from tf_train.prompting.responses import ResponseFormat, after_thought, decode_response, has_thought
+from tf_train.prompting.responses import after_thought, has_thought
 from tf_train.results.store import Outcome
 from tf_train.tasks.measurements.prepared_task import PreparedTask, ProblemTokens
 from tf_train.tasks.problem import Measure, Problem, Task
@@ -51,11 +51,11 @@ class GeneratedAnswer(PreparedTask):
         generation, form = next(replies), self.tokens(problem).response_format
         decoded = generation.text
         if stops_wait := bool(form.stop_texts) and self._chat and self._is_thought(problem, generation):
-            form = ResponseFormat((), form.stop_texts, form.in_thought)
+            form = replace(form, stop_texts=(), stops_after_thought=form.stop_texts)
         went_on = len(generation.tokens) > self.decoding.max_tokens
-        if stops_wait or went_on or self._shared:  # the engine decodes each part alone, with step 0's tokenizer
-            tokenizer = self._renderer.tokenizer
-            decoded = decode_response(tokenizer, generation.tokens, self.decoding.stop_tokens, form.stop_texts)
+        # The engine decodes each part alone, with step 0's tokenizer, and knows no template's marks.
+        if stops_wait or went_on or self._shared or form.marks:
+            decoded = form.decode(self._renderer.tokenizer, generation.tokens, self.decoding.stop_tokens)
         text, stopped = form.complete(decoded)
         return {
             "response": text,
@@ -82,7 +82,10 @@ class GeneratedAnswer(PreparedTask):
             return False
         decode = self._renderer.tokenizer.decode
         text = response if isinstance(response, str) else decode(response.tokens)
-        return has_thought(decode(self.tokens(problem).prompt[-_MARK_TOKENS:]), text)
+        tokens = self.tokens(problem)
+        if marks := tokens.response_format.marks:
+            text = marks.as_stored(marks.opens * tokens.response_format.in_thought + text)
+        return has_thought(decode(tokens.prompt[-_MARK_TOKENS:]), text)
 
     def decoding_of_rest(self, problem: Problem, begun: Generation) -> Decoding | None:
         """For a thought that the default limit or a stop text has interrupted. None for any other response."""

@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -36,13 +37,7 @@ _ROWS = pa.schema(
         "tokens": pa.large_list(pa.int32()),
         "learn": pa.large_list(pa.bool_()),
         "reference": pa.string(),
-        "response_format": pa.struct(
-            {
-                "stop_texts": pa.list_(pa.string()),
-                "stops_after_thought": pa.list_(pa.string()),
-                "in_thought": pa.bool_(),
-            }
-        ),
+        "response_format": pa.string(),  # in JSON
     }
 )
 _BATCH_ROWS = 1024
@@ -63,7 +58,7 @@ class Schedule:
     _learned: "array[int]" = field(default_factory=lambda: array("q"))  # tokens, for each stored row
     _spool: Spool = field(default_factory=Spool)
     _writer: Any = None
-    _batch: list[tuple[np.ndarray, np.ndarray, str, dict[str, Any]]] = field(default_factory=list)
+    _batch: list[tuple[np.ndarray, np.ndarray, str, str]] = field(default_factory=list)
     _first_row: Encoded | None = None
     _tallies: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     _partly_learned: Counter[str] = field(default_factory=Counter)  # rows, for each source
@@ -157,7 +152,7 @@ class Schedule:
         tokens, learn = np.array(row.tokens[: self.token_limit], np.int32), np.array(row.learn[: self.token_limit])
         self.longest = max(self.longest, len(tokens))
         self._first_row = self._first_row or replace(row, tokens=tokens.tolist(), learn=learn.tolist())
-        self._batch.append((tokens, learn, row.reference, vars(row.response_format)))
+        self._batch.append((tokens, learn, row.reference, msgspec.json.encode(row.response_format).decode()))
         if len(self._batch) == _BATCH_ROWS:
             self._write_batch()
         self._learned.append(int(learn.sum()))
@@ -230,4 +225,4 @@ class ScheduledRows:
 
     def __getitem__(self, position: int) -> Encoded:
         (row,) = self._rows.slice(int(self._order[position]), 1).to_pylist()
-        return Encoded(**row | {"response_format": ResponseFormat(**row["response_format"])})
+        return Encoded(**row | {"response_format": msgspec.json.decode(row["response_format"], type=ResponseFormat)})
