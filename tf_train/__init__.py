@@ -30,11 +30,13 @@ if TYPE_CHECKING:
         turning_points,
         verdict_agreement,
     )
+    from tf_train.callback.forgetting_callback import ForgettingCallback
     from tf_train.pipeline.api import check, evaluate, export, import_results, run, train
     from tf_train.pipeline.run_results import Run, checkpoint_to_ship
     from tf_train.pipeline.temporal_sampler import TemporalSampler
 
 __all__ = [
+    "ForgettingCallback",
     "Run",
     "RunError",
     "TemporalSampler",
@@ -62,6 +64,7 @@ __all__ = [
 ]
 _MODULES = {
     **dict.fromkeys(["Run", "checkpoint_to_ship"], "pipeline.run_results"),
+    "ForgettingCallback": "callback.forgetting_callback",
     "TemporalSampler": "pipeline.temporal_sampler",
     **dict.fromkeys(["check", "evaluate", "export", "import_results", "run", "train"], "pipeline.api"),
 }

@@ -12,7 +12,7 @@ from typing import Any
 from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
 from tf_train.checkpoints.hub import HubName, revisions
 from tf_train.checkpoints.layouts import Layout, models_inside, read_layout
-from tf_train.checkpoints.weights import ADAPTER_CONFIG
+from tf_train.checkpoints.weights import ADAPTER_CONFIG, stamp
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import HubRecord
@@ -58,6 +58,10 @@ class Location:
         folder = whole.parent.resolve() if whole.is_absolute() else whole.parent
         name = _EPOCH.sub("#", _STEP.sub("#", whole.name))
         return f"{folder}/{name if '#' in name else re.sub(rf'(?<![0-9])0*{self.step}(?![0-9])', '#', name)}"
+
+    def stamp(self) -> str:
+        """Changes when a trainer writes this checkpoint again."""
+        return stamp([Path(str(self), "trainer_state.json")])
 
     def layout(self, allow_pickle: bool) -> Layout:
         return read_layout(self.place, allow_pickle, self.pin.commit if self.pin else None)
@@ -138,6 +142,8 @@ def locate_named(entries: Entries, out: RunFolder, may_be_empty: bool = False) -
         listed = [entries] if isinstance(entries, str) else list(entries or ())
         expanded = (each for entry in listed for each in _expand(entry, may_be_empty, not listed[1:], pins))
         found = list(dict.fromkeys(expanded))
+        if isinstance(entries, str) and (left_over := out.state.evaluation.sweep.left_over):
+            found = [each for each in found if each.step not in left_over or left_over[each.step] != each.stamp()]
         if all(each.step is None for each in found):
             found = [replace(each, step=number) for number, each in enumerate(found, 1)]
     if entries and not found and not may_be_empty:

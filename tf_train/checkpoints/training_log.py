@@ -7,8 +7,11 @@ from tf_train.checkpoints.locations import Location, trainer_state
 
 
 def logged_losses(location: Location) -> dict[int, str]:
+    return losses_in(trainer_state(location.place).get("log_history") if isinstance(location.place, Path) else None)
+
+
+def losses_in(history: object) -> dict[int, str]:
     """By step, in order. As texts, so that a loss that is not a number equals itself."""
-    history = trainer_state(location.place).get("log_history") if isinstance(location.place, Path) else None
     lines = (line for line in history if isinstance(line, dict)) if isinstance(history, list) else ()
     losses = {line["step"]: str(line["loss"]) for line in lines if "loss" in line and isinstance(line.get("step"), int)}
     return dict(sorted(losses.items()))

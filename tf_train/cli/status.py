@@ -41,11 +41,12 @@ def _activity(run: RunFolder, activity: str) -> str | None:
 
 def _training(run: RunFolder, training: TrainingState) -> Iterator[str]:
     phases, saved, activity = training.trained, last_trained_step(run), _activity(run, "train")
-    if not phases:
-        return
     if stop := run.state.guard:
         keep = f"step {stop.keep}" if stop.keep else "the base model"
         activity = activity or f"ended by the guard. At step {stop.step}: {stop.evidence}. Keep {keep}"
+    if not phases:
+        yield from [f"  Training: {activity}"] if stop else []
+        return
     yield f"  Training: {activity or ('done' if saved >= phases[-1].end else 'stopped')}"
     if origin := training.origin:
         yield f"    branched from step {origin.step} of {origin.run}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from transformers import AutoTokenizer
 
@@ -10,11 +11,12 @@ from tf_train.engines.interface import EngineJob, EngineSpec
 
 class EngineTokenizer:
     def __init__(self, spec: EngineSpec) -> None:
-        self.tokenizer = AutoTokenizer.from_pretrained(spec.tokenizer or spec.base, trust_remote_code=False)
+        load = spec.live.tokenizer if spec.live else partial(AutoTokenizer.from_pretrained, trust_remote_code=False)
+        self.tokenizer = load(spec.tokenizer or spec.base)
         self._base = spec.base
         self._spellings: dict[int, list[int]] = {}
         if spec.tokenizer:
-            own = AutoTokenizer.from_pretrained(spec.base, trust_remote_code=False)
+            own = load(spec.base)
             known = own.get_vocab()
             added = {number: text for text, number in self.tokenizer.get_vocab().items() if text not in known}
             self._spellings = {number: own.encode(text, add_special_tokens=False) for number, text in added.items()}

@@ -7,12 +7,15 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.engines.registry import engine_kind
 from tf_train.errors import RunError, UserError
 from tf_train.prompting.requests import Decoding, Generation, Passage, PassageScore
+
+if TYPE_CHECKING:
+    from tf_train.engines.hf.live import LiveModel
 
 ADAPTERS_A_BATCH = 8
 
@@ -80,6 +83,7 @@ class EngineSpec:
     options: Mapping[str, Any] = field(default_factory=dict)
     tokenizer: Path | None = None  # the checkpoints', where prompts are in that and not in the base's
     workers_a_node: int = 1
+    live: "LiveModel | None" = None  # in a trainer's process: its tensors serve in place of those in the files
     # A failed probe turns one of these off.
     reloads: bool = True  # other full weights are swapped into a running engine
     shortcuts: bool = True  # without them, it computes as plainly as it can

@@ -48,6 +48,21 @@ def record_training(run: RunFolder, abandoned: Sequence[int], losses: Mapping[in
     _update_sweep(run, abandoned=list(abandoned), losses=known if is_shorter else thinned(losses))
 
 
+def record_rewind(run: RunFolder, last_kept: int, abandoned: Collection[int]) -> None:
+    """A trainer goes on from an earlier step. What is known of the later ones is of a training that it gave up."""
+    sweep = run.state.evaluation.sweep
+    by_step = {
+        name: {step: each for step, each in getattr(sweep, name).items() if step <= last_kept}
+        for name in ("losses", "doubts", "chat_formats")
+    }
+    own_template = [step for step in sweep.own_template_steps if step <= last_kept]
+    _update_sweep(run, abandoned=sorted({*sweep.abandoned, *abandoned}), own_template_steps=own_template, **by_step)
+
+
+def record_left_over(run: RunFolder, stamps: Mapping[int, str]) -> None:
+    _update_sweep(run, left_over=dict(stamps))
+
+
 def record_start(tasks: Sequence[PreparedTask], settings: Eval, model: ModelUnderTest, run: RunFolder) -> None:
     earlier, protocol = run.state.evaluation, tasks[0].protocol
     evaluated = {

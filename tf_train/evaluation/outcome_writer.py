@@ -18,7 +18,9 @@ _MOST_SECONDS_UNWRITTEN = 60.0
 
 
 class OutcomeWriter:
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, run: RunFolder, at_the_end: bool = False) -> None:
+        """`at_the_end` writes one file for each store and step, for a sweep that is one of many."""
+        self._at_the_end = at_the_end
         self._stores = {layout.folder: OutcomeStore(run, layout) for layout in STORES}
         self._thread = ThreadPoolExecutor(1)
         self._backlog: deque[Future[None]] = deque()
@@ -66,7 +68,7 @@ class OutcomeWriter:
 
     def _write_if_due(self) -> None:
         now = time.monotonic()
-        if now - self._written >= min(_MOST_SECONDS_UNWRITTEN, (now - self._began) / 100):
+        if not self._at_the_end and now - self._written >= min(_MOST_SECONDS_UNWRITTEN, (now - self._began) / 100):
             self._write()
 
     def _write(self) -> None:

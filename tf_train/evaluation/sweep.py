@@ -18,7 +18,7 @@ from tf_train.engines.interface import EngineSpec
 from tf_train.engines.registry import engine_kind
 from tf_train.engines.resources import WorkerResources
 from tf_train.engines.vllm_options import with_room_to_score
-from tf_train.errors import UserError, error_type
+from tf_train.errors import RunError, UserError, error_type
 from tf_train.evaluation import history
 from tf_train.evaluation.engine_versions import EngineVersions
 from tf_train.evaluation.one_training import OneTraining, abandoned_steps
@@ -33,7 +33,7 @@ from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.evaluation.workers.shards import MissingWork, Shard
 from tf_train.prompting.renderer import Renderer
 from tf_train.results.schema import BASE_SAMPLES, OUTCOMES, STORES, StoreLayout
-from tf_train.results.store import OutcomeStore
+from tf_train.results.store import OutcomeStore, stored_weights
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
 from tf_train.runtime import stop_request
@@ -97,6 +97,7 @@ class Sweep:
         self._earlier: dict[int, Location] = {}  # those that only earlier commands named
         self._weights: dict[int, str] = {}  # of each step that has been read
         self.failed: dict[int, Exception] = {}
+        self._follows_a_trainer = False
         self.was_done = False  # `run` found nothing to compute
 
     @property
@@ -216,6 +217,45 @@ class Sweep:
         if missing := self._plan(order):
             self._compute(missing, pool, None)
         self._recheck(pool)
+
+    def follow_trainer(self, last_kept: int, earlier: Mapping[int, Location]) -> None:
+        """In place of `read_checkpoints` and `run`, in a trainer's process. `score_saved` then takes each checkpoint.
+
+        Results after the step `last_kept` are of a training that was given up. `earlier` lie in another folder.
+        """
+        run, base = self.folder, self.model.base
+        assert base
+        self._follows_a_trainer = True
+        stored, sweep = dict(stored_weights(run)), run.state.evaluation.sweep
+        self._weights = {step: weights for step, weights in stored.items() if step <= last_kept}
+        self.failed = {step: RunError(cause) for step, cause in sweep.failed.items() if 0 < step <= last_kept}
+        self._remarks = [self._template_remark(base.name)] if self._borrows_template else []
+        for line in (*self._remarks, *describe_graders(prepared.grader for prepared in self._graded)):
+            say(line)
+        self.versions = EngineVersions(self._tasks, self._resources, [run], model_kind(self.model.prompting))
+        self.versions.announce_spoiled()
+        abandoned = stored.keys() - self._weights.keys()
+        self.versions.move_on(self.versions.outdated, {0, *abandoned})
+        self._store.prepare_to_write()
+        record_base(base, run)
+        history.record_earlier(run, earlier)
+        history.record_rewind(run, last_kept, abandoned)
+
+    def score_saved(self, pool: WorkerPool, location: Location | None = None) -> None:
+        """What the base lacks, and this checkpoint. Those before it are not read again: they may be gone."""
+        history.record_start(self._tasks, self._config.eval, self.model, self.folder)
+        steps, trajectory = [0], self._trajectory
+        if location and (step := location.step):
+            self.failed.pop(step, None)
+            trajectory.read({step: location})
+            if step in trajectory.bad:
+                self._fail(step, UserError(trajectory.bad[step]))
+            else:
+                steps.append(step)
+        rank = trajectory.checkpoints[steps[-1]].rank
+        self._draw_base_samples(pool, rank)
+        if missing := self._plan([trajectory.checkpoints[step] for step in steps]):
+            self._compute(missing, pool, None)
 
     @contextmanager
     def keeping_checkpoints(self) -> Iterator[None]:
@@ -352,7 +392,7 @@ class Sweep:
         say(f"Scoring {what} with {spec.name} in {spec.dtype}. Log: {log}")
         with (
             nullcontext(self._lasting_cache) if self._lasting_cache else self._new_cache() as cache,
-            OutcomeWriter(into or run) as writer,
+            OutcomeWriter(into or run, at_the_end=self._follows_a_trainer) as writer,
             progress("eval", total) as update,
         ):
 

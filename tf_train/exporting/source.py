@@ -105,7 +105,7 @@ class ExportSource:
 
 
 def missing_step(run: RunFolder, step: int, present: Collection[int]) -> UserError:
-    was_scored = step in run.state.evaluation.sweep.steps
+    was_scored = step in {*run.state.evaluation.sweep.steps, *dict(stored_weights(run))}
     cause = f"the checkpoint of step {step} is gone" if was_scored else f"there is no step {step}"
     steps = step_list(sorted(present)) or "none"
     return UserError(f"{run.path}: {cause}. Set export.step= to one of those that are there: {steps}.")

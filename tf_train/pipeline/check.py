@@ -19,11 +19,12 @@ from tf_train.tasks.catalog import absolute_task, distinct_sources, name_of
 from tf_train.tasks.drift_prompts import DRIFT
 from tf_train.terminal import say, step_list
 
+DEFAULT_TASKS = (DRIFT,)
 _EXIT_STATUS = {"pass": 0, "fail": 3, "inconclusive": 4}
 
 
 def main(request: Request, show: ShowReport) -> int:
-    settings = settle_eval_command(request, default_tasks=[DRIFT])
+    settings = settle_eval_command(request, DEFAULT_TASKS)
     config, asks_for_scores = settings.config, not all(is_read(key, JUDGING_ALONE) for key in request.given)
     if settings.run.state.imported and not asks_for_scores:
         return _judge_stored(settings, config.check.step, show)

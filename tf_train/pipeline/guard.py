@@ -9,6 +9,7 @@ import pandas as pd
 from tf_train.analysis.advice_tables import failures
 from tf_train.analysis.change import FAIL
 from tf_train.analysis.guard import first_alarm
+from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.stored_run import StoredRun
 from tf_train.checkpoints.checkpoint import saved_steps, step_folder
 from tf_train.config.per_task import settings_for
@@ -42,6 +43,15 @@ def announce(stop: GuardStop, run: RunFolder) -> None:
         f"The guard stopped training after step {stop.last_step}. At step {stop.step}: {stop.evidence}. {keep}. "
         "To train on without the guard, repeat the command with 'guard.tasks=[]'."
     )
+
+
+def find_stop(series: RunSeries, steps: Sequence[int], looks: int, tasks: list[str]) -> GuardStop | None:
+    """As if training had ended with the last of `steps`."""
+    if not (alarm := first_alarm(series, steps, looks)):
+        return None
+    checks, keep = alarm
+    task, evidence = checks.with_status(FAIL)[0].task, f"it {failures([checks], ' and ')}"
+    return GuardStop(checks.step, steps[-1], task, keep, evidence, tasks, series.margin)
 
 
 def guarded_tasks(config: Config, tasks: Sequence[Task]) -> list[Task]:
@@ -87,7 +97,7 @@ class Guard:
         whole = set.intersection(*map(self._whole_steps, self._tasks)) & {self._start, *self.looks_at}
         if self._start not in whole:
             return False
-        self._judged, margin = whole, self._config.report.margin
+        self._judged = whole
         names = [task.name for task in self._tasks]
 
         def select(rows: pd.DataFrame) -> pd.DataFrame:
@@ -95,12 +105,10 @@ class Guard:
             rows = rows[rows["task"].isin(names) & rows["step"].isin(whole)]
             return rows.assign(step=rows["step"].replace(self._start, 0))
 
-        series = StoredRun(self._run, margin, select).series
-        if alarm := first_alarm(series, sorted(whole - {self._start}), len(self.looks_at)):
-            checks, keep = alarm
-            task, evidence = checks.with_status(FAIL)[0].task, f"it {failures([checks], ' and ')}"
-            self._alarm = GuardStop(checks.step, 0, task, keep or self._start, evidence, _names(self._config), margin)
-        return bool(alarm)
+        series = StoredRun(self._run, self._config.report.margin, select).series
+        if stop := find_stop(series, sorted(whole - {self._start}), len(self.looks_at), _names(self._config)):
+            self._alarm = replace(stop, keep=stop.keep or self._start)
+        return bool(stop)
 
     def record_stop(self) -> None:
         assert self._alarm

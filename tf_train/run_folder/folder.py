@@ -38,6 +38,7 @@ class RunFolder:
         self.recheck = self.path / "recheck"
         self.verdicts = self.path / "verdicts"
         self.tokenizer = self.path / "tokenizer"
+        self.base = self.path / "base"
         self.scratch = self.path / ".scratch"
         self.samples = self.path / "samples"
         self.report = self.path / "report"

@@ -110,7 +110,7 @@ class TrainingState:
 
 @dataclass(frozen=True)
 class GuardStop:
-    """Why training ended before its last step. Written by `pipeline.guard`, as `guard_stop`."""
+    """Why training ended before its last step. Written by `pipeline.guard` or the callback, as `guard_stop`."""
 
     step: int  # the first checkpoint at which the loss was established
     last_step: int  # the last that was trained
@@ -158,6 +158,8 @@ class SweepRecord:
     steps: list[int] = field(default_factory=list)
     failed: dict[int, str] = field(default_factory=dict)
     abandoned: list[int] = field(default_factory=list)
+    # Checkpoints past the step that a trainer went back to, each with a stamp that changes once it is written anew.
+    left_over: dict[int, str] = field(default_factory=dict)
     commits: dict[str, HubRecord] = field(default_factory=dict)  # by id and revision
     doubts: dict[int, list[str]] = field(default_factory=dict)  # each is a sentence that lacks its subject, the step
     remarks: list[str] = field(default_factory=list)  # on the checkpoints as a whole

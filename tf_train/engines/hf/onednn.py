@@ -18,11 +18,11 @@ class _Linear(torch.nn.Linear):
         return torch.ops.mkldnn._linear_pointwise(inputs, weight, self.bias, "none", [], "")
 
 
-def adopt(model: Any) -> None:
+def adopt(model: Any, may_copy: bool = True) -> None:
     """The weights must not change until `release`."""
     if model.device.type != "cpu" or model.dtype != torch.float32 or not torch.backends.mkldnn.is_available():
         return
-    small = sum(parameter.nbytes for parameter in model.parameters()) <= _MOST_BYTES_REORDERED
+    small = may_copy and sum(parameter.nbytes for parameter in model.parameters()) <= _MOST_BYTES_REORDERED
     for module in model.modules():
         if type(module) is torch.nn.Linear:
             module.__class__ = _Linear

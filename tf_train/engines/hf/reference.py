@@ -1,6 +1,7 @@
 """What a checkpoint computes, by transformers' and PEFT's own forward pass: in float32, on the CPU, from its files.
 
-It shares no attention, cache, batch, kernel or weight swap with an engine, and takes no GPU memory.
+It shares no attention, cache, batch, kernel or weight swap with an engine, and takes no GPU memory. In a
+trainer's process it computes with the trained model's tensors, where they lie.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,8 +17,9 @@ from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.model_size import DTYPE_BYTES, ModelSize
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from tf_train.data.json_file import read_json
-from tf_train.engines.hf.adapters import attach_adapter
+from tf_train.engines.hf.adapters import attach_adapter, renamed_for
 from tf_train.engines.hf.batching import right_padded
+from tf_train.engines.hf.live import unshare
 from tf_train.engines.hf.loading import load_model
 from tf_train.engines.interface import EngineSpec
 from tf_train.engines.model_kinds import is_known
@@ -34,17 +36,23 @@ class Reference:
         folder = spec.base if checkpoint.adapter else checkpoint.folder
         with _explaining():
             _check_possible(folder, spec)
-            # In the engine's dtype, so that both have the same weights. Files in that dtype are mapped, not copied.
-            self._model, self._dtype = load_model(folder, spec.dtype, name=checkpoint.name), getattr(torch, spec.dtype)
+            self._dtype = getattr(torch, spec.dtype)
+            if spec.live:
+                self._model = spec.live.view(folder, spec.dtype, computes_in="float32")
+            else:  # in the engine's dtype, so that both have the same weights. Files in that are mapped, not copied
+                self._model = load_model(folder, spec.dtype, name=checkpoint.name)
             if checkpoint.adapter:
                 tensors = load_file(checkpoint.folder / ADAPTER_WEIGHTS)
+                if spec.live:
+                    unshare(self._model, renamed_for(self._model, tensors), spec.dtype)
                 self._model = attach_adapter(self._model, read_json(checkpoint.folder / ADAPTER_CONFIG), tensors)
-        _compute_in_float32(self._model)
+        if not spec.live:
+            _compute_in_float32(self._model)
 
     @torch.no_grad()
     def log_probs(self, rows: Sequence[Sequence[int]], rounded: bool = False) -> list[list[float]]:
         """Of each token after a row's first. `rounded` rounds what every module returns to the engine's dtype."""
-        tokens = right_padded(rows, torch.device("cpu"))
+        tokens = right_padded(rows, self._model.device)
         with _explaining(), ExitStack() as hooks:
             for module in self._model.modules() if rounded else ():
                 hooks.enter_context(module.register_forward_hook(self._round))
@@ -76,7 +84,7 @@ def _check_possible(folder: Path, spec: EngineSpec) -> None:
     if config.get("quantization_config"):
         raise NoReference("it is quantised, and each library rounds such a model in its own way")
     needed = ModelSize.of_folder(folder).weights * DTYPE_BYTES[spec.dtype]
-    if needed * spec.workers_a_node > available_memory():
+    if not spec.live and needed * spec.workers_a_node > available_memory():
         raise NoReference("the node's memory has no room for a second copy of it")
 
 

@@ -17,6 +17,7 @@ from tf_train.data.json_file import read_json
 from tf_train.engines.compatibility import architecture, check_adapter_fits
 from tf_train.engines.hf import onednn
 from tf_train.engines.hf.adapters import Tensors, attach_adapter, renamed_for
+from tf_train.engines.hf.live import unshare
 from tf_train.engines.hf.loading import load_model
 from tf_train.engines.hf.mixed_lora import Lora, Shares, applying
 from tf_train.engines.hf.packing import PACKABLE
@@ -29,6 +30,7 @@ class SwappableModel:
     def __init__(self, spec: EngineSpec) -> None:
         self.model: Any = None
         self._base, self._dtype, self._gpus, self._shortcuts = spec.base, spec.dtype, spec.gpus, spec.shortcuts
+        self._live = spec.live  # nothing may be written into the tensors that it shares
         self._weights: str | None = None
         self._has_base = False  # untouched, though perhaps under an adapter
         self._is_bare_base = False
@@ -63,7 +65,7 @@ class SwappableModel:
             self._load(checkpoint)
         finally:  # after a refused adapter, the base still serves others
             if self.model is not None and self._shortcuts:
-                onednn.adopt(self.model)
+                onednn.adopt(self.model, may_copy=not self._live)
         self._weights = None if self._is_bare_base else checkpoint.weights
 
     def _load(self, checkpoint: Checkpoint) -> None:
@@ -107,7 +109,10 @@ class SwappableModel:
         if self._has_base and folder == self._base:
             return
         self._has_base = False
-        if self.model is None or architecture(folder) != self._architecture or not self._copy_in(folder):
+        if self._live:
+            self.model = None
+            self.model = self._live.view(folder, self._dtype)
+        elif self.model is None or architecture(folder) != self._architecture or not self._copy_in(folder):
             self.model = None
             if self._architecture:  # the earlier model's memory is needed first
                 gc.collect()
@@ -119,10 +124,12 @@ class SwappableModel:
         config, tensors = _adapter_files(folder)
         renamed = renamed_for(self.model, tensors)
         plain, self._has_base = self._shortcuts and _is_plain(config, renamed), False
-        if plain and self._dtype == "float32":
+        if plain and self._dtype == "float32" and not self._live:
             self._merge(Lora(self.model, config, renamed))
         else:
             model, self.model = self.model, None
+            if self._live:
+                unshare(model, renamed, self._dtype)
             self.model = attach_adapter(model, config, tensors)
             self._has_base = plain  # any other may have overwritten part of it
 

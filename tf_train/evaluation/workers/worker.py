@@ -57,12 +57,12 @@ class Worker:
         try:
             return self._advance(self._engine_for(spec), job, until_room)
         except ProbeFailed as failure:
-            _log(str(failure))
+            self._note(str(failure))
             return Update(needs_new_process=True, give_up=failure.give_up, warnings=[f"{failure}."])
         except NeedsNewProcess:
             return Update(needs_new_process=True)
         except Exception:
-            traceback.print_exc()
+            self._print(traceback.format_exc().rstrip())
             raise
 
     def _advance(self, engine: Engine, job: EngineJob | None, until_room: bool) -> Update:
@@ -73,7 +73,7 @@ class Worker:
                 self._names[job.key] = job.checkpoint.name
                 if job.checkpoint.step != self._step:
                     self._step = job.checkpoint.step
-                    _log(f"loaded step {self._step}")
+                    self._note(f"loaded step {self._step}")
             except UserError as error:
                 update.replies[job.key] = error
         deadline = time.monotonic() + _SECONDS_BETWEEN_UPDATES
@@ -91,8 +91,8 @@ class Worker:
             from tf_train.engines.proven_engine import start_proven  # only the workers import torch
 
             gpus = f" with GPUs {os.environ.get('CUDA_VISIBLE_DEVICES', 'unknown')}" if spec.gpus else ""
-            _log(f"starting {spec.name} on {socket.gethostname()}{gpus}")
-            self._engine, self._spec = start_proven(spec, self._warnings.append, _log), spec
+            self._note(f"starting {spec.name} on {socket.gethostname()}{gpus}")
+            self._engine, self._spec = start_proven(spec, self._warnings.append, self._note), spec
         if replace(spec, adapter_rank=self._spec.adapter_rank) != self._spec:
             raise NeedsNewProcess
         return self._engine
@@ -104,6 +104,8 @@ class Worker:
                 os.dup2(file.fileno(), 2)
             self._log = log
 
+    def _note(self, event: str) -> None:
+        self._print(f"{datetime.now().isoformat(timespec='milliseconds')} worker {os.getpid()}: {event}")
 
-def _log(event: str) -> None:
-    print(f"{datetime.now().isoformat(timespec='milliseconds')} worker {os.getpid()}: {event}", flush=True)
+    def _print(self, text: str) -> None:
+        print(text, flush=True)
