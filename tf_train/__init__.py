@@ -101,8 +101,11 @@ def load_outcomes(
     return load_selected(OutcomeStore(RunFolder(out)), columns, tasks, steps)
 
 
-def is_correct(response: str, reference: str | float) -> bool:
-    """Whether the final answer of `response` equals `reference`. Time-limited, and safe from any thread."""
+def is_correct(response: str, reference: str | float, question: str = "") -> bool:
+    """Whether the final answer of `response` equals `reference`. Time-limited, and safe from any thread.
+
+    With the `question`, "3 million" equals 3 where it asks for millions.
+    """
     from tf_train.grading.grader import grade
 
-    return grade(response, str(reference)).correct
+    return grade(response, str(reference), question).correct

@@ -286,7 +286,7 @@ def test_a_response_that_repeats_itself_is_graded(unit):
 
 def test_the_reward_of_a_rollout(renderer):
     def reward(response, reference):
-        row = {"raw_prompt": {"response_format": {}}, "reward_model": {"ground_truth": reference}}
+        row = {"raw_prompt": {"tokens": [], "response_format": {}}, "reward_model": {"ground_truth": reference}}
         return asyncio.run(RolloutReward(renderer.tokenizer, []).score(row, renderer.encode_more(response)))
 
     assert reward("2024-05-03", "2024-03-05") == 0

@@ -98,7 +98,8 @@ def test_only_what_follows_the_thought_counts(response, answer):
 VOTES = [
     ["0.5", r"\frac12", "1/2", r"\dfrac{2}{4}", "x = .50", r"50\%", r"\sin(\pi/6)"],
     [r"\frac{\sqrt{2}}{2}", r"\frac{1}{\sqrt2}", r"2^{-1/2}"],
-    ["073", "73.0", r"\text{73}", r"73 \text{ cm}", "73 eggs", "m+n=73"],
+    ["073", "73.0", r"\text{73}", "73 eggs", "m+n=73"],
+    [r"73 \text{ cm}", "73 centimetres"],
     ["(3,331)", "(3, 331)"],
     ["1,000", "10^3", "1e3"],
     ["(x+1)^2", "x^2+2x+1"],

@@ -86,7 +86,7 @@ def _curves(grid: Grid, places: list[int], plans: list[SamplingPlan], as_publish
             yield values[index], correct[index], drawn[some]
 
     if grid.has_answers[places].all():
-        answers = rows["written_answer" if as_published else "answer"].cat.codes.to_numpy(np.int32)
+        answers = rows["written_answer"].cat.codes.to_numpy(np.int32) if as_published else votes.numbered(grid)
         each, chance = math.ceil(votes.DRAWS / len(drawn)), np.random.default_rng(0)
         yield "maj", _joined([votes.majority(*block, plans, each, chance, as_published) for block in blocks(answers)])
     if not missing_rewards(grid, places):

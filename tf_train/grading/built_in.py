@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tf_train.errors import UserError
 from tf_train.grading import grader as rules
 from tf_train.grading.grader import Grade
-from tf_train.grading.rules.extraction import bare_reference, marked_answer
+from tf_train.grading.rules.extraction import bare_reference, marked_answer, tagged
 from tf_train.grading.rules.json_values import json_form, stated_json
 from tf_train.grading.rules.prose import contains, text_form
 from tf_train.prompting.responses import after_thought
@@ -15,7 +15,7 @@ from tf_train.prompting.responses import after_thought
 @dataclass(frozen=True)
 class BuiltInGrader:
     name: str
-    grade: Callable[[str, str], Grade]  # of a response, against a reference
+    grade: Callable[[str, str, str], Grade]  # of a response, against a reference, given the question
     final_answer: Callable[[str], str | None]  # of a response, with no reference to go by
     canonical: Callable[[str], str]  # under which an answer votes
 
@@ -45,25 +45,26 @@ def _said(response: str) -> str:
 
 
 def _whole_answer(response: str) -> str | None:
-    marked = marked_answer(said := _said(response))
+    held = tagged(said := _said(response))
+    marked = marked_answer(said := said if held is None else held)
     return (said if marked is None else marked) or None
 
 
-def _grade_exact(response: str, reference: str) -> Grade:
+def _grade_exact(response: str, reference: str, _question: str = "") -> Grade:
     answer = _whole_answer(response)
     return Grade(answer, answer is not None and answer == bare_reference(reference))
 
 
-def _grade_contains(response: str, reference: str) -> Grade:
+def _grade_contains(response: str, reference: str, _question: str = "") -> Grade:
     return Grade(_whole_answer(response), contains(_said(response), bare_reference(reference)))
 
 
 def _json_answer(response: str) -> str | None:
-    return stated_json(_said(response))
+    return stated_json(rules.answer_part(response))
 
 
-def _grade_json(response: str, reference: str) -> Grade:
-    return rules.grade_json(_said(response), bare_reference(reference))
+def _grade_json(response: str, reference: str, _question: str = "") -> Grade:
+    return rules.grade_json(rules.answer_part(response), bare_reference(reference))
 
 
 def _json_vote(answer: str) -> str:

@@ -136,6 +136,7 @@ def _lines(session: SamplingSession, task: Task, stored: _Stored | None) -> str:
     for problem, answer in zip(task.problems, answers, strict=False):
         line = {"task": task.name, "problem_id": problem.id} | asdict(answer)
         if problem.reference and not task.grader and Measure.ACCURACY in task.measures:
-            line["correct"] = bool(answer.chosen and grade(answer.chosen.text, problem.reference).correct)
+            chosen = answer.chosen
+            line["correct"] = bool(chosen and grade(chosen.text, problem.reference, problem.question).correct)
         lines.append(json.dumps(line) + "\n")
     return "".join(lines)

@@ -34,7 +34,9 @@ from tf_train.engines.resources import EngineDefaults, WorkerResources
 from tf_train.engines.vllm_limits import obstacles_to_scoring
 from tf_train.errors import UserError
 from tf_train.grading.built_in import BuiltInGrader, built_in_grader
+from tf_train.grading.grader import RULES
 from tf_train.grading.rewards import OWN_LOG_PROB, RewardEncoder, aggregate
+from tf_train.grading.rules.votes import pooled
 from tf_train.prompting.responses import after_thought
 from tf_train.results.store import Outcome
 from tf_train.run_folder.folder import RunFolder
@@ -144,6 +146,9 @@ class SamplingSession:
         """Among new responses or stored ones, whose answers are read by today's grader."""
         grader, config = self.grader_of(task), self._config
         read = [_with_vote(each, grader) for each in sorted(responses, key=lambda each: each.sample)]
+        if grader.version.startswith(RULES):
+            votes = pooled([each.answer or "" for each in read], [each.vote or "" for each in read])
+            read = [replace(each, vote=vote or None) for each, vote in zip(read, votes, strict=True)]
         return select(problem.question, read, config.sample.select, derive_seed(config.seed, problem.content))
 
     def _generator(self) -> EngineSpec:

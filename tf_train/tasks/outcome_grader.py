@@ -106,7 +106,7 @@ class OutcomeGrader:
             answer = outcome["written_answer"]
             response = f"\\boxed{{{answer}}}" if answer else ""
         if not grader:
-            return self.task.built_in.grade(response, problem.reference)
+            return self.task.built_in.grade(response, problem.reference, problem.question)
         if (said := after_thought(response)) is None:
             return rules.Grade(None, False, score=0.0)
         said = said if said == response else said.lstrip()

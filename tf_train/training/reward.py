@@ -23,7 +23,7 @@ class RolloutReward:
         prompt, reference = row["raw_prompt"], row["reward_model"]["ground_truth"]
         form = msgspec.convert(prompt["response_format"], ResponseFormat)
         response = form.read(self.tokenizer, generated, self.stop_tokens)
+        asked = self.tokenizer.decode(list(prompt["tokens"]), skip_special_tokens=True)
         if self.function:
-            asked = self.tokenizer.decode(list(prompt["tokens"]), skip_special_tokens=True)
             return await self.function.score(response, reference, asked)
-        return float((await asyncio.to_thread(grade, response, reference)).correct)
+        return float((await asyncio.to_thread(grade, response, reference, asked)).correct)

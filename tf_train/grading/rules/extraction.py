@@ -10,6 +10,16 @@ _JOINT = re.compile(
     r"(?:[\s$,]|\\[()\[\], ]|\\q?quad)*(?:(?:\\text\s*\{\s*)?(?:and|or)\s*\}?)?(?:[\s$]|\\[(\[, ]|\\q?quad)*"
     r"(?:[a-z](?:_\w)?\s*=[\s$]*)?"
 )
+_TAG_NAME = r"(?:final[_ -]?)?answer|solution"
+_TAG_OPENS = re.compile(
+    rf"(?:<(?:{_TAG_NAME})(?: \w+=[^<>\n]{{1,100}})? ?>|\[answer\]|<\|begin_of_(?:solution|answer|box)\|>)"
+    r"(?!`|(?: ?| and )(?:</\w+>`?)? tags?\b)",
+    re.IGNORECASE,
+)
+_TAG_CLOSES = re.compile(rf"</ ?(?:{_TAG_NAME}) ?>|\[/answer\]|<\|end_of_(?:solution|answer|box)\|>", re.IGNORECASE)
+# Earlier in a response, these may hold what a tool returned.
+_CLOSING_TAG = re.compile(r"<(result|output|final|response|label|答案)>([^<>]*)</\1>\s*$", re.IGNORECASE)
+_TAG_JOINT = re.compile(r"\s*(,|,? ?and|,? ?or)\s*")
 _NAMED = re.compile(r"\s*(\w+)\s*=")
 _TEXT_COMMAND = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\s*\{([^{}]*)\}")
 # Between two operands, ** is a power.
@@ -36,6 +46,37 @@ _WORD = re.compile(r"[A-Za-z]{3,}|[A-Z]{2}|[^\W\d_a-zA-Z\u03c0]{2,}")
 
 def has_box(text: str) -> bool:
     return bool(_BOX.search(text) and marked_answer(text))
+
+
+def tagged(text: str) -> str | None:
+    """What the last <answer> tag holds, unless a box comes after it. A closing tag may be lost as the stop string.
+
+    Tags with only a comma, "and" or "or" between them are one answer, as boxes are.
+    """
+    openings = list(_TAG_OPENS.finditer(text))[-20:]
+    if not openings:
+        return closing[2].strip() if (closing := _CLOSING_TAG.search(text[-_LONGEST_FORMULA:])) else None
+    if _is_json(fenced(text) or text):
+        return None
+    parts: list[str] = []
+    limit = len(text)
+    for opening in reversed(openings):
+        held, *after = _TAG_CLOSES.split(text[opening.end() : limit], maxsplit=1)
+        if not parts and after and _BOX.search(after[0]):
+            return None
+        joint = _TAG_JOINT.fullmatch(after[0]) if after and len(after[0]) < 40 else None
+        if parts and not joint:
+            break
+        parts[:0], limit = [held.strip(), joint[1]] if parts and joint else [held.strip()], opening.start()
+    return parts[0] if len(set(parts[::2])) == 1 else " ".join(parts)
+
+
+def untagged(text: str) -> str:
+    """A tag may hold a sentence, which is read as a response is, or a formula, for which it serves as a box."""
+    if (held := tagged(text)) is None:
+        return text
+    is_formula = re.search(r"\d[^\n]{0,3}[-+*/^(\\]|\\[a-z]", held) and is_bare_formula(held)
+    return f"\\boxed{{{held}}}" if is_formula and marked_answer(held) is None else held
 
 
 def marked_answer(text: str) -> str | None:
@@ -87,8 +128,9 @@ def stated_formula(text: str) -> str | None:
 
 
 def bare_reference(reference: str) -> str:
-    """A box or #### inside JSON is a part of its text, and marks nothing."""
-    marked = marked_answer(reference)
+    """A box, a tag or #### inside JSON is a part of its text, and marks nothing."""
+    held = tagged(reference) if reference.rstrip().endswith((">", "]")) else None
+    marked = marked_answer(held or reference) or held
     return marked if marked and not _is_json(reference) else reference.strip()
 
 

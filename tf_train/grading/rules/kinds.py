@@ -9,6 +9,9 @@ from tf_train.grading.rules.dates import date_form, time_form
 from tf_train.grading.rules.extraction import fenced, is_bare_formula, unwrapped, without_text_commands, words_in
 from tf_train.grading.rules.identifiers import PHONE, could_be_a_formula, is_code, is_spaced_digits
 from tf_train.grading.rules.json_values import json_form
+from tf_train.grading.rules.locales import with_plain_numbers
+from tf_train.grading.rules.quantities import is_measured
+from tf_train.grading.rules.scripts import in_ascii
 from tf_train.grading.rules.sql import is_sql
 
 _INTERVAL = re.compile(r"\[\s*-?[\d.]+\s*,\s*-?[\d.]+\s*\]")
@@ -41,6 +44,7 @@ def kind_of(text: str) -> Kind:
         return Kind.JSON
     if is_sql(text):
         return Kind.SQL
+    text = in_ascii(text)
     plain, spelt = without_text_commands(text).strip("$ "), unwrapped(text)
     if verbal.LETTER.fullmatch(plain):
         return Kind.LETTER
@@ -56,9 +60,8 @@ def kind_of(text: str) -> Kind:
     if "\\" in text.replace("\\_", "") and not _ALL_TEXT.fullmatch(text):
         is_sentence = len(words_in(text)) > 3 and "=" not in text and not _is_quantity(text)
         return Kind.TEXT if is_sentence or _QUOTED.search(text) else Kind.MATH
-    if is_code(spelt):
-        return Kind.CODE
-    return Kind.TEXT if _QUOTED.search(text) or _is_text(spelt) else Kind.MATH
+    kind = Kind.CODE if is_code(spelt) else Kind.TEXT if _QUOTED.search(text) or _is_text(spelt) else Kind.MATH
+    return Kind.MATH if kind == Kind.MATH or is_measured(with_plain_numbers(spelt, None)) else kind
 
 
 def _is_text(text: str) -> bool:

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Callable
 
+from tf_train.grading.rules.scripts import UNSPACED
+
 _SYMBOLS = {
     **{"\u03c0": r"\pi ", "\u221e": r"\infty ", "\u222a": r"\cup ", "\u2229": r"\cap ", "\u2208": r"\in "},
     **{"\u2265": r"\ge ", "\u2a7e": r"\ge ", "\u2264": r"\le ", "\u2a7d": r"\le ", "\u2260": r"\ne "},
@@ -55,6 +57,7 @@ _RULES: list[tuple[str, _Replacement]] = [
         r"(\\(?:sin|cos|tan|cot|sec|csc))\s*(?:\(([\d.]+)\s*\^\\circ\s*\)|([\d.]+)\s*\^\\circ)",
         r"\1(\\frac{\2\3\\pi}{180})",
     ),
+    (rf"(?<=[\d}})])\s*([{UNSPACED}]{{1,10}})\.?$", r"\\text{\1}"),
     # Words that add nothing to a value.
     (rf"(?<=\d)\^?\{{?(?:{_TEXT}\{{)?(?:st|nd|rd|th)\}}*(?![\w(])", ""),
     (rf"{_TEXT}\{{[\s,]*(and|or)\s*\}}", r" \1 "),

@@ -4,6 +4,9 @@ import re
 from dataclasses import dataclass, replace
 from itertools import product
 
+from tf_train.grading.rules.scripts import UNSPACED
+from tf_train.grading.rules.units import unit_named
+
 _TOKEN = re.compile(r"\\begin|\\end|\\[{}]|[(\[{)\]}]|[,;]|\band\b|\bor\b|\\[A-Za-z]+|\\.")
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])")
 _NAME = r"(?:[A-Za-z]|\\(?!pi|frac|sqrt)[a-z]+)(?:_\s*(?:\w|\{[^{}]*\}))?(?:\s*\([\w, ]*\))?"
@@ -18,27 +21,16 @@ _RANGE = re.compile(
     rf"\s*(?:{_DOMAIN}|[a-z]\b(?!\s*[<>=\\]))|,\s*{_DOMAIN}|\(\s*{_DOMAIN}\s*\))"
 )
 _TEXT = r"\\(?:text[a-z]*|mathrm|mbox)\s*\{([^{}\d]*)\}"
-_UNITS = {
-    "mm": "millimet(?:er|re)s?",
-    "cm": "centimet(?:er|re)s?",
-    "km": "kilomet(?:er|re)s?",
-    "m": "met(?:er|re)s?",
-    "kg": "kilograms?",
-    "g": "grams?",
-    "ft": "f(?:ee|oo)t",
-    "in": "inch(?:es)?",
-    "mph": "miles per hour",
-    "s": "sec(?:ond)?s?",
-    "min": "min(?:ute)?s?",
-    "h": "h(?:ou)?rs?",
-    "am": r"a\.m\.?",
-    "pm": r"p\.m\.?",
-    **{name: f"{name}s" for name in ("mile", "day", "week", "year", "cent", "dollar", "unit")},
-}
-BARE_UNIT = "|".join([*_UNITS.values(), *(short for short in _UNITS if len(short) > 2), "cm|km|kg|ft"])
+# Those that are no product of letters, and so need no \text{}.
+BARE_UNIT = (
+    r"(?:milli|centi|kilo)?met(?:er|re)s?|(?:kilo)?grams?|f(?:ee|oo)t|inch(?:es)?|miles per hour|sec(?:ond)?s?"
+    r"|min(?:ute)?s?|h(?:ou)?rs?|[ap]\.m\.?|(?:mile|day|week|year|cent|dollar|unit)s?|mph|cm|km|kg|ft"
+)
 _UNIT = re.compile(rf"(?<=[\w)}}\]%])\s*(?:{_TEXT}(?:\s*/\s*{_TEXT})?|(?<=[\d }}])({BARE_UNIT}))(\^\{{[23]\}})?$")
 # These change what the number means, so they are no unit.
-_QUALIFIER = re.compile(r"\b(?:or|and|not|no|than|least|most|hundred|thousand|[mb]illion|pi|squared|cubed)\b")
+_QUALIFIER = re.compile(
+    r"\b(?:or|and|not|no|than|least|most|hundred|thousand|[mb]illion|pi|squared|cubed)\b|[万萬亿億或多]|以[上下]"
+)
 _MOST_SIGNS = 4
 
 
@@ -95,9 +87,9 @@ def _items(text: str) -> list[str]:
 def _part(text: str) -> Part:
     unit = ""
     if (found := _UNIT.search(text)) and not _QUALIFIER.search(words := "/".join(filter(None, found.groups()[:3]))):
-        text, words = text[: found.start()], " ".join(words.lower().split())
-        known = (short for short, long in _UNITS.items() if re.fullmatch(f"{short}|{long}", words))
-        unit = next(known, words.removesuffix("s")) + (found[4] or "")
+        text, words = text[: found.start()], " ".join(words.split()) + re.sub("[{}]", "", found[4] or "")
+        things = "" if re.match(f"[{UNSPACED}]", words) else words.lower().replace(".", "").removesuffix("s")
+        unit = next(iter(unit_named(words)), things)
     value, label = text, ""
     while (named := _LABEL.match(value)) and value[named.end() :].strip():
         value, name = value[named.end() :].strip(), re.sub(r"\\text|[\s{}]", "", named[1] or named[2])

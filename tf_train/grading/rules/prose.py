@@ -1,10 +1,10 @@
 """Answers that are other text: a name with a number in it, a sentence, or a piece of a program."""
 
 import re
-import unicodedata
 
 from tf_train.grading.rules.extraction import fenced, unwrapped
 from tf_train.grading.rules.identifiers import is_code
+from tf_train.grading.rules.scripts import in_ascii
 
 _PROGRAM = re.compile(r"[={}\[\]_]|\w\(")
 _PROGRAM_TOKEN = re.compile(r""""[^"\n]*"|'[^'\n]*'|\w+|\S""")
@@ -16,7 +16,7 @@ _LETTER = r"[^\W\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]"
 
 def text_form(text: str) -> str:
     """In a program all but spacing counts. Elsewhere letter case, commas and the last full stop do not either."""
-    text = fenced(text) or unwrapped(text, quotes=False)
+    text = fenced(text) or unwrapped(in_ascii(text), quotes=False)
     if _PROGRAM.search(text):
         return " ".join(_PROGRAM_TOKEN.findall(text.rstrip(".$")))
     return _PAUSE.sub("", _folded(unwrapped(text)))
@@ -47,4 +47,4 @@ def contains(response: str, reference: str) -> bool:
 
 
 def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).replace("\u2019", "'").casefold().split())
+    return " ".join(in_ascii(text).replace("\u2019", "'").casefold().split())

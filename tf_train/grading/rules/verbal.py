@@ -1,29 +1,55 @@
 """Answers that are a letter or words. As mathematics, "cat" would be a product that equals "act"."""
+# ruff: noqa: RUF001, RUF002
 
 import re
 import string
 
 from tf_train.grading.rules.extraction import unwrapped, without_text_commands
+from tf_train.grading.rules.labels import is_only_labels, rivals_of, without_hedges
+from tf_train.grading.rules.languages import AND, OR, after_cue
+from tf_train.grading.rules.scripts import UNSPACED, in_ascii, spaced
 
-LETTER = re.compile(r"\(?([A-Z])\)?")
+# The letters that other scripts give to options, in order.
+_ALPHABETS = ("АБВГД", "أبجده", "アイウエオ", "कखगघ", "কখগঘ", "กขคง")
+_IN_ORDER = {letter: string.ascii_uppercase[place] for row in _ALPHABETS for place, letter in enumerate(row)}
+_LOOKS_LIKE = {"А": "A", "В": "B", "С": "C", "Е": "E"}
+_OPTION = f"[A-Z{''.join(_IN_ORDER | _LOOKS_LIKE)}]"
+
+LETTER = re.compile(rf"\(?({_OPTION})\)?")
 WORDS = re.compile(r"[^\W\d_]{2,}(?:[ ,.'\u2019-]+[^\W\d_]+)*\.?")
 
-_STATEMENT = re.compile(r"(?:answer|option|choice)(?: is|:)[\s:]*", re.IGNORECASE)
+_GOES_ON = (
+    r"because|since|(?:as|is|ist|weil|denn|est|car|parce|es|porque|ya|é|è|pois|perché|karena|vì|потому|так|है)(?!\w)"
+)
+_SMALL = r"[a-zà-ÿа-я]"
 # "A" and "I" are words too, so a letter counts only if no ordinary word follows it.
 _LEADING_LETTER = re.compile(
-    r"(?:[^\w-]|_|- )*(?:(?i:option|choice) )?([A-Z])\b(?!['\u2019])(?! (?!because|since|as\b|is\b)[a-z])"
-    r"(?![\^_/+*\\=#]|-\S|\)?\s*(?:,|and|or|&)\s*\(?[A-Z]\b(?! [a-z]))"  # a formula, or a second option
+    r"(?:[^\w-]|_|- )*(?:(?i:option|choice|(?:la |l'|die |a )?(?:option|opción|opção|opzione|letra|alternativa)"
+    r"|la|вариант|选项|選項) )?"
+    rf"([A-Z]|{_OPTION}(?= ?(?:[^\w\s\u0900-\u0e7f]|\n|$|です)))(?![^\W{UNSPACED}])(?!['\u2019](?!d[iı]r))"
+    rf"(?! (?!{_GOES_ON}){_SMALL}| ?(?:ではな|ではあり|不|错|錯|[이가] 아))"
+    # a formula, or a second option
+    rf"(?![\^_/+*\\=#]|-\S|\)?(?:\s*(?:,|&|{AND}|{OR})\s*| )\(?{_OPTION}\b"
+    rf"(?!['\u2019]| (?!{_GOES_ON}|(?:{AND}|{OR}) ){_SMALL}))"
 )
-_OPTION_LINE = re.compile(r"^\W*([A-Z])[.):]", re.MULTILINE)
+_OPTION_LINE = re.compile(r"^[^\w\n]*([A-Z])[.):]", re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[\w)]{2}[.!?])\s|\n")
-_SURE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z][a-z ])|\n")  # "Mar. 5" goes on
+_SURE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z][a-z ]|[^\W\x00-\x7f])|\n")  # "Mar. 5" goes on
 _WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")
+# Where there are no spaces, these are what parts an answer from the rest of its sentence.
+_PARTICLE = re.compile("(不是|或者|还是|還是|[是为為或和は]|または|ではありません|ではない|ไม่ใช่|คือ|หรือ)")
+_POLITE_ENDING = re.compile(r"(?:です|である|でした|입니다|이다|예요|이에요|ครับ|ค่ะ| है)(?=[.!,\s]|$)")
 _POLES = ({"yes", "no"}, {"true", "false"})
 _LEAD_IN = re.compile(
     r"an?|the|is|it|[a-z]+['\u2019]s|in|on|at|to|by|from|so|thus|hence|therefore|yes|well|just|answer|maybe|perhaps"
-    r"|(?:definite|certain|clear|sure|probab|like|obvious)ly"
+    r"|(?:definite|certain|clear|sure|probab|like|obvious)ly|overall|indeed|of|[是为為は]|คือ"
+    r"|this|that|i|was|be|did|does|because|with|for|but|think|(?:seem|look|sound|say)s?"
+    r"|ist|est|es|é|è|это|der|die|das|l[ae]|el|il"
 )
-_NEGATION = re.compile(r"not|or|never|\w+n['\u2019]t")
+_NEGATION = re.compile(rf"not|never|\w+n['\u2019]t|nicht|keine?|pas|não|niet|не|不是|では\w+|ไม่ใช่|아닙니다|{OR}")
+_CONTRAST = re.compile(r"(?<=\w), (?:and )?not [\w-]+\W*$")  # as in "Positive, not negative"
+# "Positive sentiment" is one label.
+_KIND_OF_LABEL = re.compile(r"sentiment|review|tone|label|class|category|intent|topic|e?mail|message|statement|number")
 
 
 def could_be_a_product(reference: str, marked: str | None) -> bool:
@@ -35,47 +61,59 @@ def could_be_a_product(reference: str, marked: str | None) -> bool:
 
 
 def chosen_letter(response: str, marked: str | None) -> str | None:
-    *before, after = _STATEMENT.split(without_text_commands(marked or response))
-    if before or marked:
-        stated = _LEADING_LETTER.match(after)
+    after = without_text_commands(marked or response)
+    if (cued := after_cue(after)) is not None or marked:
+        stated = _LEADING_LETTER.match(spaced(after if cued is None else cued))
         return stated[1] if stated else None
     if len(set(_OPTION_LINE.findall(after))) > 1:
         return None  # it lists the options
-    lines = after.strip().splitlines() or [""]
+    lines = spaced(after).strip().splitlines() or [""]
     found = _LEADING_LETTER.match(lines[0]) or _LEADING_LETTER.match(lines[-1])
     return found[1] if found else None
 
 
 def stated_letter(response: str) -> str | None:
-    return chosen_letter(response, None) if _STATEMENT.search(response) else None
+    return chosen_letter(response, None) if after_cue(response) is not None else None
 
 
-def grade_words(response: str, marked: str | None, reference: str) -> tuple[str | None, bool]:
+def latin_letter(letter: str, beside: str = "") -> str:
+    """A Cyrillic В is the third option where options are lettered in Cyrillic, and else a B in the wrong font."""
+    is_in_order = re.search(r"(?<!\w)Б[.):]|^[АБВГД]$", beside, re.MULTILINE)
+    return (_LOOKS_LIKE | _IN_ORDER if is_in_order else _IN_ORDER | _LOOKS_LIKE).get(letter, letter)
+
+
+def grade_words(response: str, marked: str | None, reference: str, question: str) -> tuple[str | None, bool]:
     """The stated answer, and whether it is the reference."""
     expected = _words(reference)
     if marked:
         return marked, unwrapped(marked).casefold().strip(" .").split() == unwrapped(reference).casefold().split()
-    candidates = telling_sentences(response)
+    candidates, label = telling_sentences(response), " ".join(expected)
+    rivals, cued = rivals_of(label, spaced(in_ascii(question))), after_cue(response)
+    if is_only_labels(whole := response if cued is None else cued, label, rivals):
+        return whole.strip() or None, False
+    candidates = [_CONTRAST.sub("", each) for each in candidates]
+    plain = [without_hedges(" ".join(_parted(each).split()), label, rivals) for each in candidates]
     if poles := next((each for each in _POLES if len(expected) == 1 and expected[0] in each), None):
-        pole = next(filter(None, (_first_pole(_words(each), poles) for each in candidates)), None)
+        pole = next(filter(None, (_first_pole(_words(each), poles) for each in plain)), None)
         return pole, pole == expected[0]
-    for sentence in candidates:
-        if _opens_or_closes_with(_words(sentence), expected) and not _is_another_label(sentence, expected):
+    for sentence, unhedged in zip(candidates, plain, strict=True):
+        if _opens_or_closes_with(_words(unhedged), expected) and not _is_another_label(sentence, reference):
             return reference, True
     return candidates[-1].strip() or None, False
 
 
 def telling_sentences(response: str) -> list[str]:
     """The one after "answer is", or else the first and the last."""
-    *before, after = _STATEMENT.split(response.strip())
-    sentences = _sentences(after)
-    return sentences[:1] if before else [sentences[0], sentences[-1]]
+    if (cued := after_cue(response)) is not None:
+        return [_POLITE_ENDING.sub("", _sentences(cued)[0])]
+    sentences = _sentences(response.strip())
+    return [_POLITE_ENDING.sub("", each) for each in (sentences[0], sentences[-1])]
 
 
 def stated_passage(response: str) -> str:
     """The line after "answer is", up to the end of its sentence, or else the whole response."""
-    *before, after = _STATEMENT.split(response.strip())
-    return _SURE_END.split(after, maxsplit=1)[0] if before else after
+    cued = after_cue(response := response.strip())
+    return response if cued is None else _POLITE_ENDING.sub("", _SURE_END.split(cued, maxsplit=1)[0])
 
 
 def last_sentence(text: str) -> str:
@@ -86,8 +124,12 @@ def _sentences(text: str) -> list[str]:
     return [each for each in _SENTENCE_END.split(text) if each.strip()] or [""]
 
 
+def _parted(text: str) -> str:
+    return spaced(_PARTICLE.sub(r" \1 ", text))
+
+
 def _words(text: str) -> list[str]:
-    return _WORD.findall(text.casefold())
+    return _WORD.findall(_parted(_POLITE_ENDING.sub("", text)).casefold())
 
 
 def _negated(neighbours: list[str]) -> bool:
@@ -104,15 +146,29 @@ def _first_pole(words: list[str], poles: set[str]) -> str | None:
     return None
 
 
-def _is_another_label(sentence: str, expected: list[str]) -> bool:
+def _is_another_label(sentence: str, reference: str) -> bool:
     """As "West Virginia" or "very positive", or a list of the labels to choose from."""
-    words = _words(sentence)
-    if words == expected or ":" in sentence or any(_LEAD_IN.fullmatch(word) for word in words if word not in expected):
+    expected = _words(reference)
+    if re.search(rf"(?i)\w ?[/|] ?{re.escape(reference)}\W*$|^\W*{re.escape(reference)} ?[/|] ?\w", sentence):
+        return True
+    named, colon, stated = sentence.rpartition(":")
+    if colon and _words(named)[: len(expected)] == expected:  # the rest explains it
         return False
-    items = [own for each in re.split("[,;/|]", sentence) if (own := _words(each))]
-    if len(items) > 1:
-        return len(items) > 2 and expected in items and all(len(own) <= len(expected) + 1 for own in items)
-    return words[1:] == expected
+    words = _words(stated)
+    others = [word for word in words if word not in expected]
+    if not others or any(map(_LEAD_IN.fullmatch, others)):
+        return False
+    items = [own for each in re.split(r"[,;&]|\band\b|和", stated) if (own := _words(each))]
+    if len(items) > 2:
+        return expected in items and all(len(own) <= len(expected) + 1 for own in items)
+    if len(items) == 2:  # a name may be followed by where it is, as in "Paris, France"
+        is_placed = "," in stated and reference.istitle()
+        return expected in items and not is_placed and all(len(own) <= len(expected) for own in items)
+    if words[:-1] == expected:
+        return not _KIND_OF_LABEL.fullmatch(words[-1]) and not re.search(r"\(|\s[-\u2013\u2014]\s", stated)
+    is_one_style = stated.islower() or stated.isupper() or stated.istitle()
+    is_bare_list = is_one_style and len(words) <= 6 and re.fullmatch(r"[\w\s]+", stated) and stated.isascii()
+    return words[1:] == expected or bool(is_bare_list)
 
 
 def _opens_or_closes_with(words: list[str], expected: list[str]) -> bool:
