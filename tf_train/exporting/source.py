@@ -51,7 +51,15 @@ class ExportSource:
                 f"Score it again with {command('eval', out=run.path)}."
             )
         if "quantization_config" in read_json(source.model_folder / "config.json"):
-            raise UserError(f"{source.model_folder} is quantized, and only floating-point weights are exported.")
+            way_out = (
+                f"Serve {source.checkpoint.name} as an adapter on it, as it was scored. For one merged model, score "
+                "the adapters in another out=, with model= set to the unquantized base, and export from there."
+                if source.checkpoint.adapter
+                else "That folder is a whole model, so serve it as it is."
+            )
+            raise UserError(
+                f"{source.model_folder} is quantized, and only floating-point weights are exported. {way_out}"
+            )
         return source
 
     @property

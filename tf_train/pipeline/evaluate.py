@@ -1,11 +1,13 @@
 """`eval`: score every checkpoint on every task, then write the report."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tf_train.checkpoints.base_model import folder_without_download
-from tf_train.checkpoints.lineage import readable_layouts
+from tf_train.checkpoints.lineage import named_base, readable_layouts
 from tf_train.checkpoints.locations import locate, source_run
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import chat_template, has_tokenizer
@@ -15,6 +17,8 @@ from tf_train.config.compose import Request
 from tf_train.config.per_task import stops_early
 from tf_train.config.schema import Config
 from tf_train.config.stages import SweepConfig
+from tf_train.data.json_file import read_json
+from tf_train.engines.quantization import check_quantization
 from tf_train.engines.resources import EngineDefaults, WorkerResources
 from tf_train.engines.vllm_limits import obstacles_after_training, obstacles_to_scoring
 from tf_train.errors import UserError
@@ -93,6 +97,8 @@ class Evaluation:
         machine = find_machine(settings, [*bases, *(p for p in places if isinstance(p, Path) and p.exists())])
         defaults = EngineDefaults(*decided_engine_and_dtype(run)).avoiding(self._vllm_obstacles(), config.eval, machine)
         resources = WorkerResources.of(config.eval, machine, defaults)
+        for name, model_config in self._model_configs():
+            check_quantization(model_config, name, resources.engine, resources.gpus)
         scorers = make_scorers(settings, machine, has_work=not run.is_scored)
         announce_scored_whole(whole := tasks_scored_whole(config, tasks))
         self.scoring = Scoring(tasks, whole, resources, scorers)
@@ -125,6 +131,19 @@ class Evaluation:
         for run, sweep in sweeps.items():
             sweep.compare_prompts(run.state.training.trained)
         return sweeps
+
+    def _model_configs(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Of the base and of full checkpoints, by name. A dry run has only those that are on disk."""
+        config, run = self._settings.config, self._settings.run
+        local = (each for each in self._locations.values() if isinstance(each.place, Path))
+        layouts = list(readable_layouts(local, config.eval.allow_pickle))
+        if (model := self._models.get(run)) and model.base:
+            yield f"model={model.base.name}", read_json(model.base.folder / "config.json")
+        elif name := config.model or next((each.name for each in map(named_base, layouts[:1]) if each), None):
+            with suppress(UserError):
+                if folder := folder_without_download(name):
+                    yield f"model={name}", read_json(folder / "config.json")
+        yield from ((each.name, each.config) for each in layouts)
 
     def _vllm_obstacles(self) -> Iterator[str]:
         """Also of steps that this command leaves out, since a later one must score them with the same engine."""

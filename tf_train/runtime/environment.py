@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import logging
 import os
 import signal
 import sys
@@ -17,7 +18,6 @@ _QUIET_LIBRARIES = {
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "TRANSFORMERS_VERBOSITY": "error",
     "HF_HUB_VERBOSITY": "error",
-    "USE_HUB_KERNELS": "0",
 }
 
 
@@ -25,6 +25,7 @@ def prepare_command() -> None:
     """For a process that does nothing but run one command."""
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
+    _turn_off_hub_kernels()
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -75,5 +76,12 @@ def prepare_process() -> None:
     # On H100s torch prefers cuDNN's attention, which builds a plan for every new length. Our rows have all lengths.
     os.environ.setdefault("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1")
     os.environ["VLLM_NO_USAGE_STATS"] = "1"
-    # transformers would download code and run it, for some models as soon as they are imported or built.
-    os.environ.setdefault("USE_HUB_KERNELS", "0")
+    _turn_off_hub_kernels()
+
+
+def _turn_off_hub_kernels() -> None:
+    """transformers would download code and run it, for some models as soon as they are imported or built."""
+    if os.environ.setdefault("USE_HUB_KERNELS", "0") == "0":
+        # So would bitsandbytes, which PEFT imports. It reads no setting, and does without if this import fails.
+        sys.modules.setdefault("kernels", None)  # type: ignore[arg-type]
+        logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)

@@ -29,6 +29,7 @@ from tf_train.engines.interface import (
     Replies,
     require_numbers,
 )
+from tf_train.engines.quantization import check_quantization
 from tf_train.engines.registry import REWARD_ENGINE, engine_kind
 from tf_train.engines.resources import EngineDefaults, WorkerResources
 from tf_train.engines.vllm_limits import obstacles_to_scoring
@@ -64,6 +65,8 @@ class SamplingSession:
         machine = Machine.here()
         defaults = EngineDefaults().avoiding(self._vllm_obstacles(), config.eval, machine)
         self._resources = WorkerResources.of(replace(config.eval, workers=1), machine, defaults).checked()
+        folder, resources = self._model.prompting, self._resources
+        check_quantization(read_json(folder / "config.json"), str(folder), resources.engine, resources.gpus)
         self._renderer, self._engines = self._model.chat_renderer(), dict[str, Engine]()
         self._given_up: dict[str, Any] = {}  # fields of the engine's spec that a failed probe turned off
         self._reward = config.reward.model or (OWN_LOG_PROB if config.sample.select == "reward" else None)

@@ -6,12 +6,15 @@ from typing import Any
 from tf_train.checkpoints.mends import mend_transformers
 from tf_train.checkpoints.misread import version_hint
 from tf_train.checkpoints.tensor_names import is_tower
+from tf_train.data.json_file import read_json
 from tf_train.engines.compatibility import model_class
+from tf_train.engines.quantization import check_quantization
 from tf_train.errors import UserError
 
 
 def load_model(folder: Path, dtype: str, gpus: int = 0, name: str | None = None, kind: Any = None) -> Any:
     mend_transformers()
+    check_quantization(read_json(folder / "config.json"), name or str(folder), "transformers", gpus)
     model, loading = (kind or model_class(folder)).from_pretrained(
         folder,
         dtype=dtype,

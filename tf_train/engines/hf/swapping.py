@@ -120,11 +120,11 @@ class SwappableModel:
         self._has_base = folder == self._base
 
     def _use_adapter(self, folder: Path) -> None:
-        """Merged only in float32: 16 bits would round a small adapter away."""
+        """Merged only in float32: 16 bits or fewer would round a small adapter away."""
         config, tensors = _adapter_files(folder)
         renamed = renamed_for(self.model, tensors)
         plain, self._has_base = self._shortcuts and _is_plain(config, renamed), False
-        if plain and self._dtype == "float32" and not self._live:
+        if plain and self._dtype == "float32" and not self._live and not _is_quantized(self.model):
             self._merge(Lora(self.model, config, renamed))
         else:
             model, self.model = self.model, None
@@ -141,6 +141,8 @@ class SwappableModel:
     @torch.no_grad()
     def _copy_in(self, folder: Path) -> bool:
         """False where the files do not name the model's own tensors, as for experts that transformers fuses."""
+        if _is_quantized(self.model):  # its state_dict has copies of the scales
+            return False
         targets, stored = self.model.state_dict(), tensor_shapes(folder)
         if any(name not in targets or list(targets[name].shape) != shape for name, shape in stored.items()):
             return False
@@ -156,6 +158,10 @@ class SwappableModel:
 
 def _adapter_files(folder: Path) -> tuple[dict[str, Any], Tensors]:
     return read_json(folder / ADAPTER_CONFIG), load_file(folder / ADAPTER_WEIGHTS)
+
+
+def _is_quantized(model: Any) -> bool:
+    return bool(getattr(model.config, "quantization_config", None))
 
 
 def _is_plain(config: dict[str, Any], tensors: Tensors) -> bool:
