@@ -5,6 +5,7 @@ VERL's own merger runs whatever a shard's pickle says, rounds to bfloat16, and f
 
 import json
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,10 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from tf_train.checkpoints.tensor_names import PEFT_PREFIX, moved, without_wrappers
+from tf_train.checkpoints.torch_shards import METADATA, StoredTensor, stored_tensors
 from tf_train.checkpoints.weights import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
     copy_small_files,
+    has_config,
     is_adapter,
     weight_files,
 )
@@ -24,6 +27,8 @@ from tf_train.errors import UserError, first_line
 
 _FILE_BYTES = 2 << 30
 _ROWS_COMPARED = 4
+# As a trainer's state has it, and PEFT's file does not.
+_WITH_ADAPTER_NAME = re.compile(r"(\.lora_\w+)\.default|\.modules_to_save\.default")
 
 Pieces = dict[str, list[Any]]  # each tensor's pieces, mapped from their files and not yet read
 
@@ -47,18 +52,21 @@ class Conversion:
 
         pieces = read_pieces(self.files)
         copy_small_files(self.small_files, folder)
+        if self.base and not self.lora and not has_config(folder):
+            shutil.copyfile(self.base / "config.json", folder / "config.json")
         for index in folder.glob("*.index.json"):
             index.unlink()
         if self.lora and self.base:
             check_same_weights(pieces, self.base, self.name)
             self._write_adapter(pieces, self.lora, folder)
         elif is_adapter(folder):
-            save_file({key: self._whole(each) for key, each in pieces.items()}, folder / ADAPTER_WEIGHTS)
+            tensors = {_WITH_ADAPTER_NAME.sub(r"\1", key): self._whole(each) for key, each in pieces.items()}
+            save_file(tensors, folder / ADAPTER_WEIGHTS)
             _unwrap_targets(folder / ADAPTER_CONFIG)
         elif any(".lora_" in key for key in pieces):
             raise UserError(
                 f"{self.name} holds an adapter, but no lora_train_meta.json says its scale. "
-                'Add one there, such as {"r": 32, "lora_alpha": 64}.'
+                'Add one there, such as {"r": 32, "lora_alpha": 64}, or the training\'s adapter_config.json.'
             )
         else:
             self._write_model(pieces, folder, dtype)
@@ -96,14 +104,18 @@ class Conversion:
         import torch
         from torch.distributed.tensor import DTensor
 
-        if not isinstance(first := pieces[0], DTensor):
+        if isinstance(first := pieces[0], StoredTensor):
+            return first.read()
+        if not isinstance(first, DTensor):
             return first.clone(memory_format=torch.contiguous_format)  # every rank has all of it
         # With hybrid sharding, the first ranks hold one whole copy between them.
         *outer, inner = first.placements
         parts = [each._local_tensor for each in pieces[: first.device_mesh.shape[-1]]]
         whole = torch.cat(parts, inner.dim) if inner.is_shard() else parts[0].clone()
         if whole.shape != first.shape or inner.is_partial() or not all(each.is_replicate() for each in outer):
-            raise UserError(f"{self.name}: its shards are not plain FSDP's. Merge them with VERL's model_merger.")
+            raise UserError(
+                f"{self.name}: its shards are not all there, or not plain FSDP's. Merge VERL's with its model_merger."
+            )
         return whole.contiguous()
 
 
@@ -119,13 +131,15 @@ def read_pieces(files: tuple[Path, ...] | list[Path]) -> Pieces:
     from safetensors.torch import load_file
 
     pieces: Pieces = {}
-    for path in files:
+    for path in (each for each in files if each.suffix != ".distcp"):  # which their metadata leads to
         try:
-            if path.suffix == ".safetensors":
+            if path.name == METADATA:
+                tensors: Mapping[str, Any] = stored_tensors(path)
+            elif path.suffix == ".safetensors":
                 tensors = load_file(path)
             else:
                 tensors = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-            if not tensors or not all(isinstance(each, torch.Tensor) for each in tensors.values()):
+            if not tensors or not all(isinstance(each, torch.Tensor | StoredTensor) for each in tensors.values()):
                 raise ValueError("it is not a dictionary of tensors")
         except Exception as error:  # unpickling fails in any way
             refused = re.search(r"GLOBAL (\S+)", str(error))
@@ -141,8 +155,8 @@ def check_same_weights(pieces: Pieces, base: Path, name: str) -> None:
     theirs = {moved(key, "model."): each for key, each in read_pieces(weight_files(base)).items()}
     for key, (first, *_) in pieces.items():
         plain = moved(key.removeprefix(PEFT_PREFIX).replace(".base_layer.", "."), "model.")
-        if plain in theirs and first.ndim > 1:
-            local: Any = getattr(first, "_local_tensor", first)
+        if plain in theirs and theirs[plain][0].ndim > 1:
+            local: Any = first.read() if isinstance(first, StoredTensor) else getattr(first, "_local_tensor", first)
             rows = local[:_ROWS_COMPARED].bfloat16()
             if not rows.equal(theirs[plain][0][: len(rows)].bfloat16()):
                 raise UserError(f"{name}: its adapter was trained over other weights than model='s ({plain} differs).")

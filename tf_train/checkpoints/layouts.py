@@ -10,14 +10,17 @@ from tf_train.checkpoints.conversion import Conversion
 from tf_train.checkpoints.hub import Download, HubName, look_up
 from tf_train.checkpoints.tensor_names import first_wrapped, without_wrappers
 from tf_train.checkpoints.tokenizer_files import has_tokenizer
+from tf_train.checkpoints.torch_shards import shard_files
 from tf_train.checkpoints.weights import (
     checked_adapter_config,
+    has_config,
     is_adapter,
     read_config,
     sha256,
     tensor_shapes,
     weight_files,
 )
+from tf_train.checkpoints.zero_shards import converted_files, lacks_own_weights, way_to_convert, zero_tag
 from tf_train.config.arguments import argument
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
@@ -32,7 +35,7 @@ _NOT_THE_POLICY = re.compile(r"(ref|reference|value|critic|reward)([-_](model|ad
 class Layout:
     name: str
     folder: Path  # has the config
-    config: dict[str, Any]
+    config: dict[str, Any]  # empty where a trainer's state has none, and the base's serves
     files: tuple[Path, ...] = ()
     download: Download | None = None
     needs_conversion: bool = False
@@ -48,7 +51,7 @@ class Layout:
     def tensor_names(self) -> list[str] | None:
         """As an engine will see them. None where only a download or a conversion would tell."""
         readable = self.files and all(path.suffix == ".safetensors" for path in self.files)
-        if not readable or (self.rank and not is_adapter(self.folder)):
+        if not readable or list(self.files) != weight_files(self.folder) or (self.rank and not is_adapter(self.folder)):
             return None
         return [without_wrappers(name) for name in tensor_shapes(self.folder)]
 
@@ -80,11 +83,7 @@ def read_layout(place: Path | HubName, allow_pickle: bool, commit: str | None = 
 
 def models_inside(folder: Path) -> list[Path]:
     """PEFT saves each adapter that has a name in a subfolder."""
-    return sorted(path for path in folder.glob("*/") if _has_config(path))
-
-
-def _has_config(folder: Path) -> bool:
-    return is_adapter(folder) or (folder / "config.json").exists()
+    return sorted(path for path in folder.glob("*/") if has_config(path))
 
 
 def _read_folder(folder: Path, name: str, allow_pickle: bool) -> Layout:
@@ -98,9 +97,37 @@ def _read_folder(folder: Path, name: str, allow_pickle: bool) -> Layout:
         return _verl(folder, name)
     if (folder / "dist_ckpt").is_dir():
         raise UserError(f"{name} is a Megatron checkpoint. Convert it with VERL's model_merger.")
-    if not _has_config(folder) and (inside := models_inside(folder)):
+    if (zero_tag(folder) or shard_files(folder)) and (layout := _from_trainer_state(folder, name, allow_pickle)):
+        return layout
+    if not has_config(folder) and (inside := models_inside(folder)):
         return replace(_plain(_policy(inside, name), name, allow_pickle), outer=folder)
     return _plain(folder, name, allow_pickle)
+
+
+def awaits_conversion(folder: Path) -> bool:
+    """Only DeepSpeed can read its weights."""
+    if not zero_tag(folder) or models_inside(folder):
+        return False
+    return lacks_own_weights(folder) and not converted_files(folder)
+
+
+def _from_trainer_state(folder: Path, name: str, allow_pickle: bool) -> Layout | None:
+    """None where the trainer has also saved a plain model."""
+    if awaits_conversion(folder):
+        raise UserError(f"{name} has its weights only in DeepSpeed ZeRO's partitions. {way_to_convert([folder])}")
+    if models_inside(folder) or (has_config(folder) and not lacks_own_weights(folder)):
+        return None
+    if lacks_own_weights(folder):
+        files = shard_files(folder) or converted_files(folder)
+    else:
+        files = weight_files(folder, pickled=not weight_files(folder)[0].exists())
+    if not files[0].exists():
+        raise UserError(f"{name} lacks {files[0].relative_to(folder)}, which is written last. Was its save cut short?")
+    _check_pickle(files[0].suffix == ".bin" and "_rank" not in files[0].name, allow_pickle, name)
+    if _lora_meta(folder):
+        return _with_adapter(name, folder, folder, files)
+    config = read_config(folder, name) if has_config(folder) else {}
+    return Layout(name, folder, config, tuple(files), needs_conversion=True)
 
 
 def _policy(folders: list[Path], name: str) -> Path:

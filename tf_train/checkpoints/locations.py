@@ -11,8 +11,10 @@ from typing import Any
 
 from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
 from tf_train.checkpoints.hub import HubName, revisions
-from tf_train.checkpoints.layouts import Layout, models_inside, read_layout
+from tf_train.checkpoints.layouts import Layout, awaits_conversion, models_inside, read_layout
+from tf_train.checkpoints.torch_shards import shard_files
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, stamp
+from tf_train.checkpoints.zero_shards import is_tag_folder, way_to_convert, zero_tag
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import HubRecord
@@ -182,6 +184,10 @@ def remarks_on(entries: Entries) -> Iterator[str]:
         yield f"{path} is left out, because nothing says its step. To add it: 'checkpoints={{10:a,20:b}}'."
     for folder in _folders(entries):
         by_step = _by_step(folder)
+        places = [Path(str(each)) for each in _numbered_inside(folder.absolute())] or [folder.absolute()]
+        with suppress(UserError):  # a damaged file is named when it is to be scored
+            if zero := list(filter(awaits_conversion, places)):
+                yield f"{_some(zero)} cannot be scored as DeepSpeed ZeRO's partitions. {way_to_convert(zero)}"
         for copy, original in _copies(by_step).items():
             yield f"{copy} is left out, because {original} is the same step. To choose: 'checkpoints={{10:a,20:b}}'."
         if not by_step and (epochs := _by_epoch(folder)):
@@ -302,11 +308,19 @@ def _by_step(folder: Path) -> list[Location]:
 
 def _is_no_model(folder: Path) -> bool:
     """What VERL leaves of a checkpoint that it pruned, or DeepSpeed's optimiser state within a checkpoint."""
-    leftovers = ("data*.pt", "*optim_states.pt", "*model_states.pt")
-    return not _is_checkpoint(folder) and any(any(folder.glob(pattern)) for pattern in leftovers)
+    if _has_marks(folder):
+        return False
+    if is_tag_folder(folder):  # DeepSpeed alone saves each step as one
+        parent = folder.parent
+        return _has_marks(parent) or not zero_tag(folder) or bool(step_in(parent.name) and not parent.name.isdigit())
+    return any(folder.glob("data*.pt"))
 
 
 def _is_checkpoint(folder: Path) -> bool:
+    return _has_marks(folder) or bool(shard_files(folder) or zero_tag(folder))
+
+
+def _has_marks(folder: Path) -> bool:
     return any((folder / mark).exists() for mark in _MARKS)
 
 

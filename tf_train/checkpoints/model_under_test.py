@@ -104,8 +104,9 @@ class ModelUnderTest:
                 raise UserError(f"{first.name} names its base, but {str(error).rstrip('.')}. Set model=.") from None
         if first.rank:
             raise UserError(f"{first.name} is an adapter, and does not name its base. Set model=.")
-        if not has_tokenizer(first.folder):
-            raise UserError(f"{first.name} has no tokenizer. Set model= to the model that training started from.")
+        if not first.config or not has_tokenizer(first.folder):
+            lacking = "tokenizer" if first.config else "config.json"
+            raise UserError(f"{first.name} has no {lacking}. Set model= to the model that training started from.")
         return cls(None, first.folder)
 
 

@@ -68,7 +68,9 @@ class Trajectory:
     def _examine(self, step: int, layout: Layout) -> Checkpoint:
         base = self._base
         check_descent(layout, base)
-        if not layout.rank:
+        if not layout.config and not base:
+            raise UserError(f"{layout.name} has no config.json. Set model= to the model that training started from.")
+        if layout.config and not layout.rank:
             check_readable(layout.folder, layout.name)
         check_same_kind(layout, self._model.prompting)
         if fault := blend_fault(layout.folder, self._dtype):
@@ -83,7 +85,7 @@ class Trajectory:
             phase=manifest["phase"],
             kind=manifest["kind"],
             name=layout.name,
-            folder=layout.folder,
+            folder=base.folder if base and not layout.config else layout.folder,
             weights=fingerprint(weights, base.fingerprint) if base and layout.rank else weights,
             rank=layout.rank,
             source=layout.source(base.folder if base else None),

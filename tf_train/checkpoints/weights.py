@@ -37,6 +37,10 @@ def is_adapter(folder: Path) -> bool:
     return (folder / ADAPTER_CONFIG).exists()
 
 
+def has_config(folder: Path) -> bool:
+    return is_adapter(folder) or (folder / "config.json").exists()
+
+
 def weight_files(folder: Path, pickled: bool = False) -> list[Path]:
     """Where the weights are, or should be."""
     if is_adapter(folder):
@@ -63,7 +67,7 @@ def stamp(paths: Iterable[Path]) -> str:
     return fingerprint(stats)
 
 
-def tensor_shapes(folder: Path) -> dict[str, list[int]]:
+def tensor_shapes(folder: Path, may_be_empty: bool = False) -> dict[str, list[int]]:
     """Read from the files' headers, which also shows a file that was cut short."""
     from safetensors import SafetensorError, safe_open
 
@@ -79,7 +83,7 @@ def tensor_shapes(folder: Path) -> dict[str, list[int]]:
                 shapes |= {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
         except SafetensorError as error:
             raise UserError(f"{path} is damaged: {first_line(error)}.") from None
-    if not shapes:
+    if not shapes and not may_be_empty:
         raise UserError(f"{folder}: its weights file holds no tensors.")
     return shapes
 

@@ -63,7 +63,7 @@ def _model_obstacle(folder: Path) -> str | None:
 
 
 def _full_obstacle(layout: Layout, model: Mapping[str, Any]) -> str | None:
-    if layout.config.get("model_type") != model.get("model_type"):
+    if layout.config and layout.config.get("model_type") != model.get("model_type"):
         return "it and its base are not both saved with, or both without, their vision wrapper"
     if count_experts(model):
         names = layout.tensor_names()
@@ -71,7 +71,7 @@ def _full_obstacle(layout: Layout, model: Mapping[str, Any]) -> str | None:
         fused = layout.needs_conversion if names is None else any(n.endswith(".experts.gate_up_proj") for n in names)
         if fused and not model.get("text_config"):
             return "vLLM does not load experts that are saved as one tensor"
-    return _model_obstacle(layout.folder)
+    return _model_obstacle(layout.folder) if layout.config else None
 
 
 def _adapter_layout_obstacle(layout: Layout, base: Path) -> str | None:
