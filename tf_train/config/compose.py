@@ -233,10 +233,10 @@ def _set(config: DictConfig, key: str, value: object) -> set[str]:
         return {key}
     if named := OF_ONE_TASK.fullmatch(key) or _BY_NAME.fullmatch(key):
         # OmegaConf would split a name at its dots and brackets.
-        section, name, own = OmegaConf.select(config, named["section"]), named["name"], named.groupdict().get("own")
+        section, name = OmegaConf.select(config, named["section"]), named["name"]
         with open_dict(section):
-            if own:
-                OmegaConf.update(section.setdefault(name, {}) or section[name], own, value, merge=False, force_add=True)
+            if at := named.groupdict().get("own"):
+                OmegaConf.update(section.setdefault(name, {}) or section[name], at, value, merge=False, force_add=True)
             else:
                 section[name] = value
         return {key}
