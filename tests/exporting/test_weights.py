@@ -132,7 +132,7 @@ def test_full_checkpoints_need_no_base_and_must_be_those_that_were_scored(export
     tf_train("eval", "out=out", "checkpoints=theirs", f"tasks=[{write_task(Path())}]")
     export("export.step=1")
     assert_exports(load_as_saved(folder))
-    assert "not compared with a base model" in (EXPORT / "README.md").read_text()
+    assert "**Inconclusive.** A check needs both the base model" in (EXPORT / "README.md").read_text()
     assert "there is no step 0" in export("export.step=0", status=2)
     make_model(folder, seed=3)
     assert "has changed since it was scored" in export("export.step=1", status=2)
