@@ -15,9 +15,10 @@ from tf_train.config.schema import Eval
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
 from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.supervised import conversation_rows
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.measurements import prepare_task
-from tf_train.training.data.encoding import encode_conversation, encode_prompt
+from tf_train.training.data.encoding import encode_prompt
 from tf_train.training.data.examples import load_examples
 
 WITH_TOOLS = (
@@ -116,7 +117,8 @@ def saved(path, rows):
 
 
 def sft_rows(path, renderer, **options):
-    return [encode_conversation(each, renderer, True) for each in load_examples(str(path), "sft", None, **options)]
+    examples = load_examples(str(path), "sft", None, **options)
+    return [row for each in examples for row in conversation_rows(renderer, each.messages, True)[0]]
 
 
 def expected(renderer, messages, **options):
@@ -229,24 +231,27 @@ def test_a_template_that_opens_a_thought_learns_reasoning_and_calls(renderers, t
 
 def test_a_call_is_learned_where_only_the_last_turn_has_a_thought(renderers, tmp_path):
     renderer = renderers("qwen3")
-    (row,) = sft_rows(write_rows(tmp_path / "t.jsonl", [{"messages": TRAJECTORY}]), renderer)
-    assert row.tokens == expected(renderer, TRAJECTORY)
-    assert learned(row, renderer) == '[rain {"city": "Oslo"}]<end><think></think>It rains.<end>'
+    rows = sft_rows(write_rows(tmp_path / "t.jsonl", [{"messages": TRAJECTORY}]), renderer)
+    assert [row.tokens for row in rows] == [expected(renderer, TRAJECTORY[:2]), expected(renderer, TRAJECTORY)]
+    assert [learned(row, renderer) for row in rows] == [
+        '<think></think>[rain {"city": "Oslo"}]<end>',
+        "<think></think>It rains.<end>",
+    ]
 
 
 def test_what_a_template_leaves_out_is_named_once(renderers, tmp_path, capsys):
-    row = {"messages": [SYSTEM, ASKED, ANSWERED | {"reasoning_content": "hm", "weight": 1}], "tools": TOOLS, "tag": "x"}
+    row = {"messages": [SYSTEM, ASKED, ANSWERED | {"mood": "good"}], "tools": TOOLS, "tag": "x"}
     sft_rows(write_rows(tmp_path / "t.jsonl", [row] * 3), renderers("no_system"))
     warnings = capsys.readouterr().err
-    for name in ("'tag'", "the messages' 'weight'", "'tools'", "'reasoning_content'", "the system turn"):
+    for name in ("'tag'", "the messages' 'mood'", "'tools'", "the system turn"):
         assert warnings.count(name) == 1
 
 
 def test_a_call_is_never_learned_as_an_empty_turn(renderers, tmp_path):
     (example,) = load_examples(str(write_rows(tmp_path / "t.jsonl", [{"messages": TRAJECTORY}])), "sft", None)
     for renderer, chat in [(renderers("plain"), True), (renderers(), False)]:
-        with pytest.raises(UserError, match="would learn an empty turn"):
-            encode_conversation(example, renderer, chat)
+        with pytest.raises(UserError, match=r"'tool_calls'.* would not learn"):
+            conversation_rows(renderer, example.messages, chat)
 
 
 def test_tools_stay_beside_a_system_prompt_and_tell_problems_apart(renderers, tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ from tf_train.engines.hf.token_sampling import Draft
 from tf_train.errors import UserError
 from tf_train.grading.user_function import UserFunction
 from tf_train.prompting.renderer import Renderer
-from tf_train.prompting.supervised import conversation_row
+from tf_train.prompting.supervised import conversation_rows
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.competitions import MATH_STOP
 from tf_train.tasks.measurements import prepare_task
@@ -111,7 +112,7 @@ class Family:
         examples = [replace(example, stop=stop) for example in StudyData(None).examples(path, plan)]
         data = PhaseData(plan, {path: examples}, None)
         Schedule.of(data, self.renderer).write(self.folder)
-        return ScheduledRows(self.folder)[0] if method == "sft" else GrpoDataset(str(self.folder))[0]
+        return ScheduledRows(self.folder)[-1] if method == "sft" else GrpoDataset(str(self.folder))[0]
 
     def prepared(self, row, chat, stop=()):
         own = Eval(chat_template=chat, stop=list(stop), max_tokens=512)  # a rollout always has a set limit
@@ -187,23 +188,19 @@ def test_all_four_give_the_templates_own_prompt(case, sampled_prompt, messages):
 
 @settings(max_examples=20)
 @given(messages=conversations(), answer=answers, rank=st.sampled_from([0, 4]))
-def test_sft_learns_the_answers_that_the_template_leaves_as_they_were_generated(case, messages, answer, rank):
+def test_sft_learns_each_answer_once(case, messages, answer, rank):
     family, chat = case
-    earlier = [message["content"] for message in messages if message["role"] == "assistant"]
-    if not chat or family.name == "opens_think":
-        earlier = []
-    elif family.name == "rewrites_turns":
-        earlier = [text for text in earlier if "</think>" not in text]
-    row = {"messages": [*messages, {"role": "assistant", "content": answer}]}
-    if not chat:
-        answer = answer if messages[-1]["content"][-1].isspace() else f" {answer}"
-    elif family.name == "opens_think":
-        answer = answer.removeprefix("<think>") if "<think>" in answer else f"\n</think>\n\n{answer.lstrip()}"
-    trim = str.strip if family.name == "llama3" else str
-    # The tiny base models stop at </s> alone.
-    between, last = (family.end, family.end) if chat and not rank else ("", "</s>")
-    expected = "".join(trim(text) + between for text in earlier) + trim(answer) + last
-    assert learned(family.schedule(row, "sft", chat, lora_rank=rank)) == family.encode(expected)
+    messages, expected = [*messages, {"role": "assistant", "content": answer}], ""
+    for asked, text in ((a["content"], b["content"]) for a, b in pairwise(messages) if b["role"] == "assistant"):
+        if not chat:
+            text = text if asked[-1].isspace() else f" {text}"
+        elif family.name == "opens_think":
+            text = text.removeprefix("<think>") if "<think>" in text else f"\n</think>\n\n{text}"
+        # The tiny base models stop at </s> alone.
+        expected += (text.strip() if family.name == "llama3" else text) + (family.end if chat and not rank else "</s>")
+    family.schedule({"messages": messages}, "sft", chat, lora_rank=rank)
+    rows = ScheduledRows(family.folder)
+    assert [token for n in range(len(rows)) for token in learned(rows[n])] == family.encode(expected)
 
 
 @settings(max_examples=10)
@@ -261,17 +258,11 @@ def test_an_answer_that_spells_the_end_of_turn_is_learned_whole(families):
     assert learned(row) == family.encode("a<|im_end|>b<|im_end|>")
 
 
-def test_turns_that_are_not_learned_are_counted(families, capsys):
-    messages = [{"role": role, "content": "<think>hm</think>a"} for role in ("user", "assistant") * 2]
-    families["rewrites_turns"].schedule({"messages": messages}, "sft", True)
-    assert "earlier turns of the assistant's that are read but not learned" in capsys.readouterr().err
-
-
 def test_a_row_of_a_real_tokenizer(real_model):
     renderer = Renderer(Path(snapshot_download(real_model, local_files_only=True, allow_patterns="*.json")))
     said = [("system", "Be brief."), ("user", "Hi"), ("assistant", "Hello there."), ("user", "2+2?")]
     messages = [{"role": role, "content": text} for role, text in [*said, ("assistant", "It is 4.")]]
-    row = conversation_row(renderer, messages, True, renderer.end_of_answer(True))
+    (row,), _ = conversation_rows(renderer, messages, True)
     assert row.tokens == renderer.tokenizer.apply_chat_template(messages)["input_ids"][: len(row.tokens)]
     assert renderer.tokenizer.decode(learned(row)) == "Hello there.<|im_end|>It is 4.<|im_end|>"
 

@@ -1,6 +1,7 @@
 from collections import Counter
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 from tiny import TEMPLATE, make_model, sums, write_rows
 
@@ -9,9 +10,10 @@ from tf_train.config.compose import compose_config
 from tf_train.config.schema import Eval
 from tf_train.errors import UserError
 from tf_train.prompting.renderer import Renderer
+from tf_train.prompting.supervised import conversation_rows
 from tf_train.tasks.catalog import load_tasks
 from tf_train.tasks.measurements import prepare_task
-from tf_train.training.data.encoding import encode_conversation, encode_prompt
+from tf_train.training.data.encoding import encode_example, encode_prompt
 from tf_train.training.data.example import Example
 from tf_train.training.data.examples import load_examples, random_subset
 from tf_train.training.data.phase_data import PhaseData
@@ -21,6 +23,11 @@ from tf_train.training.plan import plan_phases
 
 def turns(*texts):
     return Example(tuple({"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)))
+
+
+def encode_conversation(example, renderer, chat):
+    (row,), _ = conversation_rows(renderer, example.messages, chat)
+    return row
 
 
 def texts(encoded, renderer):
@@ -56,7 +63,7 @@ def test_a_template_does_not_see_todays_date(tmp_path):
 
 @pytest.mark.parametrize("chat", [True, False])
 @pytest.mark.parametrize("named", [True, False])
-def test_training_rollout_and_evaluation_see_the_same_tokens(renderer, model, tmp_path, chat, named):
+def test_training_rollout_and_evaluation_see_the_same_tokens(plan, renderer, model, tmp_path, chat, named):
     for split in ("train", "test"):
         path = write_rows(tmp_path / f"gsm8k/{split}.jsonl", [{"question": "1+1?", "answer": "<<1+1=2>>2\n#### 2"}])
     source, data_dir = "gsm8k" if named else str(path), str(tmp_path)
@@ -64,7 +71,9 @@ def test_training_rollout_and_evaluation_see_the_same_tokens(renderer, model, tm
     prepared = prepare_task(task, Eval(chat_template=chat), 0, renderer, "transformers", "float32")
     base = Checkpoint(0, "base", "base", "base", model, "")
     (prompt,) = prepared.requests(base, [(task.problems[0], 0)])
-    sft = encode_conversation(load_examples(source, "sft", data_dir)[0], renderer, chat)
+    (sft,), _ = encode_example(
+        load_examples(source, "sft", data_dir)[0], renderer, replace(plan, chat_template=chat), 9999
+    )
     rollout = encode_prompt(load_examples(source, "grpo", data_dir)[0], renderer, chat)
     # lm-eval's prompt for GSM8K, and the template of `tiny`, written out.
     asked = "Q: 1+1?\nA: Let's think step by step." if named else "1+1?"
@@ -162,10 +171,41 @@ def test_each_epoch_has_every_row_once_in_an_order_that_the_seed_decides(plan, s
     assert order != scheduled(replace(plan, seed=1), examples)[0]
 
 
-def test_long_rows_are_cut_or_left_out_and_counted(plan, scheduled):
-    examples = [turns("q", "short"), turns("q", "x" * 50), turns("q" * 50, "never")]
+def test_a_long_row_is_whole_by_default(plan, tmp_path):
+    renderer = Renderer(make_model(tmp_path / "model", max_position_embeddings=4096))
+    examples = [turns("q", "x" * 3000), turns("q", "y" * 5000)]
+    Schedule.of(PhaseData(plan, {"x": examples}, None), renderer).write(tmp_path)
+    rows = ScheduledRows(tmp_path)
+    assert {texts(rows[n], renderer)[1] for n in range(len(rows))} == {"x" * 3000 + "<end>"}
+
+
+def test_a_phase_that_has_begun_keeps_its_limit(plan):
+    config = compose_config(["study=sft", "train.data=x"])[0]
+    assert plan_phases(config, started=[replace(plan.record(), max_tokens=2048)])[0].max_tokens == 2048
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet"])
+def test_what_the_data_marks_as_not_to_learn(plan, scheduled, tmp_path, suffix):
+    def chat(*flags):
+        answers = ({"role": "assistant", "content": text, **flag} for text, flag in flags)
+        return {"messages": [turn for answer in answers for turn in ({"role": "user", "content": "q"}, answer)]}
+
+    chats = [chat(("bad", {"weight": 0}), ("a", {"weight": 1})), chat(("b", {}), ("bad", {"loss": False}))]
+    chats += [chat(("bad", {"weight": 0.0})), chat(("bad", {})) | {"label": False}]
+    rated = [{"prompt": "q", "completion": text, "label": text != "bad"} for text in ("bad", "c")]
+    examples = []
+    for rows in (chats, rated):
+        table, path = pd.DataFrame(rows), tmp_path / f"rows.{suffix}"
+        write_rows(path, rows) if suffix == "jsonl" else getattr(table, f"to_{suffix}")(path)
+        examples += load_examples(str(path), "sft", None)
+    assert set(scheduled(plan, examples)[0]) == {"a<end>", "b<end>", "c<end>"}
+    assert len(examples) == 3
+
+
+def test_an_answer_that_does_not_fit_is_left_out_whole(plan, scheduled):
+    examples = [turns("q", "short"), turns("q", "x" * 50), turns("q", "first", "q" * 50, "never")]
     order, warnings = scheduled(replace(plan, max_tokens=16), examples)
-    assert set(order) == {"short<end>", "x" * 10}
+    assert set(order) == {"short<end>", "first<end>"}
     assert [warning[:19] for warning in warnings] == ["warning: 1 of the 3"] * 2
     with pytest.raises(UserError, match=r"no row is usable.*train.max_tokens"):
         scheduled(replace(plan, max_tokens=3), examples)

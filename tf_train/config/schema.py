@@ -85,12 +85,15 @@ class Train:
     lora_alpha: int | None = _key(None, "LoRA alpha. Default: twice the rank", least=1)
     max_tokens: int | None = _key(
         None,
-        "Maximum tokens in an SFT sequence (default 2048) or in a GRPO response (default 512)",
+        "Maximum tokens in an SFT sequence (default: the model's context) or in a GRPO response (default 512)",
         least=1,
         most=1_000_000,
     )
     chat_template: bool | None = _key(
         None, "Apply the model's chat template. Default: yes if it has one, except for multiple choice"
+    )
+    template_args: dict[str, Any] = _key(
+        dict, "Arguments for the chat template: train.template_args.enable_thinking=false"
     )
     save_dtype: str | None = _key(
         None,
@@ -143,6 +146,7 @@ class Phase:
     lr: float | None = None
     max_tokens: int | None = None
     chat_template: bool | None = None
+    template_args: dict[str, Any] = field(default_factory=dict)
     save_dtype: str | None = None
     reward: str | None = None
     verl: VerlKeys = field(default_factory=VerlKeys)

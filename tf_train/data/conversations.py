@@ -1,7 +1,7 @@
 """Messages, as OpenAI, transformers and ShareGPT write them, in the one form that a chat template is given."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tf_train.data.table import is_blank, parsed
@@ -14,7 +14,9 @@ Turns = tuple[tuple[str, ...], ...]
 REASONING = ("reasoning_content", "reasoning", "thinking")
 TOOLS = "available_tools"  # ours: the first message carries the row's tools
 NULL_CONTENT = "content_is_null"  # ours: some templates tell null from an empty text
+UNLEARNED = "is_unlearned"  # ours: SFT only reads this turn of the assistant's
 
+_LOSS_FLAGS = ("weight", "loss", "loss_mask", "train")  # OpenAI's, ms-swift's, VERL's and Axolotl's
 _LABELS = ("name", "tool_call_id")
 _FIELDS = ("tool_calls", *REASONING, *_LABELS)
 _READ = {"role", "from", "content", "value", "function_call", *_FIELDS}
@@ -37,8 +39,30 @@ def read_messages(items: list[Any], where: str) -> tuple[list[Message], set[str]
     for item in map(parsed, items):
         fields = {str(key).lower(): value for key, value in item.items()} if isinstance(item, dict) else {}
         messages.append(_message(fields, where))
-        unread.update(name for name in fields.keys() - _READ if not is_blank(fields[name]))
+        flags = {name: on for name in _LOSS_FLAGS if (on := as_flag(fields.get(name))) is not None}
+        if messages[-1]["role"] == "assistant" and not all(flags.values()):
+            messages[-1][UNLEARNED] = True
+        unread.update(name for name in fields.keys() - _READ - flags.keys() if not is_blank(fields[name]))
     return messages, unread
+
+
+def as_flag(cell: object) -> bool | None:
+    """None unless it is true, false, 0 or 1, in any file's spelling."""
+    return {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}.get(str(cell).lower())
+
+
+def learned_turns(messages: Sequence[Message]) -> list[int]:
+    """The places of the assistant's turns that SFT learns. One that opens a conversation has no prompt."""
+    return [
+        number
+        for number, each in enumerate(messages)
+        if number and each["role"] == "assistant" and UNLEARNED not in each
+        if each["content"].strip() or "tool_calls" in each
+    ]
+
+
+def without_thought(message: Message) -> Message:
+    return {name: value for name, value in message.items() if name not in REASONING}
 
 
 def is_message(item: object) -> bool:
@@ -106,7 +130,7 @@ def as_turns(messages: Iterable[Message]) -> Turns:
 
 
 def _turn(message: Message) -> tuple[str, ...]:
-    more = {name: value for name, value in message.items() if name not in ("role", "content")}
+    more = {name: value for name, value in message.items() if name not in ("role", "content", UNLEARNED)}
     said = message["role"], message["content"]
     return (*said, json.dumps(more, ensure_ascii=False)) if more else said
 

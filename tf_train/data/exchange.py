@@ -76,6 +76,13 @@ def read_worked(row: Row) -> Exchange:
     return read_exchange(row, _WITH_RESPONSE if has_more else _AS_CONVERSATION)
 
 
+def rejection_column(row: Row) -> str | None:
+    """Where KTO's data marks a response as bad. A label of 0 may be a class, and so may one that the user names."""
+    named = {theirs for names in row.named.values() for theirs in names}
+    spellings = {"label": ("false",), "kto_tag": ("false", "0")}
+    return next((n for n, no in spellings.items() if n not in named and str(row.cells.get(n)).lower() in no), None)
+
+
 def read_exchange(row: Row, order: Sequence[str], with_response: bool = True) -> Exchange:
     """Without `with_response`, no column of responses is read, though a conversation may still end with one."""
     column = filled(row, order)

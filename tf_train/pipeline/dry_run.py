@@ -95,7 +95,7 @@ def _jobs(run: PreparedRun, machine: Machine) -> list[TrainerJob]:
     trainer, train, jobs = run.trainer, run.config.train, []
     for plan in (each for each in trainer.plans if isinstance(each, TrainingPlan)):
         placement = trainer.placements.get(plan.name) or place(plan, machine, train)
-        longest = verl_config.token_limit(plan)
+        longest = verl_config.expected_longest(plan)
         job = TrainerJob(str(run.folder.path), plan, placement, {}, str(run.base.folder), plan.start, longest)
         jobs.append(replace(job, loggers=train.loggers))
     return jobs

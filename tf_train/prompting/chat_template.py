@@ -1,14 +1,15 @@
 """Messages through a model's chat template: spelt as it takes them, and with a warning for what it leaves out."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from datetime import date
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import jinja2
 
-from tf_train.data.conversations import NULL_CONTENT, REASONING, TOOLS, Message
+from tf_train.data.conversations import NULL_CONTENT, REASONING, TOOLS, UNLEARNED, Message
 from tf_train.data.table import parsed
 from tf_train.errors import UserError, first_line
 from tf_train.terminal import warn
@@ -22,9 +23,10 @@ _PROBE_QUESTION: Message = {"role": "user", "content": "zq_asked"}
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Any, model: str) -> None:
+        self._tokenizer, self._model = tokenizer, model
         self._is_shown: dict[tuple[str, bool], bool] = {}
+        self.warn_once = cache(warn)
 
     def render(self, messages: Sequence[Message], open_turn: bool, arguments: Mapping[str, Any]) -> str:
         tools = next(({"tools": each[TOOLS]} for each in messages if TOOLS in each), {})
@@ -36,13 +38,13 @@ class ChatTemplate:
         parts += [role for role in _ROLES if chat and any(each["role"] == role for each in messages)]
         for part in parts:
             if (part, chat) not in self._is_shown:
-                self._is_shown[part, chat] = chat and self.shows(part, messages, arguments)
+                self._is_shown[part, chat] = chat and self._shows(part, messages, arguments)
                 if not self._is_shown[part, chat]:
                     cause = "its chat template leaves that out" if chat else "no chat template is used"
                     name = (_FIELDS | _ROLES)[part]
                     warn(f"the model will not see {name}, since {cause}. To show it, write it into a turn's text.")
 
-    def shows(self, part: str, messages: Sequence[Message], arguments: Mapping[str, Any]) -> bool:
+    def _shows(self, part: str, messages: Sequence[Message], arguments: Mapping[str, Any]) -> bool:
         """Whether a field, or the text of a role, makes any difference."""
         if part in _ROLES:
             other = [each | {"content": f"{each['content']}?"} if each["role"] == part else each for each in messages]
@@ -56,14 +58,15 @@ class ChatTemplate:
             return True
 
     def _apply(self, messages: list[Message], open_turn: bool, arguments: Mapping[str, Any]) -> str:
-        ours = {"tokenize": False, "add_generation_prompt": open_turn, "strftime_now": _TEMPLATE_DATE.strftime}
+        source = _on_a_fixed_date(self._tokenizer.get_chat_template(tools=arguments.get("tools")))
+        ours = {"tokenize": False, "add_generation_prompt": open_turn, "chat_template": source}
         try:
             return self._tokenizer.apply_chat_template(messages, **{**arguments, **ours})
         except (jinja2.TemplateError, TypeError) as error:
-            raise UserError(f"the model's chat template refuses a conversation: {first_line(error)}") from None
+            raise UserError(f"the chat template of {self._model} refuses a conversation: {first_line(error)}") from None
 
     def _spelt(self, message: Message) -> Message:
-        spelt = {name: value for name, value in message.items() if name not in (TOOLS, NULL_CONTENT)}
+        spelt = {name: value for name, value in message.items() if name not in (TOOLS, NULL_CONTENT, UNLEARNED)}
         if (field := next((name for name in REASONING if name in message), None)) and self._reasoning_field:
             spelt[self._reasoning_field] = message[field]
         if self._takes_only_parts:
@@ -72,7 +75,7 @@ class ChatTemplate:
             spelt["tool_calls"] = [
                 call | {"function": self._function(call["function"])} for call in spelt["tool_calls"]
             ]
-            if NULL_CONTENT in message and self._takes_null_content:
+            if (NULL_CONTENT in message and self._takes_null_content) or (not message["content"] and self._needs_null):
                 spelt["content"] = None
         return spelt
 
@@ -106,6 +109,13 @@ class ChatTemplate:
         return any(text and "None" not in text for text in texts)
 
     @cached_property
+    def _needs_null(self) -> bool:
+        """Whether it leaves out the calls of a turn whose content is an empty text."""
+        spellings = ({"a": 1}, _PROBE_ARGUMENTS)
+        shown = [any("look_up" in self._probe(content, each) for each in spellings) for content in ("", None)]
+        return shown == [False, True]
+
+    @cached_property
     def _takes_text_arguments(self) -> bool:
         return any(_PROBE_ARGUMENTS in self._probe(content, _PROBE_ARGUMENTS) for content in ("", None))
 
@@ -124,6 +134,13 @@ class ChatTemplate:
             return self._apply(messages, False, {})
         except UserError:
             return ""
+
+
+@cache
+def _on_a_fixed_date(source: str) -> str:
+    """Newer versions of transformers give a template only plain data, and so no clock of ours."""
+    call = r"""strftime_now\(\s*(['"])(.*?)\1\s*\)"""
+    return re.sub(call, lambda found: found[1] + _TEMPLATE_DATE.strftime(found[2]) + found[1], source)
 
 
 def _without(message: Message, field: str) -> Message:

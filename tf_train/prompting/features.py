@@ -101,23 +101,29 @@ class TemplateFeatures:
                 return {name: on}, {name: off}
         return None
 
-    def is_switched_off(self, arguments: Mapping[str, Any]) -> bool:
-        off = self.thinking_off
-        return bool(off) and self._render([_QUESTION], True, arguments) == self._render(
-            [_QUESTION], True, {**arguments, **(off or {})}
-        )
-
     @cached_property
     def marks(self) -> Marks:
         opens, closes = self._thought or self._named_pair(self._added.values()) or (Marks.opens, Marks.closes)
         bare = Marks(opens, closes)
         before, _, after = bare.without_empty_thought(self._turn(_ANSWERED)).partition(_ANSWER)
         trail = after.removesuffix(self.answer_ending.written) if self.answer_ending.written else ""
-        return Marks(opens, closes, before, trail, CallSyntax.of(lambda calls: self._calls_text(calls, bare)))
+        lead = before.removeprefix(opens.strip())
+        return Marks(opens, closes, lead, trail, CallSyntax.of(lambda calls: self._calls_text(calls, bare)))
 
     def _calls_text(self, calls: Sequence[tuple[str, dict[str, Any]]], marks: Marks) -> str:
-        text = marks.without_empty_thought(self._turn(_calling(calls)))
-        return text.removesuffix(self.call_ending.written).strip()
+        turn = _calling(calls)
+        return self.without_ending(marks.without_empty_thought(self._turn(turn)), turn).strip()
+
+    def calling_text(self, turn: Message) -> str:
+        """A turn with calls and no thought, from its header to its ending. Empty if the template refuses it."""
+        return self.without_ending(self.marks.without_empty_thought(self._turn(turn)), turn)
+
+    def without_ending(self, text: str, turn: Message) -> str:
+        """`text` is the end of a conversation that finishes with that turn."""
+        ending = self.call_ending if "tool_calls" in turn else self.answer_ending
+        if ending.token is None or not ending.written or text.endswith(ending.written):
+            return text.removesuffix(ending.written)
+        return text.rsplit(self._added[ending.token], 1)[0]
 
     @cached_property
     def answer_ending(self) -> Ending:
@@ -128,7 +134,9 @@ class TemplateFeatures:
     @cached_property
     def call_ending(self) -> Ending:
         final = self._after([_WITH_TOOLS, _CALLED], False).rpartition(_ANSWER)[2]
-        if not self.tool_calls or (self.answer_ending.written and final.endswith(self.answer_ending.written)):
+        # DeepSeek-R1's closes a turn only if it has several calls.
+        finals = final, self._after([_WITH_TOOLS, _calling([(name, {}) for name in PROBE_NAMES])], False)
+        if not self.tool_calls or any((end := self.answer_ending.written) and each.endswith(end) for each in finals):
             return self.answer_ending
         going_on = self._after([_WITH_TOOLS, _CALLED, _RESULT], True).partition(_LATER)[0].rpartition(_ANSWER)[2]
         if self.answer_ending.written:  # so this template closes a last turn, and its last token does that
@@ -153,22 +161,19 @@ class TemplateFeatures:
     def _added_in(self, text: str) -> list[int]:
         return [token for token in self._tokenizer.encode(text, add_special_tokens=False) if token in self._added]
 
-    def turn_text(self, message: Message, arguments: Mapping[str, Any], tools: Any = None) -> str:
-        """As the template writes it after a first question, from its header to the end. Errors are the template's."""
-        question = _QUESTION | ({TOOLS: tools} if tools else {})
-        text = self._template.render([question, message], False, arguments).partition(_ASKED)[2]
-        # Some settings put a word after the question.
-        return text.partition(self._header)[2] if self._header else text
-
     def _turn(self, message: Message) -> str:
-        with suppress(UserError):
-            if self._source:
-                return self.turn_text(message, self._on, _TOOLS if "tool_calls" in message else None)
-        return ""
+        """As the template writes it after a first question, from its header to the end."""
+        text = self._after([_WITH_TOOLS if "tool_calls" in message else _QUESTION, message], False)
+        return text.partition(self._header)[2] if self._header else text
 
     @property
     def _on(self) -> dict[str, Any]:
         return self._switch[0] if self._switch else {}
+
+    def repeats_the_header(self, text: str) -> bool:
+        """Whether a text begins with what opens a turn, which is a prompt's to write."""
+        opening = self._header.removeprefix(self.answer_ending.written).strip()
+        return bool(opening) and text.lstrip().startswith(opening)
 
     @cached_property
     def _header(self) -> str:

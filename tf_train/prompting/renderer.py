@@ -46,7 +46,7 @@ class Renderer:
         self._system_prompt: str | None = None
         self._template_args: dict[str, Any] = {}
         self.tokenizer = _load_tokenizer(tokenizer_folder or folder)
-        self._template = ChatTemplate(self.tokenizer)
+        self._template = ChatTemplate(self.tokenizer, self.name)
         start = self.tokenizer.bos_token_id
         self.start_token: int = self.tokenizer.eos_token_id if start is None else start  # lm-eval's, for a bare text
         self._eos_tokens = {self.tokenizer.eos_token_id, *_eos_tokens(read_json_if_present(folder / GENERATION_CONFIG))}
@@ -63,7 +63,7 @@ class Renderer:
             tokenizer.chat_template = own.template or self.tokenizer.chat_template
             if tokenizer.is_fast and self.tokenizer.is_fast:  # one that was set up for training may end each text
                 tokenizer.backend_tokenizer.post_processor = self.tokenizer.backend_tokenizer.post_processor
-            other._template = ChatTemplate(tokenizer)
+            other._template = ChatTemplate(tokenizer, f"a checkpoint of {self.name}")
             other._eos_tokens = {*self._eos_tokens, tokenizer.eos_token_id, *own.stop_tokens}
             other.features = TemplateFeatures(other._template, tokenizer, list(other._eos_tokens))
             self._in_formats[own] = other
@@ -137,6 +137,17 @@ class Renderer:
         return [{"role": "system", "content": self._system_prompt}, first, *rest]
 
     @property
+    def name(self) -> str:
+        """For an error. The hub's cache keeps a model in models--org--name/snapshots/HASH."""
+        kind, *hub_id = self._folder.parent.parent.name.split("--")
+        return "/".join(hub_id) if kind == "models" and hub_id else str(self._folder)
+
+    @property
+    def is_told_not_to_think(self) -> bool:
+        switches = {"enable_thinking": False, **(self.features.thinking_off or {})}
+        return any(self._template_args.get(name, ...) == off for name, off in switches.items())
+
+    @property
     def may_think(self) -> bool:
         return self.features.thinking and not self.features.marks.closes_a_thought(self.prompt_text("Q", chat=True))
 
@@ -158,8 +169,8 @@ class Renderer:
     def warn_of_unshown(self, messages: Sequence[Message], chat: bool) -> None:
         self._template.warn_of_unshown(messages, chat, self._template_args)
 
-    def shows(self, field: str, messages: Sequence[Message]) -> bool:
-        return self._template.shows(field, messages, self._template_args)
+    def warn_once(self, warning: str) -> None:
+        self._template.warn_once(warning)
 
     def as_data(self, text: str) -> str:
         """With a space in anything that spells a special token, which could otherwise end the turn that quotes it."""
@@ -198,14 +209,15 @@ class Renderer:
         """Where plain transformers ends a response of the base model, and so of any adapter on it."""
         return declared_stop_tokens(self._folder)
 
-    def end_of_answer(self, chat: bool, adapter: bool = False) -> int | None:
-        """The token that SFT teaches after an answer.
+    def end_of_answer(self, chat: bool, adapter: bool = False, calls: bool = False) -> int | None:
+        """The token that SFT teaches after an answer, or after `calls` of tools.
 
         An adapter has no generation config of its own. It also leaves the output layer frozen, and that may be
         unable to single out a token that the base was never trained on. So it learns one that the base stops at.
         """
         eos = self.tokenizer.eos_token_id
-        usual = self.end_of_turn if chat and self.end_of_turn is not None else eos
+        ending = self.features.call_ending.token if calls else self.end_of_turn
+        usual = ending if chat and ending is not None else eos
         if not adapter:
             return usual
         everywhere = [token for token in self.base_stop_tokens if token in self.stop_tokens(chat=False)]

@@ -92,6 +92,7 @@ class Marks:
         tags = re.findall(TAG, self.lead)
         # Between a header's tags, a model may name another channel or a format.
         lead = rf"{spelt(tags[0])}.{{0,64}}?{spelt(tags[-1])}" if len(tags) > 1 else spelt(self.lead)
+        lead = re.sub(r"(?<==)\w+", r"\\w+", lead)  # or address another than the user
         for mark, gap in ((spelt(self.closes), "\n"), (lead and rf" ?{lead}", ""), (spelt(self.trail), "")):
             said = re.sub(mark, gap, said) if mark and mark != spelt(THOUGHT_CLOSES) else said
         return said
@@ -160,19 +161,10 @@ def up_to_stop(text: str, stop_texts: Sequence[str]) -> str:
     return text
 
 
-def opens_a_thought(prompt: str) -> bool:
-    return prompt.rstrip().endswith(THOUGHT_OPENS)
-
-
 def has_thought(prompt_end: str, response: str) -> bool:
     """Whether a response is or holds a thought, in any model's marks. Both texts keep their special tokens."""
     opens = re.search(rf"{_OPENING}\s*$", prompt_end) or re.match(rf"\s*{_OPENING}", response)
     return bool(opens) or THOUGHT_OPENS in response or THOUGHT_CLOSES in response
-
-
-def with_empty_thought(prompt: str) -> str:
-    """A prompt that opens a thought, with that closed, so that the answer comes next."""
-    return f"{prompt.rstrip()}\n\n{THOUGHT_CLOSES}\n\n"
 
 
 def after_thought(response: str) -> str | None:

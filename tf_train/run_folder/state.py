@@ -43,6 +43,7 @@ class PhaseRecord:
     seed: int | None = None
     verl: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, Any] = field(default_factory=dict)
+    template_args: dict[str, Any] = field(default_factory=dict)
     drop_overlap: bool = False
     holdout: float | str | None = None
     holdout_by: str | None = None  # what stays on one side of the split: a "conversation", or only a "prompt"

@@ -100,12 +100,11 @@ def estimate_training(job: TrainerJob, size: ModelSize, gpu_bytes: int) -> list[
         passing = step.peak_bytes - step.weight_bytes
         return step.weight_bytes + int(passing * _FRAGMENTATION) + RUNTIME_BYTES + vllm
 
-    shorter = (
-        f"{prefix}{keys['tokens']}={longest}" if longest < step.tokens else f"train.max_tokens={plan.max_tokens // 2}"
-    )
+    half = (plan.max_tokens if plan.method == "grpo" else longest) // 2
+    shorter = f"{prefix}{keys['tokens']}={longest}" if longest < step.tokens else f"train.max_tokens={half}"
     changes = {
         f"{prefix}{keys['model']}.enable_gradient_checkpointing=true": replace(step, checkpointing=True),
-        shorter: replace(step, tokens=longest if longest < step.tokens else longest - plan.max_tokens // 2),
+        shorter: replace(step, tokens=longest if longest < step.tokens else longest - half),
         "train.lora_rank=32": replace(step, lora_rank=step.lora_rank or 32),
         f"{prefix}{keys['engine']}.offload_policy=true": replace(step, offloaded=True),
     }

@@ -13,7 +13,7 @@ from tf_train.errors import UserError
 from tf_train.run_folder.state import PhaseRecord
 from tf_train.training.origin import Origin
 
-_MAX_TOKENS = {"sft": 2048, "grpo": 512}
+_MAX_TOKENS = {"sft": 0, "grpo": 512}
 _BLEND_WEIGHTS = [0.25, 0.5, 0.75]
 _EVEN_SAVES = 8
 _MOST_ROWS_DRAWN = 100_000_000
@@ -47,18 +47,22 @@ class TrainingPlan(_Steps):
     lr: float
     lora_rank: int
     lora_alpha: int
-    max_tokens: int
+    max_tokens: int  # in SFT, 0 is the model's context
     chat_template: bool | None
     save_dtype: str | None
     reward: str | None
     seed: int
     verl: dict[str, Any]  # dotted keys of this method's trainer
     columns: dict[str, Any] = field(default_factory=dict)
+    template_args: dict[str, Any] = field(default_factory=dict)
     drop_overlap: bool = False
     holdout: float | str | None = None
     replay: float = 0.0  # the share of all rows. `data` divides the rest, and is empty if there is none
     replay_tokens: int | None = None
     replay_prompts: str | None = None
+
+    def record(self) -> PhaseRecord:
+        return replace(super().record(), max_tokens=self.max_tokens or None)
 
     def replayed_among(self, rows: int) -> int:
         """How many of the phase's first `rows` are replayed."""
@@ -144,6 +148,8 @@ def plan_phases(
             if not plan.save_every:  # a phase that is given more steps keeps its interval
                 earlier = next((each.save_every for each in started if each.name == name), None)
                 plan = replace(plan, save_every=earlier or math.ceil(plan.steps / _EVEN_SAVES))
+            if not plan.max_tokens:  # and one that has begun keeps its limit
+                plan = replace(plan, max_tokens=next((p.max_tokens or 0 for p in started if p.name == name), 0))
             crowds_out_data = plan.data and plan.replayed_rows == plan.steps * plan.batch_size
             if plan.replay and (crowds_out_data or not plan.replayed_rows):
                 raise UserError(
@@ -207,6 +213,7 @@ def _training(
         seed=config.seed,
         verl=flatten(getattr(train.verl, method)) | flatten(getattr(phase.verl, method)),
         columns=train.columns,
+        template_args=train.template_args,
         drop_overlap=train.drop_overlap,
         holdout=train.holdout or None,
         replay=replay,

@@ -23,7 +23,9 @@ def first_example(data: PhaseData, renderer: Renderer) -> str:
     schedule = Schedule.of(replace(data, plan=replace(plan, steps=1, batch_size=drawn, replay=0.0)), renderer)
     if notice := schedule.end_of_turn_notice():
         warn(notice)
-    return _show(schedule.first_row(), renderer, plan.method)
+    *earlier, last = schedule.first_row()
+    shown = _show(last, renderer, plan.method)
+    return shown.replace("First row", f"First row's last of {len(earlier) + 1} sequences", 1) if earlier else shown
 
 
 def rows_and_epochs(plan: TrainingPlan, rows: dict[str, int]) -> str:

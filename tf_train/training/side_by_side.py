@@ -16,7 +16,7 @@ from tf_train.training.job import Placement, TrainerJob
 from tf_train.training.memory import estimate_training
 from tf_train.training.placement import check_can_start
 from tf_train.training.plan import TrainingPlan
-from tf_train.training.verl_config import sequences_per_step, token_limit
+from tf_train.training.verl_config import expected_longest, sequences_per_step
 
 _SHARE_OF_MEMORY = 0.85  # an estimate may be too low, and nobody has asked for so few GPUs
 _HOST_BYTES_A_WEIGHT = 8  # a trainer loads the model in float32, and gathers another copy to save it
@@ -131,7 +131,8 @@ def _fits(demand: Demand, part: Machine) -> bool:
         return False
     room = int(_SHARE_OF_MEMORY * gpu_bytes)
     jobs = (
-        TrainerJob("", plan, _placement(demand, part), {}, "", plan.start, token_limit(plan)) for plan in demand.plans
+        TrainerJob("", plan, _placement(demand, part), {}, "", plan.start, expected_longest(plan))
+        for plan in demand.plans
     )
     return all(estimate.fits for job in jobs for estimate in estimate_training(job, demand.size, room))
 

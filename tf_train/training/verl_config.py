@@ -27,6 +27,7 @@ _MINI_BATCH = f"{_ACTOR}.ppo_mini_batch_size"
 _QUEUE_STORES = "transfer_queue.backend.SimpleStorage.num_data_storage_units"
 _STORES = {"cpu": 1, "cuda": 2}
 _MAX_PROMPT_TOKENS = 1024
+_USUAL_SFT_TOKENS = 2048
 _MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
 # Beside the weights of a 7B model, a GPU of 24 GB has room for no more.
 _SMALL_GPU_BYTES, _SMALL_GPU_TOKENS = 30 << 30, 2048
@@ -64,7 +65,7 @@ def _common_keys(model: str, optim: str, checkpoint: str, strategy: str) -> Ours
         "data.train_files": ("train.data", lambda job: str(job.folder)),
         "data.train_max_samples": ("train.steps", lambda _: -1),
         "data.train_batch_size": ("train.batch_size", lambda job: job.plan.batch_size),
-        "data.apply_chat_template_kwargs": ("train.chat_template", lambda _: {}),
+        "data.apply_chat_template_kwargs": ("train.template_args", lambda _: {}),
         "data.custom_cls.path": ("train.data", lambda _: "pkg://tf_train.training.trainers.verl_datasets"),
         "data.custom_cls.name": ("train.data", lambda job: f"{job.plan.method.title()}Dataset"),
         "trainer.total_training_steps": ("train.steps", lambda job: job.plan.steps),
@@ -88,7 +89,7 @@ _OURS: dict[str, Ours] = {
     | {
         "data.val_files": ("tasks", lambda _: None),
         "data.messages_key": ("train.data", lambda _: "messages"),
-        "data.max_length": ("train.max_tokens", lambda job: job.plan.max_tokens),
+        "data.max_length": ("train.max_tokens", lambda job: job.plan.max_tokens or job.longest_row),
         "data.truncation": ("train.max_tokens", lambda _: "right"),
         "trainer.seed": ("seed", lambda job: job.plan.seed),
         "engine.seed": ("seed", lambda job: job.plan.seed),
@@ -137,9 +138,14 @@ def check_user_keys(config: TrainingConfig) -> None:
 
 
 def token_limit(plan: TrainingPlan) -> int:
-    """On the sequence in SFT, and on the prompt in GRPO."""
+    """On the sequence in SFT, and on the prompt in GRPO. 0 is the model's context."""
     sft = plan.method == "sft"
     return plan.max_tokens if sft else _whole_number(plan, "data.max_prompt_length", _MAX_PROMPT_TOKENS)
+
+
+def expected_longest(plan: TrainingPlan) -> int:
+    """For estimates that come before the rows are tokenised."""
+    return token_limit(plan) or _USUAL_SFT_TOKENS
 
 
 def rollouts_a_prompt(plan: TrainingPlan, device: str) -> int:

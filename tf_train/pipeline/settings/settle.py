@@ -1,6 +1,6 @@
 """From what a command says and what its run remembers to the config that the stages work with."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from tf_train.config.schema import HOLDOUT, Config, Eval, Judge, Phase, Report, 
 from tf_train.errors import UserError, first_line
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.state import PhaseRecord
 from tf_train.tasks.catalog import distinct_sources, name_of
 from tf_train.tasks.protocol import stored_protocol
 from tf_train.terminal import say
@@ -90,10 +91,7 @@ def settle_study(request: Request, run: RunFolder) -> Config:
         say(f"model= replaces all of the study's models. To keep the others, add {others}.")
         config = replace(config, other_models=[])
     phases = (each for each in config.phases.values() if each.method != "blend")
-    default = config.train.chat_template
-    config = _asked_as_trained(
-        config, [default if each.chat_template is None else each.chat_template for each in phases]
-    )
+    config = _asked_as_trained(config, [replace(config.train, **each.overrides()) for each in phases])
     return _checked(_with_scorers(request, config, stored))
 
 
@@ -139,13 +137,19 @@ def settle_evaluation(request: Request, run: RunFolder, same_settings: bool = Fa
 
 def _asked_as_its_run_trained(config: Config, run: RunFolder) -> Config:
     phases = (source_run(config.checkpoints, run) or run).state.training.trained
-    return _asked_as_trained(config, [phase.chat_template for phase in phases if phase.method != "blend"])
+    return _asked_as_trained(config, [phase for phase in phases if phase.method != "blend"])
 
 
-def _asked_as_trained(config: Config, templates: list[bool | None]) -> Config:
-    """A model that every phase trained without its chat template is by default asked without it."""
-    is_plain = config.eval.chat_template is None and set(templates) == {False}
-    return replace(config, eval=replace(config.eval, chat_template=False)) if is_plain else config
+def _asked_as_trained(config: Config, phases: Sequence[Train | PhaseRecord]) -> Config:
+    """By default a model is asked as every phase trained it: without its chat template, or with arguments for that."""
+    asked = config.eval
+    if asked.chat_template is None and {each.chat_template for each in phases} == {False}:
+        asked = replace(asked, chat_template=False)
+    is_alike = phases and all(each.template_args == phases[0].template_args for each in phases)
+    if is_alike and phases[0].template_args and not asked.template_args and asked.chat_template is not False:
+        plain = {k: {"template_args": {}} | v for k, v in asked.per_task.items() if v.get("chat_template") is False}
+        asked = replace(asked, template_args=dict(phases[0].template_args), per_task=asked.per_task | plain)
+    return replace(config, eval=asked)
 
 
 def settle_report(request: Request, run: RunFolder) -> tuple[Report, dict[str, str]]:

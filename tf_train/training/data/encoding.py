@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from tf_train.data.conversations import as_plain_text, as_turns
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.responses import ResponseFormat
-from tf_train.prompting.supervised import choice_row, conversation_row
+from tf_train.prompting.supervised import choice_row, conversation_rows
 from tf_train.training.data.example import Example
 from tf_train.training.plan import TrainingPlan
 
@@ -16,27 +16,23 @@ class Encoded:
     learn: list[bool]  # SFT's loss falls on these tokens
     reference: str = ""
     response_format: ResponseFormat = field(default_factory=ResponseFormat)  # of GRPO's rollouts
-    unlearned_turns: int = 0
 
 
-def encode_example(example: Example, renderer: Renderer, plan: TrainingPlan) -> Encoded:
-    """The row that the phase trains on, before it is cut to length."""
+def encode_example(example: Example, renderer: Renderer, plan: TrainingPlan, limit: int) -> tuple[list[Encoded], int]:
+    """The sequences that the phase trains on, and how many answers are left out because they need more tokens."""
     chat = renderer.uses_chat(plan.chat_template, example.multiple_choice)
     if plan.method == "grpo":
-        return encode_prompt(example, renderer, chat)
-    return encode_conversation(example, renderer, chat, adapter=plan.lora_rank > 0)
+        whole = encode_prompt(example, renderer, chat)
+    elif example.multiple_choice:
+        context, option = (message["content"] for message in example.messages)
+        whole = Encoded(**vars(choice_row(renderer, context, option, chat, example.turns)))
+    else:
+        rows, too_long = conversation_rows(renderer, example.messages, chat, plan.lora_rank > 0, limit)
+        return [Encoded(row.tokens, row.learn) for row in rows], too_long
+    return ([whole], 0) if len(whole.tokens) <= limit else ([], 1)
 
 
 def encode_prompt(example: Example, renderer: Renderer, chat: bool) -> Encoded:
     turns = as_turns(example.messages)
     prompt = renderer.generation_prompt(as_plain_text(turns), chat, example.turns or turns, example.stop)
     return Encoded(prompt.tokens, [False] * len(prompt.tokens), example.reference, prompt.response_format)
-
-
-def encode_conversation(example: Example, renderer: Renderer, chat: bool, adapter: bool = False) -> Encoded:
-    if example.multiple_choice:
-        context, option = (message["content"] for message in example.messages)
-        row = choice_row(renderer, context, option, chat, example.turns)
-    else:
-        row = conversation_row(renderer, example.messages, chat, renderer.end_of_answer(chat, adapter))
-    return Encoded(row.tokens, row.learn, unlearned_turns=row.unlearned_turns)

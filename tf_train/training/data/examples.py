@@ -13,7 +13,7 @@ import numpy as np
 from tf_train import terminal
 from tf_train.config.schema import Eval
 from tf_train.data.columns import ANSWER, ColumnNames, label, listed_columns, text
-from tf_train.data.conversations import Message, answered, as_messages, as_turns
+from tf_train.data.conversations import UNLEARNED, Message, answered, as_messages, as_turns, learned_turns
 from tf_train.data.exchange import (
     AS_PROMPT,
     CONVERSATIONS,
@@ -26,6 +26,7 @@ from tf_train.data.exchange import (
     read_answer,
     read_exchange,
     read_worked,
+    rejection_column,
 )
 from tf_train.data.folders import TRAINING_SPLITS, stream_data
 from tf_train.data.sources import DATA_SETS, DataSet, Subset, names_a_file_or_folder
@@ -110,7 +111,7 @@ def load_examples(
         names = ColumnNames({ours: theirs for ours, theirs in columns.items() if ours not in missing})
     examples = Examples.of(_OwnRows(lambda: map(names.renamed, rows()), method, own_reward).read(warn))
     if not examples:
-        raise UserError(f"{source} has no rows.")
+        raise UserError(f"{source} has no rows to train on.")
     return examples.select(subset(len(examples))) if is_file else examples
 
 
@@ -131,12 +132,22 @@ class _OwnRows:
     def read(self, warn: Callable[[str], None]) -> Iterator[Example]:
         unused = UnusedColumns("train.columns")
         problems = ProblemReader(lambda: filter(self._is_problem, self.rows()), unused, not self.own_reward)
+        unlearned = list[str]()
         for row in self.rows():
-            if exchange := self._conversation(row):
-                unused.note(row, exchange)
-                yield self._example(row, exchange)
-            else:
+            if not (exchange := self._conversation(row)):
                 yield _from_problem(problems.read(row), self.method)
+                continue
+            is_rated = str(row.cells.get("label")).lower() in ("true", "false") and self.method == "sft"
+            unused.note(row, exchange, ["kto_tag", *["label"] * is_rated])
+            if example := self._example(row, exchange):
+                yield example
+            else:
+                unlearned.append(row.where)
+        if unlearned:
+            warn(
+                f"{terminal.number_of(len(unlearned), 'row')} left out, as marked with 'label: false' or with no turn "
+                f"that has a loss. The first is {unlearned[0]}."
+            )
         problems.report(warn)
 
     def _is_problem(self, row: Row) -> bool:
@@ -160,10 +171,16 @@ class _OwnRows:
             return None
         raise self._unknown_form(row)
 
-    def _example(self, row: Row, exchange: Exchange) -> Example:
+    def _example(self, row: Row, exchange: Exchange) -> Example | None:
+        """None if SFT is to learn nothing of it."""
         response = exchange.response
         if self.method == "grpo":
             return Example(exchange.prompt, response["content"] if response else "")
+        if response and rejection_column(row):
+            return None
+        if response and UNLEARNED in response:  # which must not become a held-out row's reference either
+            earlier = learned_turns(exchange.prompt)
+            return Example(exchange.prompt[: earlier[-1] + 1]) if earlier else None
         if response and (response["content"].strip() or "tool_calls" in response):
             answer = _bare_answer(row)
             return Example((*exchange.prompt, response), answer=answer)

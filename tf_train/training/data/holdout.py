@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tf_train import atomic
 from tf_train.config.schema import HOLDOUT
-from tf_train.data.conversations import NULL_CONTENT, TOOLS, as_messages, questions_in
+from tf_train.data.conversations import NULL_CONTENT, TOOLS, UNLEARNED, as_messages, questions_in
 from tf_train.data.table import Row, data_name
 from tf_train.digest import derive_seed
 from tf_train.errors import UserError
@@ -144,7 +144,7 @@ def _record(example: Example) -> dict[str, Any]:
 
 def _conversation(messages: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     plain = [
-        {name: value for name, value in each.items() if name not in (TOOLS, NULL_CONTENT)}
+        {name: value for name, value in each.items() if name not in (TOOLS, NULL_CONTENT, UNLEARNED)}
         | ({"content": None} if NULL_CONTENT in each else {})
         for each in messages
     ]

@@ -2,13 +2,15 @@
 
 VERL sees the whole phase as one unshuffled epoch. So the order depends on the seed alone, not on the number
 of GPUs, and no resume can land on an epoch's end, where VERL's data loader loses its place.
+
+A conversation is one row of a batch, however many sequences it takes.
 """
 
 import shutil
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean
@@ -56,12 +58,12 @@ class Schedule:
     longest: int = 0
     loss_weights: "array[float]" = field(default_factory=lambda: array("f"))  # with replay: of each row's tokens
     _learned: "array[int]" = field(default_factory=lambda: array("q"))  # tokens, for each stored row
+    _starts: "array[int]" = field(default_factory=lambda: array("q", [0]))  # of each stored row, among the sequences
     _spool: Spool = field(default_factory=Spool)
     _writer: Any = None
     _batch: list[tuple[np.ndarray, np.ndarray, str, str]] = field(default_factory=list)
-    _first_row: Encoded | None = None
+    _first_row: Sequence[Encoded] = ()
     _tallies: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    _partly_learned: Counter[str] = field(default_factory=Counter)  # rows, for each source
     _answers_in_chat: set[bool] = field(default_factory=set)  # of the sources whose answers are generated
 
     @classmethod
@@ -70,7 +72,8 @@ class Schedule:
         room = context if plan.method == "sft" else context - plan.max_tokens
         if room < 1:
             raise UserError(f"train.max_tokens={plan.max_tokens} leaves no room for a prompt in the model's {context}.")
-        schedule = cls(plan, renderer, min(token_limit(plan), room))
+        renderer = renderer.styled(None, plan.template_args, thinking=True)
+        schedule = cls(plan, renderer, min(token_limit(plan) or room, room))
         with schedule._spool.writing() as file, pq.ParquetWriter(pa.PythonFile(file, "w"), _ROWS) as schedule._writer:
             schedule._fill(data.examples, replay)
             schedule._write_batch()
@@ -95,14 +98,14 @@ class Schedule:
 
     def _replayed(self, replay: Sequence[ReplayRow]) -> Iterator[int]:
         self.chat |= self.renderer.uses_chat(self.plan.chat_template, False)
-        usable = [row for row in replay if len(row.prompt_tokens) < self.token_limit]
+        usable = [row for row in replay if len(row.prompt_tokens) + len(row.response_tokens) <= self.token_limit]
         if not usable:
-            raise UserError(f"no prompt of self-replay fits in {self.token_limit} tokens (train.max_tokens).")
+            raise UserError(f"no row of self-replay fits in {self.token_limit} tokens (train.max_tokens).")
         yield from cycle(map(self._add_replayed, usable))
 
     def _add_replayed(self, row: ReplayRow) -> int:
         learn = [False] * len(row.prompt_tokens) + [True] * len(row.response_tokens)
-        return self._store(Encoded(row.prompt_tokens + row.response_tokens, learn))
+        return self._store([Encoded(row.prompt_tokens + row.response_tokens, learn)])
 
     def _mixture(self, examples: dict[str, Sequence[Example]]) -> Iterator[int]:
         """Each row comes from the source that is furthest behind its share, so every batch has the mixture."""
@@ -118,6 +121,8 @@ class Schedule:
     def _draw(self, number: int, source: str, examples: Sequence[Example]) -> Iterator[int]:
         chat = self.renderer.uses_chat(self.plan.chat_template, examples[0].multiple_choice)
         self.chat |= chat
+        if self.plan.template_args and not self.renderer.uses_chat(self.plan.chat_template, False):
+            raise UserError("train.template_args has no effect, since no chat template is used. Leave it out.")
         if not examples[0].multiple_choice:
             self._answers_in_chat.add(chat)
         places = array("q", [_NOT_DRAWN]) * len(examples)
@@ -133,29 +138,27 @@ class Schedule:
                 raise UserError(f"{source}: no row is usable: each {self._skip_reason}")
 
     def _add(self, example: Example, source: str) -> int:
-        sft, tallies = self.plan.method == "sft", self._tallies[source]
-        row = encode_example(example, self.renderer, self.plan)
-        too_long = len(row.tokens) > self.token_limit
-        if sft:
-            response = example.messages[-1]
-            usable = bool(response["content"] or "tool_calls" in response) and any(row.learn[: self.token_limit])
-        else:
-            usable = bool(row.reference or self.plan.reward) and not too_long
-        if not usable:
-            tallies["skipped"] += 1
+        try:
+            sequences, too_long = encode_example(example, self.renderer, self.plan, self.token_limit)
+        except UserError as error:
+            raise UserError(f"{source}, in the row that asks {example.statement[:40]!r}: {error}") from None
+        is_rewarded = example.reference or self.plan.reward
+        if not sequences or not (any(sequences[0].learn) if self.plan.method == "sft" else is_rewarded):
+            self._tallies[source]["skipped"] += 1
             return _SKIPPED
-        tallies["cut" if too_long else "whole"] += 1
-        self._partly_learned[source] += bool(row.unlearned_turns)
-        return self._store(row)
+        self._tallies[source]["shortened" if too_long else "whole"] += 1
+        return self._store(sequences)
 
-    def _store(self, row: Encoded) -> int:
-        tokens, learn = np.array(row.tokens[: self.token_limit], np.int32), np.array(row.learn[: self.token_limit])
-        self.longest = max(self.longest, len(tokens))
-        self._first_row = self._first_row or replace(row, tokens=tokens.tolist(), learn=learn.tolist())
-        self._batch.append((tokens, learn, row.reference, msgspec.json.encode(row.response_format).decode()))
-        if len(self._batch) == _BATCH_ROWS:
+    def _store(self, sequences: Sequence[Encoded]) -> int:
+        self._first_row = self._first_row or sequences
+        for each in sequences:
+            self.longest = max(self.longest, len(each.tokens))
+            form = msgspec.json.encode(each.response_format).decode()
+            self._batch.append((np.array(each.tokens, np.int32), np.array(each.learn), each.reference, form))
+        if len(self._batch) >= _BATCH_ROWS:
             self._write_batch()
-        self._learned.append(int(learn.sum()))
+        self._starts.append(self._starts[-1] + len(sequences))
+        self._learned.append(sum(sum(each.learn) for each in sequences))
         return len(self._learned) - 1
 
     def _write_batch(self) -> None:
@@ -166,21 +169,22 @@ class Schedule:
 
     @property
     def _skip_reason(self) -> str:
+        subject = "does not fit" if self.plan.method == "sft" else "a prompt that does not fit"
+        return f"has no answer, or {subject} in {self._limit_in_words}."
+
+    @property
+    def _limit_in_words(self) -> str:
         key = "train.max_tokens" if self.plan.method == "sft" else "train.verl.grpo.data.max_prompt_length"
-        return f"has no answer, or a prompt that does not fit in {self.token_limit} tokens ({key})."
+        cause = key if self.token_limit == token_limit(self.plan) else "the model's context"
+        return f"{self.token_limit} tokens ({cause})"
 
     def _warnings(self) -> Iterator[str]:
         for source, tallies in self._tallies.items():
             drawn = f"of the {tallies.total()} rows drawn from {source}"
             if tallies["skipped"]:
                 yield f"{tallies['skipped']} {drawn} are left out: each {self._skip_reason}"
-            if tallies["cut"]:
-                yield f"{tallies['cut']} {drawn} are cut at {self.token_limit} tokens."
-            if partly := self._partly_learned[source]:
-                yield (
-                    f"{partly} {drawn} have earlier turns of the assistant's that are read but not learned, because "
-                    "the chat template rewrites them or none is used. To learn such a turn, end a row with it."
-                )
+            if tallies["shortened"]:
+                yield f"{tallies['shortened']} {drawn} lose the turns that end past {self._limit_in_words}."
 
     def end_of_turn_notice(self) -> str | None:
         """What the user of an adapter must know about where its responses end."""
@@ -198,7 +202,7 @@ class Schedule:
             return f"{cause}."
         return f"{cause}. Outside tf-train, generate with eos_token_id={list(renderer.stop_tokens(chat))}."
 
-    def first_row(self) -> Encoded:
+    def first_row(self) -> Sequence[Encoded]:
         assert self._first_row
         return self._first_row
 
@@ -207,17 +211,23 @@ class Schedule:
             self._spool.file.seek(0)
             shutil.copyfileobj(self._spool.file, file)
         with atomic.replacing(folder / "order.parquet") as scratch:
-            weights = {"loss_weight": np.asarray(self.loss_weights)} if self.loss_weights else {}
-            pq.write_table(pa.table({"row": np.asarray(self.order)} | weights), scratch)
+            starts, order = np.asarray(self._starts), np.asarray(self.order)
+            counts = np.diff(starts)[order]
+            drawn = np.repeat(np.arange(len(order)), counts)  # for each sequence, its row's place in the order
+            within = np.arange(len(drawn)) - (np.cumsum(counts) - counts)[drawn]
+            columns = {"row": starts[order][drawn] + within, "step": drawn // self.plan.batch_size}
+            weights = {"loss_weight": np.asarray(self.loss_weights)[drawn]} if self.loss_weights else {}
+            pq.write_table(pa.table(columns | weights), scratch)
 
 
 class ScheduledRows:
-    """A written schedule, by position."""
+    """The sequences of a written schedule, by position."""
 
     def __init__(self, folder: Path) -> None:
         self._rows = pq.read_table(folder / "rows.parquet")
         order = pq.read_table(folder / "order.parquet")
         self._order = order["row"].to_numpy()
+        self.steps = order["step"].to_numpy()  # of each, from 0
         self.loss_weights = order["loss_weight"].to_numpy() if "loss_weight" in order.column_names else None
 
     def __len__(self) -> int:

@@ -18,9 +18,15 @@ from tf_train.training.trainers.saver import Saver
 from tf_train.training.trainers.worker_setup import prepare_worker
 
 
+def _collate_sequences(collate: Callable[[list[Any]], Any], items: list[list[Any]]) -> Any:
+    return collate([sequence for item in items for sequence in item])
+
+
 class SavesAfterSteps:
     """For both of VERL's SFT trainers. Their loops have no hook after a step, so we wrap the call that makes one."""
 
+    collate_fn: Any
+    train_dataset: Any
     train_sampler: Any
     train_dataloader: Any
     training_client: Any
@@ -29,6 +35,8 @@ class SavesAfterSteps:
     def take_over_saving(self, job: TrainerJob) -> None:
         self._job, self._step, self._saver = job, job.resume_step, Saver(job)
         self.train_sampler.shuffle = False
+        self.train_dataset.processes = job.placement.world_size
+        self.train_dataloader.collate_fn = partial(_collate_sequences, self.collate_fn)
         # Starting to iterate draws a number. From the global generator, that would shift dropout after a resume.
         self.train_dataloader.generator = torch.Generator()
         # VERL takes the step from the first "global_step_N" anywhere in the state's path.

@@ -11,13 +11,29 @@ from tf_train.training.data.schedule import ScheduledRows
 
 
 class SftDataset(Dataset):
-    def __init__(self, parquet_files: str, **_: Any) -> None:
-        self._rows = ScheduledRows(Path(parquet_files))
+    """An item is a list of sequences: a step's are dealt out among the items of its batch."""
+
+    def __init__(self, parquet_files: str, config: Any, **_: Any) -> None:
+        self._rows, self._batch_size = ScheduledRows(Path(parquet_files)), config.train_batch_size
+        self._micro_batch = 1 if config.use_dynamic_bsz else config.micro_batch_size_per_gpu
+        self.processes = 1
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return (int(self._rows.steps[-1]) + 1) * self._batch_size
 
-    def __getitem__(self, position: int) -> dict[str, torch.Tensor]:
+    def __getitem__(self, item: int) -> list[dict[str, torch.Tensor]]:
+        step, place = divmod(item, self._batch_size)
+        first, end = map(int, self._rows.steps.searchsorted([step, step + 1]))
+        # VERL needs as many sequences on each process. Those that make up the number have no loss.
+        spare = (first - end) % (self.processes * self._micro_batch)
+        positions = range(first + place, end + spare, self._batch_size)
+        return [self._sequence(each) if each < end else self._filler(first) for each in positions]
+
+    def _filler(self, position: int) -> dict[str, torch.Tensor]:
+        start = {name: tensor[:2] for name, tensor in self._sequence(position).items()}
+        return start | {"loss_mask": torch.zeros_like(start["loss_mask"])}
+
+    def _sequence(self, position: int) -> dict[str, torch.Tensor]:
         row, weights = self._rows[position], self._rows.loss_weights
         mask = torch.tensor(row.learn, dtype=torch.long)
         return {

@@ -1,0 +1,53 @@
+"""Conversations that become several sequences, through VERL."""
+
+import json
+import shutil
+
+import pytest
+from commands import metrics, tf_train
+from templates import save_tokenizer
+from tiny import load_plainly, log_likelihood, make_model, sums, write_rows
+
+from tf_train.run_folder.folder import RunFolder
+
+TOOLS = [{"type": "function", "function": {"name": "rain", "parameters": {"type": "object", "properties": {}}}}]
+CALL = {"type": "function", "function": {"name": "rain", "arguments": {"city": "Oslo"}}}
+USES_A_TOOL = [
+    {"role": "user", "content": "Rain?"},
+    {"role": "assistant", "content": "", "tool_calls": [CALL]},
+    {"role": "tool", "content": "yes"},
+    {"role": "assistant", "content": "It rains."},
+]
+GOES_ON = [*USES_A_TOOL, {"role": "user", "content": "Thanks"}, {"role": "assistant", "content": "Bye."}]
+LEARNED = {
+    1: '<tool_call>\n{"name": "rain", "arguments": {"city": "Oslo"}}\n</tool_call><|im_end|>',
+    3: "It rains.<|im_end|>",
+    5: "Bye.<|im_end|>",
+}
+
+
+@pytest.mark.trainer
+def test_a_steps_loss_is_that_of_every_turn_after_its_own_prompt(tmp_path):
+    """Two conversations give five sequences, which two processes cannot share evenly."""
+    tokenizer, model = save_tokenizer(tmp_path / "tokenizer", "qwen3"), tmp_path / "model"
+    make_model(model, vocab_size=len(tokenizer))
+    shutil.copytree(tmp_path / "tokenizer", model, ignore=shutil.ignore_patterns("config.json"), dirs_exist_ok=True)
+    data = write_rows(tmp_path / "t.jsonl", [{"messages": each, "tools": TOOLS} for each in (USES_A_TOOL, GOES_ON)])
+    task, out = write_rows(tmp_path / "sums.jsonl", sums([(1, 2)])), tmp_path / "out"
+    keys = ["train.batch_size=2", "train.processes=2", "train.epochs=2", "train.save_every=1", "train.lr=0.01"]
+    keys += ["train.template_args.enable_thinking=false", f"model={model}", f"train.data={data}", f"out={out}"]
+    tf_train("train", "study=sft", *keys)
+
+    def pair(number):
+        options = {"tools": TOOLS, "add_generation_prompt": True, "enable_thinking": False}
+        prompt = tokenizer.apply_chat_template(GOES_ON[:number], **options)["input_ids"]
+        return prompt, tokenizer.encode(LEARNED[number], add_special_tokens=False)
+
+    pairs = [pair(number) for number in (1, 3, 1, 3, 5)]
+    weights = (load_plainly(model, folder) for folder in (model, out / "checkpoints/step_1"))
+    losses = [-sum(log_likelihood(w, *each) for each in pairs) / sum(len(turn) for _, turn in pairs) for w in weights]
+    assert [line["loss"] for line in metrics(out)] == pytest.approx(losses, abs=1e-4)
+
+    tf_train("eval", f"out={out}", f"tasks=[{task}]", "eval.max_tokens=2")
+    (protocol,) = RunFolder(out).protocols.glob("*.json")
+    assert json.loads(protocol.read_text())["template_args"] == {"enable_thinking": False}
