@@ -10,6 +10,7 @@ from tf_train.analysis.grid import grids
 from tf_train.analysis.likelihood import ScoredTexts
 from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.series import Series
+from tf_train.tasks.abilities.members import ability_task
 
 
 def outcomes(correct, phases=None, task="t", **columns):
@@ -104,6 +105,19 @@ def accuracy_when_decided(correct, margin=0.03):
         if not early_stopping.undecided(run, None):
             break
     return run.whole_run(run.checked[0])
+
+
+def ability_when_decided(name, side, fall, flips, random):
+    """The check, and the problems that it took. A share of `flips` change either way, and `fall` more are lost."""
+    ids = np.array([each.id for each in ability_task(name).problems])
+    lost, luck = flips / 2 + fall * np.char.startswith(ids, side), random.random(len(ids))
+    is_lost, is_gained = luck < lost, luck > 1 - flips / 2
+    whole = replace(shares(np.column_stack([~is_gained, ~is_lost]), name), units=ids)
+    for size in early_stopping.ability_look_sizes(len(ids)):
+        run = RunSeries([replace(whole.only(pd.Index(ids[:size])), is_partial=size < len(ids))], 0.03)
+        if not early_stopping.undecided(run, None):
+            break
+    return run.checks(1).changes[0], size
 
 
 def likelihood_when_decided(task, margin=0.03):

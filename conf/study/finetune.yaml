@@ -1,8 +1,8 @@
 # @package _global_
-# What did my fine-tune gain, and what did it lose? Supervised fine-tuning, scored on held-out rows and on general
-# prompts. It needs only model= and train.data=.
+# What did my fine-tune gain, and what did it lose? Supervised fine-tuning, scored on held-out rows, on general
+# prompts and on a chat model's abilities. It needs only model= and train.data=.
 out: runs/finetune
-tasks: [holdout, drift]
+tasks: [holdout, drift, abilities]
 
 phases:
   sft:

@@ -127,6 +127,7 @@ def test_a_narrow_finetune_is_taken_over_and_not_advised(model, computed, capsys
     write_rows(Path("rows.jsonl"), TICKETS)
     command = ["run", "study=finetune", f"model={model}", "train.data=rows.jsonl", "train.lr=0.02", "train.steps=24"]
     command += ["train.save_every=12", "eval.limit=24", "eval.max_tokens=20", "out=run"]
+    command += ["tasks=[holdout,drift]"]
     tf_train(*command)
     run = Run("run")
     assert len(Path("run/holdout/holdout.jsonl").read_text().splitlines()) == 4

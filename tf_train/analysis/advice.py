@@ -14,7 +14,7 @@ from tf_train.analysis.pairing import GainAndLoss, PairedRuns, paired
 from tf_train.analysis.run_series import Checks, RunSeries
 from tf_train.analysis.series import ACCURACY, LIKELIHOOD, TAKEOVER, Series
 from tf_train.analysis.uncertainty import mean_interval, promised_gain
-from tf_train.config.schema import HOLDOUT
+from tf_train.config.schema import ABILITIES, ABILITY_TASKS, HOLDOUT
 from tf_train.errors import UserError, did_you_mean
 
 GAIN_TO_KEEP = 0.9
@@ -98,6 +98,8 @@ def advise(runs: Mapping[str, RunSeries], task: str, copies: Collection[tuple[st
 
 
 def _target(runs: Sequence[RunSeries], task: str) -> Series:
+    if task == ABILITIES or task in ABILITY_TASKS:
+        raise UserError(f"report.target={task}: abilities are only checked. Name the task that training was for.")
     if not (found := runs[0].deciding(task)):
         known = [each.task for each in runs[0].of(ACCURACY, LIKELIHOOD)]
         raise UserError(f"the target {task} is no task with an accuracy or a likelihood.{did_you_mean(task, known)}")
@@ -163,14 +165,21 @@ def _close_to_the_highest(gains: np.ndarray, padding: float) -> tuple[np.ndarray
     return is_tied, is_tied & (means >= min(means.max(), GAIN_TO_KEEP * means.max() - 1e-12))
 
 
+def lacking_abilities(run: RunSeries) -> list[str]:
+    return [f"the task {name}, since {why}" for name, why in run.lacking.items()]
+
+
 def not_checked(run: RunSeries) -> dict[str, str]:
     """What a checkpoint may have lost although it passes, and how to check that."""
-    general = {each.measure for each in run.checked if not each.task.startswith(HOLDOUT)}
+    general = {each.measure for each in run.checked if not (each.task.startswith(HOLDOUT) or each.is_ability)}
     gaps = {
         TAKEOVER: ("whether it still answers ordinary prompts", "add the task drift"),
         ACCURACY: ("other skills and knowledge", "add the tasks of retention"),
         LIKELIHOOD: ("the likelihood of general text", "add wikitext, or a .txt file"),
     }
-    found = dict(gap for measure, gap in gaps.items() if measure not in general)
+    found = dict.fromkeys(lacking_abilities(run), "")
+    if not (run.lacking or any(each.is_ability for each in run.checked)):
+        found["a chat model's abilities, such as calling tools"] = "add the task abilities"
+    found |= dict(gap for measure, gap in gaps.items() if measure not in general)
     found |= {} if run.knows_overlap else {"whether the tasks overlap the training data": ""}
     return found | {"safety, and whatever no task here measures": ""}

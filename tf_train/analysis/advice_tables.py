@@ -61,6 +61,7 @@ def check_record(change: Change) -> dict[str, Any]:
     return {
         "task": change.task,
         "measure": change.measure,
+        "side": change.series.side or None,
         "status": change.status,
         "verdict": change.verdict,
         "better": "higher" if change.series.direction > 0 else "lower",

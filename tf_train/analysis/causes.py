@@ -8,6 +8,7 @@ import pandas as pd
 from tf_train.analysis.takeover import main_signs, newly_signed, repeats_itself, risen_signs, signs_of
 from tf_train.grading.rules.prose import contains
 from tf_train.prompting.responses import after_thought
+from tf_train.tasks.abilities.rules import RUNS_ON
 
 FORMAT = "the training format took over"
 FORM = "the answer is there, but not in the form that the metric wants"
@@ -42,7 +43,9 @@ class Cause:
     examples: list[ResponsePair] = field(default_factory=list)
 
 
-def cause_of_fall(before: pd.DataFrame, after: pd.DataFrame, is_sample: bool = False) -> Cause:
+def cause_of_fall(
+    before: pd.DataFrame, after: pd.DataFrame, is_sample: bool = False, is_ability: bool = False
+) -> Cause:
     """Both hold outcomes with their texts, for the same problems and samples in the same order."""
     lost = (before["correct"].eq(True) & after["correct"].eq(False)).to_numpy()
     if lost.sum() < _FEWEST_LOST:
@@ -53,9 +56,12 @@ def cause_of_fall(before: pd.DataFrame, after: pd.DataFrame, is_sample: bool = F
         return _cause_in_choices(before, after, lost, is_sample)
     before, after = (each.assign(response=each["response"].map(_said)) for each in (before, after))
     in_format, sign = _in_a_new_format(before, after)
+    runs_on, holds = _runs_on(after) & ~_runs_on(before), _holds_the_answer(after, lost)
+    if is_ability:  # most are read only up to a short limit, and their reference only describes a right response
+        runs_on, holds = (after["answer"] == RUNS_ON).to_numpy(bool), np.zeros(len(after), bool)
     kinds = pd.Series(
         np.select(
-            [_runs_on(after) & ~_runs_on(before), _holds_the_answer(after, lost), in_format, after["answer"].notna()],
+            [runs_on, holds, in_format, after["answer"].notna()],
             [RUN_ON, FORM, FORMAT, WRONG],
             UNKNOWN,
         )

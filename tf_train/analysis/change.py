@@ -133,6 +133,27 @@ def compare(pairs: Sequence[Pair], margin: float, looks: int = 1) -> list[Change
     return list(map(_allowing_for_cut_offs, measured, _tested(finished, looks)))
 
 
+def with_sides(whole: Change, looks: int) -> Change:
+    """A gain on one side of an ability must not pay for a loss on another.
+
+    It fails if a side does, corrected for the other sides and the other checks. It passes only if no side alone could
+    have lost more than the margin of all its problems. Where a side so decides, the change is that side's.
+    """
+    steps = whole.from_step, whole.to_step
+    if whole.status == FAIL or whole.verdict == NOT_TESTED or not (sides := whole.compared.sides):
+        return whole
+    tested = compare([(side, *steps) for side in sides], whole.margin, looks * whole.tests)
+    if failed := [each for each in tested if each.status == FAIL]:
+        return min(failed, key=lambda each: each.gain)
+    if whole.status != PASS:
+        return whole
+    # All must pass, so none needs a correction for the others.
+    alone = (compare([(side, *steps)], whole.margin * whole.compared.count / side.count, looks)[0] for side in sides)
+    if not (still_open := [each for each in alone if each.status != PASS]):
+        return whole
+    return replace(min(still_open, key=lambda each: each.gain), status=INCONCLUSIVE)
+
+
 def _untested(series: Series, start: int, end: int, margin: float) -> Change:
     """With a `doubt` if it cannot be tested."""
     if lacking := [step for step in (start, end) if step not in series.place]:

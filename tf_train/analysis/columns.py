@@ -10,6 +10,7 @@ from tf_train.analysis.cut_offs import past_help
 from tf_train.errors import UserError
 from tf_train.grading.grader import GRADER_VERSION, RULES, canonical
 from tf_train.results.compact import choice_margins, failure_causes
+from tf_train.tasks.abilities.rules import GRADER_PREFIX
 from tf_train.terminal import warn
 
 _LABELS = (
@@ -49,6 +50,8 @@ def prepared(outcomes: pd.DataFrame) -> pd.DataFrame:
     by_rules = grader.isin([name for name in grader.cat.categories if str(name).startswith(RULES)])
     table["judged"] = table["judge"].notna()
     table["unfinished"] = (table["cut_off"] == 1) & (table["correct"] == 0)
+    of_abilities = grader.isin([name for name in grader.cat.categories if str(name).startswith(GRADER_PREFIX)])
+    table["unfinished"] &= ~of_abilities | (table["failure"] == "cut_off")  # their rules say where more tokens may help
     if "past_help" in outcomes:
         table["unfinished"] &= ~outcomes["past_help"]
     elif "response" in outcomes and table["unfinished"].any():

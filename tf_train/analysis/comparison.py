@@ -20,6 +20,7 @@ from tf_train.analysis.run_series import Checks
 from tf_train.analysis.series import ACCURACY
 from tf_train.analysis.uncertainty import sign_flip_p
 from tf_train.config.keys import flatten
+from tf_train.config.schema import ABILITY_TASKS
 from tf_train.errors import UserError
 from tf_train.results.schema import IMPORTED
 from tf_train.tasks.protocol import stored_protocol
@@ -196,7 +197,7 @@ class Comparison:
     @cached_property
     def with_shared_tasks(self) -> tuple[list[str], set[str]]:
         """The runs that have a base model's score on the target and on another task in common, and those tasks."""
-        names, shared = list[str](), set(self.main.main_tasks)
+        names, shared = list[str](), set(self.main.main_tasks) - {*ABILITY_TASKS}
         for name, each in self.runs.items():
             both = shared & set(each.accuracy.loc[each.accuracy["step"] == 0, "task"])
             if len(both) > 1 and self.main.target in {None, *both}:

@@ -11,7 +11,7 @@ from tf_train.analysis.series import ACCURACY
 def phase_matrix(run: RunSeries) -> pd.DataFrame:
     """The accuracy after each training phase, in rows, on each task. Empty with fewer than two phases."""
     ends = {phase.name: phase.end for phase in run.phases if not phase.blend}
-    tasks = [each for each in run.of(ACCURACY) if not each.group] if len(ends) > 1 else []
+    tasks = [each for each in run.of(ACCURACY) if not (each.group or each.is_ability)] if len(ends) > 1 else []
     columns = {each.task: [each.means.get(step, np.nan) for step in ends.values()] for each in tasks}
     return pd.DataFrame(columns, list(ends), dtype=float)
 

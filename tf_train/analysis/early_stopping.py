@@ -7,8 +7,10 @@ from tf_train.analysis.change import FAIL, PASS, RECALIBRATED, TOO_CLOSE, Change
 from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.series import ACCURACY, LIKELIHOOD, Series
 from tf_train.analysis.uncertainty import mean_interval
+from tf_train.tasks.abilities.members import FIRST_PROBLEMS
 
 FIRST_LOOK_PROBLEMS, FIRST_LOOK_TEXTS = 250, 25  # a text tells far more than one right or wrong does
+_ABILITY_LOOK = 160  # with no flips, 129 problems pass at an early look
 _GROWTH = 0.25
 # A change that lies right at the margin never comes down on one side of it. Knowing it this closely is enough.
 _CLOSE_ENOUGH = 2 / 3
@@ -23,6 +25,11 @@ def look_sizes(problems: int, first: int) -> list[int]:
     return [*sizes, problems]
 
 
+def ability_look_sizes(problems: int) -> list[int]:
+    """A broken ability shows on very few problems."""
+    return sorted({min(FIRST_PROBLEMS, problems), *look_sizes(problems, _ABILITY_LOOK)})
+
+
 def undecided(run: RunSeries, advice: Advice | None) -> set[str]:
     """The tasks and groups to go on with. A group's members are not waited for."""
     tasks = {each.task for each in run.of(ACCURACY, LIKELIHOOD) if not each.group and not _is_decided(run, each)}
@@ -32,6 +39,8 @@ def undecided(run: RunSeries, advice: Advice | None) -> set[str]:
 def _is_decided(run: RunSeries, series: Series) -> bool:
     """Each phase has its verdict, and so has each checkpoint's check, since any of them may be advised."""
     first, *later = series.steps
+    if series.is_ability:  # it is only ever a check
+        return bool(later) and all(_is_ability_settled(run.check(series, step)) for step in later)
     checks = [run.change(series, first, step) for step in later]
     verdicts = [run.change(series, span.start, span.end) for span in run.spans(series)]
     verdicts = verdicts if series.measure == ACCURACY else checks
@@ -44,6 +53,11 @@ def _is_settled(check: Change) -> bool:
     is_narrow = high - low <= 2 * _CLOSE_ENOUGH * check.margin
     is_beyond = high < -check.margin and (check.status == FAIL or check.verdict == RECALIBRATED)
     return check.status == PASS or is_narrow or is_beyond
+
+
+def _is_ability_settled(check: Change) -> bool:
+    """Its problems are few, so one that is still open gets them all."""
+    return check.status == PASS or (check.status == FAIL and _is_settled(check))
 
 
 def _has_close_rival(advice: Advice, margin: float) -> bool:

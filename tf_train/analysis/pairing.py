@@ -106,12 +106,12 @@ def _is_checked_less(ours: Series, run: RunSeries) -> bool:
 
 
 def _measures_of_loss(run: RunSeries, target: Series) -> list[Series]:
-    """Held-out training rows are meant to change."""
+    """Held-out training rows are meant to change. Abilities are many, and would drown the user's tasks in a mean."""
     return [
         each
         for each in (*run.of(KL, FIRST_TOKEN_KL), *run.checked)
         if each.measure != TAKEOVER and each.is_paired and 0 in each.place
-        if each.task not in (target.task, target.group) and not each.task.startswith(HOLDOUT)
+        if each.task not in (target.task, target.group) and not (each.task.startswith(HOLDOUT) or each.is_ability)
     ]
 
 

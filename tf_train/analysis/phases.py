@@ -29,7 +29,8 @@ def training_targets(run: RunSeries, stated: TrainedOn) -> tuple[TrainedOn, list
     Where nothing names one of the tasks, it is the task with the phase's name, or the only one that is first scored
     at its end, or its most improved.
     """
-    tasks, names = run.of(ACCURACY), {name for each in run.of(ACCURACY) for name in (each.task, each.group)}
+    tasks = [each for each in run.of(ACCURACY) if not each.is_ability]
+    names = {name for each in run.of(ACCURACY) for name in (each.task, each.group)}
     targets, known = dict[str, Collection[str]](), list[str]()
     for phase in run.phases:
         changes = (

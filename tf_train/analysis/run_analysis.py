@@ -26,7 +26,7 @@ from tf_train.analysis.stored_run import StoredRun
 from tf_train.analysis.task_summary import TaskSummary, task_summaries
 from tf_train.analysis.turns import Turn, turns
 from tf_train.checkpoints.checkpoint import step_folder
-from tf_train.config.schema import HOLDOUT, Report
+from tf_train.config.schema import ABILITY_TASKS, HOLDOUT, Report
 from tf_train.data.sources import DATA_SETS
 from tf_train.data.table import data_name
 from tf_train.errors import UserError, did_you_mean
@@ -217,10 +217,16 @@ class RunAnalysis(StoredRun):
         Where training was done elsewhere and only one task is scored, it is that task.
         """
         trained = self.state.training.trained
-        tasks = {each.task for each in self.series.checked if each.measure != TAKEOVER}
-        named = _tasks_trained_on(replace(trained[0], holdout_tasks=[]), set(self.main_tasks)) if trained else []
+        tasks = {each.task for each in self.series.checked if each.measure != TAKEOVER and not each.is_ability}
+        named = (
+            _tasks_trained_on(replace(trained[0], holdout_tasks=[]), set(self.main_tasks) - {*ABILITY_TASKS})
+            if trained
+            else []
+        )
         held_out = sorted(tasks.intersection(trained[0].holdout_tasks if trained else [HOLDOUT]))
-        alone = self.main_tasks if not trained and len(tasks) == 1 and len(self.steps) > 1 else []
+        alone = (
+            [*tasks.intersection(self.main_tasks)] if not trained and len(tasks) == 1 and len(self.steps) > 1 else []
+        )
         return self.settings.target or (named[0] if len(named) == 1 else next(iter(held_out or alone), None))
 
     @cached_property

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
-from tf_train.analysis.change import FAIL, INCONCLUSIVE, PASS, Change, compare
+from tf_train.analysis.change import FAIL, INCONCLUSIVE, PASS, Change, compare, with_sides
 from tf_train.analysis.grid import Grid
 from tf_train.analysis.series import ACCURACY, LIKELIHOOD, TAKEOVER, Series
 from tf_train.analysis.uncertainty import wilson_interval
@@ -47,14 +47,21 @@ class RunSeries:
     """Whoever asks for a change asks here, so the same two steps of a series always get the same answer."""
 
     def __init__(
-        self, series: Iterable[Series], margin: float, timeline: Timeline | None = None, knows_overlap: bool = False
+        self,
+        series: Iterable[Series],
+        margin: float,
+        timeline: Timeline | None = None,
+        knows_overlap: bool = False,
+        lacking: Mapping[str, str] | None = None,
     ) -> None:
+        self.lacking = dict(lacking or {})  # by ability, a clause on why it is not checked
         self.knows_overlap = knows_overlap  # of the tasks with the training data
         self.series, self.margin = {(each.task, each.measure): each for each in series}, margin
         steps = {step for each in self.series.values() for step in each.steps}
         unlabelled = {step: ("train", "trained") if step else ("base", "base") for step in steps}
         self.timeline = dict(sorted({**unlabelled, **(timeline or {})}.items()))
         self._changes: dict[tuple[Series, int, int, int], Change] = {}
+        self._by_sides: dict[tuple[Change, int], Change] = {}
 
     @classmethod
     def of_grids(cls, grids: Sequence[Grid], margin: float) -> "RunSeries":
@@ -96,7 +103,14 @@ class RunSeries:
         return self._changes[series, start, end, looks]
 
     def checks(self, step: int, looks: int = 1) -> Checks:
-        return Checks(step, [self.change(each, 0, step, looks) for each in self.checked])
+        return Checks(step, [self.check(each, step, looks) for each in self.checked])
+
+    def check(self, series: Series, step: int, looks: int = 1) -> Change:
+        """Its change from the base model, or that of the side which decides it."""
+        whole = self.change(series, 0, step, looks)
+        if (whole, looks) not in self._by_sides:
+            self._by_sides[whole, looks] = with_sides(whole, looks)
+        return self._by_sides[whole, looks]
 
     def is_scored_on_every_check(self, step: int) -> bool:
         return all(step in each.place for each in self.checked)

@@ -9,6 +9,8 @@ import pandas as pd
 
 from tf_train.analysis.exact import pass_curve
 from tf_train.analysis.grid import Grid
+from tf_train.config.schema import ABILITY_TASKS
+from tf_train.tasks.abilities.writing import side_of
 
 ACCURACY, LIKELIHOOD, TAKEOVER = "accuracy", "likelihood", "takeover"
 DIVERSITY, LEAD, LOG_RANK, KL, FIRST_TOKEN_KL = "diversity", "lead", "log_rank", "kl", "first_token_kl"
@@ -41,6 +43,7 @@ class Series:
     is_partial: bool = False  # a random part of the task, whose size depended on the results
     overlapping: int = 0  # problems that are left out, because they overlap the training data
     faults: Mapping[int, str] = field(default_factory=dict)  # by step, a clause on why it cannot be tested
+    side: str = ""  # where it is only one side of an ability
 
     @classmethod
     def of_accuracy(cls, grid: Grid, metric: str = ACCURACY) -> "Series":
@@ -68,6 +71,18 @@ class Series:
             solved = [pass_curve(grid.right[:, [place]], grid.drawn[:, [place]], k)[:, -1] for place in grid.line]
             steps = grid.steps[grid.line].tolist()
             yield replace(plain, measure=DIVERSITY, metric=f"Pass@{k}", steps=steps, values=np.column_stack(solved))
+
+    @property
+    def is_ability(self) -> bool:
+        return self.task in ABILITY_TASKS
+
+    @cached_property
+    def sides(self) -> list["Series"]:
+        """Of an ability that has several, such as declining and helping."""
+        units = pd.Index(self.units if self.is_ability and self.measure == ACCURACY and not self.side else [])
+        names = units.map(side_of)
+        own = [replace(self.only(units[names == name]), side=name, grid=None) for name in names.unique()]
+        return own if len(own) > 1 else []
 
     @property
     def direction(self) -> int:

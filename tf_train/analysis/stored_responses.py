@@ -31,7 +31,7 @@ def causes_of(falls: Sequence[Change], store: OutcomeStore) -> Iterator[Cause]:
         )
         before, after = before.align(after, join="inner", axis=0)
         is_sample = len(after) < fall.series.count * fall.series.samples(fall.from_step, fall.to_step)
-        yield cause_of_fall(before.reset_index(), after.reset_index(), is_sample)
+        yield cause_of_fall(before.reset_index(), after.reset_index(), is_sample, fall.series.is_ability)
 
 
 def _sampled_problems(fall: Change) -> pd.DataFrame:

@@ -30,6 +30,7 @@ from tf_train.results.store import OutcomeStore, load_scores
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.migration import was_scored_with_another_template
 from tf_train.run_folder.state import RunState
+from tf_train.tasks.abilities.members import hardly_had
 from tf_train.tasks.known_faults import kind_of_run, known_fault
 from tf_train.tasks.protocol import stored_protocol
 
@@ -44,6 +45,9 @@ class StoredRun:
         self.run, self.margin = run, margin
         self.state, outcomes, self.scores, self.lost_files = between_imports(run, lambda: _read_results(run))
         outcomes = select(outcomes) if len(outcomes) else outcomes
+        unasked = {name: task.not_checked for name, task in self.state.evaluation.evaluated.items() if task.not_checked}
+        self.lacking = unasked | hardly_had(outcomes)  # by ability, a clause on why it counts neither way
+        outcomes = outcomes[~outcomes["task"].isin(self.lacking)] if self.lacking and len(outcomes) else outcomes
         self._left_out: dict[str, tuple[int, int]] = {}  # by task: its scored problems that overlap, and of how many
         self.logged_parts = logged_parts(outcomes, self.scores)
         if self.logged_parts:
@@ -74,7 +78,7 @@ class StoredRun:
         self.responses = list(responses_by_step(written))
         stores = outcomes, self.scores, texts, samples, written
         self.stored_steps = {int(step) for rows in stores if len(rows) for step in rows["step"].unique()}
-        if not (self.grids or self.texts or self.base_samples or self.responses) and self.scores.empty:
+        if not (self.grids or self.texts or self.base_samples or self.responses or self.lacking) and self.scores.empty:
             raise UserError(f"{run.path} has no outcomes yet. Run {command('eval', out=run.path)} first.")
 
     def _grids(self, outcomes: pd.DataFrame) -> Iterator[Grid]:
@@ -154,6 +158,7 @@ class StoredRun:
             self.margin,
             self.timeline,
             knows_overlap=bool(overlap := self.state.training.overlap) and not any(each.unchecked for each in overlap),
+            lacking=self.lacking,
         )
 
     def _whole_scores(self) -> Iterator[Series]:

@@ -9,13 +9,13 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import chain, pairwise
 
 import numpy as np
 import pandas as pd
-from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
+from tf_train.grading.languages import language_of
 from tf_train.prompting.responses import after_thought
 
 TextPieces = tuple[str, ...]  # words, numbers and marks
@@ -88,7 +88,7 @@ class _Response:
     @cached_property
     def changes_language(self) -> bool | None:
         """None where the prompt's language or its own cannot be told."""
-        (asked, sure), (said, as_sure) = (_detector().classify(text[:300]) for text in (self.prompt, self.text))
+        (asked, sure), (said, as_sure) = map(language_of, (self.prompt, self.text))
         return asked != said if sure >= 0.3 and as_sure >= 0.6 else None
 
     @property
@@ -117,11 +117,6 @@ class _Response:
         """Its pieces and its prompt's, alone and in pairs."""
         pieces = _pieces(self.prompt) + self.pieces
         return {*zip(pieces), *pairwise(pieces), *pairwise(piece for piece in pieces if piece[0].isalnum())}
-
-
-@cache
-def _detector() -> LanguageIdentifier:
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
 def repeats_itself(text: str) -> bool:

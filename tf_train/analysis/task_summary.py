@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from tf_train.analysis.change import GAINED, HELD, LOST, NOT_TESTED, TOO_CLOSE, Change
+from tf_train.analysis.change import FAIL, GAINED, HELD, LOST, NOT_TESTED, TOO_CLOSE, Change
 from tf_train.analysis.losses import Loss
 from tf_train.analysis.recovery import RECOVERED_SHARE
 from tf_train.analysis.run_series import RunSeries
@@ -68,8 +68,9 @@ def task_summaries(
         dips += [turn.decline for turn in turns if turn.decline.series is series and turn.declined]
         dip, loss = min(dips, key=lambda each: each.gain, default=None), min(own, key=_gain_of, default=None)
         change = run.whole_run(series)
-        status = run.change(series, 0, change.to_step).status if series in run.checked else ""
-        found.append(TaskSummary(change, status, dip, loss))
+        check = run.check(series, change.to_step) if series in run.checked else None
+        change = check if check and check.series.side and check.status == FAIL else change
+        found.append(TaskSummary(change, check.status if check else "", dip, loss))
 
     def rank(each: TaskSummary) -> tuple[object, ...]:
         if each.task == target and each.verdict == GAINED:
@@ -95,6 +96,7 @@ def summary_table(summaries: Sequence[TaskSummary]) -> pd.DataFrame:
         | {column: getattr(each.dip, name, None) for column, name in of_dip.items()}
         | {"first_step": each.loss and each.loss.first_step, "cause": each.loss and each.loss.cause.name}
         | {"status": each.status, "overlapping": each.change.series.overlapping, "doubt": each.change.doubt}
+        | {"side": each.change.series.side}
         for each in summaries
     ]
     steps = dict.fromkeys(["peak_step", "trough_step", "first_step"], "Int64")

@@ -28,7 +28,6 @@ from tf_train.evaluation.one_training import check_can_hold_sweep
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.workers.live_pool import LivePool
 from tf_train.pipeline import report
-from tf_train.pipeline.check import DEFAULT_TASKS
 from tf_train.pipeline.checkpoint_paths import swept_path
 from tf_train.pipeline.evaluate import settle_eval_command
 from tf_train.pipeline.guard import find_stop, guarded_tasks
@@ -40,6 +39,7 @@ from tf_train.report.describe import describe_checks
 from tf_train.results.store import stored_weights
 from tf_train.runtime.machine import Machine
 from tf_train.tasks.catalog import name_of
+from tf_train.tasks.drift_prompts import DRIFT
 from tf_train.terminal import say, step_list, warn
 
 
@@ -58,7 +58,7 @@ class LiveRun:
         self._folder = Path(trainer.args.output_dir).expanduser().absolute()
         request = compose_keywords({**keys, "checkpoints": str(self._folder)})
         check_folders(run := run_folder(request.config), self._folder)
-        settings = settle_eval_command(request, DEFAULT_TASKS)
+        settings = settle_eval_command(request, [DRIFT])
         config = replace(settings.config, checkpoints=str(self._folder))
         note_named(request)
         require_trust(task_risks(config.tasks, config.eval), request, run)

@@ -92,7 +92,7 @@ _OWN_HELP = {
         "tasks",
     ): "The tasks to check the training data against. A later `eval` scores them, with the eval.* keys "
     "that are given here",
-    ("check", "tasks"): "What to score and judge, as for `eval`. Default: the run's tasks, or else drift",
+    ("check", "tasks"): "What to score and judge, as for `eval`. Default: the run's tasks, or else drift and abilities",
     ("doctor", "dry_run"): "Do only the quick checks, and write nothing",
     ("export", "dry_run"): "Name the checkpoint and the folder, and write nothing",
     ("import", "model"): "The base model's name in the imported results, if it cannot be recognised as step 0",

@@ -7,7 +7,7 @@ from typing import Any, cast
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from tf_train.config.schema import PER_TASK, PUBLISHED_NAMES, Eval
+from tf_train.config.schema import ABILITIES, ABILITY_TASKS, PER_TASK, PUBLISHED_NAMES, Eval
 from tf_train.errors import UserError, did_you_mean, first_line
 from tf_train.terminal import warn
 
@@ -19,10 +19,20 @@ def our_name(task: str) -> str:
 
 def settings_for(settings: Eval, task: str, group: str | None = None) -> Eval:
     by_name = {our_name(name): name for name in settings.per_task}
-    for name in (group, task):
+    for name in (ABILITIES if task in ABILITY_TASKS else group, task):
         if name in by_name:
             settings = replace(settings, **_own_values(by_name[name], settings.per_task[by_name[name]]))
     return settings
+
+
+def is_scored_until_decided(settings: Eval, task: str, group: str | None = None) -> bool:
+    asked = settings_for(settings, task, group).until_decided
+    return task in ABILITY_TASKS if asked is None else asked
+
+
+def _with_abilities(names: Collection[str]) -> set[str]:
+    """Its members are tasks of their own, and still take the settings of its name."""
+    return {*names, *(ABILITIES for name in names if name in ABILITY_TASKS)}
 
 
 def unlimited(settings: Eval) -> Eval:
@@ -31,7 +41,7 @@ def unlimited(settings: Eval) -> Eval:
 
 
 def stops_early(settings: Eval) -> bool:
-    """Whether `until_decided` is on for any task."""
+    """Whether the user has turned `until_decided` on for any task."""
     return settings.until_decided or any(settings_for(settings, name).until_decided for name in settings.per_task)
 
 
@@ -53,6 +63,7 @@ def _own_values(name: str, values: Any) -> dict[str, Any]:
 
 def refuse_absent_tasks(named: Collection[str], names: Collection[str]) -> None:
     """The task that was meant would be scored without its settings."""
+    names = _with_abilities(names)
     for name in sorted(each for each in named if our_name(each) not in names):
         raise UserError(
             f"eval.per_task.{name}: there is no such task in tasks=.{did_you_mean(name.lower(), names)} "
@@ -62,6 +73,7 @@ def refuse_absent_tasks(named: Collection[str], names: Collection[str]) -> None:
 
 def check_task_names(settings: Eval, names: Collection[str]) -> None:
     """A study may have settings for a task that this command leaves out. A near miss is a mistake."""
+    names = _with_abilities(names)
     for name in settings.per_task:
         if our_name(name) not in names:
             absent = f"eval.per_task.{name}: there is no such task in tasks=."

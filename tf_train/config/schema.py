@@ -6,6 +6,11 @@ from typing import Any
 TRAINERS = ("sft", "grpo")
 METHODS = (*TRAINERS, "blend")
 HOLDOUT = "holdout"  # the task that `train.holdout` makes
+ABILITIES = "abilities"
+ABILITY_TASKS = tuple(
+    f"{ABILITIES}_{name}"
+    for name in ("tools", "thinking", "system", "languages", "refusals", "turns", "context", "stopping")
+)
 LOGGERS = ("tensorboard", "wandb")
 DTYPES = ("float32", "bfloat16", "float16")
 # These change only speed and memory. One that could change a response would have to be part of the protocol.
@@ -198,8 +203,10 @@ class Eval:
     )
     likelihood: bool = _key(False, "Also measure the likelihood of each problem's reference solution")
     kl: bool = _key(False, "Also measure the KL divergence from the base model on each task's own prompts")
-    until_decided: bool = _key(
-        False, "Score a growing random sample of each task, and stop as soon as its verdicts are statistically clear"
+    until_decided: bool | None = _key(
+        None,
+        "Score a growing random sample of each task, and stop as soon as its verdicts are statistically clear. "
+        "Default: only for abilities",
     )
     per_task: dict[str, Any] = _key(dict, "Override an eval key for one task: eval.per_task.gsm8k.max_tokens=256")
     run_code: bool = _key(False, "Allow tasks that execute the model's code in a sandbox, such as humaneval")
@@ -387,7 +394,8 @@ class Config:
     tasks: list[str] = _key(
         list,
         "What to score, as in 'tasks=[gsm8k,mine.jsonl]': your own files, any lm-eval task or group, holdout "
-        "(held-out training rows), drift (general prompts), retention (the usual benchmarks), or arc_easy, "
+        "(held-out training rows), drift (general prompts), abilities (tools, thinking and more), "
+        "retention (the usual benchmarks), or arc_easy, "
         "arc_challenge, hellaswag, winogrande, gsm8k, aime24, aime25, amc, olympiad or math500",
     )
     trust_tasks: list[str] = _key(

@@ -77,6 +77,7 @@ def record_start(tasks: Sequence[PreparedTask], settings: Eval, model: ModelUnde
                 one.store.folder: one.protocol.fingerprint for one in (each, *more) if more or one.store is not OUTCOMES
             },
             scored=len(each.problems) if each.stops_early else None,
+            not_checked=each.not_checked or None,
         )
         for each, *more in _by_task(tasks)
     }

@@ -7,12 +7,13 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from tf_train.analysis.early_stopping import FIRST_LOOK_PROBLEMS, FIRST_LOOK_TEXTS, look_sizes
+from tf_train.analysis.early_stopping import FIRST_LOOK_PROBLEMS, FIRST_LOOK_TEXTS, ability_look_sizes, look_sizes
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.digest import derive_seed
 from tf_train.results.schema import LIKELIHOODS, OUTCOMES
 from tf_train.results.store import OutcomeStore, without_format
 from tf_train.run_folder.folder import RunFolder
+from tf_train.tasks.abilities.members import MEMBERS
 from tf_train.tasks.measurements import PreparedTask
 
 
@@ -27,6 +28,8 @@ class ProblemSubset:
             prepared.stops_early = True
         is_graded = any(each.store is OUTCOMES for each in measurements)
         self._sizes = look_sizes(self.whole, FIRST_LOOK_PROBLEMS if is_graded else FIRST_LOOK_TEXTS)
+        if measurements[0].name in MEMBERS:
+            self._sizes = ability_look_sizes(self.whole)
 
     @property
     def tasks(self) -> set[str]:
@@ -71,8 +74,11 @@ class ProblemSubset:
 
     @cached_property
     def _orders(self) -> dict[str, list[str]]:
+        """An ability's problems are shuffled already, with its kinds in even turns."""
         return {
-            name: sorted(member.all_problems, key=lambda problem: derive_seed(self._seed, member.name, problem))
+            name: list(member.all_problems)
+            if name in MEMBERS
+            else sorted(member.all_problems, key=lambda problem: derive_seed(self._seed, member.name, problem))
             for name, member in self._members.items()
         }
 

@@ -12,7 +12,7 @@ from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import adds_tokens
 from tf_train.checkpoints.training_log import longest_log
 from tf_train.checkpoints.trajectory import Trajectory, coarse_to_fine, select_steps
-from tf_train.config.per_task import settings_for
+from tf_train.config.per_task import is_scored_until_decided, settings_for
 from tf_train.config.stages import SweepConfig
 from tf_train.engines.interface import EngineSpec
 from tf_train.engines.registry import engine_kind
@@ -32,14 +32,16 @@ from tf_train.evaluation.workers.dispatch import Dispatcher
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.evaluation.workers.shards import MissingWork, Shard
 from tf_train.prompting.renderer import Renderer
-from tf_train.results.schema import BASE_SAMPLES, OUTCOMES, STORES, StoreLayout
+from tf_train.results.schema import BASE_SAMPLES, IDENTITY, OUTCOMES, STORES, StoreLayout
 from tf_train.results.store import OutcomeStore, stored_weights
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
 from tf_train.runtime import stop_request
 from tf_train.runtime.preflight import gpu_memory
+from tf_train.tasks.abilities.members import hardly_had
 from tf_train.tasks.known_faults import model_kind
 from tf_train.tasks.measurements import PreparedTask, prepare_measurements
+from tf_train.tasks.measurements.ability import Ability
 from tf_train.tasks.measurements.long_thoughts import sort_replies
 from tf_train.tasks.outcome_grader import describe_graders
 from tf_train.tasks.problem import Task
@@ -82,7 +84,8 @@ class Sweep:
         stopping_early = [
             each
             for each in self._tasks
-            if settings_for(settings, each.name, each.task.group).until_decided and each.name not in scored_whole
+            if is_scored_until_decided(settings, each.name, each.task.group)
+            if each.name not in scored_whole and not each.not_checked
         ]
         self.subsets = problem_subsets(stopping_early, config.seed)
         self._lasting_cache: CheckpointCache | None = None
@@ -194,7 +197,8 @@ class Sweep:
             )
         self._name_bad(trajectory)
         order = _in_scoring_order(trajectory.checkpoints.values())
-        has_drawn = self._draw_base_samples(pool, max((each.rank for each in order), default=0))
+        adapter_rank = max((each.rank for each in order), default=0)
+        has_drawn = self._draw_base_samples(pool, adapter_rank) | self._try_abilities_on_base(pool, adapter_rank)
         missing = self._plan(order)
         if watching:
             self._compute(missing, pool, Watch(self._config, run, trajectory, watching))
@@ -254,6 +258,7 @@ class Sweep:
                 steps.append(step)
         rank = trajectory.checkpoints[steps[-1]].rank
         self._draw_base_samples(pool, rank)
+        self._try_abilities_on_base(pool, rank)
         if missing := self._plan([trajectory.checkpoints[step] for step in steps]):
             self._compute(missing, pool, None)
 
@@ -281,13 +286,34 @@ class Sweep:
 
     def _draw_base_samples(self, pool: WorkerPool, adapter_rank: int) -> bool:
         """Every checkpoint scores these, so they come first. Returns whether any had to be drawn."""
-        drawing, base = [each for each in self._tasks if each.only_base], self._trajectory.checkpoints.get(0)
+        drawing, base = (
+            [each for each in self._tasks if each.store is BASE_SAMPLES],
+            self._trajectory.checkpoints.get(0),
+        )
         missing = []
         if drawing and base:
             missing = self._plan_store(BASE_SAMPLES, [base], {0: base.weights}, drawing)
         if missing:  # vLLM must start ready for the adapters that follow
             self._compute(missing, pool, None, adapter_rank=adapter_rank)
         self._without_base_samples = adopt_base_samples(self._tasks, self.folder)
+        return bool(missing)
+
+    def _try_abilities_on_base(self, pool: WorkerPool, adapter_rank: int) -> bool:
+        """No checkpoint is asked for one that the base hardly has. Returns whether anything had to be computed."""
+        abilities, missing = [each for each in self._tasks if isinstance(each, Ability)], list[MissingWork]()
+        if abilities and (base := self._trajectory.checkpoints.get(0)):
+            first = {(each.name, name) for each in abilities for name in each.first_problems}
+            for _, asked, slots in self._plan_store(OUTCOMES, [base], {0: base.weights}, abilities):
+                if slots := [slot for slot in slots if (asked.name, slot[0].id) in first]:
+                    missing.append((base, asked, slots))
+            if missing:
+                self._compute(missing, pool, None, adapter_rank=adapter_rank)
+            lacking = hardly_had(self._store.load([*IDENTITY, "correct"], [each.name for each in abilities], [0]))
+            for each in (each for each in abilities if each.name in lacking):
+                each.not_checked, each.only_base = lacking[each.name], True
+                if not self.subsets.pop(each.name, None):
+                    each.problems = each.first_problems
+            history.record_start(self._tasks, self._config.eval, self.model, self.folder)
         return bool(missing)
 
     def raise_if_incomplete(self) -> None:

@@ -43,7 +43,7 @@ class Evidence:
             return {}
         run, found = self.analysis.series, {"Gained": list[str](), "Lost": [], "Other results": []}
         for series in run.of(ACCURACY, DIVERSITY, LIKELIHOOD, TAKEOVER, KL):
-            change = run.change(series, 0, self.step)
+            change = run.check(series, self.step)
             verdict = None if series.measure == KL else change.verdict  # it says how far, and not whether for the worse
             if self.step in series.place and not series.group and (series.measure != DIVERSITY or verdict == LOST):
                 heading = "Gained" if verdict == GAINED else "Lost" if verdict == LOST else "Other results"

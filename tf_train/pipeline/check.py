@@ -6,6 +6,7 @@ from tf_train.checkpoints.checkpoint import MANIFEST
 from tf_train.checkpoints.locations import Location, locate, locate_named, source_run
 from tf_train.config.compose import Request
 from tf_train.config.keys_read import JUDGING_ALONE, is_read
+from tf_train.config.schema import ABILITIES
 from tf_train.data.json_file import read_json_if_present
 from tf_train.errors import RunError, UserError
 from tf_train.pipeline.commands import ShowReport
@@ -19,12 +20,11 @@ from tf_train.tasks.catalog import absolute_task, distinct_sources, name_of
 from tf_train.tasks.drift_prompts import DRIFT
 from tf_train.terminal import say, step_list
 
-DEFAULT_TASKS = (DRIFT,)
 _EXIT_STATUS = {"pass": 0, "fail": 3, "inconclusive": 4}
 
 
 def main(request: Request, show: ShowReport) -> int:
-    settings = settle_eval_command(request, DEFAULT_TASKS)
+    settings = settle_eval_command(request, [DRIFT, ABILITIES])
     config, asks_for_scores = settings.config, not all(is_read(key, JUDGING_ALONE) for key in request.given)
     if settings.run.state.imported and not asks_for_scores:
         return _judge_stored(settings, config.check.step, show)
@@ -106,7 +106,8 @@ def _weights_are_gone(settings: Settings, step: int) -> bool:
 
 def _require_scored(settings: Settings, step: int) -> None:
     config, stored = settings.config, list(stored_counts(settings.run))
-    for source in distinct_sources(config.tasks, config.eval):
+    unasked = {name for name, task in settings.run.state.evaluation.evaluated.items() if task.not_checked}
+    for source in (each for each in distinct_sources(config.tasks, config.eval) if each not in unasked):
         own = [each for each in stored if each.task.source == absolute_task(source)]
         if left := [n for each in own for n in each.incomplete([0, step])] if own else [step]:
             raise RunError(

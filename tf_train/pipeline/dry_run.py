@@ -17,8 +17,8 @@ from tf_train.checkpoints.model_size import ModelSize
 from tf_train.checkpoints.tokenizer_files import chat_template, has_tokenizer
 from tf_train.checkpoints.trajectory import select_steps
 from tf_train.config.arguments import shell_word
-from tf_train.config.per_task import settings_for
-from tf_train.config.schema import Config
+from tf_train.config.per_task import is_scored_until_decided, settings_for
+from tf_train.config.schema import ABILITY_TASKS, Config
 from tf_train.data.sources import DATA_SETS
 from tf_train.engines.memory import MemoryEstimate
 from tf_train.errors import UserError
@@ -223,6 +223,8 @@ def _scoring(
 
 def _task_size(config: Config, name: str, problems: int, generated: bool, measures: Measure, room: int) -> _TaskSize:
     settings, samples, ways = settings_for(config.eval, name), 0, []
+    if name in ABILITY_TASKS:
+        settings, room = replace(settings, samples=1, max_tokens=None), 0
     if Measure.ACCURACY in measures:
         samples = settings.samples if generated else 0
         ways.append(f"{samples} generated for each" if generated else "multiple choice")
@@ -233,7 +235,8 @@ def _task_size(config: Config, name: str, problems: int, generated: bool, measur
         ways.append("a short response to each")
     if Measure.KL in measures:
         ways.append("KL from the base")
-    if settings.until_decided and measures & (Measure.ACCURACY | Measure.LIKELIHOOD | Measure.DOCUMENTS):
+    has_verdicts = measures & (Measure.ACCURACY | Measure.LIKELIHOOD | Measure.DOCUMENTS)
+    if has_verdicts and is_scored_until_decided(config.eval, name):
         ways.append("only until its verdicts are decided")
     cap = settings.max_tokens or (SAMPLING.max_tokens if name in COMPETITIONS else None)
     if room and generated and Measure.ACCURACY in measures and not cap:

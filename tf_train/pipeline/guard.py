@@ -13,7 +13,7 @@ from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.stored_run import StoredRun
 from tf_train.checkpoints.checkpoint import saved_steps, step_folder
 from tf_train.config.per_task import settings_for
-from tf_train.config.schema import Config
+from tf_train.config.schema import ABILITIES, Config
 from tf_train.errors import UserError, did_you_mean
 from tf_train.results.schema import DRIFT_RESPONSES, IDENTITY, LIKELIHOODS, OUTCOMES
 from tf_train.results.store import OutcomeStore
@@ -67,7 +67,10 @@ def guarded_tasks(config: Config, tasks: Sequence[Task]) -> list[Task]:
 
 
 def _names(config: Config) -> list[str]:
-    suites = (distinct_sources([each], config.eval) if each == RETENTION else [each] for each in config.guard.tasks)
+    suites = (
+        distinct_sources([each], config.eval) if each in (RETENTION, ABILITIES) else [each]
+        for each in config.guard.tasks
+    )
     return sorted({name_of(source) for sources in suites for source in sources})
 
 
@@ -94,11 +97,16 @@ class Guard:
     def has_found_loss(self) -> bool:
         if self._alarm or not self.unjudged():
             return bool(self._alarm)
-        whole = set.intersection(*map(self._whole_steps, self._tasks)) & {self._start, *self.looks_at}
+        unasked = {name for name, task in self._run.state.evaluation.evaluated.items() if task.not_checked}
+        if not (tasks := [task for task in self._tasks if task.name not in unasked]):
+            warn("the guard has nothing to look at, since the model lacks every ability in guard.tasks.")
+            self._judged = set(self.looks_at)
+            return False
+        whole = set.intersection(*map(self._whole_steps, tasks)) & {self._start, *self.looks_at}
         if self._start not in whole:
             return False
         self._judged = whole
-        names = [task.name for task in self._tasks]
+        names = [task.name for task in tasks]
 
         def select(rows: pd.DataFrame) -> pd.DataFrame:
             """The run's start becomes step 0."""

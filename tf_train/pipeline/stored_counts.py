@@ -27,6 +27,8 @@ def stored_counts(run: RunFolder) -> Iterator[StoredCounts]:
     layouts = (layout for layout in STORES if layout is not BASE_SAMPLES)
     stores = {layout.folder: OutcomeStore(run, layout).load([*IDENTITY, "protocol"]) for layout in layouts}
     for name, task in run.state.evaluation.evaluated.items():
+        if task.not_checked:
+            continue
         for store, protocol in (task.stores or {OUTCOMES.folder: task.protocol}).items():
             if (rows := stores.get(store)) is not None:
                 counts = rows[(rows["task"] == name) & (rows["protocol"] == protocol)].groupby("step").size()

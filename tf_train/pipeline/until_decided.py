@@ -7,8 +7,8 @@ from dataclasses import replace
 from tf_train.analysis.early_stopping import undecided
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.series import ACCURACY, LIKELIHOOD
-from tf_train.config.per_task import settings_for
-from tf_train.config.schema import Config, Report
+from tf_train.config.per_task import is_scored_until_decided
+from tf_train.config.schema import ABILITY_TASKS, Config, Report
 from tf_train.errors import UserError
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.workers.pool import WorkerPool
@@ -23,8 +23,11 @@ def tasks_scored_whole(config: Config, tasks: Sequence[Task], guarded: Sequence[
     if config.judge.model:
         answered = (task for task in tasks if Measure.ACCURACY in task.measures and not scores_given_text(task))
         reasons |= {task.name: "the judge gives its verdicts only after the sweep" for task in answered}
+        reasons = {name: reason for name, reason in reasons.items() if name not in ABILITY_TASKS}
+    if config.eval.watch and config.checkpoints:
+        reasons |= {task.name: "a trainer that is watched may delete its checkpoints" for task in tasks}
     reasons |= {task.name: "the guard looks at each checkpoint only once" for task in guarded}
-    asking = {task.name for task in tasks if settings_for(config.eval, task.name, task.group).until_decided}
+    asking = {task.name for task in tasks if is_scored_until_decided(config.eval, task.name, task.group)}
     # A group's score pools the problems of its members, so all must give the same share.
     whole_groups = {task.group for task in tasks if task.group and (task.name in reasons or task.name not in asking)}
     siblings = {task.name: f"another task of {task.group} is" for task in tasks if task.group in whole_groups}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tf_train.analysis.advice import GAIN_TO_KEEP, Advice, Candidate, not_checked
+from tf_train.analysis.advice import GAIN_TO_KEEP, Advice, Candidate, lacking_abilities, not_checked
 from tf_train.analysis.advice_tables import what_was_checked
 from tf_train.analysis.change import CUT_OFF, FAIL, INCONCLUSIVE, LOST, RECALIBRATED
 from tf_train.analysis.comparison import Comparison
@@ -12,7 +12,7 @@ from tf_train.analysis.run_series import Checks
 from tf_train.analysis.series import ACCURACY, DIVERSITY, FIRST_TOKEN_KL
 from tf_train.config.arguments import command, shell_word
 from tf_train.config.per_task import settings_for
-from tf_train.config.schema import Eval
+from tf_train.config.schema import ABILITIES, Eval
 from tf_train.report.describe import describe, describe_advice, describe_checks, describe_ruled_out
 from tf_train.report.wording import Finding
 from tf_train.terminal import listed
@@ -29,6 +29,8 @@ def status_and_advice(comparison: Comparison, scoring: Eval) -> Iterator[Finding
         in_full = not {each.task for each in checks.with_status(INCONCLUSIVE)} <= {each.task for each in told_below}
         found = describe_checks(checks, main.step_name(checks.step).capitalize(), in_full=in_full)
         yield replace(found, text=found.text + _way_to_settle(main, checks, scoring) * in_full)
+    if main.lacking and not (advice and advice.choice):  # with the advice, all that is not checked is named below
+        yield Finding("not checked", f"T{'; '.join(lacking_abilities(main.series))[1:]}.")
     if not advice:
         if len(main.steps) > 1 and main.series.checked:
             base = "" if 0 in main.steps else "add the base model's results as step 0, and "
@@ -88,19 +90,20 @@ def _where(comparison: Comparison) -> str:
 def _way_to_settle(analysis: RunAnalysis, checks: Checks, scoring: Eval) -> str:
     still_open = checks.with_status(INCONCLUSIVE) if checks.status != FAIL else []
     still_open = [each for each in still_open if each.verdict != RECALIBRATED]  # more texts would not settle it
-    keys, used_up = [f"check.step={checks.step}"], []
+    keys, used_up, fixed = [f"check.step={checks.step}"], list[str](), list[str]()
     for change in still_open:
         own, grid = settings_for(scoring, change.task), change.series.grid
-        prefix = f"eval.per_task.{change.task}" if change.task in scoring.per_task else "eval"
+        is_own = change.task in scoring.per_task or (change.series.is_ability and ABILITIES in scoring.per_task)
+        prefix = f"eval.per_task.{change.task}" if is_own else "eval"
         if change.doubt == CUT_OFF and grid:
             longest = max(own.max_tokens or 0, grid.rows["response_tokens"].fillna(0).max(), 128)
             keys.append(f"eval.per_task.{change.task}.max_tokens={4 * int(longest)}")
         elif change.series.is_partial:
             keys.append(f"{prefix}.until_decided=false")
-        elif own.limit and own.limit <= change.compared.count + change.series.overlapping:
+        elif own.limit and (change.series.side or own.limit <= change.compared.count + change.series.overlapping):
             keys.append(f"{prefix}.limit=null")
         elif not change.doubt:
-            used_up.append(change.task)
+            (fixed if change.series.is_ability else used_up).append(change.task)
     if not (still_open and checks.step and 0 in analysis.steps and analysis.margin) or (
         analysis.state.imported and not used_up
     ):
@@ -108,7 +111,11 @@ def _way_to_settle(analysis: RunAnalysis, checks: Checks, scoring: Eval) -> str:
     if analysis.state.imported:
         return f" To settle it, import more problems, and run {_command('check', analysis, keys[0])}."
     more = f"give {listed(used_up)} more problems, and " if used_up else ""
-    return f" To settle it, {more}run {_command('check', analysis, *dict.fromkeys(keys))}."
+    way = f" To settle it, {more}run {_command('check', analysis, *dict.fromkeys(keys))}."
+    if not fixed:
+        return way
+    wider = f" There are no more problems for {listed(fixed)}, so only a wider report.margin can pass that."
+    return way * bool(more or keys[1:]) + wider
 
 
 def _cautions(advice: Advice, choice: Candidate, analysis: RunAnalysis) -> Iterator[str]:

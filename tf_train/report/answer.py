@@ -24,6 +24,8 @@ _MOST_CAUSES = 2
 
 def scope(comparison: Comparison) -> str:
     """Which checkpoints the answer compares."""
+    if not comparison.main.summaries:
+        return "No task can be checked on this model."
     (first, last), name = _ends(comparison.main), next(iter(comparison.names.values()))
     whose = f" of {'the plain fine-tune' if name == PLAIN else name}" if len(comparison.runs) > 1 else ""
     start = f"step {first}" if first else "the base model"
@@ -69,7 +71,7 @@ def answer(comparison: Comparison, scoring: Eval) -> Iterator[Finding]:
 
 def _ends(analysis: RunAnalysis) -> tuple[int, int]:
     changes = [each.change for each in analysis.summaries]
-    return min(each.from_step for each in changes), max(each.to_step for each in changes)
+    return min((each.from_step for each in changes), default=0), max((each.to_step for each in changes), default=0)
 
 
 def _one_for_each_task(tasks: Sequence[TaskSummary]) -> list[TaskSummary]:

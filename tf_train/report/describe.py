@@ -41,7 +41,8 @@ def size(change: Change) -> str:
 
 def named(series: Series, name: Name = str) -> str:
     metric = name(series.metric) if series.measure == ACCURACY else series.metric
-    return name(series.task) + f" ({metric})" * (series.metric != ACCURACY)
+    side = f' (its side "{series.side}")' * bool(series.side)
+    return name(series.task) + f" ({metric})" * (series.metric != ACCURACY) + side
 
 
 def describe(change: Change, name: Name = str, *, with_steps: bool = False) -> str:
@@ -73,6 +74,8 @@ def _remarks(change: Change) -> Iterator[str]:
 def describe_checks(checks: Checks, subject: str, name: Name = str, *, in_full: bool = True) -> Finding:
     """`subject` names the checkpoint."""
     count, still_open = len(checks.changes), checks.with_status(INCONCLUSIVE)
+    if checks.step and not count:
+        return Finding(INCONCLUSIVE, f"{subject} has no task to be checked on.")
     if not checks.step or all(math.isnan(each.before) for each in checks.changes):
         return Finding(INCONCLUSIVE, "A check needs both the base model, as step 0, and a checkpoint.")
     if checks.status == FAIL:

@@ -14,6 +14,7 @@ from tf_train.analysis.temporal import missing_rewards
 from tf_train.analysis.uncertainty import EARLY_LEVEL
 from tf_train.analysis.whole_scores import MMLU, MMLU_SUBJECTS
 from tf_train.config.arguments import command
+from tf_train.config.schema import ABILITY_TASKS
 from tf_train.grading.custom import RIGHT_FROM
 from tf_train.report.wording import Hint, percent
 from tf_train.terminal import listed, step_list
@@ -42,7 +43,8 @@ def notes(analysis: RunAnalysis, saved_steps: Collection[int]) -> list[str]:
                 f"and its last checkpoint here is step {grid.steps[-1]}.{way}"
             )
         curve = curves[grid.task].set_index("step").loc[grid.steps]
-        for note in chain(_gaps(grid, analysis), _power(grid, analysis), _graders(grid, analysis), _rates(curve)):
+        more = chain(_power(grid, analysis), _graders(grid, analysis), _rates(curve))
+        for note in chain(_gaps(grid, analysis), () if grid.task in ABILITY_TASKS else more):
             tasks_of[note].append(grid.task)
     said += _beyond_accuracy(analysis, steps)
     in_part = {part.task for part in analysis.logged_parts.values()}

@@ -133,6 +133,7 @@ class EvaluatedTask:
     group_size: int | None = None  # the group's tasks, with any that `data_dir` lacks
     stores: dict[str, str] = field(default_factory=dict)  # where it is not outcomes/ alone: each one's protocol
     scored: int | None = None  # under eval.until_decided, how many of its problems are asked for so far
+    not_checked: str | None = None  # for an ability that the template or the base lacks: a clause that says so
 
     @property
     def asked(self) -> int:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tf_train.config.per_task import check_task_names, our_name, settings_for
-from tf_train.config.schema import HOLDOUT, Eval
+from tf_train.config.schema import ABILITIES, ABILITY_TASKS, HOLDOUT, Eval
 from tf_train.data.columns import read_problem_rows
 from tf_train.data.sources import absolute_if_file, names_a_file, names_a_file_or_folder
 from tf_train.data.table import Row, data_name
@@ -13,6 +13,7 @@ from tf_train.errors import UserError, did_you_mean
 from tf_train.grading.built_in import built_in_grader, names_a_function
 from tf_train.grading.custom import FunctionGrader
 from tf_train.run_folder.folder import RunFolder
+from tf_train.tasks.abilities.members import ability_task
 from tf_train.tasks.competitions import COMPETITIONS, competition_task
 from tf_train.tasks.drift_prompts import DRIFT, drift_task
 from tf_train.tasks.harness.data import NotInDataDir
@@ -26,7 +27,7 @@ from tf_train.terminal import say, warn
 KNOWN_TASKS = (*DEFINITIONS, *COMPETITIONS)
 RETENTION = "retention"
 RETENTION_SUITE = ("mmlu", "hellaswag", "winogrande", "truthfulqa_mc2", "ifeval", "gsm8k", "wikitext", DRIFT)
-_OUR_OWN = (DRIFT, HOLDOUT, RETENTION)
+_OUR_OWN = (DRIFT, HOLDOUT, RETENTION, ABILITIES, *ABILITY_TASKS)
 
 HeldOut = Callable[[], Mapping[str, Sequence[Row]]]  # gives the rows that training kept out, by their task's name
 
@@ -55,17 +56,19 @@ def load_tasks(
 
 
 def distinct_sources(sources: Sequence[str], settings: Eval) -> list[str]:
-    """With the tasks of `retention` in its place."""
+    """With the tasks of `retention` and of `abilities` in their place."""
     if not sources:
         raise UserError("tasks is not set. Add 'tasks=[arc_easy]', for example.")
     by_name: dict[str, str] = {}
     suite = (*RETENTION_SUITE, "humaneval") if settings.run_code else RETENTION_SUITE
-    for source in (our_name(each) for named in sources for each in (suite if named == RETENTION else [named])):
+    suites = {RETENTION: suite, ABILITIES: ABILITY_TASKS}
+    for source in (our_name(each) for named in sources for each in suites.get(named, [named])):
         if source not in (*_OUR_OWN, *KNOWN_TASKS, *suite) and not is_own_task(source) and not is_built_in(source):
             known = [*_OUR_OWN, *KNOWN_TASKS, *(path.name for path in built_in_folder().iterdir() if path.is_dir())]
+            ours = [name for name in (*_OUR_OWN, *KNOWN_TASKS) if name not in ABILITY_TASKS]
             raise UserError(
                 f"unknown task {source}.{did_you_mean(source, known)} "
-                f"A task is one of {', '.join((*_OUR_OWN, *KNOWN_TASKS))}, any of lm-eval's, "
+                f"A task is one of {', '.join(ours)}, any of lm-eval's, "
                 "or a .jsonl, .csv, .parquet, .txt or .yaml file."
             )
         if by_name.setdefault(name := name_of(source), source) != source:
@@ -88,7 +91,7 @@ def is_own_task(source: str) -> bool:
 
 def is_single_task(source: str) -> bool:
     """One of ours or a user's data, as opposed to a name or a YAML file of lm-eval's, which may be a group."""
-    return source in (DRIFT, *KNOWN_TASKS) or (is_own_task(source) and not is_yaml(source))
+    return source in (DRIFT, *ABILITY_TASKS, *KNOWN_TASKS) or (is_own_task(source) and not is_yaml(source))
 
 
 def absolute_task(source: str) -> str:
@@ -96,6 +99,8 @@ def absolute_task(source: str) -> str:
 
 
 def load_source(source: str, data_dir: str | None, settings: Eval, held_out: HeldOut = dict) -> list[Task]:
+    if source in ABILITY_TASKS:  # no setting gives it another grader or measure. The limit is applied as it is asked
+        return [replace(ability_task(source), source=source)]
     if source == HOLDOUT:
         tasks = _held_out_tasks(held_out(), settings)
     elif is_single_task(source):

@@ -5,19 +5,14 @@ from pathlib import Path
 import yaml
 
 from tf_train.tasks.problem import Measure, Problem, Task
+from tf_train.tasks.spread import spread
 
 DRIFT = "drift"
 
 
 def drift_task() -> Task:
-    """The kinds of prompt take turns, so that the first few that `eval.limit` keeps are varied too."""
     kinds = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
-    spread = sorted(
-        ((number + 0.5) / len(prompts), place, kind, number)
-        for place, (kind, prompts) in enumerate(kinds.items())
-        for number in range(len(prompts))
-    )
-    problems = (_problem(kind, number, kinds[kind][number]) for *_, kind, number in spread)
+    problems = spread([_problem(kind, *each) for each in enumerate(prompts)] for kind, prompts in kinds.items())
     return Task(DRIFT, tuple(problems), measures=Measure.DRIFT)
 
 

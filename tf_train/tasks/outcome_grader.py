@@ -17,6 +17,7 @@ from tf_train.grading.rules.extraction import bare_reference
 from tf_train.grading.rules.kinds import kind_of
 from tf_train.prompting.responses import after_thought
 from tf_train.results.store import Outcome
+from tf_train.tasks.abilities.rules import AbilityGrader
 from tf_train.tasks.problem import Problem, Task
 from tf_train.terminal import number_of
 
@@ -42,6 +43,8 @@ class OutcomeGrader:
         task = self.task
         if isinstance(task.grader, FunctionGrader):
             return task.grader.function.name
+        if isinstance(task.grader, AbilityGrader):
+            return "a rule for each ability"
         if task.grader:
             return task.grader.name.rpartition(":")[0]
         if any(problem.choices or problem.completion for problem in task.problems):
@@ -67,6 +70,9 @@ class OutcomeGrader:
         reference, grader = self.labels(problem)
         outcome = outcome | {"task": self.task.name, "problem_id": problem.id, "reference": reference}
         outcome |= {"judge": None, "judge_correct": None}
+        if isinstance(rule := self.task.grader, AbilityGrader):
+            graded = rule.columns(outcome["response"] or "", bool(outcome.get("cut_off")), problem.row or {})
+            return outcome | graded | {"grader": grader}
         if outcome.get("choice_log_probs"):
             index = pick(outcome["choice_log_probs"], outcome["choices"], self.task.per_character)
             outcome |= {"response": outcome["choices"][index], "answer": label(index)}
@@ -95,6 +101,7 @@ class OutcomeGrader:
 
     def _grade(self, outcome: Outcome, problem: Problem) -> rules.Grade:
         grader, scores, response = self.task.grader, outcome.get("choice_log_probs"), outcome["response"]
+        assert not isinstance(grader, AbilityGrader)
         if scores and grader:
             verdict = _ask(grader, Attempt(scores, problem.reference, problem.question, problem.row))
             return replace(verdict, answer=outcome["answer"])

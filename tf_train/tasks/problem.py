@@ -12,6 +12,7 @@ from tf_train.digest import fingerprint
 from tf_train.grading.built_in import DEFAULT, BuiltInGrader
 from tf_train.grading.code import CodeGrader
 from tf_train.grading.custom import CustomGrader
+from tf_train.tasks.abilities.rules import AbilityGrader
 
 
 def _identity(turns: Turns) -> Turns:
@@ -97,7 +98,7 @@ class Task:
     stop: tuple[str, ...] = ()
     per_character: bool = False  # options are compared by likelihood a character, lm-eval's acc_norm
     sampling: Sampling = Sampling()
-    grader: CustomGrader | CodeGrader | None = None  # instead of the rules
+    grader: CustomGrader | CodeGrader | AbilityGrader | None = None  # instead of the rules
     source: str = ""  # the entry of `tasks=` that it came from
     group: str | None = None
     built_in: BuiltInGrader = DEFAULT  # for generated answers, where there is no `grader`

@@ -93,6 +93,8 @@ def _about(comparison: Comparison) -> list[str]:
     analysis = comparison.main
     steps, model = analysis.steps - analysis.blend_steps, analysis.model
     parts = [Path(model).name if model.startswith("/") else model] if model else []
+    if not steps:  # the model lacks every ability that was asked for
+        return parts
     parts.append(f"{number_of(len(steps), 'checkpoint')}, steps {min(steps):,} to {max(steps):,}")
     if analysis.blend_steps:
         parts.append(number_of(len(analysis.blend_steps), "blend"))

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tf_train.config.schema import Eval
 from tf_train.prompting.renderer import Renderer
+from tf_train.tasks.measurements.ability import Ability
 from tf_train.tasks.measurements.choices import GreedyCompletion, MultipleChoice
 from tf_train.tasks.measurements.drift import BaseSampleLikelihood, BaseSamples, Behaviour
 from tf_train.tasks.measurements.generation import GeneratedAnswer
@@ -16,7 +17,7 @@ from tf_train.tasks.problem import Measure, Task
 
 # For each store, the first that applies to a task measures it.
 MEASUREMENTS: tuple[type[PreparedTask], ...] = (
-    *(MultipleChoice, GreedyCompletion, GeneratedAnswer),
+    *(Ability, MultipleChoice, GreedyCompletion, GeneratedAnswer),
     *(DocumentLikelihood, SolutionLikelihood),
     *(Behaviour, BaseSamples, BaseSampleLikelihood),
 )

@@ -21,6 +21,7 @@ _ROOM_STEP = 64  # responses with the same room share a job
 
 class GeneratedAnswer(PreparedTask):
     decoding: Decoding
+    thought_tokens = THOUGHT_TOKENS
 
     def __init__(self, task: Task, settings: Eval, seed: int, renderer: Renderer, engine: str, dtype: str) -> None:
         super().__init__(task, settings, seed, renderer, engine, dtype)
@@ -42,8 +43,11 @@ class GeneratedAnswer(PreparedTask):
             )
 
     def _tokenise(self, problem: Problem) -> ProblemTokens:
+        return self._tokenise_with(self._renderer, problem)
+
+    def _tokenise_with(self, renderer: Renderer, problem: Problem) -> ProblemTokens:
         stops = (*self.decoding.stop_texts, *self.protocol.stops_after_thought)
-        asked = self._renderer.generation_prompt(problem.question, self._chat, problem.turns, stops)
+        asked = renderer.generation_prompt(problem.question, self._chat, problem.turns, stops)
         prompt = self._fitted(asked.tokens)
         return ProblemTokens(prompt, truncated=len(prompt) < len(asked.tokens), response_format=asked.response_format)
 
@@ -74,7 +78,7 @@ class GeneratedAnswer(PreparedTask):
     def _room(self, problem: Problem) -> int:
         """The most tokens of a response that thinks."""
         left = (self.protocol.context_length - len(self.tokens(problem).prompt)) // _ROOM_STEP * _ROOM_STEP
-        return max(self.decoding.max_tokens, min(THOUGHT_TOKENS, left) if self._is_limit_open else 0)
+        return max(self.decoding.max_tokens, min(self.thought_tokens, left) if self._is_limit_open else 0)
 
     def _is_thought(self, problem: Problem, response: Generation | str) -> bool:
         """Whether it thinks, and so may go on."""

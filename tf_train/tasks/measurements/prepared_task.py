@@ -35,6 +35,7 @@ class PreparedTask(ABC):
     store: StoreLayout = OUTCOMES
     only_base = False  # whether the base model alone is asked
     most_slots = 64  # in a shard
+    not_checked = ""  # a clause on why no checkpoint is asked
 
     def __init__(self, task: Task, settings: Eval, seed: int, renderer: Renderer, engine: str, dtype: str) -> None:
         own = self._settings(task, settings)
