@@ -63,8 +63,10 @@ LANGUAGES = {
 }
 # In these, only the noun and a colon announce one.
 _ELSEWHERE = Language("vastaus|válasz|răspuns(?:ul)?|odgovor|odpoveď|отговор|одговор|jawapan|sagot|பதில்|விடை|సమాధానం", "")
-_ENGLISH = "the is are of and so to has have it that answer total how what she he they each for was in we"
+_ENGLISH = "the is are of and so to has have it that answer total how what she he they each for was in we if let with"
+_ENGLISH += " find compute evaluate solve simplify calculate"
 _SPEAKERS = {"en": set(_ENGLISH.split())} | {code: set(each.common.split()) for code, each in LANGUAGES.items()}
+_FORMULA = re.compile(r"\$[^$\n]{1,200}\$(?!\d)|\\[(\[].{1,200}?\\[)\]]|\\[a-z]+")  # its "du" is no French
 _TELLING = 2000  # characters, at the end of a text
 
 _EDGE = "(?:(?<![a-zà-ÿа-я])|(?![a-zà-ÿа-я]))"  # of a word. \\b would find none between 是 and C
@@ -101,7 +103,7 @@ def after_cue(text: str) -> str | None:
 def language_of(*texts: str) -> str | None:
     """By the first text that has any common words. A detector would guess wildly at "12.500 Euro"."""
     for text in texts:
-        words = Counter(re.findall(r"[^\W\d_]+", text[-_TELLING:].lower()))
+        words = Counter(re.findall(r"[^\W\d_]+", _FORMULA.sub(" ", text[-_TELLING:].lower())))
         counts = {code: sum(words[word] for word in common & words.keys()) for code, common in _SPEAKERS.items()}
         if counts[best := max(counts, key=counts.__getitem__)]:
             return best

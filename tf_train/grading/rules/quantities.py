@@ -49,7 +49,8 @@ _TYPESETTING = [
 ]
 # What comes before the scale word in a question that asks for millions: words, a blank, or a bracket.
 _ASKING = (
-    r"(?:\b(?:in|into|how many|number of|units? of|en|em|combien de|wie ?viele?|cu[aá]nt[oa]s|quant[oaie]s?|dalam"
+    r"(?:\b(?:in|into|how many(?: more| fewer| total)?|number of|units? of(?: one| a)?|"
+    r"en|em|combien de|wie ?viele?|cu[aá]nt[oa]s|quant[oaie]s?|dalam"
     rf"|berapa|kaç|bao nhiêu|ile|w|в|сколько|कितने|कितनी)(?: (?:[{_SIGNS}]|usd|eur|rs\.?))? ?"
     r"|多少|[几幾何몇以]|กี่|[单單単]位 ?[:为是は]?|단위 ?:?"
     rf"|__|\?(?= \w+ ?\w*\.?$)|\( ?[{_SIGNS}]?(?=\D{{1,25}}\))) ?"
@@ -140,9 +141,13 @@ def currencies_conflict(one: str, other: str) -> bool:
 
 
 def scales_asked(question: str) -> set[int]:
-    """A million, if the question says "in millions" or "how many million", and not if it only mentions one."""
+    """A million, if the question says "in millions" or "how many million", and not if it only mentions one.
+
+    A sum whose amounts are all in millions asks for millions too, as GSM8K's references take it.
+    """
     words = scale_words(language_of(question))
-    sizes = set()
+    scales = [words.get(each, 1) for each in re.findall(r"\d(?:[\d.,]*\d)?(?: (\w+))?", question.casefold())]
+    sizes = set(scales) if len(scales) > 1 and len(set(scales)) == 1 else set()
     for found in _scale_asked().finditer(question.casefold()):
         sizes.add(words.get(found[1] or found[3], 1) * words.get(found[2] or "", 1))
     return sizes
