@@ -203,7 +203,7 @@ def _grade_text(response: str, marked: str | None, reference: str) -> Grade:
 
 def _grade_formula_or_words(response: str, marked: str | None, reference: str, question: str, as_words: bool) -> Grade:
     marked, plain = marked and plain_notation(marked), without_text_commands(reference).strip("$ ")
-    response = plain_notation(response[-(_AROUND_A_BOX if marked else _PROSE_READ) :])
+    response = response[-_AROUND_A_BOX:] if marked else plain_notation(response[-_PROSE_READ:])
     if (letter := verbal.LETTER.fullmatch(plain)) and (chosen := verbal.chosen_letter(response, marked)):
         chosen = chosen if chosen == letter[1] else verbal.latin_letter(chosen, f"{letter[1]}\n{question}")
         return Grade(chosen, chosen in (letter[1], verbal.latin_letter(letter[1], letter[1])))

@@ -53,6 +53,8 @@ def tagged(text: str) -> str | None:
 
     Tags with only a comma, "and" or "or" between them are one answer, as boxes are.
     """
+    if ">" not in text and "[answer]" not in text.lower():  # far quicker than the search
+        return None
     openings = list(_TAG_OPENS.finditer(text))[-20:]
     if not openings:
         return closing[2].strip() if (closing := _CLOSING_TAG.search(text[-_LONGEST_FORMULA:])) else None
