@@ -162,6 +162,7 @@ UNITS = [
     ("It costs 5 €.", ["€5", "EUR 5"], ["$5"]),
     ("It is $5$.", ["€5"], []),
     ("The answer is 5%.", ["5"], ["$5", "5 kg"]),
+    ("It is 5BM.", ["5"], ["5MB"]),
     ("It is 5 pounds.", ["£5", "5 lb"], ["5 kg", "$5"]),
     ("The file is 5 MB.", ["5 megabytes", "5MB", "5"], ["5 GB", "5 Mb"]),
     ("It is 20°C.", ["20 degrees Celsius", "20 degrees", "20"], ["20°F"]),

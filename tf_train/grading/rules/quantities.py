@@ -123,6 +123,8 @@ def quantity_at(prose: str, number: str, language: str | None) -> tuple[str, Qua
     for found in (*_NUMBER.finditer(prose, max(0, place.start() - 40), place.start()), place):
         if (read := _read(prose, found, language, in_prose=True)) and read[2] >= place.end():
             quantity, start, end = read
+            if not quantity.unit and (letters := re.match("[A-Z]{2,}", prose[end : end + 9])):
+                quantity = replace(quantity, things=letters[0].lower())  # 5BM is no 5 MB
             has_the_sign = (quantity.value < 0) == (wanted.value < 0)
             return (prose[start:end], quantity) if has_the_sign else None
     return None
