@@ -15,6 +15,7 @@ import torch
 from accelerate import dispatch_model, init_empty_weights
 from safetensors import safe_open
 from transformers import AutoConfig, AutoTokenizer
+from transformers.initialization import no_init_weights
 
 from tf_train.checkpoints.mends import mend_transformers
 from tf_train.checkpoints.tensor_names import PEFT_PREFIX, without_wrappers
@@ -50,8 +51,11 @@ class LiveModel:
         """What `load_model` gives. It has memory of its own only for tensors that the trained model does not hold."""
         mend_transformers()
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        with init_empty_weights(include_buffers=False):
+        with init_empty_weights(include_buffers=False), no_init_weights():
             model = model_class(folder).from_config(config, dtype=getattr(torch, dtype))
+        for parameter in model.parameters():  # as `from_pretrained` marks those that it loads
+            parameter._is_hf_initialized = True
+        model.initialize_weights()  # which leaves only buffers
         dtypes = {name: _loaded_dtype(model, name, each, dtype) for name, each in model.named_parameters()}
         self._fill(model, {} if folder == self.saved_in else dict(self.differences(folder, dtype)))
         if len({each.device for each in model.parameters()}) > 1:
