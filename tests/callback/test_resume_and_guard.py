@@ -6,9 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import able
 import pytest
 import with_trainer
 from commands import in_namespace, tf_train
+from tiny import make_model
 from trainers import plain_scores, stored_scores, write_task
 from transformers import TrainerCallback
 from with_trainer import (
@@ -26,6 +28,7 @@ from with_trainer import (
 
 from tf_train import ForgettingCallback, Run, RunError, UserError
 from tf_train.config.compose import compose_config
+from tf_train.config.schema import ABILITY_TASKS
 from tf_train.pipeline.checkpoint_paths import swept_path
 from tf_train.pipeline.commands import run_command
 from tf_train.run_folder.folder import RunFolder
@@ -63,8 +66,22 @@ def test_a_resumed_run_with_one_checkpoint_left_is_whole(base, lora, computed):
     assert_same_results("run", "whole")
     tf_train("export", "out=run", "export.step=6")
     assert Path("run/export/model.safetensors").exists()
-    with pytest.raises(UserError, match=r"the checkpoint of step 2 is gone\. .* there: 0, 6"):
-        run_command("export", compose_config(["out=run", "export.step=2", "export.to=other"]), print)
+
+
+def test_advice_says_that_its_checkpoint_is_deleted(base):
+    """Step 2 is the model that knows every answer, and step 4 is ruined."""
+    knowing = make_model(Path("knowing").absolute(), seed=1)
+
+    class Learn(TrainerCallback):
+        def on_step_end(self, args, state, control, model, **_):
+            model.load_state_dict(load(knowing).state_dict())
+
+    callback = ForgettingCallback("run", write_known(Path("known.jsonl"), knowing))
+    _train(base, [Learn(), Damage(4), callback], save_total_limit=1)
+    assert Run("run").table("ship").loc[0, ["step", "deleted"]].tolist() == [2, True]
+    assert "Its weights are no longer found." in Path("run/report/findings.md").read_text()
+    with pytest.raises(UserError, match=r"the checkpoint of step 2 is gone\. .* there: 0, 4"):
+        run_command("export", compose_config(["out=run"]), print)
 
 
 def test_a_resume_from_an_earlier_checkpoint_leaves_no_stale_score(base):
@@ -128,6 +145,27 @@ def test_the_guard_stops_at_the_first_loss_and_can_be_overruled(base, capsys):
     assert (stored_steps("run"), RunFolder("run").state.guard) == ([0, 2, 4, 6], stop)
     assert _train(base, [ForgettingCallback("run", known)], resume=True, **gentle).state.global_step == 10
     assert RunFolder("run").state.guard is None
+
+
+def test_the_guard_watches_the_abilities_that_the_base_has(tmp_path, capsys):
+    untaught, taught = able.make_untaught(tmp_path / "untaught", width=32, vocabulary=800), ["abilities_stopping"]
+    base = able.fine_tune(untaught, tmp_path / "base", able.lessons(untaught, taught, limit=60), 12, 1e-2)
+    unasked = {name: {"limit": 2, "max_tokens": 2} for name in ABILITY_TASKS if name not in taught}
+    settings = {"limit": 60, "per_task": unasked | {"abilities_stopping": {"max_tokens": 24}}}
+    trainer = make_trainer(load(base), base, "trained", max_steps=8, learning_rate=1e-6, per_device_train_batch_size=1)
+    trainer.processing_class.pad_token = "<end>"
+    for callback in Damage(3), ForgettingCallback("run", ["abilities"], settings, stop=True):
+        trainer.add_callback(callback)
+    trainer.train()
+
+    logged = measures(trainer.state.log_history)
+    assert [round(logged[step]["forgetting/accuracy/abilities_stopping"]) for step in logged] == [1, 1, 0]
+    stop, outcomes = RunFolder("run").state.guard, Run("run").outcomes
+    assert (stop.step, stop.keep, stop.task) == (4, 2, "abilities_stopping")
+    assert "abilities_refusals is not guarded, since the base model gets only 0 of" in capsys.readouterr().err
+    assert set(outcomes.query("task == 'abilities_refusals'")["step"]) == {0}
+    tf_train("check", "out=run", status=3)
+    assert Run("run").outcomes.equals(outcomes)
 
 
 def test_a_diverged_checkpoint_ends_training_only_under_the_guard(base):

@@ -245,7 +245,7 @@ class Sweep:
         history.record_earlier(run, earlier)
         history.record_rewind(run, last_kept, abandoned)
 
-    def score_saved(self, pool: WorkerPool, location: Location | None = None) -> None:
+    def score_saved(self, pool: WorkerPool, location: Location | None, is_first: bool) -> None:
         """What the base lacks, and this checkpoint. Those before it are not read again: they may be gone."""
         history.record_start(self._tasks, self._config.eval, self.model, self.folder)
         steps, trajectory = [0], self._trajectory
@@ -258,6 +258,8 @@ class Sweep:
                 steps.append(step)
         rank = trajectory.checkpoints[steps[-1]].rank
         self._draw_base_samples(pool, rank)
+        if is_first:
+            self._try_abilities_on_base(pool, rank)
         self._try_abilities_on_base(pool, rank)
         if missing := self._plan([trajectory.checkpoints[step] for step in steps]):
             self._compute(missing, pool, None)
