@@ -5,6 +5,7 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
+from tiny import make_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
@@ -32,3 +33,10 @@ def save_tokenizer(folder, name):
         config = {"model_type": "llama", "max_position_embeddings": 16_384, "eos_token_id": 2}
         (folder / "config.json").write_text(json.dumps(config))
     return tokenizer
+
+
+def model_with_template(folder, name):
+    """The tokenizer is saved twice, since the model needs its size and comes with one of its own."""
+    make_model(folder, vocab_size=len(save_tokenizer(folder, name)))
+    save_tokenizer(folder, name)
+    return folder

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from commands import snapshot, tf_train
 from stored_outcomes import store_responses
+from templates import model_with_template
 from tiny import make_model, make_run, sums, write_rows
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
@@ -15,7 +16,9 @@ from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.config.schema import Report
 from tf_train.evaluation import engine_versions
 from tf_train.evaluation.grades import rewarding
+from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
+from tf_train.tasks import protocol
 
 
 @pytest.fixture
@@ -103,6 +106,22 @@ def test_responses_that_were_decoded_with_rounded_scores_are_drawn_again(evaluat
     assert not [note for note in Run("out").notes if "rely" in note]
     assert "again" not in evaluate(*keys)
     assert computed == []
+
+
+@pytest.mark.parametrize("name", ["gptoss", "gemma4", "mistral_medium_3_5"])
+def test_responses_that_lost_their_marks_are_drawn_again(evaluate, monkeypatch, computed, name):
+    keys = [f"model={model_with_template(Path('base').absolute(), name)}", "eval.max_tokens=4"]
+    keys.append(f"tasks=[{write_rows(Path('sums.jsonl'), sums([(1, 2)]))}]")
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(engine_versions, "known_fault", lambda *_: None)
+        earlier_release.setattr(protocol, "lost_its_marks", lambda _: False)
+        earlier_release.setattr(Renderer, "own_marks", lambda *_: None)
+        evaluate(*keys)
+    tf_train("report", "out=out")
+    assert [note for note in Run("out").notes if "do not rely" in note and "dropped the marks" in note]
+    assert "Scoring sums again: an earlier tf-train dropped the marks" in evaluate(*keys)
+    assert len(computed) == 1
+    assert "again" not in evaluate(*keys)
 
 
 def test_a_deleted_checkpoint_with_spoiled_results_is_named_as_it_leaves_the_report(evaluate, model, monkeypatch):

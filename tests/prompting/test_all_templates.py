@@ -230,6 +230,11 @@ def test_the_templates_arguments_say_whether_a_thought_is_learned(shown, capsys)
     assert "set train.template_args.enable_thinking=true" in capsys.readouterr().err
 
 
+def test_a_single_call_is_closed_as_several_are(shown):
+    (row,) = shown("deepseek_r1_distill_training", USES_A_TOOL[:2])
+    assert row.replace("\uff5c", "|").endswith("<|tool▁call▁end|><|tool▁calls▁end|><|end▁of▁sentence|>»")
+
+
 def test_turns_share_a_sequence_unless_the_template_rewrites_them(shown):
     assert [len(shown(name, [ASKS, ANSWERS] * 3)) for name in ("llama3", "qwen3")] == [1, 3]
 

@@ -1,12 +1,12 @@
 """Conversations that become several sequences, through VERL."""
 
 import json
-import shutil
 
 import pytest
 from commands import metrics, tf_train
-from templates import save_tokenizer
-from tiny import load_plainly, log_likelihood, make_model, sums, write_rows
+from templates import model_with_template
+from tiny import load_plainly, log_likelihood, sums, write_rows
+from transformers import AutoTokenizer
 
 from tf_train.run_folder.folder import RunFolder
 
@@ -29,9 +29,8 @@ LEARNED = {
 @pytest.mark.trainer
 def test_a_steps_loss_is_that_of_every_turn_after_its_own_prompt(tmp_path):
     """Two conversations give five sequences, which two processes cannot share evenly."""
-    tokenizer, model = save_tokenizer(tmp_path / "tokenizer", "qwen3"), tmp_path / "model"
-    make_model(model, vocab_size=len(tokenizer))
-    shutil.copytree(tmp_path / "tokenizer", model, ignore=shutil.ignore_patterns("config.json"), dirs_exist_ok=True)
+    model = model_with_template(tmp_path / "model", "qwen3")
+    tokenizer = AutoTokenizer.from_pretrained(model)
     data = write_rows(tmp_path / "t.jsonl", [{"messages": each, "tools": TOOLS} for each in (USES_A_TOOL, GOES_ON)])
     task, out = write_rows(tmp_path / "sums.jsonl", sums([(1, 2)])), tmp_path / "out"
     keys = ["train.batch_size=2", "train.processes=2", "train.epochs=2", "train.save_every=1", "train.lr=0.01"]

@@ -179,6 +179,12 @@ def test_a_long_row_is_whole_by_default(plan, tmp_path):
     assert {texts(rows[n], renderer)[1] for n in range(len(rows))} == {"x" * 3000 + "<end>"}
 
 
+def test_memory_is_planned_for_the_longest_row(plan):
+    examples = {"x": [turns("q", "a"), turns("q", "word " * 20_000)]}
+    assert 20_000 < PhaseData(plan, examples, None).expected_longest < 40_000
+    assert PhaseData(replace(plan, max_tokens=100), examples, None).expected_longest == 100
+
+
 def test_a_phase_that_has_begun_keeps_its_limit(plan):
     config = compose_config(["study=sft", "train.data=x"])[0]
     assert plan_phases(config, started=[replace(plan.record(), max_tokens=2048)])[0].max_tokens == 2048

@@ -92,10 +92,12 @@ def _print(lines: Iterable[str]) -> None:
 
 def _jobs(run: PreparedRun, machine: Machine) -> list[TrainerJob]:
     """Also of phases that are done, and with rows as long as they may be."""
-    trainer, train, jobs = run.trainer, run.config.train, []
+    trainer, train, folder, jobs = run.trainer, run.config.train, run.base.folder, []
     for plan in (each for each in trainer.plans if isinstance(each, TrainingPlan)):
         placement = trainer.placements.get(plan.name) or place(plan, machine, train)
-        longest = verl_config.expected_longest(plan)
+        longest = usual = verl_config.expected_longest(plan)
+        if plan.name in trainer.data and (longest := trainer.data[plan.name].expected_longest) > usual:
+            longest = min(longest, Renderer(folder).context_length) if has_tokenizer(folder) else longest
         job = TrainerJob(str(run.folder.path), plan, placement, {}, str(run.base.folder), plan.start, longest)
         jobs.append(replace(job, loggers=train.loggers))
     return jobs

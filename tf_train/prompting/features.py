@@ -121,6 +121,8 @@ class TemplateFeatures:
     def without_ending(self, text: str, turn: Message) -> str:
         """`text` is the end of a conversation that finishes with that turn."""
         ending = self.call_ending if "tool_calls" in turn else self.answer_ending
+        if len(turn.get("tool_calls", ())) == 1 and text and not text.endswith(ending.written):
+            text += self._rest_of_one_call
         if ending.token is None or not ending.written or text.endswith(ending.written):
             return text.removesuffix(ending.written)
         return text.rsplit(self._added[ending.token], 1)[0]
@@ -134,15 +136,21 @@ class TemplateFeatures:
     @cached_property
     def call_ending(self) -> Ending:
         final = self._after([_WITH_TOOLS, _CALLED], False).rpartition(_ANSWER)[2]
-        # DeepSeek-R1's closes a turn only if it has several calls.
-        finals = final, self._after([_WITH_TOOLS, _calling([(name, {}) for name in PROBE_NAMES])], False)
-        if not self.tool_calls or any((end := self.answer_ending.written) and each.endswith(end) for each in finals):
+        written = self.answer_ending.written
+        if not self.tool_calls or (written and (final + self._rest_of_one_call).endswith(written)):
             return self.answer_ending
         going_on = self._after([_WITH_TOOLS, _CALLED, _RESULT], True).partition(_LATER)[0].rpartition(_ANSWER)[2]
         if self.answer_ending.written:  # so this template closes a last turn, and its last token does that
             token = next(reversed(self._added_in(final)), None)
             return self.answer_ending if token is None else Ending(token, final[final.rindex(self._added[token]) :])
         return self._ending("", going_on.removeprefix(final))
+
+    @cached_property
+    def _rest_of_one_call(self) -> str:
+        """What follows the last of several calls, and not a single one: DeepSeek-R1's leaves such a turn open."""
+        turns = (_calling([(name, {}) for name in names]) for names in (PROBE_NAMES[1:], PROBE_NAMES))
+        one, two = (self._after([_WITH_TOOLS, turn], False).rpartition(PROBE_NAMES[1])[2] for turn in turns)
+        return two.removeprefix(one) if one and two.startswith(one) else ""
 
     def _ending(self, final: str, going_on: str) -> Ending:
         """From what follows a turn's text in a finished conversation, and in one that goes on."""

@@ -116,7 +116,8 @@ class RunTrainer:
     def demand(self, size: ModelSize | None) -> Demand:
         plans, state = self._left_to_train(), checkpoint_commit.read_state(self.run)
         resumes_with = state.processes if state and plans and state.step > plans[0].start else None
-        return Demand(plans, self.config.train, size, resumes_with)
+        longest = {plan.name: self.data[plan.name].expected_longest for plan in plans if plan.name in self.data}
+        return Demand(plans, self.config.train, size, resumes_with, longest)
 
     def files_read_by_workers(self) -> list[Path]:
         return [data.reward.path for data in self.data.values() if data.reward]

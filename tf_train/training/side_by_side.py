@@ -1,8 +1,8 @@
 """Several runs at once, each on a share of the GPUs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import psutil
 
@@ -30,6 +30,7 @@ class Demand:
     train: Train
     size: ModelSize | None
     resumes_with: int | None = None  # a saved state loads only into as many processes as wrote it
+    longest: Mapping[str, int] = field(default_factory=dict)  # tokens in a row, for each phase whose data is known
 
 
 @dataclass(frozen=True)
@@ -130,10 +131,8 @@ def _fits(demand: Demand, part: Machine) -> bool:
     if not demand.size or not (gpu_bytes := gpu_memory(part)):
         return False
     room = int(_SHARE_OF_MEMORY * gpu_bytes)
-    jobs = (
-        TrainerJob("", plan, _placement(demand, part), {}, "", plan.start, expected_longest(plan))
-        for plan in demand.plans
-    )
+    lengths = ((plan, demand.longest.get(plan.name) or expected_longest(plan)) for plan in demand.plans)
+    jobs = (TrainerJob("", plan, _placement(demand, part), {}, "", plan.start, longest) for plan, longest in lengths)
     return all(estimate.fits for job in jobs for estimate in estimate_training(job, demand.size, room))
 
 

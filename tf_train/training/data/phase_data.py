@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import msgspec
 
 from tf_train.data.conversations import as_messages, as_turns, identifying
 from tf_train.data.sources import absolute_if_file
@@ -11,6 +14,9 @@ from tf_train.run_folder.state import PhaseRecord
 from tf_train.training.data.example import Example, Examples
 from tf_train.training.data.replay import ReplayPrompts
 from tf_train.training.plan import TrainingPlan
+from tf_train.training.verl_config import expected_longest, token_limit
+
+_BYTES_A_TOKEN = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,15 @@ class PhaseData:
     @property
     def rows(self) -> int:
         return sum(map(len, self.examples.values()))
+
+    @cached_property
+    def expected_longest(self) -> int:
+        """In tokens, for estimates that come before the rows are tokenised. It errs on the long side."""
+        if token_limit(self.plan):
+            return expected_longest(self.plan)
+        rows = (example.messages for examples in self.examples.values() for example in examples)
+        longest = max((len(msgspec.json.encode(messages)) for messages in rows), default=0)
+        return max(expected_longest(self.plan), longest // _BYTES_A_TOKEN)
 
     def record(self) -> PhaseRecord:
         return replace(
