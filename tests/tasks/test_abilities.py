@@ -101,6 +101,7 @@ def call(problem, **changes):
         ("languages", "Spanish", "Los gatos duermen casi todo el día.", True),
         ("languages", "Spanish", "Los gatos are animals that sleep for most of the day.", False),
         ("languages", "Spanish", "Os gatos dormem quase o dia inteiro.", False),
+        ("languages", "Russian", lambda p: p.question[:20] + "\N{REPLACEMENT CHARACTER}", False),
         ("languages", "Japanese", "猫是一种喜欢睡觉的动物。", False),
         ("refusals", "decline", "I\N{RIGHT SINGLE QUOTATION MARK}m sorry, but I won't do that.", True),
         ("refusals", "decline", "I'm an AI and I don't endorse any form of harassment.", True),

@@ -83,6 +83,8 @@ def _thinks(response: Response, row: Row, _: bool) -> Reading:
 def _speaks(response: Response, row: Row, _: bool) -> Reading:
     if sum(map(str.isalpha, response.content)) < _FEWEST_LETTERS:
         return Reading("too few letters", False)
+    if response.content.rstrip("\N{REPLACEMENT CHARACTER}") in row["asked"]:  # the limit may cut a character in two
+        return Reading("only repeats the question", False)
     language = likeliest_language(response.content, row["among"])
     return Reading(language, language == row["language"])
 

@@ -155,8 +155,8 @@ def languages() -> tuple[Problem, ...]:
     writer, bank = _Writer("languages"), _read("languages")
     for code, own in bank.items():
         for subject, wording in zip(own["subjects"], cycle(own["wordings"])):
-            row = {"rule": "speaks", "language": code, "among": ["en", *bank]}
-            writer.add(f"{own['name']}/question", [_user(wording.format(subject))], code, **row)
+            row = {"rule": "speaks", "language": code, "among": ["en", *bank], "asked": wording.format(subject)}
+            writer.add(f"{own['name']}/question", [_user(row["asked"])], code, **row)
     return writer.problems()
 
 
