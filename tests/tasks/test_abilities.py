@@ -5,9 +5,11 @@ from collections import Counter
 
 import pytest
 from able import TEMPLATE, right_response
+from templates import save_tokenizer
 from tiny import make_model
 
 from tf_train.config.schema import ABILITY_TASKS, Eval
+from tf_train.data.conversations import TOOLS, as_messages
 from tf_train.digest import fingerprint
 from tf_train.prompting.renderer import Renderer
 from tf_train.tasks.abilities.members import MEMBERS, ability_task
@@ -148,6 +150,19 @@ def test_tools_go_in_the_templates_place_for_them_or_else_in_words(tmp_path):
     assert all(
         part in text for part in ("<system>You can call", '"parameters"', "<assistant><tool_call>[{", "returned")
     )
+
+
+@pytest.mark.parametrize("name", ["gptoss", "inkling", "muse_spark"])
+def test_a_prompt_with_tools_leaves_the_model_free_to_call(tmp_path, name):
+    """These templates mark a plain answer, and a call stands in place of that mark."""
+    tokenizer = save_tokenizer(tmp_path, name)
+    prepared = asked(tmp_path, "tools", limit=3)
+    problem = next(each for each in prepared.problems.values() if each.id.startswith("call/"))
+    (first,) = as_messages(problem.turns)
+    usual = tokenizer.apply_chat_template(
+        [{"role": "user", "content": first["content"]}], first[TOOLS], add_generation_prompt=True, tokenize=False
+    )
+    assert prompt(tmp_path, prepared, "call").rpartition(first["content"])[2] == usual.rpartition(first["content"])[2]
 
 
 def test_thinking_is_switched_by_the_side_whatever_the_command_says(tmp_path):

@@ -78,10 +78,11 @@ class Ability(GeneratedAnswer):
         return ""
 
     def _tokenise(self, problem: Problem) -> ProblemTokens:
-        renderer, messages = self._renderer, list(as_messages(problem.turns))
-        if side_of(problem.id) == "on":
-            arguments = {**self._own.template_args, **(self._features.thinking_on or {})}
-            renderer = renderer.styled(self._own.system_prompt, arguments, thinking=True)
+        messages, side, has = list(as_messages(problem.turns)), side_of(problem.id), self._features
+        arguments = {**self._own.template_args, **((has.thinking_on if side == "on" else has.thinking_off) or {})}
+        # A prompt without thinking ends in the mark of a plain answer, as in gpt-oss, and no call can follow that.
+        must_choose = bool(has.marks.lead.strip()) and (TOOLS in messages[0] or side == "off")
+        renderer = self._renderer.styled(self._own.system_prompt, arguments, thinking=side == "on" or must_choose)
         if text := messages[0].pop(LONG_TEXT, None):
             written = long_text(text["facts"], round(text["length"] * self._most_sentences))
             messages[0]["content"] = messages[0]["content"].replace(GAP, written)
