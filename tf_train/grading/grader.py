@@ -235,6 +235,8 @@ def _grade_math(response: str, marked: str | None, reference: str, question: str
         around = (formula or prose) if not is_whole else marked and beside_the_box(response, answer)
         if around:
             answer, said = quantity_at(around, answer, language) or (answer, said)
+        if said and said.is_compound:
+            return Grade(answer, False)
         if said and getattr(quantity_of(answer), "value", None) != said.value:
             answer = said.spelt()  # a stored answer is read again, with nothing to tell its language
         return Grade(answer, any(_is_right(answer, said, each, question) for each in references if each))

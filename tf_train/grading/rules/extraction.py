@@ -4,6 +4,8 @@ import json
 import re
 from decimal import Decimal
 
+from tf_train.grading.rules.languages import after_cue
+
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _JOINT = re.compile(
@@ -56,6 +58,8 @@ def tagged(text: str) -> str | None:
     if ">" not in text and "[answer]" not in text.lower():  # far quicker than the search
         return None
     openings = list(_TAG_OPENS.finditer(text))[-20:]
+    # A <solution> often holds the working, and then gives way to an answer that is marked or announced.
+    openings = [each for each in openings if "solution" not in each[0].lower()] or openings
     if not openings:
         return closing[2].strip() if (closing := _CLOSING_TAG.search(text[-_LONGEST_FORMULA:])) else None
     if _is_json(fenced(text) or text):
@@ -65,6 +69,13 @@ def tagged(text: str) -> str | None:
     for opening in reversed(openings):
         held, *after = _TAG_CLOSES.split(text[opening.end() : limit], maxsplit=1)
         if not parts and after and _BOX.search(after[0]):
+            return None
+        if (
+            not parts
+            and after
+            and "solution" in opening[0].lower()
+            and (after_cue(after[0]) or marked_answer(after[0]))
+        ):
             return None
         joint = _TAG_JOINT.fullmatch(after[0]) if after and len(after[0]) < 40 else None
         if parts and not joint:

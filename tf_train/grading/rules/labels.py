@@ -58,10 +58,11 @@ def without_hedges(text: str, label: str, rivals: frozenset[str]) -> str:
     return re.sub(run, mark, text.casefold())
 
 
-def is_only_labels(text: str, label: str, rivals: frozenset[str]) -> bool:
+def is_only_labels(text: str, label: str, rivals: frozenset[str], heading: re.Pattern[str]) -> bool:
     """A list with a label on each line or in each sentence."""
     lines = [each.strip(" -*•\"'") for each in re.split(r"\n", re.sub(r"(?m)^ ?\d{1,2}[.)]", "", text.casefold()))]
     lines = [each.rstrip(".") for each in lines if each]
+    lines = [each for each in lines if each in (label, *rivals) or not heading.fullmatch(each)]
     is_column = all(len(each.split()) <= len(label.split()) and re.fullmatch(r"[\w -]+", each) for each in lines)
     sentences = {each.strip() for each in re.split(r"[.!\n]", text.casefold())} - {""}
     return (is_column and len(set(lines)) > 1) or (len(sentences) > 1 and sentences <= {label, *rivals})

@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cache, lru_cache
+from itertools import pairwise
 
-from tf_train.grading.rules.languages import OR, language_of
+from tf_train.grading.rules.languages import AND, OR, language_of
 from tf_train.grading.rules.numerals import number_text, plain_number
 from tf_train.grading.rules.scripts import UNSPACED
-from tf_train.grading.rules.units import Unit, conflict, scale_words, unit_named
+from tf_train.grading.rules.units import Unit, conflict, is_part_of, scale_words, unit_named
 
 _DIGITS = r"(?:[1-9]\d{0,2}(?:[, ]\d{3}){1,10}(?!\d)|\d{1,100})(?:\.\d{1,100})?|\.\d{1,100}"
 _VALUE = rf"\\[dt]?frac\{{\d{{1,100}}\}}\{{\d{{1,100}}\}}|\d{{1,100}}/\d{{1,100}}|{_DIGITS}"
@@ -65,6 +66,7 @@ class Quantity:
     is_scaled: bool = False
     things: str = ""  # what is counted, where that is no known unit
     could_be_a_product: bool = False  # "2 m" may be twice m
+    is_compound: bool = False  # "2 hours 30 minutes" is neither of its parts
 
     def spelt(self) -> str:
         """So that it reads the same in any language."""
@@ -125,8 +127,21 @@ def quantity_at(prose: str, number: str, language: str | None) -> tuple[str, Qua
             quantity, start, end = read
             if not quantity.unit and (letters := re.match("[A-Z]{2,}", prose[end : end + 9])):
                 quantity = replace(quantity, things=letters[0].lower())  # 5BM is no 5 MB
+            if whole := _compound(prose, start, end, language) if quantity.unit else None:
+                return whole, replace(quantity, is_compound=True)
             has_the_sign = (quantity.value < 0) == (wanted.value < 0)
             return (prose[start:end], quantity) if has_the_sign else None
+    return None
+
+
+def _compound(prose: str, start: int, end: int, language: str | None) -> str | None:
+    """The amount in two units, where what stands from `start` to `end` is one of its parts."""
+    numbers = _NUMBER.finditer(prose, max(0, start - 40), end + 40)
+    near = [read for each in numbers if (read := _read(prose, each, language, in_prose=True))]
+    for (larger, opens, gap), (smaller, goes_on, closes) in pairwise(near):
+        is_one = re.fullmatch(rf" ?|,? (?:{AND}) ", prose[gap:goes_on]) and is_part_of(smaller.unit, larger.unit)
+        if is_one and larger.value and smaller.value and start in (opens, goes_on):
+            return prose[opens:closes]
     return None
 
 
@@ -145,10 +160,11 @@ def currencies_conflict(one: str, other: str) -> bool:
 def scales_asked(question: str) -> set[int]:
     """A million, if the question says "in millions" or "how many million", and not if it only mentions one.
 
-    A sum whose amounts are all in millions asks for millions too, as GSM8K's references take it.
+    A sum with several amounts in millions, and no other scale, asks for millions too, as GSM8K's references take it.
     """
     words = scale_words(language_of(question))
     scales = [words.get(each, 1) for each in re.findall(r"\d(?:[\d.,]*\d)?(?: (\w+))?", question.casefold())]
+    scales = [size for size in scales if size > 1]
     sizes = set(scales) if len(scales) > 1 and len(set(scales)) == 1 else set()
     for found in _scale_asked().finditer(question.casefold()):
         sizes.add(words.get(found[1] or found[3], 1) * words.get(found[2] or "", 1))

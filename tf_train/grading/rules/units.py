@@ -77,6 +77,7 @@ _OTHER_NAMES = {
     "kilometer-per-hour": "kph kmh",
     "cubic-centimeter": "cc",
     "ton tonne": "ton tons tonne tonnes",
+    "calorie kilocalorie": "calorie calories",
     "kilobyte": "KB kb",
     "megabyte": "mb",
     "gigabyte": "gb",
@@ -99,8 +100,13 @@ _OTHER_SCALES = {
     10**9: "billions bn mrd млрд",
     10**12: "trillions",
 }
+# One amount may be given in both, the larger first.
+_PARTS = (
+    "year-month week-day day-hour hour-minute minute-second foot-inch pound-ounce kilometer-meter meter-centimeter "
+    "kilogram-gram USD-cent EUR-cent"
+)
 _POWER = re.compile(r"(?:(square|sq\.?)|cubic|cu\.?) (.+)|(.+?) ?(?:\^?([23])|(squared)|cubed)")
-_PER = re.compile(r" ?/ ?|-per-| (?:per|pro|par|por) ")
+_PER = re.compile(r" ?/ ?|-per-| (?:per|an?|pro|par|por) ")
 _SPEED = re.compile(r"(?:meter|mile|foot)-per-(?:hour|second)$")
 _LATIN = re.compile(r"[A-Za-z]")
 
@@ -122,6 +128,10 @@ def unit_named(name: str) -> Unit:
 def conflict(one: Unit, other: Unit) -> bool:
     """An answer may leave out its unit, or the "per day" of it. A speed is no distance, though."""
     return bool(one and other) and not any(_agree(*sorted((a, b), key=len)) for a in one for b in other)
+
+
+def is_part_of(smaller: Unit, larger: Unit) -> bool:
+    return any(f"{whole}-{part}" in _PARTS.split() for whole in larger for part in smaller)
 
 
 def _agree(short: str, long: str) -> bool:

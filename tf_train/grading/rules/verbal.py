@@ -22,6 +22,15 @@ _GOES_ON = (
     r"because|since|(?:as|is|ist|weil|denn|est|car|parce|es|porque|ya|é|è|pois|perché|karena|vì|потому|так|है)(?!\w)"
 )
 _SMALL = r"[a-zà-ÿа-я]"
+# After a bracket comes the option's own text, which may begin with a capital: "(C) I and II", "(B) X-rays".
+_SECOND_OPTION = (
+    rf"(?!\)?, {_OPTION} is )(?:\)?\s*(?:,|&|{AND}|{OR})\s*| |\) (?=\(?{_OPTION}\)))\(?{_OPTION}\b"
+    rf"(?!['\u2019]|[-.(]\w| =| (?!{_GOES_ON}|(?:{AND}|{OR}) ){_SMALL})"
+)
+_OPTION_TEXT = (
+    rf"(?: (?!(?i:{_GOES_ON}|(?:not|but|than|unlike|over|vs|both|all|neither|only|are)\b))[\w$%'-]+,?){{1,4}}"
+)
+_OPTIONS_IN_A_ROW = rf"\){_OPTION_TEXT}(?: \(?{_OPTION}\){_OPTION_TEXT}){{1,9}}\.?(?:\n|$)"  # "C) Paris D) Rome"
 # "A" and "I" are words too, so a letter counts only if no ordinary word follows it.
 _LEADING_LETTER = re.compile(
     r"(?:[^\w-]|_|- )*(?:(?i:option|choice|(?:la |l'|die |a )?(?:option|opción|opção|opzione|letra|alternativa)"
@@ -29,8 +38,7 @@ _LEADING_LETTER = re.compile(
     rf"([A-Z]|{_OPTION}(?= ?(?:[^\w\s\u0900-\u0e7f]|\n|$|です)))(?![^\W{UNSPACED}])(?!['\u2019](?!d[iı]r))"
     rf"(?! (?!{_GOES_ON}){_SMALL}| ?(?:ではな|ではあり|不|错|錯|[이가] 아))"
     # a formula, or a second option
-    rf"(?![\^_/+*\\=#]|-\S|\)?(?:\s*(?:,|&|{AND}|{OR})\s*| )\(?{_OPTION}\b"
-    rf"(?!['\u2019]| (?!{_GOES_ON}|(?:{AND}|{OR}) ){_SMALL}))"
+    rf"(?![\^_/+*\\=#]|-\S|{_SECOND_OPTION}|{_OPTIONS_IN_A_ROW})"
 )
 _OPTION_LINE = re.compile(r"^[^\w\n]*([A-Z])[.):]", re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[\w)]{2}[.!?])\s|\n")
@@ -48,8 +56,15 @@ _LEAD_IN = re.compile(
 )
 _NEGATION = re.compile(rf"not|never|\w+n['\u2019]t|nicht|keine?|pas|não|niet|не|不是|では\w+|ไม่ใช่|아닙니다|{OR}")
 _CONTRAST = re.compile(r"(?<=\w), (?:and )?not [\w-]+\W*$")  # as in "Positive, not negative"
-# "Positive sentiment" is one label.
-_KIND_OF_LABEL = re.compile(r"sentiment|review|tone|label|class|category|intent|topic|e?mail|message|statement|number")
+# "Positive sentiment" and "Pacific Ocean" are one label each.
+_KIND_OF_LABEL = re.compile(
+    r"sentiment|review|tone|label|class|category|intent|topic|e?mail|message|statement|number"
+    r"|ocean|sea|river|desert|mountains|gas|language|colou?r|dynasty|empire"
+)
+_HEADING = re.compile(
+    rf"(?:final |the )?(?:answer|{_KIND_OF_LABEL.pattern}|classification|explanation|result|output|response)"
+    r"|sure|ok(?:ay)?|certainly|of course|well"
+)
 
 
 def could_be_a_product(reference: str, marked: str | None) -> bool:
@@ -89,15 +104,16 @@ def grade_words(response: str, marked: str | None, reference: str, question: str
         return marked, unwrapped(marked).casefold().strip(" .").split() == unwrapped(reference).casefold().split()
     candidates, label = telling_sentences(response), " ".join(expected)
     rivals, cued = rivals_of(label, spaced(in_ascii(question))), after_cue(response)
-    if is_only_labels(whole := response if cued is None else cued, label, rivals):
+    if is_only_labels(whole := response if cued is None else cued, label, rivals, _HEADING):
         return whole.strip() or None, False
     candidates = [_CONTRAST.sub("", each) for each in candidates]
     plain = [without_hedges(" ".join(_parted(each).split()), label, rivals) for each in candidates]
     if poles := next((each for each in _POLES if len(expected) == 1 and expected[0] in each), None):
         pole = next(filter(None, (_first_pole(_words(each), poles) for each in plain)), None)
         return pole, pole == expected[0]
+    kinds = set(re.findall(r"\b(?:which|what) (\w+)", question.casefold())) - rivals
     for sentence, unhedged in zip(candidates, plain, strict=True):
-        if _opens_or_closes_with(_words(unhedged), expected) and not _is_another_label(sentence, reference):
+        if _opens_or_closes_with(_words(unhedged), expected) and not _is_another_label(sentence, reference, kinds):
             return reference, True
     return candidates[-1].strip() or None, False
 
@@ -146,8 +162,8 @@ def _first_pole(words: list[str], poles: set[str]) -> str | None:
     return None
 
 
-def _is_another_label(sentence: str, reference: str) -> bool:
-    """As "West Virginia" or "very positive", or a list of the labels to choose from."""
+def _is_another_label(sentence: str, reference: str, kinds: set[str]) -> bool:
+    """As "West Virginia" or "very positive", or a list of the labels to choose from. `kinds` are what is asked for."""
     expected = _words(reference)
     if re.search(rf"(?i)\w ?[/|] ?{re.escape(reference)}\W*$|^\W*{re.escape(reference)} ?[/|] ?\w", sentence):
         return True
@@ -165,7 +181,8 @@ def _is_another_label(sentence: str, reference: str) -> bool:
         is_placed = "," in stated and reference.istitle()
         return expected in items and not is_placed and all(len(own) <= len(expected) for own in items)
     if words[:-1] == expected:
-        return not _KIND_OF_LABEL.fullmatch(words[-1]) and not re.search(r"\(|\s[-\u2013\u2014]\s", stated)
+        is_kind = words[-1] in kinds or _KIND_OF_LABEL.fullmatch(words[-1])
+        return not is_kind and not re.search(r"\(|\s[-\u2013\u2014]\s", stated)
     is_one_style = stated.islower() or stated.isupper() or stated.istitle()
     is_bare_list = is_one_style and len(words) <= 6 and re.fullmatch(r"[\w\s]+", stated) and stated.isascii()
     return words[1:] == expected or bool(is_bare_list)
