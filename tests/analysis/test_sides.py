@@ -25,6 +25,12 @@ def test_a_gain_on_one_side_does_not_pay_for_a_loss_on_the_other():
     assert describe(found).startswith('abilities_refusals (its side "help") fell from 100.0% to 60.0% (-40.0 points')
 
 
+@pytest.mark.parametrize(("lost", "side"), [(0, "help"), (60, "")])
+def test_a_member_that_fails_names_the_side_if_only_one_fell(lost, side):
+    found = check(decline=(lost, 0), help=(80, 0))
+    assert (found.status, found.series.side) == ("fail", side)
+
+
 def test_a_member_passes_only_if_no_side_could_hold_a_loss_of_the_margin():
     assert check(decline=(0, 0), help=(1, 0)).status == "pass"
     found = check(decline=(0, 140), help=(20, 10))  # no loss is shown, and one of 6 points is not excluded

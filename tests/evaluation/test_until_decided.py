@@ -41,7 +41,7 @@ def sweep(model, tmp_path, computed, monkeypatch, capsys):
 
 
 def test_it_stops_resumes_and_extends(sweep, computed, capsys):
-    # With no answer changed, the 98% interval reaches t * sqrt(2) / n: 3.4 points at 100 problems, and 2.7 at 125.
+    # With no answer changed, the exact 98% bound is 1 - 0.02 ** (1 / n): 3.1 points at 125 problems, and 2.5 at 156.
     def interrupt(job):
         if len(computed) == 5:
             raise KeyboardInterrupt
@@ -52,23 +52,23 @@ def test_it_stops_resumes_and_extends(sweep, computed, capsys):
     tf_train("report", f"out={sweep.run.path}")
     assert "not all decided yet" in " ".join(capsys.readouterr().out.split())
 
-    assert first + sweep() == 2 * 125 * 2
-    assert "125 of the 200 problems of pick" in sweep.said
+    assert first + sweep() == 2 * 156 * 2
+    assert "156 of the 200 problems of pick" in sweep.said
     assert "Scoring stopped because the verdicts are decided" in sweep.said
     assert "pick held within the margin" in sweep.said
-    assert "(98% interval -2.7 to +2.7)" in (sweep.run.report / "findings.md").read_text()
+    assert "98% interval -2.1 to +2.1" in (sweep.run.report / "findings.md").read_text()
     at_base, at_last = sweep.ids()
-    assert at_base == at_last != set(map(str, range(125)))
-    assert pd.read_csv(sweep.run.report / "phases.csv")[["verdict", "problems"]].values.tolist() == [["stable", 125]]
+    assert at_base == at_last != set(map(str, range(156)))
+    assert pd.read_csv(sweep.run.report / "phases.csv")[["verdict", "problems"]].values.tolist() == [["stable", 156]]
     assert not sweep.run.superseded.exists()
     tf_train("status", f"out={sweep.run.path}")
-    assert "250 of 250 outcomes, on 125 of its 200 problems" in capsys.readouterr().out
+    assert "312 of 312 outcomes, on 156 of its 200 problems" in capsys.readouterr().out
 
     assert sweep(sweep.task, "eval.until_decided=true") == 0
     assert "already done" in sweep.said
     sweep.add_step(4)
-    assert sweep() == 125 * 2
-    assert sweep("eval.until_decided=false") == 3 * 75 * 2
+    assert sweep() == 156 * 2
+    assert sweep("eval.until_decided=false") == 3 * 44 * 2
     assert "chosen at random" not in sweep.said
     assert sweep("eval.until_decided=true") == 0
     assert set(map(len, sweep.ids())) == {200}

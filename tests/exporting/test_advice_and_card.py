@@ -73,7 +73,7 @@ def test_the_advised_step_is_exported_and_one_that_is_ruled_out_says_so(export, 
     assert "warning: Fail. Step 4 is ruled out" in export("export.step=4")
     assert "**Fail.** This checkpoint is ruled out" in card()[""]
     assert "`facts` fell from 80.0% to 40.0% (-40.0 points" in card()["Lost"]
-    assert "already holds this model" in export("report.margin=0.5")
+    assert "already holds this model" in export("report.margin=0.55")
     assert "**Ship.**" in card()[""]
 
 

@@ -137,13 +137,15 @@ def with_sides(whole: Change, looks: int) -> Change:
     """A gain on one side of an ability must not pay for a loss on another.
 
     It fails if a side does, corrected for the other sides and the other checks. It passes only if no side alone could
-    have lost more than the margin of all its problems. Where a side so decides, the change is that side's.
+    have lost more than the margin of all its problems. Where a side so decides, or is the only one that fails, the
+    change is that side's.
     """
     steps = whole.from_step, whole.to_step
-    if whole.status == FAIL or whole.verdict == NOT_TESTED or not (sides := whole.compared.sides):
+    if whole.verdict == NOT_TESTED or not (sides := whole.compared.sides):
         return whole
     tested = compare([(side, *steps) for side in sides], whole.margin, looks * whole.tests)
-    if failed := [each for each in tested if each.status == FAIL]:
+    failed = [each for each in tested if each.status == FAIL]
+    if len(failed) == 1 or (failed and whole.status != FAIL):
         return min(failed, key=lambda each: each.gain)
     if whole.status != PASS:
         return whole
