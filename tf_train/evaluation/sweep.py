@@ -260,7 +260,6 @@ class Sweep:
         self._draw_base_samples(pool, rank)
         if is_first:
             self._try_abilities_on_base(pool, rank)
-        self._try_abilities_on_base(pool, rank)
         if missing := self._plan([trajectory.checkpoints[step] for step in steps]):
             self._compute(missing, pool, None)
 
