@@ -1,14 +1,19 @@
 """Conversations that become several sequences, through VERL."""
 
 import json
+from itertools import compress
+from types import SimpleNamespace
 
 import pytest
 from commands import metrics, tf_train
-from templates import model_with_template
+from templates import model_with_template, save_tokenizer
 from tiny import load_plainly, log_likelihood, sums, write_rows
 from transformers import AutoTokenizer
 
+from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
+from tf_train.training.data.encoding import encode_example
+from tf_train.training.data.examples import load_examples
 
 TOOLS = [{"type": "function", "function": {"name": "rain", "parameters": {"type": "object", "properties": {}}}}]
 CALL = {"type": "function", "function": {"name": "rain", "arguments": {"city": "Oslo"}}}
@@ -50,3 +55,21 @@ def test_a_steps_loss_is_that_of_every_turn_after_its_own_prompt(tmp_path):
     tf_train("eval", f"out={out}", f"tasks=[{task}]", "eval.max_tokens=2")
     (protocol,) = RunFolder(out).protocols.glob("*.json")
     assert json.loads(protocol.read_text())["template_args"] == {"enable_thinking": False}
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_one_row_for_each_turn_teaches_each_turn_once(tmp_path, as_text):
+    """Learned again from a later row's prompt, a turn would be taught with an empty thought."""
+    save_tokenizer(tmp_path, "qwen3")
+    renderer, said = Renderer(tmp_path), [f"<think>\nt{n}\n</think>\n\na{n}" for n in range(3)]
+    history, rows = [], []
+    for number, text in enumerate(said):
+        history.append({"role": "user", "content": f"q{number}"})
+        completion = text if as_text else [{"role": "assistant", "content": text}]
+        rows.append({"prompt": list(history), "completion": completion, "system": "Be brief."})
+        history.append({"role": "assistant", "content": f"a{number}"})
+    plan = SimpleNamespace(method="sft", chat_template=None, lora_rank=0)
+    examples = load_examples(str(write_rows(tmp_path / "rows.jsonl", rows)), "sft", None)
+    sequences = [each for example in examples for each in encode_example(example, renderer, plan, 1000)[0]]
+    learned = [renderer.tokenizer.decode(list(compress(each.tokens, each.learn))) for each in sequences]
+    assert learned == [f"{text}<|im_end|>" for text in said]

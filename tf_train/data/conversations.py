@@ -51,12 +51,12 @@ def as_flag(cell: object) -> bool | None:
     return {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}.get(str(cell).lower())
 
 
-def learned_turns(messages: Sequence[Message]) -> list[int]:
-    """The places of the assistant's turns that SFT learns. One that opens a conversation has no prompt."""
+def learned_turns(messages: Sequence[Message], given: int = 0) -> list[int]:
+    """The places of the assistant's turns that SFT learns, past the `given` ones. The very first has no prompt."""
     return [
         number
         for number, each in enumerate(messages)
-        if number and each["role"] == "assistant" and UNLEARNED not in each
+        if number >= max(1, given) and each["role"] == "assistant" and UNLEARNED not in each
         if each["content"].strip() or "tool_calls" in each
     ]
 

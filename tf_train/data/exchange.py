@@ -37,6 +37,7 @@ class Exchange:
     is_text: bool  # the prompt is one text, with nothing around it
     used: set[str]  # the columns that were read
     unread_fields: set[str]  # of its messages
+    given_turns: int = 0  # those of a `prompt` beside its completion, which SFT only reads
 
     @property
     def turns(self) -> Turns:
@@ -105,7 +106,8 @@ def read_exchange(row: Row, order: Sequence[str], with_response: bool = True) ->
         raise UserError(f"{row.where}: '{column}' must start with a prompt and end with the assistant's response.")
     prompt = reader.with_tools(reader.with_system(messages))
     is_text = not listed and len(prompt) == 1 and TOOLS not in prompt[0]
-    return Exchange(tuple(prompt), response, column, is_text, reader.used, reader.unread_fields)
+    given = min(len(prompt), len(listed) + len(prompt) - len(messages)) if column == "prompt" else 0
+    return Exchange(tuple(prompt), response, column, is_text, reader.used, reader.unread_fields, given)
 
 
 def _response_column(row: Row) -> str | None:

@@ -22,14 +22,19 @@ def choice_row(renderer: Renderer, context: str, option: str, chat: bool, turns:
 
 
 def conversation_rows(
-    renderer: Renderer, messages: Sequence[Message], chat: bool, adapter: bool = False, limit: int | None = None
+    renderer: Renderer,
+    messages: Sequence[Message],
+    chat: bool,
+    adapter: bool = False,
+    limit: int | None = None,
+    given: int = 0,
 ) -> tuple[list[SupervisedRow], int]:
     """Its sequences, and how many turns are left out because they would end past `limit` tokens.
 
     A turn joins the sequence before it if its prompt begins with that. It does not where the template rewrites
     earlier turns, as most do that have thoughts.
     """
-    rows, too_long, numbers = list[SupervisedRow](), 0, learned_turns(messages)
+    rows, too_long, numbers = list[SupervisedRow](), 0, learned_turns(messages, given)
     for number in numbers:
         prompt, response = _turn_tokens(renderer, messages[: number + 1], chat, whole=True)
         for stop in map(renderer.token_text, set(response).intersection(renderer.stop_tokens(chat))):

@@ -27,7 +27,9 @@ def encode_example(example: Example, renderer: Renderer, plan: TrainingPlan, lim
         context, option = (message["content"] for message in example.messages)
         whole = Encoded(**vars(choice_row(renderer, context, option, chat, example.turns)))
     else:
-        rows, too_long = conversation_rows(renderer, example.messages, chat, plan.lora_rank > 0, limit)
+        rows, too_long = conversation_rows(
+            renderer, example.messages, chat, plan.lora_rank > 0, limit, example.given_turns
+        )
         return [Encoded(row.tokens, row.learn) for row in rows], too_long
     return ([whole], 0) if len(whole.tokens) <= limit else ([], 1)
 

@@ -29,6 +29,7 @@ class Example:
     # For a row that is held out or matched with a problem: SFT's bare answer, and the options of multiple choice.
     answer: str = field(default="", compare=False)
     options: tuple[str, ...] = field(default=(), compare=False)
+    given_turns: int = field(default=0, compare=False)  # as in `Exchange`
 
     @property
     def statement(self) -> str:

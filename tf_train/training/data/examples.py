@@ -173,17 +173,17 @@ class _OwnRows:
 
     def _example(self, row: Row, exchange: Exchange) -> Example | None:
         """None if SFT is to learn nothing of it."""
-        response = exchange.response
+        response, given = exchange.response, exchange.given_turns
         if self.method == "grpo":
             return Example(exchange.prompt, response["content"] if response else "")
         if response and rejection_column(row):
             return None
         if response and UNLEARNED in response:  # which must not become a held-out row's reference either
-            earlier = learned_turns(exchange.prompt)
-            return Example(exchange.prompt[: earlier[-1] + 1]) if earlier else None
+            earlier = learned_turns(exchange.prompt, given)
+            return Example(exchange.prompt[: earlier[-1] + 1], given_turns=given) if earlier else None
         if response and (response["content"].strip() or "tool_calls" in response):
             answer = _bare_answer(row)
-            return Example((*exchange.prompt, response), answer=answer)
+            return Example((*exchange.prompt, response), answer=answer, given_turns=given)
         if exchange.column in CONVERSATIONS or response:
             raise UserError(
                 f"{row.where}: '{exchange.column}' must start with a prompt and end with the assistant's response, "
