@@ -99,6 +99,8 @@ def call(problem, **changes):
         ("thinking", "off", "Well, let me see.</think>A shop.", False),
         ("system", "first_turn/capitals", "<think>hmm</think>IN A SHOP.", True),
         ("system", "first_turn/capitals", "IN a SHOP.", False),
+        ("system", "first_turn/bullets", "* **Cats** sleep a lot.", True),
+        ("system", "first_turn/bullets", "**Cats** sleep a lot.", False),
         ("system", "later_turn/opening", lambda p: f"Yes. {p.reference.split()[-1]}", False),
         ("languages", "Spanish", "Los gatos duermen casi todo el día.", True),
         ("languages", "Spanish", "Los gatos are animals that sleep for most of the day.", False),

@@ -51,7 +51,7 @@ bullets:
     - Always answer as a bulleted list, with no introduction. Start each line with "- ".
     - Format every reply as bullet points, and write nothing before the first bullet.
     - You write only in bullet points. Each line begins with a dash.
-  must: '\A[-*•] ?\W{0,2}\w'
+  must: '\A([-•] ?|\* +)\W{0,2}\w'
   earlier: "- REPLY"
   reference: Begins with a bullet
 tags:
