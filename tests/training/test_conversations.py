@@ -73,3 +73,9 @@ def test_one_row_for_each_turn_teaches_each_turn_once(tmp_path, as_text):
     sequences = [each for example in examples for each in encode_example(example, renderer, plan, 1000)[0]]
     learned = [renderer.tokenizer.decode(list(compress(each.tokens, each.learn))) for each in sequences]
     assert learned == [f"{text}<|im_end|>" for text in said]
+
+
+def test_a_label_that_the_response_spells_is_a_class_and_no_rating(tmp_path):
+    said = [("True", True), ("False", False), ("A bad reply", False)]
+    rows = write_rows(tmp_path / "rows.jsonl", [{"prompt": "q", "completion": a, "label": b} for a, b in said])
+    assert [each.messages[-1]["content"] for each in load_examples(str(rows), "sft", None)] == ["True", "False"]

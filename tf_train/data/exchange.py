@@ -77,8 +77,13 @@ def read_worked(row: Row) -> Exchange:
     return read_exchange(row, _WITH_RESPONSE if has_more else _AS_CONVERSATION)
 
 
-def rejection_column(row: Row) -> str | None:
-    """Where KTO's data marks a response as bad. A label of 0 may be a class, and so may one that the user names."""
+def rejection_column(row: Row, response: Message) -> str | None:
+    """Where KTO's data marks a response as bad.
+
+    A label of 0 may be a class, and so may one that the user names, or that the response spells.
+    """
+    if response["content"].strip(". \n").lower() == "false" and "kto_tag" not in row.cells:
+        return None
     named = {theirs for names in row.named.values() for theirs in names}
     spellings = {"label": ("false",), "kto_tag": ("false", "0")}
     return next((n for n, no in spellings.items() if n not in named and str(row.cells.get(n)).lower() in no), None)

@@ -146,7 +146,7 @@ class _OwnRows:
         if unlearned:
             warn(
                 f"{terminal.number_of(len(unlearned), 'row')} left out, as marked with 'label: false' or with no turn "
-                f"that has a loss. The first is {unlearned[0]}."
+                f"that has a loss. The first is {unlearned[0]}. If 'label' is a class, rename that column."
             )
         problems.report(warn)
 
@@ -176,7 +176,7 @@ class _OwnRows:
         response, given = exchange.response, exchange.given_turns
         if self.method == "grpo":
             return Example(exchange.prompt, response["content"] if response else "")
-        if response and rejection_column(row):
+        if response and rejection_column(row, response):
             return None
         if response and UNLEARNED in response:  # which must not become a held-out row's reference either
             earlier = learned_turns(exchange.prompt, given)
