@@ -40,7 +40,7 @@ def test_of_tied_checkpoints_the_one_that_lost_least_is_advised_with_its_path(st
     path = study.path / "runs/z1/checkpoints/step_20"
     assert (advice.run, advice.step, advice.path, advice.tied_with) == ("runs/z1", 20, str(path), "runs/z0 step 20")
     assert advice.gain == pytest.approx(49 / 60)
-    assert f"It is at {path}, and `tf-train export 'out={study.path}'`" in "".join(study.answer)
+    assert f"""It is at {path}, and `tf-train export 'out="{study.path}"'`""" in "".join(study.answer)
     assert "Tie. A paired test cannot tell step 20 of z1 and step 20 of z0 from the highest gain." in said(study)
 
 

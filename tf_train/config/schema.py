@@ -167,7 +167,11 @@ class Phase:
 
 @dataclass
 class Eval:
-    limit: int | None = _key(None, "Score only the first N problems of each task", least=1)
+    limit: int | None = _key(
+        None,
+        "Score only the first N problems of each task. Those of drift and abilities are a spread of their kinds",
+        least=1,
+    )
     samples: int = _key(1, "Number of responses to generate per problem", least=1, most=4096)
     temperature: float | None = _key(
         None, "Sampling temperature, where 0 is greedy. Default: 0 for one sample, 0.6 for several", least=0, most=100
