@@ -25,13 +25,14 @@ def statuses(problems: int, tasks: int, fall: float, runs: int, gains: list[floa
     return np.array(found).T
 
 
-def main(runs: int) -> None:
+def main(most_runs: int) -> None:
     print(
         "| Problems | Side tasks | Unchanged: ruled out | Passes | Loses the margin: passes | Is shipped "
         "| Is shipped, of 8 that tie | Loses 8 points: ruled out |"
     )
     print("| ---: " * 8 + "|")
     for problems in (30, 200, 1000, 3000, 10_000):
+        runs = most_runs if problems < 10_000 else most_runs // 5
         for tasks in (1, 3, 7):
             (same, _), (at_margin, advice) = (statuses(problems, tasks, fall, runs) for fall in (0, MARGIN))
             tied, large = statuses(problems, tasks, MARGIN, runs, ALL_TIE)[1], statuses(problems, tasks, 0.08, runs)[0]
