@@ -147,6 +147,25 @@ def test_responses_of_several_tasks_cross_pages_and_outgrow_the_cache_and_stay_t
         assert_same(done[key], finish(plain.generate(load_plainly(model, model), engine._tokenizer, prompts, decoding)))
 
 
+@pytest.mark.parametrize("long_first", [False, True])
+def test_many_short_prompts_and_a_few_long_ones_stay_within_the_cache(model, monkeypatch, long_first):
+    monkeypatch.setitem(pages.PAGE_TOKENS, "cpu", 4)
+    monkeypatch.setattr(continuous_batch, "_tokens_that_fit", lambda _: 1000)
+    short = [Prompt([1, 40 + n, 41], seed=n) for n in range(50)]
+    long = [Prompt([1, 40 + n, *[42, 43] * 75], seed=n) for n in range(5)]
+    engine, held, done = engine_on(model), [], {}
+    jobs = [long, short, long] if long_first else [short, long, short]
+    for key, prompts in enumerate(jobs):
+        engine.submit(EngineJob(key, at(model), prompts, DECODING))
+    while engine.busy:
+        done |= engine.step()
+        buffers = engine._batch._cache._shared.layers.values() if engine._batch else ()
+        held += [keys.shape[0] * keys.shape[2] for keys, _ in buffers]
+    assert max(held) <= 1000
+    for key, prompts in enumerate(jobs):
+        assert_same(done[key], finish(plain.generate(load_plainly(model, model), engine._tokenizer, prompts, DECODING)))
+
+
 def test_a_diverged_adapter_leaves_nothing_in_the_cache_that_others_get(model, tmp_path, monkeypatch):
     monkeypatch.setattr(continuous_batch, "_MOST_ROWS", 4)
     broken = change_tensors(make_adapter(tmp_path, model, 0), lambda ts: {k: v * torch.nan for k, v in ts.items()})

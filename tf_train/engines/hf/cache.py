@@ -74,12 +74,13 @@ class Cache:
         slots = dict(zip(prompts, (slot for slot in count() if slot not in taken), strict=False))
         table = torch.tensor([(slots[p], place, node) for p in prompts for place, node in enumerate(tree.paths[p])]).T
         reused = [slot for slot in slots.values() if slot in self._lengths]
+        in_use = max([*taken, *slots.values()]) + 1, max([*map(len, prompts), *(self._lengths[n] for n in taken)])
 
         def attend(
             layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
         ) -> torch.Tensor:
             slot, place, node = table.to(key.device)
-            keys, values = self._shared.holding(layer, max(slots.values()) + 1, max(map(len, prompts)), key)
+            keys, values = self._shared.holding(layer, *in_use, key)
             self._shared.layers[layer][1][reused] = 0  # as for a page
             keys[slot, :, place], values[slot, :, place] = (
                 key.transpose(0, 1)[node].float(),

@@ -110,10 +110,11 @@ class ContinuousBatch:
             return joining
         prompts, pages, unread = set(self._cache.slots), self._cache.pages, 0
         longest, taken = max((len(each.tokens) for each in prompts), default=0), pages.needed(self._cache.rows)
+        slots = max(self._cache.slots.values(), default=-1) + 1  # free ones below the last in use take room too
         while self.waiting:
             prompt, rows = self.waiting[0].cached, len(self._running) + len(joining) + 1
             new, longest = prompt not in prompts, max(longest, len(prompt.tokens))
-            cached = (taken + len(joining) + 1) * pages.tokens + (len(prompts) + new) * longest
+            cached = (taken + len(joining) + 1) * pages.tokens + max(slots, len(prompts) + new) * longest
             full = rows > self._most_rows or cached > _FULL_FOR_NEW_ROWS * self._most_tokens
             if rows > 1 and (full or (new and unread >= TOKENS_A_PASS[self._held.model.device.type])):
                 break

@@ -11,6 +11,7 @@ PAGE_TOKENS = {"cpu": 64, "cuda": 256}
 class KeyValueBuffer:
     """Each layer's keys and values, as (slots, heads, tokens, size). It grows when it must.
 
+    It then keeps only what is asked for, or the slots of many short prompts would all get a later long one's length.
     Keys are in float32, so that their scores are. torch has no product from 16 bits to 32 on every device.
     """
 
@@ -21,11 +22,11 @@ class KeyValueBuffer:
         old = self.layers.get(layer, ())
         had_slots, _, had_tokens, _ = old[0].shape if old else (0, 0, 0, 0)
         if slots > had_slots or tokens > had_tokens:
-            room = max(slots, had_slots + had_slots // 4) if slots > had_slots else had_slots
-            shape = room, len(like), max(tokens, had_tokens), like.shape[-1]
+            room = max(slots, had_slots + had_slots // 4) if slots > had_slots else slots
+            shape = room, len(like), tokens, like.shape[-1]
             self.layers[layer] = like.new_zeros(shape, dtype=torch.float32), like.new_zeros(shape)
             for new, kept in zip(self.layers[layer], old, strict=False):
-                new[:had_slots, :, :had_tokens] = kept
+                new[:had_slots, :, :had_tokens] = kept[:room, :, :tokens]
         keys, values = self.layers[layer]
         return keys[:slots, :, :tokens], values[:slots, :, :tokens]
 
