@@ -183,6 +183,7 @@ def test_lm_evals_groups_filters_a_named_base_and_a_guard_with_no_samples(refuse
         [0, 0.2, 20],
         [100, 0.8, 20],
     ]
-    assert "falls past the margin" in pd.read_csv("run/report/ship.csv").reason[0]
+    checks = pd.read_csv("run/report/checks.csv").set_index("task")  # the guard has no number of problems
+    assert checks.loc["guard", ["verdict", "status"]].tolist() == ["not tested", "inconclusive"]
     write_call("all/z", "/r/rl/final", {"a": 0.9})
     assert "nothing says the step of /r/rl/final" in refused("import", "source=all", "out=other")

@@ -135,7 +135,7 @@ def test_a_narrow_finetune_is_taken_over_and_not_advised(model, computed, capsys
     assert run.table("likelihood").verdict.iloc[-1] == "better"
     assert run.table("drift").takeover.tolist() == [False, True, True]
     assert pd.isna(run.table("ship").step[0])
-    assert "every checkpoint is taken over on drift" in run.findings[0]
+    assert run.verdict["status"] == "fail"
 
     before = snapshot(Path("run"))
     computed.clear()

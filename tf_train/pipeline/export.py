@@ -38,14 +38,14 @@ def main(request: Request, show: ShowReport) -> None:
     config = SweepConfig.of(settle_evaluation(request, run, same_settings=True))
     trained_in = source_run(config.checkpoints, run)
     destination.check_outside(study, [] if trained_in else _trainer_folders(config.checkpoints))
+    source = None if request.config.dry_run else ExportSource.find(config, run, evidence.step)
     _tell_status(evidence)
     which = f"step {evidence.step} of {run.path}"
     if evidence.advice:
         standing = "the checkpoint to ship" if evidence.advice.status == PASS else "the best candidate"
         which += f", {standing}{' of that run' * evidence.is_alone},"
-    if request.config.dry_run:
+    if source is None:
         return _dry_run(which, run, evidence.step, trained_in, destination)
-    source = ExportSource.find(config, run, evidence.step)
     say(f"Exporting {which} to {destination.path}.")
     training = trained_in.state.training if trained_in else TrainingState()
     try:
