@@ -207,3 +207,14 @@ def test_a_takeover_that_is_too_small_to_establish_leaves_the_advice_open(tmp_pa
     store_fine_tune(tmp_path, [50], [0.1], taken_over=[10], on_prompts=5)
     advice = Run(tmp_path).verdict["advice"]
     assert (advice["step"], advice["status"], advice["checks"][0]["change"]) == (10, "inconclusive", 5 / 24)
+
+
+@pytest.mark.parametrize("limit", [24, None])
+def test_the_way_to_settle_a_check_follows_the_settings_of_the_advised_run(tmp_path, limit):
+    store_fine_tune(tmp_path, **PLAIN)
+    store_fine_tune(tmp_path / "runs/slow", [30, 50], [0.1, 0.2], lr=1e-5)
+    RunFolder(tmp_path).save_settings({"eval": {"limit": 24}})
+    RunFolder(tmp_path / "runs/slow").save_settings({"eval": {"limit": limit}})
+    answer = " ".join(Run(tmp_path).answer)
+    assert (f"out={tmp_path}/runs/slow check.step=20 eval.limit=null`" in answer) == bool(limit)
+    assert ("no more problems for drift" in answer) == (not limit)

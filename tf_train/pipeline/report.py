@@ -102,7 +102,7 @@ def load_comparison(
 
 def text_of(comparison: Comparison) -> ReportText:
     run = comparison.main.run
-    return report_text(comparison, _steps_ever_saved(run), stored_config(run).eval)
+    return report_text(comparison, _steps_ever_saved(run), lambda each: stored_config(each).eval)
 
 
 def last_trained_step(run: RunFolder) -> int:

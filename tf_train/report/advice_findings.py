@@ -1,6 +1,6 @@
 """The advice for a reader of the report: where the checkpoint is, what is still open, and what to run next."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tf_train.analysis.advice import GAIN_TO_KEEP, Advice, Candidate, lacking_abilities, not_checked
@@ -15,20 +15,24 @@ from tf_train.config.per_task import settings_for
 from tf_train.config.schema import ABILITIES, Eval
 from tf_train.report.describe import describe, describe_advice, describe_checks, describe_ruled_out
 from tf_train.report.wording import Finding
+from tf_train.run_folder.folder import RunFolder
+from tf_train.tasks.drift_prompts import DRIFT
 from tf_train.terminal import listed
 
 _UNLIKE_OPENINGS = 3.0  # nats: it opens as the base would a twentieth as often
 
+ScoringOf = Callable[[RunFolder], Eval]  # how a run was last scored, which in a study can differ from run to run
 
-def status_and_advice(comparison: Comparison, scoring: Eval) -> Iterator[Finding]:
-    """For the first screen. `scoring` is how the run was last scored."""
+
+def status_and_advice(comparison: Comparison, scoring: ScoringOf) -> Iterator[Finding]:
+    """For the first screen."""
     main, advice, checks = comparison.main, comparison.advice, comparison.checks
     yield from _guards(comparison)
     if checks.step != comparison.own_advised_step:
         told_below = advice.choice.checks.with_status(INCONCLUSIVE) if advice and advice.choice else []
         in_full = not {each.task for each in checks.with_status(INCONCLUSIVE)} <= {each.task for each in told_below}
         found = describe_checks(checks, main.step_name(checks.step).capitalize(), in_full=in_full)
-        yield replace(found, text=found.text + _way_to_settle(main, checks, scoring) * in_full)
+        yield replace(found, text=found.text + _way_to_settle(main, checks, scoring(main.run)) * in_full)
     if main.lacking and not (advice and advice.choice):  # with the advice, all that is not checked is named below
         yield Finding("not checked", f"T{'; '.join(lacking_abilities(main.series))[1:]}.")
     if not advice:
@@ -47,7 +51,7 @@ def status_and_advice(comparison: Comparison, scoring: Eval) -> Iterator[Finding
     analysis = comparison.runs[choice.run]
     yield replace(found, text=found.text + _where(comparison))
     found = describe_checks(choice.checks, "It")
-    yield replace(found, text=found.text + _way_to_settle(analysis, choice.checks, scoring))
+    yield replace(found, text=found.text + _way_to_settle(analysis, choice.checks, scoring(analysis.run)))
     if cautions := list(_cautions(advice, choice, analysis)):
         yield Finding("but note", " ".join(cautions))
     gaps = "; ".join(not_checked(advice.run))
@@ -103,7 +107,7 @@ def _way_to_settle(analysis: RunAnalysis, checks: Checks, scoring: Eval) -> str:
         elif own.limit and (change.series.side or own.limit <= change.compared.count + change.series.overlapping):
             keys.append(f"{prefix}.limit=null")
         elif not change.doubt:
-            (fixed if change.series.is_ability else used_up).append(change.task)
+            (fixed if change.series.is_ability or change.task == DRIFT else used_up).append(change.task)
     if not (still_open and checks.step and 0 in analysis.steps and analysis.margin) or (
         analysis.state.imported and not used_up
     ):

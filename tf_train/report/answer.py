@@ -10,8 +10,7 @@ from tf_train.analysis.remedies import PLAIN
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.series import ACCURACY
 from tf_train.analysis.task_summary import FELL_AND_RECOVERED, FELL_FROM_A_PEAK, NO_TAKEOVER, TaskSummary
-from tf_train.config.schema import Eval
-from tf_train.report.advice_findings import status_and_advice
+from tf_train.report.advice_findings import ScoringOf, status_and_advice
 from tf_train.report.describe import describe, value
 from tf_train.report.findings import continual_findings
 from tf_train.report.remedy_findings import goal_finding
@@ -34,7 +33,7 @@ def scope(comparison: Comparison) -> str:
     return f"From {start} to step {last}{whose or ', the last checkpoint' * (last == comparison.main.last_step)}:"
 
 
-def answer(comparison: Comparison, scoring: Eval) -> Iterator[Finding]:
+def answer(comparison: Comparison, scoring: ScoringOf) -> Iterator[Finding]:
     analysis, ends = comparison.main, _ends(comparison.main)
     tasks = [each for each in analysis.summaries if not each.group]
 

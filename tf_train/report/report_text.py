@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from tf_train.analysis.comparison import Comparison
-from tf_train.config.schema import Eval
 from tf_train.report import findings, forgetting_findings
-from tf_train.report.advice_findings import advice_findings
+from tf_train.report.advice_findings import ScoringOf, advice_findings
 from tf_train.report.answer import answer, scope
 from tf_train.report.comparison_notes import comparison_notes
 from tf_train.report.notes import notes
@@ -31,7 +30,7 @@ class ReportText:
         return [note for note in self.notes if not isinstance(note, Hint)]
 
 
-def report_text(comparison: Comparison, saved_steps: Collection[int], scoring: Eval) -> ReportText:
+def report_text(comparison: Comparison, saved_steps: Collection[int], scoring: ScoringOf) -> ReportText:
     own, remedies = comparison.main, comparison.remedies
     first_screen = list(answer(comparison, scoring))
     sections = {  # of the page
