@@ -142,6 +142,7 @@ def test_the_notebook_runs_and_asks_for_what_the_walkthrough_does(small, model, 
             "train": {"max_rows": 4, "holdout": 2, "lora_rank": 2},
             "eval": {"max_tokens": 2, "per_task": {"drift": {"limit": 2}}},
             "variants": {"replay": {"train": {"replay_tokens": 2}}},
+            "check": {"step": 2},
         }
         return {key: size for key, size in sizes.items() if key in keys}
 
@@ -151,7 +152,7 @@ def test_the_notebook_runs_and_asks_for_what_the_walkthrough_does(small, model, 
     code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
     exec("\n".join(code), names := {})
     assert set(names["run"].table("variants").recipe) >= {"plain", "blend", "replay", "replay+finer"}
-    assert list(package.Run("runs/check").table("drift").step) == [0, 1]
+    assert package.Run("runs/tickets/runs/replay").verdict["step"] == 2
     assert "What is the capital of France? ->" in capsys.readouterr().out
 
     page = (CHECKOUT / "docs/walkthrough.md").read_text()
