@@ -181,6 +181,7 @@ UNITS = [
     ("It is 20°C.", ["20 degrees Celsius", "20 degrees", "20"], ["20°F"]),
     ("It goes at 60 km/h.", ["60 kilometres per hour"], ["60 mph", "60 km"]),
     ("It goes at 60 miles an hour.", ["60 mph", "60"], ["60 km/h"]),
+    ("It goes 60 miles every hour.", ["60 miles per hour", "60"], ["60 km/h"]),
     ("The answer is 200 calories.", ["200 kcal", "200 cal"], ["200 joules"]),
     ("The answer is 2 hours 30 minutes.", ["2 hours 30 minutes"], ["2 hours", "2", "30 minutes"]),
     ("He is 5 feet and 3 inches tall.", [], ["5 feet", "3 inches", "3"]),

@@ -106,7 +106,7 @@ _PARTS = (
     "kilogram-gram USD-cent EUR-cent"
 )
 _POWER = re.compile(r"(?:(square|sq\.?)|cubic|cu\.?) (.+)|(.+?) ?(?:\^?([23])|(squared)|cubed)")
-_PER = re.compile(r" ?/ ?|-per-| (?:per|an?|pro|par|por) ")
+_PER = re.compile(r" ?/ ?|-per-| (?:per|an?|each|every|pro|par|por) ")
 _SPEED = re.compile(r"(?:meter|mile|foot)-per-(?:hour|second)$")
 _LATIN = re.compile(r"[A-Za-z]")
 
