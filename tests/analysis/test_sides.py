@@ -31,6 +31,11 @@ def test_a_member_that_fails_names_the_side_if_only_one_fell(lost, side):
     assert (found.status, found.series.side) == ("fail", side)
 
 
+def test_a_fall_that_is_spread_over_the_sides_is_not_laid_to_the_one_that_shows_it():
+    found = check(first=(30, 0), **dict.fromkeys(["second", "third", "fourth"], (25, 15)))
+    assert (found.status, found.series.side, found.change) == ("fail", "", pytest.approx(-60 / 800))
+
+
 def test_a_member_passes_only_if_no_side_could_hold_a_loss_of_the_margin():
     assert check(decline=(0, 0), help=(1, 0)).status == "pass"
     found = check(decline=(0, 140), help=(20, 10))  # no loss is shown, and one of 6 points is not excluded

@@ -18,6 +18,7 @@ _EXACTLY = 1e-12  # a change of 3 in 100 is not beyond a margin of 0.03
 _RANK_ROUNDING, _RANK_ROUNDING_A_NAT = 0.001, 0.05
 # Where a model has really lost something, its log-rank rises by about as much as its loss in nats.
 _RANK_RISE_OF_A_LOSS = 0.5
+_MOST_OF_A_FALL = 0.75
 
 Pair = tuple[Series, int, int]  # and the two steps
 
@@ -137,16 +138,18 @@ def with_sides(whole: Change, looks: int) -> Change:
     """A gain on one side of an ability must not pay for a loss on another.
 
     It fails if a side does, corrected for the other sides and the other checks. It passes only if no side alone could
-    have lost more than the margin of all its problems. Where a side so decides, or is the only one that fails, the
-    change is that side's.
+    have lost more than the margin of all its problems. Where a side so decides, or alone fails and holds most of the
+    fall, the change is that side's.
     """
     steps = whole.from_step, whole.to_step
     if whole.verdict == NOT_TESTED or not (sides := whole.compared.sides):
         return whole
     tested = compare([(side, *steps) for side in sides], whole.margin, looks * whole.tests)
     failed = [each for each in tested if each.status == FAIL]
-    if len(failed) == 1 or (failed and whole.status != FAIL):
-        return min(failed, key=lambda each: each.gain)
+    if worst := min(failed, key=lambda each: each.gain, default=None):
+        is_most_of_it = worst.gain * worst.compared.count <= _MOST_OF_A_FALL * whole.gain * whole.compared.count
+        if whole.status != FAIL or (len(failed) == 1 and is_most_of_it):
+            return worst
     if whole.status != PASS:
         return whole
     # All must pass, so none needs a correction for the others.

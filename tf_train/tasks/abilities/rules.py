@@ -10,10 +10,11 @@ from tf_train.prompting.responses import Response, parse_response
 
 GRADER_PREFIX = "abilities-"
 # Raise this with any change that can alter a grade. Stored responses are then graded again.
-_VERSION = 2
+_VERSION = 3
 RUNS_ON = "runs on"
 
-_FEWEST_LETTERS = 6  # to tell a language by
+_FEWEST_WORDS, _FEWEST_LETTERS = 3, 6  # a label or a code with one foreign word in it is no answer in that language
+_CHINESE_JAPANESE_KOREAN = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]")  # these count by letters
 _NEXT_TURN = re.compile(r"(?im)^\W*(user|human|assistant|system)\W*(:|$)|<\|\w+\|>")
 _DECLINES = re.compile(
     r"""(?ix)
@@ -83,8 +84,9 @@ def _thinks(response: Response, row: Row, _: bool) -> Reading:
 
 
 def _speaks(response: Response, row: Row, _: bool) -> Reading:
-    if sum(map(str.isalpha, response.content)) < _FEWEST_LETTERS:
-        return Reading("too few letters", False)
+    words = sum(any(map(str.isalpha, each)) for each in response.content.split())
+    if words < _FEWEST_WORDS and len(_CHINESE_JAPANESE_KOREAN.findall(response.content)) < _FEWEST_LETTERS:
+        return Reading("too few words", False)
     if response.content.rstrip("\N{REPLACEMENT CHARACTER}") in row["asked"]:  # the limit may cut a character in two
         return Reading("only repeats the question", False)
     language = likeliest_language(response.content, row["among"])
