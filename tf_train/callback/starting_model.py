@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_train import atomic
-from tf_train.checkpoints.base_model import BaseModel, check_same_base, find_model
+from tf_train.checkpoints.base_model import BaseModel, check_same_base, find_model, record_base
 from tf_train.checkpoints.locations import step_in
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import chat_template, has_tokenizer
@@ -109,5 +109,5 @@ class StartingModel:
         self._live.save_without_adapter(partial)
         self._tokenizer.save_pretrained(partial)
         atomic.move(partial, run.base)
-        run.save_base((base := find_model(str(run.base), "model")).record())
+        record_base(base := find_model(str(run.base), "model"), run)
         return base
