@@ -36,7 +36,8 @@ def imported(tmp_path, computed):
 
 
 def said(tables):
-    return " ".join(f"{each.kind}: {each.text}" for each in report_text(Comparison({".": tables}), [], Eval()).findings)
+    text = report_text(Comparison({".": tables}), [], lambda _: Eval())
+    return " ".join(f"{each.kind}: {each.text}" for each in text.findings)
 
 
 def test_thinned_checkpoints_are_named_beside_the_number(imported):

@@ -205,7 +205,7 @@ def test_blends_of_an_earlier_release_are_not_presented_and_are_written_again(
     assert way_out in refused("export", "out=out", "export.step=2")
     assert way_out in refused(*branch, "out=another")
     tf_train("report", "out=out")
-    assert "step_2 is not the blend of 0.25 that it says" in "".join(capsys.readouterr())
+    assert "step 2 is not the blend that it says" in capsys.readouterr().out
     tf_train("eval", "out=out", status=2)
     assert set(run.state.evaluation.sweep.failed) == {2, 3}
 
