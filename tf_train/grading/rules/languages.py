@@ -82,6 +82,7 @@ def _cue(language: Language) -> str:
 
 ENGLISH_CUE = re.compile(r"(?:answer|option|choice)(?: is|:)[\s:]*", re.IGNORECASE)
 OTHER_CUE = re.compile(
+    r"(?=[^\W\d_])"  # only for speed: every cue opens with a letter
     rf"{_EDGE}(?:{'|'.join(map(_cue, [*LANGUAGES.values(), _ELSEWHERE]))}"
     r"|(?<![不没沒能])[选選][择擇]? ?(?=\(?(?-i:[A-Z])\b))[\s:]*",
     re.IGNORECASE,
