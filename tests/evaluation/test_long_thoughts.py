@@ -40,6 +40,7 @@ def reciter(folder, words, template=TEMPLATE, context=256):
     make_model(Path(folder), alphabet, template, **shape)
     tokenizer, model = AutoTokenizer.from_pretrained(folder), load_plainly(None, Path(folder))
     tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.add_tokens([f"<spare{n}>" for n in range(len(tokenizer), 64)])  # vLLM scores no token that has no text
     with torch.no_grad():
         for layer in model.model.layers:
             layer.self_attn.o_proj.weight.zero_(), layer.mlp.down_proj.weight.zero_()

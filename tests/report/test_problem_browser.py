@@ -153,7 +153,7 @@ def test_the_map_shows_without_backgrounds_as_on_paper(browser, page):
 def test_long_responses_fit_and_the_page_says_what_it_left_out(tmp_path):
     table = outcomes(np.random.default_rng(0).random((1200, 3, 1)) < 0.5)
     response = table.index.astype(str) + r" é< $\frac{x}{2}$" * 600
-    table = table.assign(task=table.problem_id % 3, question="<'é'>" * 600, response=response)
+    table = table.assign(task=table.problem_id % 3, question="<'é'>" * 600, response=response, answer=table.step)
     html = imported(table, tmp_path).read_text()
     data, drawings = re.findall('id="problem-(?:data|drawings)">(.*?)</script>', html)
     assert 10e6 < len(f"{data}{drawings}".encode()) < 12.3e6
