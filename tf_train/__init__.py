@@ -31,7 +31,7 @@ if TYPE_CHECKING:
         verdict_agreement,
     )
     from tf_train.callback.forgetting_callback import ForgettingCallback
-    from tf_train.pipeline.api import check, evaluate, export, import_results, run, train
+    from tf_train.pipeline.api import check, evaluate, export, import_results, repair, run, train
     from tf_train.pipeline.run_results import Run, checkpoint_to_ship
     from tf_train.pipeline.temporal_sampler import TemporalSampler
 
@@ -54,6 +54,7 @@ __all__ = [
     "phases",
     "problems",
     "recovery",
+    "repair",
     "run",
     "selective_degradation",
     "temporal_sampling",
@@ -66,7 +67,7 @@ _MODULES = {
     **dict.fromkeys(["Run", "checkpoint_to_ship"], "pipeline.run_results"),
     "ForgettingCallback": "callback.forgetting_callback",
     "TemporalSampler": "pipeline.temporal_sampler",
-    **dict.fromkeys(["check", "evaluate", "export", "import_results", "run", "train"], "pipeline.api"),
+    **dict.fromkeys(["check", "evaluate", "export", "import_results", "repair", "run", "train"], "pipeline.api"),
 }
 
 

@@ -303,3 +303,14 @@ def test_long_passages_never_have_all_their_logits_made_at_once(tmp_path, kind, 
     engine._held.model.lm_head.register_forward_hook(lambda *call: rows.append(call[2].shape[-2]))
     ask(engine, folder, [Passage([1], [9] * 1500)])
     assert max(rows) == 256
+
+
+def test_the_likeliest_tokens_at_each_place_of_a_response(start, base):
+    prompts = [Prompt([1, 9, 12], 1, likeliest=64), Prompt([1, 20], 2), Prompt([1, 30], 3, likeliest=3)]
+    replies, plain = ask(start(), base, prompts, Decoding(5, temperature=1.0)), load_plainly(base, base)
+    assert not replies[1].likeliest
+    for prompt, reply in zip(prompts[::2], replies[::2], strict=True):
+        logits = plain(torch.tensor([prompt.tokens + reply.tokens])).logits[0, len(prompt.tokens) - 1 : -1]
+        top = logits.log_softmax(-1).topk(prompt.likeliest)
+        rows = zip(top.indices.tolist(), top.values.tolist(), strict=True)
+        assert list(reply.likeliest) == [pytest.approx(dict(zip(*row, strict=True)), abs=1e-4) for row in rows]

@@ -93,8 +93,13 @@ class Comparison:
         """Over all the runs. None where no task says what training was for."""
         runs = {key: each for key, each in self.candidates.items() if key not in self.other_bases}
         paths = {str(each.run.path) for each in runs.values()}
-        origins = {key: each.state.training.origin for key, each in runs.items()}
-        copies = [(key, step) for key, each in origins.items() if each and each.run in paths for step in each.steps]
+        copies = [
+            (key, step)
+            for key, training in ((key, each.state.training) for key, each in runs.items())
+            if (origin := training.origin)
+            and (training.reuses_outcomes_of if origin.is_outside else origin.run) in paths
+            for step in origin.steps
+        ]
         target = self.main.target
         return advise({key: each.series for key, each in runs.items()}, target, copies) if target else None
 

@@ -157,7 +157,7 @@ class StoredRun:
             (self._with_doubts(replace(each, group=group_of.get(each.task))) for each in found),
             self.margin,
             self.timeline,
-            knows_overlap=bool(overlap := self.state.training.overlap) and not any(each.unchecked for each in overlap),
+            knows_overlap=self.state.training.knows_overlap,
             lacking=self.lacking,
         )
 

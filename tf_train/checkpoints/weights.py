@@ -1,8 +1,10 @@
 """What a folder of weights holds, and a fingerprint of it."""
 
 import hashlib
+import math
 import re
 import shutil
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +17,7 @@ from tf_train.errors import UserError, first_line
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+_HALF_DTYPES = {"BF16": "bfloat16", "F16": "float16"}
 # A folder's config and tokenizer. No code and no pickles.
 SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
@@ -86,6 +89,18 @@ def tensor_shapes(folder: Path, may_be_empty: bool = False) -> dict[str, list[in
     if not shapes and not may_be_empty:
         raise UserError(f"{folder}: its weights file holds no tensors.")
     return shapes
+
+
+def stored_dtype(folder: Path) -> str:
+    """That of most of its weights. Some trainers save float32 under a config that says bfloat16."""
+    from safetensors import safe_open
+
+    counts: Counter[str] = Counter()
+    for path in weight_files(folder):
+        with safe_open(path, "numpy") as file:
+            for tensor in map(file.get_slice, file.keys()):
+                counts[tensor.get_dtype()] += math.prod(tensor.get_shape())
+    return _HALF_DTYPES.get(counts.most_common(1)[0][0], "float32")
 
 
 def fingerprint_weights(folder: Path) -> str:

@@ -49,6 +49,13 @@ COMMANDS = {
             "out=runs/first check.step=40 report.margin=0.05",
         ],
     ),
+    "repair": Command(
+        "Cure a checkpoint that has forgotten: blend it with its base, or train on with the anchor",
+        [
+            "out=runs/first",
+            "checkpoints=trainer_output model=Qwen/Qwen2.5-7B-Instruct train.data=my_chats.jsonl out=runs/theirs",
+        ],
+    ),
     "grade": Command(
         "Grade the stored responses again, with a grader, an LLM judge or a reward model",
         [
@@ -93,6 +100,11 @@ _OWN_HELP = {
     ): "The tasks to check the training data against. A later `eval` scores them, with the eval.* keys "
     "that are given here",
     ("check", "tasks"): "What to score and judge, as for `eval`. Default: the run's tasks, or else drift and abilities",
+    ("repair", "tasks"): "What to score and judge, as for `check`",
+    ("repair", "check.step"): "The step to repair. Default: the last trained one",
+    ("repair", "train.data"): "The fine-tune's training rows, or only their prompts. Default: the run's",
+    ("repair", "train.anchor"): "The weight of the KL loss. In a repair it is 1 unless given",
+    ("repair", "train.steps"): "Steps with the anchor. In a repair: half of the run's own, from 24 to 200, or else 48",
     ("doctor", "dry_run"): "Do only the quick checks, and write nothing",
     ("export", "dry_run"): "Name the checkpoint and the folder, and write nothing",
     ("import", "model"): "The base model's name in the imported results, if it cannot be recognised as step 0",

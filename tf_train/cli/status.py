@@ -47,13 +47,13 @@ def _training(run: RunFolder, training: TrainingState) -> Iterator[str]:
     if not phases:
         yield from [f"  Training: {activity}"] if stop else []
         return
-    yield f"  Training: {activity or ('done' if saved >= phases[-1].end else 'stopped')}"
+    yield f"  Training: {activity or ('done' if saved >= phases[-1].last_saved else 'stopped')}"
     if origin := training.origin:
         yield f"    branched from step {origin.step} of {origin.run}"
     running = activity is not None and activity.startswith("running")
     reached = max([saved, *(line["step"] for line in run.read_metrics()[0][-1:] if running)])
     for phase in phases:
-        start, end = phase.start, phase.end
+        start, end = phase.start, phase.last_saved
         if saved >= end:
             state = "done"
         elif reached > start:

@@ -13,9 +13,13 @@ from tf_train.config.schema import COLUMNS, LOGGERS, METHODS, VLLM_OPTIONS, Conf
 from tf_train.errors import UserError, did_you_mean
 
 _MOST_RUNS = 500
-_REPLAY_KEYS = {"replay", "replay_prompts", "replay_tokens"}
-_NO_REPLAY_IN_GRPO = (
-    "self-replay is for SFT. In GRPO the KL loss holds the model near its start: raise "
+_REMEDIES = ("replay", "anchor", "eaft")
+_SETTINGS_OF_REMEDIES = {
+    **dict.fromkeys(("replay_prompts", "replay_tokens", "original"), ("replay", "anchor")),
+    "anchor_rows": ("anchor",),
+}
+_NOT_IN_GRPO = (
+    "self-replay, the anchor and EAFT are for SFT. In GRPO the KL loss holds the model near its start: raise "
     "train.verl.grpo.actor_rollout_ref.actor.kl_loss_coef. Or add a recovery phase: "
     "'phases.recovery={method:sft,replay:1,steps:20}'."
 )
@@ -133,11 +137,12 @@ def _check_phase(name: str, phase: Phase, config: Config) -> None:
     _check_columns(phase.columns, f"{key}.")
     if phase.steps is not None and phase.epochs is not None:
         raise UserError(f"{key} has both steps and epochs. Keep one, and set the other to null.")
-    if phase.method == "grpo" and (phase.replay or phase.overrides().keys() & _REPLAY_KEYS - {"replay"}):
-        raise UserError(f"{key}: {_NO_REPLAY_IN_GRPO}")
+    if phase.method == "grpo" and any(map(phase.overrides().get, (*_REMEDIES, *_SETTINGS_OF_REMEDIES))):
+        raise UserError(f"{key}: {_NOT_IN_GRPO}")
     if phase.data and phase.method == "sft" and phase.overrides().get("replay", config.train.replay) == 1:
         raise UserError(f"{key}.data would go unused, since replay=1 fills every batch. Lower it, or drop the data.")
-    foreign = {"sft": {"reward", "toward", "weights"}, "grpo": {"toward", "weights"}, "blend": set(phase.overrides())}
+    of_blends = {"toward", "weights", "search"}
+    foreign = {"sft": {"reward", *of_blends}, "grpo": of_blends, "blend": set(phase.overrides())}
     for setting in sorted(foreign[phase.method]):
         if getattr(phase, setting) is not None:
             raise UserError(f"{key}.{setting} has no meaning when the method is {phase.method}.")
@@ -163,20 +168,23 @@ def check_defaults_apply(config: Config, given: Collection[str]) -> None:
     if config.train.reward and trained and all(phase.method == "sft" for phase in trained.values()):
         raise UserError("train.reward has no effect: the study has no GRPO phase.")
     if trained:
-        _check_replay_applies(config, list(trained.values()), given)
+        _check_remedies_apply(config, list(trained.values()), given)
 
 
-def _check_replay_applies(config: Config, phases: list[Phase], given: Collection[str]) -> None:
-    shares = [phase.overrides().get("replay", config.train.replay) for phase in phases if phase.method == "sft"]
-    if config.train.replay and not shares:
-        raise UserError(f"train.replay: {_NO_REPLAY_IN_GRPO}")
-    if "train.data" in given and shares == [1] * len(phases):
+def _check_remedies_apply(config: Config, phases: list[Phase], given: Collection[str]) -> None:
+    supervised = [replace(config.train, **phase.overrides()) for phase in phases if phase.method == "sft"]
+    for remedy in (each for each in _REMEDIES if getattr(config.train, each) and not supervised):
+        raise UserError(f"train.{remedy}: {_NOT_IN_GRPO}")
+    if "train.data" in given and [each.replay for each in supervised] == [1] * len(phases):
         raise UserError(
             "train.data would go unused, since train.replay=1 fills every batch. Lower it, or drop the data."
         )
-    unused = [key for key in sorted(given) if key.endswith((".replay_prompts", ".replay_tokens"))]
-    if unused and not any(shares) and not config.variants and not any(key.endswith(".replay") for key in given):
-        raise UserError(f"{unused[0]} has no effect without self-replay. Add train.replay=0.25, for example.")
+    named = {key.rpartition(".")[2]: key for key in sorted(given) if key.startswith(("train.", "phases."))}
+    for setting, remedies in _SETTINGS_OF_REMEDIES.items():
+        is_used = any(name in named or any(getattr(each, name) for each in supervised) for name in remedies)
+        if setting in named and not is_used and not config.variants:
+            lacking = "self-replay or the anchor" if "replay" in remedies else "the anchor"
+            raise UserError(f"{named[setting]} has no effect without {lacking}. Add train.anchor=1, for example.")
 
 
 def require(value: str | None, key: str, example: str) -> str:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import fields
 
-from tf_train.config.schema import PER_TASK
+from tf_train.config.schema import PER_TASK, Eval, Train
 from tf_train.errors import UserError
 
 
@@ -25,6 +26,10 @@ _SAMPLING = {"model", "checkpoints", "seed", "dry_run", "sample", "eval.allow_pi
 _SAMPLING |= _under("reward", "model", "aggregate", "max_tokens")
 _IMPORTING = {"source", "source_columns", "source_threshold", "model", "dry_run", "reward.aggregate"}
 _EXPORTING = {"export", "dry_run", "compare", "model", "checkpoints", "eval.allow_pickle"}
+_REPAIRING = _under("eval", *(each.name for each in fields(Eval) if not each.name.startswith("watch")))
+_REPAIRING |= _under(
+    "train", *(e.name for e in fields(Train) if not e.name.startswith(("lora", "reward", "rollout", "side")))
+)
 
 # They reach the commands of `doctor`'s trial: `train.*` goes to the trainers, and `eval.*` to the sweeps.
 PASSED_ON_BY_DOCTOR = {"ray_address"} | _under("train", "device", "processes", "rollout")
@@ -37,6 +42,7 @@ KEYS_READ = {
     "train": _SWEEP | _TRAINING,
     "eval": _SWEEP | {"checkpoints"},
     "check": _SWEEP | {"checkpoints", "check"},
+    "repair": (_SWEEP - {"eval"}) | {"checkpoints", "check"} | _REPAIRING,
     "grade": _RUN | _REPORT | _TASKS | _SCORERS | _under("eval", "engine", "stall_minutes"),
     "import": _RUN | _REPORT | _IMPORTING | _under("eval", "metric", "filter", "per_task"),
     "report": _RUN | _REPORT,

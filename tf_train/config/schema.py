@@ -66,14 +66,35 @@ class Train:
     holdout: Any = _key(
         None, "Number or fraction of rows to keep out of training and score as the task holdout. auto is 10%, up to 500"
     )
+    anchor: float = _key(
+        0.0,
+        "In SFT, the weight of a KL loss that holds the model to its base on general prompts. 0 is off. Start with 1",
+        least=0,
+        most=1000,
+    )
+    anchor_rows: int | None = _key(
+        None,
+        "General prompts that the anchor adds to each step. Default: half a batch, and at least 6",
+        least=1,
+        most=65_536,
+    )
+    eaft: bool = _key(False, "In SFT, weight each token's loss by the model's entropy there (EAFT)")
     replay: float = _key(
         0.0,
         "Self-replay in SFT: the fraction of each batch, and of its loss, made of the base model's own responses",
         least=0,
         most=1,
     )
-    replay_prompts: str | None = _key(None, "A file of prompts for self-replay. Default: the base model writes its own")
-    replay_tokens: int = _key(256, "Maximum tokens in each self-replay response", least=1, most=65_536)
+    replay_prompts: str | None = _key(
+        None, "A file of prompts for self-replay and the anchor. Default: the base model writes its own"
+    )
+    replay_tokens: int = _key(
+        256, "Maximum tokens in each response of self-replay and the anchor", least=1, most=65_536
+    )
+    original: str | None = _key(
+        None,
+        "The model that self-replay and the anchor learn from. Default: model=, or the base that it was exported from",
+    )
     max_rows: int | None = _key(None, "Train on a random subset of this many rows from each data set", least=1)
     steps: int = _key(100, "Number of optimiser steps. The data repeats if it runs out", least=1, most=1_000_000)
     epochs: float | None = _key(
@@ -140,6 +161,9 @@ class Phase:
     data: Any = None
     columns: dict[str, Any] = field(default_factory=dict)
     drop_overlap: bool | None = None
+    anchor: float | None = None
+    anchor_rows: int | None = None
+    eaft: bool | None = None
     replay: float | None = None
     replay_prompts: str | None = None
     replay_tokens: int | None = None
@@ -158,9 +182,10 @@ class Phase:
     # For method=blend: "base", a phase or a step, and the shares of it to mix in.
     toward: str | None = None
     weights: list[float] | None = None
+    search: bool | None = None  # for the shares, by scoring each blend
 
     def overrides(self) -> dict[str, Any]:
-        own = ("method", "verl", "toward", "weights")
+        own = ("method", "verl", "toward", "weights", "search")
         given = {key: value for key, value in vars(self).items() if key not in own and value not in (None, {})}
         return {"epochs": None} | given if self.steps is not None else given  # its steps come before train.epochs
 
@@ -431,7 +456,9 @@ class Config:
         dict,
         "The training phases, each with a method (sft, grpo or blend) and its own train.* values: phases.math.steps=50",
     )
-    branch_from: str | None = _key(None, "Start training from another run's checkpoint: runs/first/checkpoints/step_4")
+    branch_from: str | None = _key(
+        None, "Start from a checkpoint of another run or trainer: runs/first/checkpoints/step_4"
+    )
     control: list[str] = _key(list, "Add a control run, which applies only these phases to the base model")
     other_models: list[str] = _key(list, "Repeat the study on these base models, each in a run of its own")
     variants: dict[str, Any] = _key(

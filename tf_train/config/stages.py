@@ -22,6 +22,7 @@ class TrainingConfig(_StageConfig):
     seed: int
     phases: dict[str, Phase]
     train: Train
+    eval: Eval  # for allow_pickle alone
 
     @classmethod
     def of(cls, config: Config) -> Self:

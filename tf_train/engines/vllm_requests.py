@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import dropwhile
 from typing import Any
@@ -27,30 +27,34 @@ def generation_requests(
 ) -> list[VllmRequest]:
     def read(number: int, output: Any) -> list[VllmRequest]:
         (response,) = output.outputs
-        tokens, flat = list(response.token_ids), response.logprobs
-        if flat.token_ids != tokens:
+        tokens, flat, count = list(response.token_ids), response.logprobs, prompts[number].likeliest
+        # At each place the generated token comes first, and then the likeliest ones, of which it may be one.
+        if [flat.token_ids[start] for start in flat.start_indices] != tokens:
             raise RuntimeError("vLLM's log-probabilities are not those of the tokens that it generated")
-        replies[number] = Generation.of(tokens, flat.logprobs, response.finish_reason == "length", tokenizer, decoding)
+        log_probs, ends = [flat.logprobs[start] for start in flat.start_indices], flat.end_indices if count else ()
+        likeliest = (zip(flat.token_ids[e - count : e], flat.logprobs[e - count : e], strict=True) for e in ends)
+        written = Generation.of(tokens, log_probs, response.finish_reason == "length", tokenizer, decoding)
+        replies[number] = replace(written, likeliest=tuple(map(dict, likeliest)))
         return []
 
-    def settings(seed: int) -> dict[str, Any]:
+    def settings(prompt: Prompt) -> dict[str, Any]:
         return {
             "max_tokens": decoding.max_tokens,
             "temperature": decoding.temperature,
             "top_p": decoding.top_p or 1e-9,
             "top_k": decoding.top_k,
-            "seed": seed,
+            "seed": prompt.seed,
             "ignore_eos": True,
             "stop_token_ids": list(decoding.stop_tokens),
             "stop": list(decoding.stop_texts),
             "detokenize": bool(decoding.stop_texts),
             "skip_special_tokens": False,
             "spaces_between_special_tokens": False,
-            "logprobs": 0,
+            "logprobs": prompt.likeliest,
         }
 
     # One request a sample: with n > 1, vLLM would take seed + i, which neighbouring seeds share.
-    return [VllmRequest(list(each.tokens), settings(each.seed), partial(read, n)) for n, each in enumerate(prompts)]
+    return [VllmRequest(list(each.tokens), settings(each), partial(read, n)) for n, each in enumerate(prompts)]
 
 
 def scoring_requests(

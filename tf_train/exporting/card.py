@@ -63,6 +63,8 @@ def _lineage(training: TrainingState, step: int) -> list[tuple[PhaseRecord, int]
 def _training(source: ExportSource, training: TrainingState) -> Iterator[str]:
     checkpoint = source.checkpoint
     line = _lineage(training, checkpoint.step)
+    if line and (origin := training.origin) and origin.is_outside:
+        yield f"It starts from step {origin.step} of another trainer, whose data and settings are not recorded."
     for phase, steps in line:
         summary = _blend(phase, steps) if phase.method == "blend" else _trained(phase, steps)
         yield f"Phase {name(phase.name)}: {summary}"
@@ -90,8 +92,12 @@ def _trained(phase: PhaseRecord, steps: int) -> str:
     sentences = [f"{', '.join(parts)}."]
     if phase.chat_template is not None:
         sentences.append(f"Trained {'with' if phase.chat_template else 'without'} a chat template.")
+    prompts = "supplied prompts" if phase.replay_prompts else "prompts that it wrote itself"
+    if phase.anchor:
+        sentences.append(f"Anchor: a KL loss of weight {phase.anchor:g} held it to the original model, on {prompts}.")
+    if phase.eaft:
+        sentences.append("Each token's loss was weighted by the model's entropy (EAFT).")
     if phase.replay:
-        prompts = "supplied prompts" if phase.replay_prompts else "prompts that it wrote itself"
         share = f"{100 * phase.replay:g}%"
         sentences.append(f"Self-replay: {share} of each batch was the base model's own responses to {prompts}.")
     if phase.reward:

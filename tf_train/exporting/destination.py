@@ -15,6 +15,7 @@ from tf_train.checkpoints.weights import is_adapter, sha256, weight_files
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.migration import FORMAT_VERSION
+from tf_train.run_folder.state import BaseRecord
 from tf_train.runtime.lease import Lease
 from tf_train.terminal import in_units
 
@@ -68,6 +69,7 @@ class ExportRecord:
     identity: str  # of all that decides the files, but for the card
     model: WrittenModel
     files: dict[str, str]  # the SHA-256 of each
+    original: BaseRecord | None = None  # the model before any fine-tune of ours. A folder has only its last name
 
 
 def export_folder(out: str | Path, to: str | None) -> Path:

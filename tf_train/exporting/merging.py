@@ -1,40 +1,24 @@
 """A checkpoint as one float32 model in memory, with any adapter merged in, and that model in fewer bits."""
 
-import math
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
 from safetensors.torch import load_file
 from torch.nn.utils import parametrize
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.tensor_names import is_tower
-from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, tensor_shapes, weight_files
+from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, tensor_shapes
 from tf_train.data.json_file import read_json
 from tf_train.engines.compatibility import check_adapter_fits
 from tf_train.engines.hf.adapters import attach_adapter
 from tf_train.engines.hf.loading import load_model
-from tf_train.errors import UserError, first_line
+from tf_train.errors import UserError
 from tf_train.training.rounding import in_pieces, round_at_random
-
-_HALF_DTYPES = {"BF16": "bfloat16", "F16": "float16"}
-
-
-def stored_dtype(folder: Path) -> str:
-    """That of most of its weights. Some trainers save float32 under a config that says bfloat16."""
-    counts: Counter[str] = Counter()
-    for path in weight_files(folder):
-        with safe_open(path, "pt") as file:
-            for tensor in map(file.get_slice, file.keys()):
-                counts[tensor.get_dtype()] += math.prod(tensor.get_shape())
-    return _HALF_DTYPES.get(counts.most_common(1)[0][0], "float32")
 
 
 def load_whole(folder: Path, name: str) -> Any:
@@ -68,39 +52,6 @@ def _with_tower_adapter(model: Any, checkpoint: Checkpoint) -> Any:
             f"(first: {odd[0]}). Merge it in the environment that trained it."
         )
     return adapted.eval()
-
-
-@torch.no_grad()
-def merged(adapted: Any, name: str) -> Any:
-    """In place."""
-    seen: set[int] = set()
-    for module in adapted.modules():
-        # An update to the embeddings would otherwise change a tied output layer too, and the other way round.
-        if (weight := dict(module.named_parameters(recurse=False)).get("weight")) is not None:
-            if id(weight) in seen:
-                module.weight = torch.nn.Parameter(weight.clone(), requires_grad=False)
-            seen.add(id(weight))
-    config = deepcopy(adapted.config)  # PEFT unties it
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            model = adapted.merge_and_unload()
-    except (NotImplementedError, RuntimeError, ValueError) as error:
-        raise UserError(
-            f"{name}: PEFT cannot merge this adapter: {first_line(error).rstrip('.')}. Serve it beside its base model."
-        ) from None
-    tie_if_equal(model, config)
-    return model
-
-
-def tie_if_equal(model: Any, config: Any) -> None:
-    """Where `config` ties the output layer to the embeddings and the two differ, a loader would drop one of them."""
-    if not getattr(config, "tie_word_embeddings", False):
-        return
-    head, embedding = model.get_output_embeddings(), model.get_input_embeddings()
-    is_same = head.weight.equal(embedding.weight)
-    if is_same:
-        head.weight = embedding.weight
-    model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = is_same
 
 
 class _Rounding(torch.nn.Module):

@@ -12,8 +12,9 @@ from typing import Any
 
 from tf_train.checkpoints.generation_config import write_generation_config
 from tf_train.checkpoints.tokenizer_files import chat_template
-from tf_train.checkpoints.weights import PROCESSOR_FILES
+from tf_train.checkpoints.weights import PROCESSOR_FILES, stored_dtype
 from tf_train.data.json_file import read_json
+from tf_train.engines.hf.adapters import merged, tie_if_equal
 from tf_train.engines.hf.loading import load_model
 from tf_train.errors import RunError, UserError
 from tf_train.exporting import merging
@@ -92,7 +93,7 @@ def _renderer(source: ExportSource) -> Renderer:
 
 
 def _write_weights(source: ExportSource, folder: Path, asked: str | None, probes: list[list[int]]) -> _Saved:
-    own, is_adapter = merging.stored_dtype(source.model_folder), source.checkpoint.adapter
+    own, is_adapter = stored_dtype(source.model_folder), source.checkpoint.adapter
     dtype = asked or own
     is_rounded = dtype != "float32" and (is_adapter or dtype != own)
     if is_adapter:
@@ -124,7 +125,7 @@ def _load_merged(source: ExportSource, probes: list[list[int]]) -> tuple[Any, _R
     base = Predictions.of(model, probes)
     adapted = merging.with_adapter(model, source.model_folder, source.checkpoint)
     reference = _reference(source, Predictions.of(adapted, probes), base)
-    model = merging.merged(adapted, reference.name)
+    model = merged(adapted, reference.name)
     exact = Predictions.of(model, probes)
     reference.require_close(exact, reference.predictions, "the merged model")
     return model, reference, exact
@@ -137,7 +138,7 @@ def _load_full(source: ExportSource, probes: list[list[int]]) -> tuple[Any, _Ref
         gc.collect()
     model = merging.load_whole(source.model_folder, source.checkpoint.name)
     reference = _reference(source, Predictions.of(model, probes), base)
-    merging.tie_if_equal(model, model.config)
+    tie_if_equal(model, model.config)
     return model, reference
 
 

@@ -7,6 +7,7 @@ import psutil
 from tf_train.exporting.card import check_sentence, model_card
 from tf_train.exporting.destination import CARD, Destination, ExportRecord, WrittenModel, describe_distance
 from tf_train.exporting.evidence import Evidence
+from tf_train.exporting.original import note_original
 from tf_train.exporting.source import ExportSource
 from tf_train.run_folder.state import TrainingState
 from tf_train.terminal import in_units, printable, say, warn
@@ -52,5 +53,7 @@ def _write_anew(
         model = write_model(source.fetched(scratch / "fetched"), staged, dtype)
         (staged / CARD).write_text(card(model), "utf-8")
         checkpoint = source.checkpoint
-        destination.commit(staged, ExportRecord(checkpoint.step, checkpoint.weights, source.identity(dtype), model, {}))
+        original = note_original(source.base) if source.base else None
+        identity = source.identity(dtype)
+        destination.commit(staged, ExportRecord(checkpoint.step, checkpoint.weights, identity, model, {}, original))
     return model

@@ -32,6 +32,11 @@ def check(**keys: Any) -> "Run":
     return _call("check", keys)
 
 
+def repair(**keys: Any) -> "Run":
+    """Cure one checkpoint, as `tf-train repair` does. The result is in `repair(...).verdict["advice"]`."""
+    return _call("repair", keys)
+
+
 def run(**keys: Any) -> "Run":
     """Train, score and report, as `tf-train run` does."""
     return _call("run", keys)

@@ -28,7 +28,7 @@ def main(request: Request, show: ShowReport) -> int:
     config, asks_for_scores = settings.config, not all(is_read(key, JUDGING_ALONE) for key in request.given)
     if settings.run.state.imported and not asks_for_scores:
         return _judge_stored(settings, config.check.step, show)
-    step = config.check.step if config.eval.watch else _checked_step(settings)
+    step = config.check.step if config.eval.watch else checked_step(settings)
     if step and not asks_for_scores and _weights_are_gone(settings, step):
         _require_scored(settings, step)
         if failure := settings.run.last_failure("eval"):
@@ -46,7 +46,7 @@ def main(request: Request, show: ShowReport) -> int:
     if not evaluation.has_base:
         raise UserError("check compares a checkpoint with its base, which these do not name. Set model=.")
     sweeps = evaluation.score()
-    step = _checked_step(settings)  # watching may have found more
+    step = checked_step(settings)  # watching may have found more
     if not (some_failed := any(sweep.failed for sweep in sweeps.values())):
         _require_scored(settings, step)
     try:
@@ -63,7 +63,7 @@ def _judge_stored(settings: Settings, step: int | None, show: ShowReport) -> int
     return 0
 
 
-def _checked_step(settings: Settings) -> int:
+def checked_step(settings: Settings) -> int:
     """A last checkpoint that is gone, or was never scored, is not passed over for an earlier one."""
     config, run = settings.config, settings.run
     locations = locate(config.checkpoints, run, may_be_empty=run.is_scored)

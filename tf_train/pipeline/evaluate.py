@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tf_train.checkpoints.base_model import folder_without_download
+from tf_train.checkpoints.base_model import BaseModel, folder_without_download
 from tf_train.checkpoints.lineage import named_base, readable_layouts
 from tf_train.checkpoints.locations import locate, source_run
 from tf_train.checkpoints.model_under_test import ModelUnderTest
@@ -68,8 +68,11 @@ def settle_eval_command(request: Request, default_tasks: Sequence[str] = ()) -> 
 class Evaluation:
     """Building one refuses what it can, and scores nothing. In a dry run it also downloads and writes nothing."""
 
-    def __init__(self, settings: Settings, needed_step: int | None = None) -> None:
-        """The main run's `needed_step` is scored whatever `eval.steps` and `eval.every` say, for this command only."""
+    def __init__(self, settings: Settings, needed_step: int | None = None, no_new_steps: bool = False) -> None:
+        """The main run's `needed_step` is scored whatever `eval.steps` and `eval.every` say, for this command only.
+
+        With `no_new_steps`, it is the only one beside those that the run has scored before.
+        """
         self._settings, request, run, config = settings, settings.request, settings.run, settings.config
         require_trust([*judge_risks(config.judge), *task_risks(config.tasks, config.eval)], request, run)
         check_can_hold_sweep(config.checkpoints, run)
@@ -88,7 +91,10 @@ class Evaluation:
         inside = {each: replace(config, model=each.state.model, checkpoints=None) for each in run.runs_inside()}
         self._configs = {run: config} | inside
         self._swept = dict(self._configs)
-        if needed_step and (config.eval.steps or config.eval.every):
+        if needed_step and no_new_steps:
+            steps = [*run.state.evaluation.sweep.steps, needed_step]
+            self._swept[run] = replace(config, eval=replace(config.eval, steps=steps, every=None))
+        elif needed_step and (config.eval.steps or config.eval.every):
             self._swept[run] = replace(config, eval=replace(config.eval, steps=[*config.eval.steps, needed_step]))
         found = {each: _find_model(own, each, bool(request.config.model)) for each, own in self._configs.items()}
         self._models = {each: model for each, model in found.items() if model}
@@ -104,8 +110,12 @@ class Evaluation:
         self.scoring = Scoring(tasks, whole, resources, scorers)
 
     @property
+    def base(self) -> BaseModel | None:
+        return self._models[self._settings.run].base
+
+    @property
     def has_base(self) -> bool:
-        return bool(self._models[self._settings.run].base) or 0 in self._locations
+        return bool(self.base) or 0 in self._locations
 
     def show_plan(self) -> None:
         self._sweeps()

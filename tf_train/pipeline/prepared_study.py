@@ -37,7 +37,7 @@ from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.extras import require_training
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import preflight
-from tf_train.tasks.catalog import distinct_sources
+from tf_train.tasks.catalog import HeldOut, distinct_sources
 from tf_train.tasks.problem import Task
 from tf_train.terminal import warn
 from tf_train.training.data.study_data import StudyData
@@ -55,9 +55,11 @@ class StudySettings(Settings):
 
 
 def settle_study_command(request: Request, scores: bool) -> StudySettings:
-    """A study with a guard `scores` in any case."""
+    """A study with a guard or a search `scores` in any case."""
     if request.config.checkpoints:
-        raise UserError("checkpoints= is for `tf-train eval`. To train on from a checkpoint, set branch_from=.")
+        raise UserError(
+            "checkpoints= is for `tf-train eval` and `repair`. To train on from a checkpoint, set branch_from=."
+        )
     run = run_folder(request.config)
     study, state = settle_study(request, run), run.state
     if swept := state.checkpoints or (state.imported and list(state.imported.contents)):
@@ -67,7 +69,10 @@ def settle_study_command(request: Request, scores: bool) -> StudySettings:
     # Self-replay is drawn, and blends are rounded, as the run is scored, also by a command that scores nothing.
     resumes_last_eval = not study.tasks and stored_config(run).tasks
     config = with_last_evaluation(request, study, run) if resumes_last_eval else study
-    scores = scores or bool(study.guard.tasks)
+    searches = any(
+        each.search and not each.weights for part in study_runs(study) for each in part.config.phases.values()
+    )
+    scores = scores or bool(study.guard.tasks) or searches
     risks = [*training_risks(study), *task_risks(config.tasks, config.eval)]
     require_trust([*risks, *judge_risks(config.judge)] if scores else risks, request, run)
     return StudySettings(**vars(Settings.of(request, run, config)), study=study, scores=scores)
@@ -98,9 +103,12 @@ class BatchOfRuns:
 class PreparedStudy:
     """Building one makes the checks, the quickest first. A dry run makes those that need no download and no GPU."""
 
-    def __init__(self, settings: StudySettings) -> None:
-        self.settings, config = settings, settings.config
-        self._parts = study_runs(settings.study)
+    def __init__(
+        self, settings: StudySettings, repairs: RunFolder | None = None, held_out: HeldOut | None = None
+    ) -> None:
+        """A study that `repairs` a run reuses its outcomes, and is scored on its `held_out` rows."""
+        self.settings, self._held_out, config = settings, held_out, settings.config
+        self._parts = [replace(part, same_base_as=part.same_base_as or repairs) for part in study_runs(settings.study)]
         self.data = StudyData(config.data_dir, lambda: self._tasks if config.tasks else None, not config.dry_run)
         trainers = [self._trainer(part) for part in self._parts]
         _warn_of_twins(trainers)
@@ -138,18 +146,20 @@ class PreparedStudy:
         replay = StudyReplay(settings.run, self.tasks, settings.config.eval, lambda: self._workers[0])
 
         def order(pair: tuple[PreparedRun, Machine]) -> tuple[bool, int]:
-            most = max((phase.plan.replayed_rows for phase in pair[0].trainer.replaying_phases()), default=0)
+            plans = [phase.plan for phase in pair[0].trainer.drawing_phases()]
+            most = max((plan.replay_responses + plan.anchor_responses for plan in plans), default=0)
             return most > 0, -most
 
         for run, share in sorted(self.shares(), key=order):
             renderer = run.sweep.renderer if run.sweep else renderer_of(run.base.folder)
-            rows = {phase.plan.name: replay.rows(phase, run.base, renderer) for phase in run.trainer.replaying_phases()}
+            rows = {phase.plan.name: replay.rows(phase, run.base, renderer) for phase in run.trainer.drawing_phases()}
             run.trainer.tokenise(run.base, renderer, share, rows)
 
     @cached_property
     def _tasks(self) -> list[Task]:
         """Whole, because a later command may raise eval.limit, and the overlap check should cover that."""
-        return find_tasks(self.settings, unlimited(self.settings.config.eval), held_out_by(self._parts[0], self.data))
+        held_out = self._held_out or held_out_by(self._parts[0], self.data)
+        return find_tasks(self.settings, unlimited(self.settings.config.eval), held_out)
 
     @cached_property
     def _workers(self) -> tuple[WorkerResources, WorkerResources | None]:

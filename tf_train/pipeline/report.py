@@ -117,5 +117,5 @@ def last_trained_step(run: RunFolder) -> int:
 def _steps_ever_saved(run: RunFolder) -> set[int]:
     """With the ends of finished phases, so that a deleted last checkpoint does not change `final` unnoticed."""
     state, reached = run.state, last_trained_step(run)
-    ends = (phase.end for phase in state.training.trained if phase.end <= reached)
+    ends = (phase.last_saved for phase in state.training.trained if phase.last_saved <= reached)
     return {*(state.evaluation.sweep.steps or [0]), *saved_steps(run), *ends}

@@ -6,6 +6,7 @@ from tf_train.errors import RunError, UserError
 from tf_train.evaluation.sweep import Sweep, level_engine_versions
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline import dry_run, report
+from tf_train.pipeline.blend_search import search_blends
 from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.prepared_study import BatchOfRuns, PreparedStudy, StudySettings, settle_study_command
 from tf_train.pipeline.scoring import Scoring, finish_scoring, run_sweep
@@ -29,7 +30,7 @@ def run_study(settings: StudySettings, show: ShowReport) -> None:
     failures = Failures(has_several_runs=len(study.runs) > 1)
     try:
         if study.scoring:
-            finish_scoring(_train_and_score(study, study.scoring, failures), study.scoring.scorers, settings, show)
+            finish_scoring(train_and_score(study, study.scoring, failures), study.scoring.scorers, settings, show)
         else:
             _train(study, failures)
     except (UserError, RunError):
@@ -45,31 +46,45 @@ def _train(study: PreparedStudy, failures: Failures) -> None:
             say(f"Saved in {folder.checkpoints}: steps {step_list(saved_steps(folder))}")
 
 
-def _train_and_score(study: PreparedStudy, scoring: Scoring, failures: Failures) -> dict[RunFolder, Sweep]:
+def train_and_score(study: PreparedStudy, scoring: Scoring, failures: Failures) -> dict[RunFolder, Sweep]:
     sweeps: dict[RunFolder, Sweep] = {}
-    main_run = study.runs[0].folder
     for batch in study.batches:
-        has_work = not all(prepared.trainer.is_done() for prepared in batch.runs)
-        if sweeps and has_work:  # the other runs may take days
+        if sweeps and _has_work(batch):  # the other runs may take days
             report.refresh(list(sweeps)[-1])
-        with WorkerPool(scoring.resources) as pool:
-            if has_work and _workers_can_start_early(batch, scoring):
-                pool.start()
-            train_batch(batch, scoring, failures)
-            # A run that failed has the checkpoints up to there, and the main run has the base's scores for the others.
-            for prepared in (each for each in batch.runs if each.folder is main_run or saved_steps(each.folder)):
-                assert prepared.sweep
-                if len(batch.runs) > 1:
-                    say(f"Run {prepared.folder.path}: {prepared.base.name}")
-                with failures.noting(prepared.folder):
-                    run_sweep(prepared.sweep, prepared.config, pool)
-                    sweeps[prepared.folder] = prepared.sweep
-                if prepared.folder not in sweeps:
-                    pool.close()  # its workers may still hold that run's work
-            with failures.noting(main_run):
-                score_until_decided(sweeps.values(), pool, study.settings.config.report)
-                level_engine_versions(sweeps.values(), pool)
+        while _train_and_score_batch(batch, study, scoring, failures, sweeps):
+            pass
     return sweeps
+
+
+def _train_and_score_batch(
+    batch: BatchOfRuns, study: PreparedStudy, scoring: Scoring, failures: Failures, sweeps: dict[RunFolder, Sweep]
+) -> bool:
+    """Adds to `sweeps`. Returns whether a run has more to train, after a search for blends."""
+    main_run, has_more = study.runs[0].folder, False
+    with WorkerPool(scoring.resources) as pool:
+        if _has_work(batch) and _workers_can_start_early(batch, scoring):
+            pool.start()
+        train_batch(batch, scoring, failures)
+        # A run that failed has the checkpoints up to there, and the main run has the base's scores for the others.
+        for prepared in (each for each in batch.runs if each.folder is main_run or saved_steps(each.folder)):
+            assert prepared.sweep
+            if len(batch.runs) > 1:
+                say(f"Run {prepared.folder.path}: {prepared.base.name}")
+            with failures.noting(prepared.folder):
+                if prepared.folder not in failures and search_blends(prepared, scoring, pool):
+                    has_more |= not prepared.trainer.is_done()
+                run_sweep(prepared.sweep, prepared.config, pool)
+                sweeps[prepared.folder] = prepared.sweep
+            if prepared.folder not in sweeps:
+                pool.close()  # its workers may still hold that run's work
+        with failures.noting(main_run):
+            score_until_decided(sweeps.values(), pool, study.settings.config.report)
+            level_engine_versions(sweeps.values(), pool)
+    return has_more
+
+
+def _has_work(batch: BatchOfRuns) -> bool:
+    return not all(prepared.trainer.is_done() for prepared in batch.runs)
 
 
 def _workers_can_start_early(batch: BatchOfRuns, scoring: Scoring) -> bool:

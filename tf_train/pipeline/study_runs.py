@@ -68,7 +68,8 @@ def _repeats(config: Config, main: RunFolder) -> list[StudyRun]:
 
 def held_out_by(part: StudyRun, data: StudyData) -> HeldOut | None:
     """Before training, when the run's folder does not have those rows yet. None if they cannot be read."""
-    plans = plan_phases(TrainingConfig.of(part.config), Origin.find(part.config.branch_from, part.folder))
+    config = TrainingConfig.of(part.config)
+    plans = plan_phases(config, Origin.find(config, part.folder))
     if all(data.can_read(plan.data) for plan in plans if isinstance(plan, TrainingPlan)):
         return lambda: data.hold_out(plans).rows()
     return None

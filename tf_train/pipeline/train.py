@@ -11,7 +11,7 @@ from tf_train.terminal import say
 def main(request: Request, show: ShowReport) -> None:
     settings = settle_study_command(request, scores=False)
     if settings.scores:
-        say("A guard needs scores, so this command goes on as `tf-train run`.")
+        say("A guard or a search for blends needs scores, so this command goes on as `tf-train run`.")
     elif settings.study.tasks:
         refuse_unread_keys("train", request.given, TRAINING_WITH_TASKS, "without a guard")
     else:

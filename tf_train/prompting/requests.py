@@ -41,6 +41,7 @@ class PassageScore:
 class Prompt:
     tokens: list[int]
     seed: int
+    likeliest: int = 0  # how many of the model's likeliest tokens the reply gives, at each of its own
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Generation:
     tokens: list[int]  # with the token that ended it
     log_probs: list[float]  # of each token, before top-p and top-k. vLLM's are before the temperature too
     cut_off: bool
+    likeliest: Sequence[dict[int, float]] = ()  # with their log-probabilities, as those of `log_probs` are
 
     @classmethod
     def of(

@@ -31,8 +31,9 @@ def status_and_advice(comparison: Comparison, scoring: ScoringOf) -> Iterator[Fi
     if checks.step != comparison.own_advised_step:
         told_below = advice.choice.checks.with_status(INCONCLUSIVE) if advice and advice.choice else []
         in_full = not {each.task for each in checks.with_status(INCONCLUSIVE)} <= {each.task for each in told_below}
+        cure = way_to_repair(main) if checks.status == FAIL and not advice else ""
         found = describe_checks(checks, main.step_name(checks.step).capitalize(), in_full=in_full)
-        yield replace(found, text=found.text + _way_to_settle(main, checks, scoring(main.run)) * in_full)
+        yield replace(found, text=found.text + _way_to_settle(main, checks, scoring(main.run)) * in_full + cure)
     if main.lacking and not (advice and advice.choice):  # with the advice, all that is not checked is named below
         yield Finding("not checked", f"T{'; '.join(lacking_abilities(main.series))[1:]}.")
     if not advice:
@@ -44,8 +45,7 @@ def status_and_advice(comparison: Comparison, scoring: ScoringOf) -> Iterator[Fi
         return
     found = describe_advice(advice, _subject(comparison, advice.best) if advice.best else "")
     if not (choice := advice.choice):
-        cure = " A lower learning rate or train.replay usually loses less, and study=remedies compares them."
-        ruled_out = describe_ruled_out(advice) + cure * (not advice.has_other_runs)
+        ruled_out = describe_ruled_out(advice) + way_to_repair(main)
         yield replace(found, text=f"{found.text} {ruled_out}" if advice.ruled_out else found.text)
         return
     analysis = comparison.runs[choice.run]
@@ -82,6 +82,19 @@ def _subject(comparison: Comparison, candidate: Candidate) -> str:
 
 def _command(name: str, analysis: RunAnalysis, *keys: str) -> str:
     return command(name, *map(shell_word, keys), out=analysis.run.path)
+
+
+def way_to_repair(analysis: RunAnalysis) -> str:
+    state = analysis.state
+    if state.imported:
+        keys = "checkpoints=FOLDER model=BASE train.data=FILE out=ANOTHER"
+        return f" With the weights at hand, `tf-train repair {keys}` tries to cure the last one."
+    for tried in (each for each in analysis.run.runs_inside() if each.path.name.startswith("repair")):
+        if steps := max((phase.steps for phase in tried.state.training.trained if phase.anchor), default=0):
+            longer = _command("repair", analysis, f"train.steps={2 * steps}")
+            return f" To repair it for longer, move {tried.path} away and run {longer}."
+    keys = "" if state.training.all_phases else "train.data=FILE"
+    return f" To cure it, run {_command('repair', analysis, *keys.split())}."
 
 
 def _where(comparison: Comparison) -> str:

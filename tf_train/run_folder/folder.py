@@ -32,6 +32,7 @@ class RunFolder:
         self.outcomes = self.path / "outcomes"
         self.holdout = self.path / "holdout"
         self.replay = self.path / "replay"
+        self.answers = self.path / "answers"
         self.superseded = self.path / "superseded"
         self.protocols = self.path / "protocols"
         self.scores = self.path / "scores.parquet"

@@ -22,7 +22,7 @@ class BaseRecord:
 
 @dataclass(frozen=True)
 class PhaseRecord:
-    """All that decided a phase's result. A blend has only the first five fields and the last two."""
+    """All that decided a phase's result. A blend has only the first five fields and the last three."""
 
     name: str
     method: str
@@ -47,6 +47,10 @@ class PhaseRecord:
     drop_overlap: bool = False
     holdout: float | str | None = None
     holdout_by: str | None = None  # what stays on one side of the split: a "conversation", or only a "prompt"
+    anchor: float = 0.0
+    anchor_rows: int = 0
+    eaft: bool = False
+    original: str | None = None  # the user's choice
     replay: float = 0.0
     replay_tokens: int | None = None
     replay_prompts: str | None = None  # the user's file, where they gave one
@@ -59,10 +63,16 @@ class PhaseRecord:
     kl_reference: int | None = None
     toward: int | None = None
     weights: list[float] | None = None
+    search: str | None = None  # "open" or "ended", where the weights are those that a search has tried so far
 
     @property
     def end(self) -> int:
         return self.start + self.steps
+
+    @property
+    def last_saved(self) -> int:
+        """A search may end before it has used all of its steps."""
+        return self.start + len(self.weights or ()) if self.search == "ended" else self.end
 
 
 @dataclass(frozen=True)
@@ -78,6 +88,11 @@ class OriginRecord:
     base: BaseRecord
     lora_rank: int
     lora_alpha: int
+    is_outside: bool = False  # `run` is then another trainer's checkpoint
+
+    @property
+    def checkpoint(self) -> str:
+        return self.run if self.is_outside else f"{self.run}/checkpoints/step_{self.step}"
 
 
 class Overlap(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -102,6 +117,12 @@ class TrainingState:
     reuses_outcomes_of: str | None = None
     trained: list[PhaseRecord] = field(default_factory=list)
     overlap: list[Overlap] = field(default_factory=list)
+
+    @property
+    def knows_overlap(self) -> bool:
+        """Of the tasks with all that the checkpoints were trained on."""
+        is_ours = not (self.origin and self.origin.is_outside)
+        return is_ours and bool(self.overlap) and not any(each.unchecked for each in self.overlap)
 
     @property
     def all_phases(self) -> list[PhaseRecord]:

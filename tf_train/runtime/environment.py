@@ -21,6 +21,11 @@ _QUIET_LIBRARIES = {
 }
 
 
+def user_folder() -> Path:
+    """For what tf-train notes about this user, outside any run."""
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "tf-train")
+
+
 def prepare_command() -> None:
     """For a process that does nothing but run one command."""
     for name, value in _QUIET_LIBRARIES.items():

@@ -79,7 +79,7 @@ def _last_checkpoint(phase: PhaseRecord, run: RunFolder) -> Path:
 
 def _origin_change(before: OriginRecord | None, now: Origin | None) -> str | None:
     if before and (now is None or (before.step, before.weights) != (now.step, now.weights)):
-        return f"it has branch_from={before.run}/checkpoints/step_{before.step}"
+        return f"it has branch_from={before.checkpoint}"
     return "it is not a branch, so branch_from= cannot be set" if now and not before else None
 
 
@@ -109,7 +109,7 @@ def _full_key(setting: str, prefix: str) -> str:
     """Some settings belong to the whole study, whichever phase records them."""
     if setting == "seed":
         return setting
-    return f"train.{setting}" if setting.startswith(("lora", "holdout")) else prefix + setting
+    return f"train.{setting}" if setting.startswith(("lora", "holdout", "original")) else prefix + setting
 
 
 def _settings(phase: PhaseRecord) -> dict[str, Any]:

@@ -15,7 +15,10 @@ from tf_train.training.origin import Origin
 
 _MAX_TOKENS = {"sft": 0, "grpo": 512}
 _BLEND_WEIGHTS = [0.25, 0.5, 0.75]
+_SEARCHED_BLENDS = 5
 _EVEN_SAVES = 8
+_FEWEST_ANCHOR_ROWS = 6
+_MOST_REPLAYED, _MOST_ANCHORED = 50_000, 8192  # responses that are drawn. A longer training goes through them again
 _MOST_ROWS_DRAWN = 100_000_000
 _MOST_STEPS = 1_000_000
 
@@ -57,6 +60,10 @@ class TrainingPlan(_Steps):
     template_args: dict[str, Any] = field(default_factory=dict)
     drop_overlap: bool = False
     holdout: float | str | None = None
+    anchor: float = 0.0
+    anchor_rows: int = 0  # in each step, on top of the batch
+    eaft: bool = False
+    original: str | None = None
     replay: float = 0.0  # the share of all rows. `data` divides the rest, and is empty if there is none
     replay_tokens: int | None = None
     replay_prompts: str | None = None
@@ -71,6 +78,14 @@ class TrainingPlan(_Steps):
     @property
     def replayed_rows(self) -> int:
         return self.replayed_among(self.steps * self.batch_size)
+
+    @property
+    def replay_responses(self) -> int:
+        return min(self.replayed_rows, _MOST_REPLAYED)
+
+    @property
+    def anchor_responses(self) -> int:
+        return min(self.steps * self.anchor_rows, _MOST_ANCHORED)
 
     @property
     def saved_steps(self) -> list[int]:
@@ -99,7 +114,8 @@ class TrainingPlan(_Steps):
         if self.replay:
             data = f"{data} with {self.replay:.0%} self-replay" if data else "self-replay alone"
         weights = f"LoRA rank {self.lora_rank}" if self.lora_rank else "all weights"
-        return f"{self.method.upper()} on {data} ({weights}, lr {self.lr:g}, batch {self.batch_size})"
+        loss = ", EAFT" * self.eaft + f", anchor {self.anchor:g}" * bool(self.anchor)
+        return f"{self.method.upper()} on {data} ({weights}, lr {self.lr:g}, batch {self.batch_size}{loss})"
 
 
 @dataclass(frozen=True)
@@ -108,12 +124,15 @@ class BlendPlan(_Steps):
 
     toward: int
     weights: list[float]
+    search: str | None = None  # as in `PhaseRecord`
 
     @property
     def saved_steps(self) -> list[int]:
-        return list(range(self.start + 1, self.end + 1))
+        return list(range(self.start + 1, self.record().last_saved + 1))
 
     def describe(self) -> str:
+        if self.search:
+            return f"a search among up to {self.steps} blends of step {self.parent} with step {self.toward}"
         return f"step {self.parent} blended with {', '.join(f'{w:g}' for w in self.weights)} of step {self.toward}"
 
 
@@ -138,9 +157,13 @@ def plan_phases(
         # A branch keeps its inherited phases apart from its own.
         name = next(n for n in (f"{key}_{i}" if i > 1 else key for i in count(1)) if n not in ends)
         if phase.method == "blend":
-            weights = phase.weights or _BLEND_WEIGHTS
-            toward = _toward(key, phase, head, ends, steps)
-            plans.append(BlendPlan(name, "blend", start, len(weights), head, toward, weights))
+            weights, toward = phase.weights or _BLEND_WEIGHTS, _toward(key, phase, head, ends, steps)
+            blend = BlendPlan(name, "blend", start, len(weights), head, toward, weights)
+            if phase.search and not phase.weights:  # one that has begun goes on as it has
+                blend = replace(blend, steps=_SEARCHED_BLENDS, weights=[], search="open")
+                for begun in (each for each in started if (each.name, each.method) == (name, "blend")):
+                    blend = replace(blend, steps=begun.steps, weights=begun.weights or [], search=begun.search)
+            plans.append(blend)
         else:
             plan = _training(key, name, phase, config, start, head, origin)
             if (epochs := replace(config.train, **phase.overrides()).epochs) and (rows := count_rows(plan)):
@@ -158,7 +181,8 @@ def plan_phases(
                 )
             plans.append(plan)
             head = plans[-1].end
-        start = ends[name] = ends[key] = plans[-1].end  # `toward` means this study's own phase first
+        start = plans[-1].end
+        ends[name] = ends[key] = plans[-1].saved_steps[-1]  # `toward` means this study's own phase first
         steps.update(plans[-1].saved_steps)
     return plans
 
@@ -191,7 +215,7 @@ def _training(
     if train.steps * train.batch_size > _MOST_ROWS_DRAWN:
         raise UserError(f"train.steps times train.batch_size is past the limit of {_MOST_ROWS_DRAWN:,} rows.")
     rank, alpha = origin.lora(train) if origin else (train.lora_rank, train.lora_alpha or 2 * train.lora_rank)
-    replay = train.replay if method == "sft" else 0.0
+    replay, anchor = (train.replay, train.anchor) if method == "sft" else (0.0, 0.0)
     data_key = "train.data" if sum(each.method != "blend" for each in config.phases.values()) == 1 else None
     return TrainingPlan(
         name=name,
@@ -217,8 +241,12 @@ def _training(
         drop_overlap=train.drop_overlap,
         holdout=train.holdout or None,
         replay=replay,
-        replay_tokens=train.replay_tokens if replay else None,
-        replay_prompts=train.replay_prompts if replay else None,
+        anchor=anchor,
+        anchor_rows=(train.anchor_rows or max(_FEWEST_ANCHOR_ROWS, train.batch_size // 2)) if anchor else 0,
+        eaft=train.eaft and method == "sft",
+        original=train.original if replay or anchor else None,
+        replay_tokens=train.replay_tokens if replay or anchor else None,
+        replay_prompts=train.replay_prompts if replay or anchor else None,
     )
 
 

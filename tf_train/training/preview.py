@@ -7,7 +7,6 @@ from tf_train.prompting.renderer import Renderer
 from tf_train.terminal import number_of, say, warn
 from tf_train.training.data.encoding import Encoded
 from tf_train.training.data.phase_data import PhaseData
-from tf_train.training.data.replay import MOST_RESPONSES
 from tf_train.training.data.schedule import Schedule
 from tf_train.training.plan import TrainingPlan
 
@@ -20,7 +19,8 @@ def first_example(data: PhaseData, renderer: Renderer) -> str:
     drawn = min(_ROWS_TOKENISED, plan.steps * plan.batch_size)
     if drawn < min(plan.steps * plan.batch_size, data.rows):
         say(f"Phase {plan.name}: a dry run tokenises only the first {drawn:,} rows that are drawn.")
-    schedule = Schedule.of(replace(data, plan=replace(plan, steps=1, batch_size=drawn, replay=0.0)), renderer)
+    one_step = replace(plan, steps=1, batch_size=drawn, replay=0.0, anchor=0.0, anchor_rows=0)
+    schedule = Schedule.of(replace(data, plan=one_step), renderer)
     if notice := schedule.end_of_turn_notice():
         warn(notice)
     *earlier, last = schedule.first_row()
@@ -36,9 +36,10 @@ def rows_and_epochs(plan: TrainingPlan, rows: dict[str, int]) -> str:
             parts.append(f"{number_of(count, 'row')}{name}, {drawn / count:.3g} epochs")
         else:
             parts.append(f"{drawn:,.0f} rows drawn from {source}, whose size is on the hub")
-    if plan.replay:
-        responses = number_of(min(plan.replayed_rows, MOST_RESPONSES), "response")
-        parts.append(f"{responses} of the base model, to {plan.replay_prompts or 'prompts of its own'}")
+    for purpose, count in {"self-replay": plan.replay_responses, "the anchor": plan.anchor_responses}.items():
+        if count:
+            prompts = plan.replay_prompts or "prompts of its own"
+            parts.append(f"{number_of(count, 'response')} of the base model for {purpose}, to {prompts}")
     return "; ".join(parts)
 
 

@@ -25,7 +25,7 @@ from tf_train.training import checkpoint_commit
 from tf_train.training.data.overlap import count_overlaps, overlap_warning
 from tf_train.training.data.overlap_record import updated_overlaps
 from tf_train.training.data.phase_data import PhaseData
-from tf_train.training.data.replay import ReplayRow
+from tf_train.training.data.replay import DrawnRows
 from tf_train.training.data.schedule import Schedule
 from tf_train.training.data.study_data import StudyData
 from tf_train.training.data.trained_rows import inherited_examples
@@ -73,7 +73,7 @@ class RunTrainer:
         self.supervisor: Supervisor | None = None
         self.gpu_ids: list[str] = []
         self.sweep_dtype: Callable[[], str] = lambda: "float32"  # which only blends depend on
-        self.origin = Origin.find(config.branch_from, self.run)
+        self.origin = Origin.find(config, self.run)
         model, self.lora_rank = model_and_rank(config, self.origin)
         self.config = replace(config, model=model)
         self.plans, self.data = data.plan(self.config, self.origin, run)
@@ -89,9 +89,11 @@ class RunTrainer:
 
     def find_base(self) -> BaseModel:
         base = resolve_base(str(self.config.model), self.run, self.origin.base if self.origin else None)
-        if self.origin and self.origin.base.fingerprint != base.fingerprint:
+        if self.origin and self.origin.base.fingerprint not in (None, base.fingerprint):
             raise UserError(f"branch_from descends from {self.origin.base.name}, not from model={base.name}.")
         check_trainable(base)
+        if self.origin:
+            self.origin.check_fits(base, self.run)
         return base
 
     def is_done(self) -> bool:
@@ -110,8 +112,9 @@ class RunTrainer:
         """Its own checkpoints, without blends."""
         return [step for plan in self.plans if isinstance(plan, TrainingPlan) for step in plan.saved_steps]
 
-    def replaying_phases(self) -> list[PhaseData]:
-        return [self.data[plan.name] for plan in self._left_to_train() if plan.replay]
+    def drawing_phases(self) -> list[PhaseData]:
+        """Those that need responses of the original model."""
+        return [self.data[plan.name] for plan in self._left_to_train() if plan.replay or plan.anchor]
 
     def demand(self, size: ModelSize | None) -> Demand:
         plans, state = self._left_to_train(), checkpoint_commit.read_state(self.run)
@@ -128,12 +131,10 @@ class RunTrainer:
             self.placements[plan.name] = place(plan, machine, self.config.train)
             check_can_start(plan, self.placements[plan.name], machine)
 
-    def tokenise(
-        self, base: BaseModel, renderer: Renderer, machine: Machine, replay: Mapping[str, Sequence[ReplayRow]]
-    ) -> None:
-        """`replay` has the rows of each of the `replaying_phases`."""
+    def tokenise(self, base: BaseModel, renderer: Renderer, machine: Machine, drawn: Mapping[str, DrawnRows]) -> None:
+        """`drawn` has the rows of each of the `drawing_phases`."""
         for plan in self._left_to_train():
-            self._schedules[plan.name] = Schedule.of(self.data[plan.name], renderer, replay.get(plan.name, ()))
+            self._schedules[plan.name] = Schedule.of(self.data[plan.name], renderer, drawn.get(plan.name))
             self._warn_of_memory(plan, base, machine)
             if plan.kl_reference not in (None, plan.parent):
                 warn(f"phase {plan.name}: with LoRA, GRPO's KL reference is the base model, not step {plan.parent}.")
@@ -168,7 +169,7 @@ class RunTrainer:
         disk_space = DiskSpace.of(self.plans, size, device, self.lora_rank, checkpoint_commit.last_step(self.run))
         if self._is_stopped:
             return DiskSpace(0, 0)
-        copied = self.origin.bytes_to_copy(self.run) if self.origin else 0
+        copied = self.origin.bytes_to_copy(self.run, size) if self.origin else 0
         return replace(disk_space, checkpoints=disk_space.checkpoints + copied)
 
     def bytes_of_state(self) -> int:
@@ -186,17 +187,19 @@ class RunTrainer:
         run = self.run
         self._record_start(base)
         if self.origin:
-            self.origin.adopt(run)
+            self.origin.adopt(run, base)
         checkpoint_commit.recover(run)
         if not self._unfinished() and not self._is_stopped:
-            say(f"Training is already done, to step {self.plans[-1].end}.")
+            say(f"Training is already done, to step {self.plans[-1].saved_steps[-1]}.")
         self._replace_misstated_blends(base)
         for plan in self._unfinished():
             stop_request.honour()
             self._check_starting_weights(plan)
             if isinstance(plan, BlendPlan):
                 say(f"Blending {plan.name}: {plan.describe()}, as steps {plan.start + 1} to {plan.end}.")
-                self._blend(plan, [step for step in plan.saved_steps if step > checkpoint_commit.last_step(run)], base)
+                self._blend(plan, self._unwritten(plan), base)
+                if plan.search == "open":
+                    return
             elif not self.supervisor:
                 train_phase(self._job(plan, base), self._schedules[plan.name], lock)
             else:
@@ -205,9 +208,35 @@ class RunTrainer:
                         return
                     train_phase(self._job(plan, base), self._schedules[plan.name], lock, self.supervisor)
 
+    def open_search(self) -> BlendPlan | None:
+        """`train` stops at such a phase, since it needs scores."""
+        plan = next(iter(self._unfinished()), None)
+        return plan if isinstance(plan, BlendPlan) and plan.search == "open" else None
+
+    def continue_search(self, weight: float | None, base: BaseModel) -> None:
+        """Write the open search's next blend, or with None end it."""
+        before = self.open_search()
+        assert before
+        plan = replace(before, weights=[*before.weights, weight]) if weight else replace(before, search="ended")
+        place, training = self.plans.index(before), self.run.state.training
+        self.plans[place], self.records[place] = plan, plan.record()
+        trained = [plan.record() if each.name == plan.name else each for each in training.trained]
+        self.run.save_training(replace(training, trained=trained))
+        if weight:
+            say(f"Trying a blend of {weight:g}, as step {plan.start + len(plan.weights)}.")
+            self._blend(plan, self._unwritten(plan), base)
+
+    def _unwritten(self, plan: BlendPlan) -> list[int]:
+        return [step for step in plan.saved_steps[: len(plan.weights)] if step > checkpoint_commit.last_step(self.run)]
+
     def _unfinished(self) -> list[PhasePlan]:
         reached = checkpoint_commit.last_step(self.run)
-        return [plan for plan in self.plans if plan.end > reached and not self._is_stopped]
+        unfinished = (
+            plan
+            for plan in self.plans
+            if plan.saved_steps[-1] > reached or (isinstance(plan, BlendPlan) and plan.search == "open")
+        )
+        return [] if self._is_stopped else list(unfinished)
 
     def _left_to_train(self) -> list[TrainingPlan]:
         return [plan for plan in self._unfinished() if isinstance(plan, TrainingPlan)]
@@ -219,7 +248,7 @@ class RunTrainer:
             return run.save_training(replace(run.state.training, overlap=self._overlaps))
         record_base(base, run)
         self._holdout.write(run)
-        related = self._same_base_as or (RunFolder(origin.run) if origin else None)
+        related = self._same_base_as or (RunFolder(origin.run) if origin and not origin.is_outside else None)
         training = TrainingState(
             origin=origin.record() if origin else None,
             reuses_outcomes_of=str(related.path) if related else None,
@@ -236,9 +265,8 @@ class RunTrainer:
     def _replace_misstated_blends(self, base: BaseModel) -> None:
         """Of all that the run records, since this command may name only the first of its phases."""
         for phase in (each for each in self.run.state.training.trained if each.method == "blend"):
-            plan = BlendPlan(
-                phase.name, "blend", phase.start, phase.steps, phase.parent, phase.toward or 0, phase.weights or []
-            )
+            weights = phase.weights or []
+            plan = BlendPlan(phase.name, "blend", phase.start, len(weights), phase.parent, phase.toward or 0, weights)
             manifests = {n: read_json_if_present(step_folder(self.run, n) / MANIFEST) for n in plan.saved_steps}
             if not (steps := [n for n, manifest in manifests.items() if is_misstated(manifest, self.sweep_dtype())]):
                 continue

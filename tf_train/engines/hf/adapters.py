@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from tf_train.checkpoints.tensor_names import (
     moved,
     text_prefix,
 )
-from tf_train.errors import UserError
+from tf_train.errors import UserError, first_line
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -69,6 +70,39 @@ def attach_adapter(model: Any, config: Mapping[str, Any], tensors: Tensors) -> A
     if odd := unused or [name for name in loading.missing_keys if ".lora_" in name]:
         raise TensorMismatch(odd)
     return adapted.eval()
+
+
+@torch.no_grad()
+def merged(adapted: Any, name: str) -> Any:
+    """In place."""
+    seen: set[int] = set()
+    for module in adapted.modules():
+        # An update to the embeddings would otherwise change a tied output layer too, and the other way round.
+        if (weight := dict(module.named_parameters(recurse=False)).get("weight")) is not None:
+            if id(weight) in seen:
+                module.weight = torch.nn.Parameter(weight.clone(), requires_grad=False)
+            seen.add(id(weight))
+    config = deepcopy(adapted.config)  # PEFT unties it
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            model = adapted.merge_and_unload()
+    except (NotImplementedError, RuntimeError, ValueError) as error:
+        raise UserError(
+            f"{name}: PEFT cannot merge this adapter: {first_line(error).rstrip('.')}. Serve it beside its base model."
+        ) from None
+    tie_if_equal(model, config)
+    return model
+
+
+def tie_if_equal(model: Any, config: Any) -> None:
+    """Where `config` ties the output layer to the embeddings and the two differ, a loader would drop one of them."""
+    if not getattr(config, "tie_word_embeddings", False):
+        return
+    head, embedding = model.get_output_embeddings(), model.get_input_embeddings()
+    is_same = head.weight.equal(embedding.weight)
+    if is_same:
+        head.weight = embedding.weight
+    model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = is_same
 
 
 def _resize_embeddings(model: Any, tensors: Tensors) -> None:

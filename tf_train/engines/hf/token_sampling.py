@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -26,9 +27,15 @@ class Draft:
         self.ended = False
         self._tokenizer, self.decoding = tokenizer, decoding
         self._log_probs: list[float] = []
+        self._likeliest_count, self._likeliest = prompt.likeliest, list[dict[int, float]]()
         self._stopped = False
         # Every token has a byte or more, so a stop text lies within this many of the newest tokens.
         self._tail = max((len(text.encode()) for text in decoding.stop_texts), default=0) + 1
+
+    def note_likeliest(self, probs: torch.Tensor) -> None:
+        if self._likeliest_count:
+            top = probs.topk(self._likeliest_count)
+            self._likeliest.append(dict(zip(top.indices.tolist(), top.values.log().tolist(), strict=True)))
 
     def add(self, token: int, log_prob: float) -> None:
         self.tokens.append(token)
@@ -38,7 +45,8 @@ class Draft:
         self.ended = self._stopped or len(self.tokens) == self.decoding.max_tokens or not math.isfinite(log_prob)
 
     def finish(self) -> Generation:
-        return Generation.of(self.tokens, self._log_probs, not self._stopped, self._tokenizer, self.decoding)
+        written = Generation.of(self.tokens, self._log_probs, not self._stopped, self._tokenizer, self.decoding)
+        return replace(written, likeliest=tuple(self._likeliest))
 
 
 def extend(drafts: Sequence[Draft], logits: torch.Tensor) -> None:
@@ -58,7 +66,8 @@ def _extend_alike(drafts: Sequence[Draft], logits: torch.Tensor, decoding: Decod
     else:
         probs, tokens = logits.softmax(-1), logits.max(-1).indices
     chosen = probs.gather(1, tokens[:, None])[:, 0].log()
-    for draft, token, log_prob in zip(drafts, tokens.tolist(), chosen.tolist(), strict=True):
+    for draft, own, token, log_prob in zip(drafts, probs, tokens.tolist(), chosen.tolist(), strict=True):
+        draft.note_likeliest(own)
         draft.add(token, log_prob)
 
 

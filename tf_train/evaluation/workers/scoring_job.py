@@ -1,4 +1,4 @@
-"""Work for one model that is no checkpoint, such as the judge, on the workers and with the retries of a sweep."""
+"""Work for one model outside a sweep, such as the judge, on the workers and with the retries of a sweep."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from tf_train.errors import error_type
 from tf_train.evaluation.workers.checkpoint_cache import CheckpointCache
 from tf_train.evaluation.workers.dispatch import Dispatcher
 from tf_train.evaluation.workers.pool import WorkerPool
-from tf_train.prompting.requests import Decoding
+from tf_train.prompting.requests import Decoding, Generation, Prompt
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime import stop_request
 
@@ -40,13 +40,31 @@ class ScoringJob:
     stall_minutes: float
     longest: int | None = None
     vllm_options: Mapping[str, Any] = field(default_factory=dict)
+    checkpoint: Checkpoint | None = None  # of `model`, to ask in its place
+
+    @contextmanager
+    def generating(self) -> Iterator[Callable[[Sequence[Prompt], Decoding], list[Generation]]]:
+        with self.workers() as ask:
+
+            def generate(requests: Sequence[Prompt], decoding: Decoding) -> list[Generation]:
+                replies: dict[int, Generation] = {}
+                ask(
+                    range(len(requests)),
+                    lambda number: [requests[number]],
+                    lambda numbers, given: replies.update(zip(numbers, given, strict=True)),
+                    decoding,
+                )
+                return [replies[number] for number in range(len(requests))]
+
+            yield generate
 
     @contextmanager
     def workers(self) -> Iterator[Callable[..., None]]:
         """Yield `ask(items, requests_of, on_replies[, decoding])`. The workers start with its first item."""
         resources, log = self.resources, self.run.log("eval.log")
         spec = EngineSpec(resources.engine, self.model.folder, resources.dtype, resources.gpus, self.longest)
-        spec = replace(spec, options=self.vllm_options)
+        asked = self.checkpoint or self.model.as_step_zero()
+        spec = replace(spec, options=self.vllm_options, adapter_rank=asked.rank)
 
         def fail(_: int, error: Exception) -> None:
             raise error_type([error])(f"{self.name}: {error}")
@@ -69,7 +87,7 @@ class ScoringJob:
                 self.stall_minutes,
                 fail,
             )
-            dispatcher.add([(self.model.as_step_zero(), _Items(self.name, requests_of, decoding), items)])
+            dispatcher.add([(asked, _Items(self.name, requests_of, decoding), items)])
             while dispatcher.busy:
                 stop_request.honour()
                 dispatcher.turn()

@@ -108,6 +108,7 @@ def _absolute_training_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
         "data": _absolute_data,
         "reward": absolute_function,
         "replay_prompts": _absolute_if_there,
+        "original": _absolute_if_there,
         "model": _absolute_if_there,
     }
     names = {key: re.sub(r"^(train|phases\.[^.]+)\.", "", key) for key in settings}

@@ -3,7 +3,6 @@
 What they have named is noted in their own configuration folder, as one empty file for each fingerprint.
 """
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -21,6 +20,7 @@ from tf_train.errors import UserError
 from tf_train.grading.built_in import names_a_function
 from tf_train.grading.user_function import absolute_function
 from tf_train.run_folder.folder import RunFolder
+from tf_train.runtime.environment import user_folder
 from tf_train.tasks.harness.definitions import is_yaml
 
 _REWARD_KEY = re.compile(r"(train|phases\.[^.]+)\.reward")
@@ -112,6 +112,5 @@ def _note(risks: Iterable[Risk]) -> None:
 
 
 def _note_of(risk: Risk) -> Path:
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     # Two fingerprints, since the other side chooses what is compared with them.
-    return folder / "tf-train" / "trusted" / (fingerprint(risk.identity) + fingerprint(risk.identity, "second half"))
+    return user_folder() / "trusted" / (fingerprint(risk.identity) + fingerprint(risk.identity, "second half"))

@@ -16,6 +16,8 @@ class Encoded:
     learn: list[bool]  # SFT's loss falls on these tokens
     reference: str = ""
     response_format: ResponseFormat = field(default_factory=ResponseFormat)  # of GRPO's rollouts
+    likeliest: bytes = b""  # of a row of the anchor, as in `ReplayRow`
+    likeliest_log_probs: bytes = b""
 
 
 def encode_example(example: Example, renderer: Renderer, plan: TrainingPlan, limit: int) -> tuple[list[Encoded], int]:

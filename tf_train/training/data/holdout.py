@@ -71,7 +71,7 @@ class Holdout:
             self._held.add(self._keys(example))
         name = re.sub(r"\W", "_", f"{HOLDOUT}_{data_name(Path(source)).lower()}") if self.tasks else HOLDOUT
         name = self.task_of[source] = f"{name}_{len(self.tasks)}" if name in self.tasks else name
-        self.tasks[name] = list(map(_record, chosen))
+        self.tasks[name] = list(map(as_record, chosen))
 
     def kept(self, examples: Examples) -> Examples:
         return examples.select(n for n, keys in enumerate(map(self._keys, examples)) if not self._held.shares(keys))
@@ -133,7 +133,7 @@ def _count(holdout: float | str, prompts: int) -> int:
     return max(1, round(holdout * prompts)) if holdout < 1 else int(holdout)
 
 
-def _record(example: Example) -> dict[str, Any]:
+def as_record(example: Example) -> dict[str, Any]:
     """In the form of a user's file."""
     if example.multiple_choice:
         asked = _conversation(as_messages(example.turns)) if example.turns else {"question": example.bare_question}

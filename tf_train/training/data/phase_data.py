@@ -54,6 +54,7 @@ class PhaseData:
             reward_fingerprint=self.reward.fingerprint if self.reward else None,
             replay_prompts=self.plan.replay_prompts and absolute_if_file(self.plan.replay_prompts),
             replay_fingerprint=self.replay_prompts.fingerprint if self.replay_prompts else None,
+            original=self.plan.original and absolute_if_file(self.plan.original),
             kl_reference=self.plan.kl_reference,
         )
 

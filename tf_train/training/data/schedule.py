@@ -19,6 +19,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tf_train import atomic
@@ -30,7 +31,7 @@ from tf_train.terminal import warn
 from tf_train.training.data.encoding import Encoded, encode_example
 from tf_train.training.data.example import Example, Spool
 from tf_train.training.data.phase_data import PhaseData
-from tf_train.training.data.replay import ReplayRow
+from tf_train.training.data.replay import DrawnRows, ReplayRow
 from tf_train.training.plan import TrainingPlan
 from tf_train.training.verl_config import token_limit
 
@@ -40,6 +41,8 @@ _ROWS = pa.schema(
         "learn": pa.large_list(pa.bool_()),
         "reference": pa.string(),
         "response_format": pa.string(),  # in JSON
+        "likeliest": pa.large_binary(),
+        "likeliest_log_probs": pa.large_binary(),
     }
 )
 _BATCH_ROWS = 1024
@@ -56,18 +59,18 @@ class Schedule:
     chat: bool = False  # whether any of its data uses the template
     order: "array[int]" = field(default_factory=lambda: array("q"))
     longest: int = 0
-    loss_weights: "array[float]" = field(default_factory=lambda: array("f"))  # with replay: of each row's tokens
+    loss_weights: "array[float]" = field(default_factory=lambda: array("f"))  # of each row's tokens, if not all 1
     _learned: "array[int]" = field(default_factory=lambda: array("q"))  # tokens, for each stored row
     _starts: "array[int]" = field(default_factory=lambda: array("q", [0]))  # of each stored row, among the sequences
     _spool: Spool = field(default_factory=Spool)
     _writer: Any = None
-    _batch: list[tuple[np.ndarray, np.ndarray, str, str]] = field(default_factory=list)
+    _batch: list[tuple[np.ndarray, np.ndarray, str, str, bytes, bytes]] = field(default_factory=list)
     _first_row: Sequence[Encoded] = ()
     _tallies: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     _answers_in_chat: set[bool] = field(default_factory=set)  # of the sources whose answers are generated
 
     @classmethod
-    def of(cls, data: PhaseData, renderer: Renderer, replay: Sequence[ReplayRow] = ()) -> "Schedule":
+    def of(cls, data: PhaseData, renderer: Renderer, drawn: DrawnRows | None = None) -> "Schedule":
         plan, context = data.plan, renderer.context_length
         room = context if plan.method == "sft" else context - plan.max_tokens
         if room < 1:
@@ -75,37 +78,44 @@ class Schedule:
         renderer = renderer.styled(None, plan.template_args, thinking=True)
         schedule = cls(plan, renderer, min(token_limit(plan) or room, room))
         with schedule._spool.writing() as file, pq.ParquetWriter(pa.PythonFile(file, "w"), _ROWS) as schedule._writer:
-            schedule._fill(data.examples, replay)
+            schedule._fill(data.examples, drawn or DrawnRows())
             schedule._write_batch()
         for warning in schedule._warnings():
             warn(warning)
         return schedule
 
-    def _fill(self, examples: dict[str, Sequence[Example]], replay: Sequence[ReplayRow]) -> None:
-        """Replay leaves the order of the other rows as it is, so runs with and without it see the same data."""
-        plan, task_rows, replayed_rows = self.plan, self._mixture(examples), self._replayed(replay)
+    def _fill(self, examples: dict[str, Sequence[Example]], drawn: DrawnRows) -> None:
+        """Drawn rows leave the order of the others as it is, so runs with and without them see the same data."""
+        plan, task_rows = self.plan, self._mixture(examples)
+        replayed_rows, anchor_rows = (
+            self._replayed(drawn.replay, "self-replay"),
+            self._replayed(drawn.anchor, "the anchor"),
+        )
         for first in range(0, plan.steps * plan.batch_size, plan.batch_size):
             replayed = plan.replayed_among(first + plan.batch_size) - plan.replayed_among(first)
             own, others = list(islice(task_rows, plan.batch_size - replayed)), list(islice(replayed_rows, replayed))
-            self.order.extend(own + others)
-            if plan.replay:
+            anchored = list(islice(anchor_rows, plan.anchor_rows))
+            self.order.extend(own + others + anchored)
+            if plan.replay or plan.anchor:
                 self.loss_weights.extend([1.0] * len(own) + self._replay_weights(own, others))
+                self.loss_weights.extend(plan.anchor / len(anchored) / self._learned[row] for row in anchored)
 
     def _replay_weights(self, task_rows: Sequence[int], replayed_rows: Sequence[int]) -> list[float]:
         """VERL's loss is a mean over tokens. With these, a replayed row counts as much as the task's average row."""
         typical = fmean(self._learned[row] for row in task_rows or replayed_rows)
         return [typical / self._learned[row] for row in replayed_rows]
 
-    def _replayed(self, replay: Sequence[ReplayRow]) -> Iterator[int]:
+    def _replayed(self, replay: Sequence[ReplayRow], purpose: str) -> Iterator[int]:
         self.chat |= self.renderer.uses_chat(self.plan.chat_template, False)
         usable = [row for row in replay if len(row.prompt_tokens) + len(row.response_tokens) <= self.token_limit]
         if not usable:
-            raise UserError(f"no row of self-replay fits in {self.token_limit} tokens (train.max_tokens).")
+            raise UserError(f"no row of {purpose} fits in {self.token_limit} tokens (train.max_tokens).")
         yield from cycle(map(self._add_replayed, usable))
 
     def _add_replayed(self, row: ReplayRow) -> int:
         learn = [False] * len(row.prompt_tokens) + [True] * len(row.response_tokens)
-        return self._store([Encoded(row.prompt_tokens + row.response_tokens, learn)])
+        tokens, kept = row.prompt_tokens + row.response_tokens, (row.likeliest, row.likeliest_log_probs)
+        return self._store([Encoded(tokens, learn, "", ResponseFormat(), *kept)])
 
     def _mixture(self, examples: dict[str, Sequence[Example]]) -> Iterator[int]:
         """Each row comes from the source that is furthest behind its share, so every batch has the mixture."""
@@ -154,7 +164,8 @@ class Schedule:
         for each in sequences:
             self.longest = max(self.longest, len(each.tokens))
             form = msgspec.json.encode(each.response_format).decode()
-            self._batch.append((np.array(each.tokens, np.int32), np.array(each.learn), each.reference, form))
+            tokens, learn = np.array(each.tokens, np.int32), np.array(each.learn)
+            self._batch.append((tokens, learn, each.reference, form, each.likeliest, each.likeliest_log_probs))
         if len(self._batch) >= _BATCH_ROWS:
             self._write_batch()
         self._starts.append(self._starts[-1] + len(sequences))
@@ -215,7 +226,10 @@ class Schedule:
             counts = np.diff(starts)[order]
             drawn = np.repeat(np.arange(len(order)), counts)  # for each sequence, its row's place in the order
             within = np.arange(len(drawn)) - (np.cumsum(counts) - counts)[drawn]
-            columns = {"row": starts[order][drawn] + within, "step": drawn // self.plan.batch_size}
+            columns = {
+                "row": starts[order][drawn] + within,
+                "step": drawn // (self.plan.batch_size + self.plan.anchor_rows),
+            }
             weights = {"loss_weight": np.asarray(self.loss_weights)[drawn]} if self.loss_weights else {}
             pq.write_table(pa.table(columns | weights), scratch)
 
@@ -229,6 +243,7 @@ class ScheduledRows:
         self._order = order["row"].to_numpy()
         self.steps = order["step"].to_numpy()  # of each, from 0
         self.loss_weights = order["loss_weight"].to_numpy() if "loss_weight" in order.column_names else None
+        self.has_anchor = bool(pc.max(pc.binary_length(self._rows["likeliest"])).as_py())
 
     def __len__(self) -> int:
         return len(self._order)

@@ -16,8 +16,15 @@ from verl.workers.engine.fsdp import transformer_impl
 
 from tf_train.errors import UserError
 from tf_train.training.packing import PACKABLE, group_by_length
-from tf_train.training.trainers.log_probs import token_log_probs
+from tf_train.training.trainers.log_probs import Anchored, token_log_probs, top_entropy
 from tf_train.training.trainers.packed_attention import use_packed_attention
+from tf_train.training.trainers.sft_loss import (
+    ANCHOR_MASK,
+    LIKELIEST,
+    LIKELIEST_LOG_PROBS,
+    TOP_ENTROPY,
+    WEIGHS_BY_ENTROPY,
+)
 from tf_train.training.verl_config import FLASH_ATTENTION
 
 # VERL's registry prefers an engine for the vendor in VERL_ENGINE_VENDOR to its own for the same device.
@@ -75,19 +82,36 @@ class PackingEngine(FSDPEngineWithLMHead):
         if self._own_attention:
             inputs["row_lengths"] = lengths
         if self._packs and not any(_setting(micro_batch, name) for name in _NEEDS_ALL_LOGITS):
-            inputs["logits_to_keep"] = layout["kept"] = _before_learned_tokens(micro_batch["loss_mask"], lengths)
+            masks = (micro_batch.get(name, None) for name in ("loss_mask", ANCHOR_MASK))
+            learned = [_before_learned_tokens(mask, lengths) for mask in masks if mask is not None]
+            inputs["logits_to_keep"] = layout["kept"] = torch.cat(learned)
         return inputs, layout
 
     def prepare_model_outputs(
         self, output: Any, output_args: dict[str, Any], micro_batch: Any, logits_processor_func: Any
     ) -> dict[str, Any]:
+        weighs_by_entropy, anchor_mask = _setting(micro_batch, WEIGHS_BY_ENTROPY), micro_batch.get(ANCHOR_MASK, None)
         if self._verl_lays_out or any(_setting(micro_batch, name) for name in _NEEDS_ALL_LOGITS):
+            if weighs_by_entropy or anchor_mask is not None:
+                raise UserError(
+                    "train.anchor and train.eaft need the logits, which VERL keeps to itself with use_fused_kernels, "
+                    "ulysses_sequence_parallel_size or pad_to_length. Leave that key out"
+                )
             return super().prepare_model_outputs(output, output_args, micro_batch, logits_processor_func)
         offsets, with_entropy = micro_batch["input_ids"].offsets(), _setting(micro_batch, "calculate_entropy")
-        read = _read_packed if self.use_remove_padding else _read_padded
-        log_probs, entropy = read(output.logits, output_args, offsets, with_entropy)
+        labels = output_args["input_ids_rmpad_rolled"]
+        # Indexing the first dimension away would copy the logits' gradient.
+        logits = output.logits.flatten(0, 1)
+        tokens, temperatures = (_packed if self.use_remove_padding else _padded)(output.logits, output_args, offsets)
+        anchored = None if anchor_mask is None else _anchored(micro_batch, tokens)
+        log_probs, entropy = token_log_probs(logits, labels[tokens], temperatures, with_entropy, anchored)
         values = {"log_probs": log_probs} | ({"entropy": entropy} if with_entropy else {})
-        return {name: torch.nested.nested_tensor_from_jagged(each, offsets) for name, each in values.items()}
+        values |= {TOP_ENTROPY: top_entropy(logits)} if weighs_by_entropy else {}
+        real = tokens >= 0
+        by_token = {
+            name: each.new_zeros(len(labels)).index_copy(0, tokens[real], each[real]) for name, each in values.items()
+        }
+        return {name: torch.nested.nested_tensor_from_jagged(each, offsets) for name, each in by_token.items()}
 
 
 def _setting(batch: Any, name: str) -> Any:
@@ -101,21 +125,27 @@ def _before_learned_tokens(loss_mask: Any, lengths: list[int]) -> torch.Tensor:
     return learned.roll(-1).nonzero()[:, 0]
 
 
-def _read_packed(logits: torch.Tensor, layout: dict[str, Any], offsets: Any, with_entropy: bool) -> list[torch.Tensor]:
-    """A value for each token, which is 0 where no logits were made."""
-    labels, temperatures = layout["input_ids_rmpad_rolled"], layout["temperature_rmpad"]
-    kept = layout.get("kept", torch.arange(len(labels), device=labels.device))
-    # Indexing the first dimension away would copy the logits' gradient.
-    values = token_log_probs(logits.squeeze(0), labels[kept], temperatures[kept], with_entropy)
-    return [each.new_zeros(len(labels)).index_copy(0, kept, each) for each in values]
+def _packed(logits: torch.Tensor, layout: dict[str, Any], offsets: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """For each row of logits: its token's place in the micro-batch, and its temperature."""
+    tokens = layout.get("kept", torch.arange(len(layout["input_ids_rmpad_rolled"]), device=logits.device))
+    return tokens, layout["temperature_rmpad"][tokens]
 
 
-def _read_padded(logits: torch.Tensor, layout: dict[str, Any], offsets: Any, with_entropy: bool) -> list[torch.Tensor]:
-    width = logits.shape[1]
-    real = (torch.arange(width, device=logits.device) < offsets.diff()[:, None]).flatten()
-    labels = torch.zeros_like(real, dtype=torch.long).masked_scatter(real, layout["input_ids_rmpad_rolled"])
-    values = token_log_probs(logits.flatten(0, 1), labels, layout["temperature"].repeat_interleave(width), with_entropy)
-    return [each[real] for each in values]
+def _padded(logits: torch.Tensor, layout: dict[str, Any], offsets: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """Likewise, with the place -1 for padding."""
+    columns = torch.arange(logits.shape[1], device=logits.device)
+    tokens = (offsets[:-1, None] + columns).where(columns < offsets.diff()[:, None], -1)
+    return tokens.flatten(), layout["temperature"].repeat_interleave(len(columns))
+
+
+def _anchored(micro_batch: Any, tokens: torch.Tensor) -> Anchored | None:
+    is_anchored = micro_batch[ANCHOR_MASK].values().roll(-1) > 0
+    if not (count := int(is_anchored.sum())):
+        return None
+    rows = (is_anchored.cumsum(0) - 1).where(is_anchored, -1)  # the last token predicts nothing, so padding gets -1
+    return Anchored(
+        rows[tokens], *(micro_batch[name].values().view(count, -1) for name in (LIKELIEST, LIKELIEST_LOG_PROBS))
+    )
 
 
 def _padded_micro_batches(data: Any, dp_group: Any, **_: Any) -> tuple[list[Any], list[list[int]]]:

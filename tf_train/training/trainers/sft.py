@@ -1,4 +1,4 @@
-"""VERL's SFT trainer for one node, with our seed, data order and saving. One of these runs on each GPU."""
+"""VERL's SFT trainer for one node, with our seed, data order, loss and saving. One of these runs on each GPU."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from omegaconf import DictConfig
 from verl.trainer.sft_trainer import SFTTrainer
@@ -15,6 +16,7 @@ from verl.utils.distributed import destroy_global_process_group, initialize_glob
 from tf_train.training.job import TrainerJob
 from tf_train.training.trainers.export import export_checkpoint
 from tf_train.training.trainers.saver import Saver
+from tf_train.training.trainers.sft_loss import ANCHOR_LOSS, WEIGHS_BY_ENTROPY, sft_loss
 from tf_train.training.trainers.worker_setup import prepare_worker
 
 
@@ -34,6 +36,7 @@ class SavesAfterSteps:
 
     def take_over_saving(self, job: TrainerJob) -> None:
         self._job, self._step, self._saver = job, job.resume_step, Saver(job)
+        self.training_client.set_loss_fn(loss_fn=sft_loss)
         self.train_sampler.shuffle = False
         self.train_dataset.processes = job.placement.world_size
         self.train_dataloader.collate_fn = partial(_collate_sequences, self.collate_fn)
@@ -47,6 +50,18 @@ class SavesAfterSteps:
     def _train_step(self, data: Any) -> Any:
         raise NotImplementedError
 
+    def _start_step(self, data: Any) -> Any:
+        self._step += 1
+        tensordict_utils.assign_non_tensor(data, **{WEIGHS_BY_ENTROPY: self._job.plan.eaft})
+        return self._train_batch(data=data)
+
+    def _metrics(self, output: Any) -> dict[str, Any]:
+        """Changed in place, since VERL logs them too. It gives the anchor's loss by process and micro-batch."""
+        metrics = tensordict_utils.get(output, "metrics")
+        if parts := metrics.pop(ANCHOR_LOSS, None):
+            metrics["anchor_kl"] = float(np.hstack(parts).sum()) / self._job.plan.anchor
+        return metrics
+
     def _save(self, with_state: bool, export: Callable[[Path], None]) -> None:
         write_state = partial(self._state_handler.save_checkpoint, step=self._step - self._job.plan.start)
         self._saver.save(self._step, write_state if with_state else None, export)
@@ -54,14 +69,13 @@ class SavesAfterSteps:
 
 class NodeSftTrainer(SavesAfterSteps, SFTTrainer):
     def _train_step(self, data: Any) -> Any:
-        output = self._train_batch(data=data)
-        self._step += 1
+        output = self._start_step(data)
         # The first process decides, since timers differ.
         with_state = torch.tensor(self._saver.needs_state(self._step), dtype=torch.int32)
         torch.distributed.broadcast(with_state, src=0)
         self._save(bool(with_state), partial(export_checkpoint, self.engine.module, self._job))
         if self.rank == 0:
-            self._saver.end_step(self._step, tensordict_utils.get(output, "metrics"))
+            self._saver.end_step(self._step, self._metrics(output))
         return output
 
 

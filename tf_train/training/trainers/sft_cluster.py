@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import ray
@@ -9,9 +10,7 @@ from omegaconf import DictConfig
 from verl.single_controller.base.decorator import Dispatch, register
 from verl.single_controller.ray import RayClassWithInitArgs, RayResourcePool, RayWorkerGroup
 from verl.trainer.sft_trainer_ray import SFTTrainer
-from verl.utils import tensordict_utils
 from verl.workers.engine_workers import TrainingWorker, TrainingWorkerConfig
-from verl.workers.utils.losses import sft_loss
 
 from tf_train.runtime.ray_session import ray_session
 from tf_train.training.job import TrainerJob
@@ -47,16 +46,13 @@ class ClusterSftTrainer(SavesAfterSteps, SFTTrainer):
             ray_cls_with_init=RayClassWithInitArgs(ray.remote(ExportingSftWorker), config=config, seed=trainer.seed),
             device_name=trainer.device,
         )
-        self.training_client.set_loss_fn(loss_fn=partial(sft_loss, config=None))
         self.training_client.reset()
 
     def _train_step(self, data: Any) -> Any:
-        future = self._train_batch(data)
-        metrics = tensordict_utils.get(future.get(), "metrics")
-        self._step += 1
+        output = self._start_step(data).get()
         self._save(self._saver.needs_state(self._step), partial(self.training_client.export_checkpoint, self._job))
-        self._saver.end_step(self._step, metrics)
-        return future
+        self._saver.end_step(self._step, self._metrics(output))
+        return SimpleNamespace(get=lambda: output)
 
 
 def train(config: DictConfig, job: TrainerJob) -> None:

@@ -4,10 +4,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import Dataset
 
 from tf_train.training.data.schedule import ScheduledRows
+from tf_train.training.trainers.sft_loss import ANCHOR_MASK, LIKELIEST, LIKELIEST_LOG_PROBS
 
 
 class SftDataset(Dataset):
@@ -30,17 +32,23 @@ class SftDataset(Dataset):
         return [self._sequence(each) if each < end else self._filler(first) for each in positions]
 
     def _filler(self, position: int) -> dict[str, torch.Tensor]:
+        """A step's first sequence is never the anchor's."""
         start = {name: tensor[:2] for name, tensor in self._sequence(position).items()}
         return start | {"loss_mask": torch.zeros_like(start["loss_mask"])}
 
     def _sequence(self, position: int) -> dict[str, torch.Tensor]:
         row, weights = self._rows[position], self._rows.loss_weights
         mask = torch.tensor(row.learn, dtype=torch.long)
-        return {
-            "input_ids": torch.tensor(row.tokens),
-            "position_ids": torch.arange(len(row.tokens)),
-            # VERL multiplies each token's loss by its mask, and divides by the sum of the batch's masks.
-            "loss_mask": mask if weights is None else mask * float(weights[position]),
+        # VERL multiplies each token's loss by its mask, and divides by the sum of the batch's masks.
+        mask = mask if weights is None else mask * float(weights[position])
+        sequence = {"input_ids": torch.tensor(row.tokens), "position_ids": torch.arange(len(row.tokens))}
+        if not self._rows.has_anchor:
+            return sequence | {"loss_mask": mask}
+        return sequence | {
+            "loss_mask": mask * (not row.likeliest),
+            ANCHOR_MASK: mask * bool(row.likeliest),
+            LIKELIEST: torch.tensor(np.frombuffer(row.likeliest, "<i4"), dtype=torch.long),
+            LIKELIEST_LOG_PROBS: torch.tensor(np.frombuffer(row.likeliest_log_probs, "<f4")),
         }
 
 
