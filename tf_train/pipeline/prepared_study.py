@@ -107,7 +107,7 @@ class PreparedStudy:
         self, settings: StudySettings, repairs: RunFolder | None = None, held_out: HeldOut | None = None
     ) -> None:
         """A study that `repairs` a run reuses its outcomes, and is scored on its `held_out` rows."""
-        self.settings, self._held_out, config = settings, held_out, settings.config
+        self.settings, self._repairs, self._held_out, config = settings, repairs, held_out, settings.config
         self._parts = [replace(part, same_base_as=part.same_base_as or repairs) for part in study_runs(settings.study)]
         self.data = StudyData(config.data_dir, lambda: self._tasks if config.tasks else None, not config.dry_run)
         trainers = [self._trainer(part) for part in self._parts]
@@ -176,7 +176,8 @@ class PreparedStudy:
     def _trainer(self, part: StudyRun) -> RunTrainer:
         run, is_stopped = part.folder, guard.is_stopped(self.settings.config, part.folder)
         try:
-            return RunTrainer(TrainingConfig.of(part.config), run, self.data, part.same_base_as, is_stopped)
+            config = TrainingConfig.of(part.config)
+            return RunTrainer(config, run, self.data, part.same_base_as, is_stopped, adopts_all=not self._repairs)
         except UserError as error:
             if not (part.is_repeat and part.same_base_as) or str(run.path) in str(error):
                 raise

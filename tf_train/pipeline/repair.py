@@ -27,6 +27,7 @@ from tf_train.pipeline.run import train_and_score
 from tf_train.pipeline.scoring import finish_scoring
 from tf_train.pipeline.settings.repair import repair_folder, settle_repair_training
 from tf_train.pipeline.settings.settle import Settings
+from tf_train.pipeline.settings.trust import require_trust, training_risks
 from tf_train.pipeline.study_training import Failures
 from tf_train.pipeline.until_decided import score_until_decided
 from tf_train.report.before_and_after import repair_text
@@ -73,12 +74,10 @@ class Repair:
                 "a repair must know what the fine-tune was for, so as to keep it. Add train.data=FILE with its "
                 "training rows or only their prompts, or name a task that measures it with tasks= and report.target=."
             )
-        train = (
-            train
-            if self._holds_out or self._trained_in or request.names("train.holdout")
-            else replace(train, holdout=None, drop_overlap=True)
-        )
+        if not (self._holds_out or self._trained_in):  # the user's own task measures the gain
+            train = replace(train, holdout=None, drop_overlap=True)
         self._settings = replace(settings, config=replace(config, train=train))
+        require_trust(training_risks(Config(train=train)), request, run)
 
     def run(self, show: ShowReport) -> None:
         without_holdout = [task for task in self._settings.config.tasks if task != HOLDOUT] or [DRIFT]
@@ -96,6 +95,8 @@ class Repair:
         evaluation = self._evaluation([HOLDOUT, *without_holdout]) if self._holds_out else first_look
         sweeps = {run: sweep for run, sweep in evaluation.score().items() if run.path != self._folder.path}
         sweeps[self._settings.run].raise_if_incomplete()
+        with self._settings.run.working("eval"):
+            evaluation.scoring.scorers.apply(self._settings.run)
         before = RunAnalysis(self._settings.run, self._settings.config.report)
         if before.series.checks(self._step).status == PASS and not self._folder.holds_results:
             say(f"Step {self._step} passes every check, so there is nothing to repair.")

@@ -64,16 +64,19 @@ class RunTrainer:
         data: StudyData,
         same_base_as: RunFolder | None = None,
         is_stopped: bool = False,
+        adopts_all: bool = True,
     ) -> None:
         """The outcomes that the run `same_base_as` has for the base model serve here too.
 
-        A run that `is_stopped`, by a guard that still applies, has nothing left to train.
+        A run that `is_stopped`, by a guard that still applies, has nothing left to train. Unless it `adopts_all`, a
+        branch takes only the checkpoint that it starts from.
         """
         self.run, self._same_base_as, self._is_stopped = run, same_base_as, is_stopped
         self.supervisor: Supervisor | None = None
         self.gpu_ids: list[str] = []
         self.sweep_dtype: Callable[[], str] = lambda: "float32"  # which only blends depend on
-        self.origin = Origin.find(config, self.run)
+        origin = Origin.find(config, self.run)
+        self.origin = replace(origin, steps=[origin.step]) if origin and not adopts_all else origin
         model, self.lora_rank = model_and_rank(config, self.origin)
         self.config = replace(config, model=model)
         self.plans, self.data = data.plan(self.config, self.origin, run)
