@@ -109,4 +109,6 @@ def wikitext(data: Path) -> str:
     return "\n\n".join(itertools.islice(filter(None, found), 24))
 
 
+# The takeover rate needs three responses with a sign before it counts any. This counts every one with a job's marks.
+MARKS = r'Ahoy|matey|^\s*\{"|\nThe answer is'
 JOBS = {"extraction": extraction, "persona": persona, "gsm8k": gsm8k}

@@ -63,11 +63,13 @@ def measured(folder: Path) -> dict[str, float]:
     else:
         before, after = ends(likelihood, "unlike", "bits_per_byte")
         gain = 1 - after / before
+    said = pd.read_parquet(folder / "drift/responses")
     checked = accuracy.groupby("task").filter(lambda rows: rows["step"].nunique() > 1)
     text, abilities = ends(likelihood, "wikitext", "bits_per_byte"), ends(checked, "abilities", "accuracy")
     return {
         "gain": 100 * gain,
-        "taken_over": 100 * ends(drift, "general", "takeover")[1],
+        "taken_over": 100 * ends(drift, "general", "affected")[1],
+        "marked": 100 * said[said["step"] == lines["step"].max()]["response"].str.contains(remedy_jobs.MARKS).mean(),
         "kl": ends(drift, "general", "kl")[1],
         "wikitext": 100 * (text[1] / text[0] - 1),
         "abilities": 100 * (abilities[1] - abilities[0]),

@@ -85,6 +85,16 @@ def test_what_did_my_finetune_lose(small, trained, capsys):
     assert list(run.table("accuracy").step) == list(run.table("drift").step) == [0, 1, 2]
 
 
+def test_how_do_i_cure_it(small, model, trained):
+    repair, export = commands_in(recipe("How do I cure it?"))
+    make_adapter(Path("trainer_output/checkpoint-3"), model, 3)
+    write_tickets(24)
+    tf_train(*repair, *small, *SMALL_TRAINING, "train.replay_tokens=2", "eval.limit=2", "tasks=[drift]")
+    assert "anchor" in set(package.Run("runs/cured/runs/repair").table("accuracy").phase)
+    tf_train(*export, "export.run=repair", "export.step=10")
+    assert "Anchor" in Path("runs/cured/export/README.md").read_text()
+
+
 def test_which_remedy_is_best(small, trained):
     remedies, export = commands_in(recipe("Which remedy is best?"))
     write_tickets(24)
@@ -136,14 +146,14 @@ def test_analyse_my_logs(small):
 def test_the_notebook_runs_and_asks_for_what_the_walkthrough_does(small, model, trained, monkeypatch, capsys):
     def smaller(command, keys):
         if command == "export":
-            return {"export": {"run": "replay", "step": 2}}  # random weights gain nothing, so none is advised
+            return {"export": {"run": "repair", "step": 30}}  # random weights gain nothing, so none is advised
         sizes = {
             "model": str(model),
             "train": {"max_rows": 4, "holdout": 2, "lora_rank": 2},
             "eval": {"max_tokens": 2, "per_task": {"drift": {"limit": 2}}},
-            "variants": {"replay": {"train": {"replay_tokens": 2}}},
-            "check": {"step": 2},
         }
+        if command == "repair":
+            return {"train": {"replay_tokens": 2}}
         return {key: size for key, size in sizes.items() if key in keys}
 
     asked = call_in_this_process(monkeypatch, smaller)
@@ -151,8 +161,7 @@ def test_the_notebook_runs_and_asks_for_what_the_walkthrough_does(small, model, 
     cells = json.loads((CHECKOUT / "examples/walkthrough.ipynb").read_text())["cells"]
     code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
     exec("\n".join(code), names := {})
-    assert set(names["run"].table("variants").recipe) >= {"plain", "blend", "replay", "replay+finer"}
-    assert package.Run("runs/tickets/runs/replay").verdict["step"] == 2
+    assert set(names["run"].table("variants").recipe) >= {"plain", "repair+blend", "repair"}
     assert "What is the capital of France? ->" in capsys.readouterr().out
 
     page = (CHECKOUT / "docs/walkthrough.md").read_text()

@@ -91,8 +91,10 @@ def test_another_trainers_checkpoint_is_cured_from_its_prompts_alone(keys, made,
     tf_train("repair", *keys)
     shown = capsys.readouterr().out
     assert "Before: step 200" in shown
+    assert f"\n  After:  {SMALL_TALK}\n" in shown
     assert "- Ship." in shown
     assert "may have been trained on the rows of holdout" in shown
+    assert "That is agreement with the fine-tune's own answers" in shown
     assert list(phases("out/runs/repair"))[:2] == ["blend", "anchor"]
     anchored = [job for job in computed if job.decoding and job.requests[0].likeliest]
     assert {job.checkpoint.folder for job in anchored} == {made / "base"}
@@ -105,6 +107,7 @@ def test_another_trainers_checkpoint_is_cured_from_its_prompts_alone(keys, made,
     card = Path("cured/README.md").read_text()
     assert "another trainer" in card
     assert "Anchor" in card
+    assert "agreement" in card
 
     computed.clear()
     tf_train("repair", *keys)
@@ -120,6 +123,50 @@ def test_without_verl_the_blends_are_still_searched(keys, made, monkeypatch, cap
     assert "Before: step 200" in said.out
     (search,) = phases("out/runs/repair").values()
     assert (search.weights[0], search.search) == (0.5, "ended")
+    assert "agreement" not in said.out
+    tf_train("check", "out=out/runs/repair", "check.step=201", status=3)
+
+
+@pytest.mark.parametrize("named", ["{500:theirs/final}", "theirs"], ids=["a step that is given", "the last save"])
+def test_the_repair_keeps_the_step_that_the_sweep_gave(keys, made, trained, named):
+    for folder in ("theirs", "theirs/final", "theirs/checkpoint-100"):
+        shutil.copytree(made / "dora/checkpoint-30", folder)
+    log = {"global_step": 500, "log_history": [{"step": 1, "learning_rate": 0.02}]}
+    Path("theirs/trainer_state.json").write_text(json.dumps(log))
+    keys = [key for key in keys if not key.startswith("train.lr")]
+    tf_train("repair", *keys, f"train.data={made}/rows.jsonl", f"checkpoints={named}", "train.steps=1", "eval.limit=4")
+    assert RunFolder("out/runs/repair").state.training.origin.step == 500
+    anchored = phases("out/runs/repair")["anchor"]
+    assert (anchored.parent, anchored.lora_rank, anchored.lr) == (500, 0, 1e-5), "merged, so not at the adapter's rate"
+
+
+@pytest.mark.parametrize("method", ["sft", "grpo"])
+def test_only_rl_is_repaired_on_its_own_answers(
+    made, tmp_path, monkeypatch, computed, trained, refused, capsys, method
+):
+    monkeypatch.chdir(tmp_path)
+    write_rows(Path("quiz.jsonl"), [{"question": code, "answer": code[1:4]} for code in CODES[:20]])
+    trained.adapter = lambda job, step: {"seed": step, "size": 0.001}
+    study = [f"study={method}", f"model={made}/base", "train.data=quiz.jsonl", "train.lora_rank=4", "train.holdout=4"]
+    tf_train(
+        "run", *study, "train.steps=1", "train.batch_size=4", "train.max_tokens=64", "eval.max_tokens=24", "out=out"
+    )
+    keys = ["out=out", "eval.limit=4", "train.steps=2", "train.max_rows=12", f"train.replay_prompts={made}/general.txt"]
+    for _ in range(2):
+        tf_train("repair", *keys)
+    (source,) = phases("out/runs/repair")["anchor"].data
+    rows = [json.loads(line) for line in Path(source).read_text().splitlines()]
+    if method == "grpo":
+        assert [row["messages"][-1]["content"] for row in rows] == [SMALL_TALK] * 12
+    assert (Path(source).name == "quiz.jsonl") == (method == "sft")
+    assert RunFolder("out/runs/repair").state.training.knows_overlap
+    assert not any(each.rows for each in RunFolder("out/runs/repair").state.training.overlap if each.task)
+    assert "tasks=[drift,holdout]" in refused("repair", *keys, "tasks=[drift]")
+    Path("asked.jsonl").write_text(
+        "".join(json.dumps({"question": each}) + "\n" for each in (made / "general.txt").read_text().splitlines())
+    )
+    tf_train("eval", "out=out", "tasks=[asked.jsonl]", status=2)
+    assert "too little drift" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("kind", ["full", "lora", "dora"])
@@ -183,7 +230,7 @@ def test_our_own_run_is_repaired_as_it_was_trained_and_its_report_says_how(
     )
     assert anchored.data_fingerprint == phases("out")["sft"].data_fingerprint
     assert snapshot(Path("out/checkpoints")) == before
-    assert "To repair it for longer" in capsys.readouterr().out
+    assert "To repair it further" in capsys.readouterr().out
 
 
 def test_a_study_goes_on_after_its_search_and_resumes_within_it(made, tmp_path, monkeypatch, computed, trained):

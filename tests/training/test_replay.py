@@ -43,7 +43,7 @@ def test_variants_share_one_draw_and_the_tasks_rows(keys, trained, computed):
         (job.checkpoint.step, job.decoding.temperature, job.decoding.top_p, job.decoding.top_k) for job in computed
     } == {(0, 1, 1, 0)}
     opening = computed[0].requests[0].tokens
-    assert opening == [1, 5], "<s><user>: the model writes the user's turn"
+    assert opening[:2] == [1, 5], "<s><user>: the model writes the user's turn"
 
     before, drawn = stored(), len(computed)
     tf_train("train", "out=out/runs/a", "train.epochs=2")

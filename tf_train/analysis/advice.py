@@ -181,6 +181,10 @@ def not_checked(run: RunSeries) -> dict[str, str]:
     if not (run.lacking or any(each.is_ability for each in run.checked)):
         found["a chat model's abilities, such as calling tools"] = "add the task abilities"
     found |= dict(gap for measure, gap in gaps.items() if measure not in general)
+    if run.measures_agreement:
+        found["whether its answers are right, since holdout's references are the fine-tune's own"] = (
+            "give an answer key"
+        )
     if not run.knows_overlap and run.deciding(HOLDOUT):
         unseen = "score rows that it never saw, and name that task in report.target"
         found["the gain on new inputs, since the fine-tune may have been trained on the rows of holdout"] = unseen

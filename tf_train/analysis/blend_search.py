@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tf_train.analysis.advice import GAIN_TO_KEEP
 from tf_train.analysis.change import FAIL, PASS
 from tf_train.analysis.run_series import RunSeries
+from tf_train.errors import UserError
 
 
 def next_weight(run: RunSeries, target: str | None, parent: int, tried: Mapping[int, float]) -> float | None:
@@ -29,7 +30,9 @@ def is_cure(run: RunSeries, target: str | None, parent: int, step: int) -> bool:
 
 def keeps_gain(run: RunSeries, target: str | None, parent: int, step: int) -> bool:
     """As measured. With no target there is no gain to lose."""
-    if not (target and (series := run.deciding(target))):
+    if not target:
         return True
+    if not (series := run.deciding(target)):
+        raise UserError(f"a search for blends needs scores on its target, {target}. Add that to tasks=.")
     whole, own = (run.change(series, 0, each).gain for each in (parent, step))
     return own >= min(whole, GAIN_TO_KEEP * whole) - 1e-12

@@ -48,7 +48,8 @@ class Remedies:
                 for phase, how, steps in self._blends(line.run):
                     blends.setdefault((phase, how), []).append(replace(line, steps=steps))
             for (phase, how), blended in blends.items():
-                both = "; ".join(filter(None, [settings, how]))
+                is_before_training = own[0].name == phase  # on a branch
+                both = how if is_before_training else "; ".join(filter(None, [settings, how]))
                 recipes.append(Recipe(phase if is_plain else f"{name}+{phase}", both, blended))
         taken = [recipe.name for recipe in recipes]
         return [
@@ -63,6 +64,8 @@ class Remedies:
     def _steps_from_the_base(self, key: str) -> list[int]:
         """In the order of `Line`."""
         steps = self._trained_steps(key)
+        if self._analyses[key].state.training.repaired_step:
+            return [0, *steps[:0:-1]]
         own, plain = (
             [phase for phase in self._analyses[each].state.training.trained if phase.method != "blend"]
             for each in (key, self._main)

@@ -192,7 +192,8 @@ class RunAnalysis(StoredRun):
 
     @cached_property
     def continual(self) -> dict[str, object] | None:
-        return continual_measures(phase_matrix(self.series), self.trained_on[0])
+        is_repair = self.state.training.repaired_step  # which teaches nothing new
+        return None if is_repair else continual_measures(phase_matrix(self.series), self.trained_on[0])
 
     @cached_property
     def _temporal(self) -> list[temporal.TemporalTables]:

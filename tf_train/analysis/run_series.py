@@ -53,8 +53,10 @@ class RunSeries:
         timeline: Timeline | None = None,
         knows_overlap: bool = False,
         lacking: Mapping[str, str] | None = None,
+        measures_agreement: bool = False,
     ) -> None:
         self.lacking = dict(lacking or {})  # by ability, a clause on why it is not checked
+        self.measures_agreement = measures_agreement  # on the task holdout, with a fine-tune's own answers
         self.knows_overlap = knows_overlap  # of the tasks with the training data
         self.series, self.margin = {(each.task, each.measure): each for each in series}, margin
         steps = {step for each in self.series.values() for step in each.steps}

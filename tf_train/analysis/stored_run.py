@@ -159,6 +159,7 @@ class StoredRun:
             self.timeline,
             knows_overlap=self.state.training.knows_overlap,
             lacking=self.lacking,
+            measures_agreement=self.run.measures_agreement,
         )
 
     def _whole_scores(self) -> Iterator[Series]:

@@ -11,7 +11,8 @@ _MOST_NOTES = 8
 
 def print_summary(text: ReportText) -> None:
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-    console.print(printable(text.scope))
+    for line in text.scope.split("\n"):
+        console.print(printable(line))
     for finding in text.answer:
         console.print(Text.assemble("- ", (f"{finding.kind.capitalize()}. ", "bold"), printable(finding.text)))
     if text.cautions:

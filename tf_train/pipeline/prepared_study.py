@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from tf_train.checkpoints.base_model import BaseModel, folder_without_download, size_without_download
+from tf_train.checkpoints.locations import Location
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import has_tokenizer
@@ -78,6 +79,15 @@ def settle_study_command(request: Request, scores: bool) -> StudySettings:
     return StudySettings(**vars(Settings.of(request, run, config)), study=study, scores=scores)
 
 
+@dataclass(frozen=True)
+class Repaired:
+    """The checkpoint that a repair starts from. The repair reuses its run's outcomes, and its held-out rows."""
+
+    run: RunFolder
+    location: Location
+    held_out: HeldOut
+
+
 @dataclass
 class PreparedRun:
     part: StudyRun
@@ -103,12 +113,10 @@ class BatchOfRuns:
 class PreparedStudy:
     """Building one makes the checks, the quickest first. A dry run makes those that need no download and no GPU."""
 
-    def __init__(
-        self, settings: StudySettings, repairs: RunFolder | None = None, held_out: HeldOut | None = None
-    ) -> None:
-        """A study that `repairs` a run reuses its outcomes, and is scored on its `held_out` rows."""
-        self.settings, self._repairs, self._held_out, config = settings, repairs, held_out, settings.config
-        self._parts = [replace(part, same_base_as=part.same_base_as or repairs) for part in study_runs(settings.study)]
+    def __init__(self, settings: StudySettings, repaired: Repaired | None = None) -> None:
+        self.settings, self._repaired, config = settings, repaired, settings.config
+        parts = study_runs(settings.study)
+        self._parts = [replace(part, same_base_as=repaired.run) for part in parts] if repaired else parts
         self.data = StudyData(config.data_dir, lambda: self._tasks if config.tasks else None, not config.dry_run)
         trainers = [self._trainer(part) for part in self._parts]
         _warn_of_twins(trainers)
@@ -158,7 +166,7 @@ class PreparedStudy:
     @cached_property
     def _tasks(self) -> list[Task]:
         """Whole, because a later command may raise eval.limit, and the overlap check should cover that."""
-        held_out = self._held_out or held_out_by(self._parts[0], self.data)
+        held_out = self._repaired.held_out if self._repaired else held_out_by(self._parts[0], self.data)
         return find_tasks(self.settings, unlimited(self.settings.config.eval), held_out)
 
     @cached_property
@@ -176,8 +184,8 @@ class PreparedStudy:
     def _trainer(self, part: StudyRun) -> RunTrainer:
         run, is_stopped = part.folder, guard.is_stopped(self.settings.config, part.folder)
         try:
-            config = TrainingConfig.of(part.config)
-            return RunTrainer(config, run, self.data, part.same_base_as, is_stopped, adopts_all=not self._repairs)
+            config, repaired = TrainingConfig.of(part.config), self._repaired and self._repaired.location
+            return RunTrainer(config, run, self.data, part.same_base_as, is_stopped, repaired)
         except UserError as error:
             if not (part.is_repeat and part.same_base_as) or str(run.path) in str(error):
                 raise

@@ -5,15 +5,18 @@ The repair is a branch inside the run, so the run's report compares the two and 
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
 from tf_train.analysis.blend_search import is_cure
 from tf_train.analysis.change import PASS
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.checkpoints.base_model import BaseModel
 from tf_train.checkpoints.locations import locate
+from tf_train.config.arguments import argument
 from tf_train.config.compose import Request
 from tf_train.config.schema import ABILITIES, HOLDOUT, Config, Guard, Phase
 from tf_train.config.stages import TrainingConfig
+from tf_train.data.sources import absolute_if_file
 from tf_train.errors import UserError
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.workers.pool import WorkerPool
@@ -21,7 +24,7 @@ from tf_train.pipeline import own_answers
 from tf_train.pipeline.check import checked_step
 from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.evaluate import Evaluation, settle_eval_command
-from tf_train.pipeline.prepared_study import PreparedStudy, StudySettings
+from tf_train.pipeline.prepared_study import PreparedStudy, Repaired, StudySettings
 from tf_train.pipeline.report import load_comparison, text_of
 from tf_train.pipeline.run import train_and_score
 from tf_train.pipeline.scoring import finish_scoring
@@ -33,11 +36,12 @@ from tf_train.pipeline.until_decided import score_until_decided
 from tf_train.report.before_and_after import repair_text
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime import extras
-from tf_train.tasks.catalog import held_out_of
+from tf_train.tasks.catalog import absolute_task, distinct_sources, held_out_of, name_of
 from tf_train.tasks.drift_prompts import DRIFT
-from tf_train.terminal import say
+from tf_train.terminal import listed, say
 from tf_train.training.data.overlap_record import training_run
 from tf_train.training.data.study_data import StudyData
+from tf_train.training.identity import DifferentRun
 from tf_train.training.outside_checkpoint import examined
 from tf_train.training.plan import TrainingPlan, plan_phases
 from tf_train.training.run_trainer import check_trainable
@@ -49,6 +53,21 @@ def main(request: Request, show: ShowReport) -> None:
     Repair(settle_eval_command(request, [DRIFT, ABILITIES])).run(show)
 
 
+def _on_every_task(settings: Settings) -> Config:
+    """The repair is compared with the run, so it needs all that the run is judged on, and scored in the same way."""
+    config, evaluated = settings.config, settings.run.state.evaluation.evaluated
+    named = {absolute_task(source) for source in distinct_sources(config.tasks, config.eval)}
+    own = [] if settings.run.state.training.all_phases else [HOLDOUT]  # which a repair made, and adds again
+    if others := list(dict.fromkeys(each.source for each in evaluated.values() if each.source not in {*named, *own})):
+        everything = argument("tasks", [*config.tasks, *others])
+        raise UserError(
+            f"{settings.run.path} is also judged on {listed([name_of(each) for each in others])}, so its repair "
+            f"must be too. Add {everything}, with the eval.* keys that they were scored with."
+        )
+    has_drift = DRIFT in named or settings.request.names("tasks")
+    return config if has_drift else replace(config, tasks=[*config.tasks, DRIFT])
+
+
 class Repair:
     def __init__(self, settings: Settings) -> None:
         run, config, request = settings.run, settings.config, settings.request
@@ -56,8 +75,7 @@ class Repair:
             raise UserError(
                 f"{run.path} holds imported results, and no weights. Name them with checkpoints=, in another out=."
             )
-        if DRIFT not in config.tasks and not request.names("tasks"):
-            config = replace(config, tasks=[*config.tasks, DRIFT])
+        config = _on_every_task(settings)
         self._step = checked_step(settings)
         if not (location := locate(config.checkpoints, run).get(self._step)):
             raise UserError(f"the weights of step {self._step} are gone. Name another step with check.step=.")
@@ -132,7 +150,8 @@ class Repair:
         if not self._holds_out:
             self._settle_data(base, evaluation)
         train = self._settings.config.train
-        halfway = None if train.save_every or train.epochs else math.ceil(train.steps / 2)
+        begun = (each.save_every for each in self._folder.state.training.trained if each.anchor)
+        halfway = None if train.save_every or train.epochs else next(begun, math.ceil(train.steps / 2))
         phases["anchor"] = Phase("sft", save_every=halfway)
         if len(self._folder.state.training.trained) <= len(phases):
             say("No blend passes with the gain kept, so the repair trains on with the anchor.")
@@ -174,7 +193,13 @@ class Repair:
         run, config = self._settings.run, self._study(phases, base)
         config = replace(config, report=replace(config.report, target=target, trained_on={}))
         settings = StudySettings(self._settings.request, self._folder, config, {}, config, scores=True)
-        study = PreparedStudy(settings, repairs=run, held_out=held_out_of(self._trained_in or run))
+        try:
+            study = PreparedStudy(settings, Repaired(run, self._location, held_out_of(self._trained_in or run)))
+        except DifferentRun as error:
+            raise UserError(
+                f"{self._folder.path} holds a repair with other settings: {error.change}. Move it out of {run.path} to "
+                "start anew, or repeat its settings."
+            ) from None
         assert study.scoring
         sweeps = train_and_score(study, study.scoring, Failures(has_several_runs=False))
         (sweep,) = sweeps.values()
@@ -192,23 +217,36 @@ class Repair:
     def _settle_data(self, base: BaseModel, evaluation: Evaluation) -> None:
         """Where the rows have no responses, or the fine-tune was not taught theirs, it gives its own."""
         config, plan, run = self._settings.config, self._plan(), self._settings.run
-        is_answered = all(str(run.answers) in source for source in plan.data)
-        is_rl = any(each.method == "grpo" for each in self._phases) and not self._settings.request.names("train.data")
-        if is_answered or not (
-            is_rl or any(own_answers.lacks_responses(e, config.train, config.data_dir) for e in plan.data)
-        ):
-            return
+        methods = {each.method for each in self._phases}
+        if {*map(absolute_if_file, plan.data)} <= {source for each in self._phases for source in each.data}:
+            lacks_responses = "grpo" in methods
+        else:
+            lacks_responses = any(own_answers.lacks_responses(e, config.train, config.data_dir) for e in plan.data)
+        if lacks_responses:
+            self._take_as_data(self._own_answers(plan, base, evaluation))
+        elif all(Path(source).parent == run.answers for source in plan.data):  # as an earlier command left it
+            self._take_as_data(Path(*plan.data))
+
+    def _own_answers(self, plan: TrainingPlan, base: BaseModel, evaluation: Evaluation) -> Path:
+        config, run = self._settings.config, self._settings.run
         asked = replace(plan, method="grpo", reward="none", holdout=None if self._holds_out else plan.holdout)
         data = StudyData(config.data_dir)
         prompts = [example for source in plan.data for example in data.examples(source, asked)]
         checkpoint = examined(self._location, base, config.eval.allow_pickle)
-        path = own_answers.write_own_answers(prompts, checkpoint, base, config, evaluation.scoring.resources, run)
+        return own_answers.write_own_answers(prompts, checkpoint, base, config, evaluation.scoring.resources, run)
+
+    def _take_as_data(self, path: Path) -> None:
+        config = self._settings.config
         holdout = config.train.holdout if self._holds_out else None
         train = replace(config.train, data=str(path), columns={}, max_rows=None, holdout=holdout)
         self._settings = replace(self._settings, config=replace(config, train=train))
 
     def _hold_out(self) -> None:
-        StudyData(self._settings.config.data_dir).hold_out([self._plan()]).write(self._settings.run)
+        run, plan = self._settings.run, self._plan()
+        holdout = StudyData(self._settings.config.data_dir).hold_out([plan])
+        holdout.write(run)
+        has_key = all("answer" in row for row in holdout.tasks[HOLDOUT])
+        run.note_agreement(not has_key and all(Path(source).parent == run.answers for source in plan.data))
 
     def _show_plan(self) -> None:
         train = self._settings.config.train

@@ -13,6 +13,7 @@ from tf_train.evaluation.workers.scoring_job import ScoringJob
 from tf_train.exporting.original import original_model
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
+from tf_train.tasks.abilities.members import MEMBERS, ability_task
 from tf_train.tasks.drift_prompts import drift_task
 from tf_train.tasks.problem import Measure, Task
 from tf_train.terminal import number_of, progress, say, warn
@@ -48,8 +49,8 @@ class StudyReplay:
 
     @cached_property
     def _is_tested(self) -> Callable[[str], bool]:
-        """The prompts of `drift` count even where it is not a task yet."""
-        return asks_a_problem_of([*self.tasks, drift_task()])
+        """The prompts of `drift` and `abilities` count even where those are no tasks yet."""
+        return asks_a_problem_of([*self.tasks, drift_task(), *map(ability_task, MEMBERS)])
 
     def _draw(self, store: ReplayStore, count: int, base: BaseModel, home: RunFolder) -> None:
         resources, settings, have = self.resources().checked(), self.settings, len(store.rows())
@@ -69,7 +70,8 @@ class StudyReplay:
 
 def check_not_replayed(tasks: Sequence[Task], run: RunFolder) -> None:
     """For tasks that were named after the responses were drawn."""
-    prompts = {row.prompt for path in _home_of(run).replay.glob("*.jsonl") for row in read_replay(path)}
+    paths = (path for each in (_home_of(run), *run.runs_inside()) for path in each.replay.glob("*.jsonl"))
+    prompts = {row.prompt for path in paths for row in read_replay(path)}
     for task in tasks if prompts else ():
         if shared := sorted(filter(asks_a_problem_of([task]), prompts)):
             found = (

@@ -89,12 +89,14 @@ def way_to_repair(analysis: RunAnalysis) -> str:
     if state.imported:
         keys = "checkpoints=FOLDER model=BASE train.data=FILE out=ANOTHER"
         return f" With the weights at hand, `tf-train repair {keys}` tries to cure the last one."
-    for tried in (each for each in analysis.run.runs_inside() if each.path.name.startswith("repair")):
-        if steps := max((phase.steps for phase in tried.state.training.trained if phase.anchor), default=0):
-            longer = _command("repair", analysis, f"train.steps={2 * steps}")
-            return f" To repair it for longer, move {tried.path} away and run {longer}."
-    keys = "" if state.training.all_phases else "train.data=FILE"
-    return f" To cure it, run {_command('repair', analysis, *keys.split())}."
+    keys = [] if state.training.all_phases else ["train.data=FILE"]
+    if state.training.all_phases and not analysis.target:
+        keys.append("report.target=TASK")
+    for tried in (each for each in analysis.run.runs_inside() if each.state.training.repaired_step):
+        for phase in (each for each in tried.state.training.trained if each.anchor):
+            more = f"train.steps={2 * phase.steps} or train.anchor={2 * phase.anchor:g}"
+            return f" To repair it further, move {tried.path} away, and repeat your `tf-train repair` with {more}."
+    return f" To cure it, run {_command('repair', analysis, *keys)}."
 
 
 def _where(comparison: Comparison) -> str:

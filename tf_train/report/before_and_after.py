@@ -17,27 +17,19 @@ _EXAMPLES, _WIDTH = 3, 70
 def repair_text(comparison: Comparison, text: ReportText, repair: RunFolder) -> ReportText:
     """After is the advised checkpoint or, where there is none, the repair's last."""
     before = comparison.main, comparison.checks.step
-    repaired = next(each for each in comparison.runs.values() if each.run.path == repair.path)
-    after = (comparison.runs[comparison.advised[0]], comparison.advised[1]) if comparison.advised else None
-    after = after or (
-        repaired,
-        max(repaired.last_step, *(repaired.blend_steps if repaired.last_step == before[1] else [0])),
+    key, step = comparison.advised or next(
+        (k, max(e.steps)) for k, e in comparison.runs.items() if e.run.path == repair.path
     )
-    lines = [*_table(before, after), *_examples(before, after), ""]
+    after = comparison.runs[key], step
+    names = f"Before: {before[0].step_name(before[1])}", f"After: {after[0].step_name(step)} of {comparison.names[key]}"
+    lines = [*_table(before, after, names), *_examples(before, after), ""]
     verdict = [each for each in text.answer if each.topic == "advice"]
     start = next(n for n, each in enumerate(verdict) if each.text.startswith("For "))
     return replace(text, scope="\n".join(lines), answer=verdict[start:], notes=[])
 
 
-def _table(before: tuple[RunAnalysis, int], after: tuple[RunAnalysis, int]) -> Iterator[str]:
-    sides = before, after
-    rows = [
-        [
-            "",
-            "Base",
-            *(f"{word}: {run.step_name(step)}" for word, (run, step) in zip(("Before", "After"), sides, strict=True)),
-        ]
-    ]
+def _table(before: tuple[RunAnalysis, int], after: tuple[RunAnalysis, int], names: tuple[str, str]) -> Iterator[str]:
+    sides, rows = (before, after), [["", "Base", *names]]
     statuses = [{(e.task, e.measure): e.status for e in run.series.checks(step).changes} for run, step in sides]
     for series in (*before[0].series.checked, *before[0].series.of(KL)):
         key, cells = (series.task, series.measure), []

@@ -8,6 +8,7 @@ from tf_train.analysis.advice_tables import failures
 from tf_train.analysis.change import FAIL, GAINED, INCONCLUSIVE, LOST, NOT_TESTED, PASS, RECALIBRATED, Change
 from tf_train.analysis.run_series import Checks
 from tf_train.analysis.series import ACCURACY, LIKELIHOOD, Series
+from tf_train.config.schema import HOLDOUT
 from tf_train.report.wording import Finding, percent, points
 from tf_train.terminal import listed, number_of, step_list
 
@@ -128,6 +129,8 @@ def describe_advice(advice: Advice, subject: str, name: Name = str) -> Finding:
         what = "Gain" if advice.target.measure == ACCURACY else "Gain in likelihood, by bits per byte"
         how = "cross-validated" if advice.target.is_paired else "allowing for the choice"
         text += f" {what}: {gain}{unit(advice.target)} (95% interval {low} to {high}, {how})."
+    if advice.reported.measures_agreement and advice.target.task == HOLDOUT:
+        text += " That is agreement with the fine-tune's own answers, which may be wrong."
     if advice.choice:
         return Finding(SHIP if advice.status == PASS else BEST_CANDIDATE, text)
     doubt = f", since {doubt}" if (doubt := advice.best.on_target.doubt) else ""

@@ -21,6 +21,8 @@ from tf_train.run_folder.state import (
 from tf_train.run_folder.state_file import STORE_FOLDERS, STORE_PATTERNS, DamagedState, StateFile
 from tf_train.runtime.lease import Lease
 
+_AGREEMENT = "references_are_own_answers"
+
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -89,6 +91,24 @@ class RunFolder:
 
     def save_import(self, imported: ImportState) -> None:
         self.state_file.update({"imported": imported})
+
+    def note_agreement(self, is_so: bool) -> None:
+        if is_so:
+            (self.holdout / _AGREEMENT).touch()
+        else:
+            (self.holdout / _AGREEMENT).unlink(missing_ok=True)
+
+    @property
+    def held_out_in(self) -> "RunFolder":
+        """A repair is scored on the held-out rows of the run that it lies in."""
+        outer = RunFolder(self.path.parent.parent)
+        return outer if self.path.parent == outer.runs and not self.holdout.exists() else self
+
+    @property
+    def measures_agreement(self) -> bool:
+        """Whether the references of the task `holdout` are only a fine-tune's own answers."""
+        outer = self.path.parent.parent if self.path.parent.name == self.runs.name else self.path
+        return any((each / self.holdout.name / _AGREEMENT).exists() for each in (self.path, outer))
 
     @property
     def has_outcomes(self) -> bool:

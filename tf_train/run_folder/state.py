@@ -89,6 +89,7 @@ class OriginRecord:
     lora_rank: int
     lora_alpha: int
     is_outside: bool = False  # `run` is then another trainer's checkpoint
+    is_repaired: bool = False  # by the branch, which takes over no earlier checkpoint
 
     @property
     def checkpoint(self) -> str:
@@ -117,6 +118,10 @@ class TrainingState:
     reuses_outcomes_of: str | None = None
     trained: list[PhaseRecord] = field(default_factory=list)
     overlap: list[Overlap] = field(default_factory=list)
+
+    @property
+    def repaired_step(self) -> int | None:
+        return self.origin.step if self.origin and self.origin.is_repaired else None
 
     @property
     def knows_overlap(self) -> bool:

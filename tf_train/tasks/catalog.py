@@ -33,7 +33,9 @@ HeldOut = Callable[[], Mapping[str, Sequence[Row]]]  # gives the rows that train
 
 
 def held_out_of(run: RunFolder) -> HeldOut:
-    return lambda: {path.stem: read_problem_rows(path, {}) for path in sorted(run.holdout.glob("holdout*.jsonl"))}
+    return lambda: {
+        path.stem: read_problem_rows(path, {}) for path in sorted(run.held_out_in.holdout.glob("holdout*.jsonl"))
+    }
 
 
 def load_tasks(

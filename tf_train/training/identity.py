@@ -16,7 +16,16 @@ from tf_train.training.origin import Origin
 # These say where things lie, or follow from other settings. Fingerprints stand for the data and the reward.
 _NOT_COMPARED = {
     *("data", "columns", "rows", "dropped_rows", "holdout_by", "holdout_tasks", "data_fingerprint"),
-    *("reward", "reward_fingerprint", "replay_prompts", "replay_fingerprint", "kl_reference", "start", "parent"),
+    *(
+        "original",
+        "reward",
+        "reward_fingerprint",
+        "replay_prompts",
+        "replay_fingerprint",
+        "kl_reference",
+        "start",
+        "parent",
+    ),
 }
 # VERL's keys for logs and for fitting into memory, which a user must be able to change after a crash.
 _HARMLESS_VERL_KEYS = (
@@ -24,6 +33,12 @@ _HARMLESS_VERL_KEYS = (
     "calculate_log_probs",
     *("max_token_len_per_gpu", "param_offload", "optimizer_offload", "enable_gradient_checkpointing"),
 )
+
+
+class DifferentRun(UserError):
+    def __init__(self, run: RunFolder, change: str, way_out: str) -> None:
+        super().__init__(f"{run.path} holds a different run: {change}. {way_out}")
+        self.change = change
 
 
 def continued_records(phases: Sequence[PhaseRecord], origin: Origin | None, run: RunFolder) -> list[PhaseRecord]:
@@ -45,14 +60,14 @@ def continued_records(phases: Sequence[PhaseRecord], origin: Origin | None, run:
     changes = (_change(before, now, several or now.method == "blend") for before, now in compared)
     change = (_origin_change(training.origin, origin) if reached else None) or next(filter(None, changes), None)
     if change:
-        raise UserError(f"{run.path} holds a different run: {change}. Choose another out=, or repeat its settings.")
+        raise DifferentRun(run, change, "Choose another out=, or repeat its settings.")
     for before, now in raised:
         if obstacle := _obstacle_to_more_steps(before, started, run):
             key = f"phases.{now.name}.steps" if several else "train.steps"
-            raise UserError(
-                f"{run.path} holds a different run: {key} was {before.steps}, and is now {now.steps}. It cannot be "
-                f"raised, because {obstacle}. Choose another out=, where branch_from={_last_checkpoint(before, run)} "
-                "trains on from those weights."
+            raise DifferentRun(
+                run,
+                f"{key} was {before.steps}, and is now {now.steps}. It cannot be raised, because {obstacle}",
+                f"Choose another out=, where branch_from={_last_checkpoint(before, run)} trains on from those weights.",
             )
     return [*phases, *started[len(phases) :]]
 
@@ -100,6 +115,8 @@ def _change(before: PhaseRecord, now: PhaseRecord, several: bool) -> str | None:
     if before.replay_fingerprint != now.replay_fingerprint:
         prompts = before.replay_prompts or "the model's own"
         return f"{prefix}replay_prompts does not give the prompts that it was trained with ({prompts})"
+    if before.original and before.original != now.original:  # where it was found by itself, it may have to be named
+        return f"train.original was {before.original}, and is now {_shown(now.original)}"
     if before.reward_fingerprint != now.reward_fingerprint:
         return f"{prefix}reward is not the code that it was trained with ({before.reward or 'the grader'})"
     return None
@@ -109,7 +126,7 @@ def _full_key(setting: str, prefix: str) -> str:
     """Some settings belong to the whole study, whichever phase records them."""
     if setting == "seed":
         return setting
-    return f"train.{setting}" if setting.startswith(("lora", "holdout", "original")) else prefix + setting
+    return f"train.{setting}" if setting.startswith(("lora", "holdout")) else prefix + setting
 
 
 def _settings(phase: PhaseRecord) -> dict[str, Any]:

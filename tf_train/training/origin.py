@@ -11,7 +11,7 @@ from tf_train.checkpoints.base_model import BaseModel
 from tf_train.checkpoints.blends import blend_fault
 from tf_train.checkpoints.checkpoint import MANIFEST, Checkpoint, saved_steps, step_folder
 from tf_train.checkpoints.lineage import named_base
-from tf_train.checkpoints.locations import locate_named
+from tf_train.checkpoints.locations import Location, locate_named
 from tf_train.checkpoints.model_size import DTYPE_BYTES, ModelSize
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, fingerprint_of, fingerprint_weights, is_adapter
 from tf_train.config.arguments import argument
@@ -30,17 +30,19 @@ class Origin(OriginRecord):
     allow_pickle: bool = False
 
     @classmethod
-    def find(cls, config: TrainingConfig, run: RunFolder) -> "Origin | None":
+    def find(cls, config: TrainingConfig, run: RunFolder, located: Location | None = None) -> "Origin | None":
+        """Where a sweep has `located` the checkpoint, it keeps that step."""
         if (branch_from := config.branch_from) is None:
             return None
         folder, recorded = Path(branch_from).expanduser().resolve(), run.state.training.origin
-        if recorded and recorded.checkpoint in (str(folder), branch_from):
+        is_pinned = located and located.pin and recorded and recorded.checkpoint == str(located)
+        if recorded and (is_pinned or recorded.checkpoint in (str(folder), branch_from)):
             # This run has its own copies, so the other may be gone, or have written its blends again.
             copied = read_json_if_present(step_folder(run, recorded.step) / MANIFEST)
             if copied.get("kind") == "blend" or not folder.exists():
                 return cls(**vars(recorded), allow_pickle=config.eval.allow_pickle)
         if not re.fullmatch(r"step_\d+", folder.name) or not (folder / MANIFEST).exists():
-            return cls._outside(config, run)
+            return cls._outside(config, located or _only_checkpoint(branch_from, run, recorded))
         if fault := blend_fault(folder):
             raise UserError(f"branch_from: {fault}")
         if (source := RunFolder.existing(folder.parents[1])).path == run.path:
@@ -64,19 +66,9 @@ class Origin(OriginRecord):
         )
 
     @classmethod
-    def _outside(cls, config: TrainingConfig, run: RunFolder) -> "Origin":
+    def _outside(cls, config: TrainingConfig, location: Location) -> "Origin":
         given, allow_pickle = str(config.branch_from), config.eval.allow_pickle
-        try:
-            (location, *others) = locate_named(given, run).values()
-            layout = location.layout(allow_pickle)
-        except UserError as error:
-            raise UserError(f"branch_from={given} is not a checkpoint: {error}") from None
-        if others or (
-            isinstance(location.place, Path) and location.place.resolve() != Path(given).expanduser().resolve()
-        ):
-            raise UserError(
-                f"branch_from={given} is not a checkpoint. Name one in it, such as {[location, *others][-1]}."
-            )
+        layout = location.layout(allow_pickle)
         if not (base := BaseRecord(config.model) if config.model else named_base(layout)):
             raise UserError(f"branch_from={given} does not say which model it was trained from. Set model=.")
         step, as_adapter = location.step or 1, stays_an_adapter(layout)
@@ -135,6 +127,19 @@ class Origin(OriginRecord):
             return 0
         folders = (step_folder(RunFolder(self.run), step) for step in set(self.steps) - set(saved_steps(run)))
         return sum(path.stat().st_size for folder in folders for path in folder.iterdir())
+
+
+def _only_checkpoint(given: str, run: RunFolder, recorded: OriginRecord | None) -> Location:
+    folder = Path(given).expanduser().resolve()
+    if recorded and recorded.checkpoint == str(folder):
+        return Location(recorded.step, folder)
+    try:
+        *others, last = locate_named(given, run).values()
+    except UserError as error:
+        raise UserError(f"branch_from={given} is not a checkpoint: {error}") from None
+    if last.place.resolve() != folder if isinstance(last.place, Path) else others:
+        raise UserError(f"branch_from={given} is not a checkpoint. Name one in it, such as {last}.")
+    return last
 
 
 def model_and_rank(config: TrainingConfig, origin: Origin | None) -> tuple[str, int]:

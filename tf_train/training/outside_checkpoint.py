@@ -23,6 +23,7 @@ from tf_train.checkpoints.weights import (
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
 from tf_train.prompting.renderer import Renderer
+from tf_train.terminal import say
 
 PHASE = "train"  # as a sweep names it
 
@@ -65,6 +66,7 @@ def write_as_ours(checkpoint: Checkpoint, base: BaseModel, as_adapter: bool, fol
             for foreign in (*folder.glob("*.index.json"), *folder.glob("checkpoint.json"), *folder.glob("tf_train_*")):
                 foreign.unlink()
             if checkpoint.adapter:
+                say(f"{checkpoint.name} is no plain LoRA, so it is merged into its base, and goes on as full weights.")
                 _write_merged(source, checkpoint.name, base, folder)
             else:
                 for path in (source / "config.json", *weight_files(source), *source.glob("*.safetensors.index.json")):

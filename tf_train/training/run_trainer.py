@@ -7,6 +7,7 @@ from pathlib import Path
 from tf_train.checkpoints.base_model import BaseModel, check_architecture, check_same_base, record_base, resolve_base
 from tf_train.checkpoints.blends import is_misstated
 from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
+from tf_train.checkpoints.locations import Location
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.config.stages import TrainingConfig
 from tf_train.data.json_file import read_json, read_json_if_present
@@ -64,19 +65,20 @@ class RunTrainer:
         data: StudyData,
         same_base_as: RunFolder | None = None,
         is_stopped: bool = False,
-        adopts_all: bool = True,
+        repaired: Location | None = None,
     ) -> None:
         """The outcomes that the run `same_base_as` has for the base model serve here too.
 
-        A run that `is_stopped`, by a guard that still applies, has nothing left to train. Unless it `adopts_all`, a
-        branch takes only the checkpoint that it starts from.
+        A run that `is_stopped`, by a guard that still applies, has nothing left to train. A repair takes over
+        only the `repaired` checkpoint, and none before it.
         """
         self.run, self._same_base_as, self._is_stopped = run, same_base_as, is_stopped
         self.supervisor: Supervisor | None = None
         self.gpu_ids: list[str] = []
         self.sweep_dtype: Callable[[], str] = lambda: "float32"  # which only blends depend on
-        origin = Origin.find(config, self.run)
-        self.origin = replace(origin, steps=[origin.step]) if origin and not adopts_all else origin
+        self._is_repair = bool(repaired or run.state.training.repaired_step)
+        origin = Origin.find(config, self.run, repaired)
+        self.origin = replace(origin, steps=[origin.step], is_repaired=True) if origin and self._is_repair else origin
         model, self.lora_rank = model_and_rank(config, self.origin)
         self.config = replace(config, model=model)
         self.plans, self.data = data.plan(self.config, self.origin, run)
@@ -164,7 +166,9 @@ class RunTrainer:
         own = {name: data.examples.values() for name, data in self.data.items()}
         counts = count_overlaps(own, inherited, tasks)
         self._overlaps = updated_overlaps(self.run, counts, self.records, tasks)
-        return [overlap_warning(c) for c in self._overlaps if c.rows and (c.phase in unfinished or c not in stored)]
+        # A repair is meant to train on the rows of earlier phases.
+        found = (each for each in self._overlaps if each.rows and (each.task or not self._is_repair))
+        return [overlap_warning(each) for each in found if each.phase in unfinished or each not in stored]
 
     def disk_space(self, size: ModelSize, machine: Machine) -> DiskSpace:
         """The disk that the unfinished phases need."""

@@ -12,6 +12,7 @@ from tf_train.config.schema import Train, VerlKeys
 from tf_train.pipeline.settings.settle import stored_config
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
+from tf_train.training.outside_checkpoint import stays_an_adapter
 
 _ANCHOR = 1.0
 _FEWEST_STEPS, _MOST_STEPS, _OUTSIDE_STEPS, _OUTSIDE_BATCH = 24, 200, 48, 8
@@ -67,9 +68,10 @@ def _as_trained(phases: list[PhaseRecord]) -> Train:
 
 
 def _as_logged(location: Location) -> Train:
-    """Trainer and TRL keep their learning rates in each checkpoint."""
+    """Trainer and TRL keep their learning rates in each checkpoint. An adapter's is too high once it is merged."""
     state, rate = trainer_state(location.place) if isinstance(location.place, Path) else {}, None
     with suppress(KeyError, TypeError, ValueError):
         rate = max(float(line["learning_rate"]) for line in state["log_history"] if "learning_rate" in line) or None
     usual = Train(holdout="auto", anchor=_ANCHOR, steps=_OUTSIDE_STEPS, save_every=None, batch_size=_OUTSIDE_BATCH)
-    return replace(usual, lr=rate)
+    layout = location.layout(allow_pickle=True) if rate else None  # which loads nothing
+    return usual if layout and layout.rank and not stays_an_adapter(layout) else replace(usual, lr=rate)
