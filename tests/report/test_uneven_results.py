@@ -1,5 +1,7 @@
 """Results with gaps never pass for more than they show."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -107,3 +109,28 @@ def test_continual_measures_drop_no_phase(imported, phases, backward_transfer):
         pd.DataFrame({"task": t, "step": [1, 2, 3], "phase": phases, "accuracy": a}) for t, a in scores.items()
     )
     assert imported(table).table("continual").backward_transfer[0] == pytest.approx(backward_transfer, nan_ok=True)
+
+
+def test_a_gain_that_only_cut_offs_hide_needs_more_tokens_and_no_repair(tmp_path, refused):
+    run = store_fine_tune(tmp_path, [60, 60], [0.1, 2], taken_over=[20])
+    store = OutcomeStore(run)
+    rows = store.load().assign(response="It is hard to", response_tokens=4)
+    shutil.rmtree(run.outcomes)
+    rows = rows[
+        [
+            "task",
+            "step",
+            "phase",
+            "kind",
+            "problem_id",
+            "problem_content",
+            "sample",
+            "protocol",
+            "correct",
+            "response",
+            "response_tokens",
+        ]
+    ]
+    store.append(rows.assign(cut_off=rows.step == 0).to_dict("records"))
+    said = refused("export", f"out={tmp_path}")
+    assert "eval.per_task.holdout.max_tokens=512" in said and "tf-train repair" not in said

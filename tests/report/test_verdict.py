@@ -191,7 +191,8 @@ def test_a_remedy_that_is_ruled_out_is_not_called_found(tmp_path):
     store_fine_tune(tmp_path / "runs/slow", [1, 50], [0.1, 0.2], taken_over=[20], lr=1e-5)
     *_, remedy, _, choice = Run(tmp_path).answer
     assert remedy.startswith("Remedy ruled out.")
-    assert re.fullmatch(r"No clear gain\. .* 3 of the 4 checkpoints are ruled out.*gains \+83.3 points\.", choice)
+    assert re.match(r"No clear gain\. .* 3 of the 4 checkpoints are ruled out.*gains \+83.3 points\.", choice)
+    assert "tf-train repair" in choice
 
 
 def test_a_near_miss_is_named_and_an_unclear_gain_is_not_shipped(tmp_path):

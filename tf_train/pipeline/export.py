@@ -22,8 +22,8 @@ from tf_train.exporting.writing import write_export
 from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.report import for_other_runs, load_comparison
 from tf_train.pipeline.settings.settle import settle_evaluation, settle_report
-from tf_train.report.advice_findings import way_to_repair
-from tf_train.report.describe import describe_checks, describe_ruled_out
+from tf_train.report.advice_findings import way_to_an_advice
+from tf_train.report.describe import describe_checks
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import TrainingState
 from tf_train.terminal import printable, say, warn
@@ -82,9 +82,7 @@ def _choose(
         cause = f"the run is not scored yet, which {command('eval', out=run.path)} does"
     else:
         cause = advice.refusal if advice else "no task says what training was for, which report.target= does"
-    ruled_out = (
-        f" {describe_ruled_out(advice)}{way_to_repair(analysis)}" if analysis and advice and advice.ruled_out else ""
-    )
+    ruled_out = way_to_an_advice(advice, analysis) if analysis and advice else ""
     raise UserError(f"no checkpoint of {run.path} is advised: {cause}.{ruled_out} {_NAME_A_STEP}")
 
 

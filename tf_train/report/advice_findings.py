@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tf_train.analysis.advice import GAIN_TO_KEEP, Advice, Candidate, lacking_abilities, not_checked
 from tf_train.analysis.advice_tables import what_was_checked
-from tf_train.analysis.change import CUT_OFF, FAIL, INCONCLUSIVE, LOST, RECALIBRATED
+from tf_train.analysis.change import CUT_OFF, FAIL, INCONCLUSIVE, LOST, RECALIBRATED, Change
 from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.run_series import Checks
@@ -31,7 +31,7 @@ def status_and_advice(comparison: Comparison, scoring: ScoringOf) -> Iterator[Fi
     if checks.step != comparison.own_advised_step:
         told_below = advice.choice.checks.with_status(INCONCLUSIVE) if advice and advice.choice else []
         in_full = not {each.task for each in checks.with_status(INCONCLUSIVE)} <= {each.task for each in told_below}
-        cure = way_to_repair(main) if checks.status == FAIL and not advice else ""
+        cure = _way_to_repair(main) if checks.status == FAIL and not advice else ""
         found = describe_checks(checks, main.step_name(checks.step).capitalize(), in_full=in_full)
         yield replace(found, text=found.text + _way_to_settle(main, checks, scoring(main.run)) * in_full + cure)
     if main.lacking and not (advice and advice.choice):  # with the advice, all that is not checked is named below
@@ -45,8 +45,7 @@ def status_and_advice(comparison: Comparison, scoring: ScoringOf) -> Iterator[Fi
         return
     found = describe_advice(advice, _subject(comparison, advice.best) if advice.best else "")
     if not (choice := advice.choice):
-        ruled_out = describe_ruled_out(advice) + way_to_repair(main)
-        yield replace(found, text=f"{found.text} {ruled_out}" if advice.ruled_out else found.text)
+        yield replace(found, text=found.text + way_to_an_advice(advice, main))
         return
     analysis = comparison.runs[choice.run]
     yield replace(found, text=found.text + _where(comparison))
@@ -84,11 +83,26 @@ def _command(name: str, analysis: RunAnalysis, *keys: str) -> str:
     return command(name, *map(shell_word, keys), out=analysis.run.path)
 
 
-def way_to_repair(analysis: RunAnalysis) -> str:
+def way_to_an_advice(advice: Advice, analysis: RunAnalysis) -> str:
+    """Where none is advised. No repair helps if only a limit on tokens hides the gain."""
+    ruled_out = f" {describe_ruled_out(advice)}" if advice.ruled_out else ""
+    gain = advice.best and advice.best.on_target
+    if gain and gain.doubt == CUT_OFF and gain.series.grid and not analysis.state.imported:
+        return f"{ruled_out} To settle the gain, run {_command('eval', analysis, _more_tokens(gain, 0))}."
+    return ruled_out and ruled_out + _way_to_repair(analysis)
+
+
+def _more_tokens(change: Change, limit: int) -> str:
+    assert change.series.grid
+    longest = max(limit, change.series.grid.rows["response_tokens"].fillna(0).max(), 128)
+    return f"eval.per_task.{change.task}.max_tokens={4 * int(longest)}"
+
+
+def _way_to_repair(analysis: RunAnalysis) -> str:
     state = analysis.state
     if state.imported:
-        keys = "checkpoints=FOLDER model=BASE train.data=FILE out=ANOTHER"
-        return f" With the weights at hand, `tf-train repair {keys}` tries to cure the last one."
+        example = "tf-train repair checkpoints=FOLDER model=BASE train.data=FILE out=ANOTHER"
+        return f" With the weights at hand, `{example}` tries to cure the last one."
     keys = [] if state.training.all_phases else ["train.data=FILE"]
     if state.training.all_phases and not analysis.target:
         keys.append("report.target=TASK")
@@ -115,8 +129,7 @@ def _way_to_settle(analysis: RunAnalysis, checks: Checks, scoring: Eval) -> str:
         is_own = change.task in scoring.per_task or (change.series.is_ability and ABILITIES in scoring.per_task)
         prefix = f"eval.per_task.{change.task}" if is_own else "eval"
         if change.doubt == CUT_OFF and grid:
-            longest = max(own.max_tokens or 0, grid.rows["response_tokens"].fillna(0).max(), 128)
-            keys.append(f"eval.per_task.{change.task}.max_tokens={4 * int(longest)}")
+            keys.append(_more_tokens(change, own.max_tokens or 0))
         elif change.series.is_partial:
             keys.append(f"{prefix}.until_decided=false")
         elif own.limit and (change.series.side or own.limit <= change.compared.count + change.series.overlapping):
