@@ -16,6 +16,7 @@ HERE = Path(__file__).resolve().parent
 ABILITIES = [f"abilities_{name}" for name in ("system", "languages", "refusals", "turns", "stopping")]
 RECIPES = {
     "anchor": {"train.anchor": 1},
+    "light_anchor": {"train.anchor": 0.3},
     "replay": {"train.replay": 0.25, "train.replay_tokens": 96},
     "eaft": {"train.eaft": True},
     "low_lr": {"train.lr": "0.2x"},

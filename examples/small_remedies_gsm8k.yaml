@@ -1,4 +1,4 @@
-# The remedies on GSM8K, at a size for two CPU cores. Its results are in docs/findings.md.
+# The remedies on GSM8K, at a size for two CPU cores. It needs some paragraphs of prose in wikitext.txt.
 defaults: [remedies]
 description: >-
   Worked solutions of short GSM8K problems. Which remedy keeps that gain and loses least elsewhere?

@@ -1,4 +1,4 @@
-# The remedies on a narrow task, at a size for two CPU cores. Its results are in docs/findings.md.
+# The remedies on a narrow task, at a size for two CPU cores. It needs tickets.jsonl, from make_tickets.py.
 defaults: [remedies]
 description: >-
   Routing helpdesk tickets to a queue, as JSON. Which remedy keeps that gain and loses least elsewhere?

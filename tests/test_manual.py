@@ -101,7 +101,7 @@ def test_which_remedy_is_best(small, trained):
     sizes = ["train.steps=1", "train.batch_size=4", "train.holdout=2", "train.replay_tokens=2", "eval.limit=2"]
     tf_train(*remedies, *small, *sizes, "train.lora_rank=2")
     recipes = set(pd.read_csv("runs/remedies/report/variants.csv").recipe)
-    assert recipes == {"plain", "blend", "low_lr", "lora", "replay", "replay+blend"}
+    assert recipes == {"plain", "blend", "anchor", "anchor+blend", "replay", "replay+blend", "eaft", "low_lr"}
     tf_train(*export, "export.step=1")
     assert Path("runs/remedies/export/model.safetensors").exists()
 

@@ -3,13 +3,13 @@
 defaults: [finetune, _self_]
 out: runs/remedies
 
-# The plain fine-tune, followed by weight averages of its last checkpoint and the base model.
+# The plain fine-tune, and a search among its blends with the base model.
 # Early stopping needs no run of its own: every saved step is a candidate.
 phases:
-  blend: {method: blend}
+  blend: {method: blend, search: true}
 
 variants:
-  low_lr: {train.lr: 0.2x, phases.blend: null}
-  lora: {train.lora_rank: 16, train.lr: auto, phases.blend: null}
-  # Keeps its blends: on a narrow task, only self-replay and a blend together left ordinary prompts answered.
+  anchor: {train.anchor: 1}
   replay: {train.replay: 0.25}
+  eaft: {train.eaft: true, phases.blend: null}
+  low_lr: {train.lr: 0.2x, phases.blend: null}

@@ -31,14 +31,16 @@ def phases_by_run(request):
     [([], 1e-5, 2e-6, 1e-4), (["train.lr=3e-4"], 3e-4, 6e-5, 3e-3), (["train.lora_rank=64"], 1e-4, 2e-5, 1e-4)],
 )
 def test_the_remedies_follow_the_users_rate(keys, plain, low, lora):
-    runs = phases_by_run(compose_config([*REMEDIES, *keys]))
+    runs = phases_by_run(compose_config([*REMEDIES, *keys, "variants.lora={train.lora_rank:16,train.lr:auto}"]))
     assert {name: [plan.method for plan in plans] for name, plans in runs.items()} == {
         "out": ["sft", "blend"],
-        "low_lr": ["sft"],
-        "lora": ["sft"],
+        "anchor": ["sft", "blend"],
         "replay": ["sft", "blend"],
+        "eaft": ["sft"],
+        "low_lr": ["sft"],
+        "lora": ["sft", "blend"],
     }
-    assert [plans[0].lr for plans in runs.values()] == [plain, low, lora, plain]
+    assert [plans[0].lr for plans in runs.values()] == [plain, plain, plain, plain, low, lora]
     assert (runs["lora"][0].lora_rank, runs["replay"][0].replay, runs["out"][0].replay) == (16, 0.25, 0)
 
 
@@ -58,7 +60,8 @@ def test_a_variant_is_the_study_with_its_keys_however_they_are_written(tmp_path)
 
 
 def test_seeds_repeat_each_variant_and_leave_the_scoring_seed():
-    request = compose_config([*REMEDIES, "seeds=[4,2]", "seed=9", "variants.lora=null", "~variants.replay"])
+    dropped = ["variants.lora=null", "variants.anchor=null", "variants.eaft=null", "~variants.replay"]
+    request = compose_config([*REMEDIES, "seeds=[4,2]", "seed=9", *dropped])
     seeds = {name: plans[0].seed for name, plans in phases_by_run(request).items()}
     assert list(seeds.items()) == [("out", 4), ("low_lr", 4), ("seed_2", 2), ("low_lr-seed_2", 2)]
     assert {run.config.seed for run in study_runs(request.config)} == {9}
