@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tiny import make_adapter
 
+from tf_train.results.rollouts import RolloutStore
 from tf_train.runtime import extras
 from tf_train.training import checkpoint_commit, run_trainer
 from tf_train.training.phase import Decision
@@ -22,6 +23,8 @@ def install(patch):
     def train_phase(job, schedule, lock, supervisor=None):
         trained.append(job)
         schedule.write(job.folder)
+        if job.plan.method == "grpo":
+            RolloutStore(job.run, job.plan.name).write_problems(schedule.problems())
         job.write()
         job.run.metrics.touch()
         for step in (each for each in job.plan.saved_steps if each > job.resume_step):

@@ -287,7 +287,7 @@ def test_a_response_that_repeats_itself_is_graded(unit):
 def test_the_reward_of_a_rollout(renderer):
     def reward(response, reference):
         row = {"raw_prompt": {"tokens": [], "response_format": {}}, "reward_model": {"ground_truth": reference}}
-        return asyncio.run(RolloutReward(renderer.tokenizer, []).score(row, renderer.encode_more(response)))
+        return asyncio.run(RolloutReward(renderer.tokenizer, []).parts(row, renderer.encode_more(response)))["score"]
 
     assert reward("2024-05-03", "2024-03-05") == 0
     assert reward("5 March 2024", "2024-03-05") == 1

@@ -373,7 +373,7 @@ def test_a_rollouts_reward_sees_tags_and_the_question(renderer):
     def reward(question, response, reference):
         prompt = {"tokens": renderer.encode_more(question), "response_format": {}}
         row = {"raw_prompt": prompt, "reward_model": {"ground_truth": reference}}
-        return asyncio.run(RolloutReward(renderer.tokenizer, []).score(row, renderer.encode_more(response)))
+        return asyncio.run(RolloutReward(renderer.tokenizer, []).parts(row, renderer.encode_more(response)))["score"]
 
     assert reward("3+15?", "<think>3+15</think><answer>18</answer>", "18") == 1
     assert reward("How many millions?", "It is 3 million.", "3") == 1

@@ -131,7 +131,7 @@ class Family:
 
     def reward(self, row, chat, tokens, stop=(), function=None):
         reward = RolloutReward(self.tokenizer, self.renderer.stop_tokens(chat), function)
-        return asyncio.run(reward.score(self.schedule(row, "grpo", chat, stop), tokens))
+        return asyncio.run(reward.parts(self.schedule(row, "grpo", chat, stop), tokens))["score"]
 
 
 @pytest.fixture(scope="module")

@@ -114,6 +114,16 @@ def test_a_blend_keeps_its_share_of_a_small_update_as_the_sweep_loads_it(wide, t
         assert share(loaded(step_folder(run, step), swept, device), *ends) == pytest.approx(expected, abs=0.01)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_an_average_keeps_an_equal_share_of_each_small_update(wide, tmp_path, dtype):
+    run, base = run_with_step_4(tmp_path, wide, dtype)
+    for step in (2, 3):
+        shutil.copytree(wide, step_folder(run, step))
+    write_blend(BlendPlan("mean", "blend", 4, 1, 4, 0, [], averaged=[2, 3, 4]), 5, base, run, dtype)
+    mean, last, first = (loaded(step_folder(run, step), dtype) for step in (5, 4, 2))
+    assert share(mean, last, first) == pytest.approx(1 / 3, abs=0.01)
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_a_blend_of_adapters_keeps_its_share_in_16_bits(wide, tmp_path, device, dtype):
     run, base = run_with_step_4(tmp_path, wide, dtype, lora=True)

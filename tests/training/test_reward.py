@@ -24,7 +24,8 @@ def rewards(tmp_path, monkeypatch):
 
 
 def score(name):
-    return asyncio.run(UserFunction.find(name, "train.reward").score(response="ab", reference="cde", prompt="fghij"))
+    function = UserFunction.find(name, "train.reward")
+    return asyncio.run(function.reward(response="ab", reference="cde", prompt="fghij"))["score"]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from typing import Any
 
 from tf_train.run_folder.state import PhaseRecord
 
-_FOLLOW_FROM_THE_SEED = {"seed", "data_fingerprint", "dropped_rows", "rows"}
+_FOLLOW_FROM_THE_SEED = {"seed", "data_fingerprint", "reward_columns_fingerprint", "dropped_rows", "rows"}
 _FOLLOW_FROM_OTHER_SETTINGS = {"name", "start", "parent", "holdout_tasks", "kl_reference"}
 
 
@@ -73,7 +73,7 @@ def _settings(phases: Sequence[PhaseRecord]) -> dict[tuple[int, str], Any]:
     """By the place of the phase, and the key. A blend comes after training and does not change it."""
     settings = {}
     for place, phase in enumerate(_trained(phases)):
-        own = asdict(phase)
+        own = asdict(replace(phase, algorithm=phase.algorithm or "VERL's GRPO") if phase.method == "grpo" else phase)
         own |= {f"verl.{key}": value for key, value in own.pop("verl").items()}
         for key in (key for key in own if key not in _FOLLOW_FROM_THE_SEED | _FOLLOW_FROM_OTHER_SETTINGS):
             settings[place, key] = own[key]

@@ -82,7 +82,9 @@ class Remedies:
         analysis, trained = self._analyses[key], self._trained_steps(key)
         for phase in analysis.state.training.trained:
             own = [step for step in self.runs[key].steps if phase.start < step <= phase.end]
-            if phase.method == "blend" and own:
+            if phase.averaged and own:
+                yield phase.name, f"the mean of {len(phase.averaged)} checkpoints", [0, *own]
+            elif phase.method == "blend" and own:
                 own.sort(key=lambda step: -analysis.blend_weights[step])
                 before = [step for step in trained if step <= (phase.toward or 0)]
                 toward = f"step {phase.toward}" if phase.toward else "the base"

@@ -24,12 +24,14 @@ from tf_train.analysis.series import ACCURACY, DIVERSITY, LIKELIHOOD, TAKEOVER
 from tf_train.analysis.stored_responses import causes_of
 from tf_train.analysis.stored_run import StoredRun
 from tf_train.analysis.task_summary import TaskSummary, task_summaries
+from tf_train.analysis.training_problems import training_problem_table
 from tf_train.analysis.turns import Turn, turns
 from tf_train.checkpoints.checkpoint import step_folder
 from tf_train.config.schema import ABILITY_TASKS, HOLDOUT, Report
 from tf_train.data.sources import DATA_SETS
 from tf_train.data.table import data_name
 from tf_train.errors import UserError, did_you_mean
+from tf_train.results.rollouts import RolloutStore, StepTally
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
@@ -65,6 +67,8 @@ class RunAnalysis(StoredRun):
 
     def step_name(self, step: int) -> str:
         """A blend's number is no amount of training, so its weight goes with it."""
+        if step in self.averages:
+            return f"step {step} (average of {len(self.averages[step])})"
         return f"step {step}" + (f" (blend {self.blend_weights[step]:g})" if step in self.blend_weights else "")
 
     @cached_property
@@ -97,7 +101,7 @@ class RunAnalysis(StoredRun):
     @property
     def last_step(self) -> int:
         """The last that was trained."""
-        return max(self.known_steps - self.blend_steps - self.blend_weights.keys(), default=0)
+        return max(self.known_steps - self.blend_steps - {*self.blend_weights, *self.averages}, default=0)
 
     @cached_property
     def thinned(self) -> dict[str, tuple[int, int]]:
@@ -206,6 +210,31 @@ class RunAnalysis(StoredRun):
     @cached_property
     def checkpoints_alone(self) -> pd.DataFrame:
         return joined(each.alone for each in self._temporal)
+
+    @cached_property
+    def average(self) -> pd.DataFrame:
+        return joined(temporal.average_table(grid, self.averages, self.settings) for grid in self.grids)
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        names = ["step", "phase", "loss", "reward", "entropy", "response_tokens"]
+        return pd.DataFrame(self.run.read_metrics()[0], columns=names)
+
+    @cached_property
+    def tallies(self) -> dict[str, list[StepTally]]:
+        """Of each RL phase."""
+        steps = set(self.metrics["step"])
+        phases = (phase.name for phase in self.state.training.trained if phase.method == "grpo")
+        return {name: RolloutStore(self.run, name).tallies(steps) for name in phases}
+
+    @cached_property
+    def training_problems(self) -> pd.DataFrame:
+        tables = {phase: training_problem_table(own) for phase, own in self.tallies.items()}
+        return joined(
+            table.assign(phase=phase).merge(RolloutStore(self.run, phase).problems(), "left")
+            for phase, table in tables.items()
+            if len(table)
+        )
 
     @cached_property
     def keep(self) -> pd.DataFrame:

@@ -111,6 +111,11 @@ class StoredRun:
         phases = (phase for phase in self.state.training.trained if phase.method == "blend")
         return {step: weight for phase in phases for step, weight in enumerate(phase.weights or (), phase.start + 1)}
 
+    @cached_property
+    def averages(self) -> dict[int, list[int]]:
+        """For each step that is an average, the steps that it is the mean of."""
+        return {phase.end: phase.averaged for phase in self.state.training.trained if phase.averaged}
+
     def _with_weights(self, table: pd.DataFrame) -> pd.DataFrame:
         return table.assign(weight=table["step"].map(self.blend_weights)) if self.blend_weights else table
 

@@ -1,7 +1,7 @@
 """Temporal Sampling offline: what k samples from the t newest checkpoints give, beside one checkpoint alone."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +59,25 @@ def temporal_tables(grid: Grid, settings: Report) -> TemporalTables:
     if settings.conventions == "paper":
         table["published"] = [_published(*row) for row in table[COLUMNS[:4]].itertuples(index=False)]
     return TemporalTables(table, pd.concat(alone, ignore_index=True))
+
+
+def average_table(grid: Grid, averages: Mapping[int, Sequence[int]], settings: Report) -> pd.DataFrame:
+    """At equal samples: an average of checkpoints, the last of them alone, and Temporal Sampling over the same ones."""
+    place_of, tables = {int(step): place for place, step in enumerate(grid.steps)}, []
+    for step, averaged in averages.items():
+        if not {step, averaged[-1]} <= place_of.keys():
+            continue
+        places = [place_of[each] for each in (step, *reversed(averaged)) if each in place_of]
+        fewest, is_whole = grid.drawn[:, places].min(0), len(places) > len(averaged)
+        most_k = min(settings.max_k, int(fewest.min()))
+        plans = [([0], most_k), ([1], most_k), (list(range(1, len(places))), most_k)]
+        for metric, (own, last, spread) in _curves(grid, places, plans, settings.conventions == "paper"):
+            row = {"task": grid.task, "step": step, "metric": metric, "k": np.arange(1, most_k + 1)}
+            row |= {"average": own.mean(0), "last": last.mean(0)} | _gain("gain", own - last)
+            if is_whole:
+                row |= {"temporal_sampling": spread.mean(0)} | _gain("gain_over_sampling", own - spread)
+            tables.append(pd.DataFrame(row | {"steps": " ".join(map(str, averaged))}))
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
 
 def missing_rewards(grid: Grid, places: list[int]) -> str | None:

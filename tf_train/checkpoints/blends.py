@@ -37,7 +37,8 @@ def blend_fault(folder: Path, dtype: str | None = None) -> str | None:
     if (origin := run.state_file.read()[1].training.origin) and origin.step == manifest["step"]:
         return None  # a branch has trained on from these very weights, and states no share of them
     again = command("run", *[f"eval.dtype={dtype}"] * bool(dtype), out=run.path)
+    stated = "average" if manifest.get("averaged") else f"blend of {manifest['weight']:g}"
     return (
-        f"{folder} is not the blend of {manifest['weight']:g} that it says{f' in {dtype}' if dtype else ''}, because "
+        f"{folder} is not the {stated} that it says{f' in {dtype}' if dtype else ''}, because "
         f"rounding changes how much of the update it keeps. {again} writes it again."
     )

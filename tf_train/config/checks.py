@@ -141,11 +141,14 @@ def _check_phase(name: str, phase: Phase, config: Config) -> None:
         raise UserError(f"{key}: {_NOT_IN_GRPO}")
     if phase.data and phase.method == "sft" and phase.overrides().get("replay", config.train.replay) == 1:
         raise UserError(f"{key}.data would go unused, since replay=1 fills every batch. Lower it, or drop the data.")
-    of_blends = {"toward", "weights", "search"}
-    foreign = {"sft": {"reward", *of_blends}, "grpo": of_blends, "blend": set(phase.overrides())}
+    of_blends, of_training = {"toward", "weights", "search"}, set(phase.overrides())
+    foreign = {"sft": {"reward", "algorithm", "count", *of_blends}, "grpo": {"count", *of_blends}}
+    foreign |= {"blend": {"count", *of_training}, "average": of_blends | of_training}
     for setting in sorted(foreign[phase.method]):
         if getattr(phase, setting) is not None:
             raise UserError(f"{key}.{setting} has no meaning when the method is {phase.method}.")
+    if phase.count is not None and phase.count < 2:
+        raise UserError(f"{key}.count={phase.count} must be 2 or more.")
     weights = phase.weights
     if weights is not None and not (weights and all(isinstance(w, float) and 0 < w < 1 for w in weights)):
         raise UserError(f"{key}.weights must be a list of shares between 0 and 1, such as [0.25,0.5].")
@@ -153,7 +156,7 @@ def _check_phase(name: str, phase: Phase, config: Config) -> None:
 
 def check_defaults_apply(config: Config, given: Collection[str]) -> None:
     """Refuse a `train.*` argument that would change nothing, because every phase has a value of its own."""
-    trained = {name: phase for name, phase in config.phases.items() if phase.method != "blend"}
+    trained = {name: phase for name, phase in config.phases.items() if phase.trains}
     for key in sorted(given):
         setting = key.removeprefix("train.")
         rivals = {"steps", "epochs"} if setting == "steps" else {setting}
@@ -165,8 +168,9 @@ def check_defaults_apply(config: Config, given: Collection[str]) -> None:
         # A variant may have such a phase, and one without a method is the run's.
         if trained and not config.variants and all(phase.method not in (method, None) for phase in trained.values()):
             raise UserError(f"train.verl.{method}.* has no effect: the study has no {method.upper()} phase.")
-    if config.train.reward and trained and all(phase.method == "sft" for phase in trained.values()):
-        raise UserError("train.reward has no effect: the study has no GRPO phase.")
+    for setting in ("reward", "algorithm"):
+        if getattr(config.train, setting) and trained and all(phase.method == "sft" for phase in trained.values()):
+            raise UserError(f"train.{setting} has no effect: the study has no GRPO phase.")
     if trained:
         _check_remedies_apply(config, list(trained.values()), given)
 

@@ -28,7 +28,7 @@ _IMPORTING = {"source", "source_columns", "source_threshold", "model", "dry_run"
 _EXPORTING = {"export", "dry_run", "compare", "model", "checkpoints", "eval.allow_pickle"}
 _REPAIRING = _under("eval", *(each.name for each in fields(Eval) if not each.name.startswith("watch")))
 _REPAIRING |= _under(
-    "train", *(e.name for e in fields(Train) if not e.name.startswith(("lora", "reward", "rollout", "side")))
+    "train", *(e.name for e in fields(Train) if not e.name.startswith(("lora", "algo", "reward", "rollout", "side")))
 )
 
 # They reach the commands of `doctor`'s trial: `train.*` goes to the trainers, and `eval.*` to the sweeps.

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 TRAINERS = ("sft", "grpo")
-METHODS = (*TRAINERS, "blend")
+METHODS = (*TRAINERS, "blend", "average")
+ALGORITHMS = {"grpo": "GRPO", "dapo": "DAPO", "gspo": "GSPO", "dr_grpo": "Dr. GRPO"}
 HOLDOUT = "holdout"  # the task that `train.holdout` makes
 ABILITIES = "abilities"
 ABILITY_TASKS = tuple(
@@ -32,6 +33,10 @@ PUBLISHED_NAMES = {name: name for name in ("aime24", "aime25", "amc", "olympiad"
 
 def usual_lr(method: str, lora: bool) -> float:
     return {("sft", False): 1e-5, ("sft", True): 1e-4, ("grpo", False): 1e-6, ("grpo", True): 1e-5}[method, lora]
+
+
+def method_name(method: str, algorithm: str | None) -> str:
+    return ALGORITHMS[algorithm] if algorithm else method.upper()
 
 
 def _key(default: Any, text: str, **limits: Any) -> Any:
@@ -126,6 +131,11 @@ class Train:
         "The dtype of saved checkpoints. Default: bfloat16 for full weights on GPUs, otherwise float32",
         one_of=DTYPES,
     )
+    algorithm: str | None = _key(
+        None,
+        "The RL algorithm, with its paper's loss: grpo, dapo, gspo or dr_grpo. Default: GRPO as VERL runs it",
+        one_of=tuple(ALGORITHMS),
+    )
     reward: str | None = _key(
         None,
         "GRPO's reward function, as module:function or file.py:function. Default: 1 if the built-in grader accepts "
@@ -177,15 +187,21 @@ class Phase:
     chat_template: bool | None = None
     template_args: dict[str, Any] = field(default_factory=dict)
     save_dtype: str | None = None
+    algorithm: str | None = None
     reward: str | None = None
     verl: VerlKeys = field(default_factory=VerlKeys)
     # For method=blend: "base", a phase or a step, and the shares of it to mix in.
     toward: str | None = None
     weights: list[float] | None = None
     search: bool | None = None  # for the shares, by scoring each blend
+    count: int | None = None  # for method=average: how many of the last checkpoints
+
+    @property
+    def trains(self) -> bool:
+        return self.method not in ("blend", "average")
 
     def overrides(self) -> dict[str, Any]:
-        own = ("method", "verl", "toward", "weights", "search")
+        own = ("method", "verl", "toward", "weights", "search", "count")
         given = {key: value for key, value in vars(self).items() if key not in own and value not in (None, {})}
         return {"epochs": None} | given if self.steps is not None else given  # its steps come before train.epochs
 
@@ -454,7 +470,8 @@ class Config:
     )
     phases: dict[str, Phase] = _key(
         dict,
-        "The training phases, each with a method (sft, grpo or blend) and its own train.* values: phases.math.steps=50",
+        "The training phases, each with a method (sft, grpo, blend or average) and its own train.* values: "
+        "phases.math.steps=50",
     )
     branch_from: str | None = _key(
         None, "Start from a checkpoint of another run or trainer: runs/first/checkpoints/step_4"

@@ -70,7 +70,7 @@ def _is_relative_rate(key: str, value: object) -> bool:
 
 def _with_relative_rate(key: str, value: str, study: Config, variant: Config) -> dict[str, Phase]:
     """0.2x is a fifth of the study's own rate. auto is that rate, times ten if the variant turns LoRA on."""
-    named = [name for name, phase in variant.phases.items() if phase.method != "blend"]
+    named = [name for name, phase in variant.phases.items() if phase.trains]
     if key != "train.lr" and not (named := [name for name in named if key == f"phases.{name}.lr"]):
         raise UserError(f"{key}: the study trains no such phase.")
     phases = dict(variant.phases)

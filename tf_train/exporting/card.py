@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 import yaml
 
 from tf_train.checkpoints.hub import HubName
+from tf_train.config.schema import method_name
 from tf_train.exporting.destination import WrittenModel, describe_distance
 from tf_train.exporting.evidence import Evidence
 from tf_train.exporting.markdown import code, name
 from tf_train.exporting.source import ExportSource
 from tf_train.run_folder.state import PhaseRecord, TrainingState
-from tf_train.terminal import number_of
+from tf_train.terminal import number_of, step_list
 
 
 def model_card(source: ExportSource, training: TrainingState, evidence: Evidence, model: WrittenModel) -> str:
@@ -75,6 +76,8 @@ def _training(source: ExportSource, training: TrainingState) -> Iterator[str]:
 
 
 def _blend(phase: PhaseRecord, steps: int) -> str:
+    if phase.averaged:
+        return f"the weights are the mean of those at steps {step_list(phase.averaged)}."
     share, toward = (phase.weights or [])[steps - 1], f"step {phase.toward}" if phase.toward else "the base model"
     return f"the weights are a blend of {100 * (1 - share):g}% of step {phase.parent} and {100 * share:g}% of {toward}."
 
@@ -87,7 +90,7 @@ def _trained(phase: PhaseRecord, steps: int) -> str:
     length = number_of(steps, "step") if steps == phase.steps else f"{steps:,} of {phase.steps:,} steps"
     weights = f"LoRA of rank {phase.lora_rank} and alpha {phase.lora_alpha}" if phase.lora_rank else "all weights"
     settings = {"batch size": phase.batch_size, "learning rate": phase.lr, "seed": phase.seed}
-    parts = [f"{phase.method.upper()} on {data or 'self-replay alone'}", length, weights]
+    parts = [f"{method_name(phase.method, phase.algorithm)} on {data or 'self-replay alone'}", length, weights]
     parts += [f"{key} {value}" for key, value in settings.items() if value is not None]
     sentences = [f"{', '.join(parts)}."]
     if phase.chat_template is not None:

@@ -13,14 +13,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tf_train.digest import fingerprint
 from tf_train.errors import UserError, did_you_mean, root_cause
 from tf_train.grading.built_in import NAMED
 from tf_train.grading.grader import Grade
 from tf_train.grading.rules.extraction import marked_answer
-from tf_train.grading.user_function import UserFunction
+from tf_train.grading.user_function import UserFunction, for_reward
 from tf_train.runtime.helper_process import HelperProcess
 
 SECONDS_AN_ANSWER = 60.0
+_WAY_OF_CALLING = 2  # raise it when a function gets other arguments, or its result is read otherwise
+_OTHER_SCALES = "A reward on another scale can return a dict, with its 'score' and that number as 'acc'"
 RIGHT_FROM = 0.5  # where partial credit has to be counted as right or wrong
 _helper, _turn = HelperProcess(), threading.Lock()
 _warm: set[str] = set()
@@ -64,14 +67,17 @@ class FunctionGrader:
             )
         found = UserFunction.find(path, "eval.grader", row=None)
         # A copy that has not loaded its code, since it must travel to another process.
-        return cls(UserFunction(found.name, found.folder), f"function:{found.fingerprint}")
+        return cls(
+            UserFunction(found.name, found.folder), f"function:{fingerprint(found.fingerprint, _WAY_OF_CALLING)}"
+        )
 
     def prepare(self) -> None:
         _kept(self).fingerprint  # noqa: B018
 
     def score(self, attempt: Attempt) -> tuple[str | None, object]:
         text = attempt.response
-        value = _kept(self).call(text, attempt.reference, attempt.prompt, row=dict(attempt.row or {}))
+        row = dict(attempt.row or {})
+        value = _kept(self).call(text, attempt.reference, attempt.prompt, row=row, **for_reward(row))
         marked = marked_answer(text)
         return text.strip().rpartition("\n")[2].strip() if marked is None else marked, value
 
@@ -108,7 +114,7 @@ def _score(grader: CustomGrader, attempt: Attempt) -> tuple[str | None, float]:
         raise GraderFailed(root_cause(error)) from None
     value = value.item() if hasattr(value, "item") else value
     if not is_a_score(value):
-        raise GraderFailed(f"it gave {value!r:.60}, which is no number from 0 (wrong) to 1 (right)")
+        raise GraderFailed(f"it gave {value!r:.60}, which is no number from 0 (wrong) to 1 (right). {_OTHER_SCALES}")
     return answer, min(1.0, float(value))  # type: ignore[arg-type]
 
 

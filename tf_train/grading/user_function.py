@@ -7,7 +7,7 @@ import math
 import numbers
 import runpy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from tf_train.data.table import is_blank, parsed
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError, root_cause
 from tf_train.grading.built_in import names_a_function
@@ -47,21 +48,25 @@ class UserFunction:
     def call(self, response: str, reference: str, prompt: str, **more: Any) -> Any:
         bound = self._arguments(response, reference, prompt, **more)
         value = self._loaded[0](*bound.args, **bound.kwargs)
-        return _plain(asyncio.run(value) if inspect.iscoroutine(value) else value)
+        value = asyncio.run(value) if inspect.iscoroutine(value) else value
+        return _plain(correctness(value) if isinstance(value, dict) else value)
 
-    async def score(self, response: str, reference: str, prompt: str) -> float:
-        bound = self._arguments(response, reference, prompt)
+    async def reward(self, response: str, reference: str, prompt: str, **columns: Any) -> dict[str, float]:
+        """Its `score`, and the other numbers in the dict that it may return. `columns` are as `for_reward` has them."""
+        bound = self._arguments(response, reference, prompt, **columns)
         value: Any = await asyncio.to_thread(self._loaded[0], *bound.args, **bound.kwargs)
-        value = _plain(await value if inspect.isawaitable(value) else value)
-        if not isinstance(value, numbers.Real) or not math.isfinite(value):
-            raise ValueError(f"{self.name} returned {value!r}, and a reward must be a finite number")
-        return float(value)
+        value = await value if inspect.isawaitable(value) else value
+        given = {name: _plain(each) for name, each in (value if isinstance(value, dict) else {"score": value}).items()}
+        parts = {str(name): float(e) for name, e in given.items() if isinstance(e, numbers.Real) and math.isfinite(e)}
+        if "score" not in parts:
+            raise ValueError(f"{self.name} returned {value!r}, and a reward must be a finite number, or have a 'score'")
+        return parts
 
     def _arguments(self, response: str, reference: str, prompt: str, **more: Any) -> inspect.BoundArguments:
         signature = inspect.signature(self._loaded[0])
         ours = {"response": response, "reference": reference, "prompt": prompt, **more}
-        verls = {"solution_str": response, "ground_truth": reference, "data_source": "tf_train", "extra_info": {}}
-        named = {name: value for name, value in (ours | verls).items() if name in signature.parameters}
+        verls = {"solution_str": response, "ground_truth": reference, **for_reward({})}
+        named = {name: value for name, value in (verls | ours).items() if name in signature.parameters}
         # Only by name: a guess by position could score the reference as if it were the response.
         unknown = [
             p.name
@@ -91,9 +96,21 @@ class UserFunction:
         return names[function], Path(names["__file__"])
 
 
+def for_reward(cells: Mapping[str, Any]) -> dict[str, Any]:
+    """A row under VERL's names. `extra_info` has all other columns, and what a column of that name holds."""
+    own, source = parsed(cells.get("extra_info")), cells.get("data_source")
+    others = {name: cell for name, cell in cells.items() if name != "data_source"}
+    if isinstance(own, dict):
+        others = {name: cell for name, cell in others.items() if name != "extra_info"} | own
+    return {"data_source": "tf_train" if is_blank(source) else source, "extra_info": others}
+
+
+def correctness(parts: Mapping[str, Any]) -> Any:
+    """A reward may also pay for form, or lie on any scale. By VERL's custom, its `acc` then says what is right."""
+    return parts.get("acc", parts.get("score"))
+
+
 def _plain(value: Any) -> Any:
-    """Functions in VERL's form may return a dict."""
-    value = value.get("score") if isinstance(value, dict) else value
     return value.item() if isinstance(value, np.generic) else value
 
 

@@ -38,7 +38,7 @@ from tf_train.training import verl_config
 from tf_train.training.disk_space import check_free_space
 from tf_train.training.job import TrainerJob
 from tf_train.training.memory import estimate_training
-from tf_train.training.optimiser import describe_optimiser
+from tf_train.training.optimiser import describe_algorithm, describe_optimiser
 from tf_train.training.placement import place
 from tf_train.training.plan import TrainingPlan
 from tf_train.training.preview import first_example, rows_and_epochs
@@ -126,6 +126,8 @@ def _run(study: PreparedStudy, run: PreparedRun, jobs: Mapping[str, TrainerJob])
         data = trainer.data.get(plan.name)
         rows = {name: len(own) for name, own in data.examples.items()} if data else study.data.expected_rows(plan)
         yield f"    {rows_and_epochs(plan, rows)}. {saved}"
+        if plan.method == "grpo":
+            yield f"    {describe_algorithm(jobs[plan.name])}"
         yield f"    {describe_optimiser(jobs[plan.name])}"
         yield f"    {devices[plan.name]}"
         if renderer and data and plan.data:

@@ -62,10 +62,10 @@ def settle_study_command(request: Request, scores: bool) -> StudySettings:
             "checkpoints= is for `tf-train eval` and `repair`. To train on from a checkpoint, set branch_from=."
         )
     run = run_folder(request.config)
-    study, state = settle_study(request, run), run.state
+    study, state = settle_study(request, run, needs_tasks=scores), run.state
     if swept := state.checkpoints or (state.imported and list(state.imported.contents)):
         raise UserError(f"{run.path} holds a sweep of {swept}, and a run is one lineage. Choose another out=.")
-    if any(phase.method != "blend" for phase in study.phases.values()) and not state.training.trained:
+    if any(phase.trains for phase in study.phases.values()) and not state.training.trained:
         require_training()  # before any download. Whether a run that has begun needs VERL is known only from its data
     # Self-replay is drawn, and blends are rounded, as the run is scored, also by a command that scores nothing.
     resumes_last_eval = not study.tasks and stored_config(run).tasks
@@ -177,14 +177,14 @@ class PreparedStudy:
         return resources_for_study(config.eval, self.machine, defaults)
 
     def _vllm_obstacles(self) -> Iterator[str]:
-        for folder, rank in sorted({(run.base.folder, run.trainer.lora_rank) for run in self.runs}):
+        for folder, rank in sorted({(run.base.folder, run.trainer.highest_rank) for run in self.runs}):
             if folder.exists():
                 yield from obstacles_after_training(folder, rank)
 
     def _trainer(self, part: StudyRun) -> RunTrainer:
         run, is_stopped = part.folder, guard.is_stopped(self.settings.config, part.folder)
         try:
-            config, repaired = TrainingConfig.of(part.config), self._repaired and self._repaired.location
+            config, repaired = TrainingConfig.of(part.config), self._repaired.location if self._repaired else None
             return RunTrainer(config, run, self.data, part.same_base_as, is_stopped, repaired)
         except UserError as error:
             if not (part.is_repeat and part.same_base_as) or str(run.path) in str(error):

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tf_train.config.keys import flatten
 from tf_train.config.schema import Config
 from tf_train.config.stages import TrainingConfig
 from tf_train.config.variants import config_of, repeats
@@ -53,12 +54,13 @@ def study_runs(config: Config) -> list[StudyRun]:
 
 def _repeats(config: Config, main: RunFolder) -> list[StudyRun]:
     runs: list[StudyRun] = []
+    shared = {*flatten(config.train.verl.grpo), *(key for e in config.phases.values() for key in flatten(e.verl.grpo))}
     for repeat in repeats(config):
         folder = RunFolder(main.runs / repeat.name) if repeat.name else main
         own = replace(config_of(repeat, config), out=str(folder.path))
         if repeat.name:
             try:
-                check_user_keys(TrainingConfig.of(own))
+                check_user_keys(TrainingConfig.of(own), shared)
             except UserError as error:
                 raise UserError(f"variants.{repeat.variant}: {error}") from None
         same_base_as = next((run.folder for run in runs if run.config.model == own.model), None)

@@ -74,7 +74,11 @@ def _finding(analysis: RunAnalysis, change: Change) -> Finding:
 
 def blend_findings(analysis: RunAnalysis) -> Iterator[Finding]:
     for phase in (each for each in analysis.state.training.trained if each.method == "blend"):
-        if steps := [step for step in sorted(analysis.blend_steps) if phase.start < step <= phase.end]:
+        steps = [step for step in sorted(analysis.blend_steps) if phase.start < step <= phase.end]
+        if steps and phase.averaged:
+            text = f"Step {phase.end} is no further training, but the mean of steps {listed(phase.averaged, 8)}."
+            yield Finding("blends", text)
+        elif steps:
             weights = listed([f"{analysis.blend_weights[step]:g}" for step in steps], 8)
             toward = f"step {phase.toward}" if phase.toward else "the base"
             which = f"Step {steps[0]} is" if len(steps) == 1 else f"Steps {listed(steps, 8)} are"

@@ -79,6 +79,47 @@ def sampling_findings(analysis: RunAnalysis) -> Iterator[Finding]:
         yield Finding("temporal sampling", text + _among(analysis, row.task))
 
 
+def average_findings(analysis: RunAnalysis) -> Iterator[Finding]:
+    """Pass@k at the budget, or at as many samples as there are."""
+    rows = [row for row in analysis.main_rows(analysis.average) if row.metric == "pass"]
+    for row in {(row.task, row.step): row for row in rows if row.k <= analysis.settings.budget}.values():
+        text = (
+            f"On {row.task}, {analysis.step_name(row.step)} has a Pass@{row.k} of "
+            f"{percent(row.average)}: {with_interval(row.gain, row.gain_low, row.gain_high)} against the last alone."
+        )
+        if row.k > 1 and pd.notna(getattr(row, "temporal_sampling", None)):
+            change = with_interval(row.gain_over_sampling, row.gain_over_sampling_low, row.gain_over_sampling_high)
+            text += f" Spreading the samples over those checkpoints gives {percent(row.temporal_sampling)}."
+            text += f" Against that, the average has {change}."
+        yield Finding("average", text)
+
+
+def training_problem_findings(analysis: RunAnalysis) -> Iterator[Finding]:
+    table = analysis.training_problems
+    for phase, tallies in analysis.tallies.items():
+        if any(each.right is None for each in tallies):
+            text = f"In phase {phase}, the reward is not from 0 to 1, so solved training problems cannot be counted."
+            yield Finding("training problems", f"{text} Have it return a dict with 'score' and 'acc'.")
+        elif len(table) and len(own := table[table["phase"] == phase]):
+            text = (
+                f"In phase {phase}, {own['lost'].sum():,} of the {number_of(len(own), 'training problem')} that were "
+                f"drawn again were solved and then lost. Luck alone gives {own['lost_by_luck'].sum():,.1f}. "
+                f"Shown to be forgotten: {own['forgotten'].sum():,}.{_entropy_and_length(analysis, phase)}"
+            )
+            yield Finding("training problems", f"{text} training_problems.csv lists them.")
+
+
+def _entropy_and_length(analysis: RunAnalysis, phase: str) -> str:
+    lines = analysis.metrics[analysis.metrics["phase"] == phase][["entropy", "response_tokens"]].dropna()
+    if len(lines) < 2:
+        return ""
+    first, last = (part(max(1, len(lines) // 10)).mean() for part in (lines.head, lines.tail))
+    return (
+        f" From the first tenth of its steps to the last, entropy went from {first.entropy:.2f} to {last.entropy:.2f} "
+        f"nats a token, and responses from {first.response_tokens:,.0f} to {last.response_tokens:,.0f} tokens."
+    )
+
+
 def keep_findings(analysis: RunAnalysis) -> Iterator[Finding]:
     keep = analysis.keep
     for task, rows in keep[keep["task"].isin(analysis.main_tasks)].groupby("task") if len(keep) else ():

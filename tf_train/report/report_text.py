@@ -40,11 +40,15 @@ def report_text(comparison: Comparison, saved_steps: Collection[int], scoring: S
             *(remedy_findings(remedies) if remedies else ()),
             *findings.blend_findings(own),
         ],
-        "tasks": list(findings.change_findings(own)),
+        "tasks": [*findings.change_findings(own), *forgetting_findings.training_problem_findings(own)],
         "drift": list(findings.drift_findings(own)),
         "phases": [*findings.continual_findings(comparison), *findings.phase_findings(own)],
         "forgetting": list(forgetting_findings.forgetting_findings(own)),
-        "sampling": [*forgetting_findings.sampling_findings(own), *forgetting_findings.keep_findings(own)],
+        "sampling": [
+            *forgetting_findings.sampling_findings(own),
+            *forgetting_findings.average_findings(own),
+            *forgetting_findings.keep_findings(own),
+        ],
     }
     said = [replace(each, topic=topic) for topic, found in sections.items() for each in _not_too_many(found)]
     return ReportText(scope(comparison), first_screen, said, [*comparison_notes(comparison), *notes(own, saved_steps)])

@@ -41,6 +41,8 @@ TABLES: dict[str, Table] = {
     "phases": lambda comparison: comparison.main.phases,
     "temporal_sampling": lambda comparison: comparison.main.temporal_sampling,
     "checkpoints_alone": lambda comparison: comparison.main.checkpoints_alone,
+    "average": lambda comparison: comparison.main.average,
+    "training_problems": lambda comparison: comparison.main.training_problems,
     "problems": lambda comparison: comparison.main.problems,
     "forgotten": _forgotten,
     "transitions": for_each_task(transition_table),

@@ -34,6 +34,7 @@ class RunFolder:
         self.outcomes = self.path / "outcomes"
         self.holdout = self.path / "holdout"
         self.replay = self.path / "replay"
+        self.rollouts = self.path / "rollouts"
         self.answers = self.path / "answers"
         self.superseded = self.path / "superseded"
         self.protocols = self.path / "protocols"

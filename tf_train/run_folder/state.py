@@ -22,7 +22,7 @@ class BaseRecord:
 
 @dataclass(frozen=True)
 class PhaseRecord:
-    """All that decided a phase's result. A blend has only the first five fields and the last three."""
+    """All that decided a phase's result. A blend has only the first five fields and the last four."""
 
     name: str
     method: str
@@ -39,6 +39,7 @@ class PhaseRecord:
     max_tokens: int | None = None
     chat_template: bool | None = None
     save_dtype: str | None = None
+    algorithm: str | None = None
     reward: str | None = None
     seed: int | None = None
     verl: dict[str, Any] = field(default_factory=dict)
@@ -60,10 +61,12 @@ class PhaseRecord:
     rows: int | None = None
     data_fingerprint: str | None = None
     reward_fingerprint: str | None = None
+    reward_columns_fingerprint: str | None = None  # of what the rows hand to the reward
     kl_reference: int | None = None
     toward: int | None = None
     weights: list[float] | None = None
     search: str | None = None  # "open" or "ended", where the weights are those that a search has tried so far
+    averaged: list[int] = field(default_factory=list)  # steps, where the blend is their mean
 
     @property
     def end(self) -> int:

@@ -1,4 +1,4 @@
-"""A recovery that needs no data: (1 - w) times the last checkpoint, plus w times an earlier one."""
+"""A weighted mean of checkpoints: the last one with an earlier one, or the last few in equal shares."""
 
 import json
 import math
@@ -33,24 +33,30 @@ _LOG_ODDS = math.log(2e9)
 
 def write_blend(plan: BlendPlan, step: int, base: BaseModel, run: RunFolder, sweep_dtype: str) -> None:
     """Full weights are blended as a sweep in `sweep_dtype` loads them, so that it has nothing left to round."""
-    weight, last = plan.weights[step - plan.start - 1], step_folder(run, plan.parent)
-    earlier = step_folder(run, plan.toward) if plan.toward else None
+    shares = {step_folder(run, each) if each else base.folder: share for each, share in plan.shares(step).items()}
+    last = step_folder(run, plan.parent)
     manifest, staging = read_json(last / MANIFEST), run.trainer / "blending"
     own = {"step": step, "phase": plan.name, "kind": "blend", "method": "blend", "parent": plan.parent}
-    own |= {"kl_reference": None, "toward": plan.toward, "weight": weight}
+    own |= {"kl_reference": None, "toward": plan.toward, "weight": plan.shares(step).get(plan.toward)}
+    own |= {"method": "average", "toward": None, "averaged": plan.averaged} if plan.averaged else {}
     shutil.rmtree(staging, ignore_errors=True)
     try:
         shutil.copytree(last, staging, ignore=shutil.ignore_patterns("*.safetensors*", MANIFEST))
         if is_adapter(last):
             experts = count_experts(read_json(base.folder / "config.json"))
-            _blend_adapters({last: 1 - weight} | ({earlier: weight} if earlier else {}), experts, staging)
+            _blend_adapters({each: share for each, share in shares.items() if each != base.folder}, experts, staging)
         else:
-            dtype, other = coarser(manifest["dtype"], sweep_dtype), earlier or base.folder
+            dtype = coarser(manifest["dtype"], sweep_dtype)
             # A blend of a blend must not draw the same numbers again.
-            _blend_models(last, other, weight, dtype, derive_seed("blend", plan.parent), staging)
-            _check_share(last, other, weight, dtype, staging)
+            seed = derive_seed("blend", plan.parent)
+            if plan.averaged:
+                _average_models([*shares], dtype, seed, staging)
+            else:
+                other, weight = [*shares.items()][1]
+                _blend_models(last, other, weight, dtype, seed, staging)
+                _check_share(last, other, weight, dtype, staging)
             taught = Renderer(base.folder).stop_tokens(bool(manifest.get("chat_template")))
-            write_generation_config(staging, [last, other], taught)
+            write_generation_config(staging, [*shares], taught)
             own |= {"dtype": dtype, "serves": dtypes_served(manifest["dtype"], dtype)}
         write_manifest(staging, manifest | own)
         _publish(staging, step_folder(run, step))
@@ -114,6 +120,21 @@ def _blend_models(last: Path, earlier: Path, weight: float, dtype: str, seed: in
         parameter.data = parameter.data.contiguous()
         for ours, theirs in in_pieces(parameter.data, others.pop(name)):
             ours.copy_(round_at_random(ours.double().lerp(theirs.double(), weight), ours.dtype, random))
+    model.save_pretrained(folder)
+
+
+def _average_models(sources: list[Path], dtype: str, seed: int, folder: Path) -> None:
+    """One at a time. Summing their differences from the first keeps float32 exact enough for an RL step's update."""
+    model, random = load_model(sources[0], dtype), torch.Generator().manual_seed(seed)
+    sums = {name: torch.zeros(parameter.shape) for name, parameter in model.named_parameters()}
+    for source in sources[1:]:
+        others = _weights(load_model(source, dtype))
+        for name, parameter in model.named_parameters():
+            sums[name] += others.pop(name).float() - parameter.data.float()
+    for name, parameter in model.named_parameters():
+        parameter.data = parameter.data.contiguous()
+        for ours, differences in in_pieces(parameter.data, sums.pop(name)):
+            ours.copy_(round_at_random(ours.double() + differences.double() / len(sources), ours.dtype, random))
     model.save_pretrained(folder)
 
 

@@ -30,7 +30,9 @@ _STAGED = "checkpoint"
 # The same short names for both trainers, beside VERL's own.
 _HEADLINES = {
     "loss": ("loss", "actor/loss", "actor/pg_loss"),
-    "reward": ("critic/score/mean",),
+    "reward": ("reward/total",),
+    "entropy": ("actor/token_entropy",),
+    "response_tokens": ("sampling/response_tokens",),
     "lr": ("lr", "actor/lr"),
     "grad_norm": ("grad_norm", "actor/grad_norm"),
 }
@@ -106,6 +108,8 @@ def commit(job: TrainerJob, step: int) -> None:
         write_manifest(staging_folder(job, staged), manifest)
     atomic.flush(job.folder)
     atomic.flush(run.metrics)
+    if run.rollouts.exists():
+        atomic.flush(run.rollouts)
     folder = str(job.state_folder(step).relative_to(run.trainer))
     state = SavedState(step, folder, job.placement.device, job.placement.world_size)
     atomic.write_text(run.trainer / "state.json", json.dumps(asdict(state)))

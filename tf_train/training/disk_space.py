@@ -28,8 +28,8 @@ class DiskSpace:
             copies = sum(step > reached for step in plan.saved_steps)
             if isinstance(plan, TrainingPlan):
                 dtype, state = plan.saved_dtype(device), trained * _STATE_BYTES if copies else state
-            elif rank and plan.toward:
-                copies *= 2  # two adapters side by side
+            elif rank:
+                copies *= plan.adapters
             checkpoints += copies * trained * DTYPE_BYTES[dtype]
         return cls(checkpoints, state)
 

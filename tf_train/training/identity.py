@@ -11,6 +11,7 @@ from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import OriginRecord, PhaseRecord
 from tf_train.training import checkpoint_commit
+from tf_train.training.grpo_keys import why_unread
 from tf_train.training.origin import Origin
 
 # These say where things lie, or follow from other settings. Fingerprints stand for the data and the reward.
@@ -20,6 +21,7 @@ _NOT_COMPARED = {
         "original",
         "reward",
         "reward_fingerprint",
+        "reward_columns_fingerprint",
         "replay_prompts",
         "replay_fingerprint",
         "kl_reference",
@@ -119,6 +121,8 @@ def _change(before: PhaseRecord, now: PhaseRecord, several: bool) -> str | None:
         return f"train.original was {before.original}, and is now {_shown(now.original)}"
     if before.reward_fingerprint != now.reward_fingerprint:
         return f"{prefix}reward is not the code that it was trained with ({before.reward or 'the grader'})"
+    if before.reward_columns_fingerprint not in (None, now.reward_columns_fingerprint):
+        return f"{prefix}data does not give the reward the columns that it was trained with ({before.data})"
     return None
 
 
@@ -131,7 +135,9 @@ def _full_key(setting: str, prefix: str) -> str:
 
 def _settings(phase: PhaseRecord) -> dict[str, Any]:
     compared = {key: value for key, value in asdict(phase).items() if key not in _NOT_COMPARED}
-    flat = flatten(compared | {"verl": {phase.method: phase.verl}})
+    unread = {key for key in phase.verl if phase.method == "grpo" and why_unread(key, phase.verl, phase.algorithm)}
+    read = {key: value for key, value in phase.verl.items() if key not in unread}
+    flat = flatten(compared | {"verl": {phase.method: read}})
     return {key: value for key, value in flat.items() if not key.endswith(_HARMLESS_VERL_KEYS)}
 
 

@@ -1,6 +1,7 @@
-"""The optimiser and its schedule, as VERL's FSDP engine reads them from the config that we hand it."""
+"""The optimiser, its schedule and the RL algorithm, as VERL reads them from the config that we hand it."""
 
 from tf_train.terminal import number_of
+from tf_train.training.algorithms import DYNAMIC_SAMPLING, LENGTH_PENALTY
 from tf_train.training.job import TrainerJob
 from tf_train.training.verl_config import build_config
 
@@ -19,3 +20,24 @@ def describe_optimiser(job: TrainerJob) -> str:
         f"{optim.optimizer}: lr {given['lr']:g}, {schedule}, {warm_up}, weight decay {given['weight_decay']:g}, "
         f"gradient norm clipped to {clip:g}"
     )
+
+
+def describe_algorithm(job: TrainerJob) -> str:
+    config, plan = build_config(job), job.plan
+    actor, rollout, keys = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout, plan.verl_keys
+    updates = plan.batch_size // actor.ppo_mini_batch_size * actor.ppo_epochs
+    is_scaled = config.algorithm.norm_adv_by_std_in_grpo
+    parts = [
+        f"{number_of(rollout.n, 'rollout')} a prompt, of up to {plan.max_tokens:,} tokens",
+        f"rewarded by {plan.reward or 'the built-in grader'}",
+        f"{config.algorithm.adv_estimator} advantages" + ("" if is_scaled else ", unscaled"),
+        f"{actor.policy_loss.loss_mode} loss, {actor.loss_agg_mode}",
+        f"{number_of(updates, 'update')} a batch",
+        f"clipped at -{actor.clip_ratio_low:g} and +{actor.clip_ratio_high:g}" if updates > 1 else "nothing is clipped",
+        f"KL loss {actor.kl_loss_coef:g}" if actor.use_kl_loss else "no KL loss",
+    ]
+    if keys[f"{DYNAMIC_SAMPLING}.enable"]:
+        parts.append(f"dynamic sampling from up to {plan.most_batches_a_step} batches a step")
+    if keys[f"{LENGTH_PENALTY}.enable"]:
+        parts.append(f"a length penalty over the last {keys[f'{LENGTH_PENALTY}.len']:,} tokens")
+    return "; ".join(parts)

@@ -3,12 +3,14 @@
 import threading
 from contextlib import suppress
 from enum import Enum, auto
+from functools import cache
 from typing import Any, Protocol
 
 from omegaconf import OmegaConf
 
 from tf_train import atomic
 from tf_train.errors import RunError, UserError
+from tf_train.results.rollouts import RolloutStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime import stop_request
 from tf_train.terminal import progress, say, warn
@@ -20,6 +22,10 @@ from tf_train.training.processes import run_job
 
 # Hydra and transformers keep their state in globals, and several runs may train side by side.
 one_thread_at_a_time = threading.Lock()
+_OFF_SCALE = (
+    "the reward is not from 0 to 1, so it does not say what is right. It will fail to grade held-out rows, and lost "
+    "problems will not be counted. Have it return {'score': ..., 'acc': ...}, and start again."
+)
 
 
 class Decision(Enum):
@@ -62,6 +68,8 @@ def train_phase(job: TrainerJob, schedule: Schedule, lock: int, supervisor: Supe
     """A `supervisor` may end it early."""
     plan, run = job.plan, job.run
     schedule.write(job.folder)
+    if plan.method == "grpo":
+        RolloutStore(run, plan.name).write_problems(schedule.problems())
     job.write()
     for signal in (job.save_request, job.waiting, job.rollout_error):
         signal.unlink(missing_ok=True)
@@ -74,6 +82,7 @@ def train_phase(job: TrainerJob, schedule: Schedule, lock: int, supervisor: Supe
     if job.has_large_state and not job.waits_at:
         say(f"Checkpoints appear with the trainer's state: every {job.state_minutes:g} minutes, and at the end.")
     offset, asked_to_save, may_be_short = run.read_metrics()[1], False, True
+    warn_once = cache(warn)
     is_inside_a_study = run.path.parent.name == run.runs.name
     title = f"train {plan.name} of {run.path.name}" if is_inside_a_study else f"train {plan.name}"
     try:
@@ -83,6 +92,8 @@ def train_phase(job: TrainerJob, schedule: Schedule, lock: int, supervisor: Supe
                 nonlocal offset, asked_to_save
                 lines, offset = run.read_metrics(offset)
                 for line in lines:
+                    if line.get("sampling/off_scale"):
+                        warn_once(_OFF_SCALE)
                     update(line["step"] - plan.start, _note(line))
                 is_waiting = job.waiting.exists()
                 if stop_request.received.is_set() and is_waiting:
@@ -121,4 +132,9 @@ def _metric_warnings(lines: list[dict[str, Any]]) -> list[str]:
         warnings.append(f"{skipped} steps had a gradient that was not finite, and changed nothing. Lower train.lr.")
     if all(line.get("critic/advantages/max") == 0 for line in lines):
         warnings.append("no rollout was rewarded above the others of its prompt, so GRPO had nothing to learn from.")
+    elif short := sum(bool(line.get("sampling/missing_groups")) for line in lines):
+        warnings.append(
+            f"at {short} of {len(lines)} steps, dynamic sampling found too few prompts with both right and wrong "
+            "rollouts, and filled the batch with others. The data is too hard or too easy for this model."
+        )
     return warnings

@@ -1,16 +1,19 @@
 """Where a phase trains, and on how many processes."""
 
+import math
 from dataclasses import replace
 from importlib.util import find_spec
+from itertools import count
 
 from tf_train.config.schema import Train
 from tf_train.errors import UserError
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import gpu_memory
 from tf_train.terminal import warn
+from tf_train.training.algorithms import MINI_BATCH
 from tf_train.training.job import Placement
 from tf_train.training.plan import TrainingPlan
-from tf_train.training.verl_config import grpo_cpus, sequences_per_step, uses_flash_attention
+from tf_train.training.verl_config import grpo_cpus, rollouts_a_prompt, sequences_per_step, uses_flash_attention
 
 _TENSOR_PARALLEL = "actor_rollout_ref.rollout.tensor_model_parallel_size"
 
@@ -32,11 +35,25 @@ def place(plan: TrainingPlan, machine: Machine, train: Train) -> Placement:
     nodes, processes = max(shapes, key=lambda shape: (shape[0] * shape[1], shape[1]))
     if (nodes, processes) != wanted:
         uneven = f"train.batch_size={plan.batch_size} gives {sequences} sequences a step, which {wanted[0] * wanted[1]}"
+        way_out = _batch_for(wanted[0] * wanted[1], plan, device)
         if asked:
-            raise UserError(f"{uneven} processes cannot share equally. Change it, or train.processes.")
-        warn(f"{uneven} GPUs cannot share equally, so {nodes * processes} of them train.")
+            raise UserError(f"{uneven} processes cannot share equally. Change it, or train.processes. {way_out}")
+        warn(f"{uneven} GPUs cannot share equally, so {nodes * processes} of them train. {way_out}")
     threads = machine.threads_each(processes)
     return Placement(device, processes, threads, nodes, machine.address, train.rollout, gpu_memory(machine))
+
+
+def _batch_for(processes: int, plan: TrainingPlan, device: str) -> str:
+    """The nearest that uses them all."""
+    if MINI_BATCH in plan.verl:
+        group, step = rollouts_a_prompt(plan, device), sequences_per_step(plan, device)
+        unit = processes // math.gcd(processes, group)
+        prompts = max(1, round(step / group / unit)) * unit
+        batch = plan.batch_size * group // step * prompts
+        return f"train.batch_size={batch} train.verl.grpo.{MINI_BATCH}={prompts} would use them all."
+    sizes = (plan.batch_size + sign * distance for distance in count(1) for sign in (1, -1))
+    fitting = (n for n in sizes if n > 1 and sequences_per_step(replace(plan, batch_size=n), device) % processes == 0)
+    return f"train.batch_size={next(fitting)} would use them all."
 
 
 def check_can_start(plan: TrainingPlan, placement: Placement, machine: Machine) -> None:

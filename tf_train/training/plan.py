@@ -3,20 +3,24 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from itertools import count
 from typing import Any
 
 from tf_train.config.keys import flatten
-from tf_train.config.schema import Phase, usual_lr
+from tf_train.config.schema import Phase, method_name, usual_lr
 from tf_train.config.stages import TrainingConfig
 from tf_train.errors import UserError
 from tf_train.run_folder.state import PhaseRecord
+from tf_train.terminal import step_list
+from tf_train.training.algorithms import ACTOR, DYNAMIC_SAMPLING, MOST_BATCHES, algorithm_keys
+from tf_train.training.grpo_keys import check_values
 from tf_train.training.origin import Origin
 
 _MAX_TOKENS = {"sft": 0, "grpo": 512}
 _BLEND_WEIGHTS = [0.25, 0.5, 0.75]
 _SEARCHED_BLENDS = 5
-_EVEN_SAVES = 8
+_EVEN_SAVES = _AVERAGED = 8
 _FEWEST_ANCHOR_ROWS = 6
 _MOST_REPLAYED, _MOST_ANCHORED = 50_000, 8192  # responses that are drawn. A longer training goes through them again
 _MOST_ROWS_DRAWN = 100_000_000
@@ -67,6 +71,22 @@ class TrainingPlan(_Steps):
     replay: float = 0.0  # the share of all rows. `data` divides the rest, and is empty if there is none
     replay_tokens: int | None = None
     replay_prompts: str | None = None
+    algorithm: str | None = None
+
+    @cached_property
+    def verl_keys(self) -> dict[str, Any]:
+        """The algorithm's, with the user's over them."""
+        if self.method != "grpo":
+            return self.verl
+        return algorithm_keys(self.algorithm, self.batch_size, self.max_tokens, bool(self.reward)) | self.verl
+
+    @property
+    def most_batches_a_step(self) -> int:
+        """That it draws. Dynamic sampling trains on only some of their prompts."""
+        keys = self.verl_keys
+        if not keys.get(f"{DYNAMIC_SAMPLING}.enable"):
+            return 1
+        return keys[f"{DYNAMIC_SAMPLING}.max_num_gen_batches"] or MOST_BATCHES
 
     def record(self) -> PhaseRecord:
         return replace(super().record(), max_tokens=self.max_tokens or None)
@@ -101,7 +121,7 @@ class TrainingPlan(_Steps):
     @property
     def kl_reference(self) -> int | None:
         """The step that GRPO is held near. With LoRA, VERL's reference is the model with its adapter off."""
-        if self.method != "grpo":
+        if not (self.verl_keys.get(f"{ACTOR}.use_kl_loss") or self.verl_keys.get("algorithm.use_kl_in_reward")):
             return None
         return 0 if self.lora_rank else self.parent
 
@@ -115,22 +135,38 @@ class TrainingPlan(_Steps):
             data = f"{data} with {self.replay:.0%} self-replay" if data else "self-replay alone"
         weights = f"LoRA rank {self.lora_rank}" if self.lora_rank else "all weights"
         loss = ", EAFT" * self.eaft + f", anchor {self.anchor:g}" * bool(self.anchor)
-        return f"{self.method.upper()} on {data} ({weights}, lr {self.lr:g}, batch {self.batch_size}{loss})"
+        method = method_name(self.method, self.algorithm)
+        return f"{method} on {data} ({weights}, lr {self.lr:g}, batch {self.batch_size}{loss})"
 
 
 @dataclass(frozen=True)
 class BlendPlan(_Steps):
-    """Each weight gives one checkpoint, which takes one step's number."""
+    """Each weight gives one checkpoint, which takes one step's number. So does an average, which has no weights."""
 
     toward: int
     weights: list[float]
     search: str | None = None  # as in `PhaseRecord`
+    averaged: list[int] = field(default_factory=list)
+
+    @property
+    def adapters(self) -> int:
+        """With LoRA, how many of them each of its checkpoints holds side by side."""
+        return len(self.averaged) or 1 + bool(self.toward)
+
+    def shares(self, step: int) -> dict[int, float]:
+        """Of each step in the checkpoint `step`, with its parent first."""
+        if self.averaged:
+            return dict.fromkeys(reversed(self.averaged), 1 / len(self.averaged))
+        weight = self.weights[step - self.start - 1]
+        return {self.parent: 1 - weight, self.toward: weight}
 
     @property
     def saved_steps(self) -> list[int]:
         return list(range(self.start + 1, self.record().last_saved + 1))
 
     def describe(self) -> str:
+        if self.averaged:
+            return f"the mean of steps {step_list(self.averaged)}"
         if self.search:
             return f"a search among up to {self.steps} blends of step {self.parent} with step {self.toward}"
         return f"step {self.parent} blended with {', '.join(f'{w:g}' for w in self.weights)} of step {self.toward}"
@@ -156,7 +192,10 @@ def plan_phases(
     for key, phase in config.phases.items():
         # A branch keeps its inherited phases apart from its own.
         name = next(n for n in (f"{key}_{i}" if i > 1 else key for i in count(1)) if n not in ends)
-        if phase.method == "blend":
+        if phase.method == "average":
+            averaged = _last_checkpoints(key, phase, plans, origin)
+            plans.append(BlendPlan(name, "blend", start, 1, head, 0, [], averaged=averaged))
+        elif phase.method == "blend":
             weights, toward = phase.weights or _BLEND_WEIGHTS, _toward(key, phase, head, ends, steps)
             blend = BlendPlan(name, "blend", start, len(weights), head, toward, weights)
             if phase.search and not phase.weights:  # one that has begun goes on as it has
@@ -198,6 +237,19 @@ def _steps_for(epochs: float, rows: int, plan: TrainingPlan) -> int:
     return steps
 
 
+def _last_checkpoints(key: str, phase: Phase, plans: Sequence[PhasePlan], origin: Origin | None) -> list[int]:
+    """By default, up to 8 of the last training phase's own."""
+    trained = [plan.saved_steps for plan in plans if isinstance(plan, TrainingPlan)]
+    steps = [step for own in (trained if phase.count else trained[-1:]) for step in own]
+    if len(steps) < (phase.count or 2):
+        way_out = "Add the phase to the study that trains them" if origin else "Lower its count, or train.save_every"
+        raise UserError(
+            f"phases.{key} averages {phase.count or 'two or more'} of this run's own checkpoints, and "
+            f"{len(steps)} are saved before it. {way_out}."
+        )
+    return steps[-(phase.count or _AVERAGED) :]
+
+
 def _toward(key: str, phase: Phase, head: int, ends: dict[str, int], steps: set[int]) -> int:
     toward = phase.toward or "base"
     step = int(toward) if toward.isdecimal() else ends.get(toward)
@@ -216,14 +268,14 @@ def _training(
         raise UserError(f"train.steps times train.batch_size is past the limit of {_MOST_ROWS_DRAWN:,} rows.")
     rank, alpha = origin.lora(train) if origin else (train.lora_rank, train.lora_alpha or 2 * train.lora_rank)
     replay, anchor = (train.replay, train.anchor) if method == "sft" else (0.0, 0.0)
-    data_key = "train.data" if sum(each.method != "blend" for each in config.phases.values()) == 1 else None
-    return TrainingPlan(
+    data_key = "train.data" if sum(each.trains for each in config.phases.values()) == 1 else None
+    plan = TrainingPlan(
         name=name,
         method=method,
         start=start,
         steps=train.steps,
         parent=parent,
-        data={} if replay == 1 else _shares(train.data, data_key or f"phases.{key}.data"),
+        data={} if replay == 1 else data_shares(train.data, data_key or f"phases.{key}.data"),
         max_rows=train.max_rows,
         save_every=train.save_every or 0,
         batch_size=train.batch_size,
@@ -247,10 +299,14 @@ def _training(
         original=train.original if replay or anchor else None,
         replay_tokens=train.replay_tokens if replay or anchor else None,
         replay_prompts=train.replay_prompts if replay or anchor else None,
+        algorithm=train.algorithm if method == "grpo" else None,
     )
+    if method == "grpo":
+        check_values(plan.verl_keys, plan.max_tokens, bool(plan.reward))
+    return plan
 
 
-def _shares(data: object, key: str) -> dict[str, float]:
+def data_shares(data: object, key: str) -> dict[str, float]:
     if not data:
         raise UserError(f"{key} is not set. Add {key}=gsm8k, for example.")
     sources = [data] if isinstance(data, str) else data

@@ -5,6 +5,7 @@ from itertools import groupby
 
 from tf_train.prompting.renderer import Renderer
 from tf_train.terminal import number_of, say, warn
+from tf_train.training.algorithms import DYNAMIC_SAMPLING
 from tf_train.training.data.encoding import Encoded
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.schedule import Schedule
@@ -20,6 +21,7 @@ def first_example(data: PhaseData, renderer: Renderer) -> str:
     if drawn < min(plan.steps * plan.batch_size, data.rows):
         say(f"Phase {plan.name}: a dry run tokenises only the first {drawn:,} rows that are drawn.")
     one_step = replace(plan, steps=1, batch_size=drawn, replay=0.0, anchor=0.0, anchor_rows=0)
+    one_step = replace(one_step, verl=plan.verl | {f"{DYNAMIC_SAMPLING}.enable": False})
     schedule = Schedule.of(replace(data, plan=one_step), renderer)
     if notice := schedule.end_of_turn_notice():
         warn(notice)

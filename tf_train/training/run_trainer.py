@@ -21,8 +21,9 @@ from tf_train.runtime.lease import Lease
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import gpu_memory, preflight, training_needs
 from tf_train.tasks.problem import Task
-from tf_train.terminal import say, step_list, warn
+from tf_train.terminal import listed, say, step_list, warn
 from tf_train.training import checkpoint_commit
+from tf_train.training.algorithms import overridden
 from tf_train.training.data.overlap import count_overlaps, overlap_warning
 from tf_train.training.data.overlap_record import updated_overlaps
 from tf_train.training.data.phase_data import PhaseData
@@ -113,6 +114,11 @@ class RunTrainer:
         """The step whose weights the run starts from."""
         return self.plans[0].start
 
+    @property
+    def highest_rank(self) -> int:
+        """Of the adapters that it saves."""
+        return self.lora_rank * max(each.adapters if isinstance(each, BlendPlan) else 1 for each in self.plans)
+
     def trained_steps(self) -> list[int]:
         """Its own checkpoints, without blends."""
         return [step for plan in self.plans if isinstance(plan, TrainingPlan) for step in plan.saved_steps]
@@ -135,6 +141,8 @@ class RunTrainer:
             preflight(machine, training_needs(machine, self.config.train, plan.method, plan.verl))
             self.placements[plan.name] = place(plan, machine, self.config.train)
             check_can_start(plan, self.placements[plan.name], machine)
+            if changed := [f"{key}={plan.verl[key]}" for key in overridden(plan.algorithm, plan.verl)]:
+                warn(f"phase {plan.name} is not {plan.algorithm} as published: train.verl.grpo sets {listed(changed)}.")
 
     def tokenise(self, base: BaseModel, renderer: Renderer, machine: Machine, drawn: Mapping[str, DrawnRows]) -> None:
         """`drawn` has the rows of each of the `drawing_phases`."""
@@ -203,7 +211,8 @@ class RunTrainer:
             stop_request.honour()
             self._check_starting_weights(plan)
             if isinstance(plan, BlendPlan):
-                say(f"Blending {plan.name}: {plan.describe()}, as steps {plan.start + 1} to {plan.end}.")
+                steps = f"steps {plan.start + 1} to {plan.end}" if plan.steps > 1 else f"step {plan.end}"
+                say(f"Blending {plan.name}: {plan.describe()}, as {steps}.")
                 self._blend(plan, self._unwritten(plan), base)
                 if plan.search == "open":
                     return
@@ -234,7 +243,8 @@ class RunTrainer:
             self._blend(plan, self._unwritten(plan), base)
 
     def _unwritten(self, plan: BlendPlan) -> list[int]:
-        return [step for step in plan.saved_steps[: len(plan.weights)] if step > checkpoint_commit.last_step(self.run)]
+        chosen = plan.saved_steps[: len(plan.weights)] if plan.search else plan.saved_steps
+        return [step for step in chosen if step > checkpoint_commit.last_step(self.run)]
 
     def _unfinished(self) -> list[PhasePlan]:
         reached = checkpoint_commit.last_step(self.run)
@@ -265,7 +275,7 @@ class RunTrainer:
         return run.save_training(training)
 
     def _check_starting_weights(self, plan: PhasePlan) -> None:
-        for step in (plan.parent, plan.toward if isinstance(plan, BlendPlan) else 0):
+        for step in (plan.parent, plan.toward, *plan.averaged) if isinstance(plan, BlendPlan) else (plan.parent,):
             if step and not (step_folder(self.run, step) / MANIFEST).exists():
                 raise UserError(f"phase {plan.name} needs {step_folder(self.run, step)}, which is gone.")
 
@@ -274,6 +284,7 @@ class RunTrainer:
         for phase in (each for each in self.run.state.training.trained if each.method == "blend"):
             weights = phase.weights or []
             plan = BlendPlan(phase.name, "blend", phase.start, len(weights), phase.parent, phase.toward or 0, weights)
+            plan = replace(plan, steps=1, averaged=phase.averaged) if phase.averaged else plan
             manifests = {n: read_json_if_present(step_folder(self.run, n) / MANIFEST) for n in plan.saved_steps}
             if not (steps := [n for n, manifest in manifests.items() if is_misstated(manifest, self.sweep_dtype())]):
                 continue

@@ -59,7 +59,8 @@ def share_machine(demands: Sequence[Demand], machine: Machine, asked: int | None
         lanes = runs if asked and not machine.address else 1
         return Sharing(machine, [replace(machine, cores=machine.threads_each(lanes))] * len(demands), lanes)
     # VERL's queue of rollouts has one name in the whole cluster.
-    if machine.address and any(plan.method == "grpo" for demand in demands for plan in demand.plans):
+    is_cluster = machine.address or machine.nodes > 1  # one that is only planned has no address
+    if is_cluster and any(plan.method == "grpo" for demand in demands for plan in demand.plans):
         runs = 1
     elif not asked:
         runs = min(runs, _room_in_host_memory(demands, machine))

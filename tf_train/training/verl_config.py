@@ -1,6 +1,6 @@
 """The config that we hand VERL: its stock one, then our defaults, the user's keys, and the keys that are ours."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
@@ -9,21 +9,21 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from tf_train.config.keys import flatten
-from tf_train.config.schema import TRAINERS
+from tf_train.config.schema import TRAINERS, Phase, Train
 from tf_train.config.stages import TrainingConfig
 from tf_train.data.json_file import read_json_if_present
 from tf_train.engines.vllm_options import device_options
 from tf_train.errors import UserError
+from tf_train.training.algorithms import ACTOR, LENGTH_PENALTY, MINI_BATCH, ROLLOUT
+from tf_train.training.grpo_keys import why_unread
 from tf_train.training.job import Placement, TrainerJob
 from tf_train.training.packing import PACKABLE
 from tf_train.training.plan import TrainingPlan
-from tf_train.training.verl_keys import check_key, stock_config
+from tf_train.training.verl_keys import check_choice, check_key, stock_config
 
 CPU_ROLLOUT = "transformers"
 AGENT_LOOP = "tf_train"
 FLASH_ATTENTION = "flash_attention_2"
-_ACTOR, _ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
-_MINI_BATCH = f"{_ACTOR}.ppo_mini_batch_size"
 _QUEUE_STORES = "transfer_queue.backend.SimpleStorage.num_data_storage_units"
 _STORES = {"cpu": 1, "cuda": 2}
 _MAX_PROMPT_TOKENS = 1024
@@ -95,22 +95,22 @@ _OURS: dict[str, Ours] = {
         "engine.seed": ("seed", lambda job: job.plan.seed),
         "trainer.max_ckpt_to_keep": ("train.save_every", lambda _: None),
     },
-    "grpo": _common_keys("actor_rollout_ref.model", f"{_ACTOR}.optim", f"{_ACTOR}.checkpoint", f"{_ACTOR}.strategy")
+    "grpo": _common_keys("actor_rollout_ref.model", f"{ACTOR}.optim", f"{ACTOR}.checkpoint", f"{ACTOR}.strategy")
     | {
         "data.val_files": ("tasks", lambda job: str(job.folder)),
         "data.max_response_length": ("train.max_tokens", lambda job: job.plan.max_tokens),
-        f"{_ROLLOUT}.response_length": ("train.max_tokens", lambda job: job.plan.max_tokens),
+        f"{ROLLOUT}.response_length": ("train.max_tokens", lambda job: job.plan.max_tokens),
         "data.prompt_key": ("train.data", lambda _: "prompt"),
         "data.shuffle": ("seed", lambda _: False),
         "data.seed": ("seed", lambda job: job.plan.seed),
-        f"{_ROLLOUT}.seed": ("seed", lambda job: job.plan.seed),
-        f"{_ACTOR}.data_loader_seed": ("seed", lambda job: job.plan.seed),
-        f"{_ROLLOUT}.name": ("train.rollout", lambda job: "vllm" if job.placement.rolls_out_on_vllm else CPU_ROLLOUT),
-        f"{_ROLLOUT}.agent.default_agent_loop": (None, lambda _: AGENT_LOOP),
-        f"{_ROLLOUT}.agent.agent_loop_config_path": (None, lambda job: str(job.folder / "agent_loop.yaml")),
+        f"{ROLLOUT}.seed": ("seed", lambda job: job.plan.seed),
+        f"{ACTOR}.data_loader_seed": ("seed", lambda job: job.plan.seed),
+        f"{ROLLOUT}.name": ("train.rollout", lambda job: "vllm" if job.placement.rolls_out_on_vllm else CPU_ROLLOUT),
+        f"{ROLLOUT}.agent.default_agent_loop": (None, lambda _: AGENT_LOOP),
+        f"{ROLLOUT}.agent.agent_loop_config_path": (None, lambda job: str(job.folder / "agent_loop.yaml")),
         # Our vLLM servers open no HTTP port. Prometheus would find none, and disaggregation starts VERL's own servers.
-        f"{_ROLLOUT}.prometheus.enable": (None, lambda _: False),
-        f"{_ROLLOUT}.disaggregation.enabled": (None, lambda _: False),
+        f"{ROLLOUT}.prometheus.enable": (None, lambda _: False),
+        f"{ROLLOUT}.disaggregation.enabled": (None, lambda _: False),
         # The agent loop grades its own rollouts.
         "reward.num_workers": (None, lambda _: 0),
         "reward.custom_reward_function.path": ("train.reward", lambda _: None),
@@ -125,16 +125,27 @@ _OURS: dict[str, Ours] = {
 }
 
 
-def check_user_keys(config: TrainingConfig) -> None:
-    sections = {"train": config.train.verl} | {f"phases.{name}": phase.verl for name, phase in config.phases.items()}
-    for (section, keys), method in product(sections.items(), TRAINERS):
-        prefix = f"{section}.verl.{method}."
-        for key, value in flatten(getattr(keys, method)).items():
+def check_user_keys(config: TrainingConfig, already: Collection[str] = ()) -> None:
+    """Keys that are `already` the study's may go unread in one of its variants."""
+    train = config.train
+    sections: dict[str, Train | Phase] = {"train": train, **{f"phases.{n}": each for n, each in config.phases.items()}}
+    for (section, settings), method in product(sections.items(), TRAINERS):
+        prefix, own = f"{section}.verl.{method}.", flatten(getattr(settings.verl, method))
+        around = [*config.phases.values()] if settings is train else []
+        beside = [flatten(getattr(train.verl, method)) | flatten(getattr(e.verl, method)) for e in (settings, *around)]
+        algorithms = [each.algorithm or train.algorithm for each in (settings, *around)]
+        for key, value in own.items():
             for ours, (instead, _) in _OURS[method].items():
                 if f"{key}.".startswith(f"{ours}."):
                     way_out = f"Use {instead}= instead." if instead else "Leave it out."
                     raise UserError(f"{prefix}{key} is set by tf-train. {way_out}")
-            check_key(method, prefix, key, value)
+            if not key.startswith(LENGTH_PENALTY):  # which VERL's own config lacks
+                check_key(method, prefix, key, value)
+            if not any(name.endswith("external_lib") for keys in beside for name in keys):  # it may register names
+                check_choice(prefix, key, value)
+            reasons = [why_unread(key, *phase) for phase in zip(beside, algorithms, strict=True)]
+            if method == "grpo" and all(reasons) and key not in already:
+                raise UserError(f"{prefix}{key} is not used: {reasons[0]}")
 
 
 def token_limit(plan: TrainingPlan) -> int:
@@ -149,7 +160,7 @@ def expected_longest(plan: TrainingPlan) -> int:
 
 
 def rollouts_a_prompt(plan: TrainingPlan, device: str) -> int:
-    return _whole_number(plan, f"{_ROLLOUT}.n", _ROLLOUTS[device])
+    return _whole_number(plan, f"{ROLLOUT}.n", _ROLLOUTS[device])
 
 
 def sequences_per_step(plan: TrainingPlan, device: str) -> int:
@@ -171,25 +182,23 @@ def build_config(job: TrainerJob) -> DictConfig:
     defaults = _sft_defaults(job) if method == "sft" else _grpo_defaults(job)
     ours = {key: value(job) for key, (_, value) in _OURS[method].items()}
     if method == "grpo":
-        ours[_MINI_BATCH] = _mini_batch(job.plan)
+        ours[MINI_BATCH] = _mini_batch(job.plan)
     config = stock_config(method)
-    for key, value in (defaults | job.plan.verl | ours).items():
+    for key, value in (defaults | job.plan.verl_keys | ours).items():
         OmegaConf.update(config, key, value, merge=False, force_add=True)
     return config
 
 
 def _mini_batch(plan: TrainingPlan) -> int:
     """Never more than the batch, which VERL would pad up to it."""
-    prompts = min(plan.batch_size, _whole_number(plan, _MINI_BATCH, plan.batch_size))
+    prompts = min(plan.batch_size, _whole_number(plan, MINI_BATCH, plan.batch_size))
     if plan.batch_size % prompts:
-        raise UserError(
-            f"train.batch_size={plan.batch_size} is no multiple of train.verl.grpo.{_MINI_BATCH}={prompts}."
-        )
+        raise UserError(f"train.batch_size={plan.batch_size} is no multiple of train.verl.grpo.{MINI_BATCH}={prompts}.")
     return prompts
 
 
 def _whole_number(plan: TrainingPlan, key: str, default: int) -> int:
-    value = plan.verl.get(key, default)
+    value = plan.verl_keys.get(key, default)
     if type(value) is not int or value < 1:
         raise UserError(f"train.verl.{plan.method}.{key}={value} must be a whole number, 1 or more.")
     return value
@@ -255,27 +264,25 @@ def _sft_defaults(job: TrainerJob) -> dict[str, Any]:
 
 def _grpo_defaults(job: TrainerJob) -> dict[str, Any]:
     device, longest = job.placement.device, job.longest_row + job.plan.max_tokens
-    engines = [f"{_ACTOR}.fsdp_config", "actor_rollout_ref.ref.fsdp_config"]
+    engines = [f"{ACTOR}.fsdp_config", "actor_rollout_ref.ref.fsdp_config"]
     defaults = _common_defaults(job, "actor_rollout_ref.model", engines) | {
-        "algorithm.adv_estimator": "grpo",
         "data.max_prompt_length": _MAX_PROMPT_TOKENS,
         "data.dataloader_num_workers": 0,
-        f"{_ACTOR}.use_dynamic_bsz": True,
-        f"{_ACTOR}.ppo_max_token_len_per_gpu": max(longest, _micro_batch_tokens(job.placement)),
-        f"{_ACTOR}.use_kl_loss": True,
-        f"{_ROLLOUT}.n": _ROLLOUTS[device],
-        f"{_ROLLOUT}.tensor_model_parallel_size": 1,
-        f"{_ROLLOUT}.max_model_len": longest,
+        f"{ACTOR}.use_dynamic_bsz": True,
+        f"{ACTOR}.ppo_max_token_len_per_gpu": max(longest, _micro_batch_tokens(job.placement)),
+        f"{ROLLOUT}.n": _ROLLOUTS[device],
+        f"{ROLLOUT}.tensor_model_parallel_size": 1,
+        f"{ROLLOUT}.max_model_len": longest,
         # With the base already loaded, only the adapter has to travel at each step.
-        f"{_ROLLOUT}.load_format": "safetensors" if job.plan.lora_rank else "dummy",
+        f"{ROLLOUT}.load_format": "safetensors" if job.plan.lora_rank else "dummy",
         # Each of these is a process that imports torch.
-        f"{_ROLLOUT}.agent.num_workers": job.placement.processes if device == "cuda" else 1,
+        f"{ROLLOUT}.agent.num_workers": job.placement.processes if device == "cuda" else 1,
         _QUEUE_STORES: _STORES[device],
     }
     if job.placement.rolls_out_on_vllm:
         options = device_options(device == "cuda", adapters=job.plan.lora_rank > 0)
-        defaults |= {f"{_ROLLOUT}.engine_kwargs.vllm.{name}": value for name, value in options.items()}
+        defaults |= {f"{ROLLOUT}.engine_kwargs.vllm.{name}": value for name, value in options.items()}
     if device == "cpu":
-        defaults[f"{_ROLLOUT}.dtype"] = "float32"
-        defaults[f"{_ROLLOUT}.enable_sleep_mode"] = False  # it hands GPU memory over, through CUDA's allocator
+        defaults[f"{ROLLOUT}.dtype"] = "float32"
+        defaults[f"{ROLLOUT}.enable_sleep_mode"] = False  # it hands GPU memory over, through CUDA's allocator
     return defaults

@@ -1,6 +1,7 @@
 """Which keys a VERL trainer has, read from its files: importing VERL takes ten seconds."""
 
 import ast
+import re
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +14,21 @@ from tf_train.errors import UserError, did_you_mean
 from tf_train.runtime.extras import can_train, require_training
 
 _CONFIG_NAMES = {"sft": "sft_trainer_engine", "grpo": "ppo_trainer"}
+_KL_ESTIMATORS = [name + sign for name in ("kl", "k1", "abs", "mse", "k2", "low_var_kl", "k3") for sign in ("", "+")]
+_CHOICES = {
+    "actor.loss_agg_mode": [
+        *("token-mean", "token-sum", "seq-mean-token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm")
+    ],
+    "actor.kl_loss_type": _KL_ESTIMATORS,
+    "algorithm.kl_penalty": _KL_ESTIMATORS,
+    "kl_ctrl.type": ["fixed", "adaptive"],
+    "optim.lr_scheduler_type": ["constant", "cosine"],
+}
+# How VERL's core_algos.py names those that it registers.
+_REGISTERED = {
+    "policy_loss.loss_mode": r'^@register_policy_loss\("(\w+)"\)',
+    "algorithm.adv_estimator": r'^    [A-Z_]+ = "(\w+)"$',
+}
 
 
 def stock_config(method: str) -> DictConfig:
@@ -38,6 +54,17 @@ def check_key(method: str, prefix: str, key: str, value: Any) -> None:
         raise UserError(f"{prefix}{key} is a section. Set one of its keys: {', '.join(node)}.")
     if isinstance(node, bool) and not isinstance(value, bool):
         raise UserError(f"{prefix}{key}={value} must be true or false.")
+
+
+def check_choice(prefix: str, key: str, value: Any) -> None:
+    """VERL would look these names up only at its first update."""
+    setting = ".".join(key.split(".")[-2:])
+    choices = _CHOICES.get(setting)
+    if setting in _REGISTERED and can_train():
+        choices = re.findall(_REGISTERED[setting], (_verl_folder() / "trainer/ppo/core_algos.py").read_text(), re.M)
+    if choices and value not in choices:
+        hint = did_you_mean(str(value), choices)
+        raise UserError(f"{prefix}{key}={value} is unknown to VERL.{hint} Choose from: {', '.join(choices)}.")
 
 
 def _verl_folder() -> Path:

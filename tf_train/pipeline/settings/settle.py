@@ -12,12 +12,14 @@ from tf_train.config.arguments import argument
 from tf_train.config.checks import check, check_defaults_apply, require
 from tf_train.config.compose import Request
 from tf_train.config.keys import flatten, variant_keys
-from tf_train.config.schema import HOLDOUT, Config, Eval, Judge, Phase, Report, Reward, Train, VerlKeys
+from tf_train.config.schema import ABILITIES, HOLDOUT, Config, Eval, Judge, Phase, Report, Reward, Train, VerlKeys
 from tf_train.errors import UserError, first_line
+from tf_train.pipeline.settings.validation import validated_as_trained
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
 from tf_train.tasks.catalog import distinct_sources, name_of
+from tf_train.tasks.drift_prompts import DRIFT
 from tf_train.tasks.protocol import stored_protocol
 from tf_train.terminal import say
 
@@ -56,7 +58,7 @@ def stored_config(run: RunFolder) -> Config:
         raise run.state_file.damaged(first_line(error)) from None
 
 
-def settle_study(request: Request, run: RunFolder) -> Config:
+def settle_study(request: Request, run: RunFolder, needs_tasks: bool = False) -> Config:
     """A run that has saved a step keeps how it trains. A command that names no study goes on with the run's."""
     config, stored = request.config, stored_config(run)
     config = replace(config, data_dir=_data_dir(request, stored))
@@ -82,6 +84,8 @@ def settle_study(request: Request, run: RunFolder) -> Config:
                 say(f"This command names no guard, so the run goes on without its guard on {stored.guard.tasks}.")
         else:
             config = _continued_study(request, config, stored)
+    if needs_tasks and not (config.tasks or config.guard.tasks or config.train.holdout or request.names("tasks")):
+        config = _with_usual_tasks(request, config, stored, has_begun=bool(saved_steps(run)))
     if config.train.holdout and HOLDOUT not in config.tasks and (config.tasks or not stored.tasks):
         config = replace(config, tasks=[HOLDOUT, *config.tasks])
     if config.tasks or not stored.tasks:
@@ -90,9 +94,19 @@ def settle_study(request: Request, run: RunFolder) -> Config:
         others = argument("other_models", config.other_models)
         say(f"model= replaces all of the study's models. To keep the others, add {others}.")
         config = replace(config, other_models=[])
-    phases = (each for each in config.phases.values() if each.method != "blend")
+    phases = (each for each in config.phases.values() if each.trains)
     config = _asked_as_trained(config, [replace(config.train, **each.overrides()) for each in phases])
-    return _checked(_with_scorers(request, config, stored))
+    return validated_as_trained(request, _checked(_with_scorers(request, config, stored)), config, stored)
+
+
+def _with_usual_tasks(request: Request, config: Config, stored: Config, has_begun: bool) -> Config:
+    """Those of study=finetune, unless the run has others. Rows can be held out only before training begins."""
+    usual = [DRIFT, ABILITIES]
+    if stored.tasks and (has_begun or stored.tasks != [HOLDOUT, *usual]):
+        return config
+    has_data = any(each.data or config.train.data for each in config.phases.values() if each.trains)
+    holdout = "auto" if has_data and not (has_begun or request.chooses("train.holdout")) else None
+    return replace(config, tasks=usual, train=replace(config.train, holdout=holdout))
 
 
 def with_last_evaluation(request: Request, study: Config, run: RunFolder) -> Config:
@@ -100,7 +114,7 @@ def with_last_evaluation(request: Request, study: Config, run: RunFolder) -> Con
     stored = stored_config(run)
     seed = study.seed if request.names("seed") else stored.seed
     last = replace(study, tasks=stored.tasks, eval=_continued_evaluation(request, stored.eval), seed=seed)
-    return _checked(_with_guarded_tasks(last))
+    return validated_as_trained(request, _checked(_with_guarded_tasks(last)), study, stored)
 
 
 def _with_guarded_tasks(config: Config) -> Config:
@@ -123,7 +137,7 @@ def settle_evaluation(request: Request, run: RunFolder, same_settings: bool = Fa
     """
     config, stored = request.config, stored_config(run)
     if not run.stored_settings():
-        return _checked(_with_scorers(request, _asked_as_its_run_trained(config, run), stored))
+        return _as_its_run_trained(request, config, run)
     taken: dict[str, Any] = {"model": stored.model, "checkpoints": stored.checkpoints}
     if same_settings or not (request.names("tasks", "study") and config.tasks):
         taken |= {"tasks": stored.tasks, "seed": stored.seed}
@@ -131,13 +145,14 @@ def settle_evaluation(request: Request, run: RunFolder, same_settings: bool = Fa
     else:
         taken["seed"] = _training_seed(run, config.seed)
     config = replace(config, **{key: value for key, value in taken.items() if key not in request.given})
-    config = _asked_as_its_run_trained(replace(config, data_dir=_data_dir(request, stored)), run)
-    return _checked(_with_scorers(request, config, stored))
+    return _as_its_run_trained(request, replace(config, data_dir=_data_dir(request, stored)), run)
 
 
-def _asked_as_its_run_trained(config: Config, run: RunFolder) -> Config:
-    phases = (source_run(config.checkpoints, run) or run).state.training.trained
-    return _asked_as_trained(config, [phase for phase in phases if phase.method != "blend"])
+def _as_its_run_trained(request: Request, config: Config, run: RunFolder) -> Config:
+    trained_in = source_run(config.checkpoints, run) or run
+    config = _asked_as_trained(config, [each for each in trained_in.state.training.trained if each.method != "blend"])
+    config, study = _checked(_with_scorers(request, config, stored_config(run))), stored_config(trained_in)
+    return validated_as_trained(request, config, study, replace(study, report=stored_config(run).report))
 
 
 def _asked_as_trained(config: Config, phases: Sequence[Train | PhaseRecord]) -> Config:

@@ -72,6 +72,7 @@ def training_figure(metrics: pd.DataFrame) -> Figure | None:
     """A GRPO step is shown by its reward, since its loss says little."""
     rewarded = metrics["reward"].notna()
     parts = {"loss": metrics[~rewarded], "reward": metrics[rewarded]}
+    parts |= {name: metrics[metrics[name].notna()] for name in ("entropy", "response_tokens")}
     if not (parts := {name: rows for name, rows in parts.items() if len(rows)}):
         return None
     figure, all_axes = panels(len(parts), height=2.6)
@@ -79,7 +80,7 @@ def training_figure(metrics: pd.DataFrame) -> Figure | None:
         for _, phase in rows.groupby("phase", sort=False):
             phase = phase.groupby(phase["step"] // max(1, len(rows) // 500))[["step", name]].mean()
             axes.plot(phase["step"], phase[name], color=BLUE, linewidth=1.2, marker="o" if len(phase) < 3 else "")
-        axes.set(title=f"Training {name}", ylabel=name)
+        axes.set(title=f"Training {name.replace('_', ' ')}", ylabel=name.rpartition("_")[2])
         axes.grid(axis="y")
         finish_steps(axes, metrics)
     return figure

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -71,10 +70,6 @@ def _figures(comparison: Comparison, tasks: Sequence[str] | None) -> dict[str, D
     def panel_each(draw: Callable[[Axes, Comparison, str], None], shown: Sequence[str]) -> Draw:
         return of_tasks(partial(_panel_for_each_task, draw), shown)
 
-    def training() -> Figure | None:
-        metrics = pd.DataFrame(analysis.run.read_metrics()[0], columns=["step", "phase", "loss", "reward"])
-        return curves.training_figure(metrics) if len(metrics) else None
-
     summary = of_tasks(summary_figure, choice.among({each.task for each in comparison.main.summaries}, FEWEST_PANELS))
     if remedies and comparison.opens_with_frontier and not tasks:
         summary = partial(frontier.frontier_figure, comparison, remedies.measures[:1])
@@ -87,7 +82,7 @@ def _figures(comparison: Comparison, tasks: Sequence[str] | None) -> dict[str, D
         **{f"accuracy_{number}": panel_each(curves.accuracy_panel, page) for number, page in enumerate(pages, 2)},
         "likelihood": panel_each(drift.likelihood_panel, choice.among(analysis.likelihood["task"])),
         "drift": of_tasks(drift.drift_figure, choice.among(analysis.drift["task"])),
-        "training": training,
+        "training": lambda: curves.training_figure(analysis.metrics),
         "responses": lambda: curves.responses_figure(accuracy, graded),
         "forgetting": lambda: scores.forgetting_figure(analysis.forgetting, choice.among(grids)),
         "problems": lambda: scores.map_figure([grids[task] for task in choice.among(grids, _MOST_MAPS)]),

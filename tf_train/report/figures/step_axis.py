@@ -70,8 +70,9 @@ def _blend_strip(axes: Axes, blends: pd.DataFrame) -> Axes:
     place = blended_transform_factory(inches_to_the_right, axes.transAxes)
     width = 0.3 + 0.13 * min(len(blends), _MOST_BLEND_LABELS)
     strip = axes.inset_axes((0.16, 0, width, 1), transform=place, sharey=axes)
-    has_weights = "weight" in blends and blends["weight"].notna().all()
-    names = [f"{each:g}".removeprefix("0") or "0" for each in blends["weight" if has_weights else "step"]]
+    weights = blends["weight"] if "weight" in blends else [np.nan] * len(blends)
+    pairs = zip(weights, blends["step"], strict=True)
+    names = [f"step {step}" if np.isnan(weight) else f"{weight:g}".removeprefix("0") for weight, step in pairs]
     places = range(0, len(blends), -(-len(blends) // _MOST_BLEND_LABELS))
     strip.set(xlim=(-0.6, len(blends) - 0.4), xlabel="blend")
     strip.set_xticks(places, [names[place] for place in places], size=8, rotation=90 * (len(places) > 2))

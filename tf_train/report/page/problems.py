@@ -107,6 +107,8 @@ def _column(analysis: RunAnalysis, grid: Grid, place: int) -> dict[str, str]:
     step, phase = int(grid.steps[place]), grid.phases[place]
     if grid.kinds[place] != "blend":
         return {"tick": str(step), "name": f"step {step}", "phase": phase}
+    if step in analysis.averages:
+        return {"tick": "avg", "name": analysis.step_name(step), "phase": "blends", "blend": phase}
     if (weight := analysis.blend_weights.get(step)) is None:
         return {"tick": "", "name": f"blend stored as {step}", "phase": "blends", "blend": phase}
     return {"tick": f"{weight:g}", "name": f"{phase}, blend weight {weight:g}", "phase": "blend weight", "blend": phase}

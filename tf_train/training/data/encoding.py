@@ -1,8 +1,9 @@
 """An example as the tokens that a trainer sees."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tf_train.data.conversations import as_plain_text, as_turns
+from tf_train.digest import fingerprint
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.responses import ResponseFormat
 from tf_train.prompting.supervised import choice_row, conversation_rows
@@ -18,6 +19,9 @@ class Encoded:
     response_format: ResponseFormat = field(default_factory=ResponseFormat)  # of GRPO's rollouts
     likeliest: bytes = b""  # of a row of the anchor, as in `ReplayRow`
     likeliest_log_probs: bytes = b""
+    problem_id: str = ""  # in GRPO, as are the next two
+    question: str = ""
+    columns: str = ""  # as in `Example`
 
 
 def encode_example(example: Example, renderer: Renderer, plan: TrainingPlan, limit: int) -> tuple[list[Encoded], int]:
@@ -39,4 +43,6 @@ def encode_example(example: Example, renderer: Renderer, plan: TrainingPlan, lim
 def encode_prompt(example: Example, renderer: Renderer, chat: bool) -> Encoded:
     turns = as_turns(example.messages)
     prompt = renderer.generation_prompt(as_plain_text(turns), chat, example.turns or turns, example.stop)
-    return Encoded(prompt.tokens, [False] * len(prompt.tokens), example.reference, prompt.response_format)
+    row = Encoded(prompt.tokens, [False] * len(prompt.tokens), example.reference, prompt.response_format)
+    name = fingerprint(prompt.tokens, example.reference, example.columns)
+    return replace(row, problem_id=name, question=example.statement, columns=example.columns)

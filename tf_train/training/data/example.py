@@ -30,6 +30,7 @@ class Example:
     answer: str = field(default="", compare=False)
     options: tuple[str, ...] = field(default=(), compare=False)
     given_turns: int = field(default=0, compare=False)  # as in `Exchange`
+    columns: str = field(default="", compare=False)  # for a user's reward, in JSON
 
     @property
     def statement(self) -> str:

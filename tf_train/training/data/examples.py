@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from tf_train import terminal
@@ -34,6 +35,7 @@ from tf_train.data.table import Row, is_blank
 from tf_train.digest import derive_seed
 from tf_train.errors import UserError, did_you_mean
 from tf_train.grading.rules.extraction import bare_reference
+from tf_train.grading.user_function import for_reward
 from tf_train.tasks.competitions import MATH_STOP, math_prompt
 from tf_train.tasks.from_rows import ProblemReader
 from tf_train.tasks.harness.loading import study_task
@@ -135,12 +137,12 @@ class _OwnRows:
         unlearned = list[str]()
         for row in self.rows():
             if not (exchange := self._conversation(row)):
-                yield _from_problem(problems.read(row), self.method)
+                yield self._with_columns(_from_problem(problems.read(row), self.method), row)
                 continue
             is_rated = str(row.cells.get("label")).lower() in ("true", "false") and self.method == "sft"
             unused.note(row, exchange, ["kto_tag", *["label"] * is_rated])
             if example := self._example(row, exchange):
-                yield example
+                yield self._with_columns(example, row)
             else:
                 unlearned.append(row.where)
         if unlearned:
@@ -149,6 +151,11 @@ class _OwnRows:
                 f"that has a loss. The first is {unlearned[0]}. If 'label' is a class, rename that column."
             )
         problems.report(warn)
+
+    def _with_columns(self, example: Example, row: Row) -> Example:
+        if not self.own_reward:
+            return example
+        return replace(example, columns=msgspec.json.encode(for_reward(row.cells), enc_hook=str).decode())
 
     def _is_problem(self, row: Row) -> bool:
         return self._conversation(row) is None

@@ -69,7 +69,7 @@ class Holdout:
         chosen = [examples[first_row[key]] for key in heapq.nsmallest(count, first_row)]
         for example in chosen:
             self._held.add(self._keys(example))
-        name = re.sub(r"\W", "_", f"{HOLDOUT}_{data_name(Path(source)).lower()}") if self.tasks else HOLDOUT
+        name = later_task_name(source) if self.tasks else HOLDOUT
         name = self.task_of[source] = f"{name}_{len(self.tasks)}" if name in self.tasks else name
         self.tasks[name] = list(map(as_record, chosen))
 
@@ -96,6 +96,11 @@ class Holdout:
         for path in run.holdout.glob(f"{HOLDOUT}*.jsonl"):
             if path.stem not in self.tasks and not only_new:  # of a phase that changed before it had saved a step
                 path.unlink()
+
+
+def later_task_name(source: str) -> str:
+    """For the held-out rows of any source but the first."""
+    return re.sub(r"\W", "_", f"{HOLDOUT}_{data_name(Path(source)).lower()}")
 
 
 class _Keys(NamedTuple):
@@ -138,7 +143,7 @@ def as_record(example: Example) -> dict[str, Any]:
     if example.multiple_choice:
         asked = _conversation(as_messages(example.turns)) if example.turns else {"question": example.bare_question}
         return asked | {"choices": list(example.options), "answer": example.answer}
-    record = _conversation(as_messages(example.turns) or example.messages)
+    record = _conversation(as_messages(example.turns) or example.messages) | json.loads(example.columns or "{}")
     return record | ({"answer": answer} if (answer := example.answer or example.reference) else {})
 
 

@@ -43,6 +43,9 @@ _ROWS = pa.schema(
         "response_format": pa.string(),  # in JSON
         "likeliest": pa.large_binary(),
         "likeliest_log_probs": pa.large_binary(),
+        "problem_id": pa.string(),
+        "question": pa.large_string(),
+        "columns": pa.large_string(),
     }
 )
 _BATCH_ROWS = 1024
@@ -64,7 +67,7 @@ class Schedule:
     _starts: "array[int]" = field(default_factory=lambda: array("q", [0]))  # of each stored row, among the sequences
     _spool: Spool = field(default_factory=Spool)
     _writer: Any = None
-    _batch: list[tuple[np.ndarray, np.ndarray, str, str, bytes, bytes]] = field(default_factory=list)
+    _batch: list[dict[str, Any]] = field(default_factory=list)
     _first_row: Sequence[Encoded] = ()
     _tallies: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     _answers_in_chat: set[bool] = field(default_factory=set)  # of the sources whose answers are generated
@@ -91,7 +94,7 @@ class Schedule:
             self._replayed(drawn.replay, "self-replay"),
             self._replayed(drawn.anchor, "the anchor"),
         )
-        for first in range(0, plan.steps * plan.batch_size, plan.batch_size):
+        for first in range(0, plan.steps * plan.most_batches_a_step * plan.batch_size, plan.batch_size):
             replayed = plan.replayed_among(first + plan.batch_size) - plan.replayed_among(first)
             own, others = list(islice(task_rows, plan.batch_size - replayed)), list(islice(replayed_rows, replayed))
             anchored = list(islice(anchor_rows, plan.anchor_rows))
@@ -165,7 +168,7 @@ class Schedule:
             self.longest = max(self.longest, len(each.tokens))
             form = msgspec.json.encode(each.response_format).decode()
             tokens, learn = np.array(each.tokens, np.int32), np.array(each.learn)
-            self._batch.append((tokens, learn, each.reference, form, each.likeliest, each.likeliest_log_probs))
+            self._batch.append(vars(each) | {"tokens": tokens, "learn": learn, "response_format": form})
         if len(self._batch) >= _BATCH_ROWS:
             self._write_batch()
         self._starts.append(self._starts[-1] + len(sequences))
@@ -174,8 +177,7 @@ class Schedule:
 
     def _write_batch(self) -> None:
         if self._batch:
-            columns = dict(zip(_ROWS.names, zip(*self._batch, strict=True), strict=True))
-            self._writer.write_table(pa.table(columns, schema=_ROWS))
+            self._writer.write_table(pa.Table.from_pylist(self._batch, _ROWS))
             self._batch.clear()
 
     @property
@@ -216,6 +218,10 @@ class Schedule:
     def first_row(self) -> Sequence[Encoded]:
         assert self._first_row
         return self._first_row
+
+    def problems(self) -> pa.Table:
+        self._spool.file.seek(0)
+        return pq.read_table(pa.PythonFile(self._spool.file, "r"), columns=["problem_id", "question", "reference"])
 
     def write(self, folder: Path) -> None:
         with atomic.replacing(folder / "rows.parquet") as scratch, scratch.open("wb") as file:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import ray
+import torch
 import transfer_queue
 from omegaconf import DictConfig, OmegaConf
 from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
@@ -16,9 +17,11 @@ from verl.utils.config import validate_config
 
 from tf_train import atomic
 from tf_train.errors import RunError
+from tf_train.results.rollouts import RolloutStore
 from tf_train.runtime.ray_session import ray_session
 from tf_train.training import rollout_gap
 from tf_train.training.job import TrainerJob
+from tf_train.training.trainers.group_sampler import GroupSampler
 from tf_train.training.trainers.grpo_worker import ExportingWorker
 from tf_train.training.trainers.saver import Saver
 from tf_train.training.verl_config import AGENT_LOOP, grpo_cpus
@@ -28,7 +31,10 @@ class SavingGrpoTrainer(PPOTrainerSync):
     def __init__(self, config: DictConfig, job: TrainerJob) -> None:
         super().__init__(config)
         self._job = job
-        self.replay_buffer.poll_interval = 0.2
+        buffer: Any = self.replay_buffer
+        buffer.poll_interval = 0.2
+        group_size = config.actor_rollout_ref.rollout.n
+        self.replay_buffer: GroupSampler = GroupSampler(buffer, self._add_batch_to_generate, job.plan, group_size)
 
     @property
     def _step(self) -> int:
@@ -47,13 +53,18 @@ class SavingGrpoTrainer(PPOTrainerSync):
         tensordict_utils.assign_non_tensor_stack(batch, "uid", names)
         return batch
 
-    def _balance_batch(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
-        expected = self.config.data.train_batch_size * self.config.actor_rollout_ref.rollout.n
-        if len(batch) != expected:  # VERL would pad the batch and train on
-            raise RunError(f"{expected - len(batch)} of the {expected} rollouts of step {self._step} failed")
-        # Rollouts arrive as they finish, and their order decides the mini-batches.
-        batch.reorder(sorted(range(len(batch)), key=batch.keys.__getitem__))
-        return super()._balance_batch(batch, *args, **kwargs)
+    def _resolve_filter_groups_metric(self) -> None:
+        """Keeps VERL's buffer from filtering, which our sampler does."""
+
+    def _compute_old_log_prob(self, batch: Any, metrics: dict[str, Any]) -> Any:
+        """VERL averages its entropy as the algorithm does its loss, so that of two algorithms would not compare."""
+        batch = super()._compute_old_log_prob(batch, metrics)
+        if "actor/entropy" in metrics:
+            own = transfer_queue.kv_batch_get(
+                keys=batch.keys, partition_id=batch.partition_id, select_fields=["entropy"]
+            )
+            metrics["actor/token_entropy"] = torch.cat(own["entropy"].unbind()).float().mean().item()
+        return batch
 
     def on_train_begin(self) -> None:
         self._saver = Saver(self._job)  # its clocks start after VERL's set-up
@@ -67,6 +78,8 @@ class SavingGrpoTrainer(PPOTrainerSync):
     def _compute_metrics(self, batch: Any, metrics: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         super()._compute_metrics(batch, metrics, *args, **kwargs)
         self._check_rollouts(metrics)
+        metrics |= self.replay_buffer.metrics()
+        RolloutStore(self._job.run, self._job.plan.name).append(self.replay_buffer.tally(self._step))
         self._saver.end_step(self._step, {k: v for k, v in metrics.items() if not isinstance(v, dict)})
 
     def _check_rollouts(self, metrics: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from tf_train.digest import derive_seed
 from tf_train.errors import root_cause
 from tf_train.grading.user_function import UserFunction
 from tf_train.training.job import TrainerJob
-from tf_train.training.reward import RolloutReward
+from tf_train.training.reward import RolloutReward, with_length_penalty
 
 _read_job = cache(TrainerJob.read)
 _reward_function = cache(UserFunction)
@@ -44,16 +44,18 @@ class GradedRollout(AgentLoopBase):
         )
         generated = time.monotonic()
         function = _reward_function(job.plan.reward, job.working_folder) if job.plan.reward else None
-        reward = await RolloutReward(self.tokenizer, job.stop_tokens, function).score(row, output.token_ids)
+        parts = await RolloutReward(self.tokenizer, job.stop_tokens, function).parts(row, output.token_ids)
+        parts = with_length_penalty(parts, len(output.token_ids), job.plan)
+        problem = row["reward_model"]["problem_id"]
         return AgentLoopOutput(
             prompt_ids=prompt,
             response_ids=output.token_ids,
             response_mask=[1] * len(output.token_ids),
             response_logprobs=output.log_probs,
-            reward_score=reward,
+            reward_score=parts["total"],
             num_turns=2,
             metrics=AgentLoopMetrics(
                 generate_sequences=generated - started, compute_score=time.monotonic() - generated
             ),
-            extra_fields=output.extra_fields | {"reward_extra_info": {"acc": reward}},
+            extra_fields=output.extra_fields | {"reward_extra_info": parts, "problem": problem},
         )

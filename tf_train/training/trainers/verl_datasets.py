@@ -63,7 +63,7 @@ class GrpoDataset(Dataset):
         row = self._rows[position]
         return {
             "raw_prompt": {"tokens": row.tokens, "response_format": asdict(row.response_format)},
-            "reward_model": {"ground_truth": row.reference},
+            "reward_model": {"ground_truth": row.reference, "columns": row.columns, "problem_id": row.problem_id},
             "data_source": "tf_train",
             "index": position,
             # VERL takes a batch's size from its tensors.
