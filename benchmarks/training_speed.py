@@ -1,30 +1,37 @@
-"""A step of LoRA training against a plain transformers and PEFT loop, on the same rows and threads.
+"""A step of LoRA training against TRL's trainer, on the same rows, threads and precision.
 
 python benchmarks/training_speed.py DATA sft
-python benchmarks/training_speed.py DATA grpo
+python benchmarks/training_speed.py DATA grpo --release CHECKOUT
 
 Every step has the same batch of GSM8K rows: of 101 random batches, the one with the median share of padding. The first
-step of each side is left out, and so is saving.
+step of each side is left out, and so is saving. TRL is timed at each of `SETTINGS`, and its best counts.
 """
 
 import argparse
 import json
+import os
 import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback, TrainerCallback
+
+from tf_train import is_correct
+from tf_train.runtime.machine import KEEP_FREED_MEMORY
 
 RANK, ROLLOUTS, RESPONSE_TOKENS, KL_WEIGHT = 16, 4, 32, 0.001
 BATCH = {"sft": 8, "grpo": 2}
+# Rows in a forward pass, and TRL's other keys. With one row, nothing is padded.
+SETTINGS = {"sft": [(8, {}), (8, {"padding_free": True, "max_length": None}), (1, {})], "grpo": [(8, {}), (4, {})]}
 Row = dict[str, str]
 
 
@@ -42,65 +49,62 @@ def typical_batch(rows: list[Row], size: int, tokenizer: Any) -> list[Row]:
     return sorted((chance.sample(rows, size) for _ in range(101)), key=real_share)[50]
 
 
-def sft_loss(model: Any, tokenizer: Any, rows: list[Row]) -> torch.Tensor:
-    prompts = [prompt_of(tokenizer, row) for row in rows]
-    texts = [prompt + row["answer"] + tokenizer.eos_token for prompt, row in zip(prompts, rows, strict=True)]
-    batch = tokenizer(texts, padding=True, padding_side="right", return_tensors="pt").to(model.device)
-    labels = batch.input_ids.masked_fill(batch.attention_mask == 0, -100)
-    for own, prompt in zip(labels, prompts, strict=True):
-        own[: len(tokenizer.encode(prompt))] = -100
-    return model(**batch, labels=labels, use_cache=False).loss
+class Clock(TrainerCallback):
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        torch.cuda.synchronize() if torch.cuda.is_available() else None
+        self.ends.append(time.perf_counter())
 
 
-def grpo_loss(model: Any, tokenizer: Any, rows: list[Row]) -> torch.Tensor:
-    """With one update a batch, a plain loop needs no pass for the old policy, so this makes none."""
-    prompts = [prompt_of(tokenizer, row) for row in rows for _ in range(ROLLOUTS)]
-    batch = tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt").to(model.device)
-    tokens = model.generate(**batch, do_sample=True, top_k=0, max_new_tokens=RESPONSE_TOKENS)
-    written = tokens[:, batch.input_ids.shape[1] :]
-    real = written != tokenizer.pad_token_id
-    wanted = [row["answer"].split()[-1] for row in rows for _ in range(ROLLOUTS)]
-    right = [answer in text for answer, text in zip(wanted, tokenizer.batch_decode(written), strict=True)]
-    rewards = torch.tensor(right, device=model.device).float().view(-1, ROLLOUTS)
-    advantages = ((rewards - rewards.mean(1, True)) / (rewards.std(1, keepdim=True) + 1e-6)).view(-1, 1)
-
-    def log_probs() -> torch.Tensor:
-        mask, kept = torch.cat([batch.attention_mask, real], 1), written.shape[1] + 1
-        logits = model(tokens, attention_mask=mask, logits_to_keep=kept, use_cache=False).logits[:, :-1]
-        return logits.log_softmax(-1).gather(2, written[..., None])[..., 0]
-
-    with torch.no_grad(), model.disable_adapter():
-        reference = log_probs()
-    gap = reference - (own := log_probs())
-    return (-advantages * own + KL_WEIGHT * (gap.exp() - gap - 1))[real].mean()
+def graded(completions: list[Any], answer: list[str], **_: Any) -> list[float]:
+    return [float(is_correct(each[0]["content"], right)) for each, right in zip(completions, answer, strict=True)]
 
 
-def plain_seconds(name: str, tokenizer: Any, rows: list[Row], loss: Callable[..., torch.Tensor], steps: int) -> float:
-    device, dtype = ("cuda", "bfloat16") if torch.cuda.is_available() else ("cpu", "float32")
-    config = LoraConfig(r=RANK, target_modules="all-linear", task_type="CAUSAL_LM")
-    model = get_peft_model(AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device), config)
-    optimizer, seconds = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], 1e-5), []
-    for _ in range(steps):
-        started = time.perf_counter()
-        loss(model, tokenizer, rows).backward()
-        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        norm.item()  # waits for a GPU
-        seconds.append(time.perf_counter() - started)
-    return statistics.median(seconds[1:])
+def trl_seconds(name: str, method: str, rows: list[Row], steps: int, at_once: int, own: dict[str, Any]) -> float:
+    import trl
+
+    on_gpu, clock = torch.cuda.is_available(), Clock()
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="bfloat16" if on_gpu else "float32")
+    sequences = len(rows) * (ROLLOUTS if method == "grpo" else 1)
+    keys = own | {"max_steps": steps, "learning_rate": 1e-5, "bf16": on_gpu, "use_cpu": not on_gpu}
+    keys |= {"per_device_train_batch_size": at_once, "gradient_accumulation_steps": sequences // at_once}
+    keys |= {"gradient_checkpointing": False, "save_strategy": "no", "report_to": [], "disable_tqdm": True}
+    asked = [{"prompt": [{"role": "user", "content": row["question"]}]} for row in rows]
+    if method == "sft":
+        kind, config, more = trl.SFTTrainer, trl.SFTConfig, {}
+        answers = [{"completion": [{"role": "assistant", "content": row["answer"]}]} for row in rows]
+    else:
+        kind, config, more = trl.GRPOTrainer, trl.GRPOConfig, {"reward_funcs": graded}
+        answers = [{"answer": row["answer"].split()[-1]} for row in rows]
+        keys |= {"num_generations": ROLLOUTS, "max_completion_length": RESPONSE_TOKENS, "beta": KL_WEIGHT}
+    with tempfile.TemporaryDirectory() as scratch:
+        trainer = kind(
+            model,
+            args=config(scratch, **keys),
+            train_dataset=Dataset.from_list([one | other for one, other in zip(asked, answers, strict=True)]),
+            peft_config=LoraConfig(r=RANK, target_modules="all-linear", task_type="CAUSAL_LM"),
+            callbacks=[clock],
+            **more,
+        )
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+    return statistics.median(end - start for start, end in pairwise(clock.ends))
 
 
-def our_seconds(name: str, method: str, rows: list[Row], steps: int, folder: Path) -> float:
-    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    keys = {"data": folder / "rows.jsonl", "steps": steps, "save_every": steps, "batch_size": len(rows)}
-    keys |= {"lora_rank": RANK, "lr": 1e-5, "processes": 1}
-    if method == "grpo":
-        keys |= {"max_tokens": RESPONSE_TOKENS, "verl.grpo.actor_rollout_ref.rollout.n": ROLLOUTS}
-    command = [sys.executable, "-m", "tf_train", "train", f"study={method}", f"model={name}", f"out={folder}/run"]
-    subprocess.run([*command, *(f"train.{key}={value}" for key, value in keys.items())], check=True)
-    metrics = map(json.loads, (folder / "run/metrics.jsonl").read_text().splitlines()[1:])
-    return statistics.median(step["seconds"] - step["save_seconds"] for step in metrics)
+def our_seconds(name: str, method: str, rows: list[Row], steps: int, checkout: Path) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        keys = {"data": "rows.jsonl", "steps": steps, "save_every": steps, "batch_size": len(rows)}
+        keys |= {"lora_rank": RANK, "lr": 1e-5, "processes": 1}
+        if method == "grpo":
+            keys |= {"max_tokens": RESPONSE_TOKENS, "verl.grpo.actor_rollout_ref.rollout.n": ROLLOUTS}
+        command = [sys.executable, "-m", "tf_train", "train", f"study={method}", f"model={name}", "out=run"]
+        command += [f"train.{key}={value}" for key, value in keys.items()]
+        subprocess.run(command, check=True, cwd=folder, env=os.environ | {"PYTHONPATH": str(checkout.resolve())})
+        metrics = map(json.loads, Path(folder, "run/metrics.jsonl").read_text().splitlines()[1:])
+        return statistics.median(step["seconds"] - step["save_seconds"] for step in metrics)
 
 
 def main() -> None:
@@ -109,15 +113,21 @@ def main() -> None:
     parser.add_argument("method", choices=BATCH)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--release", type=Path, help="a checkout of another version of tf-train, to time as well")
     options = parser.parse_args()
     tokenizer, method = AutoTokenizer.from_pretrained(options.model), options.method
     rows = list(map(json.loads, (options.data_dir / "gsm8k/train.jsonl").read_text().splitlines()))
-    rows = typical_batch(rows, BATCH[method], tokenizer)
-    with tempfile.TemporaryDirectory() as scratch:
-        ours = our_seconds(options.model, method, rows, options.steps, Path(scratch))
-    theirs = plain_seconds(options.model, tokenizer, rows, sft_loss if method == "sft" else grpo_loss, options.steps)
-    print(f"A step of {method}: tf-train {ours:.1f} s, the plain loop {theirs:.1f} s, ratio {theirs / ours:.2f}")
+    work = options.model, method, typical_batch(rows, BATCH[method], tokenizer), options.steps
+    theirs = []
+    for at_once, own in SETTINGS[method]:
+        theirs.append(trl_seconds(*work, at_once, own))
+        print(f"TRL, {at_once} rows a pass {own or ''}: {theirs[-1]:.2f} s a step", flush=True)
+    for checkout in filter(None, [Path(__file__).parents[1], options.release]):
+        ours = our_seconds(*work, checkout)
+        print(f"tf-train in {checkout}: {ours:.2f} s a step, {min(theirs) / ours:.2f} times TRL's speed", flush=True)
 
 
 if __name__ == "__main__":
+    if os.environ | KEEP_FREED_MEMORY != dict(os.environ):  # TRL gets our trainer's settings for the allocator
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | KEEP_FREED_MEMORY)
     main()

@@ -16,6 +16,7 @@ from tf_train.analysis.series import ACCURACY, LIKELIHOOD, TAKEOVER, Series
 from tf_train.analysis.uncertainty import mean_interval, promised_gain
 from tf_train.config.schema import ABILITIES, ABILITY_TASKS, HOLDOUT
 from tf_train.errors import UserError, did_you_mean
+from tf_train.terminal import listed
 
 GAIN_TO_KEEP = 0.9
 
@@ -169,6 +170,11 @@ def lacking_abilities(run: RunSeries) -> list[str]:
     return [f"the task {name}, since {why}" for name, why in run.lacking.items()]
 
 
+def put_off_tasks(run: RunSeries) -> str:
+    names = dict.fromkeys(ABILITIES if name in ABILITY_TASKS else name for name in run.put_off)
+    return f"{listed(list(names))}, which check did not reach"
+
+
 def not_checked(run: RunSeries) -> dict[str, str]:
     """What a checkpoint may have lost although it passes, and how to check that."""
     general = {each.measure for each in run.checked if not (each.task.startswith(HOLDOUT) or each.is_ability)}
@@ -178,7 +184,9 @@ def not_checked(run: RunSeries) -> dict[str, str]:
         LIKELIHOOD: ("the likelihood of general text", "add wikitext, or a .txt file"),
     }
     found = dict.fromkeys(lacking_abilities(run), "")
-    if not (run.lacking or any(each.is_ability for each in run.checked)):
+    if run.put_off:
+        found[put_off_tasks(run)] = "add check.everything=true"
+    if not (run.lacking or {*run.put_off} & {*ABILITY_TASKS} or any(each.is_ability for each in run.checked)):
         found["a chat model's abilities, such as calling tools"] = "add the task abilities"
     found |= dict(gap for measure, gap in gaps.items() if measure not in general)
     if run.measures_agreement:

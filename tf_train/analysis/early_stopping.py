@@ -5,12 +5,14 @@ import numpy as np
 from tf_train.analysis.advice import Advice
 from tf_train.analysis.change import FAIL, PASS, RECALIBRATED, TOO_CLOSE, Change
 from tf_train.analysis.run_series import RunSeries
-from tf_train.analysis.series import ACCURACY, LIKELIHOOD, Series
+from tf_train.analysis.series import ACCURACY, LIKELIHOOD, TAKEOVER, Series
 from tf_train.analysis.uncertainty import mean_interval
 from tf_train.tasks.abilities.members import FIRST_PROBLEMS
 
 FIRST_LOOK_PROBLEMS, FIRST_LOOK_TEXTS = 250, 25  # a text tells far more than one right or wrong does
 _ABILITY_LOOK = 160  # with no flips, 129 problems pass at an early look
+_PROMPT_LOOKS = (20, 60)  # a plain takeover shows on very few prompts
+_PROMPTS_FOR_A_PASS = 200  # a habit must show on several responses to be noticed at all, so few could hide a rare one
 _GROWTH = 0.25
 # A change that lies right at the margin never comes down on one side of it. Knowing it this closely is enough.
 _CLOSE_ENOUGH = 2 / 3
@@ -30,17 +32,31 @@ def ability_look_sizes(problems: int) -> list[int]:
     return sorted({min(FIRST_PROBLEMS, problems), *look_sizes(problems, _ABILITY_LOOK)})
 
 
+def prompt_look_sizes(prompts: int) -> list[int]:
+    return sorted({*(min(size, prompts) for size in _PROMPT_LOOKS), *look_sizes(prompts, _PROMPTS_FOR_A_PASS)})
+
+
+def has_failed(check: Change) -> bool:
+    """So that no more problems would be scored for it."""
+    return check.status == FAIL and (not check.series.is_partial or _is_settled(check))
+
+
+def undecided_at(run: RunSeries, step: int) -> set[str]:
+    return {each.task for each in run.checked if not _is_check_decided(run.check(each, step))}
+
+
 def undecided(run: RunSeries, advice: Advice | None) -> set[str]:
     """The tasks and groups to go on with. A group's members are not waited for."""
-    tasks = {each.task for each in run.of(ACCURACY, LIKELIHOOD) if not each.group and not _is_decided(run, each)}
+    waited_for = (each for each in run.of(ACCURACY, LIKELIHOOD, TAKEOVER) if not each.group)
+    tasks = {each.task for each in waited_for if not _is_decided(run, each)}
     return tasks | ({advice.target.task} if advice and _has_close_rival(advice, run.margin) else set())
 
 
 def _is_decided(run: RunSeries, series: Series) -> bool:
     """Each phase has its verdict, and so has each checkpoint's check, since any of them may be advised."""
     first, *later = series.steps
-    if series.is_ability:  # it is only ever a check
-        return bool(later) and all(_is_ability_settled(run.check(series, step)) for step in later)
+    if series.is_ability or series.measure == TAKEOVER:  # it is only ever a check
+        return bool(later) and all(_is_check_decided(run.check(series, step)) for step in later)
     checks = [run.change(series, first, step) for step in later]
     verdicts = [run.change(series, span.start, span.end) for span in run.spans(series)]
     verdicts = verdicts if series.measure == ACCURACY else checks
@@ -55,9 +71,12 @@ def _is_settled(check: Change) -> bool:
     return check.status == PASS or is_narrow or is_beyond
 
 
-def _is_ability_settled(check: Change) -> bool:
-    """Its problems are few, so one that is still open gets them all."""
-    return check.status == PASS or (check.status == FAIL and _is_settled(check))
+def _is_check_decided(check: Change) -> bool:
+    if check.series.is_ability:  # its problems are few, so one that is still open gets them all
+        return check.status == PASS or has_failed(check)
+    if check.measure == TAKEOVER and check.compared.count < _PROMPTS_FOR_A_PASS:
+        return has_failed(check)
+    return _is_settled(check)
 
 
 def _has_close_rival(advice: Advice, margin: float) -> bool:

@@ -5,6 +5,7 @@ Arrays are problems by checkpoints, and the last checkpoint is compared with all
 
 import numpy as np
 import pandas as pd
+from scipy.special import betaln
 
 _HALVINGS = 20
 _LEAD = 0.25
@@ -40,11 +41,18 @@ def clearest_losses_first(problems: pd.DataFrame) -> pd.DataFrame:
 
 def forgotten_p_values(right: np.ndarray, drawn: np.ndarray) -> np.ndarray:
     """Fisher's one-sided test of the best earlier checkpoint against the last, times the number of earlier ones."""
-    from scipy.stats import hypergeom
-
     shares, rows = right[:, :-1] / drawn[:, :-1], np.arange(len(right))
     best = np.where(shares == shares.max(1, keepdims=True), drawn[:, :-1], 0).argmax(1)
     counts = np.stack([right[rows, best], drawn[rows, best], right[:, -1], drawn[:, -1]])
     number = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(counts.T), index=False))[0]
     then, of_then, now, of_now = counts[:, np.unique(number, return_index=True)[1]]  # few tables are distinct
-    return np.minimum(hypergeom.sf(then - 1, of_then + of_now, then + now, of_then) * shares.shape[1], 1.0)[number]
+    chance = np.zeros(len(then))
+    for moved in range(int(np.minimum(of_then - then, now).max()) + 1):  # each table at least as extreme
+        fits = (then + moved <= of_then) & (moved <= now)
+        ways = _log_ways(of_then[fits], then[fits] + moved) + _log_ways(of_now[fits], now[fits] - moved)
+        chance[fits] += np.exp(ways - _log_ways((of_then + of_now)[fits], (then + now)[fits]))
+    return np.minimum(chance * shares.shape[1], 1.0)[number]
+
+
+def _log_ways(count: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    return -np.log1p(count) - betaln(count - chosen + 1, chosen + 1)

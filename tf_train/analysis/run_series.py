@@ -21,6 +21,7 @@ class Checks:
 
     step: int
     changes: list[Change]
+    is_whole: bool = True  # false where some tasks have been put off
 
     def with_status(self, status: str) -> list[Change]:
         return [each for each in self.changes if each.status == status]
@@ -29,7 +30,7 @@ class Checks:
     def status(self) -> str:
         if self.with_status(FAIL):
             return FAIL
-        return INCONCLUSIVE if self.with_status(INCONCLUSIVE) or not self.changes else PASS
+        return INCONCLUSIVE if self.with_status(INCONCLUSIVE) or not (self.changes and self.is_whole) else PASS
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ class RunSeries:
         knows_overlap: bool = False,
         lacking: Mapping[str, str] | None = None,
         measures_agreement: bool = False,
+        put_off: Sequence[str] = (),
     ) -> None:
+        self.put_off = put_off  # tasks that were asked for, and that `check` stopped before
         self.lacking = dict(lacking or {})  # by ability, a clause on why it is not checked
         self.measures_agreement = measures_agreement  # on the task holdout, with a fine-tune's own answers
         self.knows_overlap = knows_overlap  # of the tasks with the training data
@@ -105,7 +108,7 @@ class RunSeries:
         return self._changes[series, start, end, looks]
 
     def checks(self, step: int, looks: int = 1) -> Checks:
-        return Checks(step, [self.check(each, step, looks) for each in self.checked])
+        return Checks(step, [self.check(each, step, looks) for each in self.checked], not self.put_off)
 
     def check(self, series: Series, step: int, looks: int = 1) -> Change:
         """Its change from the base model, or that of the side which decides it."""
@@ -115,7 +118,7 @@ class RunSeries:
         return self._by_sides[whole, looks]
 
     def is_scored_on_every_check(self, step: int) -> bool:
-        return all(step in each.place for each in self.checked)
+        return not self.put_off and all(step in each.place for each in self.checked)
 
     @cached_property
     def blend_steps(self) -> set[int]:

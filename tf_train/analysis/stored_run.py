@@ -152,12 +152,14 @@ class StoredRun:
         found += [series for each in self.base_samples for series in each.kl()]
         for task, own in groupby(self.responses, lambda each: each.task):
             rate = takeover_series(list(own))
+            rate = replace(rate, is_partial=self._is_partial(task, rate.units))
             kept = pd.Index(rate.units).drop(self._overlap_among(task, rate.units))
             found.append(rate.only(kept))
         shown = {each.task for each in found if each.measure == ACCURACY}
         group_of = {task: name for name in shown & self.groups.keys() for task in self.groups[name]}
         # A task with outcomes speaks for itself, where its group is only a score.
         group_of |= {each.task: each.group for each in graded}  # type: ignore[misc]
+        scored = {each.task for each in found}
         return RunSeries(
             (self._with_doubts(replace(each, group=group_of.get(each.task))) for each in found),
             self.margin,
@@ -165,6 +167,7 @@ class StoredRun:
             knows_overlap=self.state.training.knows_overlap,
             lacking=self.lacking,
             measures_agreement=self.run.measures_agreement,
+            put_off=[name for name in self.state.evaluation.sweep.put_off if name not in {*self.lacking, *scored}],
         )
 
     def _whole_scores(self) -> Iterator[Series]:

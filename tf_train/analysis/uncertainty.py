@@ -145,9 +145,10 @@ def holm(p_values: Sequence[float] | np.ndarray) -> np.ndarray:
 
 
 def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
-    from scipy.stats import false_discovery_control  # which takes half a second to import
-
-    return false_discovery_control(np.clip(p_values, 0, 1))
+    """As scipy.stats does, whose import would be a seventh of a small report's time."""
+    order = np.argsort(-p_values, kind="stable")
+    corrected = np.minimum.accumulate(p_values[order] * len(order) / np.arange(len(order), 0, -1))
+    return np.clip(corrected, 0, 1)[np.argsort(order)]
 
 
 def folds(problems: int, shuffles: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -96,7 +96,7 @@ class LiveRun:
             history.record_left_over(run, {n: each.stamp() for n, each in present.items() if n > step})
             run.save_guard_stop(None)
             self._sweep.follow_trainer(last_kept, earlier)
-            self._score(self._saved(step) if step in present and self._is_wanted(step) else None, is_first=True)
+            self._score(self._saved(step) if step in present and self._is_wanted(step) else None)
         if stale and run.report.exists():
             report.refresh(run)
         if failure := self._sweep.failed.get(0):
@@ -195,10 +195,10 @@ class LiveRun:
         kept = {n: each for n, each in found.items() if n in scored and n <= last_kept}
         return {n: each for n, each in kept.items() if not Path(str(self._saved(n))).exists()}
 
-    def _score(self, location: Location | None, is_first: bool = False) -> None:
+    def _score(self, location: Location | None) -> None:
         try:
             with self._pool:
-                self._sweep.score_saved(self._pool, location, is_first)
+                self._sweep.score_saved(self._pool, location)
         finally:
             self._live.saved_in = None
             if torch.cuda.is_initialized():  # the engine's cache must not crowd the next training step

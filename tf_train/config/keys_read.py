@@ -43,7 +43,7 @@ KEYS_READ = {
     "train": _SWEEP | _TRAINING,
     "eval": _SWEEP | {"checkpoints"},
     "check": _SWEEP | {"checkpoints", "check"},
-    "repair": (_SWEEP - {"eval"}) | {"checkpoints", "check"} | _REPAIRING,
+    "repair": (_SWEEP - {"eval"}) | {"checkpoints", "check.step"} | _REPAIRING,
     "grade": _RUN | _REPORT | _TASKS | _SCORERS | _under("eval", "engine", "stall_minutes"),
     "import": _RUN | _REPORT | _IMPORTING | _under("eval", "metric", "filter", "per_task"),
     "report": _RUN | _REPORT,

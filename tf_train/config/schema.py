@@ -251,7 +251,7 @@ class Eval:
     until_decided: bool | None = _key(
         None,
         "Score a growing random sample of each task, and stop as soon as its verdicts are statistically clear. "
-        "Default: only for abilities",
+        "Default: for abilities, and in `check` for drift",
     )
     per_task: dict[str, Any] = _key(dict, "Override an eval key for one task: eval.per_task.gsm8k.max_tokens=256")
     run_code: bool = _key(False, "Allow tasks that execute the model's code in a sandbox, such as humaneval")
@@ -289,6 +289,9 @@ class Eval:
         100.0,
         "Disk budget in GB for downloaded and converted checkpoints. One is always allowed, whatever its size",
         least=0,
+    )
+    cache_gb: float = _key(
+        5.0, "Disk budget in GB for the base models' results that your runs share. 0 turns that cache off", least=0
     )
     allow_pickle: bool = _key(
         False, "Accept checkpoints that have only .bin weights. They are read with torch's safe loader"
@@ -338,6 +341,7 @@ class Report:
     )
     names: dict[str, Any] = _key(dict, "Display names for runs, by folder name: 'report.names={low_lr:Low rate}'")
     tasks: list[str] = _key(list, "The tasks that figures show, in this order. Default: those that changed most")
+    pdf: bool = _key(False, "Also save each figure as a PDF, beside its PNG and SVG")
     claims: bool = _key(False, "Show the five claims of the three-phase study on the page, each with its evidence")
     checkpoints: int | None = _key(
         None,
@@ -389,6 +393,7 @@ class Guard:
 @dataclass
 class Check:
     step: int | None = _key(None, "The step to judge against the base model. Default: the last trained one", least=1)
+    everything: bool = _key(False, "Score every task and checkpoint, even once the checked step has failed")
 
 
 @dataclass

@@ -59,6 +59,10 @@ def record_rewind(run: RunFolder, last_kept: int, abandoned: Collection[int]) ->
     _update_sweep(run, abandoned=sorted({*sweep.abandoned, *abandoned}), own_template_steps=own_template, **by_step)
 
 
+def record_put_off(run: RunFolder, tasks: Sequence[str]) -> None:
+    _update_sweep(run, put_off=list(tasks))
+
+
 def record_left_over(run: RunFolder, stamps: Mapping[int, str]) -> None:
     _update_sweep(run, left_over=dict(stamps))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, cast
 
+from tf_train.evaluation.base_cache import BaseCache
 from tf_train.evaluation.workers.shards import Shard
 from tf_train.results.schema import STORES
 from tf_train.results.store import Outcome, OutcomeStore
@@ -18,9 +19,9 @@ _MOST_SECONDS_UNWRITTEN = 60.0
 
 
 class OutcomeWriter:
-    def __init__(self, run: RunFolder, at_the_end: bool = False) -> None:
+    def __init__(self, run: RunFolder, at_the_end: bool = False, cache: BaseCache | None = None) -> None:
         """`at_the_end` writes one file for each store and step, for a sweep that is one of many."""
-        self._at_the_end = at_the_end
+        self._at_the_end, self._cache = at_the_end, cache
         self._stores = {layout.folder: OutcomeStore(run, layout) for layout in STORES}
         self._thread = ThreadPoolExecutor(1)
         self._backlog: deque[Future[None]] = deque()
@@ -36,6 +37,8 @@ class OutcomeWriter:
             self.catch_up()
         finally:
             self._thread.shutdown(cancel_futures=True)
+            if self._cache:
+                self._cache.make_room()
 
     def add(self, shard: Shard, replies: list[Any]) -> None:
         self._later(lambda: self._grade(shard, replies))
@@ -73,6 +76,8 @@ class OutcomeWriter:
 
     def _write(self) -> None:
         while self._unwritten:
-            (store, _), rows = self._unwritten.popitem()
+            (store, step), rows = self._unwritten.popitem()
             self._stores[store].append(rows)
+            if self._cache and step == 0:
+                self._cache.add(self._stores[store].layout, rows)
         self._written = time.monotonic()

@@ -2,10 +2,11 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain
 
 from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.evaluation.base_cache import BaseCache
 from tf_train.evaluation.workers.shards import MissingWork
 from tf_train.results.schema import BASE_SAMPLES, OUTCOMES, STORES
 from tf_train.results.store import Outcome, OutcomeStore, without_format
@@ -58,6 +59,23 @@ class SweepPlan:
 
         A `related` run gives its responses for the checkpoints that both runs have.
         """
+
+        def stored(is_wanted: Callable[[Outcome], bool]) -> Iterable[list[Outcome]]:
+            own = self._store.superseded(_IDENTITY, is_wanted)
+            if not related:
+                return own
+            return chain(own, related.current(_IDENTITY, lambda each: each["step"] in self._steps and is_wanted(each)))
+
+        return self._fill_gaps(stored)
+
+    def take_from(self, cache: BaseCache) -> int:
+        if not (lacking := {prepared.name for checkpoint, prepared, _ in self.missing() if checkpoint.step == 0}):
+            return 0
+        protocols = {self._tasks[name].protocol.fingerprint for name in lacking}
+        return self._fill_gaps(lambda is_wanted: cache.rows(self._store.layout, protocols, _IDENTITY, is_wanted))
+
+    def _fill_gaps(self, source: Callable[[Callable[[Outcome], bool]], Iterable[list[Outcome]]]) -> int:
+        """`source` gives those of its rows that are wanted."""
         askers: dict[tuple[str, str], list[tuple[PreparedTask, Problem]]] = defaultdict(list)
         for prepared in self._tasks.values():
             for problem in prepared.problems.values():
@@ -77,10 +95,7 @@ class SweepPlan:
         if not askers:
             return 0
         before = len(self._done)
-        own = self._store.superseded(_IDENTITY, lambda outcome: bool(gaps(outcome)))
-        steps = self._steps
-        theirs = related.current(_IDENTITY, lambda each: each["step"] in steps and bool(gaps(each))) if related else ()
-        for outcomes in chain(own, theirs):
+        for outcomes in source(lambda outcome: bool(gaps(outcome))):
             found: dict[PreparedTask, list[tuple[Outcome, Problem]]] = defaultdict(list)
             for outcome in outcomes:
                 for prepared, problem in gaps(outcome):

@@ -7,13 +7,20 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from tf_train.analysis.early_stopping import FIRST_LOOK_PROBLEMS, FIRST_LOOK_TEXTS, ability_look_sizes, look_sizes
+from tf_train.analysis.early_stopping import (
+    FIRST_LOOK_PROBLEMS,
+    FIRST_LOOK_TEXTS,
+    ability_look_sizes,
+    look_sizes,
+    prompt_look_sizes,
+)
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.digest import derive_seed
-from tf_train.results.schema import LIKELIHOODS, OUTCOMES
+from tf_train.results.schema import DRIFT_RESPONSES, LIKELIHOODS, OUTCOMES
 from tf_train.results.store import OutcomeStore, without_format
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.abilities.members import MEMBERS
+from tf_train.tasks.drift_prompts import DRIFT
 from tf_train.tasks.measurements import PreparedTask
 
 
@@ -30,6 +37,8 @@ class ProblemSubset:
         self._sizes = look_sizes(self.whole, FIRST_LOOK_PROBLEMS if is_graded else FIRST_LOOK_TEXTS)
         if measurements[0].name in MEMBERS:
             self._sizes = ability_look_sizes(self.whole)
+        elif any(each.store is DRIFT_RESPONSES for each in measurements):
+            self._sizes = prompt_look_sizes(self.whole)
 
     @property
     def tasks(self) -> set[str]:
@@ -74,19 +83,19 @@ class ProblemSubset:
 
     @cached_property
     def _orders(self) -> dict[str, list[str]]:
-        """An ability's problems are shuffled already, with its kinds in even turns."""
+        """The problems of an ability and of drift have a fair order already, with their kinds in even turns."""
         return {
             name: list(member.all_problems)
-            if name in MEMBERS
+            if name in MEMBERS or name == DRIFT
             else sorted(member.all_problems, key=lambda problem: derive_seed(self._seed, member.name, problem))
             for name, member in self._members.items()
         }
 
 
 def problem_subsets(measurements: Sequence[PreparedTask], seed: int) -> dict[str, ProblemSubset]:
-    """By the name that has the verdicts. Prompts with no answers have none, and are all scored."""
+    """By the name that has the verdicts."""
     graded = {each.name for each in measurements if each.store is OUTCOMES}
-    with_verdicts = graded | {each.name for each in measurements if each.store is LIKELIHOODS}
+    with_verdicts = graded | {each.name for each in measurements if each.store in (LIKELIHOODS, DRIFT_RESPONSES)}
     by_name = defaultdict(list)
     for each in measurements:
         if each.name in with_verdicts:

@@ -1,11 +1,12 @@
 """Score every checkpoint of a run on every task, computing only what the store lacks."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, cast
 
-from tf_train.checkpoints.base_model import check_same_base, record_base, size_without_download
+from tf_train.checkpoints.base_model import check_same_base, record_base
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.locations import Location, remarks_on, source_run
 from tf_train.checkpoints.model_under_test import ModelUnderTest
@@ -15,11 +16,11 @@ from tf_train.checkpoints.trajectory import Trajectory, coarse_to_fine, select_s
 from tf_train.config.per_task import is_scored_until_decided, settings_for
 from tf_train.config.stages import SweepConfig
 from tf_train.engines.interface import EngineSpec
-from tf_train.engines.registry import engine_kind
 from tf_train.engines.resources import WorkerResources
-from tf_train.engines.vllm_options import with_room_to_score
 from tf_train.errors import RunError, UserError, error_type
 from tf_train.evaluation import history
+from tf_train.evaluation.base_cache import BaseCache
+from tf_train.evaluation.engine_sizing import EngineSizing
 from tf_train.evaluation.engine_versions import EngineVersions
 from tf_train.evaluation.one_training import OneTraining, abandoned_steps
 from tf_train.evaluation.outcome_writer import OutcomeWriter
@@ -31,13 +32,13 @@ from tf_train.evaluation.workers.checkpoint_cache import CheckpointCache
 from tf_train.evaluation.workers.dispatch import Dispatcher
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.evaluation.workers.shards import MissingWork, Shard
+from tf_train.grading.rules.pool import shared_pool
 from tf_train.prompting.renderer import Renderer
-from tf_train.results.schema import BASE_SAMPLES, IDENTITY, OUTCOMES, STORES, StoreLayout
+from tf_train.results.schema import BASE_SAMPLES, DRIFT_RESPONSES, IDENTITY, OUTCOMES, STORES, StoreLayout
 from tf_train.results.store import OutcomeStore, stored_weights
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
 from tf_train.runtime import stop_request
-from tf_train.runtime.preflight import gpu_memory
 from tf_train.tasks.abilities.members import hardly_had
 from tf_train.tasks.known_faults import model_kind
 from tf_train.tasks.measurements import PreparedTask, prepare_measurements
@@ -48,13 +49,19 @@ from tf_train.tasks.problem import Task
 from tf_train.tasks.protocol import is_plain_by_default
 from tf_train.terminal import number_of, progress, say, warn
 
-_ROOM_FOR_SPELLING = 256
+
+@dataclass(frozen=True)
+class _Later:
+    """Work that can be planned only once the first is stored."""
+
+    plan: Callable[[], list[MissingWork]]
+    expected: list[MissingWork]  # of both, as far as is known before
 
 
 class Sweep:
     """Building one checks its settings, which a study does before it trains.
 
-    Then, holding the run's "eval" lock: `read_checkpoints`, which changes nothing and may refuse, and `run`.
+    Then, holding the run's "eval" lock: `read_checkpoints`, which changes nothing and may refuse, `begin` and `run`.
     """
 
     versions: EngineVersions  # from `read_checkpoints` on
@@ -96,7 +103,8 @@ class Sweep:
         self._resources = resources
         self._trajectory = Trajectory(model, settings.allow_pickle, resources.dtype)
         self._remarks: list[str] = []
-        self._longest = 0  # request so far. It never shrinks, since vLLM restarts when it changes
+        self._sizing = EngineSizing(resources, settings, self.renderer)
+        self._untried = [each for each in self._tasks if isinstance(each, Ability)]  # on the base
         self._earlier: dict[int, Location] = {}  # those that only earlier commands named
         self._weights: dict[int, str] = {}  # of each step that has been read
         self.failed: dict[int, Exception] = {}
@@ -110,6 +118,10 @@ class Sweep:
     @property
     def steps_at_hand(self) -> set[int]:
         return self._trajectory.checkpoints.keys() - self.failed.keys()
+
+    @property
+    def checked_tasks(self) -> list[PreparedTask]:
+        return [each for each in self._tasks if not each.not_checked]
 
     def _renderer_for(self, task: Task) -> Renderer:
         """A task without a template needs no more than the base's tokenizer."""
@@ -179,8 +191,7 @@ class Sweep:
             return f"{remark} The base reads the tokens that they add as plain text."
         return remark
 
-    def run(self, pool: WorkerPool, watching: Watching | None = None) -> None:
-        """A checkpoint that cannot be scored ends up in `failed`."""
+    def begin(self, watching: bool) -> None:
         run, model, settings = self.folder, self.model, self._config.eval
         self._store.prepare_to_write()
         if model.base:
@@ -190,37 +201,44 @@ class Sweep:
         for line in describe_graders(prepared.grader for prepared in self._graded):
             say(line)
         self.versions.announce_spoiled()
-        trajectory = self._trajectory
         if watching:  # from now on, each is read only once it is whole
-            trajectory = self._trajectory = Trajectory(
-                model.as_kept_in(run), settings.allow_pickle, self._resources.dtype
-            )
-        self._name_bad(trajectory)
-        order = _in_scoring_order(trajectory.checkpoints.values())
-        adapter_rank = max((each.rank for each in order), default=0)
-        has_drawn = self._draw_base_samples(pool, adapter_rank) | self._try_abilities_on_base(pool, adapter_rank)
-        missing = self._plan(order)
+            self._trajectory = Trajectory(model.as_kept_in(run), settings.allow_pickle, self._resources.dtype)
+        self._name_bad()
+        self.was_done = not watching
+
+    def run(self, pool: WorkerPool, watching: Watching | None = None) -> None:
+        """A checkpoint that cannot be scored ends up in `failed`."""
+        watch = Watch(self._config, self.folder, self._trajectory, watching) if watching else None
+        self._score(pool, self._in_scoring_order(), watch)
+        history.record_put_off(self.folder, [])
         if watching:
-            self._compute(missing, pool, Watch(self._config, run, trajectory, watching))
-            self._name_bad(trajectory)
-        elif missing:
-            self._compute(missing, pool, None)
-        self.was_done = not (watching or missing or self.failed or has_drawn)
+            self._name_bad()
+        self.was_done &= not self.failed
         if self.was_done and not self.is_partial:
             say("Evaluation is already done: nothing is missing.")
         self._recheck(pool)
 
+    def score_first(self, pool: WorkerPool, tasks: Collection[str], step: int) -> None:
+        """Between `begin` and `run`: only these tasks, and only at the base and this step."""
+        self._record_growth()
+        self._score(pool, self._in_scoring_order(), only=lambda at, name: at in (0, step) and name in tasks)
+
     def score_more(self, pool: WorkerPool, anew: Collection[str] = ()) -> None:
         """After `run`, once some of `subsets` have grown, or to score tasks `anew` with the installed engine."""
         self.was_done = False
+        self._record_growth(anew)
+        self._score(pool, self._in_scoring_order())
+        self._recheck(pool)
+
+    def _record_growth(self, anew: Collection[str] = ()) -> None:
         if self.versions.outdated:
             self.versions.move_on({*anew, *self._incomplete_tasks()}, self.steps_at_hand)
         history.record_start(self._tasks, self._config.eval, self.model, self.folder)
-        order = _in_scoring_order(self._trajectory.checkpoints[step] for step in sorted(self.steps_at_hand))
-        self._draw_base_samples(pool, max((each.rank for each in order), default=0))
-        if missing := self._plan(order):
-            self._compute(missing, pool, None)
-        self._recheck(pool)
+
+    def _in_scoring_order(self) -> list[Checkpoint]:
+        """Where there are both kinds, full weights come last: vLLM must restart between the two."""
+        at_hand = [self._trajectory.checkpoints[step] for step in sorted(self.steps_at_hand)]
+        return sorted(coarse_to_fine(at_hand), key=lambda each: each.step > 0 and not each.adapter)
 
     def follow_trainer(self, last_kept: int, earlier: Mapping[int, Location]) -> None:
         """In place of `read_checkpoints` and `run`, in a trainer's process. `score_saved` then takes each checkpoint.
@@ -245,7 +263,7 @@ class Sweep:
         history.record_earlier(run, earlier)
         history.record_rewind(run, last_kept, abandoned)
 
-    def score_saved(self, pool: WorkerPool, location: Location | None, is_first: bool) -> None:
+    def score_saved(self, pool: WorkerPool, location: Location | None) -> None:
         """What the base lacks, and this checkpoint. Those before it are not read again: they may be gone."""
         history.record_start(self._tasks, self._config.eval, self.model, self.folder)
         steps, trajectory = [0], self._trajectory
@@ -256,12 +274,7 @@ class Sweep:
                 self._fail(step, UserError(trajectory.bad[step]))
             else:
                 steps.append(step)
-        rank = trajectory.checkpoints[steps[-1]].rank
-        self._draw_base_samples(pool, rank)
-        if is_first:
-            self._try_abilities_on_base(pool, rank)
-        if missing := self._plan([trajectory.checkpoints[step] for step in steps]):
-            self._compute(missing, pool, None)
+        self._score(pool, [trajectory.checkpoints[step] for step in steps])
 
     @contextmanager
     def keeping_checkpoints(self) -> Iterator[None]:
@@ -285,37 +298,62 @@ class Sweep:
             for missing in recheck_rounds(checkpoints, tasks, OutcomeStore(again)):
                 self._compute(missing, pool, None, again)
 
-    def _draw_base_samples(self, pool: WorkerPool, adapter_rank: int) -> bool:
-        """Every checkpoint scores these, so they come first. Returns whether any had to be drawn."""
-        drawing, base = (
-            [each for each in self._tasks if each.store is BASE_SAMPLES],
-            self._trajectory.checkpoints.get(0),
-        )
-        missing = []
-        if drawing and base:
-            missing = self._plan_store(BASE_SAMPLES, [base], {0: base.weights}, drawing)
-        if missing:  # vLLM must start ready for the adapters that follow
-            self._compute(missing, pool, None, adapter_rank=adapter_rank)
-        self._without_base_samples = adopt_base_samples(self._tasks, self.folder)
-        return bool(missing)
+    def _score(
+        self,
+        pool: WorkerPool,
+        checkpoints: Sequence[Checkpoint],
+        watch: Watch | None = None,
+        only: Callable[[int, str], bool] = lambda _step, _task: True,
+    ) -> None:
+        """Some of the base's work comes first: the samples that every checkpoint scores, and a try of each ability."""
+        base, abilities = self._trajectory.checkpoints.get(0), [each for each in self._untried if only(0, each.name)]
 
-    def _try_abilities_on_base(self, pool: WorkerPool, adapter_rank: int) -> bool:
-        """No checkpoint is asked for one that the base hardly has. Returns whether anything had to be computed."""
-        abilities, missing = [each for each in self._tasks if isinstance(each, Ability)], list[MissingWork]()
-        if abilities and (base := self._trajectory.checkpoints.get(0)):
-            first = {(each.name, name) for each in abilities for name in each.first_problems}
-            for _, asked, slots in self._plan_store(OUTCOMES, [base], {0: base.weights}, abilities):
-                if slots := [slot for slot in slots if (asked.name, slot[0].id) in first]:
-                    missing.append((base, asked, slots))
-            if missing:
-                self._compute(missing, pool, None, adapter_rank=adapter_rank)
-            lacking = hardly_had(self._store.load([*IDENTITY, "correct"], [each.name for each in abilities], [0]))
-            for each in (each for each in abilities if each.name in lacking):
+        def plan() -> list[MissingWork]:
+            self._without_base_samples = adopt_base_samples(self._tasks, self.folder)
+            return [work for work in self._plan(checkpoints) if only(work[0].step, work[1].name)]
+
+        def plan_the_rest() -> list[MissingWork]:
+            if base:
+                self._leave_out_lacking(abilities)
+            return plan()
+
+        samples = [work for work in self._plan_base_samples(base) if only(0, work[1].name)] if base else []
+        if not (first := samples + self._plan_trials(base, abilities) if base else []):
+            if (missing := plan_the_rest()) or watch:
+                self._compute(missing, pool, watch)
+            return
+        expected = plan()
+        # Its own responses are to the same prompts as its samples, so the two share a batch.
+        first += [work for work in expected if work[0] is base and _prepared(work).store is DRIFT_RESPONSES]
+        scoring_samples = [
+            (each, *work[1:]) for work in samples for each in checkpoints if only(each.step, work[1].name)
+        ]
+        expected += samples + scoring_samples
+        self._compute(first, pool, watch, later=_Later(plan_the_rest, expected))
+
+    def _plan_base_samples(self, base: Checkpoint) -> list[MissingWork]:
+        drawing = [each for each in self._tasks if each.store is BASE_SAMPLES]
+        return self._plan_store(BASE_SAMPLES, [base], {0: base.weights}, drawing) if drawing else []
+
+    def _plan_trials(self, base: Checkpoint, abilities: Sequence[Ability]) -> list[MissingWork]:
+        first, trials = {(each.name, name) for each in abilities for name in each.first_problems}, list[MissingWork]()
+        for _, asked, slots in self._plan_store(OUTCOMES, [base], {0: base.weights}, abilities) if abilities else ():
+            if slots := [slot for slot in slots if (asked.name, slot[0].id) in first]:
+                trials.append((base, asked, slots))
+        return trials
+
+    def _leave_out_lacking(self, abilities: Sequence[Ability]) -> None:
+        """No checkpoint is asked for an ability that the base hardly has."""
+        if not abilities:
+            return
+        lacking = hardly_had(self._store.load([*IDENTITY, "correct"], [each.name for each in abilities], [0]))
+        for each in abilities:
+            self._untried.remove(each)
+            if each.name in lacking:
                 each.not_checked, each.only_base = lacking[each.name], True
                 if not self.subsets.pop(each.name, None):
                     each.problems = each.first_problems
-            history.record_start(self._tasks, self._config.eval, self.model, self.folder)
-        return bool(missing)
+        history.record_start(self._tasks, self._config.eval, self.model, self.folder)
 
     def raise_if_incomplete(self) -> None:
         if self.failed:
@@ -325,8 +363,8 @@ class Sweep:
         for prepared in self._graded:
             prepared.grader.raise_if_failed()
 
-    def _name_bad(self, trajectory: Trajectory) -> None:
-        for step, message in sorted(trajectory.bad.items()):
+    def _name_bad(self) -> None:
+        for step, message in sorted(self._trajectory.bad.items()):
             self._fail(step, UserError(message))
 
     def _fail(self, step: int, error: Exception) -> None:
@@ -372,7 +410,17 @@ class Sweep:
             )
         if restored := plan.restore(OutcomeStore(related, layout) if related else None):
             say(f"{restored:,} stored responses are used again{', graded anew' if layout.labels else ''}.")
+        if (cache := self._base_cache) and (cached := plan.take_from(cache)):
+            say(f"{cached:,} results of the base model come from the cache in {cache.folder}.")
         return plan.missing()
+
+    @cached_property
+    def _base_cache(self) -> BaseCache | None:
+        """Not in a trainer's process, whose tensors need not be those of the base's files."""
+        if not self.model.base or self._follows_a_trainer:
+            return None
+        template = self._chat_renderer.tokenizer.chat_template
+        return BaseCache.open(self.model.base.fingerprint, template, self._resources, self._config.eval)
 
     def _related_run(self) -> RunFolder | None:
         """One that has some of the same checkpoints."""
@@ -385,23 +433,7 @@ class Sweep:
         resources = self._resources
         tokenizer = self.model.as_kept_in(self.folder).chat_tokenizer if self._borrows_template else None
         spec = EngineSpec(resources.engine, self._base_folder, resources.dtype, resources.gpus, tokenizer=tokenizer)
-        reserves_memory = engine_kind(resources.engine).reserves_memory
-        if not reserves_memory and not resources.gpus:
-            return spec
-        asked = {*self._tasks, *(cast(PreparedTask, each) for _, each, _ in missing)}
-        longest = self._longest = max(self._longest, *(prepared.longest() for prepared in asked))
-        size = size_without_download(str(self._base_folder)) if resources.gpus else None
-        if (estimate := resources.estimate(size, longest, "eval.gpus_per_worker")) and not estimate.fits:
-            warn(estimate.warning())
-        if not reserves_memory:
-            return spec
-        if tokenizer and adds_tokens(tokenizer, self._base_folder):  # spelled out for the base, prompts are longer
-            longest = min(_ROOM_FOR_SPELLING + 2 * longest, self.renderer.context_length + 1)
-        options = self._config.eval.vllm
-        if resources.gpus and (scored := [task.longest() for task in asked if not task.decoding]):
-            vocabulary = (size and size.vocabulary) or len(self.renderer.tokenizer)
-            options = with_room_to_score(options, max(scored), vocabulary, gpu_memory(resources.machine))
-        return replace(spec, longest=longest, options=options)
+        return self._sizing.with_room_for(spec, {*self._tasks, *map(_prepared, missing)})
 
     def _compute(
         self,
@@ -409,17 +441,22 @@ class Sweep:
         pool: WorkerPool,
         watch: Watch | None,
         into: RunFolder | None = None,
-        adapter_rank: int = 0,
+        later: _Later | None = None,
     ) -> None:
         run, settings, log = self.folder, self._config.eval, self.folder.log("eval.log")
         pool.start()
-        spec = replace(self._engine_spec(missing), adapter_rank=adapter_rank)
-        total, steps = sum(len(slots) for *_, slots in missing), len({checkpoint.step for checkpoint, *_ in missing})
-        what = "checkpoints as they appear" if watch else f"{total:,} outcomes at {number_of(steps, 'checkpoint')}"
+        if any(each.decoding and each.grader.asks_math_verify for each in self._graded):
+            shared_pool().warm_up()
+        expected, self.was_done = later.expected if later else missing, self.was_done and bool(into)
+        # vLLM must start ready for the adapters that follow.
+        rank = max((checkpoint.rank for checkpoint, *_ in expected), default=0)
+        spec = replace(self._engine_spec(missing), adapter_rank=rank)
+        total, steps = sum(len(slots) for *_, slots in expected), {checkpoint.step for checkpoint, *_ in expected}
+        what = "checkpoints as they appear" if watch else f"{total:,} outcomes at {number_of(len(steps), 'checkpoint')}"
         say(f"Scoring {what} with {spec.name} in {spec.dtype}. Log: {log}")
         with (
             nullcontext(self._lasting_cache) if self._lasting_cache else self._new_cache() as cache,
-            OutcomeWriter(into or run, at_the_end=self._follows_a_trainer) as writer,
+            OutcomeWriter(into or run, self._follows_a_trainer, None if into else self._base_cache) as writer,
             progress("eval", total) as update,
         ):
 
@@ -432,14 +469,21 @@ class Sweep:
 
             dispatcher = Dispatcher(pool, spec, cache, take, log, settings.stall_minutes, self._fail)
             dispatcher.add(missing)
-            while dispatcher.busy or (watch and not watch.over):
+            while dispatcher.busy or later or (watch and not watch.over):
                 stop_request.honour()
-                if watch and (news := watch.news()):
+                if later and not dispatcher.busy:
+                    writer.catch_up()
+                    self._add(later.plan(), dispatcher)
+                    later = None
+                    continue
+                if watch and not later and (news := watch.news()):
                     self._take_in(news, dispatcher, writer)
                 done, unfinished = dispatcher.done, len(dispatcher.queue.unfinished)
                 dispatcher.turn()
                 writer.tick()
-                if dispatcher.done > done:
+                if dispatcher.done > done and later:
+                    update(dispatcher.done, f"{number_of(len(steps), 'checkpoint')} to go", total, lambda: None)
+                elif dispatcher.done > done:
                     left = number_of(len(dispatcher.queue.unfinished), "checkpoint")
                     update(dispatcher.done, f"{left} to go", dispatcher.total, dispatcher.seconds_left)
                 if watch and len(dispatcher.queue.unfinished) < unfinished:
@@ -455,9 +499,7 @@ class Sweep:
 
     def _add(self, missing: list[MissingWork], dispatcher: Dispatcher) -> None:
         """To a sweep that is under way, whose engine may have too little room for them."""
-        if dispatcher.spec.longest and any(
-            cast(PreparedTask, each).longest() > self._longest for _, each, _ in missing
-        ):
+        if dispatcher.spec.longest and any(_prepared(each).longest() > self._sizing.longest for each in missing):
             roomier = self._engine_spec(missing)
             dispatcher.spec = replace(dispatcher.spec, longest=roomier.longest, options=roomier.options)
         dispatcher.add(missing)
@@ -472,6 +514,5 @@ def level_engine_versions(sweeps: Collection[Sweep], pool: WorkerPool) -> None:
                 sweep.score_more(pool, anew)
 
 
-def _in_scoring_order(checkpoints: Iterable[Checkpoint]) -> list[Checkpoint]:
-    """Where there are both kinds, full weights come last: vLLM must restart between the two."""
-    return sorted(coarse_to_fine(list(checkpoints)), key=lambda each: each.step > 0 and not each.adapter)
+def _prepared(work: MissingWork) -> PreparedTask:
+    return cast(PreparedTask, work[1])

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from tf_train.analysis.change import FAIL
+from tf_train.analysis.stored_run import StoredRun
 from tf_train.checkpoints.checkpoint import MANIFEST
 from tf_train.checkpoints.locations import Location, locate, locate_named, source_run
 from tf_train.config.compose import Request
@@ -30,7 +32,8 @@ def main(request: Request, show: ShowReport) -> int:
         return _judge_stored(settings, config.check.step, show)
     step = config.check.step if config.eval.watch else checked_step(settings)
     if step and not asks_for_scores and _weights_are_gone(settings, step):
-        _require_scored(settings, step)
+        if not _has_failed(settings, step):
+            _require_scored(settings, step)
         if failure := settings.run.last_failure("eval"):
             raise RunError(
                 f"the weights of step {step} or of its base are gone, and the last scoring failed: {failure}"
@@ -38,7 +41,7 @@ def main(request: Request, show: ShowReport) -> int:
         say(f"The weights of step {step} or of its base are gone, so its stored results are judged.")
         return _judge_stored(settings, step, show)
 
-    evaluation = Evaluation(settings, needed_step=step)
+    evaluation = Evaluation(settings, step, may_end_early=not (config.check.everything or config.eval.watch))
     if config.dry_run:
         evaluation.show_plan()
         print(f"Would check {f'step {step}' if step else 'the last step'} against the base model.")
@@ -47,12 +50,17 @@ def main(request: Request, show: ShowReport) -> int:
         raise UserError("check compares a checkpoint with its base, which these do not name. Set model=.")
     sweeps = evaluation.score()
     step = checked_step(settings)  # watching may have found more
-    if not (some_failed := any(sweep.failed for sweep in sweeps.values())):
+    if not (some_failed := any(sweep.failed for sweep in sweeps.values())) and not evaluation.ended_early:
         _require_scored(settings, step)
     try:
         return _EXIT_STATUS[finish_scoring(sweeps, evaluation.scoring.scorers, settings, show, step)["status"]]
     except UserError as error:
         raise (RunError(str(error)) if some_failed else error) from None
+
+
+def _has_failed(settings: Settings, step: int) -> bool:
+    """On what is stored, which an earlier `check` may have left incomplete for that reason."""
+    return StoredRun(settings.run, settings.config.report.margin).series.checks(step).status == FAIL
 
 
 def _judge_stored(settings: Settings, step: int | None, show: ShowReport) -> int:

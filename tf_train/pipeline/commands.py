@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from tf_train.config.compose import Request
 from tf_train.config.keys_read import KEYS_READ, refuse_unread_keys
 from tf_train.config.stages import TrainingConfig
+from tf_train.engines.registry import check_engine
 from tf_train.errors import RunError, UserError, disk_full_message, unwritable_message
 
 if TYPE_CHECKING:
@@ -20,10 +21,6 @@ _MODULES = {"eval": "evaluate", "import": "import_results"}
 
 def run_command(command: str, request: Request, show: ShowReport) -> int:
     """Returns the exit status. `show` gets the report's text, which may be written even though some work fails."""
-    from tf_train.engines.registry import check_engine
-    from tf_train.pipeline.settings.trust import note_named
-    from tf_train.training.verl_config import check_user_keys
-
     refuse_unread_keys(command, request.given, KEYS_READ[command])
     if command == "run" and request.config.checkpoints and not request.config.phases:  # a study that trains nothing
         refuse_unread_keys(command, request.given, KEYS_READ["eval"], "with checkpoints= and no phases")
@@ -31,8 +28,13 @@ def run_command(command: str, request: Request, show: ShowReport) -> int:
     if request.names("plan") and not request.config.dry_run:
         raise UserError("only a dry run reads plan.*. Add dry_run=true, or leave those keys out.")
     check_engine(request.config.eval.engine)
-    check_user_keys(TrainingConfig.of(request.config))
+    if request.config.phases or request.chooses("train.verl"):
+        from tf_train.training.verl_config import check_user_keys
+
+        check_user_keys(TrainingConfig.of(request.config))
     if command not in ("report", "import", "export"):
+        from tf_train.pipeline.settings.trust import note_named
+
         note_named(request)
     try:
         return import_module(f"tf_train.pipeline.{_MODULES.get(command, command)}").main(request, show) or 0

@@ -28,6 +28,7 @@ from tf_train.evaluation.watch import Watching
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline import dry_run, report
 from tf_train.pipeline.commands import ShowReport
+from tf_train.pipeline.first_failure import with_drift_until_decided
 from tf_train.pipeline.replay import check_not_replayed
 from tf_train.pipeline.scoring import Scoring, find_machine, find_tasks, finish_scoring, make_scorers, run_sweep
 from tf_train.pipeline.settings.settle import (
@@ -68,10 +69,17 @@ def settle_eval_command(request: Request, default_tasks: Sequence[str] = ()) -> 
 class Evaluation:
     """Building one refuses what it can, and scores nothing. In a dry run it also downloads and writes nothing."""
 
-    def __init__(self, settings: Settings, needed_step: int | None = None, no_new_steps: bool = False) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        needed_step: int | None = None,
+        no_new_steps: bool = False,
+        may_end_early: bool = False,
+    ) -> None:
         """The main run's `needed_step` is scored whatever `eval.steps` and `eval.every` say, for this command only.
 
-        With `no_new_steps`, it is the only one beside those that the run has scored before.
+        With `no_new_steps`, it is the only one beside those that the run has scored before. With `may_end_early`,
+        scoring ends once it has failed a check.
         """
         self._settings, request, run, config = settings, settings.request, settings.run, settings.config
         require_trust([*judge_risks(config.judge), *task_risks(config.tasks, config.eval)], request, run)
@@ -96,6 +104,9 @@ class Evaluation:
             self._swept[run] = replace(config, eval=replace(config.eval, steps=steps, every=None))
         elif needed_step and (config.eval.steps or config.eval.every):
             self._swept[run] = replace(config, eval=replace(config.eval, steps=[*config.eval.steps, needed_step]))
+        self._ends_if_failed, self.ended_early = needed_step if may_end_early else None, False
+        if self._ends_if_failed and not inside:  # runs that are compared need the same prompts
+            self._swept[run] = replace(self._swept[run], eval=with_drift_until_decided(self._swept[run].eval))
         found = {each: _find_model(own, each, bool(request.config.model)) for each, own in self._configs.items()}
         self._models = {each: model for each, model in found.items() if model}
         bases = [model.base.folder for model in self._models.values() if model.base]
@@ -131,7 +142,11 @@ class Evaluation:
             for run, sweep in sweeps.items():
                 if len(sweeps) > 1:
                     say(f"Run {run.path}: {self._configs[run].model}")
-                run_sweep(sweep, self._configs[run], pool, Watching(report.refresh) if config.eval.watch else None)
+                watching = Watching(report.refresh) if config.eval.watch else None
+                step = self._ends_if_failed if run is self._settings.run else None
+                if not run_sweep(sweep, self._configs[run], pool, watching, step):
+                    self.ended_early = True
+                    return {run: sweep}
             score_until_decided(sweeps.values(), pool, config.report)
             level_engine_versions(sweeps.values(), pool)
         return sweeps

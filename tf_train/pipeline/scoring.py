@@ -19,6 +19,7 @@ from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.watch import Watching
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline.commands import ShowReport
+from tf_train.pipeline.first_failure import score_until_failure
 from tf_train.pipeline.report import publish
 from tf_train.pipeline.settings.remember import remember_evaluation, remember_scorers
 from tf_train.pipeline.settings.settle import Settings, newly_set_tasks, stored_config
@@ -90,15 +91,22 @@ def make_scorers(settings: Settings, machine: Machine, has_work: bool) -> Scorer
     return scorers
 
 
-def run_sweep(sweep: Sweep, config: Config, pool: WorkerPool, watching: Watching | None = None) -> None:
+def run_sweep(
+    sweep: Sweep, config: Config, pool: WorkerPool, watching: Watching | None = None, ends_if_failed: int | None = None
+) -> bool:
+    """False if it has ended early, since the step `ends_if_failed` has failed a check."""
     with sweep.folder.working("eval"):
         sweep.read_checkpoints(watching=bool(watching))
         base = sweep.model.base
         remember_evaluation(replace(config, model=base.name) if base else config, sweep.folder)
         _record_overlaps(sweep, config)
+        sweep.begin(watching=bool(watching))
+        if ends_if_failed and score_until_failure(sweep, pool, ends_if_failed, config):
+            return False
         sweep.run(pool, watching)
         if watching:  # phases may have begun since
             _record_overlaps(sweep, config)
+    return True
 
 
 def _record_overlaps(sweep: Sweep, config: Config) -> None:

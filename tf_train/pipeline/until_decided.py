@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tf_train.analysis.early_stopping import undecided
 from tf_train.analysis.run_analysis import RunAnalysis
-from tf_train.analysis.series import ACCURACY, LIKELIHOOD
+from tf_train.analysis.series import ACCURACY, LIKELIHOOD, TAKEOVER
 from tf_train.config.per_task import is_scored_until_decided
 from tf_train.config.schema import ABILITY_TASKS, Config, Report
 from tf_train.errors import UserError
@@ -85,7 +85,7 @@ def _sizes_of_next_look(sweeps: Collection[Sweep], settings: Report, stuck: set[
             if subset.size == subset.whole or name in stuck or not names & still_open:
                 continue
             sizes[name] = subset.next_size
-            own = (each for each in analysis.series.of(ACCURACY, LIKELIHOOD) if each.task in names)
+            own = (each for each in analysis.series.of(ACCURACY, LIKELIHOOD, TAKEOVER) if each.task in names)
             if gone := sorted({step for each in own for step in each.steps} - sweep.steps_at_hand):
                 stuck.add(name)
                 warn(

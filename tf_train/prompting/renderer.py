@@ -15,6 +15,7 @@ from tf_train.errors import UserError, first_line
 from tf_train.prompting.chat_template import ChatTemplate
 from tf_train.prompting.features import TemplateFeatures
 from tf_train.prompting.responses import Marks, ResponseFormat
+from tf_train.runtime.environment import without_sklearn
 
 GENERATION_CONFIG = "generation_config.json"
 
@@ -250,7 +251,8 @@ class Renderer:
 
 
 def _load_tokenizer(folder: Path) -> Any:
-    from transformers import AutoTokenizer
+    with without_sklearn():
+        from transformers import AutoTokenizer
 
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from tf_train.analysis.advice import GAIN_TO_KEEP, Advice, Candidate, lacking_abilities, not_checked
+from tf_train.analysis.advice import GAIN_TO_KEEP, Advice, Candidate, lacking_abilities, not_checked, put_off_tasks
 from tf_train.analysis.advice_tables import what_was_checked
 from tf_train.analysis.change import CUT_OFF, FAIL, INCONCLUSIVE, LOST, RECALIBRATED, Change
 from tf_train.analysis.comparison import Comparison
@@ -31,11 +31,15 @@ def status_and_advice(comparison: Comparison, scoring: ScoringOf) -> Iterator[Fi
     if checks.step != comparison.own_advised_step:
         told_below = advice.choice.checks.with_status(INCONCLUSIVE) if advice and advice.choice else []
         in_full = not {each.task for each in checks.with_status(INCONCLUSIVE)} <= {each.task for each in told_below}
-        cure = _way_to_repair(main) if checks.status == FAIL and not advice else ""
+        cure = _way_to_repair(main) if checks.status == FAIL and (not advice or main.series.put_off) else ""
         found = describe_checks(checks, main.step_name(checks.step).capitalize(), in_full=in_full)
         yield replace(found, text=found.text + _way_to_settle(main, checks, scoring(main.run)) * in_full + cure)
     if main.lacking and not (advice and advice.choice):  # with the advice, all that is not checked is named below
         yield Finding("not checked", f"T{'; '.join(lacking_abilities(main.series))[1:]}.")
+    if main.series.put_off:
+        rest = _command("check", main, f"check.step={checks.step}", "check.everything=true")
+        yield Finding("not checked", f"No checkpoint is advised without {put_off_tasks(main.series)}. Run {rest}.")
+        return
     if not advice:
         if len(main.steps) > 1 and main.series.checked:
             base = "" if 0 in main.steps else "add the base model's results as step 0, and "

@@ -84,6 +84,8 @@ def describe_checks(checks: Checks, subject: str, name: Name = str, *, in_full: 
     if checks.status == PASS:
         margin, which = 100 * checks.changes[0].margin, f"its {number_of(count, 'check')}"
         return Finding(PASS, f"{subject} passes {which}: a loss beyond the margin of {margin:g} points is excluded.")
+    if not still_open:
+        return Finding(INCONCLUSIVE, f"{subject} fails no check so far, but some tasks are not scored.")
     are = "is" if len(still_open) == 1 else "are"
     if not in_full:
         tasks = listed([name(each.task) for each in still_open])

@@ -10,6 +10,7 @@ from tf_train.analysis.early_stopping import undecided
 from tf_train.analysis.grid import Grid
 from tf_train.analysis.pool import counted
 from tf_train.analysis.run_analysis import RunAnalysis
+from tf_train.analysis.series import TAKEOVER
 from tf_train.analysis.temporal import missing_rewards
 from tf_train.analysis.uncertainty import EARLY_LEVEL
 from tf_train.analysis.whole_scores import MMLU, MMLU_SUBJECTS
@@ -74,6 +75,7 @@ def _scored_in_part(analysis: RunAnalysis) -> Iterator[str]:
     evaluated, shares = analysis.state.evaluation.evaluated, defaultdict(list)
     counts = {each.task: len(each.ids) for each in analysis.texts if each.is_partial}
     counts |= {grid.task: len(grid.problems) for grid in analysis.grids if grid.is_partial}
+    counts |= {each.task: int(each.count) for each in analysis.series.of(TAKEOVER) if each.is_partial}
     still_open = undecided(analysis.series, analysis.advice) if counts else set()
     for name in (name for name in analysis.all_tasks if name in counts):
         whole = sum(evaluated[task].problems for task in analysis.groups.get(name, [name]))

@@ -1,10 +1,10 @@
 """Everything in a run's report folder."""
 
 import json
-import zlib
 
 from tf_train import atomic
 from tf_train.analysis.comparison import Comparison
+from tf_train.report.figures.redrawing import checksums, current_pictures
 from tf_train.report.report_text import ReportText
 from tf_train.report.table_files import as_markdown_text, write_tables
 from tf_train.report.tables import TABLES
@@ -45,18 +45,13 @@ def _bullets(found: list[Finding]) -> str:
 def update_tables(comparison: Comparison) -> bool:
     """Whether any has changed."""
     folder = comparison.main.run.report
-
-    def digests() -> dict[str, int]:
-        return {path.name: zlib.crc32(path.read_bytes()) for path in folder.glob("*.csv")}
-
-    before = digests()
+    before = checksums(folder, "csv")
     write_tables({name: make(comparison) for name, make in TABLES.items()}, folder)
     atomic.write_text(folder / "verdict.json", json.dumps(comparison.verdict, indent=2, allow_nan=False) + "\n")
-    return digests() != before
+    return checksums(folder, "csv") != before
 
 
 def draw(comparison: Comparison, text: ReportText) -> None:
-    from tf_train.report.figures.figure_files import write_figures
     from tf_train.report.page.page import write_page
 
-    write_page(comparison, text, write_figures(comparison))
+    write_page(comparison, text, current_pictures(comparison))

@@ -51,16 +51,27 @@ def added_python_paths() -> str:
 
 
 @contextmanager
+def without_sklearn() -> Iterator[None]:
+    """While transformers is imported. It would spend a second or more on that, for assisted generation alone."""
+    is_hidden = sys.modules.setdefault("sklearn", None) is None  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if is_hidden:
+            sys.modules.pop("sklearn", None)
+
+
+@contextmanager
 def importing_libraries() -> Iterator[None]:
     """For a process of our own that trains or scores.
 
     Its imports make millions of lasting objects. Once they are frozen no collection scans them, not even the full ones
     that VERL asks for.
     """
-    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]  # transformers would spend seconds on it
     gc.disable()
     try:
-        yield
+        with without_sklearn():
+            yield
     finally:
         gc.freeze()
         gc.enable()

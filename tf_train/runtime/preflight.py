@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from tf_train.errors import UserError
 from tf_train.runtime.diagnosis import Needs, Severity
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.node_checks import check_nodes
-from tf_train.runtime.node_facts import NodeFacts, gather
+from tf_train.runtime.node_facts import Gpu, NodeFacts, gather
 from tf_train.terminal import warn
 
 SKIP_VARIABLE = "TF_TRAIN_SKIP_CHECKS"
@@ -55,11 +55,16 @@ def gpu_memory(machine: Machine) -> int | None:
     """The bytes of its smallest GPU. None where nothing says, as under MIG or on other makers' GPUs."""
     if machine.planned_gpu_bytes or not machine.gpus:
         return machine.planned_gpu_bytes
-    sizes = []
+    return min((gpu.total_memory << 20 for gpu in _usable_gpus(machine) if gpu.total_memory), default=None)
+
+
+def gpu_names(machine: Machine) -> list[str]:
+    return sorted({gpu.name for gpu in _usable_gpus(machine)})
+
+
+def _usable_gpus(machine: Machine) -> Iterator[Gpu]:
     for node in machine.facts or [_facts_here()]:
-        usable = [gpu for gpu in node.gpus if node.torch and gpu.uuid in node.torch.uuids]
-        sizes += [gpu.total_memory << 20 for gpu in usable or node.gpus if gpu.total_memory]
-    return min(sizes, default=None)
+        yield from [gpu for gpu in node.gpus if node.torch and gpu.uuid in node.torch.uuids] or node.gpus
 
 
 @cache

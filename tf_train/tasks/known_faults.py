@@ -45,12 +45,12 @@ def mended_identity(fingerprint: str, folder: Path) -> str:
 
 def kind_of_run(run: RunFolder) -> str:
     """Empty where its base model is not on this machine."""
-    from huggingface_hub import try_to_load_from_cache
-
     if not (base := run.state.base):
         return model_kind(run.tokenizer)
     if not base.revision:
         return model_kind(Path(base.name))
+    from huggingface_hub import try_to_load_from_cache
+
     config = try_to_load_from_cache(base.name.partition("@")[0], "config.json", revision=base.revision)
     return model_kind(Path(config).parent) if isinstance(config, str) else ""
 

@@ -14,7 +14,7 @@ from tf_train.grading.choices import pick
 from tf_train.grading.code import CodeGrader
 from tf_train.grading.custom import Attempt, CustomGrader, FunctionGrader, GraderFailed, grade_with
 from tf_train.grading.rules.extraction import bare_reference
-from tf_train.grading.rules.kinds import kind_of
+from tf_train.grading.rules.kinds import Kind, kind_of
 from tf_train.prompting.responses import after_thought
 from tf_train.results.store import Outcome
 from tf_train.tasks.abilities.rules import AbilityGrader
@@ -38,6 +38,11 @@ class OutcomeGrader:
         if problem.completion:
             return problem.reference, "acc"
         return bare_reference(problem.reference), self.task.built_in.version
+
+    @property
+    def asks_math_verify(self) -> bool:
+        """Probably, to go by its first problem."""
+        return not self.task.grader and kind_of(bare_reference(self.task.problems[0].reference)) == Kind.MATH
 
     def describe(self) -> str:
         task = self.task

@@ -70,26 +70,20 @@ class Cache:
         return list(chain(*rows_of.values())), [(lora, slice(*own)) for lora, own in zip(rows_of, ends, strict=True)]
 
     def _read(self, lora: Lora | None, prompts: list[Tokens]) -> None:
-        tree, taken = PrefixTree(prompts, self._model.device), set(self.slots.values())
+        tree, taken = PrefixTree(prompts), set(self.slots.values())
         slots = dict(zip(prompts, (slot for slot in count() if slot not in taken), strict=False))
         table = torch.tensor([(slots[p], place, node) for p in prompts for place, node in enumerate(tree.paths[p])]).T
         reused = [slot for slot in slots.values() if slot in self._lengths]
         in_use = max([*taken, *slots.values()]) + 1, max([*map(len, prompts), *(self._lengths[n] for n in taken)])
 
-        def attend(
-            layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
-        ) -> torch.Tensor:
+        def keep(layer: int, key: torch.Tensor, value: torch.Tensor) -> None:
             slot, place, node = table.to(key.device)
-            keys, values = self._shared.holding(layer, *in_use, key)
+            keys, values = self._shared.holding(layer, *in_use, key.transpose(0, 1))
             self._shared.layers[layer][1][reused] = 0  # as for a page
-            keys[slot, :, place], values[slot, :, place] = (
-                key.transpose(0, 1)[node].float(),
-                value.transpose(0, 1)[node],
-            )
-            return tree.attend(layer, query, key, value, scale)
+            keys[slot, :, place], values[slot, :, place] = key[node].float(), value[node]
 
         with self._held.mixing([(lora, slice(None))]):
-            logits = run_packed(self._model, tree.tokens, tree.positions, [tree.paths[p][-1] for p in prompts], attend)
+            logits = tree.run(self._model, [tree.paths[p][-1] for p in prompts], self._held.shared_start(lora), keep)
         for prompt, first in zip(prompts, logits, strict=True):
             self._first_logits[slots[prompt]], self._lengths[slots[prompt]] = first.clone(), len(prompt)
         self.slots |= {CachedPrompt(lora, prompt): slot for prompt, slot in slots.items()}

@@ -14,7 +14,7 @@ from tf_train.engines.hf.pages import PAGE_TOKENS
 from tf_train.engines.hf.prefix_tree import TOKENS_A_PASS
 from tf_train.engines.hf.swapping import SwappableModel
 from tf_train.engines.hf.token_sampling import Draft, extend
-from tf_train.prompting.requests import Decoding, Generation, Prompt
+from tf_train.prompting.requests import Decoding, Generation, Prompt, shared_prefix_length
 
 _MOST_ROWS, _MOST_ROWS_OF_ONE_ADAPTER_ON_A_CPU = 512, 256
 _CACHE_BYTES_ON_A_CPU = 2 << 30
@@ -39,6 +39,7 @@ class ContinuousBatch:
         self._replies: dict[int, list[Any]] = {}
         self._asked_of = Counter[Lora | None]()  # only until the batch has a second adapter
         self._is_mixed = False
+        self._newest = CachedPrompt(None, ())  # to have joined
 
     @property
     def busy(self) -> bool:
@@ -126,7 +127,9 @@ class ContinuousBatch:
             if rows > 1 and (full or (new and unread >= TOKENS_A_PASS[self._held.model.device.type])):
                 break
             prompts.add(prompt)
-            unread += new * len(prompt.tokens)
+            before = self._newest.tokens if self._newest.lora is prompt.lora else ()
+            unread += new * (len(prompt.tokens) - shared_prefix_length(before, prompt.tokens))
+            self._newest = prompt
             joining.append(self.waiting.popleft())
         return joining
 

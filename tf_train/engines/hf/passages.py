@@ -2,30 +2,34 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 
 from tf_train.engines.hf.batching import Work, in_batches, right_padded
-from tf_train.engines.hf.packing import run_packed
-from tf_train.engines.hf.prefix_tree import TOKENS_A_PASS, PrefixTree, new_tokens
-from tf_train.prompting.requests import Passage, PassageScore
+from tf_train.engines.hf.prefix_tree import TOKENS_A_PASS, PrefixTree, SharedStart, new_tokens
+from tf_train.prompting.requests import Passage, PassageScore, shared_prefix_length
 
 _LOGITS_AT_ONCE = {"cpu": 256, "cuda": 1024}
 _REDUCED_AT_ONCE = {"cpu": 8, "cuda": 1024}  # on a CPU, so few stay in its cache through all the passes
 
 
-def score(model: Any, passages: Sequence[Passage], may_pack: bool) -> Work[list[PassageScore]]:
-    """Short passages share their start, such as a system prompt. Long ones go through the model's own attention."""
+def score(model: Any, passages: Sequence[Passage], start: SharedStart | None) -> Work[list[PassageScore]]:
+    """Short passages share their start, such as a system prompt. Long ones go through the model's own attention.
+
+    So do all of a model that cannot be packed, which has no `start`.
+    """
     budget, longest = TOKENS_A_PASS[model.device.type], max(len(each.read) for each in passages)
-    numbers = range(len(passages))
-    if longest <= 2 * budget and may_pack:
+    numbers, contexts = range(len(passages)), sorted(each.context for each in passages)
+    shared = shared_prefix_length(contexts[0], contexts[-1]) if passages[1:] else 0
+    if start and longest - shared <= 2 * budget:
         return in_batches(
             passages,
             lambda ordered: new_tokens([each.read for each in ordered]),
             sorted(numbers, key=lambda n: passages[n].read),
             budget,
-            lambda batch: _score_batch(model, batch, _run_as_tree),
+            lambda batch: _score_batch(model, batch, partial(_run_as_tree, start)),
         )
     return in_batches(
         passages,
@@ -72,11 +76,11 @@ class _OutputLayer:
             hook.remove()
 
 
-def _run_as_tree(model: Any, output: _OutputLayer, batch: list[Passage]) -> torch.Tensor:
+def _run_as_tree(start: SharedStart, model: Any, output: _OutputLayer, batch: list[Passage]) -> torch.Tensor:
     """The hidden state before each token that is scored."""
-    tree = PrefixTree((each.read for each in batch), model.device)
+    tree = PrefixTree(each.read for each in batch)
     wanted = [node for each in batch for node in tree.paths[each.read][-len(each.tokens) :]]
-    return output.hidden_states(lambda: run_packed(model, tree.tokens, tree.positions, wanted, tree.attend))[0]
+    return output.hidden_states(lambda: tree.run(model, wanted, start))[0]
 
 
 def _run_padded(model: Any, output: _OutputLayer, batch: list[Passage]) -> torch.Tensor:

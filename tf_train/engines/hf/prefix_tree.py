@@ -1,6 +1,10 @@
-"""Sequences that share their start are run once up to where they part: a question serves all of its choices."""
+"""Sequences that share their start are run once up to where they part: a question serves all of its choices.
 
-from collections.abc import Iterable, Sequence
+What all sequences of a pass share, such as a system prompt or few-shot examples, is kept for the passes that follow.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -13,46 +17,91 @@ from tf_train.prompting.requests import Continuation, shared_prefix_length
 
 TOKENS_A_PASS = {"cpu": 512, "cuda": 8192}
 _QUERIES_AT_ONCE = {"cpu": 64, "cuda": 1024}
-_LOGITS_AT_ONCE = {"cpu": 16, "cuda": 1024}
+_ROWS_REDUCED_AT_ONCE = {"cpu": 16, "cuda": 1024}
 _MOST_BIASES_KEPT = 1 << 24  # every layer has the same masks, but those of a long prompt grow with its square
 
 Tokens = tuple[int, ...]
 
 
+@dataclass
+class SharedStart:
+    """Of one checkpoint: some first tokens, and each layer's keys and values for them, as (tokens, heads, size)."""
+
+    tokens: Tokens = ()
+    layers: dict[int, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict)
+
+
 class PrefixTree:
     """A node for each distinct prefix, in depth-first order, so a node's descendants follow it without a gap."""
 
-    def __init__(self, sequences: Iterable[Tokens], device: torch.device) -> None:
-        self.tokens: list[int] = []
-        self.positions: list[int] = []
+    def __init__(self, sequences: Iterable[Tokens]) -> None:
+        self._tokens: list[int] = []
+        self._positions: list[int] = []
         self.paths: dict[Tokens, list[int]] = {(): []}  # the nodes of each sequence
-        for previous, sequence in pairwise([(), *sorted(set(sequences))]):
-            shared, start = shared_prefix_length(previous, sequence), len(self.tokens)
-            self.tokens += sequence[shared:]
-            self.positions += range(shared, len(sequence))
-            self.paths[sequence] = [*self.paths[previous][:shared], *range(start, len(self.tokens))]
-        last_below = torch.empty(len(self.tokens), dtype=torch.long)
-        for path in filter(None, self.paths.values()):
+        ordered = sorted(set(sequences))
+        for previous, sequence in pairwise([(), *ordered]):
+            shared, start = shared_prefix_length(previous, sequence), len(self._tokens)
+            self._tokens += sequence[shared:]
+            self._positions += range(shared, len(sequence))
+            self.paths[sequence] = [*self.paths[previous][:shared], *range(start, len(self._tokens))]
+        self._trunk = ordered[0][: shared_prefix_length(ordered[0], ordered[-1])]
+
+    def run(
+        self,
+        model: Any,
+        wanted: Sequence[int],
+        start: SharedStart,
+        keep: Callable[[int, torch.Tensor, torch.Tensor], None] | None = None,
+    ) -> torch.Tensor:
+        """The logits after the `wanted` nodes. `keep` gets each layer's keys and values of all nodes."""
+        known = min(shared_prefix_length(start.tokens, self._trunk), *wanted)
+        attention, trunk = _TreeAttention(self.paths.values(), len(self._tokens), known, model.device), {}
+        is_new = start.tokens[: len(self._trunk)] != self._trunk
+
+        def attend(
+            layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
+        ) -> torch.Tensor:
+            # In memory a token's heads lie side by side, so tokens are picked in that layout.
+            key, value = key.transpose(0, 1), value.transpose(0, 1)
+            if known:
+                keys, values = start.layers[layer]
+                key, value = torch.cat([keys[:known], key]), torch.cat([values[:known], value])
+            if is_new:
+                trunk[layer] = key[: len(self._trunk)].clone(), value[: len(self._trunk)].clone()
+            if keep:
+                keep(layer, key, value)
+            return attention(query, key, value, scale)
+
+        places = [node - known for node in wanted]
+        logits = run_packed(model, self._tokens[known:], self._positions[known:], places, attend)
+        if is_new:
+            start.tokens, start.layers = self._trunk, trunk
+        return logits
+
+
+class _TreeAttention:
+    """From each node but the first `known` to itself and its ancestors."""
+
+    def __init__(self, paths: Iterable[list[int]], count: int, known: int, device: torch.device) -> None:
+        last_below = torch.empty(count, dtype=torch.long)
+        for path in filter(None, paths):
             last_below[path] = path[-1]
         # A block of nodes sees only itself and the ancestors of its first node.
-        nodes, self._blocks = torch.arange(len(self.tokens)), []
+        nodes, self._blocks = torch.arange(count), []
         self._biases: dict[torch.device, list[torch.Tensor]] = {}
-        for block in nodes.split(_QUERIES_AT_ONCE[device.type]):
+        for block in nodes[known:].split(_QUERIES_AT_ONCE[device.type]):
             seen = nodes[(nodes <= block[-1]) & (last_below >= block[0])]
             mask = (seen <= block[:, None]) & (block[:, None] <= last_below[seen])
-            self._blocks.append((slice(int(block[0]), int(block[-1]) + 1), seen.to(device), mask.to(device)))
+            queries = slice(int(block[0]) - known, int(block[-1]) + 1 - known)
+            self._blocks.append((queries, seen.to(device), mask.to(device)))
         self._mask_size = sum(mask.numel() for *_, mask in self._blocks)
 
-    def attend(
-        self, _layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
-    ) -> torch.Tensor:
-        (heads, count, size), groups, device = query.shape, len(key), query.device
+    def __call__(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> torch.Tensor:
+        (heads, count, size), groups, device = query.shape, key.shape[1], query.device
         output = query.new_empty(count, heads, size)
         masks = (mask.to(device).repeat(heads // groups, 1) for *_, mask in self._blocks)
         if device not in self._biases and self._mask_size * heads // groups <= _MOST_BIASES_KEPT:
             self._biases[device] = [torch.where(mask, 0.0, -torch.inf).to(query.dtype) for mask in masks]
-        # In memory a token's heads lie side by side, so tokens are picked in that layout.
-        key, value = key.transpose(0, 1), value.transpose(0, 1)
         for (block, seen, _), bias in zip(self._blocks, self._biases.get(device, masks), strict=True):
             # Query heads that share their keys become more queries, so that the keys are not copied for each.
             output[block] = (
@@ -69,14 +118,14 @@ class PrefixTree:
         return output
 
 
-def score(model: Any, continuations: Sequence[Continuation]) -> Work[list[float]]:
+def score(model: Any, continuations: Sequence[Continuation], start: SharedStart) -> Work[list[float]]:
     return in_batches(
         continuations,
         lambda ordered: new_tokens([each.read for each in ordered]),
         sorted(range(len(continuations)), key=lambda n: continuations[n].read),
-        # Each pass reads a shared start again, which for few-shot examples is most of a sequence.
+        # A pass may cut a question off from its choices, and the next then reads that question again.
         max(TOKENS_A_PASS[model.device.type], 2 * max(len(each.read) for each in continuations)),
-        lambda batch: _score_batch(model, batch),
+        lambda batch: _score_batch(model, batch, start),
     )
 
 
@@ -86,14 +135,14 @@ def new_tokens(ordered: Sequence[Tokens]) -> list[int]:
 
 
 @torch.inference_mode()
-def _score_batch(model: Any, batch: list[Continuation]) -> Work[list[float]]:
+def _score_batch(model: Any, batch: list[Continuation], start: SharedStart) -> Work[list[float]]:
     yield
     device = model.device
-    tree = PrefixTree((each.read for each in batch), device)
+    tree = PrefixTree(each.read for each in batch)
     asked = torch.tensor([node for each in batch for node in tree.paths[each.read][-len(each.tokens) :]])
     wanted, rows = asked.unique(return_inverse=True)
-    logits = run_packed(model, tree.tokens, tree.positions, wanted.tolist(), tree.attend)
-    totals = torch.cat([some.float().logsumexp(-1) for some in logits.split(_LOGITS_AT_ONCE[device.type])])
+    logits = tree.run(model, wanted.tolist(), start)
+    totals = torch.cat([some.float().logsumexp(-1) for some in logits.split(_ROWS_REDUCED_AT_ONCE[device.type])])
     rows, tokens = rows.to(device), torch.tensor([token for each in batch for token in each.tokens], device=device)
     log_probs = (logits[rows, tokens].float() - totals[rows]).cpu()
     return [part.sum().item() for part in log_probs.split([len(each.tokens) for each in batch])]

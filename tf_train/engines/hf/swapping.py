@@ -4,7 +4,7 @@ import gc
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import torch
 from safetensors import safe_open
@@ -21,14 +21,15 @@ from tf_train.engines.hf.live import unshare
 from tf_train.engines.hf.loading import load_model
 from tf_train.engines.hf.mixed_lora import Lora, Shares, applying
 from tf_train.engines.hf.packing import PACKABLE
+from tf_train.engines.hf.prefix_tree import SharedStart
 from tf_train.engines.interface import EngineSpec
 
 
 class SwappableModel:
     """It holds one checkpoint's own weights, or else the bare base, which serves any number of plain adapters."""
 
-    def __init__(self, spec: EngineSpec) -> None:
-        self.model: Any = None
+    def __init__(self, spec: EngineSpec, model: Any = None) -> None:
+        self.model = model
         self._base, self._dtype, self._gpus, self._shortcuts = spec.base, spec.dtype, spec.gpus, spec.shortcuts
         self._live = spec.live  # nothing may be written into the tensors that it shares
         self._weights: str | None = None
@@ -38,6 +39,7 @@ class SwappableModel:
         self._loras = WeakValueDictionary[str, Lora]()  # each lasts as long as its jobs, or until the next is read
         self._newest: Lora | None = None
         self._merged: Lora | None = None
+        self._starts = WeakKeyDictionary[Lora | SwappableModel, SharedStart]()
 
     def serves(self, checkpoint: Checkpoint) -> bool:
         """Without a change of weights. An adapter that does not fit the base is refused here."""
@@ -55,9 +57,13 @@ class SwappableModel:
         """What must be applied for a checkpoint that the model `serves`."""
         return self._loras.get(checkpoint.weights)
 
+    def shared_start(self, lora: Lora | None) -> SharedStart:
+        return self._starts.setdefault(lora or self, SharedStart())
+
     def switch(self, checkpoint: Checkpoint) -> None:
         self._weights, self._is_bare_base = None, False
         self._loras.clear()
+        self._starts.clear()
         self._newest = self._merged = None
         if self.model is not None:
             onednn.release(self.model)

@@ -46,6 +46,10 @@ class Pool:
         finally:
             self._idle.put(process)
 
+    def warm_up(self) -> None:
+        """Its first process takes a second or two to start, and can do so while the model writes."""
+        self._idle.put(self._idle.get() or _start())
+
     def _close(self, owner: int) -> None:
         while owner == os.getpid() and not self._idle.empty():
             _stop(self._idle.get())

@@ -10,11 +10,10 @@ from matplotlib.figure import Figure
 from tf_train.analysis.comparison import Comparison
 from tf_train.errors import UserError, did_you_mean
 from tf_train.report.figures import continual, curves, drift, frontier, scores
-from tf_train.report.figures.picture import SUFFIXES, Picture, save
+from tf_train.report.figures.picture import FEWEST_PANELS, MOST_PANELS, SUFFIXES, Picture, save
 from tf_train.report.figures.style import panels, shared_legend, styled
 from tf_train.report.figures.summary import summary_figure
 
-MOST_PANELS, FEWEST_PANELS = 12, 4
 _MOST_PAGES, _MOST_MAPS = 10, 6
 Draw = Callable[[], Figure | None]
 
@@ -24,7 +23,7 @@ def write_figures(comparison: Comparison) -> list[Picture]:
     with styled():
         for name, draw in _figures(comparison, None).items():
             if figure := draw():
-                pictures.append(save(figure, folder, name))
+                pictures.append(save(figure, folder, name, comparison.main.settings.pdf))
             else:  # one from an earlier report would pass for this one's
                 for suffix in SUFFIXES:
                     (folder / f"{name}.{suffix}").unlink(missing_ok=True)

@@ -3,13 +3,16 @@
 import io
 from dataclasses import dataclass
 from pathlib import Path
-
-from matplotlib.figure import Figure
-from matplotlib.transforms import BboxBase
+from typing import TYPE_CHECKING
 
 from tf_train import atomic
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from matplotlib.transforms import BboxBase
+
 SUFFIXES = ("png", "svg", "pdf")
+MOST_PANELS, FEWEST_PANELS = 12, 4
 _POINTS_AN_INCH, _PADDING = 72, 3
 
 
@@ -32,14 +35,16 @@ class Picture:
     parts: list[Part]
 
 
-def save(figure: Figure, folder: Path, name: str) -> Picture:
+def save(figure: "Figure", folder: Path, name: str, with_pdf: bool) -> Picture:
+    """A PDF that is there already is kept up to date. Embedding its fonts takes as long as all the rest."""
     if engine := figure.get_layout_engine():  # once, instead of for every file
         engine.execute(figure)
     figure.set_layout_engine("none")
     with atomic.replacing(folder / f"{name}.png") as scratch:
-        figure.savefig(scratch, format="png", dpi=200)
-    with atomic.replacing(folder / f"{name}.pdf") as scratch:
-        figure.savefig(scratch, format="pdf", metadata={"CreationDate": None})
+        figure.savefig(scratch, format="png", dpi=200, pil_kwargs={"compress_level": 2})
+    if with_pdf or (folder / f"{name}.pdf").exists():
+        with atomic.replacing(folder / f"{name}.pdf") as scratch:
+            figure.savefig(scratch, format="pdf", metadata={"CreationDate": None})
     figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
     atomic.write_text(folder / f"{name}.svg", svg.getvalue().decode())
     boxes = [(str(axes.get_label()), axes.get_tightbbox()) for axes in figure.axes]
@@ -48,6 +53,6 @@ def save(figure: Figure, folder: Path, name: str) -> Picture:
     return Picture(name, svg.getvalue(), _part(figure, "", figure.bbox), parts)
 
 
-def _part(figure: Figure, task: str, box: BboxBase) -> Part:
+def _part(figure: "Figure", task: str, box: "BboxBase") -> Part:
     pixels = box.x0, figure.bbox.height - box.y1, box.width, box.height
     return Part(task, *(round(float(each) * _POINTS_AN_INCH / figure.dpi, 1) for each in pixels))

@@ -10,6 +10,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLoca
 
 from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.grid import Grid
+from tf_train.report.arrangement import map_order
 from tf_train.report.figures.step_axis import ADVISED
 from tf_train.report.figures.style import (
     BLUE,
@@ -103,22 +104,6 @@ def sampling_figure(table: pd.DataFrame, tasks: Sequence[str]) -> Figure | None:
         as_percent(axes)
     shared_legend(figure)
     return figure
-
-
-def map_order(grid: Grid) -> np.ndarray:
-    """Problems that end below their best come first, then those that dipped, then those that rose, then the rest."""
-    solved = grid.solved[:, grid.line]
-    when = (solved * np.arange(solved.shape[1])).sum(1) / np.maximum(solved.sum(1), 1e-9)
-    group = np.select(
-        [solved.max(1) - solved[:, -1] >= 0.5, fall(grid) >= 0.5, np.ptp(solved, axis=1) >= 0.5], [0, 1, 2], 3
-    )
-    return np.lexsort([np.where(group == 3, -solved.mean(1), np.where(group == 2, when, -when)), group])
-
-
-def fall(grid: Grid) -> np.ndarray:
-    """Each problem's largest drop from one step to a later one."""
-    solved = grid.solved[:, grid.line]
-    return (np.maximum.accumulate(solved, 1) - solved).max(1)
 
 
 def map_figure(grids: Sequence[Grid]) -> Figure | None:

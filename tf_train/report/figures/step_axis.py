@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, FixedLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
+from tf_train.report.arrangement import needs_log_axis
 from tf_train.report.figures.style import GREY, short
 
 _MOST_PHASES, _MOST_BLEND_LABELS = 12, 4
@@ -99,12 +100,6 @@ def finish_steps(axes: Axes, rows: pd.DataFrame, with_phases: bool = True) -> No
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if with_phases:
         _shade_phases(axes, rows)
-
-
-def needs_log_axis(steps: np.ndarray) -> bool:
-    """As for steps 1, 2, 4, 8 and so on to 143,000, where a linear axis would draw many in one stroke."""
-    steps = steps[steps > 0]
-    return bool(len(steps) and (steps <= steps.max() / 50).sum() >= max(4, len(steps) / 4))
 
 
 def _shade_phases(axes: Axes, rows: pd.DataFrame) -> None:

@@ -11,8 +11,7 @@ from markupsafe import Markup
 from tf_train import atomic
 from tf_train.analysis.comparison import Comparison, protocol_record
 from tf_train.analysis.run_analysis import RunAnalysis
-from tf_train.report.figures.figure_files import FEWEST_PANELS
-from tf_train.report.figures.picture import Part, Picture
+from tf_train.report.figures.picture import FEWEST_PANELS, Part, Picture
 from tf_train.report.page.problems import gallery
 from tf_train.report.page.side_by_side import drift_examples
 from tf_train.report.page.task_list import task_rows

@@ -11,7 +11,7 @@ import pandas as pd
 
 from tf_train.analysis.grid import Grid
 from tf_train.analysis.run_analysis import RunAnalysis
-from tf_train.report.figures.scores import fall, map_order
+from tf_train.report.arrangement import fall, map_order
 from tf_train.report.page import math_font, model_text
 from tf_train.results.store import Outcome, OutcomeStore
 from tf_train.tasks.competitions import statement_in

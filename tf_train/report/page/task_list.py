@@ -6,8 +6,8 @@ import numpy as np
 
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.task_summary import TaskSummary
+from tf_train.report.arrangement import needs_log_axis
 from tf_train.report.describe import bounds, size, value
-from tf_train.report.figures.step_axis import needs_log_axis
 
 _CURVE_WIDTH, _CURVE_HEIGHT = 100, 24
 _LEAST_RANGE = 0.1  # of a small curve's height, so that noise does not fill it

@@ -1,9 +1,11 @@
 """VERL's FSDP engine, with memory that follows a batch's real tokens whether or not flash-attn is installed.
 
-Rows are packed where the model allows it, and logits are made only for the tokens that the loss falls on. The rows of
-any other model are padded in groups of like length.
+Rows are packed where the model allows it, what they begin with in common is computed once, and logits are made only for
+the tokens that the loss falls on. The rows of any other model are padded in groups of like length.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -15,7 +17,7 @@ from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
 from verl.workers.engine.fsdp import transformer_impl
 
 from tf_train.errors import UserError
-from tf_train.training.packing import PACKABLE, group_by_length
+from tf_train.training.packing import PACKABLE, Rows, distinct_prefixes, group_by_length, group_by_start, split_into
 from tf_train.training.trainers.log_probs import Anchored, token_log_probs, top_entropy
 from tf_train.training.trainers.packed_attention import use_packed_attention
 from tf_train.training.trainers.sft_loss import (
@@ -31,6 +33,7 @@ from tf_train.training.verl_config import FLASH_ATTENTION
 VENDOR = "tf_train"
 # With one of these, VERL's own code makes the log-probabilities.
 _NEEDS_ALL_LOGITS = ("calculate_sum_pi_squared", "distillation_use_topk")
+_WORTH_SHARING = 0.97  # of the tokens are left. Attention then copies its inputs
 
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cuda", vendor=VENDOR)
@@ -70,10 +73,11 @@ class PackingEngine(FSDPEngineWithLMHead):
         return module
 
     def forward_backward_batch(self, data: Any, loss_function: Any, forward_only: bool = False) -> Any:
-        if self.use_remove_padding or not _setting(data, "use_dynamic_bsz"):
+        if (self.use_remove_padding and not self._own_attention) or not _setting(data, "use_dynamic_bsz"):
             return super().forward_backward_batch(data, loss_function, forward_only)
-        # VERL counts a micro-batch's real tokens, and then pads every row to the longest.
-        with mock.patch.object(transformer_impl, "prepare_micro_batches", _padded_micro_batches):
+        # VERL would scatter the rows that begin alike. It also counts real tokens, and then pads to the longest row.
+        grouped = partial(_micro_batches, group_by_start if self._own_attention else group_by_length)
+        with mock.patch.object(transformer_impl, "prepare_micro_batches", grouped):
             return super().forward_backward_batch(data, loss_function, forward_only)
 
     def prepare_model_inputs(self, micro_batch: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -85,6 +89,8 @@ class PackingEngine(FSDPEngineWithLMHead):
             masks = (micro_batch.get(name, None) for name in ("loss_mask", ANCHOR_MASK))
             learned = [_before_learned_tokens(mask, lengths) for mask in masks if mask is not None]
             inputs["logits_to_keep"] = layout["kept"] = torch.cat(learned)
+            if self._own_attention:
+                inputs |= _without_repeats(inputs, _rows(micro_batch))
         return inputs, layout
 
     def prepare_model_outputs(
@@ -118,6 +124,23 @@ def _setting(batch: Any, name: str) -> Any:
     return tensordict_utils.get_non_tensor_data(data=batch, key=name, default=False)
 
 
+def _rows(batch: Any) -> Rows:
+    return [row.tolist() for row in batch["input_ids"].cpu().unbind()]
+
+
+def _without_repeats(inputs: dict[str, Any], rows: Rows) -> dict[str, Any]:
+    tokens = inputs["input_ids"]
+    computed, stand_ins = (torch.tensor(each, device=tokens.device) for each in distinct_prefixes(rows))
+    if len(computed) > _WORTH_SHARING * len(stand_ins):
+        return {}
+    return {
+        "input_ids": tokens[:, computed],
+        "position_ids": inputs["position_ids"][:, computed],
+        "logits_to_keep": stand_ins[inputs["logits_to_keep"]],
+        "shared_tokens": (computed, stand_ins),
+    }
+
+
 def _before_learned_tokens(loss_mask: Any, lengths: list[int]) -> torch.Tensor:
     """The packed places whose logits the loss reads. SFT's mask covers a whole row, and GRPO's its end."""
     masks = zip(loss_mask.unbind(), lengths, strict=True)
@@ -148,10 +171,12 @@ def _anchored(micro_batch: Any, tokens: torch.Tensor) -> Anchored | None:
     )
 
 
-def _padded_micro_batches(data: Any, dp_group: Any, **_: Any) -> tuple[list[Any], list[list[int]]]:
+def _micro_batches(
+    group: Callable[[Rows, int], list[list[int]]], data: Any, dp_group: Any, **_: Any
+) -> tuple[list[Any], list[list[int]]]:
     """As many on every process, since each forward pass gathers weights from all of them."""
-    lengths, budget = data["input_ids"].offsets().diff().tolist(), data["max_token_len_per_gpu"]
-    count = torch.tensor(len(group_by_length(lengths, budget)), device=get_device_id())
+    groups = group(_rows(data), data["max_token_len_per_gpu"])
+    count = torch.tensor(len(groups), device=get_device_id())
     torch.distributed.all_reduce(count, op=torch.distributed.ReduceOp.MAX, group=dp_group)
-    groups = group_by_length(lengths, budget, at_least=int(count))
-    return [tensordict_utils.index_select_tensor_dict(data, group) for group in groups], groups
+    groups = split_into(groups, int(count))
+    return [tensordict_utils.index_select_tensor_dict(data, each) for each in groups], groups

@@ -25,6 +25,7 @@ from tf_train.training.trainers.cpu.replica import BatchingClient
 from tf_train.training.trainers.group_sampler import GroupSampler
 from tf_train.training.trainers.grpo_worker import ExportingWorker
 from tf_train.training.trainers.saver import Saver
+from tf_train.training.trainers.single_update import TOKEN_ENTROPY, is_single_update, name_as_usual
 from tf_train.training.verl_config import AGENT_LOOP, grpo_cpus
 
 
@@ -65,15 +66,27 @@ class SavingGrpoTrainer(PPOTrainerSync):
 
     def _compute_old_log_prob(self, batch: Any, metrics: dict[str, Any]) -> Any:
         """VERL averages its entropy as the algorithm does its loss, so that of two algorithms would not compare."""
+        if self._is_single_update:
+            return batch
         batch = super()._compute_old_log_prob(batch, metrics)
         if "actor/entropy" in metrics:
             own = transfer_queue.kv_batch_get(
                 keys=batch.keys, partition_id=batch.partition_id, select_fields=["entropy"]
             )
-            metrics["actor/token_entropy"] = torch.cat(own["entropy"].unbind()).float().mean().item()
+            metrics[TOKEN_ENTROPY] = torch.cat(own["entropy"].unbind()).float().mean().item()
+        return batch
+
+    def _update_actor(self, batch: Any, metrics: dict[str, Any]) -> Any:
+        batch = super()._update_actor(batch, metrics)
+        if self._is_single_update:
+            name_as_usual(metrics)
         return batch
 
     def on_train_begin(self) -> None:
+        self._is_single_update = is_single_update(self.config) and all(self.actor_rollout_wg.use_single_update_loss())
+        if self._is_single_update:
+            self.config.algorithm.rollout_correction = None  # it would only measure, which the loss now does
+            self.config.actor_rollout_ref.actor.calculate_entropy = True
         self._saver = Saver(self._job)  # its clocks start after VERL's set-up
 
     def on_step_end(self) -> None:

@@ -1,5 +1,6 @@
 """VERL's GRPO worker, seeded and able to export a checkpoint. One of these runs on each GPU."""
 
+from functools import partial
 from pathlib import Path
 
 from verl.single_controller.base.decorator import Dispatch, register
@@ -8,6 +9,7 @@ from verl.workers.engine_workers import ActorRolloutRefWorker
 
 from tf_train.training.job import TrainerJob
 from tf_train.training.trainers.export import export_checkpoint
+from tf_train.training.trainers.single_update import has_dropout, loss_of_single_update
 from tf_train.training.trainers.worker_setup import prepare_worker
 
 
@@ -18,6 +20,13 @@ class ExportingWorker(ActorRolloutRefWorker):
             import tf_train.training.trainers.cpu.rollout  # noqa: F401
         prepare_worker(self.config.rollout.seed)
         super().init_model()
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def use_single_update_loss(self) -> bool:
+        """Whether the model allows it."""
+        if is_possible := not has_dropout(self.actor.engine.module):
+            self.actor.set_loss_fn(partial(loss_of_single_update, self.loss_fn))
+        return is_possible
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def export_checkpoint(self, job: TrainerJob, folder: Path) -> None:

@@ -15,7 +15,7 @@ _NAME = "tf_train_packed_rows"
 
 
 def use_packed_attention(model: Any) -> None:
-    """From now on, each forward pass of `model` takes `row_lengths`."""
+    """From now on, each forward pass of `model` takes `row_lengths`, and may take `shared_tokens`."""
     AttentionInterface.register(_NAME, _attention)
     model.config._attn_implementation = _NAME
 
@@ -28,15 +28,25 @@ def _attention(
     _mask: None,
     *,
     row_lengths: Sequence[int],
+    shared_tokens: tuple[torch.Tensor, torch.Tensor] | None = None,
     scaling: float | None = None,
     dropout: float = 0.0,
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    """The tensors are (1, heads, tokens, size), and the result is (1, tokens, heads, size)."""
+    """The tensors are (1, heads, tokens, size), and the result is (1, tokens, heads, size).
+
+    With `shared_tokens`, from `packing.distinct_prefixes`, they have only the tokens that are computed.
+    """
+    if shared_tokens:  # by way of float32, in which the gradients of a token's copies then add up
+        query, key, value = (
+            each.transpose(1, 2).float().index_select(1, shared_tokens[1]).to(each.dtype).transpose(1, 2)
+            for each in (query, key, value)
+        )
     rows = zip(*(each.split(list(row_lengths), dim=2) for each in (query, key, value)), strict=True)
     outputs = [_attend(q, k, v, scaling, dropout, sliding_window).transpose(1, 2) for q, k, v in rows]
-    return torch.cat(outputs, dim=1), None
+    output = torch.cat(outputs, dim=1)
+    return output.index_select(1, shared_tokens[0]) if shared_tokens else output, None
 
 
 def _attend(

@@ -11,18 +11,22 @@ import torch
 from verl.workers.rollout.base import _ROLLOUT_REGISTRY, BaseRollout
 from verl.workers.rollout.replica import TokenOutput
 
+from tf_train.engines.hf import onednn, plain
 from tf_train.engines.hf.batching import finish
+from tf_train.engines.hf.continuous_batch import ContinuousBatch
 from tf_train.engines.hf.loading import load_model
-from tf_train.engines.hf.plain import generate
-from tf_train.engines.interface import require_numbers
-from tf_train.prompting.requests import Decoding, Prompt
+from tf_train.engines.hf.packing import can_pack
+from tf_train.engines.hf.swapping import SwappableModel
+from tf_train.engines.interface import EngineSpec, require_numbers
+from tf_train.prompting.requests import Decoding, Generation, Prompt
 from tf_train.training.verl_config import CPU_ROLLOUT
 
 
 class TransformersRollout(BaseRollout):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._model = load_model(Path(self.model_config.local_path), self.config.dtype)
+        self._spec = EngineSpec(CPU_ROLLOUT, Path(self.model_config.local_path), self.config.dtype, gpus=0)
+        self._model = load_model(self._spec.base, self._spec.dtype)
         self._version: int | None = None
 
     async def resume(self, tags: list[str]) -> None:
@@ -58,8 +62,7 @@ class TransformersRollout(BaseRollout):
             tuple(shared["stop_token_ids"]),
         )
         prompts = [Prompt(tokens, sampling["seed"]) for tokens, sampling in requests]
-        responses = finish(generate(self._model, self.model_config.tokenizer, prompts, decoding))
-        require_numbers(responses, "the policy")
+        responses = require_numbers(self._decode(prompts, decoding), "the policy")
         return [
             TokenOutput(
                 token_ids=each.tokens,
@@ -69,6 +72,20 @@ class TransformersRollout(BaseRollout):
             )
             for each in responses
         ]
+
+    def _decode(self, prompts: list[Prompt], decoding: Decoding) -> list[Generation]:
+        model, tokenizer = self._model, self.model_config.tokenizer
+        if not can_pack(model, max(len(each.tokens) for each in prompts) + decoding.max_tokens):
+            return finish(plain.generate(model, tokenizer, prompts, decoding))
+        onednn.adopt(model)
+        try:
+            batch = ContinuousBatch(SwappableModel(self._spec, model), tokenizer)
+            batch.add(0, prompts, decoding, None)
+            while not (done := batch.step()):
+                pass
+            return done[0]
+        finally:
+            onednn.release(model)
 
 
 _ROLLOUT_REGISTRY[CPU_ROLLOUT, "async"] = f"{__name__}.{TransformersRollout.__name__}"
