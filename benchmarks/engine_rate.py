@@ -42,7 +42,7 @@ KINDS = {
     "Switching checkpoints": ("SwappableModel",),
     "Unmerged adapters": ("add_updates",),
     "Linear layers": ("onednn.py:_Linear", "linear.py"),
-    "Attention": (".attend",),
+    "Attention": (".attend", "_TreeAttention"),
     "Norms": ("Norm.",),
     "Rotary embeddings": ("rotary", "Rotary", "_rotate"),
     "Activations": ("MLP.",),

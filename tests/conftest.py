@@ -1,5 +1,6 @@
 import gc
 import os
+import tempfile
 import uuid
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,6 +24,8 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """The product takes any GPU that it sees, and most tests expect a CPU's float32."""
+    config.add_cleanup((cache := tempfile.TemporaryDirectory()).cleanup)
+    os.environ["TF_TRAIN_CACHE"] = cache.name  # for fixtures that outlive a test
     if config.option.markexpr != "gpu" and torch.cuda.device_count():
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
@@ -44,9 +47,11 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True)
-def own_trust(tmp_path_factory, monkeypatch):
-    """Each test is a user who has named no judge and no function yet."""
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "users" / uuid.uuid4().hex))
+def new_user(tmp_path_factory, monkeypatch):
+    """Each test is a user who has named no judge and no function yet, and has no base model's results."""
+    user = tmp_path_factory.getbasetemp() / "users" / uuid.uuid4().hex
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(user))
+    monkeypatch.setenv("TF_TRAIN_CACHE", str(user / "cache"))
 
 
 def _from_environment(name):

@@ -60,8 +60,8 @@ def ignore_adapters(patch=FOR_GOOD):
 
 
 def forget_the_attention_scale(patch=FOR_GOOD):
-    attend = prefix_tree.PrefixTree.attend
-    patch.setattr(prefix_tree.PrefixTree, "attend", lambda *arguments: attend(*arguments[:-1], 1.0))
+    attend = prefix_tree._TreeAttention.__call__
+    patch.setattr(prefix_tree._TreeAttention, "__call__", lambda *arguments: attend(*arguments[:-1], 1.0))
 
 
 def skew_the_logits_of_texts(patch=FOR_GOOD):

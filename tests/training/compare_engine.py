@@ -73,6 +73,9 @@ def loss_alone(model, tokens, grpo):
 def compare(engine, folder, rank, grpo):
     torch.manual_seed(1)
     tokens = [[torch.randint(7, 100, (length,)) for length, _ in rows] for rows in ROWS]
+    for first, *others in tokens:  # as a prompt's rollouts do, and into the tokens that are learned
+        for row in others[::2]:
+            row[:5] = first[:5]
     masks = [torch.tensor([0] * (0 if grpo else length - learned) + [1] * learned) for length, learned in ROWS[rank]]
     positions = (torch.arange(length) for length, _ in ROWS[rank])
     batch = tensordict_utils.get_tensordict(
@@ -80,12 +83,14 @@ def compare(engine, folder, rank, grpo):
         {"use_remove_padding": engine.use_remove_padding, "use_dynamic_bsz": True, "max_token_len_per_gpu": 400}
         | {"temperature": TEMPERATURE, "calculate_entropy": grpo},
     )
-    made = []
+    made, read = [], []
+    reading = engine.module.model.norm.register_forward_hook(lambda *call: read.append(call[2].shape[:-1].numel()))
     hook = engine.module.lm_head.register_forward_hook(lambda *call: made.append(call[2].shape[:-1].numel()))
     with engine.train_mode():
         output = engine.forward_backward_batch(batch, with_entropy_bonus if grpo else lambda **k: sft_loss(None, **k))
         ours = {name: parameter.grad.full_tensor() for name, parameter in engine.module.named_parameters()}
     hook.remove()
+    reading.remove()
     loss = torch.tensor(sum(output["loss"]) / 2)
     torch.distributed.all_reduce(loss)
     plain = AutoModelForCausalLM.from_pretrained(folder)
@@ -97,6 +102,8 @@ def compare(engine, folder, rank, grpo):
         "gradient_error": max((ours[name] - each.grad).abs().max().item() for name, each in plain.named_parameters()),
         "largest_gradient": max(each.abs().max().item() for each in ours.values()),
         "logits": sum(made),
+        "computed": sum(read),
+        "distinct": len({tuple(row[: end + 1].tolist()) for row in tokens[rank] for end in range(len(row))}),
         "tokens": sum(length for length, _ in ROWS[rank]),
         "learned": sum(learned for _, learned in ROWS[rank]),
     }

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tiny import add_outliers, make_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from tf_train.training.packing import PACKABLE, group_by_length
+from tf_train.training.packing import PACKABLE, distinct_prefixes, group_by_length, group_by_start, split_into
 from tf_train.training.trainers import log_probs, packed_attention
 from tf_train.training.trainers.packed_attention import use_packed_attention
 
@@ -43,9 +43,9 @@ def packed_logits(model, rows):
     use_packed_attention(model)
     lengths = [len(row) for row in rows]
     positions = torch.cat([torch.arange(length, device=model.device) for length in lengths])
-    everywhere = torch.arange(sum(lengths), device=model.device)
-    inputs = {"position_ids": positions[None], "row_lengths": lengths, "logits_to_keep": everywhere, "use_cache": False}
-    return model(torch.cat(rows)[None], **inputs).logits[0]
+    shared = [torch.tensor(each, device=model.device) for each in distinct_prefixes([row.tolist() for row in rows])]
+    inputs = {"position_ids": positions[None, shared[0]], "row_lengths": lengths, "logits_to_keep": shared[1]}
+    return model(torch.cat(rows)[None, shared[0]], **inputs, shared_tokens=shared, use_cache=False).logits[0]
 
 
 @pytest.mark.parametrize("kind", PACKABLE)
@@ -53,6 +53,7 @@ def test_packed_rows_give_the_logits_and_gradients_of_rows_run_alone(kind):
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **SMALL | SETTINGS.get(kind, {}))).eval()
     rows, weights = [torch.randint(3, 50, (length,)) for length in LENGTHS], torch.randn(sum(LENGTHS), 50)
+    rows[3][:4], rows[2][:1] = rows[1][:4], rows[1][:1]
     alone = torch.cat([model(row[None], use_cache=False).logits[0] for row in rows])
     expected = gradients(model, (alone * weights).mean())
 
@@ -65,6 +66,7 @@ def errors_in_bfloat16(folder, device):
     """From float32, of the log-probabilities, entropies and gradients: those of plain SDPA, and of our fast paths."""
     torch.manual_seed(0)
     rows = [torch.randint(7, 100, (length,)).to(device) for length in (3, 90, 1, 40)]
+    rows[3][:25] = rows[1][:25]
     labels = torch.cat(rows).roll(-1)
 
     def run(dtype, is_fast):
@@ -130,12 +132,32 @@ def test_log_probabilities_and_entropy_equal_torchs_own(monkeypatch, device, wit
 
 @given(st.lists(st.integers(1, 100), min_size=1, max_size=40), st.integers(100, 400), st.integers(1, 40))
 def test_padded_groups_keep_every_row_and_the_budget(lengths, budget, at_least):
-    groups = group_by_length(lengths, budget, at_least)
+    rows = [[0] * length for length in lengths]
+    groups = split_into(group_by_length(rows, budget), at_least)
     assert sorted(row for group in groups for row in group) == list(range(len(lengths)))
-    assert len(groups) == max(min(at_least, len(lengths)), len(group_by_length(lengths, budget)))
+    assert len(groups) == max(min(at_least, len(lengths)), len(group_by_length(rows, budget)))
     for sizes in ([lengths[row] for row in group] for group in groups):
         assert max(sizes) * len(sizes) <= budget
         assert max(sizes) <= 2 * min(sizes)
+
+
+ROWS_THAT_OFTEN_AGREE = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=12)
+
+
+@given(ROWS_THAT_OFTEN_AGREE)
+def test_each_distinct_prefix_is_computed_once_and_stands_for_its_copies(rows):
+    prefixes = [tuple(row[:end]) for row in rows for end in range(1, len(row) + 1)]
+    computed, stand_ins = distinct_prefixes(rows)
+    assert sorted(prefixes[place] for place in computed) == sorted(set(prefixes))
+    assert [prefixes[computed[number]] for number in stand_ins] == prefixes
+
+
+@given(ROWS_THAT_OFTEN_AGREE, st.integers(6, 20))
+def test_packed_groups_keep_every_row_and_the_budget_with_like_rows_together(rows, budget):
+    groups = group_by_start(rows, budget)
+    assert [rows[row] for group in groups for row in group] == sorted(rows)
+    assert sorted(row for group in groups for row in group) == list(range(len(rows)))
+    assert max(sum(len(rows[row]) for row in group) for group in groups) <= budget
 
 
 @pytest.mark.trainer
@@ -152,5 +174,6 @@ def test_verls_engine_gives_the_loss_and_gradients_of_rows_run_alone(tmp_path):
     for case in cases:
         assert case["loss"] == pytest.approx(case["loss_alone"], abs=1e-5), case
         assert case["gradient_error"] < 1e-4 * case["largest_gradient"], case
+        assert case["computed"] == case["distinct"] < case["tokens"] or not case["packed"], case
         # Of a packed row, only the learned tokens get logits. A padded one would have as many as the longest.
         assert case["logits"] == case["learned"] if case["packed"] else case["logits"] <= 2 * case["tokens"], case

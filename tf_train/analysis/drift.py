@@ -79,22 +79,26 @@ def takeover_series(responses: Sequence[Responses]) -> Series:
 
 
 def drift_table(run: RunSeries, responses: Sequence[Responses]) -> pd.DataFrame:
-    """`takeover` is false where no responses were looked at: on a task's own prompts, its form is what was wanted."""
+    """`takeover` is false where no responses were looked at: on a task's own prompts, its form is what was wanted.
+
+    The KL is missing where `check` has stopped before it.
+    """
     written, rows = {(each.task, each.step): each for each in responses}, []
-    for kl in run.of(KL):
-        taken = run.series.get((kl.task, TAKEOVER))
+    for task in dict.fromkeys(each.task for each in run.of(KL, TAKEOVER)):
+        kl, taken = run.series.get((task, KL)), run.series.get((task, TAKEOVER))
         # A step whose responses are still being written would pass for one that was checked.
-        for step in (step for step in kl.steps if not taken or step in taken.place):
-            row: dict[str, object] = {"task": kl.task, "step": step}
-            for name in (KL, FIRST_TOKEN_KL):
-                own = change_columns(run.change(run.series[kl.task, name], 0, step), "{}")
+        main = taken or run.series[task, KL]
+        for step in main.steps:
+            row: dict[str, object] = {"task": task, "step": step}
+            for name in (KL, FIRST_TOKEN_KL) if kl and step in kl.place else ():
+                own = change_columns(run.change(run.series[task, name], 0, step), "{}")
                 row |= {name: own["change"], f"{name}_low": own["low"], f"{name}_high": own["high"]}
-            row |= dict(zip(("phase", "kind"), run.timeline[step], strict=True)) | {"prompts": kl.count}
+            row |= dict(zip(("phase", "kind"), run.timeline[step], strict=True)) | {"prompts": (kl or main).count}
             row["takeover"] = bool(taken and run.change(taken, 0, step).verdict == LOST)
             if taken:
                 own = change_columns(run.change(taken, 0, step), "{}")
                 row |= {"affected": own["change"], "affected_low": own["low"], "affected_high": own["high"]}
-                row |= written[kl.task, step].columns
+                row |= written[task, step].columns
             rows.append(row)
     table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=COLUMNS)
-    return table[[*COLUMNS, *table.columns.drop(COLUMNS)]]
+    return table.reindex(columns=[*COLUMNS, *table.columns.drop(COLUMNS, errors="ignore")])

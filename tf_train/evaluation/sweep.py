@@ -34,7 +34,15 @@ from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.evaluation.workers.shards import MissingWork, Shard
 from tf_train.grading.rules.pool import shared_pool
 from tf_train.prompting.renderer import Renderer
-from tf_train.results.schema import BASE_SAMPLES, DRIFT_RESPONSES, IDENTITY, OUTCOMES, STORES, StoreLayout
+from tf_train.results.schema import (
+    BASE_SAMPLES,
+    DRIFT_LIKELIHOODS,
+    DRIFT_RESPONSES,
+    IDENTITY,
+    OUTCOMES,
+    STORES,
+    StoreLayout,
+)
 from tf_train.results.store import OutcomeStore, stored_weights
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
@@ -219,9 +227,13 @@ class Sweep:
         self._recheck(pool)
 
     def score_first(self, pool: WorkerPool, tasks: Collection[str], step: int) -> None:
-        """Between `begin` and `run`: only these tasks, and only at the base and this step."""
+        """Between `begin` and `run`: only what the checks of this step on these tasks need."""
+
+        def is_first(at: int, each: PreparedTask) -> bool:
+            return at in (0, step) and each.name in tasks and each.store not in (BASE_SAMPLES, DRIFT_LIKELIHOODS)
+
         self._record_growth()
-        self._score(pool, self._in_scoring_order(), only=lambda at, name: at in (0, step) and name in tasks)
+        self._score(pool, self._in_scoring_order(), only=is_first)
 
     def score_more(self, pool: WorkerPool, anew: Collection[str] = ()) -> None:
         """After `run`, once some of `subsets` have grown, or to score tasks `anew` with the installed engine."""
@@ -303,21 +315,21 @@ class Sweep:
         pool: WorkerPool,
         checkpoints: Sequence[Checkpoint],
         watch: Watch | None = None,
-        only: Callable[[int, str], bool] = lambda _step, _task: True,
+        only: Callable[[int, PreparedTask], bool] = lambda _step, _task: True,
     ) -> None:
         """Some of the base's work comes first: the samples that every checkpoint scores, and a try of each ability."""
-        base, abilities = self._trajectory.checkpoints.get(0), [each for each in self._untried if only(0, each.name)]
+        base, abilities = self._trajectory.checkpoints.get(0), [each for each in self._untried if only(0, each)]
 
         def plan() -> list[MissingWork]:
             self._without_base_samples = adopt_base_samples(self._tasks, self.folder)
-            return [work for work in self._plan(checkpoints) if only(work[0].step, work[1].name)]
+            return [work for work in self._plan(checkpoints) if only(work[0].step, _prepared(work))]
 
         def plan_the_rest() -> list[MissingWork]:
             if base:
                 self._leave_out_lacking(abilities)
             return plan()
 
-        samples = [work for work in self._plan_base_samples(base) if only(0, work[1].name)] if base else []
+        samples = [work for work in self._plan_base_samples(base) if only(0, _prepared(work))] if base else []
         if not (first := samples + self._plan_trials(base, abilities) if base else []):
             if (missing := plan_the_rest()) or watch:
                 self._compute(missing, pool, watch)
@@ -325,10 +337,7 @@ class Sweep:
         expected = plan()
         # Its own responses are to the same prompts as its samples, so the two share a batch.
         first += [work for work in expected if work[0] is base and _prepared(work).store is DRIFT_RESPONSES]
-        scoring_samples = [
-            (each, *work[1:]) for work in samples for each in checkpoints if only(each.step, work[1].name)
-        ]
-        expected += samples + scoring_samples
+        expected += samples + [(each, *work[1:]) for work in samples for each in checkpoints]  # which score them
         self._compute(first, pool, watch, later=_Later(plan_the_rest, expected))
 
     def _plan_base_samples(self, base: Checkpoint) -> list[MissingWork]:

@@ -47,7 +47,7 @@ def likelihood_panel(axes: Axes, comparison: Comparison, task: str) -> None:
 
 def drift_figure(comparison: Comparison, tasks: Sequence[str]) -> Figure:
     table = comparison.main.drift
-    columns = [column for column in _DRIFT_PANELS if column in table]
+    columns = [column for column in _DRIFT_PANELS if column in table and table[column].notna().any()]
     figure, all_axes = panels(len(columns), height=2.8)
     for axes, column in zip(all_axes, columns, strict=True):
         drift_panel(axes, comparison, tasks, column)

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from tf_train.analysis.change import GAINED, LOST, NOT_TESTED
 from tf_train.analysis.comparison import Comparison
-from tf_train.analysis.series import ACCURACY, DIVERSITY, LIKELIHOOD
+from tf_train.analysis.series import ACCURACY, DIVERSITY, KL, LIKELIHOOD
 from tf_train.analysis.task_summary import DRIFT, TaskSummary
 from tf_train.report.figures.curves import accuracy_panel
 from tf_train.report.figures.drift import drift_panel, likelihood_panel
@@ -22,7 +22,8 @@ def summary_figure(comparison: Comparison, tasks: Sequence[str]) -> Figure:
             own, key=lambda each: (each.verdict in (GAINED, LOST) or bool(each.dip), each.measure == ACCURACY)
         )
         if summary.measure == DRIFT and task in set(comparison.main.drift["task"]):
-            drift_panel(axes, comparison, [task], "affected" if summary.dip else "kl")
+            has_kl = (task, KL) in comparison.main.series.series
+            drift_panel(axes, comparison, [task], "kl" if has_kl and not summary.dip else "affected")
         elif summary.measure == LIKELIHOOD:
             likelihood_panel(axes, comparison, task)
         elif summary.measure == ACCURACY:
