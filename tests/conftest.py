@@ -18,6 +18,7 @@ from tf_train.prompting.renderer import Renderer
 from tf_train.runtime import extras
 
 gc.set_threshold(100_000)  # as the command does: scanning the objects of torch and transformers is slow
+os.fsync = lambda _: None  # no test cuts the power, and waiting for the disk is a tenth of a small command
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
 

@@ -10,8 +10,10 @@ from transformers import AutoTokenizer, LlamaForCausalLM  # noqa: F401
 import tf_train.engines.hf.engine
 import tf_train.engines.hf.reward
 import tf_train.engines.proven_engine  # noqa: F401
+from tf_train.checkpoints.mends import mend_transformers
 from tf_train.evaluation.workers import child_worker
 
+mend_transformers()
 gc.freeze()
 
 

@@ -14,13 +14,13 @@ from scipy.stats import chisquare
 from tiny import change_tensors, load_as_saved, load_plainly, log_likelihood, make_adapter, make_model
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
-from tf_train.engines.hf import cache, continuous_batch, pages, plain, prefix_tree
+from tf_train.engines.hf import cache, continuous_batch, onednn, pages, plain, prefix_tree
 from tf_train.engines.hf.batching import finish
 from tf_train.engines.hf.packing import PACKABLE, can_pack
 from tf_train.engines.hf.token_sampling import draw
 from tf_train.engines.interface import EngineJob, EngineSpec
 from tf_train.errors import UserError
-from tf_train.prompting.requests import Continuation, Decoding, Prompt
+from tf_train.prompting.requests import Continuation, Decoding, Passage, Prompt
 
 DECODING = Decoding(20, temperature=1.0, top_p=0.9, stop_tokens=tuple(range(20, 30)))
 PROMPTS = [Prompt([1, *range(40, 40 + n % 3 * 33)], seed=n) for n in range(9)]
@@ -206,17 +206,20 @@ def test_adapters_share_each_pass_with_their_base_and_answer_as_themselves(model
     assert max(rows) > 3 * len(PROMPTS)
 
 
-def test_on_a_cpu_an_adapter_with_many_rows_has_the_batch_to_itself(model, tmp_path):
-    folders, engine = [make_adapter(tmp_path / str(n), model, n) for n in range(2)], engine_on(model)
-    many, done, together = [Prompt([1, 40], n) for n in range(130)], {}, set()
-    for key, folder in enumerate(folders):
-        engine.submit(EngineJob(key, at(folder), many, DECODING))
-    while engine.busy:
-        done |= engine.step()
-        together.add(engine._batch.adapters if engine._batch else 1)
-    assert together == {1}
-    for key, folder in enumerate(folders):
-        assert_same(done[key][:4], plainly(engine, model, folder, many[:4]))
+def test_on_a_cpu_an_adapter_is_merged_for_a_large_job_and_leaves_no_trace_in_the_next(model, tmp_path):
+    engine, many = engine_on(model), [Continuation([1, *range(10 + n, 60 + n)], [9, 8]) for n in range(20)]
+    one, other = (make_adapter(tmp_path / str(n), model, n) for n in range(2))
+    for folder, pairs, is_merged in (
+        (one, many, True),
+        (other, PAIRS, False),
+        (other, many, True),
+        (model, many, False),
+    ):
+        plain_model = load_plainly(model, folder)
+        scores = [log_likelihood(plain_model, each.context, each.tokens) for each in pairs]
+        assert ask(engine, folder, pairs) == pytest.approx(scores, abs=2e-4)
+        assert bool(engine._held._merged) == is_merged
+        assert_same(ask(engine, folder, PROMPTS, DECODING), plainly(engine, model, folder))
 
 
 def test_an_adapter_that_changes_the_base_waits_for_the_batch_to_end(model, tmp_path):
@@ -285,3 +288,38 @@ def test_drawing_by_blocks_and_with_no_sorting_is_exact(top_p, top_k):
     counts = draw(logits.softmax(-1).expand(draws, -1), streams, Decoding(1, 1.0, top_p, top_k)).bincount(minlength=700)
     assert not counts[wanted == 0].any()
     assert top_p == 0 or chisquare(counts[wanted > 0], wanted[wanted > 0]).pvalue > 0.001
+
+
+@pytest.mark.parametrize("kind", ["choices", "texts", "responses"])
+def test_a_start_that_all_requests_share_runs_once_for_each_checkpoint(model, tmp_path, monkeypatch, kind):
+    monkeypatch.setitem(prefix_tree.TOKENS_A_PASS, "cpu", 16)
+    read, run_packed = [], prefix_tree.run_packed
+    monkeypatch.setattr(prefix_tree, "run_packed", lambda *given: read.extend(given[2]) or run_packed(*given))
+    engine, system = engine_on(model), [1, *range(30, 90)]
+    for folder in (model, make_adapter(tmp_path / "adapter", model, 1), make_model(tmp_path / "other", seed=1)):
+        plain_model = load_plainly(model, folder)
+        read.clear()
+        for job in range(3):
+            prompts = [[*system, 10 + 3 * job + n, 50, 51] for n in range(3)]
+            if kind == "responses":
+                replies = ask(engine, folder, [Prompt(each, 0) for each in prompts], DECODING)
+                found = [(sum(each.log_probs), each.tokens) for each in replies]
+            else:
+                asked = [(Passage if kind == "texts" else Continuation)(each, [60, 61]) for each in prompts]
+                found = [(getattr(each, "log_prob", each), [60, 61]) for each in ask(engine, folder, asked)]
+            for prompt, (score, tokens) in zip(prompts, found, strict=True):
+                assert score == pytest.approx(log_likelihood(plain_model, prompt, tokens), abs=2e-4)
+        assert sorted(place for place in read if place < len(system)) == list(range(len(system)))
+
+
+def test_onednn_trains_with_torchs_own_gradients():
+    torch.manual_seed(0)
+    ours, inputs = torch.nn.Sequential(torch.nn.Linear(256, 300)), torch.randn(1, 7, 256, requires_grad=True)
+
+    def slopes():
+        return torch.autograd.grad(ours(inputs).square().sum(), [inputs, *ours.parameters()])
+
+    expected = slopes()
+    onednn.adopt_for_training(ours)
+    assert type(ours[0]) is not torch.nn.Linear
+    torch.testing.assert_close(slopes(), expected, atol=1e-4, rtol=1e-4)

@@ -53,7 +53,7 @@ def test_without_tasks_it_scores_drift_and_a_few_prompts_decide_nothing(keys):
     assert set(pd.read_csv("out/report/drift.csv").task) == {"drift"}
 
 
-@pytest.mark.parametrize(("more", "steps", "status"), [([], {0, 2, 3}, PASS), (["check.step=1"], {0, 1, 2}, FAIL)])
+@pytest.mark.parametrize(("more", "steps", "status"), [([], {0, 2, 3}, PASS), (["check.step=1"], {0, 1}, FAIL)])
 def test_the_checked_step_is_scored_whatever_eval_steps_says(keys, computed, more, steps, status):
     tf_train("check", *keys, TEXTS, "eval.steps=[2]", *more, status=status)
     assert set(pd.read_csv("out/report/likelihood.csv").step) == steps

@@ -149,8 +149,28 @@ def test_a_pdf_embeds_its_font_as_publishers_ask_and_an_outdated_one_goes(tmp_pa
     stored(tmp_path, ["t"], [0, 10])
     (tmp_path / "report").mkdir()
     (tmp_path / "report/runs.pdf").write_text("of an earlier comparison")
-    tf_train("report", f"out={tmp_path}")
+    tf_train("report", f"out={tmp_path}", "report.pdf=true")
     stems = [{path.stem for path in tmp_path.glob(f"report/*.{suffix}")} for suffix in ("pdf", "png", "svg")]
     assert stems == [{"summary", "accuracy", "forgetting", "problems"}] * 3
     pdf = (tmp_path / "report/summary.pdf").read_bytes()
     assert (b"/FontFile2" in pdf, b"/Type3" in pdf) == (True, False)
+
+
+def test_figures_are_drawn_again_only_once_something_that_they_show_has_changed(tmp_path):
+    def is_redrawn(*keys):
+        before = (tmp_path / "report/accuracy.png").stat().st_mtime_ns
+        tf_train("report", f"out={tmp_path}", *keys)
+        return (tmp_path / "report/accuracy.png").stat().st_mtime_ns != before
+
+    stored(tmp_path, ["t"], [0, 10])
+    tf_train("report", f"out={tmp_path}")
+    page = (tmp_path / "report/index.html").read_bytes()
+    assert not list(tmp_path.glob("report/*.pdf"))
+    assert (is_redrawn(), (tmp_path / "report/index.html").read_bytes()) == (False, page)
+    (tmp_path / "report/summary.png").unlink()
+    assert is_redrawn()
+    (tmp_path / "report/summary.pdf").write_text("of an earlier release")
+    stored(tmp_path, ["t"], [20])
+    assert is_redrawn()
+    assert (tmp_path / "report/summary.pdf").read_bytes().startswith(b"%PDF")
+    assert [is_redrawn("report.margin=0.5"), is_redrawn()] == [True, False]

@@ -90,7 +90,7 @@ class Comparison:
 
     @cached_property
     def advice(self) -> Advice | None:
-        """Over all the runs. None where no task says what training was for."""
+        """Over all the runs. None where no task says what training was for, or where some are put off."""
         runs = {key: each for key, each in self.candidates.items() if key not in self.other_bases}
         paths = {str(each.run.path) for each in runs.values()}
         copies = [
@@ -101,7 +101,11 @@ class Comparison:
             for step in origin.steps
         ]
         target = self.main.target
-        return advise({key: each.series for key, each in runs.items()}, target, copies) if target else None
+        return (
+            advise({key: each.series for key, each in runs.items()}, target, copies)
+            if target and not self.main.series.put_off
+            else None
+        )
 
     @property
     def advised(self) -> tuple[str, int] | None:

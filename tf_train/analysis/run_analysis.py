@@ -159,7 +159,7 @@ class RunAnalysis(StoredRun):
         """Each phase's tasks, and the phases for which the user or the run's record says so."""
         tasks, stated = {each.task for each in self.series.of(ACCURACY)}, phases.as_lists(self.settings.trained_on)
         for phase, own in stated.items():
-            for task in set(own) - tasks:
+            for task in set(own) - tasks if not self.series.put_off else ():
                 raise UserError(f"report.trained_on.{phase}={task}: there is no such task.{did_you_mean(task, tasks)}")
         known = {}
         for trained in self.state.training.all_phases:
@@ -262,7 +262,7 @@ class RunAnalysis(StoredRun):
     @cached_property
     def advice(self) -> Advice | None:
         """Among this run's checkpoints alone."""
-        return advise({".": self.series}, self.target) if self.target else None
+        return advise({".": self.series}, self.target) if self.target and not self.series.put_off else None
 
 
 def _or_empty(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:

@@ -14,8 +14,8 @@ from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.measurements import PreparedTask
 
 _MOST_SHARDS_BEHIND = 256
-# Outcomes wait for others to share their file: for a hundredth of the sweep's age, and at most this long.
-_MOST_SECONDS_UNWRITTEN = 60.0
+# Outcomes wait for others to share their file: for a hundredth of the sweep's age, within these bounds.
+_LEAST_SECONDS_UNWRITTEN, _MOST_SECONDS_UNWRITTEN = 1.0, 60.0
 
 
 class OutcomeWriter:
@@ -71,7 +71,8 @@ class OutcomeWriter:
 
     def _write_if_due(self) -> None:
         now = time.monotonic()
-        if not self._at_the_end and now - self._written >= min(_MOST_SECONDS_UNWRITTEN, (now - self._began) / 100):
+        wait = min(max(_LEAST_SECONDS_UNWRITTEN, (now - self._began) / 100), _MOST_SECONDS_UNWRITTEN)
+        if not self._at_the_end and now - self._written >= wait:
             self._write()
 
     def _write(self) -> None:

@@ -38,7 +38,7 @@ def score_until_failure(sweep: Sweep, pool: WorkerPool, step: int, config: Confi
         # As strict as if the tasks to come were in the family of checks already.
         looks = 1 + sum(map(len, list(stages.values())[number:]))
         if _fails(sweep, pool, step, tasks, looks, config):
-            say(f"Step {step} has failed by {name}, so scoring stops. check.everything=true would score the rest.")
+            say(f"Step {step} has failed, so scoring stops after {name}. check.everything=true would score the rest.")
             return True
     return False
 

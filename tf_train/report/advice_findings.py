@@ -31,7 +31,7 @@ def status_and_advice(comparison: Comparison, scoring: ScoringOf) -> Iterator[Fi
     if checks.step != comparison.own_advised_step:
         told_below = advice.choice.checks.with_status(INCONCLUSIVE) if advice and advice.choice else []
         in_full = not {each.task for each in checks.with_status(INCONCLUSIVE)} <= {each.task for each in told_below}
-        cure = _way_to_repair(main) if checks.status == FAIL and (not advice or main.series.put_off) else ""
+        cure = _way_to_repair(main) if checks.status == FAIL and not advice else ""
         found = describe_checks(checks, main.step_name(checks.step).capitalize(), in_full=in_full)
         yield replace(found, text=found.text + _way_to_settle(main, checks, scoring(main.run)) * in_full + cure)
     if main.lacking and not (advice and advice.choice):  # with the advice, all that is not checked is named below
@@ -108,7 +108,7 @@ def _way_to_repair(analysis: RunAnalysis) -> str:
         example = "tf-train repair checkpoints=FOLDER model=BASE train.data=FILE out=ANOTHER"
         return f" With the weights at hand, `{example}` tries to cure the last one."
     keys = [] if state.training.all_phases else ["train.data=FILE"]
-    if state.training.all_phases and not analysis.target:
+    if state.training.all_phases and not (analysis.target or analysis.series.put_off):
         keys.append("report.target=TASK")
     for tried in (each for each in analysis.run.runs_inside() if each.state.training.repaired_step):
         for phase in (each for each in tried.state.training.trained if each.anchor):

@@ -13,8 +13,6 @@ from tf_train.engines.hf.pages import KeyValueBuffer, Pages, Row
 from tf_train.engines.hf.prefix_tree import PrefixTree, Tokens
 from tf_train.engines.hf.swapping import SwappableModel
 
-ROWS_THAT_REPAY_A_MERGE = 128
-
 
 class CachedPrompt(NamedTuple):
     lora: Lora | None  # each adapter gives a prompt other keys and values
@@ -53,8 +51,7 @@ class Cache:
         self.pages.make_room(rows)
         step = _DecodingStep(rows, self._lengths, self._shared, self.pages)
         positions = [self._lengths[row.slot] + row.written for row in rows]
-        repays_a_merge = len(shares) == 1 and len(rows) >= ROWS_THAT_REPAY_A_MERGE
-        with self._held.alone(shares[0][0]) if repays_a_merge else self._held.mixing(shares):
+        with self._held.mixing(shares):
             in_their_own_order = sorted(range(len(rows)), key=order.__getitem__)
             logits = run_packed(self._model, [tokens[n] for n in order], positions, in_their_own_order, step.attend)
         for row in rows:

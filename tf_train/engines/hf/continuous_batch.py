@@ -1,6 +1,6 @@
 """A batch of responses in progress, in which a new one starts as soon as another ends."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tf_train.engines.hf.batching import is_out_of_memory
-from tf_train.engines.hf.cache import ROWS_THAT_REPAY_A_MERGE, Cache, CachedPrompt
+from tf_train.engines.hf.cache import Cache, CachedPrompt
 from tf_train.engines.hf.mixed_lora import Lora
 from tf_train.engines.hf.pages import PAGE_TOKENS
 from tf_train.engines.hf.prefix_tree import TOKENS_A_PASS
@@ -16,7 +16,7 @@ from tf_train.engines.hf.swapping import SwappableModel
 from tf_train.engines.hf.token_sampling import Draft, extend
 from tf_train.prompting.requests import Decoding, Generation, Prompt, shared_prefix_length
 
-_MOST_ROWS, _MOST_ROWS_OF_ONE_ADAPTER_ON_A_CPU = 512, 256
+_MOST_ROWS = 512
 _CACHE_BYTES_ON_A_CPU = 2 << 30
 _FULL_FOR_NEW_ROWS = 0.75  # of the cache. The rest is for those in it to grow
 
@@ -37,8 +37,6 @@ class ContinuousBatch:
         self.waiting: deque[_Request] = deque()
         self._running: list[tuple[_Request, Draft]] = []  # oldest first
         self._replies: dict[int, list[Any]] = {}
-        self._asked_of = Counter[Lora | None]()  # only until the batch has a second adapter
-        self._is_mixed = False
         self._newest = CachedPrompt(None, ())  # to have joined
 
     @property
@@ -49,20 +47,7 @@ class ContinuousBatch:
     def adapters(self) -> int:
         return len({prompt.lora for prompt in self._cache.slots} - {None})
 
-    def excludes(self, lora: Lora | None) -> bool:
-        """An adapter with rows enough to keep a CPU busy has the batch to itself, where it can stay merged."""
-        return self._has_one_large_job and lora not in self._asked_of
-
-    @property
-    def _has_one_large_job(self) -> bool:
-        return self._held.model.device.type == "cpu" and self._asked_of.total() >= ROWS_THAT_REPAY_A_MERGE
-
     def add(self, job: int, prompts: Sequence[Prompt], decoding: Decoding, lora: Lora | None) -> None:
-        self._asked_of[lora] += len(prompts)
-        if self._is_mixed or len(self._asked_of) > 1:
-            self._asked_of, self._is_mixed = Counter(), True
-        if self._has_one_large_job:
-            self._most_rows = min(self._most_rows, _MOST_ROWS_OF_ONE_ADAPTER_ON_A_CPU)
         # Pages that no response can fill would only take room, in the memory and in the processor's cache.
         if (page := min(PAGE_TOKENS[self._held.model.device.type], decoding.max_tokens)) > self._cache.pages.tokens:
             self._start_again(page)

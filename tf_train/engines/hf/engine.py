@@ -14,6 +14,8 @@ from tf_train.engines.hf.swapping import SwappableModel
 from tf_train.engines.interface import ADAPTERS_A_BATCH, EngineJob, EngineSpec
 from tf_train.errors import UserError
 
+_TOKENS_THAT_REPAY_A_MERGE = 1000
+
 
 class TransformersEngine:
     def __init__(self, spec: EngineSpec) -> None:
@@ -57,15 +59,13 @@ class TransformersEngine:
                 break  # two caches might not fit
             else:
                 self._work, self._lora = self._begin(job), self._held.lora(job.checkpoint)
+                if not job.decoding and sum(len(each.read) for each in job.requests) >= _TOKENS_THAT_REPAY_A_MERGE:
+                    self._held.merge_copy(self._lora)
 
     def _can_serve(self, job: EngineJob) -> bool:
         """Other weights wait for the batch to end."""
         if self._batch:
-            self._needs_other_weights = (
-                self._needs_other_weights
-                or not self._held.serves(job.checkpoint)
-                or self._batch.excludes(self._held.lora(job.checkpoint))
-            )
+            self._needs_other_weights = self._needs_other_weights or not self._held.serves(job.checkpoint)
             return not self._needs_other_weights
         self._needs_other_weights = False
         if not self._held.serves(job.checkpoint):
@@ -80,7 +80,7 @@ class TransformersEngine:
 
     def _step_job(self, work: Work[list[Any]]) -> dict[int, list[Any]]:
         try:
-            with self._held.alone(self._lora):
+            with self._held.mixing([(self._lora, slice(None))]):
                 next(work)
         except StopIteration as finished:
             self._work = self._lora = None

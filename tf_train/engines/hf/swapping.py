@@ -85,18 +85,15 @@ class SwappableModel:
             self._use_adapter(checkpoint.folder)
         checkpoint.check_unchanged()
 
-    def alone(self, lora: Lora | None) -> AbstractContextManager[None]:
-        """For long passes of one checkpoint, which repay a merge."""
-        self._merge_copy(lora if lora and onednn.can_merge(lora) else None)
-        return self.mixing([(lora, slice(None))])
-
     def mixing(self, shares: Shares) -> AbstractContextManager[None]:
         if all(lora is self._merged for lora, _ in shares):
             return nullcontext()
-        self._merge_copy(None)
+        self.merge_copy(None)
         return applying(shares)
 
-    def _merge_copy(self, lora: Lora | None) -> None:
+    def merge_copy(self, lora: Lora | None) -> None:
+        """Where oneDNN has a second copy of the weights. It lasts until another checkpoint runs."""
+        lora = lora if lora and onednn.can_merge(lora) else None
         if lora is not self._merged:
             onednn.merge(lora, instead_of=self._merged)
             self._merged = lora
