@@ -21,7 +21,7 @@ import torch
 from trajectories import as_checkpoint, make_checkpoints
 
 from tf_train.checkpoints.base_model import folder_without_download
-from tf_train.engines.hf import engine, onednn, prefix_tree, swapping
+from tf_train.engines.hf import cache, engine, onednn, pages, prefix_tree, swapping
 from tf_train.engines.interface import EngineJob, EngineSpec
 from tf_train.prompting.requests import Continuation, Decoding, Passage, Prompt
 from tf_train.runtime.machine import KEEP_FREED_MEMORY
@@ -46,6 +46,13 @@ def cases(base: Path, adapters: list[Path], full: list[Path]) -> Iterator[tuple[
     """A path, work that it is meant for, and a patch that turns it off."""
     short, long, examples, patch = Decoding(8, 0.6), Decoding(16, 0.6), text(250), mock.patch.object
 
+    add = cache.Cache.add
+
+    def apart(own: cache.Cache, prompts: list[cache.CachedPrompt]) -> torch.Tensor:
+        logits = add(own, prompts)
+        own.rows[-len(prompts) :] = [pages.Row(row.slot) for row in own.rows[-len(prompts) :]]
+        return logits
+
     can_serve = engine.TransformersEngine._can_serve
 
     def unpacked() -> AbstractContextManager[Any]:
@@ -64,6 +71,8 @@ def cases(base: Path, adapters: list[Path], full: list[Path]) -> Iterator[tuple[
         unpacked,
     )
     yield "Samples share their prompt", [(base, samples(4, 8, []), long)], unpacked
+    alike = [(base, samples(4, 16, []), Decoding(8, 0.2))]
+    yield "Samples are one row until they differ", alike, lambda: patch(cache.Cache, "add", apart)
     yield "A start of 250 tokens is kept: choices", [(base, choices(8, examples), None) for _ in range(2)], forgetting
     yield "The same: generation", [(base, samples(8, 1, examples), Decoding(2)) for _ in range(3)], forgetting
     yield "Four adapters of 8 rows share a batch", [(each, samples(1, 8, []), long) for each in adapters], in_turn

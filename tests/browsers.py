@@ -206,7 +206,9 @@ def started(name, folder, dark=False):
         yield Browser(name, socket, capabilities, downloads)
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
+@pytest.fixture(
+    scope="module", params=[pytest.param(name, marks=pytest.mark.browser) for name in ("chromium", "firefox")]
+)
 def running_browsers(request, tmp_path_factory):
     """Starts the light or the dark one when a test first asks for it."""
     running = {}

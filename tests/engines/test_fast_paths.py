@@ -99,8 +99,10 @@ def test_a_question_is_read_once_for_its_choices_and_a_prompt_once_for_its_sampl
     engine._held.model.lm_head.register_forward_hook(lambda _, __, logits: predicted.append(logits.shape[1]))
     ask(engine, model, [Continuation(list(range(10, 60)), [choice, 7, 8]) for choice in range(70, 74)])
     assert (read, predicted) == ([50 + 4 * 2], [1 + 4 * 2])
-    ask(engine, model, [Prompt(list(range(10, 60)), seed) for seed in range(8)], Decoding(3, 1.0))
-    assert read[1:] == [50, 8, 8]
+    samples = ask(engine, model, [Prompt(list(range(10, 60)), seed) for seed in range(8)], Decoding(3, 0.3))
+    distinct = [len({tuple(each.tokens[:end]) for each in samples}) for end in (1, 2)]
+    assert read[1:] == [1, *distinct], "all but the last token of the question is still known"
+    assert distinct[0] < 8
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -190,8 +192,7 @@ def test_a_diverged_adapter_leaves_nothing_in_the_cache_that_others_get(model, t
     assert_same(before + after, plainly(engine, model, model, longest + PROMPTS))
 
 
-def test_adapters_share_each_pass_with_their_base_and_answer_as_themselves(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "ROWS_THAT_REPAY_A_MERGE", 1)  # the last one to end is merged in mid-response
+def test_adapters_share_each_pass_with_their_base_and_answer_as_themselves(model, tmp_path):
     kinds = [{}, {"r": 6, "use_rslora": True, "target_modules": ["k_proj", "down_proj"]}, {}]
     folders = [model, *(make_adapter(tmp_path / str(n), model, n, **options) for n, options in enumerate(kinds))]
     engine, rows = engine_on(model), []
@@ -207,7 +208,7 @@ def test_adapters_share_each_pass_with_their_base_and_answer_as_themselves(model
 
 
 def test_on_a_cpu_an_adapter_is_merged_for_a_large_job_and_leaves_no_trace_in_the_next(model, tmp_path):
-    engine, many = engine_on(model), [Continuation([1, *range(10 + n, 60 + n)], [9, 8]) for n in range(20)]
+    engine, many = engine_on(model), [Continuation([1, *range(10 + n, 60 + n)], [9, 8]) for n in range(20)] * 5
     one, other = (make_adapter(tmp_path / str(n), model, n) for n in range(2))
     for folder, pairs, is_merged in (
         (one, many, True),
@@ -220,6 +221,16 @@ def test_on_a_cpu_an_adapter_is_merged_for_a_large_job_and_leaves_no_trace_in_th
         assert ask(engine, folder, pairs) == pytest.approx(scores, abs=2e-4)
         assert bool(engine._held._merged) == is_merged
         assert_same(ask(engine, folder, PROMPTS, DECODING), plainly(engine, model, folder))
+
+
+@pytest.mark.parametrize("page", [3, 64])
+def test_samples_that_part_late_are_those_of_plain_decoding(model, monkeypatch, page):
+    monkeypatch.setitem(pages.PAGE_TOKENS, "cpu", page)
+    engine, decoding = engine_on(model), replace(DECODING, temperature=0.1, top_p=1.0)
+    prompts = [Prompt([1, 40 + n % 3], seed=n) for n in range(30)]
+    responses = ask(engine, model, prompts, decoding)
+    assert_same(responses, finish(plain.generate(load_plainly(model, model), engine._tokenizer, prompts, decoding)))
+    assert len({tuple(each.tokens[:4]) for each in responses}) < len({tuple(each.tokens) for each in responses})
 
 
 def test_an_adapter_that_changes_the_base_waits_for_the_batch_to_end(model, tmp_path):

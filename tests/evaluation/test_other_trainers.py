@@ -221,5 +221,5 @@ def test_what_trainers_leave_beside_their_checkpoints_is_no_checkpoint(evaluate,
     write_rows(Path("theirs/global_step_5/data.pt"), [])
     Path("theirs/best").symlink_to("checkpoint-20")
     for number, entries in enumerate(["theirs", "[theirs/checkpoint-10,theirs/checkpoint-20]"]):
-        evaluate(f"checkpoints={entries}", f"out=out{number}")
+        evaluate(f"checkpoints={entries}", f"out=out{number}", "eval.cache_gb=0")
         assert evaluate.steps == [0, 20, 10]

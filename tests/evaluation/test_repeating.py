@@ -62,7 +62,7 @@ def test_an_interrupted_sweep_reports_the_whole_span_and_goes_on(sweep, computed
 
     sweep.run = make_run(sweep.run.path.with_name("early"), sweep.run.state.model)
     computed.interfere = interrupt_after(7)
-    sweep("eval.max_tokens=1", status=130)
+    sweep("eval.max_tokens=1", "eval.cache_gb=0", status=130)
     tf_train("report", f"out={sweep.run.path}")
     assert "sums is not scored at 1 of the steps (first: 2)" in capsys.readouterr().out
     assert pd.read_csv(sweep.run.report / "accuracy.csv").problems.tolist() == [150, 150]

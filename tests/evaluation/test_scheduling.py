@@ -142,7 +142,14 @@ def test_lost_workers_are_replaced_and_the_results_are_the_same(evaluate, model,
         "eval.samples=2",
         "eval.max_tokens=99",
     ]
-    command = [*TF_TRAIN, "eval", f"out={run.path}", *keys, f"eval.workers={count}", "eval.stall_minutes=0.3"]
+    command = [
+        *TF_TRAIN,
+        "eval",
+        f"out={run.path}",
+        *keys,
+        f"eval.workers={count}",
+        f"eval.stall_minutes={0.15 * count}",
+    ]
 
     def workers():
         return list(dict.fromkeys(re.findall(r"worker (\d+): starting", log.read_text()))) if log.exists() else []

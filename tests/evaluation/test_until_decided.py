@@ -87,7 +87,8 @@ def test_a_first_part_that_is_stored_does_not_bias_the_sample(sweep):
     chosen = sweep.ids()[0]
     shutil.rmtree(sweep.run.outcomes)
     sweep(sweep.task, "eval.limit=100")
-    assert sweep(sweep.task, "eval.until_decided=true") == 2 * sum(int(each) >= 100 for each in chosen) * 2
+    lacking = sum(int(each) >= 100 for each in chosen)
+    assert sweep(sweep.task, "eval.until_decided=true", "eval.cache_gb=0") == 2 * lacking * 2
     assert sweep.ids() == [chosen, chosen]
 
 

@@ -46,7 +46,7 @@ def test_a_harmless_change_passes_early_and_data_without_thoughts_fails(base, tm
     tf_train("check", f"model={base}", f"checkpoints={{1:{broken}}}", TASKS, f"out={tmp_path / 'two'}", status=3)
     found = verdict(tmp_path / "two")
     checks = {each["task"]: (each["status"], each["problems"]) for each in found["checks"]}
-    assert checks == {"abilities_thinking": ("fail", 24), "abilities_stopping": ("pass", 160)}
+    assert checks == {"abilities_thinking": ("fail", 24), "abilities_stopping": ("inconclusive", 48)}
     assert found["advice"] is None
     tf_train("report", f"out={out}", "report.target=abilities_stopping", status=2)
 

@@ -53,7 +53,6 @@ def state(browser):
     return *controls, len(browser.texts(".problem")), *browser.texts(f"{OPEN_ROW} strong")
 
 
-@pytest.mark.browser
 def test_math_is_drawn_and_fits_and_model_text_stays_text(browser, page):
     browser.open(page)
     browser.click('nav a[href="#problems"]')
@@ -75,7 +74,6 @@ def test_math_is_drawn_and_fits_and_model_text_stays_text(browser, page):
     assert MATH in browser.texts(".side .text")
 
 
-@pytest.mark.browser
 def test_the_address_keeps_the_view(browser, page):
     browser.open(f"{page}#problems")
     states = [state(browser)]
@@ -109,7 +107,6 @@ def test_the_address_keeps_the_view(browser, page):
     assert "no task gone" in browser.texts("#problem-count")[0]
 
 
-@pytest.mark.browser
 def test_counts_add_up_and_a_blend_is_no_step_and_the_list_is_saved(browser, page):
     browser.open(f"{page}#problems?show=forgotten")
     counts = [f"{name} ({count})" for (name, _), count in zip(STORIES.values(), [5, 4, 3, 1, 1, 1], strict=True)]
@@ -124,7 +121,6 @@ def test_counts_add_up_and_a_blend_is_no_step_and_the_list_is_saved(browser, pag
     assert (rows[0]["% right at step 2"], rows[0]["earlier response"]) == ("0", MATH)
 
 
-@pytest.mark.browser
 def test_the_list_is_one_tab_stop_and_its_open_row_is_never_covered(browser, page):
     browser.resize(390, 500)
     browser.open(f"{page}#problems?task=subject_00")
@@ -140,7 +136,6 @@ def test_the_list_is_one_tab_stop_and_its_open_row_is_never_covered(browser, pag
     assert browser.evaluate("document.activeElement.parentNode.id") == "problem-terms"
 
 
-@pytest.mark.browser
 def test_the_map_shows_without_backgrounds_as_on_paper(browser, page):
     browser.open(f"{page}#problems")
     browser.each("#problems *", "node.style.background = 'none'")

@@ -33,7 +33,7 @@ from tf_train.tasks.protocol import scores_given_text
 from tf_train.terminal import say, warn
 
 # A new key that cannot change a response belongs here, or every kept file would get another name.
-_KEYS_OF_SWEEPS = ("likelihood", "kl", "run_code", "until_decided")
+_KEYS_OF_SWEEPS = ("likelihood", "kl", "run_code", "until_decided", "cache_gb")
 _Stored = dict[tuple[str, str], list[Response]]  # by task and problem
 
 

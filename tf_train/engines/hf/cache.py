@@ -1,7 +1,10 @@
-"""Keys and values for decoding: one copy of a prompt's for all of its samples, and each sample's own in pages."""
+"""Keys and values for decoding: one copy of a prompt's for all of its samples, and each sample's own in pages.
+
+Samples that have written the same so far are one row, and part where their tokens do.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, count, pairwise
 from typing import NamedTuple
 
@@ -24,7 +27,7 @@ class Cache:
         self._held, self._model = held, held.model
         self._shared, self.pages = KeyValueBuffer(), Pages(page_tokens)
         self.slots: dict[CachedPrompt, int] = {}
-        self.rows: list[Row] = []
+        self.rows: list[Row] = []  # one for each response, so a row can stand several times
         self._first_logits: dict[int, torch.Tensor] = {}
         self._lengths: dict[int, int] = {}  # of the prompt in each slot
 
@@ -34,35 +37,51 @@ class Cache:
         for lora in dict.fromkeys(prompt.lora for prompt in new):
             self._read(lora, sorted(prompt.tokens for prompt in new if prompt.lora is lora))
         slots = [self.slots[prompt] for prompt in prompts]
-        self.rows += map(Row, slots)
+        rows = {slot: Row(slot) for slot in slots}
+        self.rows += (rows[slot] for slot in slots)
         return torch.stack([self._first_logits[slot] for slot in slots])
 
     def keep(self, rows: Sequence[int]) -> None:
         """Drop the other rows."""
-        self.pages.release([self.rows[row] for row in set(range(len(self.rows))).difference(rows)])
-        self.rows = [self.rows[row] for row in rows]
+        kept = [self.rows[row] for row in rows]
+        self.pages.release(set(self.rows).difference(kept))
+        self.rows = kept
         used = {row.slot for row in self.rows}
         self.slots = {prompt: slot for prompt, slot in self.slots.items() if slot in used}
 
     def advance(self, tokens: Sequence[int]) -> torch.Tensor:
         """Each row reads one more token. Returns the logits of the next."""
-        order, shares = self._by_adapter()
-        rows = [self.rows[number] for number in order]
+        token_of = self._part(tokens)
+        rows, shares = self._by_adapter(token_of)
         self.pages.make_room(rows)
         step = _DecodingStep(rows, self._lengths, self._shared, self.pages)
-        positions = [self._lengths[row.slot] + row.written for row in rows]
+        positions, place = [self._lengths[row.slot] + row.written for row in rows], dict(zip(rows, count()))
         with self._held.mixing(shares):
-            in_their_own_order = sorted(range(len(rows)), key=order.__getitem__)
-            logits = run_packed(self._model, [tokens[n] for n in order], positions, in_their_own_order, step.attend)
+            wanted = [place[row] for row in token_of]
+            logits = run_packed(self._model, [token_of[row] for row in rows], positions, wanted, step.attend)
         for row in rows:
             row.written += 1
-        return logits
+        number = dict(zip(token_of, count()))
+        return logits if len(rows) == len(self.rows) else logits[[number[row] for row in self.rows]]
 
-    def _by_adapter(self) -> tuple[list[int], Shares]:
+    def _part(self, tokens: Sequence[int]) -> dict[Row, int]:
+        """Responses that share a row, and now differ, get a copy of it. Returns the next token of each distinct row."""
+        successors: dict[tuple[Row, int], Row] = {}
+        taken, copies = set[Row](), dict[Row, Row]()
+        for row, token in dict.fromkeys(zip(self.rows, tokens, strict=True)):
+            own = successors[row, token] = Row(row.slot, row.written) if row in taken else row
+            taken.add(row)
+            if own is not row:
+                copies[own] = row
+        self.pages.copy(copies)
+        self.rows = [successors[pair] for pair in zip(self.rows, tokens, strict=True)]
+        return {row: token for (_, token), row in successors.items()}
+
+    def _by_adapter(self, rows: Iterable[Row]) -> tuple[list[Row], Shares]:
         """The order in which the rows go through the model, with those of one adapter side by side."""
         loras, rows_of = {slot: prompt.lora for prompt, slot in self.slots.items()}, defaultdict(list)
-        for number, row in enumerate(self.rows):
-            rows_of[loras[row.slot]].append(number)
+        for row in rows:
+            rows_of[loras[row.slot]].append(row)
         ends = pairwise(accumulate(map(len, rows_of.values()), initial=0))
         return list(chain(*rows_of.values())), [(lora, slice(*own)) for lora, own in zip(rows_of, ends, strict=True)]
 

@@ -14,7 +14,7 @@ from tf_train.engines.hf.swapping import SwappableModel
 from tf_train.engines.interface import ADAPTERS_A_BATCH, EngineJob, EngineSpec
 from tf_train.errors import UserError
 
-_TOKENS_THAT_REPAY_A_MERGE = 1000
+_TOKENS_THAT_REPAY_A_MERGE = 5000
 
 
 class TransformersEngine:

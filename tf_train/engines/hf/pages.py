@@ -1,6 +1,6 @@
 """The keys and values of responses, in pages, so that each response takes memory and time only for what it has."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -33,7 +33,7 @@ class KeyValueBuffer:
 
 @dataclass(eq=False)
 class Row:
-    """One response."""
+    """One response, or several that are the same so far."""
 
     slot: int  # of its prompt
     written: int = 0  # how many of its own tokens are cached
@@ -57,7 +57,18 @@ class Pages:
                 row.pages.append(len(self.owners))
                 self.owners.append(row)
 
-    def release(self, rows: Sequence[Row]) -> None:
+    def copy(self, originals: Mapping[Row, Row]) -> None:
+        """Give each of these new rows what its original has."""
+        first, sources = len(self.owners), [page for original in originals.values() for page in original.pages]
+        for row, original in originals.items():
+            row.pages = [*range(len(self.owners), len(self.owners) + len(original.pages))]
+            self.owners += [row] * len(row.pages)
+        filled = max((row.written for row in originals), default=0)
+        for layer, (_, values) in list(self.buffer.layers.items()) if sources else ():
+            for each in self.buffer.holding(layer, len(self.owners), self.tokens, values[0]):
+                each[first:, :, :filled] = each[sources, :, :filled]
+
+    def release(self, rows: Iterable[Row]) -> None:
         """The last pages fill the gaps."""
         freed = {page for row in rows for page in row.pages}
         used = len(self.owners) - len(freed)
