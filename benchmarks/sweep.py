@@ -62,6 +62,7 @@ def sweep(options: argparse.Namespace, folder: Path, tasks: list[str], limit: in
         "gpus_per_worker": int(options.device == "cuda"),
     }
     settings |= {key: SAMPLING[key] for key in ("temperature", "top_p")}
+    settings["cache_gb"] = 0  # the loop scores the base too
     started = time.monotonic()
     subprocess.run([*command, *(f"eval.{k}={v}" for k, v in settings.items())], check=True, stdout=subprocess.DEVNULL)
     seconds = time.monotonic() - started

@@ -84,7 +84,9 @@ def compare(engine, folder, rank, grpo):
         | {"temperature": TEMPERATURE, "calculate_entropy": grpo},
     )
     made, read = [], []
-    reading = engine.module.model.norm.register_forward_hook(lambda *call: read.append(call[2].shape[:-1].numel()))
+    reading = engine.module.get_input_embeddings().register_forward_hook(
+        lambda *call: read.append(call[2].shape[:-1].numel())
+    )
     hook = engine.module.lm_head.register_forward_hook(lambda *call: made.append(call[2].shape[:-1].numel()))
     with engine.train_mode():
         output = engine.forward_backward_batch(batch, with_entropy_bonus if grpo else lambda **k: sft_loss(None, **k))

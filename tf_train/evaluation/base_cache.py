@@ -45,7 +45,7 @@ class BaseCache:
             warn(f"the base model's results are not cached in {folder}: {error}. Set {FOLDER_VARIABLE} to a folder.")
             return None
         names = sorted({"torch", "transformers", resources.engine})
-        versions = [node.versions for node in resources.machine.facts[:1]] or [
+        versions: list[object] = [node.versions for node in resources.machine.facts[:1]] or [
             each.version for name in names for each in metadata.distributions(name=name)
         ]
         kernels = versions, resources.gpus and [resources.gpus, gpu_names(resources.machine)], settings.vllm
