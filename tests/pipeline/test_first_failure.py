@@ -88,3 +88,29 @@ def test_progress_and_status_name_every_checkpoint_while_the_base_draws_its_samp
     assert f"{10 + 3 * 2 * 10} outcomes at 3 checkpoints" in capsys.readouterr().err
     tf_train("status", "out=out")
     assert "0 of 30 drift responses; left: steps 0, 1, 2" in capsys.readouterr().out
+
+
+def test_results_that_a_run_has_in_full_are_not_cut_down_to_a_first_look():
+    tf_train("eval", *KEYS, "tasks=[drift]", "eval.steps=[1]")
+    for step in (3, 4, 5):
+        shutil.copytree("saved/checkpoint-2", f"saved/checkpoint-{step}")
+    tf_train("check", *KEYS, "tasks=[drift]", status=FAIL)
+    table = pd.read_csv("out/report/drift.csv").set_index("step")
+    assert (checked(), table.kl.notna().to_dict()) == ({"drift": ("fail", 200)}, {0: True, 1: True, 5: False})
+
+
+def test_a_task_whose_results_have_just_been_set_aside_is_missed():
+    keys = [*KEYS, "tasks=[drift,texts.jsonl]", "eval.per_task.drift.limit=100"]
+    tf_train("eval", *keys)
+    tf_train("check", *keys, "eval.dtype=bfloat16", status=FAIL)
+    assert "texts and step 1, which check did not reach" in verdict()["not_checked"]
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_checkpoints_that_were_not_reached_are_not_taken_for_ruled_out(is_cached):
+    keys = [*KEYS, "tasks=[drift,texts.jsonl]"] if is_cached else [*KEYS, "tasks=[drift]"]
+    if is_cached:
+        tf_train("eval", *keys, "eval.limit=20", "out=earlier")
+    tf_train("check", *keys, status=FAIL)
+    assert (verdict()["advice"], checked()) == (None, {"drift": ("fail", 20)})
+    assert f"{'texts and ' * is_cached}step 1, which check did not reach" in verdict()["not_checked"]

@@ -170,9 +170,8 @@ def lacking_abilities(run: RunSeries) -> list[str]:
     return [f"the task {name}, since {why}" for name, why in run.lacking.items()]
 
 
-def put_off_tasks(run: RunSeries) -> str:
-    names = dict.fromkeys(ABILITIES if name in ABILITY_TASKS else name for name in run.put_off)
-    return f"{listed(list(names))}, which check did not reach"
+def unreached(run: RunSeries) -> str:
+    return f"{listed(run.unreached)}, which check did not reach"
 
 
 def not_checked(run: RunSeries) -> dict[str, str]:
@@ -184,8 +183,8 @@ def not_checked(run: RunSeries) -> dict[str, str]:
         LIKELIHOOD: ("the likelihood of general text", "add wikitext, or a .txt file"),
     }
     found = dict.fromkeys(lacking_abilities(run), "")
-    if run.put_off:
-        found[put_off_tasks(run)] = "add check.everything=true"
+    if run.unreached:
+        found[unreached(run)] = "add check.everything=true"
     if not (run.lacking or {*run.put_off} & {*ABILITY_TASKS} or any(each.is_ability for each in run.checked)):
         found["a chat model's abilities, such as calling tools"] = "add the task abilities"
     found |= dict(gap for measure, gap in gaps.items() if measure not in general)

@@ -19,6 +19,7 @@ _RANK_ROUNDING, _RANK_ROUNDING_A_NAT = 0.001, 0.05
 # Where a model has really lost something, its log-rank rises by about as much as its loss in nats.
 _RANK_RISE_OF_A_LOSS = 0.5
 _MOST_OF_A_FALL = 0.75
+PROMPTS_FOR_A_PASS = 200  # a habit must show on several responses to be noticed at all, so a few could hide a rare one
 
 Pair = tuple[Series, int, int]  # and the two steps
 
@@ -216,6 +217,8 @@ def _decided(change: Change) -> Change:
     is_within = -room <= change.widest[0], change.widest[1] <= room
     if verdict == LOST and change.is_beyond_margin:
         status = FAIL
+    elif change.measure == TAKEOVER and change.series.is_partial and change.compared.count < PROMPTS_FOR_A_PASS:
+        status = INCONCLUSIVE
     elif verdict == GAINED or is_within[change.series.direction < 0]:
         status = PASS
     else:

@@ -90,7 +90,7 @@ class Comparison:
 
     @cached_property
     def advice(self) -> Advice | None:
-        """Over all the runs. None where no task says what training was for, or where some are put off."""
+        """Over all the runs. None where no task says what training was for, or where `check` has stopped early."""
         runs = {key: each for key, each in self.candidates.items() if key not in self.other_bases}
         paths = {str(each.run.path) for each in runs.values()}
         copies = [

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tf_train.analysis.advice import Advice
-from tf_train.analysis.change import FAIL, PASS, RECALIBRATED, TOO_CLOSE, Change
+from tf_train.analysis.change import FAIL, PASS, PROMPTS_FOR_A_PASS, RECALIBRATED, TOO_CLOSE, Change
 from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.series import ACCURACY, LIKELIHOOD, TAKEOVER, Series
 from tf_train.analysis.uncertainty import mean_interval
@@ -12,7 +12,6 @@ from tf_train.tasks.abilities.members import FIRST_PROBLEMS
 FIRST_LOOK_PROBLEMS, FIRST_LOOK_TEXTS = 250, 25  # a text tells far more than one right or wrong does
 _ABILITY_LOOK = 160  # with no flips, 129 problems pass at an early look
 _PROMPT_LOOKS = (20, 60)  # a plain takeover shows on very few prompts
-_PROMPTS_FOR_A_PASS = 200  # a habit must show on several responses to be noticed at all, so few could hide a rare one
 _GROWTH = 0.25
 # A change that lies right at the margin never comes down on one side of it. Knowing it this closely is enough.
 _CLOSE_ENOUGH = 2 / 3
@@ -33,7 +32,7 @@ def ability_look_sizes(problems: int) -> list[int]:
 
 
 def prompt_look_sizes(prompts: int) -> list[int]:
-    return sorted({*(min(size, prompts) for size in _PROMPT_LOOKS), *look_sizes(prompts, _PROMPTS_FOR_A_PASS)})
+    return sorted({*(min(size, prompts) for size in _PROMPT_LOOKS), *look_sizes(prompts, PROMPTS_FOR_A_PASS)})
 
 
 def has_failed(check: Change) -> bool:
@@ -74,7 +73,7 @@ def _is_settled(check: Change) -> bool:
 def _is_check_decided(check: Change) -> bool:
     if check.series.is_ability:  # its problems are few, so one that is still open gets them all
         return check.status == PASS or has_failed(check)
-    if check.measure == TAKEOVER and check.compared.count < _PROMPTS_FOR_A_PASS:
+    if check.measure == TAKEOVER and check.compared.count < PROMPTS_FOR_A_PASS:
         return has_failed(check)
     return _is_settled(check)
 

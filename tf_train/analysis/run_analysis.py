@@ -262,7 +262,7 @@ class RunAnalysis(StoredRun):
     @cached_property
     def advice(self) -> Advice | None:
         """Among this run's checkpoints alone."""
-        return advise({".": self.series}, self.target) if self.target and not self.series.put_off else None
+        return advise({".": self.series}, self.target) if self.target and not self.series.unreached else None
 
 
 def _or_empty(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:

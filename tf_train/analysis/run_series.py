@@ -10,6 +10,8 @@ from tf_train.analysis.change import FAIL, INCONCLUSIVE, PASS, Change, compare, 
 from tf_train.analysis.grid import Grid
 from tf_train.analysis.series import ACCURACY, LIKELIHOOD, TAKEOVER, Series
 from tf_train.analysis.uncertainty import wilson_interval
+from tf_train.config.schema import ABILITIES, ABILITY_TASKS
+from tf_train.terminal import step_list
 
 Timeline = Mapping[int, tuple[str, str]]  # the phase and the kind of each step
 _HARDLY_ANY = 0.05
@@ -56,7 +58,9 @@ class RunSeries:
         lacking: Mapping[str, str] | None = None,
         measures_agreement: bool = False,
         put_off: Sequence[str] = (),
+        awaited: Sequence[int] = (),
     ) -> None:
+        self._awaited = awaited  # the steps of a `check` that has stopped early
         self.put_off = put_off  # tasks that were asked for, and that `check` stopped before
         self.lacking = dict(lacking or {})  # by ability, a clause on why it is not checked
         self.measures_agreement = measures_agreement  # on the task holdout, with a fine-tune's own answers
@@ -119,6 +123,13 @@ class RunSeries:
 
     def is_scored_on_every_check(self, step: int) -> bool:
         return not self.put_off and all(step in each.place for each in self.checked)
+
+    @cached_property
+    def unreached(self) -> list[str]:
+        """What a `check` that stopped early has left. Any of it could change the advice, so there is none."""
+        tasks = dict.fromkeys(ABILITIES if name in ABILITY_TASKS else name for name in self.put_off)
+        steps = [n for n in self._awaited if not self.is_scored_on_every_check(n) and self.checks(n).status != FAIL]
+        return [*tasks, *([f"step {step_list(steps)}"] if steps else [])]
 
     @cached_property
     def blend_steps(self) -> set[int]:

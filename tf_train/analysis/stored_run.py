@@ -125,6 +125,7 @@ class StoredRun:
         known = dict(self.grids[0].timeline) if self.grids else {}
         for each in (*self.texts, *self.base_samples):
             known |= dict(zip(each.steps.tolist(), zip(each.phases, each.kinds, strict=True), strict=True))
+        known |= {each.step: tuple(each.own.loc[0, ["phase", "kind"]]) for each in self.responses}
         if self.scores.empty:
             return known
         phases = self.scores.groupby("step")["phase"].first().astype(object)
@@ -159,7 +160,7 @@ class StoredRun:
         group_of = {task: name for name in shown & self.groups.keys() for task in self.groups[name]}
         # A task with outcomes speaks for itself, where its group is only a score.
         group_of |= {each.task: each.group for each in graded}  # type: ignore[misc]
-        scored = {each.task for each in found}
+        sweep, scored = self.state.evaluation.sweep, {each.task for each in found if any(each.steps)}
         return RunSeries(
             (self._with_doubts(replace(each, group=group_of.get(each.task))) for each in found),
             self.margin,
@@ -167,7 +168,8 @@ class StoredRun:
             knows_overlap=self.state.training.knows_overlap,
             lacking=self.lacking,
             measures_agreement=self.run.measures_agreement,
-            put_off=[name for name in self.state.evaluation.sweep.put_off if name not in {*self.lacking, *scored}],
+            put_off=[name for name in sweep.put_off if name not in {*self.lacking, *scored}],
+            awaited=[step for step in sweep.steps if step and sweep.put_off and step not in sweep.failed],
         )
 
     def _whole_scores(self) -> Iterator[Series]:

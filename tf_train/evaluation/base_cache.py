@@ -34,14 +34,15 @@ class BaseCache:
         """Other kernels round in another way, which beside a checkpoint's results would look like a change."""
         if not settings.cache_gb:
             return None
-        usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tf-train")
-        folder = Path(os.environ.get(FOLDER_VARIABLE) or usual).expanduser() / "base_results"
+        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tf-train")
+        folder = Path(os.environ.get(FOLDER_VARIABLE) or usual, "base_results")
         try:
+            folder = folder.expanduser()
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if folder.stat().st_uid != os.getuid():
                 raise PermissionError("it is another user's")
             folder.chmod(0o700)
-        except OSError as error:
+        except (OSError, RuntimeError) as error:  # the second, for a user with no home
             warn(f"the base model's results are not cached in {folder}: {error}. Set {FOLDER_VARIABLE} to a folder.")
             return None
         names = sorted({"torch", "transformers", resources.engine})

@@ -28,10 +28,15 @@ class SweepPlan:
         weights: Mapping[int, str],
         prepared_tasks: Sequence[PreparedTask],
         store: OutcomeStore,
+        waiting: Collection[PreparedTask] = (),
     ) -> None:
-        """`weights` are the current ones of every step that is known, of which `trajectory` may be a part."""
+        """`weights` are the current ones of every step that is known, of which `trajectory` may be a part.
+
+        Tasks that are `waiting` for base samples cannot be planned yet, and keep the rows of their protocol.
+        """
         self._trajectory, self._store = trajectory, store
-        self._tasks = {each.name: each for each in prepared_tasks if each.store is store.layout}
+        self._tasks = {each.name: each for each in prepared_tasks if each.store is store.layout and each not in waiting}
+        self._waiting = {(each.name, each.protocol.fingerprint) for each in waiting if each.store is store.layout}
         self._named = {each.name for each in prepared_tasks}
         self._weights = dict(weights)
         self._examined = {each.step: each for each in trajectory if each.is_examined}
@@ -68,8 +73,8 @@ class SweepPlan:
 
         return self._fill_gaps(stored)
 
-    def take_from(self, cache: BaseCache) -> int:
-        if not (lacking := {prepared.name for checkpoint, prepared, _ in self.missing() if checkpoint.step == 0}):
+    def take_from(self, cache: BaseCache, tasks: Collection[str]) -> int:
+        if not (lacking := {each.name for checkpoint, each, _ in self.missing() if not checkpoint.step} & {*tasks}):
             return 0
         protocols = {self._tasks[name].protocol.fingerprint for name in lacking}
         return self._fill_gaps(lambda is_wanted: cache.rows(self._store.layout, protocols, _IDENTITY, is_wanted))
@@ -150,7 +155,7 @@ class SweepPlan:
         if not self._has_current_weights(outcome):
             return False
         if not (prepared := self._tasks.get(outcome["task"])):
-            return outcome["task"] not in self._named
+            return outcome["task"] not in self._named or (outcome["task"], outcome["protocol"]) in self._waiting
         problem = prepared.problems.get(outcome["problem_id"])
         key = _key(outcome)
         current = (

@@ -57,6 +57,12 @@ from tf_train.tasks.problem import Task
 from tf_train.tasks.protocol import is_plain_by_default
 from tf_train.terminal import number_of, progress, say, warn
 
+_Choice = Callable[[int, PreparedTask], bool]  # whether a step is to be scored on a task now
+
+
+def _everything(_step: int, _task: PreparedTask) -> bool:
+    return True
+
 
 @dataclass(frozen=True)
 class _Later:
@@ -173,20 +179,20 @@ class Sweep:
         for prepared in self._tasks:
             if prepared.only_base and not self.model.base and 0 not in locations:
                 raise UserError(f"{prepared.name} measures drift from the base model. Name that with model=.")
-        if self._resources.obstacle and (watching or self._incomplete_tasks()):
+        if self._resources.obstacle and (watching or self.incomplete_tasks()):
             self._resources.checked()
         steps = {*locations, *self._trajectory.checkpoints}
         if leaving := self.versions.spoiled_steps_remark(steps):
             warn(leaving)
             self._remarks.append(leaving)
         if outdated := self.versions.outdated:
-            growing = outdated if watching else self._incomplete_tasks()
+            growing = outdated if watching else self.incomplete_tasks()
             self.versions.move_on(growing, steps)
 
     def _runs(self) -> list[RunFolder]:
         return [self.folder, *filter(None, [self._related_run()])]
 
-    def _incomplete_tasks(self) -> set[str]:
+    def incomplete_tasks(self) -> set[str]:
         askable = [each for each in self._trajectory.checkpoints.values() if not self._format_error(each)]
         return incomplete_tasks(askable, self._tasks, self._runs())
 
@@ -244,7 +250,7 @@ class Sweep:
 
     def _record_growth(self, anew: Collection[str] = ()) -> None:
         if self.versions.outdated:
-            self.versions.move_on({*anew, *self._incomplete_tasks()}, self.steps_at_hand)
+            self.versions.move_on({*anew, *self.incomplete_tasks()}, self.steps_at_hand)
         history.record_start(self._tasks, self._config.eval, self.model, self.folder)
 
     def _in_scoring_order(self) -> list[Checkpoint]:
@@ -315,21 +321,21 @@ class Sweep:
         pool: WorkerPool,
         checkpoints: Sequence[Checkpoint],
         watch: Watch | None = None,
-        only: Callable[[int, PreparedTask], bool] = lambda _step, _task: True,
+        only: _Choice = _everything,
     ) -> None:
         """Some of the base's work comes first: the samples that every checkpoint scores, and a try of each ability."""
         base, abilities = self._trajectory.checkpoints.get(0), [each for each in self._untried if only(0, each)]
 
         def plan() -> list[MissingWork]:
             self._without_base_samples = adopt_base_samples(self._tasks, self.folder)
-            return [work for work in self._plan(checkpoints) if only(work[0].step, _prepared(work))]
+            return [work for work in self._plan(checkpoints, only) if only(work[0].step, _prepared(work))]
 
         def plan_the_rest() -> list[MissingWork]:
             if base:
                 self._leave_out_lacking(abilities)
             return plan()
 
-        samples = [work for work in self._plan_base_samples(base) if only(0, _prepared(work))] if base else []
+        samples = self._plan_base_samples(base, only) if base else []
         if not (first := samples + self._plan_trials(base, abilities) if base else []):
             if (missing := plan_the_rest()) or watch:
                 self._compute(missing, pool, watch)
@@ -340,9 +346,10 @@ class Sweep:
         expected += samples + [(each, *work[1:]) for work in samples for each in checkpoints]  # which score them
         self._compute(first, pool, watch, later=_Later(plan_the_rest, expected))
 
-    def _plan_base_samples(self, base: Checkpoint) -> list[MissingWork]:
+    def _plan_base_samples(self, base: Checkpoint, only: _Choice) -> list[MissingWork]:
         drawing = [each for each in self._tasks if each.store is BASE_SAMPLES]
-        return self._plan_store(BASE_SAMPLES, [base], {0: base.weights}, drawing) if drawing else []
+        missing = self._plan_store(BASE_SAMPLES, [base], {0: base.weights}, drawing, only) if drawing else []
+        return [work for work in missing if only(0, _prepared(work))]
 
     def _plan_trials(self, base: Checkpoint, abilities: Sequence[Ability]) -> list[MissingWork]:
         first, trials = {(each.name, name) for each in abilities for name in each.first_problems}, list[MissingWork]()
@@ -381,7 +388,7 @@ class Sweep:
         self.failed[step] = error
         history.record_steps(self.folder, self._weights, self.failed)
 
-    def _plan(self, checkpoints: Sequence[Checkpoint]) -> list[MissingWork]:
+    def _plan(self, checkpoints: Sequence[Checkpoint], only: _Choice = _everything) -> list[MissingWork]:
         run = self.folder
         for checkpoint in checkpoints:
             if error := self._format_error(checkpoint):
@@ -393,11 +400,10 @@ class Sweep:
         history.record_steps(run, self._weights, self.failed)
         abandoned = dict.fromkeys(abandoned_steps(self._config.checkpoints, self._weights, run), "")
         history.record_training(run, list(abandoned), longest_log(self._trajectory.locations))
-        tasks = [each for each in self._tasks if each not in self._without_base_samples]
         missing = [
             work
             for layout in STORES
-            for work in self._plan_store(layout, checkpoints, abandoned | self._weights, tasks)
+            for work in self._plan_store(layout, checkpoints, abandoned | self._weights, self._tasks, only)
             if layout is not BASE_SAMPLES
         ]
         place = {checkpoint.step: number for number, checkpoint in enumerate(checkpoints)}
@@ -409,9 +415,10 @@ class Sweep:
         checkpoints: Sequence[Checkpoint],
         weights: Mapping[int, str],
         tasks: Sequence[PreparedTask],
+        only: _Choice = _everything,
     ) -> list[MissingWork]:
         store, related = OutcomeStore(self.folder, layout), self._related_run()
-        plan = SweepPlan(checkpoints, weights, tasks, store)
+        plan = SweepPlan(checkpoints, weights, tasks, store, self._without_base_samples)
         if stale := plan.set_aside_stale():
             say(
                 f"{stale:,} outcomes do not match these settings, weights or answers. "
@@ -419,7 +426,7 @@ class Sweep:
             )
         if restored := plan.restore(OutcomeStore(related, layout) if related else None):
             say(f"{restored:,} stored responses are used again{', graded anew' if layout.labels else ''}.")
-        if (cache := self._base_cache) and (cached := plan.take_from(cache)):
+        if (cache := self._base_cache) and (cached := plan.take_from(cache, [e.name for e in tasks if only(0, e)])):
             say(f"{cached:,} results of the base model come from the cache in {cache.folder}.")
         return plan.missing()
 

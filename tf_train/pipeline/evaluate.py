@@ -42,6 +42,7 @@ from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_ri
 from tf_train.pipeline.until_decided import announce_scored_whole, score_until_decided, tasks_scored_whole
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.catalog import held_out_of
+from tf_train.tasks.drift_prompts import DRIFT
 from tf_train.terminal import say
 
 
@@ -105,7 +106,9 @@ class Evaluation:
         elif needed_step and (config.eval.steps or config.eval.every):
             self._swept[run] = replace(config, eval=replace(config.eval, steps=[*config.eval.steps, needed_step]))
         self._ends_if_failed, self.ended_early = needed_step if may_end_early else None, False
-        if self._ends_if_failed and not inside:  # runs that are compared need the same prompts
+        # Runs that are compared need the same prompts, and one that has asked for all of them keeps its results.
+        has_all_prompts = (earlier := run.state.evaluation.evaluated.get(DRIFT)) and not earlier.scored
+        if self._ends_if_failed and not (inside or has_all_prompts):
             self._swept[run] = replace(self._swept[run], eval=with_drift_until_decided(self._swept[run].eval))
         found = {each: _find_model(own, each, bool(request.config.model)) for each, own in self._configs.items()}
         self._models = {each: model for each, model in found.items() if model}

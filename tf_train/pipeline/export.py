@@ -80,8 +80,8 @@ def _choose(
         return run, Evidence(keys.step, analysis)
     if not analysis:
         cause = f"the run is not scored yet, which {command('eval', out=run.path)} does"
-    elif analysis.series.put_off:
-        cause = f"some tasks are not scored yet, which {command('check', 'check.everything=true', out=run.path)} does"
+    elif analysis.series.unreached:
+        cause = f"it is not fully scored yet, which {command('check', 'check.everything=true', out=run.path)} does"
     else:
         cause = advice.refusal if advice else "no task says what training was for, which report.target= does"
     ruled_out = way_to_an_advice(advice, analysis) if analysis and advice else ""

@@ -11,8 +11,6 @@ from tf_train.config.schema import ABILITIES, ABILITY_TASKS, Config, Eval
 from tf_train.evaluation import history
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.workers.pool import WorkerPool
-from tf_train.results.schema import STORES
-from tf_train.results.store import OutcomeStore
 from tf_train.tasks.drift_prompts import DRIFT
 from tf_train.tasks.problem import Task
 from tf_train.terminal import listed, number_of, say
@@ -30,8 +28,9 @@ def score_until_failure(sweep: Sweep, pool: WorkerPool, step: int, config: Confi
     stages, others = _stages(sweep.tasks), len(sweep.steps_at_hand - {0, step})
     if not {0, step} <= sweep.steps_at_hand or not (others or len(stages) > 1 or sweep.is_partial):
         return False
-    stored = {name for layout in STORES for (name,) in OutcomeStore(sweep.folder, layout).distinct(["task"])}
-    history.record_put_off(sweep.folder, [task.name for task in sweep.tasks if task.name not in stored])
+    if not sweep.incomplete_tasks():
+        return False
+    history.record_put_off(sweep.folder, [task.name for task in sweep.tasks])
     following = f" If it does not fail, {number_of(others, 'other checkpoint')} will be scored too." * bool(others)
     say(f"Checking step {step} on {listed(list(stages))}, up to the first failure.{following}")
     for number, (name, tasks) in enumerate(stages.items(), 1):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from tf_train.analysis.advice import GAIN_TO_KEEP, Advice, Candidate, lacking_abilities, not_checked, put_off_tasks
+from tf_train.analysis.advice import GAIN_TO_KEEP, Advice, Candidate, lacking_abilities, not_checked, unreached
 from tf_train.analysis.advice_tables import what_was_checked
 from tf_train.analysis.change import CUT_OFF, FAIL, INCONCLUSIVE, LOST, RECALIBRATED, Change
 from tf_train.analysis.comparison import Comparison
@@ -36,9 +36,9 @@ def status_and_advice(comparison: Comparison, scoring: ScoringOf) -> Iterator[Fi
         yield replace(found, text=found.text + _way_to_settle(main, checks, scoring(main.run)) * in_full + cure)
     if main.lacking and not (advice and advice.choice):  # with the advice, all that is not checked is named below
         yield Finding("not checked", f"T{'; '.join(lacking_abilities(main.series))[1:]}.")
-    if main.series.put_off:
+    if main.series.unreached:
         rest = _command("check", main, f"check.step={checks.step}", "check.everything=true")
-        yield Finding("not checked", f"No checkpoint is advised without {put_off_tasks(main.series)}. Run {rest}.")
+        yield Finding("not checked", f"Left: {unreached(main.series)}. For advice on a checkpoint, run {rest}.")
         return
     if not advice:
         if len(main.steps) > 1 and main.series.checked:

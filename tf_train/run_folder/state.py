@@ -199,7 +199,7 @@ class SweepRecord:
     losses: dict[int, str] = field(default_factory=dict)  # a few from another trainer's log, by step
     chat_formats: dict[int, str] = field(default_factory=dict)  # fingerprints of those that are not step 0's
     own_template_steps: list[int] = field(default_factory=list)  # scored with another chat template than step 0
-    put_off: list[str] = field(default_factory=list)  # tasks that `check` has not reached, and that have no results
+    put_off: list[str] = field(default_factory=list)  # the tasks of a `check` that has not come to its end
 
 
 @dataclass(frozen=True)

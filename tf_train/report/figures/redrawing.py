@@ -47,6 +47,7 @@ def _sources(comparison: Comparison) -> Iterator[object]:
     for analysis in comparison.runs.values():
         run = analysis.run
         stored = (path for layout in STORES for path in (run.path / layout.folder).glob("*.parquet"))
-        stats = {path.name: path.stat() for path in [*stored, *run.path.glob("*.parquet"), *run.path.glob("*.jsonl")]}
-        yield {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
+        for path in sorted([*stored, *run.path.glob("*.parquet"), *run.path.glob("*.jsonl")]):
+            with suppress(FileNotFoundError):  # a sweep may be moving it
+                yield path.name, path.stat().st_size, path.stat().st_mtime_ns
         yield repr((analysis.settings, analysis.state))

@@ -42,8 +42,8 @@ class PackingEngine(FSDPEngineWithLMHead):
         module = self._load_with_exact_buffers()
         if self.use_ulysses_sp and module.config._attn_implementation != FLASH_ATTENTION:
             raise UserError("ulysses_sequence_parallel_size needs flash-attn, which this model does not use. Set 1")
-        self._verl_lays_out = self.model_config.use_fused_kernels or self.use_ulysses_sp or self.pad_to_length
-        self._packs = self.use_remove_padding and module.config.model_type in PACKABLE and not self._verl_lays_out
+        self.verl_lays_out = self.model_config.use_fused_kernels or self.use_ulysses_sp or self.pad_to_length
+        self._packs = self.use_remove_padding and module.config.model_type in PACKABLE and not self.verl_lays_out
         self._own_attention = self._packs and module.config._attn_implementation == "sdpa"
         if self._own_attention:
             use_packed_attention(module)
@@ -97,7 +97,7 @@ class PackingEngine(FSDPEngineWithLMHead):
         self, output: Any, output_args: dict[str, Any], micro_batch: Any, logits_processor_func: Any
     ) -> dict[str, Any]:
         weighs_by_entropy, anchor_mask = _setting(micro_batch, WEIGHS_BY_ENTROPY), micro_batch.get(ANCHOR_MASK, None)
-        if self._verl_lays_out or any(_setting(micro_batch, name) for name in _NEEDS_ALL_LOGITS):
+        if self.verl_lays_out or any(_setting(micro_batch, name) for name in _NEEDS_ALL_LOGITS):
             if weighs_by_entropy or anchor_mask is not None:
                 raise UserError(
                     "train.anchor and train.eaft need the logits, which VERL keeps to itself with use_fused_kernels, "

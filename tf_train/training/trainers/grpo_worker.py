@@ -23,8 +23,9 @@ class ExportingWorker(ActorRolloutRefWorker):
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def use_single_update_loss(self) -> bool:
-        """Whether the model allows it."""
-        if is_possible := not has_dropout(self.actor.engine.module):
+        """Whether the model allows it. In VERL's own layouts, the entropy would keep a second copy of the logits."""
+        engine = self.actor.engine
+        if is_possible := not (has_dropout(engine.module) or engine.verl_lays_out):
             self.actor.set_loss_fn(partial(loss_of_single_update, self.loss_fn))
         return is_possible
 
