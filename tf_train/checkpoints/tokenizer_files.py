@@ -25,10 +25,12 @@ def chat_template(folder: Path) -> Any:
 def own_format(folder: Path, reference: Path, stop_tokens: Collection[int]) -> PromptFormat | None:
     """None where the files show that prompts would be those of `reference`. Otherwise only their tokens can tell."""
     has_vocabulary = any((folder / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json"))
-    template, tokens = _default_template(folder), _own_tokens(folder if has_vocabulary else reference)
+    template = _default_template(folder)
     stops = tuple(sorted(set(stop_tokens) - set(declared_stop_tokens(reference))))
-    if template in (None, _default_template(reference)) and tokens == _own_tokens(reference) and not stops:
+    has_own_tokens = has_vocabulary and _own_tokens(folder) != _own_tokens(reference)
+    if template in (None, _default_template(reference)) and not (has_own_tokens or stops):
         return None
+    tokens = _own_tokens(folder if has_vocabulary else reference)
     return PromptFormat(template, tokens, stops, folder if has_vocabulary else None)
 
 

@@ -2,16 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
 from transformers import AutoTokenizer
 
+from tf_train.checkpoints.weights import stamp
 from tf_train.engines.interface import EngineJob, EngineSpec
+
+
+def _load(folder: Path) -> Any:
+    return _load_unchanged(folder, stamp(folder.iterdir()))
+
+
+@lru_cache(maxsize=2)  # an engine and its probe both need it
+def _load_unchanged(folder: Path, _stamp: str) -> Any:
+    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
 class EngineTokenizer:
     def __init__(self, spec: EngineSpec) -> None:
-        load = spec.live.tokenizer if spec.live else partial(AutoTokenizer.from_pretrained, trust_remote_code=False)
+        load = spec.live.tokenizer if spec.live else _load
         self.tokenizer = load(spec.tokenizer or spec.base)
         self._base = spec.base
         self._spellings: dict[int, list[int]] = {}

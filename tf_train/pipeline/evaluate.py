@@ -40,6 +40,7 @@ from tf_train.pipeline.settings.settle import (
 )
 from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_risks
 from tf_train.pipeline.until_decided import announce_scored_whole, score_until_decided, tasks_scored_whole
+from tf_train.report.writing import prepare_to_draw
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.catalog import held_out_of
 from tf_train.tasks.drift_prompts import DRIFT
@@ -138,7 +139,7 @@ class Evaluation:
 
     def score(self) -> dict[RunFolder, Sweep]:
         config = self._settings.config
-        with WorkerPool(self.scoring.resources) as pool:
+        with WorkerPool(self.scoring.resources, meanwhile=prepare_to_draw) as pool:
             if not self._settings.run.is_scored:
                 pool.start()  # there is surely work, so the workers can start while the tokenizer loads
             sweeps = self._sweeps()

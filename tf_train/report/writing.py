@@ -1,6 +1,7 @@
 """Everything in a run's report folder."""
 
 import json
+from importlib import import_module
 
 from tf_train import atomic
 from tf_train.analysis.comparison import Comparison
@@ -49,6 +50,12 @@ def update_tables(comparison: Comparison) -> bool:
     write_tables({name: make(comparison) for name, make in TABLES.items()}, folder)
     atomic.write_text(folder / "verdict.json", json.dumps(comparison.verdict, indent=2, allow_nan=False) + "\n")
     return checksums(folder, "csv") != before
+
+
+def prepare_to_draw() -> None:
+    """Half of the time that a small report takes is in these imports."""
+    for name in ("figures.figure_files", "page.page"):
+        import_module(f"tf_train.report.{name}")
 
 
 def draw(comparison: Comparison, text: ReportText) -> None:

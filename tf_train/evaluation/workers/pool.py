@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -49,8 +49,9 @@ class WorkerHandle:
 class WorkerPool:
     """The workers start when one is first needed, and end with the `with` block."""
 
-    def __init__(self, resources: WorkerResources) -> None:
-        self.resources = resources
+    def __init__(self, resources: WorkerResources, meanwhile: Callable[[], object] | None = None) -> None:
+        """`meanwhile` is called once, while the first engine starts."""
+        self.resources, self._meanwhile = resources, meanwhile
         self.workers: list[WorkerHandle] = []
         self._given_up: dict[str, Any] = {}  # what a probe has failed on stays off for all later work
         self._warned: set[str] = set()
@@ -79,6 +80,9 @@ class WorkerPool:
     def ask(self, worker: WorkerHandle, spec: EngineSpec, log: Path, job: EngineJob | None, until_room: bool) -> None:
         spec = replace(spec, workers_a_node=self.resources.workers_a_node, **self._given_up)
         worker.ask("advance", spec, log, job, until_room)
+        if meanwhile := self._meanwhile:
+            self._meanwhile = None
+            meanwhile()
 
     def answers(self, wait_seconds: float, stall_seconds: float) -> Iterator[tuple[WorkerHandle, Update | str]]:
         """An update from each worker that has answered, or the cause of its loss."""

@@ -6,6 +6,7 @@ import time
 import traceback
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from importlib import import_module
 from pathlib import Path
 
 from tf_train.engines.interface import (
@@ -50,6 +51,7 @@ class Worker:
         """Import the engine's libraries while the command still loads its tokenizer."""
         with importing_libraries():
             engine_kind(engine).load()
+            import_module("peft")  # for the probe
 
     def advance(self, spec: EngineSpec, log: Path, job: EngineJob | None, until_room: bool) -> Update:
         """Take `job`, and work for a moment. The engine keeps what is unfinished, so a long silence means a hang."""
