@@ -221,7 +221,8 @@ def test_every_command_in_the_manual_and_the_help_parses(monkeypatch):
 
 
 def test_the_glossary_has_every_term_of_the_report():
-    terms = " ".join(re.findall(r"^\| (.*?) \|", (CHECKOUT / "docs/glossary.md").read_text(), re.MULTILINE))
+    glossary = (CHECKOUT / "docs/methods.md").read_text().partition("\n## Glossary")[2]
+    terms = " ".join(re.findall(r"^\| (.*?) \|", glossary, re.MULTILINE))
     assert [term for term in MEANINGS if not re.search(rf"\b{re.escape(term)}", terms, re.IGNORECASE)] == []
 
 
