@@ -124,7 +124,10 @@ def test_every_surface_agrees(seed, model, tmp_path, monkeypatch, capsys, seen):
     shown = re.findall(
         r'<li[^>]*><span><span class="tag" data-kind="(.*?)">.*?</span></span><span>(.*?)</span></li>', first_screen
     )
-    assert [f"{kind.capitalize()}. {html.unescape(re.sub('</?code>', '`', text))}" for kind, text in shown] == printed
+    assert [f"{kind.capitalize()}. {html.unescape(re.sub('</?code>', '`', text))}" for kind, text in shown] == [
+        line.replace(f"{tmp_path}/", "") for line in printed
+    ]
+    assert re.search('class="status" data-status="(.*?)"', page)[1] == verdict["status"]
     assert verdict["status"] in headings(printed)
 
     # Each check, in each table

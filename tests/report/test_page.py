@@ -40,21 +40,50 @@ def scores(tmp_path_factory):
     return folder / "run/report/index.html"
 
 
-def test_the_first_screen_holds_the_whole_answer_and_one_figure(browser, study):
-    browser.resize(1280, 800)
+def test_the_first_screen_is_a_scorecard_and_one_figure(browser, study):
+    browser.resize(1366, 650)
     browser.open(study)
-    said = [sentence.partition(". ")[2].replace("`", "") for sentence in Run(study.parents[1]).answer[1:]]
-    assert browser.texts("#answer .findings li > :last-child") == said
-    assert max(browser.each("#answer .findings, #answer .whole", "node.getBoundingClientRect().bottom")) <= 800
+    verdict = Run(study.parents[1]).verdict
+    assert browser.each(".status", "node.dataset.status") == [verdict["status"]]
+    assert f"step {verdict['advice']['step']}" in browser.texts("#take a")[0]
+    rows = browser.each(
+        "#scorecard tbody tr",
+        "[node.dataset.task, ...[...node.querySelectorAll('.check')].map((each) => each.dataset.status)]",
+    )
+    statuses = [{each["task"]: each["status"] for each in own["checks"]} for own in (verdict, verdict["advice"])]
+    assert {task: own for task, *own in rows} == {task: [own[task] for own in statuses] for task in statuses[0]}
+    assert browser.texts("#next") == ["tf-train export out=study"]
+    assert max(browser.each("#scorecard, #answer .whole", "node.getBoundingClientRect().bottom")) <= 650
     assert browser.each("figure", "node.checkVisibility()").count(True) == 1
     assert browser.each("nav a", "node.hash.slice(1)") == SECTIONS
     assert browser.each("#answer .terms dt", "node.textContent")[:2] == ["gained", "lost"]
 
 
+def test_a_failed_check_is_drawn_beyond_the_margin_and_leads_to_its_responses(browser, study):
+    browser.open(study)
+    edge, dot = browser.each("[data-status=fail] :is(.beyond, circle)", "node.getBoundingClientRect().right")
+    assert dot < edge
+    browser.click("#scorecard [data-task=drift] a")
+    assert browser.each(SHOWN, "node.id") == ["drift"]
+    browser.go(-1)
+    browser.click("#scorecard [data-task=holdout] a")
+    assert (browser.each(SHOWN, "node.id"), browser.each("#problem-task", "node.value")) == (["problems"], ["holdout"])
+
+
+def test_the_page_holds_no_path_of_this_machine(tmp_path):
+    private = tmp_path / "my private folder"
+    run = store_fine_tune(private / "run", [30, 50], [0.1, 0.2])
+    run.save_settings({"model": str(private / "models/base"), "description": f"From {tmp_path}/notes/plan.txt"})
+    tf_train("report", f"out={run.path}")
+    page = (run.report / "index.html").read_text()
+    assert [each for each in ("private folder", tmp_path.name) if each in page] == []
+    assert "run/checkpoints/step_20" in page
+
+
 def test_sections_appear_only_where_they_apply_and_names_stay_text(browser, scores):
     browser.open(scores)
     assert browser.texts("nav a") == ["Answer", "Advice", "Tasks", "Notes and settings"]
-    assert f"{MARKUP} fell from 50.0% to 20.0%" in browser.texts("#answer")[0]
+    assert f"{MARKUP} fell from 50.0% to 20.0%" in browser.each("#answer", "node.textContent")[0]
     assert browser.evaluate("window.ran") is None
 
 
@@ -88,8 +117,14 @@ def test_figures_and_tables_are_saved_from_the_page(browser, scores):
     browser.click("nav a[href='#tasks']")
     _, content = browser.download("[data-save-table=tasks]")
     header, first, *others = csv.reader(io.StringIO(content.decode("utf-8-sig")))
-    assert header == ["task", "verdict", "metric", "first", "last", "change", "95% interval"]
-    assert (first[:5], len(others)) == ([f"'{MARKUP}", "lost", "accuracy", "50.0%", "20.0%"], 6)
+    assert (first[0], len(others)) == (f"'{MARKUP}", 6)
+    saved, stored = (
+        pd.read_csv(each).set_index("task") for each in (io.BytesIO(content), scores.with_name("summary.csv"))
+    )
+    pd.testing.assert_frame_equal(saved, stored.loc[saved.index, header[1:]])
+    browser.click("nav a[href='#advice']")
+    checks = pd.read_csv(io.BytesIO(browser.download("[data-save-table=checks]")[1]))
+    assert (checks["change"].min(), checks["interval, low"].dtype) == (-30.0, float)
 
 
 def test_a_phone_needs_no_sideways_scrolling_and_can_read_the_figures(browser, study):
@@ -109,8 +144,11 @@ def test_a_dark_screen_is_dark_also_behind_the_figure(dark_browser, study):
 
 def test_the_keyboard_reaches_any_section_in_few_stops(browser, scores):
     browser.open(scores)
-    browser.press("Tab", "ArrowRight")
-    assert browser.each(SHOWN, "node.id") == ["advice"]
+    browser.press("Tab", "ArrowRight", "ArrowRight", "ArrowRight")
+    assert (browser.each(SHOWN, "node.id"), browser.evaluate("document.activeElement.hash")) == (
+        ["protocol"],
+        "#protocol",
+    )
     browser.click('nav a[href="#tasks"]')
     stops = []
     while "A" not in stops and len(stops) < 8:
@@ -121,6 +159,35 @@ def test_the_keyboard_reaches_any_section_in_few_stops(browser, scores):
     assert browser.each(".task-panel:not([hidden])", "node.dataset.task") == browser.texts(TASK_NAMES)[-1:]
     header = browser.each("nav", "node.getBoundingClientRect().bottom")[0]
     assert browser.evaluate("document.activeElement.getBoundingClientRect().top") >= header
+
+
+@pytest.mark.parametrize("screen", [(390, 720), (1366, 650)])
+def test_a_task_or_a_problem_opens_in_view(browser, study, scores, screen):
+    browser.resize(*screen)
+    for page, chosen, opened in (
+        (f"{scores.as_uri()}#tasks", "#table-tasks a", ".task-panel:not([hidden])"),
+        (f"{study.as_uri()}#problems", ".problem:nth-child(2)", "#problem-detail"),
+    ):
+        browser.open(page)
+        browser.click(chosen)
+        (box,) = browser.each(opened, "node.getBoundingClientRect()")
+        assert 0 <= box["top"] <= screen[1] - min(box["height"], 300) + 1
+
+
+def test_a_late_fall_is_found_by_a_sort_that_lasts_and_is_seen_on_a_linear_axis(browser, tmp_path):
+    steps = [0, 1, 2, 4, 8, 16, 1000, 50_000, 100_000]
+    curves = {f"task_{n}": [0.3] * 7 + [0.3 + n / 20, 0.3] for n in range(7)}
+    rows = [(task, step, score, 500) for task, own in curves.items() for step, score in zip(steps, own, strict=True)]
+    pd.DataFrame(rows, columns=["task", "step", "accuracy", "problems"]).to_csv(tmp_path / "scores.csv", index=False)
+    tf_train("import", f"source={tmp_path}/scores.csv", f"out={tmp_path}/run")
+    browser.open(f"{(tmp_path / 'run/report/index.html').as_uri()}#tasks")
+    browser.choose("#task-sort", "fall")
+    browser.click("#table-tasks a")
+    for section in ("answer", "tasks"):
+        browser.click(f"nav a[href='#{section}']")
+    assert browser.texts(TASK_NAMES) == sorted(curves, reverse=True)
+    (across,) = browser.each(".task-panel:not([hidden]) .linear polyline", "[...node.points].map((each) => each.x)")
+    assert across[-2] == pytest.approx(50)
 
 
 def test_paper_has_every_section_and_the_last_column_of_the_widest_table(browser, study):

@@ -74,6 +74,36 @@ def test_math_is_drawn_and_fits_and_model_text_stays_text(browser, page):
     assert MATH in browser.texts(".side .text")
 
 
+@pytest.mark.parametrize(
+    ("story", "shown"),
+    [
+        ("right-then-wrong", ["Step 1 right", "Step 2 wrong"]),
+        ("returned", ["Step 0 right", "Step 1 wrong", "Step 2 right"]),
+        ("wrong-then-right", ["Step 0 wrong", "Step 2 right"]),
+    ],
+)
+def test_a_problem_shows_the_responses_that_its_label_names(browser, page, story, shown):
+    browser.open(f"{page}#problems?show={story}")
+    assert browser.texts(".side h4") == shown
+
+
+def test_the_evidence_of_a_loss_is_drawn_to_its_end_and_leads_to_its_problem(browser, tmp_path):
+    table = outcomes(np.arange(2)[:, None] + np.zeros((3000, 1, 1)) < 1, task="math")
+    working = "We go on. " * 400 + r"\begin{align*} y &= x^2 \\ &= 4 \end{align*}" + "\n```python\nprint(4)\n```\n"
+    table["response"] = working + np.where(table.correct, r"\boxed{4}", r"\boxed{5}")
+    page = imported(table.assign(question=r"What is $\sqrt{16}$?", reference="4"), tmp_path)
+    browser.resize(390, 720)
+    browser.open(f"{page.as_uri()}#why")
+    assert browser.texts("#why tbody tr:first-child .boxed") == ["4", "5"]
+    assert len(browser.texts("#why tbody tr:first-child :is(.aligned, pre, msqrt)")) == 5
+    assert browser.evaluate("document.documentElement.scrollWidth") <= 390
+    (link,) = browser.texts("#why tbody tr:first-child a")
+    browser.click("#why .pairs a")
+    assert browser.texts(".question h3")[0].split()[1] == link.split()[-1]
+    assert 0 <= browser.each("#problem-detail", "node.getBoundingClientRect().top")[0] < 400
+    assert browser.texts(".problem:first-child .words msqrt") == ["16"]
+
+
 def test_the_address_keeps_the_view(browser, page):
     browser.open(f"{page}#problems")
     states = [state(browser)]

@@ -36,6 +36,7 @@ class ResponsePair:
     before: str
     after: str
     reference: str = ""
+    task: str = ""  # where it is a graded problem. Of a group, the member
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,7 @@ def _cause_in_choices(before: pd.DataFrame, after: pd.DataFrame, lost: np.ndarra
 
 
 def _examples(before: pd.DataFrame, after: pd.DataFrame, chosen: np.ndarray) -> list[ResponsePair]:
-    texts = after.assign(before=before["response"])[["problem_id", "question", "before", "response", "reference"]]
-    rows = texts[chosen].drop_duplicates("problem_id").head(_MOST_EXAMPLES).fillna("")
+    texts = after.assign(before=before["response"])
+    texts = texts.reindex(columns=["problem_id", "question", "before", "response", "reference", "task"]).astype(object)
+    rows = texts[chosen].drop_duplicates(["task", "problem_id"]).head(_MOST_EXAMPLES).fillna("")
     return [ResponsePair(*row) for row in rows.itertuples(index=False)]

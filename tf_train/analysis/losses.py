@@ -73,7 +73,10 @@ def cause_of_less_diversity(fall: Change, accuracy: Series) -> Cause:
     change = fall.series.differences(0, fall.to_step)
     examples = [
         ResponsePair(
-            grid.problems[n], "", *(f"Right in {grid.right[n, at]} of {grid.drawn[n, at]} samples." for at in ends)
+            grid.problems[n],
+            "",
+            *(f"Right in {grid.right[n, at]} of {grid.drawn[n, at]} samples." for at in ends),
+            task=grid.task,
         )
         for n in np.lexsort([-grid.solved[:, 0], change])[:_MOST_EXAMPLES]
         if change[n] < 0

@@ -47,7 +47,7 @@ def status_and_advice(comparison: Comparison, scoring: ScoringOf) -> Iterator[Fi
                 "no advice", f"To have a checkpoint named, {base}say which task training was for: report.target=TASK."
             )
         return
-    found = describe_advice(advice, _subject(comparison, advice.best) if advice.best else "")
+    found = describe_advice(advice, checkpoint_name(comparison, advice.best) if advice.best else "")
     if not (choice := advice.choice):
         yield replace(found, text=found.text + way_to_an_advice(advice, main))
         return
@@ -68,7 +68,7 @@ def advice_findings(comparison: Comparison) -> Iterator[Finding]:
     if advice.choice and advice.ruled_out:
         yield Finding("ruled out", describe_ruled_out(advice))
     if advice.choice and advice.tied:
-        tied = listed([_subject(comparison, each) for each in (advice.choice, *advice.tied)], 5)
+        tied = listed([checkpoint_name(comparison, each) for each in (advice.choice, *advice.tied)], 5)
         yield Finding(
             "tie",
             f"A paired test cannot tell {tied} from the highest gain. Of those with at least {GAIN_TO_KEEP:.0%} of it, "
@@ -77,7 +77,7 @@ def advice_findings(comparison: Comparison) -> Iterator[Finding]:
     yield Finding("checks", "Checked: {checked}. Not checked: {not_checked}.".format(**what_was_checked(advice.run)))
 
 
-def _subject(comparison: Comparison, candidate: Candidate) -> str:
+def checkpoint_name(comparison: Comparison, candidate: Candidate) -> str:
     assert comparison.advice
     run = f" of {comparison.names[candidate.run]}" if comparison.advice.has_other_runs else ""
     return comparison.runs[candidate.run].step_name(candidate.step) + run

@@ -65,6 +65,14 @@ def is_bare_formula(answer: str) -> bool:
     return bool(re.search(r"[\\^]", answer)) and not (is_prose_or_code or has_delimiters)
 
 
+def drawing(kind: str, text: str) -> str | None:
+    """None where it reads best as it is written."""
+    is_answer = kind in ("reference", "written_answer")
+    if is_answer and (has_markup(text) or is_bare_formula(text)):
+        return answer_html(text)
+    return text_html(text) if has_markup(text) else None
+
+
 def answer_html(answer: str) -> str:
     if is_bare_formula(answer):
         return _formula(answer, False) or escape(answer)

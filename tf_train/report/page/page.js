@@ -8,8 +8,10 @@
     name: (a, b) => a.task.localeCompare(b.task),
     worst: (a, b) => a.change - b.change,
     best: (a, b) => b.change - a.change,
+    fall: (a, b) => b.fall - a.fall,
     score: (a, b) => b.score - a.score,
   };
+  let tasksQuery = "";
 
   function address() {
     const [, section, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
@@ -17,7 +19,9 @@
   }
 
   function show() {
-    const [id, keys] = address(), isNew = !document.getElementById(id).classList.contains("current");
+    const [id] = address(), isNew = !document.getElementById(id).classList.contains("current");
+    // A plain link to the tasks leads to where the reader left them.
+    if (isNew && location.hash === "#tasks" && tasksQuery) history.replaceState(null, "", `#tasks?${tasksQuery}`);
     for (const section of sections) section.classList.toggle("current", section.id === id);
     for (const link of links) {
       const isCurrent = link.hash === `#${id}`;
@@ -25,11 +29,15 @@
       link.setAttribute("aria-current", isCurrent && "page");
       if (isCurrent && isNew) link.scrollIntoView({ block: "nearest", inline: "center" });
     }
-    if (id === "tasks") showTasks(keys);
     if (isNew) scrollTo(0, 0);
+    if (id === "tasks") showTasks(address()[1]);
+    if (id === "tasks" && isNew) revealTask();
   }
 
+  const revealTask = () => document.querySelector(".task-panel:not([hidden])")?.scrollIntoView({ block: "nearest" });
+
   function showTasks(keys) {
+    tasksQuery = `${keys}`;
     const words = (keys.get("search") ?? "").toLowerCase().split(/\s+/);
     const order = Object.hasOwn(ORDERS, keys.get("sort")) ? keys.get("sort") : "";
     const isChosen = ({ dataset }) => dataset.task === keys.get("task") && dataset.measure === keys.get("measure");
@@ -57,14 +65,14 @@
   }
 
   // A row of links is one tab stop, and the arrow keys move within it.
-  function moveWithArrows(container, linksNow, back, forward) {
+  function moveWithArrows(container, linksNow, back, forward, open) {
     container.addEventListener("keydown", (event) => {
       const own = linksNow(), place = own.indexOf(document.activeElement);
       const next = own[{ [back]: place - 1, [forward]: place + 1, Home: 0, End: own.length - 1 }[event.key]];
       if (place < 0 || !next || event.altKey || event.metaKey) return;
       event.preventDefault();
       next.focus();
-      next.click();
+      open(next);
     });
   }
 
@@ -75,15 +83,28 @@
   }
 
   // A spreadsheet would run a cell that starts like a formula.
-  function csvCell(text) {
-    const isFormula = /^[=+\-@]/.test(text) && !/^[+-]?[\d.,]*%?$/.test(text);
+  function csvCell(value) {
+    const text = String(value ?? ""), isFormula = /^\s*[=+\-@]/.test(text) && !/^[+-]?[\d.]+(e-?\d+)?%?$/.test(text);
     return `"${(isFormula ? `'${text}` : text).replaceAll('"', '""')}"`;
+  }
+
+  // A number loses its unit and its commas, and an interval becomes two columns.
+  function shownCells(rows) {
+    const plain = (text) => (text === "-" ? "" : text.replace(/^([+-]?[\d,.]+)( points)?$/, (_, own) => own.replaceAll(",", "")));
+    const [header, ...body] = rows.map((row) => [...row.cells].map((cell) => cell.textContent.trim()));
+    const isNumber = [...rows[0].cells].map((cell) => cell.matches(".number"));
+    const isInterval = header.map((_, n) => isNumber[n] && body.some((row) => /^\S+ to \S+$/.test(row[n])));
+    const ends = (text) => [0, 1].map((end) => plain(text.split(" to ")[end] ?? ""));
+    return [
+      header.flatMap((name, n) => (isInterval[n] ? [`${name}, low`, `${name}, high`] : name)),
+      ...body.map((row) => row.flatMap((text, n) => (isInterval[n] ? ends(text) : isNumber[n] ? plain(text) : text))),
+    ];
   }
 
   function saveTable(key) {
     const rows = all("tr:not([hidden])", document.getElementById(`table-${key}`));
-    const lines = rows.map((row) => all(":scope > :not([data-unsaved])", row).map((cell) => csvCell(cell.textContent.trim())));
-    save(`${key}.csv`, new Blob(["\ufeff", lines.join("\r\n"), "\r\n"], { type: "text/csv" }));
+    const table = rows[0].dataset.saved ? rows.map((row) => JSON.parse(row.dataset.saved)) : shownCells(rows);
+    save(`${key}.csv`, new Blob(["\ufeff", ...table.map((cells) => `${cells.map(csvCell)}\r\n`)], { type: "text/csv" }));
   }
 
   async function saveFigure(name, format) {
@@ -107,12 +128,17 @@
       event.preventDefault();
       const { task, measure } = event.target.closest("tr").dataset;
       changeTasks({ task, measure }, !event.isTrusted);
+      if (event.isTrusted) revealTask();
     }
   });
   search?.addEventListener("input", () => changeTasks({ search: search.value }, true));
   sort?.addEventListener("change", () => changeTasks({ sort: sort.value }));
-  moveWithArrows(document.querySelector("nav"), () => links, "ArrowLeft", "ArrowRight");
-  moveWithArrows(document.getElementById("table-tasks"), visibleTaskLinks, "ArrowUp", "ArrowDown");
+  // Following the link would take the focus away from the row.
+  moveWithArrows(document.querySelector("nav"), () => links, "ArrowLeft", "ArrowRight", (link) => {
+    history.pushState(null, "", link.hash);
+    dispatchEvent(new HashChangeEvent("hashchange"));
+  });
+  moveWithArrows(document.getElementById("table-tasks"), visibleTaskLinks, "ArrowUp", "ArrowDown", (link) => link.click());
 
   // Paper has no clicks, so what is folded is opened for it.
   let folded = [];

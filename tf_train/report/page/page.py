@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,10 @@ from tf_train import atomic
 from tf_train.analysis.comparison import Comparison, protocol_record
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.report.figures.picture import FEWEST_PANELS, Part, Picture
+from tf_train.report.page.evidence import EvidenceLinks, drawn_texts
+from tf_train.report.page.private_paths import without_paths
 from tf_train.report.page.problems import gallery
+from tf_train.report.page.scorecard import scorecard
 from tf_train.report.page.side_by_side import drift_examples
 from tf_train.report.page.task_list import task_rows
 from tf_train.report.report_text import ReportText
@@ -27,8 +31,11 @@ _FIGURE_BYTES = 3_000_000
 
 
 def write_page(comparison: Comparison, text: ReportText, pictures: Sequence[Picture]) -> None:
-    analysis, problems, shown = comparison.main, gallery(comparison.main), _those_that_fit(pictures)
+    analysis, shown, side_by_side = comparison.main, _those_that_fit(pictures), drift_examples(comparison)
     explained = [loss for loss in analysis.losses if loss.cause.examples]
+    cited = [loss.cause.examples for loss in explained[:_MOST_LOSSES]] + [each.examples for each in side_by_side[::-1]]
+    drawn = drawn_texts(chain.from_iterable(cited))
+    problems, shared = gallery(analysis, drawn.values()), without_paths(comparison)
     left_out = [*problems.left_out] if problems.tasks else []
     if len(shown) < len(pictures):
         left_out.append(f"{number_of(len(pictures) - len(shown), 'figure')}, which the report's folder has")
@@ -38,7 +45,8 @@ def write_page(comparison: Comparison, text: ReportText, pictures: Sequence[Pict
         left_out.append(f"the examples of {len(explained) - _MOST_LOSSES} more losses")
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters |= {"terms_in": terms_in, "as_sentence": as_sentence, "base64": _base64, "commands": _commands}
+    environment.filters |= {"terms_in": terms_in, "as_sentence": as_sentence, "base64": _base64}
+    environment.filters |= {"shared": shared, "commands": lambda sentence: _commands(shared(sentence))}
     page = environment.get_template("page.html").render(
         title=comparison.given_names.get(".", analysis.run.path.name),
         about=_about(comparison),
@@ -50,7 +58,10 @@ def write_page(comparison: Comparison, text: ReportText, pictures: Sequence[Pict
         figures=shown,
         gallery=problems,
         losses=explained[:_MOST_LOSSES],
-        drift_examples=drift_examples(comparison),
+        drift_examples=side_by_side,
+        scorecard=scorecard(comparison, text),
+        drawn=drawn,
+        evidence=EvidenceLinks(problems.tasks, analysis.groups, bool(side_by_side)),
         has_advice=bool(comparison.advice),
         has_remedies=bool(comparison.remedies),
         opens_with_frontier=comparison.opens_with_frontier,

@@ -10,7 +10,7 @@ const FAILURES = { no_answer: "no answer", cut_off: "cut off", timed_out: "the g
 const ROWS_AT_ONCE = 200, ROWS_A_PAGE = 10, SMALLEST_MATH = 0.6, AXIS_ON_PAPER = 240;
 const number = (count) => count.toLocaleString("en");
 const fallen = ({ counts, total }) => (counts["right-then-wrong"] + counts.returned) / total;
-const FIRST_TASK = TASKS.reduce((most, task) => (fallen(task) > fallen(most) ? task : most));
+const FIRST_TASK = TASKS.find((task) => task.is_first_loss) ?? TASKS.reduce((most, task) => (fallen(task) > fallen(most) ? task : most));
 
 const view = { task: FIRST_TASK, show: "", search: "", problem: undefined, raw: false };
 let listed = [], lastChange = "";
@@ -70,10 +70,14 @@ function strip(shares) {
 
 function row(problem, place) {
   const start = (view.task.sharedStart ??= sharedStart(view.task.problems));
-  const words = element("span", "words", element("strong", "", problem.id), " ", (problem.question ?? "").slice(start, start + 200));
+  const opening = (problem.question ?? "").slice(start, start + 200);
+  const words = element("span", "words", element("strong", "", problem.id), " ", start ? opening : text(problem, "question", "span", opening));
   const node = element("div", "problem", strip(problem.solved), label(problem.forgotten && !view.show ? "forgotten" : view.show || problem.story), words);
   Object.assign(node, { id: `problem-row-${place}`, role: "option", ariaSelected: "false", ariaSetSize: listed.length, ariaPosInSet: place + 1 });
-  node.onclick = () => change("click", { problem });
+  node.onclick = () => {
+    change("click", { problem });
+    revealDetail();
+  };
   node.firstChild.onpointermove = ({ clientX, currentTarget }) => {
     const box = currentTarget.getBoundingClientRect(), column = Math.floor(((clientX - box.left) / box.width) * problem.solved.length);
     node.title = column in problem.solved ? `${view.task.columns[column].name}: ${problem.solved[column]}% right` : "";
@@ -115,7 +119,7 @@ function thinTicks(width = part("axis").firstChild.offsetWidth || AXIS_ON_PAPER)
 function drawControls() {
   const { task } = view, wanted = part("task-search")?.value.trim().toLowerCase() ?? "";
   const offered = TASKS.filter((each) => each === task || each.name.toLowerCase().includes(wanted));
-  const named = (each) => `${each.name} (${number(each.counts["right-then-wrong"])} of ${number(each.total)} right, then wrong)`;
+  const named = (each) => `${each.name} (${number(each.counts["right-then-wrong"] + each.counts.returned)} of ${number(each.total)} fell)`;
   part("task").replaceChildren(...offered.map((each) => new Option(TASKS.length > 1 ? named(each) : each.name, each.name)));
   const option = (story) => new Option(`${STORIES.get(story).name} (${number(task.counts[story])})`, story);
   const tested = element("optgroup", "", option("forgotten"));
@@ -199,6 +203,8 @@ function fitMath() {
   });
 }
 
+const revealDetail = () => part("detail").scrollIntoView({ block: "nearest" });
+
 function revealRow() {
   const list = part("list"), open = list.querySelector("[aria-selected=true]");
   if (!open) return;
@@ -226,7 +232,7 @@ function address() {
   return `#problems?${new URLSearchParams(Object.entries(values).filter(([, value]) => value))}`;
 }
 
-function readAddress() {
+function readAddress(event) {
   const [, section, query] = location.hash.match(/^#?([^?]*)\??(.*)/);
   if (section !== "problems") return;
   lastChange = "";
@@ -238,6 +244,7 @@ function readAddress() {
   if (part("task-search")) part("task-search").value = "";
   drawList();
   drawProblem();
+  if (asked.problem && event?.type !== "pageshow") revealDetail();
   if (asked.task && asked.task !== task.name) part("count").prepend(`This page has no task ${asked.task}. `);
   else if (asked.problem && asked.problem !== view.problem?.id) part("count").prepend(`Problem ${asked.problem} is not in this list. `);
 }
@@ -252,7 +259,7 @@ function writeAddress(kind) {
 
 function change(kind, values) {
   Object.assign(view, values);
-  if (["task", "show", "search"].some((key) => key in values)) drawList();
+  if (["task", "show", "search", "raw"].some((key) => key in values)) drawList();
   drawProblem();
   if (kind) writeAddress(kind);
 }
@@ -269,7 +276,7 @@ function save() {
   const shares = view.task.columns.map((column) => `% right at ${column.name}`);
   const rows = listed.map((problem) => [
     view.task.name, problem.id, STORIES.get(problem.story).name, problem.forgotten, ...problem.solved, problem.question, problem.reference,
-    ...[problem.shown[0], problem.shown.at(-1)].flatMap((side) => [side.step, verdict(side), side.written_answer, side.response]),
+    ...[problem.shown[0], problem.shown[1] ?? problem.shown[0]].flatMap((side) => [side.step, verdict(side), side.written_answer, side.response]),
     Boolean(problem.omitted),
   ]);
   const table = [["task", "problem", "label", "forgotten", ...shares, "question", "reference", ...sideHeaders, "texts left out"], ...rows];

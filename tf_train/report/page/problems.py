@@ -1,8 +1,8 @@
-"""The problems that the page lists, each with its story and a response from two checkpoints."""
+"""The problems that the page lists, each with its story and the responses that show it."""
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 
 from tf_train.analysis.grid import Grid
 from tf_train.analysis.run_analysis import RunAnalysis
+from tf_train.analysis.series import ACCURACY
 from tf_train.report.arrangement import fall, map_order
 from tf_train.report.page import math_font, model_text
 from tf_train.results.store import Outcome, OutcomeStore
@@ -46,7 +47,8 @@ class Gallery:
     stories: dict[str, tuple[str, str]] = field(default_factory=STORIES.copy)
 
 
-def gallery(analysis: RunAnalysis) -> Gallery:
+def gallery(analysis: RunAnalysis, drawn_elsewhere: Iterable[str] = ()) -> Gallery:
+    """Its font also serves the formulas that are `drawn_elsewhere` on the page."""
     grids, most = [grid for grid in analysis.grids if not grid.pooled], _MOST_PROBLEMS
     while True:
         tasks = [_task(analysis, grid, room) for grid, room in zip(grids, _shares_of_room(grids, most), strict=True)]
@@ -60,8 +62,10 @@ def gallery(analysis: RunAnalysis) -> Gallery:
     left_out = [f"{total - len(problems):,} of {total:,} problems, those that changed least"] * (len(problems) < total)
     left_out += [f"the texts of {bare:,} listed problems that changed little"] * bool(bare)
     left_out += [f"the drawing of math and Markdown in {plain:,} problems, which are shown as written"] * bool(plain)
-    left_out += [f"all but two responses to a problem, and the middle of any past {_LONGEST['response']:,} characters"]
-    return Gallery(tasks, left_out, _drawings_json(drawings), math_font.math_font(drawings))
+    left_out += [
+        f"all but two or three responses to a problem, and the middle of any past {_LONGEST['response']:,} characters"
+    ]
+    return Gallery(tasks, left_out, _drawings_json(drawings), math_font.math_font([*drawings, *drawn_elsewhere]))
 
 
 def _shares_of_room(grids: Sequence[Grid], most: int) -> list[int]:
@@ -77,7 +81,9 @@ def _task(analysis: RunAnalysis, grid: Grid, room: int) -> dict[str, Any]:
     tested = analysis.problems
     named = tested.loc[tested["forgotten"] & (tested["task"] == grid.task), "problem_id"] if len(tested) else []
     forgotten, stories = pd.Index(grid.problems).isin(named), _stories(grid)
-    interest = fall(grid) + np.ptp(grid.solved, axis=1) / 10 + forgotten
+    cited = [each.problem_id for loss in analysis.losses for each in loss.cause.examples if each.task == grid.task]
+    interest = fall(grid) + np.ptp(grid.solved, axis=1) / 10 + forgotten + 2 * pd.Index(grid.problems).isin(cited)
+    first_loss = next((each.task for each in analysis.summaries if each.dip and each.measure == ACCURACY), None)
     order = map_order(grid)
     order = order[np.isin(order, np.argsort(-interest, kind="stable")[:room], kind="table")]
     order = order[np.lexsort([stories[order], ~forgotten[order]])]
@@ -85,6 +91,7 @@ def _task(analysis: RunAnalysis, grid: Grid, room: int) -> dict[str, Any]:
     counts = np.bincount(stories, minlength=len(STORIES)).tolist()
     return {
         "name": grid.task,
+        "is_first_loss": grid.task == first_loss,
         "columns": [_column(analysis, grid, place) for place in grid.line + blends],
         "total": len(grid.problems),
         "counts": dict(zip(STORIES, counts, strict=True)) | {"forgotten": int(forgotten.sum())},
@@ -95,7 +102,7 @@ def _task(analysis: RunAnalysis, grid: Grid, room: int) -> dict[str, Any]:
                 "solved": _percentages(grid.solved[number, grid.line + blends]),
                 "story": list(STORIES)[stories[number]],
                 "forgotten": bool(forgotten[number]),
-                "shown": _sides(grid, number),
+                "shown": _sides(grid, number, list(STORIES)[stories[number]]),
                 "interest": float(interest[number]),
             }
             for number in order
@@ -135,13 +142,15 @@ def _stories(grid: Grid) -> np.ndarray:
     return np.select(applies, range(len(applies)), len(applies))
 
 
-def _sides(grid: Grid, number: int) -> list[dict[str, Any]]:
-    """After a fall, a right response and then a wrong one. Otherwise a typical one from each end."""
+def _sides(grid: Grid, number: int, story: str) -> list[dict[str, Any]]:
+    """The responses that its story names. With none, those around a fall, or else a typical one from each end."""
     solved = grid.solved[number, grid.line]
     drops, last = np.maximum.accumulate(solved) - solved, len(solved) - 1
-    later = last if drops[last] >= 0.5 else last - int(drops[::-1].argmax())
-    if drops.max() and solved[last] - solved[0] < max(0.5, 2 * drops.max()):
-        wanted = {later - int(solved[later::-1].argmax()): True, later: False}
+    low = last if story == "right-then-wrong" else last - int(drops[::-1].argmax())
+    if story == "wrong-then-right":
+        wanted = {0: False, last: True}
+    elif drops.max():
+        wanted = {low - int(solved[low::-1].argmax()): True, low: False} | ({last: True} if story == "returned" else {})
     else:
         wanted = {place: bool(solved[place] >= 0.5) for place in (0, last)}
     return [
