@@ -85,7 +85,7 @@ def cases(base: Path, adapters: list[Path], full: list[Path]) -> Iterator[tuple[
             lambda: patch(onednn, "_MOST_BYTES_REORDERED", 0),
         )
         merging = lambda: patch(onednn, "can_merge", lambda _: False)  # noqa: E731
-        yield "An adapter is merged: choices", [(adapters[0], choices(64, []), None)], merging
+        yield "An adapter is merged: choices", [(adapters[0], choices(64, []), None) for _ in range(3)], merging
     in_place = lambda: patch(swapping.SwappableModel, "_copy_in", lambda *_: False)  # noqa: E731
     yield "Full weights are copied in place", [(each, choices(1, []), None) for each in full], in_place
 

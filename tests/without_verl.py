@@ -1,8 +1,10 @@
-"""In the place of VERL, which takes half a minute to start: leaves adapters where a phase would have saved its own."""
+"""In the place of VERL, which takes half a minute to start: leaves an adapter or full weights, as the phase would."""
 
+import shutil
 from pathlib import Path
 
-from tiny import make_adapter
+from tiny import load_plainly, make_adapter
+from transformers import AutoTokenizer
 
 from tf_train.results.rollouts import RolloutStore
 from tf_train.runtime import extras
@@ -11,7 +13,7 @@ from tf_train.training.phase import Decision
 
 
 class Trained(list):
-    """The jobs that were started. `adapter(job, step)` gives the seed and size of a step's adapter, or raises."""
+    """The jobs that were started. `adapter(job, step)` gives the seed and size of a step's update, or raises."""
 
     def adapter(self, job, step):
         return {"seed": job.plan.seed + step, "size": job.plan.lr}
@@ -28,9 +30,13 @@ def install(patch):
         job.write()
         job.run.metrics.touch()
         for step in (each for each in job.plan.saved_steps if each > job.resume_step):
-            make_adapter(
-                checkpoint_commit.staging_folder(job, step), Path(job.base_folder), **trained.adapter(job, step)
-            )
+            folder, base = checkpoint_commit.staging_folder(job, step), Path(job.base_folder)
+            make_adapter(folder, base, **trained.adapter(job, step))
+            if not job.plan.lora_rank:
+                merged = load_plainly(base, folder).merge_and_unload()
+                shutil.rmtree(folder)
+                merged.save_pretrained(folder)
+                AutoTokenizer.from_pretrained(base).save_pretrained(folder)
             checkpoint_commit.commit(job, step)
             if step in job.waits_at and supervisor.decide(is_waiting=True) is Decision.END:
                 return

@@ -427,7 +427,7 @@ class Sweep:
         if restored := plan.restore(OutcomeStore(related, layout) if related else None):
             say(f"{restored:,} stored responses are used again{', graded anew' if layout.labels else ''}.")
         if (cache := self._base_cache) and (cached := plan.take_from(cache, [e.name for e in tasks if only(0, e)])):
-            say(f"{cached:,} results of the base model come from the cache in {cache.folder}.")
+            say(f"{cached:,} of the base model's rows in {layout.folder}/ come from the cache in {cache.folder}.")
         return plan.missing()
 
     @cached_property

@@ -98,7 +98,7 @@ def _beyond_accuracy(analysis: RunAnalysis, steps: set[int]) -> Iterator[str]:
         for task, rows in table.groupby("task"):
             if unscored := sorted(steps - set(rows["step"])):
                 yield (
-                    f"the {measure} of {task} is not known at {len(unscored)} of the steps (first: {unscored[0]}). "
+                    f"{task if task == measure else f'the {measure} of {task}'} is not known at {len(unscored)} of the steps (first: {unscored[0]}). "
                     f"{command('eval', out=analysis.run.path)} scores those that exist."
                 )
             count = rows["texts" if measure == "likelihood" else "prompts"].iloc[0]
