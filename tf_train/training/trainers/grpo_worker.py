@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from verl.single_controller.base.decorator import Dispatch, register
 from verl.utils.device import get_device_name
@@ -28,6 +29,11 @@ class ExportingWorker(ActorRolloutRefWorker):
         if is_possible := not (has_dropout(engine.module) or engine.verl_lays_out):
             self.actor.set_loss_fn(partial(loss_of_single_update, self.loss_fn))
         return is_possible
+
+    @register(dispatch_mode=Dispatch.DIRECT_ROLLOUT_METHOD)
+    def roll_out(self, requests: list[Any]) -> list[Any]:
+        """On a CPU. It runs on the thread that trains, since a second team of OpenMP threads would slow both."""
+        return self.rollout.generate(requests)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def export_checkpoint(self, job: TrainerJob, folder: Path) -> None:

@@ -46,10 +46,5 @@ class BatchingClient:
         requests, self._waiting, self._batch = self._waiting, [], None
         size = math.ceil(len(requests) / len(self._workers))
         shares = zip(self._workers, range(0, len(requests), size), strict=False)
-        calls = (worker.__ray_call__.remote(_generate_on, requests[start : start + size]) for worker, start in shares)
+        calls = (worker.roll_out.remote(requests[start : start + size]) for worker, start in shares)
         return list(chain.from_iterable(await asyncio.gather(*calls)))
-
-
-def _generate_on(process: Any, requests: list[Any]) -> list[Any]:
-    (worker,) = (each for each in process.worker_dict.values() if hasattr(each, "rollout"))
-    return worker.rollout.generate(requests)
