@@ -97,8 +97,9 @@ def _beyond_accuracy(analysis: RunAnalysis, steps: set[int]) -> Iterator[str]:
     for measure, table in (("likelihood", analysis.likelihood), ("drift", analysis.drift)):
         for task, rows in table.groupby("task"):
             if unscored := sorted(steps - set(rows["step"])):
+                what = task if task == measure else f"the {measure} of {task}"
                 yield (
-                    f"{task if task == measure else f'the {measure} of {task}'} is not known at {len(unscored)} of the steps (first: {unscored[0]}). "
+                    f"{what} is not known at {len(unscored)} of the steps (first: {unscored[0]}). "
                     f"{command('eval', out=analysis.run.path)} scores those that exist."
                 )
             count = rows["texts" if measure == "likelihood" else "prompts"].iloc[0]
