@@ -71,13 +71,12 @@ def cause_of_less_diversity(fall: Change, accuracy: Series) -> Cause:
         f"{grid.solved[:, 0].mean():.1%} to {grid.solved[:, ends[1]].mean():.1%}."
     )
     change = fall.series.differences(0, fall.to_step)
+
+    def solved(number: int, at: int) -> str:
+        return f"Right in {grid.right[number, at]} of {grid.drawn[number, at]} samples."
+
     examples = [
-        ResponsePair(
-            grid.problems[n],
-            "",
-            *(f"Right in {grid.right[n, at]} of {grid.drawn[n, at]} samples." for at in ends),
-            task=grid.task,
-        )
+        ResponsePair(grid.problems[n], "", solved(n, ends[0]), solved(n, ends[1]), task=grid.task)
         for n in np.lexsort([-grid.solved[:, 0], change])[:_MOST_EXAMPLES]
         if change[n] < 0
     ]
