@@ -1,6 +1,6 @@
 """Prompts and choices as tokens, and the tokens that end a response."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ from tf_train.digest import fingerprint
 from tf_train.errors import UserError, first_line
 from tf_train.prompting.chat_template import ChatTemplate
 from tf_train.prompting.features import TemplateFeatures
-from tf_train.prompting.responses import Marks, ResponseFormat
+from tf_train.prompting.responses import Marks, ResponseFormat, special_tokens
 from tf_train.runtime.environment import without_sklearn
 
 GENERATION_CONFIG = "generation_config.json"
@@ -46,28 +46,27 @@ class Renderer:
         self._folder, self._thinking = folder, True
         self._system_prompt: str | None = None
         self._template_args: dict[str, Any] = {}
-        self.tokenizer = _load_tokenizer(tokenizer_folder or folder)
-        self._template = ChatTemplate(self.tokenizer, self.name)
-        start = self.tokenizer.bos_token_id
-        self.start_token: int = self.tokenizer.eos_token_id if start is None else start  # lm-eval's, for a bare text
-        self._eos_tokens = {self.tokenizer.eos_token_id, *_eos_tokens(read_json_if_present(folder / GENERATION_CONFIG))}
-        self.features = TemplateFeatures(self._template, self.tokenizer, list(self._eos_tokens))
         self._in_formats: dict[PromptFormat, Renderer] = {}  # all copies share it
+        tokenizer = _load_tokenizer(tokenizer_folder or folder)
+        self._use(tokenizer, self.name, _eos_tokens(read_json_if_present(folder / GENERATION_CONFIG)))
+        start = tokenizer.bos_token_id
+        self.start_token: int = tokenizer.eos_token_id if start is None else start  # lm-eval's, for a bare text
+
+    def _use(self, tokenizer: Any, name: str, eos_tokens: Iterable[int]) -> None:
+        self.tokenizer, self._template = tokenizer, ChatTemplate(tokenizer, name)
+        self._eos_tokens = {tokenizer.eos_token_id, *eos_tokens}
+        self.features = TemplateFeatures(self._template, tokenizer, list(self._eos_tokens))
+        vars(self).pop("vocabulary", None)
 
     def in_format(self, own: PromptFormat) -> "Renderer":
         """For a checkpoint of this model. As when it is exported, it also stops wherever this model does."""
         if own not in self._in_formats:
-            other = copy(self)
-            for cached in ("vocabulary", "_special_texts"):
-                vars(other).pop(cached, None)
-            tokenizer = other.tokenizer = _load_tokenizer(own.tokenizer) if own.tokenizer else deepcopy(self.tokenizer)
+            tokenizer = _load_tokenizer(own.tokenizer) if own.tokenizer else deepcopy(self.tokenizer)
             tokenizer.chat_template = own.template or self.tokenizer.chat_template
             if tokenizer.is_fast and self.tokenizer.is_fast:  # one that was set up for training may end each text
                 tokenizer.backend_tokenizer.post_processor = self.tokenizer.backend_tokenizer.post_processor
-            other._template = ChatTemplate(tokenizer, f"a checkpoint of {self.name}")
-            other._eos_tokens = {*self._eos_tokens, tokenizer.eos_token_id, *own.stop_tokens}
-            other.features = TemplateFeatures(other._template, tokenizer, list(other._eos_tokens))
-            self._in_formats[own] = other
+            self._in_formats[own] = other = copy(self)
+            other._use(tokenizer, f"a checkpoint of {self.name}", (*self._eos_tokens, *own.stop_tokens))
         return self._in_formats[own].styled(self._system_prompt, self._template_args, self._thinking)
 
     def uses_chat(self, setting: bool | None, multiple_choice: bool) -> bool:
@@ -175,13 +174,9 @@ class Renderer:
 
     def as_data(self, text: str) -> str:
         """With a space in anything that spells a special token, which could otherwise end the turn that quotes it."""
-        for token in self._special_texts:
+        for token in special_tokens(self.tokenizer).values():
             text = text.replace(token, f"{token[0]} {token[1:]}")
         return text
-
-    @cached_property
-    def _special_texts(self) -> list[str]:
-        return [each.content for each in self.tokenizer.added_tokens_decoder.values() if each.special]
 
     def encode(self, text: str) -> list[int]:
         """Tokens from the start of a sequence, with at most one BOS."""
@@ -198,12 +193,8 @@ class Renderer:
 
     def stop_tokens(self, chat: bool) -> tuple[int, ...]:
         """Where evaluation, sampling and rollouts end a response."""
-        tokens = {
-            *self._eos_tokens,
-            self.end_of_turn if chat else None,
-            self.features.call_ending.token if chat else None,
-        }
-        return tuple(sorted(token for token in tokens if token is not None))
+        endings = (self.end_of_turn, self.features.call_ending.token) if chat else ()
+        return tuple(sorted(token for token in {*self._eos_tokens, *endings} if token is not None))
 
     @cached_property
     def base_stop_tokens(self) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from tf_train.prompting.calls import CALL_CLOSES, CALL_OPENS, TAG, CallSyntax, ToolCall, spelt
+from tf_train.prompting.calls import CALL_CLOSES, CALL_OPENS, TAG, CallSyntax, ToolCall, loose_pattern
 
 THOUGHT_OPENS, THOUGHT_CLOSES = "<think>", "</think>"
 _STORED_MARKS = (THOUGHT_OPENS, THOUGHT_CLOSES, CALL_OPENS, CALL_CLOSES)
@@ -70,12 +70,12 @@ class Marks:
         return prompt.rstrip() + self.opens[len(self.opens.rstrip()) :] + self.closes
 
     def without_empty_thought(self, turn: str) -> str:
-        return re.sub(rf"\A\s*(?:{spelt(self.opens)})?\s*{spelt(self.closes)}\s*", "", turn)
+        return re.sub(rf"\A\s*(?:{loose_pattern(self.opens)})?\s*{loose_pattern(self.closes)}\s*", "", turn)
 
     def as_stored(self, written: str, text_arguments: Collection[str] = ()) -> str:
         if self.respells_text:
             # A closing may also part two other messages, and an opening with no closing is a thought that is cut off.
-            thought = rf"(?s)\s*{spelt(self.opens)}(.*?)(?:({spelt(self.closes)})|\Z)"
+            thought = rf"(?s)\s*{loose_pattern(self.opens)}(.*?)(?:({loose_pattern(self.closes)})|\Z)"
             written = re.sub(thought, lambda m: THOUGHT_OPENS + m[1] + THOUGHT_CLOSES * bool(m[2]), written)
         if (said := after_thought(written)) is None:
             return written
@@ -91,10 +91,18 @@ class Marks:
             said = said.replace(self.closes.strip(), THOUGHT_CLOSES)  # of a thought that it never opened
         tags = re.findall(TAG, self.lead)
         # Between a header's tags, a model may name another channel or a format.
-        lead = rf"{spelt(tags[0])}.{{0,64}}?{spelt(tags[-1])}" if len(tags) > 1 else spelt(self.lead)
+        lead = (
+            rf"{loose_pattern(tags[0])}.{{0,64}}?{loose_pattern(tags[-1])}"
+            if len(tags) > 1
+            else loose_pattern(self.lead)
+        )
         lead = re.sub(r"(?<==)\w+", r"\\w+", lead)  # or address another than the user
-        for mark, gap in ((spelt(self.closes), "\n"), (lead and rf" ?{lead}", ""), (spelt(self.trail), "")):
-            said = re.sub(mark, gap, said) if mark and mark != spelt(THOUGHT_CLOSES) else said
+        for mark, gap in (
+            (loose_pattern(self.closes), "\n"),
+            (lead and rf" ?{lead}", ""),
+            (loose_pattern(self.trail), ""),
+        ):
+            said = re.sub(mark, gap, said) if mark and mark != loose_pattern(THOUGHT_CLOSES) else said
         return said
 
 
@@ -115,20 +123,20 @@ class ResponseFormat:
         """As `decode_response`, in the stored spelling."""
         if not self.marks:
             return decode_response(tokenizer, tokens, stop_tokens, self.stop_texts)
-        special, own = _special_tokens(tokenizer), _tokens_in_marks(tokenizer, self.marks)
+        special, own = special_tokens(tokenizer), _tokens_in_marks(tokenizer, self.marks)
         written = tokenizer.decode([t for t in tokens if t not in stop_tokens and (t in own or t not in special)])
         stored = self.marks.as_stored(self.marks.opens.strip() * self.in_thought + written, self.text_arguments)
         for token in own:
             if special[token] not in _STORED_MARKS:
                 stored = stored.replace(special[token], "")
-        return up_to_stop(stored.removeprefix(THOUGHT_OPENS * self.in_thought), self.stop_texts)
+        return _up_to_stop(stored.removeprefix(THOUGHT_OPENS * self.in_thought), self.stop_texts)
 
     def complete(self, decoded: str) -> tuple[str, bool]:
         """The response, from what `decode` gave, and whether a stop text after its thought ended it."""
         # With the template's opening, a stored response shows by itself whether its thought was closed.
         text = f"{THOUGHT_OPENS}\n{decoded}" if self.in_thought else decoded
         answer = (after_thought(text) or "").lstrip()
-        kept = up_to_stop(answer, self.stops_after_thought)
+        kept = _up_to_stop(answer, self.stops_after_thought)
         return text.removesuffix(answer) + kept, kept != answer
 
 
@@ -139,23 +147,23 @@ def decode_response(
 
     Special tokens are left out, but for those round a thought or a call, which a grader must see.
     """
-    special = _special_tokens(tokenizer)
+    special = special_tokens(tokenizer)
     kept = [t for t in tokens if t not in stop_tokens and (t not in special or special[t] in _STORED_MARKS)]
-    return up_to_stop(tokenizer.decode(kept), stop_texts)
+    return _up_to_stop(tokenizer.decode(kept), stop_texts)
 
 
 @lru_cache(maxsize=4)
-def _special_tokens(tokenizer: Any) -> dict[int, str]:
+def special_tokens(tokenizer: Any) -> dict[int, str]:
     return {token: each.content for token, each in tokenizer.added_tokens_decoder.items() if each.special}
 
 
 @lru_cache(maxsize=8)
 def _tokens_in_marks(tokenizer: Any, marks: Marks) -> set[int]:
     texts = repr(marks) + "".join(_STORED_MARKS)
-    return {token for token, text in _special_tokens(tokenizer).items() if text in texts}
+    return {token for token, text in special_tokens(tokenizer).items() if text in texts}
 
 
-def up_to_stop(text: str, stop_texts: Sequence[str]) -> str:
+def _up_to_stop(text: str, stop_texts: Sequence[str]) -> str:
     for stop in stop_texts:
         text = text.partition(stop)[0]
     return text
