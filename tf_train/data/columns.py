@@ -85,9 +85,7 @@ def nested(cells: Mapping[str, Any], name: str, default: Any = None) -> Any:
     column, *keys = name.split(".")
     value = cells.get(column, default)
     for key in keys:
-        holder = parsed(value)
-        if isinstance(holder, str):
-            holder = _python_value(holder)
+        holder = structured(value)
         if isinstance(holder, dict):
             value = next((each for own, each in holder.items() if str(own).lower() == key), default)
         elif isinstance(holder, list) and re.fullmatch(r"-?[0-9]+", key) and -len(holder) <= int(key) < len(holder):
@@ -118,10 +116,7 @@ def text(row: Row, *names: str) -> str:
 
 
 def as_list(row: Row, name: str) -> list[Any]:
-    """A cell that holds a list. CSV has it as text, in JSON or as pandas writes it."""
-    value = parsed(row.cells.get(name))
-    if isinstance(value, str):
-        value = parsed(_python_value(value))
+    value = parsed(structured(row.cells.get(name)))
     if isinstance(value, dict) and "text" in value:  # ARC's {"text": [...], "label": [...]}
         value = value["text"]
     if not isinstance(value, list):
@@ -129,13 +124,10 @@ def as_list(row: Row, name: str) -> list[Any]:
     return value
 
 
-def python_list(cell: str) -> list[Any] | None:
-    value = _python_value(cell)
-    return value if isinstance(value, list) else None
-
-
-def _python_value(cell: str) -> Any:
-    """As pandas writes a list or an object. None if it is neither."""
+def structured(cell: Any) -> Any:
+    """What a text spells in JSON or as pandas writes it, as in CSV, or else None. Any other value stays as it is."""
+    if not isinstance(value := parsed(cell), str):
+        return value
     # NumPy prints ['a' 'b'], which Python would read as ['ab'].
     if re.search(r"""['"]\s+['"]""", cell):
         return None

@@ -39,14 +39,14 @@ def read_messages(items: list[Any], where: str) -> tuple[list[Message], set[str]
     for item in map(parsed, items):
         fields = {str(key).lower(): value for key, value in item.items()} if isinstance(item, dict) else {}
         messages.append(_message(fields, where))
-        flags = {name: on for name in _LOSS_FLAGS if (on := as_flag(fields.get(name))) is not None}
+        flags = {name: on for name in _LOSS_FLAGS if (on := _as_flag(fields.get(name))) is not None}
         if messages[-1]["role"] == "assistant" and not all(flags.values()):
             messages[-1][UNLEARNED] = True
         unread.update(name for name in fields.keys() - _READ - flags.keys() if not is_blank(fields[name]))
     return messages, unread
 
 
-def as_flag(cell: object) -> bool | None:
+def _as_flag(cell: object) -> bool | None:
     """None unless it is true, false, 0 or 1, in any file's spelling."""
     return {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}.get(str(cell).lower())
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tf_train.data.columns import ANSWER, QUESTION, as_list, as_text, nested, python_list, text
+from tf_train.data.columns import ANSWER, QUESTION, as_list, as_text, nested, structured, text
 from tf_train.data.conversations import TOOLS, Message, Turns, answered, as_turns, is_message, read_messages
 from tf_train.data.table import Row, is_blank, parsed
 from tf_train.errors import UserError
@@ -196,10 +196,8 @@ class _RowReader:
             return messages
         cell = self.row.cells["tools"]
         listed = _listed(cell) if isinstance(cell, str) else self._unpadded(cell)
-        if not isinstance(listed, list):
-            return messages
-        tools = list(map(parsed, listed))
-        if not all(isinstance(tool, dict) for tool in tools):
+        tools = list(map(parsed, listed)) if isinstance(listed, list) else None
+        if tools is None or not all(isinstance(tool, dict) for tool in tools):
             return messages
         self.used.add("tools")
         return [messages[0] | {TOOLS: tools}, *messages[1:]] if tools else messages
@@ -215,10 +213,8 @@ class _RowReader:
 
 def _listed(cell: str) -> list[Any] | None:
     """The list that a text spells, as a CSV file has it."""
-    if not cell.lstrip().startswith("["):
-        return None
-    value = parsed(cell)
-    return value if isinstance(value, list) else python_list(cell)
+    value = structured(cell) if cell.lstrip().startswith("[") else None
+    return value if isinstance(value, list) else None
 
 
 def _without_nulls(value: Any) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_train.data.size_limit import check_files, check_size
-from tf_train.data.table import SUFFIXES, Row, format_suffix, has_content, stream_rows
+from tf_train.data.table import SUFFIXES, Row, filled_rows, format_suffix, stream_rows
 from tf_train.errors import UserError, first_line
 
 TRAINING_SPLITS = ("train",)
@@ -53,11 +53,7 @@ def _saved_rows(folder: Path, splits: Sequence[str], any_size: bool) -> Iterator
         dataset, folder = dataset[split], folder / split
     if not any_size:
         check_size(folder, dataset.data.nbytes)
-    rows = filter(has_content, dataset_rows(dataset, str(folder), range(len(dataset))))
-    if (first := next(rows, None)) is None:
-        raise UserError(f"{folder} has no rows.")
-    yield first
-    yield from rows
+    return filled_rows(folder, dataset_rows(dataset, str(folder), range(len(dataset))))
 
 
 def _shards(folder: Path, splits: Sequence[str]) -> list[Path]:

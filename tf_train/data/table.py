@@ -5,23 +5,26 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from tf_train.data.size_limit import COMPRESSIONS, check_files, check_size
+from tf_train.data.size_limit import COMPRESSIONS, check_files
 from tf_train.errors import UserError, first_line
 
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 MAX_CELL_CHARACTERS = 10_000_000
 _HEADER_WITHIN_ROWS = 50
 _SEPARATORS = ",;\t|"
 _BATCH_ROWS = 256
 _READ_AHEAD = 1 << 20
 _OPENING = 1 << 14
-_SPACE = re.compile(r"[ \t\r\n]*")
+_BEFORE_FIRST_ITEM = re.compile(r"[ \t\r\n]*\[[ \t\r\n]*")
+_BETWEEN_ITEMS = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
 
 
 @dataclass(frozen=True)
@@ -49,32 +52,30 @@ def stream_rows(path: Path, header_names: Collection[str], any_size: bool = Fals
     """The file's rows, without the empty ones. In CSV the header is the row that has some of `header_names`."""
     if not path.is_file():
         raise UserError(f"{path}: no such file.")
-    if format_suffix(path) not in SUFFIXES:
+    if (suffix := format_suffix(path)) not in SUFFIXES:
         raise UserError(f"{path}: cannot read '{path.suffix}' files. Save it as .jsonl, .csv or .parquet.")
     if not any_size:
         check_files([path])
-    try:
-        rows = filter(has_content, SUFFIXES[format_suffix(path)](path, header_names))
-        if (first := next(rows, None)) is None:
-            raise UserError(f"{path} has no rows.")
-        yield first
-        yield from rows
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
-    except OSError as error:
-        if path.suffix.lower() not in COMPRESSIONS or error.errno:
-            raise
-        raise UserError(f"{path} cannot be unpacked: {first_line(error)}. It may be cut short or misnamed.") from None
+    if suffix in (".csv", ".tsv"):
+        return filled_rows(path, _read_csv(path, header_names))
+    return filled_rows(path, _read_parquet(path) if suffix == ".parquet" else _read_json(path))
+
+
+def filled_rows(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
+    """Those that are not empty, of which there must be one."""
+    filled = (row for row in rows if not all(map(is_blank, row.cells.values())))
+    if (first := next(filled, None)) is None:
+        raise UserError(f"{path} has no rows.")
+    yield first
+    yield from filled
 
 
 def read_text(path: Path) -> str:
     if not path.is_file():
         raise UserError(f"{path}: no such file.")
-    check_size(path, path.stat().st_size)
-    try:
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
+    check_files([path])
+    with _open_text(path) as file:
+        return file.read()
 
 
 def format_suffix(path: Path) -> str:
@@ -91,12 +92,21 @@ def _uncompressed(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
 
 
-def _open_text(path: Path, newline: str | None = None) -> TextIO:
-    if path.suffix.lower() not in COMPRESSIONS:
-        return path.open(encoding="utf-8-sig", newline=newline)
+@contextmanager
+def _open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
     import pyarrow as pa
 
-    return io.TextIOWrapper(pa.input_stream(path, COMPRESSIONS[path.suffix.lower()]), "utf-8-sig", newline=newline)
+    compression = COMPRESSIONS.get(path.suffix.lower())
+    try:
+        stream = pa.input_stream(path, compression) if compression else path.open("rb")
+        with io.TextIOWrapper(stream, "utf-8-sig", newline=newline) as file:
+            yield file
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
+    except OSError as error:
+        if not compression or error.errno:
+            raise
+        raise UserError(f"{path} cannot be unpacked: {first_line(error)}. It may be cut short or misnamed.") from None
 
 
 def parsed(cell: Any) -> Any:
@@ -115,10 +125,6 @@ def is_blank(value: object) -> bool:
     return value is None or value == [] or value != value
 
 
-def has_content(row: Row) -> bool:
-    return not all(is_blank(value) for value in row.cells.values())
-
-
 def _column(name: object) -> str:
     return str(name).strip().lower()
 
@@ -134,7 +140,7 @@ def _refuse_repeats(where: str, columns: list[str]) -> None:
             raise UserError(f"{where}: {count} columns are named '{name}'. Keep one.")
 
 
-def _read_json(path: Path, _: Collection[str]) -> Iterator[Row]:
+def _read_json(path: Path) -> Iterator[Row]:
     """One object a line, or one array of objects."""
     with _open_text(path) as file:
         opening = file.read(_OPENING).lstrip()
@@ -154,42 +160,27 @@ def _read_json(path: Path, _: Collection[str]) -> Iterator[Row]:
 
 def _array_items(file: TextIO, path: Path) -> Iterator[Any]:
     """One at a time, since the whole array as Python objects takes many times the file's size."""
-    decoder, text = json.JSONDecoder(), file.read(_READ_AHEAD)
-    place, is_first = text.index("[") + 1, True
+    decoder, text, place, before = json.JSONDecoder(), "", 0, _BEFORE_FIRST_ITEM
     while True:
         try:
-            start = _after_space(text, place)
-            if is_first and text[start] == "]":
-                end = start
-                break
-            item, end = decoder.raw_decode(text, start)
-            end = _after_space(text, end)
-            mark = text[end]
-        except (ValueError, IndexError, RecursionError):
-            more = file.read(max(_READ_AHEAD, len(text) - place))
-            if not more:
-                end = len(text)
+            start = before.match(text, place).end()  # type: ignore[union-attr]
+            item, place = decoder.raw_decode(text, start)
+        except (AttributeError, ValueError, RecursionError):  # the item is not all there yet, or the array has ended
+            if not (more := file.read(max(_READ_AHEAD, len(text) - place))):
                 break
             text, place = text[place:] + more, 0
-            continue
-        yield _parse_json(text[start:end], path, 1) if "\\ud" in text[start:end].lower() else item
-        if mark != ",":
-            break
-        place, is_first = end + 1, False
-    if (text[end:] + file.read()).strip() != "]":
+        else:
+            yield _parse_json(text[start:place], path, 1) if "\\ud" in text[start:place].lower() else item
+            before = _BETWEEN_ITEMS
+    if text[place:].strip() != "]":
         with _open_text(path) as whole:
             _parse_json(whole.read(), path, 1)  # names the line of the mistake
-
-
-def _after_space(text: str, place: int) -> int:
-    space = _SPACE.match(text, place)
-    return space.end() if space else place
 
 
 def _parse_json(text: str, path: Path, line: int) -> Any:
     try:
         value = json.loads(text)
-        if "\\ud" in text.lower():
+        if "\\ud" in text.lower():  # JSON allows half of a surrogate pair, which no tokenizer takes
             json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
         raise UserError(
@@ -201,17 +192,24 @@ def _parse_json(text: str, path: Path, line: int) -> Any:
     return value
 
 
-def _read_parquet(path: Path, _: Collection[str]) -> Iterator[Row]:
+@contextmanager
+def open_parquet(path: Path) -> Iterator[Any]:
+    """Any damage that shows while it is open is an error that names the file."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         with pq.ParquetFile(path, buffer_size=_READ_AHEAD, pre_buffer=False) as file:
-            records = (record for batch in file.iter_batches(_BATCH_ROWS) for record in batch.to_pylist())
-            for number, record in enumerate(records, 1):
-                yield Row.of(f"{path}, row {number}", record, padded=True)
+            yield file
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} is not a readable Parquet file: {first_line(error)}") from None
+
+
+def _read_parquet(path: Path) -> Iterator[Row]:
+    with open_parquet(path) as file:
+        records = (record for batch in file.iter_batches(_BATCH_ROWS) for record in batch.to_pylist())
+        for number, record in enumerate(records, 1):
+            yield Row.of(f"{path}, row {number}", record, padded=True)
 
 
 def _read_csv(path: Path, header_names: Collection[str]) -> Iterator[Row]:
@@ -262,13 +260,3 @@ def _find_header(path: Path, header_names: Collection[str]) -> tuple[str, int, l
             + (f"The file starts with: {found}" if found else "The file is empty.")
         )
     return max(candidates, key=known)
-
-
-SUFFIXES: dict[str, Callable[[Path, Collection[str]], Iterator[Row]]] = {
-    ".jsonl": _read_json,
-    ".ndjson": _read_json,
-    ".json": _read_json,
-    ".csv": _read_csv,
-    ".tsv": _read_csv,
-    ".parquet": _read_parquet,
-}
