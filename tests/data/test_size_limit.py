@@ -13,7 +13,7 @@ from tf_train import UserError
 from tf_train.data import size_limit
 from tf_train.data.folders import stream_data
 from tf_train.data.sources import split_files
-from tf_train.importers.lighteval_details import read_details
+from tf_train.importers.lighteval import read_details
 
 ROW = {"question": "x" * 1000, "answer": "1", "step": 0, "problem_id": "a", "correct": 1}
 PAST = "past the limit of .* unpacked"

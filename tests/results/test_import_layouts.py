@@ -116,3 +116,16 @@ def test_lm_evals_results_of_two_trainings_are_not_one_curve():
     with pytest.raises(UserError, match="2 training runs"):
         read("evals")
     assert imported("{10:evals/a,20:evals/b}").accuracy.tolist() == [0.9, 0.1]
+
+
+def test_an_empty_file_of_samples_leaves_the_score_of_the_whole_task():
+    lm_eval_call("evals", "run/checkpoint-10", 0.5)
+    Path("evals/samples_piqa_T.jsonl").touch()
+    found = read("evals")
+    assert (len(found.outcomes), found.scores.accuracy.tolist(), len(found.notes)) == (0, [0.5], 1)
+
+
+def test_a_metric_in_capitals_is_found_in_the_samples():
+    write_rows(Path("evals/results_T.json"), [{"results": {"quiz": {"EM,none": 0.5}}}])
+    write_rows(Path("evals/samples_quiz_T.jsonl"), [{"doc_id": n, "EM": n} for n in range(2)])
+    assert read("evals", eval={"metric": "EM"}).outcomes.correct.tolist() == [0, 1]

@@ -138,6 +138,16 @@ def test_inspect_logs_of_other_problems_at_one_step_add_up(real_data):
     assert (found.scores.problems.tolist(), found.notes) == ([5], [])
 
 
+def test_a_rerun_on_changed_problems_is_not_added_to_the_older_log(real_data):
+    log = json.loads((real_data / "other_outputs/inspect_arc_easy/data_arc_sonnet.json").read_text())
+    write_rows(Path("logs/step_5/0.json"), [log])
+    log["results"]["total_samples"] = 1
+    log["results"]["scores"][0]["metrics"]["accuracy"]["value"] = 0.0
+    changed = log["samples"][0] | {"input": "Another question", "scores": {"choice": {"value": "I"}}}
+    write_rows(Path("logs/step_5/1.json"), [log | {"samples": [changed]}])
+    assert read("logs").scores[["accuracy", "problems"]].values.tolist() == [[0, 1]]
+
+
 def write_dump(folder, step, scores_by_prompt, extra=lambda score: {}):
     """With the fields of `_write_generations` in VERL's trainers."""
     rows = []

@@ -22,10 +22,6 @@ def identifier(cell: Any) -> str | None:
     return re.sub(r"^(\d+)\.0$", r"\1", text(cell) or "") or None
 
 
-def verbatim(cell: Any) -> str:
-    return str(cell)
-
-
 def truth(cell: Any) -> float | None:
     if (word := re.sub(r"(?<=^[01])[.,]0+$", "", str(cell).strip().lower())) not in _TRUE | _FALSE | _ABSENT:
         raise ValueError("true or false, or 1 or 0, with a row for each sample")

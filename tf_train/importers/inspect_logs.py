@@ -19,9 +19,9 @@ from tf_train.data.size_limit import check_size
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError, first_line
 from tf_train.importers.imported_results import ImportedResults
-from tf_train.importers.json_files import files_in, json_objects
-from tf_train.importers.steps import ScoredModel
-from tf_train.importers.task_results import TaskResult, combine, in_layout_of, is_share
+from tf_train.importers.steps import ScoredModel, given_step
+from tf_train.importers.task_results import TaskResult, combine, is_share
+from tf_train.importers.tool_files import files_in, in_layout_of, json_objects
 
 LAYOUT = "Inspect's .eval and .json logs"
 
@@ -46,9 +46,12 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
                 if header.get("status") != "success":
                     unfinished.append(path)
                 elif score := _score(header, settings_for(config.eval, task).metric):
-                    origin = ScoredModel(source, step, path.parent, path.stem, _model(about))
+                    name = _model_name(about)
+                    model = ScoredModel.found_in(
+                        source, path.parent, path.stem, name, given_step(step, name, config.model)
+                    )
                     created = pd.to_datetime(about["created"], utc=True)
-                    dated.append((created, _result(path, origin, task, header, score, samples)))
+                    dated.append((created, _result(path, model, task, header, score, samples)))
                 else:
                     unusable.append(path)
     notes = []
@@ -60,7 +63,7 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
             f"{unusable[0]})."
         )
     notes = [f"{note} They are left out." for note in notes]
-    return combine([result for _, result in sorted(dated, key=lambda each: each[0])], "inspect", config.model, notes)
+    return combine([result for _, result in sorted(dated, key=lambda each: each[0])], "inspect", notes)
 
 
 def _logs(source: Path) -> Iterator[Log]:
@@ -112,7 +115,7 @@ def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
     return content
 
 
-def _model(about: dict[str, Any]) -> str:
+def _model_name(about: dict[str, Any]) -> str:
     """Local weights are named in the model's arguments."""
     arguments = about.get("model_args") or {}
     own = [str(arguments[key]) for key in ("model_path", "revision") if arguments.get(key) not in (None, "main")]
@@ -134,7 +137,7 @@ def _value(score: dict[str, Any], metric: str) -> Any:
 
 
 def _result(
-    path: Path, origin: ScoredModel, task: str, header: dict[str, Any], score: dict[str, Any], samples: Iterable[Any]
+    path: Path, model: ScoredModel, task: str, header: dict[str, Any], score: dict[str, Any], samples: Iterable[Any]
 ) -> TaskResult:
     about, plan = header["eval"], header.get("plan") or {}
     decoding = (about.get("model_generate_config") or {}) | (plan.get("config") or {})
@@ -150,7 +153,7 @@ def _result(
     accuracy = next(value for name in ("accuracy", "mean") if is_share(value := _value(score, name)))
     stderr = _value(score, "stderr") if is_share(_value(score, "stderr")) else None
     metric = score["name"] if score.get("reducer") in (None, "mean") else f"{score['name']}/{score['reducer']}"
-    return TaskResult(path, origin, task, metric, float(accuracy), stderr, problems, settings, pd.DataFrame(rows))
+    return TaskResult(path, model, task, metric, float(accuracy), stderr, problems, settings, pd.DataFrame(rows))
 
 
 def _outcome(sample: dict[str, Any], score: dict[str, Any], dataset: dict[str, Any]) -> dict[str, Any]:

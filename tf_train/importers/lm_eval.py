@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,12 @@ import pandas as pd
 from tf_train.checkpoints.locations import step_in
 from tf_train.config.per_task import settings_for
 from tf_train.config.stages import ImportConfig
-from tf_train.digest import fingerprint
-from tf_train.errors import UserError
 from tf_train.grading.lm_eval_metrics import PREFERRED, right_or_wrong
-from tf_train.importers.imported_results import ImportedResults, is_named, number_models
-from tf_train.importers.json_files import json_objects
-from tf_train.importers.lm_eval_filters import Steps
-from tf_train.importers.lm_eval_samples import read_samples, samples_file
-from tf_train.importers.lm_eval_shards import Log, Logs, add_up_shards, pool_sharded_groups
-from tf_train.importers.steps import check_one_run, step_and_run
-from tf_train.importers.task_results import ROUNDING, as_whole_scores, same_problems
+from tf_train.importers.imported_results import ImportedResults
+from tf_train.importers.lm_eval_samples import FilterSteps, read_samples, samples_file
+from tf_train.importers.steps import ScoredModel, given_step, step_and_run
+from tf_train.importers.task_results import TaskResult, as_imported, by_task_and_step
+from tf_train.importers.tool_files import json_objects
 
 LAYOUT = "lm-eval's results"
 
@@ -32,7 +29,7 @@ _LARGEST_RESULTS_FILE = 256 << 20
 
 
 @dataclass(frozen=True)
-class Call:
+class ResultsFile:
     path: Path
     content: dict[str, Any]
 
@@ -51,11 +48,7 @@ class Call:
     def template(self) -> str | None:
         return self.content.get("chat_template_sha")
 
-    @property
-    def subtasks(self) -> dict[str, list[str]]:
-        return self.content.get("group_subtasks") or {}
-
-    def filters(self, task: str) -> dict[str, Steps]:
+    def filters(self, task: str) -> dict[str, FilterSteps]:
         """In their order."""
         listed = ((self.content.get("configs") or {}).get(task) or {}).get("filter_list") or []
         named = (key.partition(",")[2] for key in self.content["results"][task] if "," in key)
@@ -71,12 +64,13 @@ class Call:
         }
 
 
-def find_calls(source: Path) -> list[Call]:
-    files = json_objects(
+def _results_files(source: Path) -> list[ResultsFile]:
+    """Oldest first."""
+    found = json_objects(
         source, lambda path: "result" in path.name or step_in(path.stem) is not None, _LARGEST_RESULTS_FILE
     )
-    calls = [Call(path, content) for path, content in files if _is_results_file(content)]
-    return sorted(calls, key=lambda call: (re.findall(r"\d{4}-\d\d-\d\dT[\d.-]+", call.path.name), str(call.path)))
+    files = [ResultsFile(path, content) for path, content in found if _is_results_file(content)]
+    return sorted(files, key=lambda file: (re.findall(r"\d{4}-\d\d-\d\dT[\d.-]+", file.path.name), str(file.path)))
 
 
 def _is_results_file(content: dict[str, Any]) -> bool:
@@ -91,128 +85,119 @@ def _is_results_file(content: dict[str, Any]) -> bool:
 
 
 def recognises(path: Path) -> bool:
-    return bool(find_calls(path))
+    return bool(_results_files(path))
 
 
 def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedResults:
+    results, unusable, templates, subtasks = [], set(), set(), dict[str, list[str]]()
+    for source, step in sources.items():
+        for file in _results_files(source):
+            model = _model(file, source, step, config.model)
+            templates.add(file.template)
+            subtasks |= {name: own for name, own in (file.content.get("group_subtasks") or {}).items() if own}
+            for task, values in file.content["results"].items():
+                own = settings_for(config.eval, task)
+                if key := next(_usable_keys(values, own.metric, own.filter), None):
+                    results.append(_result(file, model, task, key))
+                else:
+                    unusable.add(task)
     notes: list[str] = []
-    calls = [
-        (call, *_identity(call, source, step, config.model))
-        for source, step in sources.items()
-        for call in find_calls(source)
-    ]
-    steps = number_models({name: step for _, name, step in calls}, notes)
-    if len({call.template for call, *_ in calls if call.template}) > 1:
+    results, scored = _with_unique_ids(results), {result.task for result in results}
+    merged, groups = by_task_and_step(results, notes, subtasks), _outermost_groups(subtasks, scored)
+    merged = {key: result for key, result in merged.items() if result.task in groups or result.task not in subtasks}
+    _pool_sharded_groups(merged, groups, set(results))
+    if len(templates - {None, ""}) > 1:
         notes.append("these checkpoints were scored with different chat templates, which alone can change a score.")
-    if None in sources.values():
-        _check_one_run([call for call, name, _ in calls if steps[name]])
-    logs, unusable = _logs([(call, steps[name]) for call, name, _ in calls], config)
-    with_members = {name for call, *_ in calls for name, own in call.subtasks.items() if own}
-    doubts: list[str] = []
-    scores, outcomes, first = [], [], dict[str, Log]()
-    for (task, step), log in add_up_shards(logs, with_members, notes).items():
-        log.check_alike(first.setdefault(task, log))
-        scores.append(log.score)
-        if log.doubt:
-            doubts.append(log.doubt)
-        elif log.samples is not None:
-            outcomes.append(log.samples.assign(task=task, step=step, protocol=log.score["protocol"]))
-    notes += as_whole_scores(doubts)
-    groups = _groups([call for call, *_ in calls], set(first))
-    between = with_members - groups.keys()
-    scores = pool_sharded_groups([score for score in scores if score["task"] not in between], groups, logs)
-    if unusable := unusable - first.keys():
+    imported = as_imported(merged, "lm-eval", notes)
+    if unusable := unusable - scored:
         notes.append(
             f"{len(unusable)} tasks or groups have no share of right answers, and are left out (first: "
             f"{min(unusable)})."
         )
-    joined = same_problems(outcomes, "doc_hash").drop(columns="doc_hash", errors="ignore")
-    return ImportedResults(joined, pd.DataFrame(scores), notes, groups)
+    return replace(imported, groups=groups)
 
 
-def _logs(calls: Sequence[tuple[Call, int]], config: ImportConfig) -> tuple[Logs, set[str]]:
-    """Also the tasks that have no share of right answers."""
-    logs: Logs = {}
-    first, unusable = dict[tuple[str, int], Call](), set[str]()
-    for call, step in calls:
-        for task in call.content["results"]:
-            if (older := first.setdefault((task, step), call)).model_parts != call.model_parts:
-                raise UserError(f"{older.path} and {call.path} are of two models, and both are step {step}.")
-            own = settings_for(config.eval, task)
-            if not (key := next(_usable_keys(call, task, own.metric, own.filter), None)):
-                unusable.add(task)
-                continue
-            score, path = _score(call, task, key) | {"step": step}, samples_file(call.path, task)
-            log = Log(call.path, call.settings(task) | {"metric": key.removesuffix(",none")}, score)
-            if path:
-                samples = read_samples(path, key, call.filters(task))
-                log = replace(log, samples=samples, doubt=_doubt(path, samples, score))
-            logs.setdefault((task, step), []).append(log)
-    return logs, unusable
-
-
-def _check_one_run(calls: Sequence[Call]) -> None:
-    tasks: dict[str, set[str]] = {}
-    for call in calls:
-        if found := step_and_run("/".join(call.model_parts).replace("__", "/").split("/")):
-            tasks.setdefault(found[1], set()).update(call.content["results"])
-    check_one_run(tasks)
-
-
-def _doubt(path: Path, samples: pd.DataFrame, score: Mapping[str, Any]) -> str | None:
-    """Why its samples cannot stand for its score, if so."""
-    if len(samples) != (score["problems"] or len(samples)):
-        if 0 < len(samples) < score["problems"]:
-            return None  # the report sets such a part beside the task's score
-        return f"{path.name} has {len(samples):,} right or wrong answers, and {score['problems']:,} were scored."
-    if len(samples) and abs(samples["correct"].mean() - score["accuracy"]) > ROUNDING:
-        return (
-            f"{path.name} gives {samples['correct'].mean():.1%}, where its results file says {score['accuracy']:.1%}."
-        )
-    return None
-
-
-def _groups(calls: Sequence[Call], scored: set[str]) -> dict[str, list[str]]:
-    """The outermost groups that have a score of their own, each with all the tasks below it."""
-    below = {name: own for call in calls for name, own in call.subtasks.items() if own}
-
-    def within(name: str, path: tuple[str, ...]) -> Iterator[str]:
-        for member in set(below.get(name, ())) - set(path):
-            yield from (member, *within(member, (*path, member)))
-
-    members = {name: set(within(name, (name,))) for name in below.keys() & scored}
-    inner = set().union(*members.values())
-    return {name: sorted((own - below.keys()) & scored) for name, own in members.items() if name not in inner}
-
-
-def _identity(call: Call, source: Path, step: int | None, base: str | None) -> tuple[str, int | None]:
+def _model(file: ResultsFile, source: Path, step: int | None, base: str | None) -> ScoredModel:
     """A step in the path wins over one in the model's arguments."""
-    step = 0 if step is None and is_named(" ".join(call.model_parts), base) else step
-    inside = call.path.with_suffix("").relative_to(source).parts if source.is_dir() else [call.path.stem]
-    parts = [part for each in call.model_parts for part in re.split(r"/|__", each)]
-    outside = [(source if source.is_dir() else source.parent).resolve().name]
-    names = [*reversed(inside), *reversed(parts), *outside * (len(inside) <= 2)]
-    step = next((found for name in names if (found := step_in(name)) is not None), None) if step is None else step
-    return (" ".join(call.model_parts) if step is None else f"step {step}"), step
+    name, parts = " ".join(file.model_parts), re.split("/|__", "/".join(file.model_parts))
+    if (step := given_step(step, name, base)) is not None:
+        return ScoredModel(name, step)
+    inside = file.path.with_suffix("").relative_to(source).parts if source.is_dir() else [file.path.stem]
+    outside = [(source if source.is_dir() else source.parent).resolve().name] if len(inside) <= 2 else []
+    anywhere, in_name = step_and_run([*outside, *parts, *inside]), step_and_run(parts)
+    return ScoredModel(name, anywhere[0] if anywhere else None, in_name[1] if in_name else None)
 
 
-def _usable_keys(call: Call, task: str, metric: str | None, filter_name: str | None) -> Iterator[str]:
+def _usable_keys(values: Mapping[str, Any], metric: str | None, filter_name: str | None) -> Iterator[str]:
     """Such as "acc_norm,none", or before lm-eval 0.4, "acc_norm"."""
-    values = {k: v for k, v in call.content["results"][task].items() if type(v) in (int, float) and 0 <= v <= 1}
-    offered = [key.partition(",")[0] for key in values if "stderr" not in key]
+    shares = [key for key, value in values.items() if type(value) in (int, float) and 0 <= value <= 1]
+    offered = [key.partition(",")[0] for key in shares if "stderr" not in key]
     plausible = [name for name in right_or_wrong(offered) if name in PREFERRED or re.search("acc|match|pass", name)]
     for name in [metric] if metric else plausible:
-        yield from (k for k in values if k.partition(",")[0] == name and filter_name in (None, k.partition(",")[2]))
+        yield from (k for k in shares if k.partition(",")[0] == name and filter_name in (None, k.partition(",")[2]))
 
 
-def _score(call: Call, task: str, key: str) -> dict[str, Any]:
-    results, (metric, comma, filter_name) = call.content["results"][task], key.partition(",")
-    error = results.get(f"{metric}_stderr{comma}{filter_name}")
-    return {
-        "task": task,
-        "accuracy": float(results[key]),
-        "stderr": float(error) if type(error) in (int, float) else None,
-        "problems": ((call.content.get("n-samples") or {}).get(task) or {}).get("effective"),
-        "metric": key,
-        "protocol": f"lm-eval:{fingerprint(call.settings(task))}",
-    }
+def _result(file: ResultsFile, model: ScoredModel, task: str, key: str) -> TaskResult:
+    values, (metric, comma, filter_name) = file.content["results"][task], key.partition(",")
+    stderr = values.get(f"{metric}_stderr{comma}{filter_name}")
+    stderr = float(stderr) if type(stderr) in (int, float) else None
+    problems = ((file.content.get("n-samples") or {}).get(task) or {}).get("effective")
+    path = samples_file(file.path, task, file.content["results"])
+    outcomes, doubt = read_samples(path, key, file.filters(task)) if path else pd.DataFrame(), None
+    if path and problems and not 0 < len(outcomes) <= problems:
+        doubt = f"{path.name} has {len(outcomes):,} right or wrong answers, and {problems:,} were scored."
+    accuracy, settings = float(values[key]), file.settings(task)
+    # With --samples, some versions give the whole task's size as the number scored.
+    return TaskResult(
+        file.path, model, task, key, accuracy, stderr, problems, settings, outcomes, doubt, may_overcount=True
+    )
+
+
+def _outermost_groups(subtasks: Mapping[str, list[str]], scored: set[str]) -> dict[str, list[str]]:
+    """Of those that have a score of their own, each with all the tasks below it."""
+
+    def within(name: str, path: tuple[str, ...]) -> Iterator[str]:
+        for member in set(subtasks.get(name, ())) - set(path):
+            yield from (member, *within(member, (*path, member)))
+
+    members = {name: set(within(name, (name,))) for name in subtasks.keys() & scored}
+    inner = set().union(*members.values())
+    return {name: sorted((own - subtasks.keys()) & scored) for name, own in members.items() if name not in inner}
+
+
+def _pool_sharded_groups(
+    merged: dict[tuple[str, int], TaskResult], groups: Mapping[str, list[str]], as_logged: set[TaskResult]
+) -> None:
+    """lm-eval's score of a group is that of one shard, so it is pooled anew where its tasks were added up."""
+    for (group, step), result in merged.items():
+        members = [merged[task, step] for task in groups.get(group, ()) if (task, step) in merged]
+        sizes = [each.problems or 0 for each in members]
+        if not as_logged.issuperset(members) and all(sizes):
+            right = sum(each.accuracy * size for each, size in zip(members, sizes, strict=True))
+            merged[group, step] = replace(result, accuracy=right / sum(sizes), stderr=None)
+
+
+def _with_unique_ids(results: Sequence[TaskResult]) -> list[TaskResult]:
+    """Shards that were cut from the data set's file each number their problems from 0, so hashes become the ids."""
+    hashed = [each for each in results if len(each.outcomes) and each.outcomes["doc_hash"].notna().all()]
+    shards: dict[tuple[str, ScoredModel], list[TaskResult]] = {}
+    for result in hashed:
+        shards.setdefault((result.task, result.model), []).append(result)
+    tasks = {one.task for own in shards.values() for one, other in combinations(own, 2) if _reuse_ids(one, other)}
+    renumbered = {result: _with_hashes_as_ids(result) for result in hashed if result.task in tasks}
+    return [renumbered.get(result, result) for result in results]
+
+
+def _reuse_ids(one: TaskResult, other: TaskResult) -> bool:
+    if not (one.is_whole and other.is_whole) or (one.settings, one.metric) != (other.settings, other.metric):
+        return False
+    pairs = one.outcomes.merge(other.outcomes, on="problem_id")
+    differ = (pairs["doc_hash_x"] != pairs["doc_hash_y"]) & (pairs["question_x"] != pairs["question_y"])
+    return bool(differ.mean() > 0.5)  # with fewer, the data was corrected
+
+
+def _with_hashes_as_ids(result: TaskResult) -> TaskResult:
+    hashes = result.outcomes["doc_hash"].str[:16]
+    copies = hashes.groupby(hashes).cumcount()
+    ids = hashes.mask(copies > 0, hashes + "#" + (copies + 1).astype(str))
+    return replace(result, outcomes=result.outcomes.assign(problem_id=ids))

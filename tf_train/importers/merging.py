@@ -12,8 +12,10 @@ import pandas as pd
 import pyarrow as pa
 
 from tf_train.errors import UserError
+from tf_train.importers.imported_results import ImportedResults
 from tf_train.results.schema import IDENTITY, IMPORTED, SCHEMA, SCORES
-from tf_train.results.store import OutcomeStore
+from tf_train.results.store import OutcomeStore, load_scores
+from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import ImportState
 
 _COMPARED = [*IDENTITY, "correct", "grader", "judge", "protocol", "answer", "phase"]
@@ -46,31 +48,37 @@ class ScoreChange:
         return not (self.new or self.dropped)
 
 
-def outcome_change(table: pd.DataFrame, source: str, store: OutcomeStore, state: ImportState) -> OutcomeChange:
+def plan_import(imported: ImportedResults, source: str, run: RunFolder) -> tuple[OutcomeChange, ScoreChange]:
+    outcomes = _outcome_change(imported.outcomes, source, OutcomeStore(run), run.state.imported or ImportState())
+    _check_one_protocol(imported.outcomes, staying := outcomes.stored[~outcomes.leaving])
+    scores = _score_change(imported.scores, source, load_scores(run))
+    _check_one_phase([imported.outcomes, scores.scores, staying[~staying["phase"].isin(_UNNAMED_PHASES)]])
+    return outcomes, scores
+
+
+def _outcome_change(table: pd.DataFrame, source: str, store: OutcomeStore, state: ImportState) -> OutcomeChange:
     """A row is already there only if it is on the disk. It then stays, with any grade that it was given since."""
     digests, stored = _digests(table), _stored_rows(store, state)
+    # For each stored row, the place of the source's row with its identity, or -1.
     place = _keys(table).get_indexer(_keys(stored)) if len(table) and len(stored) else np.full(len(stored), -1)
-    shared, new = place >= 0, np.ones(len(table), bool)
-    differs = np.zeros(len(stored), bool)
+    shared, new, differs = place >= 0, np.ones(len(table), bool), np.zeros(len(stored), bool)
     if shared.any():
         ours, theirs = stored[shared], table.filter(["correct", "grader"]).iloc[place[shared]]
         grades = [each["correct"].astype(float).fillna(-1).to_numpy() for each in (ours, theirs)]
         differs[shared] = grades[0] != grades[1]
         regraded = ours["judge"].fillna(IMPORTED) != IMPORTED
         regraded |= ours["grader"].to_numpy() != (theirs["grader"].to_numpy() if "grader" in theirs else IMPORTED)
-        same_origin = ours["digest"].to_numpy() == ours["part"].map(digests).to_numpy()
-        new[place[shared][same_origin & (regraded.to_numpy() | ~differs[shared])]] = False
+        same_content = ours["digest"].to_numpy() == ours["part"].map(digests).to_numpy()
+        new[place[shared][same_content & (regraded.to_numpy() | ~differs[shared])]] = False
     replaced = shared & np.append(new, False)[place]
     dropped = ~shared & (stored["source"] == source).to_numpy()
     if dropped.any():  # and so are their twins in a copied file
         dropped = _keys(stored).isin(_keys(stored[dropped]))
     stored = stored.assign(replaced=replaced, with_another_grade=replaced & differs, dropped=dropped)
-    change = OutcomeChange(digests, new, stored)
-    _check_one_protocol(table, stored[~change.leaving])
-    return change
+    return OutcomeChange(digests, new, stored)
 
 
-def score_change(scores: pd.DataFrame, source: str, stored: pd.DataFrame) -> ScoreChange:
+def _score_change(scores: pd.DataFrame, source: str, stored: pd.DataFrame) -> ScoreChange:
     ours = {(row["task"], row["step"]): row for row in stored.to_dict("records")}
     theirs = {(row["task"], row["step"]): row | {"source": source} for row in scores.to_dict("records")}
     new = {key: row for key, row in theirs.items() if key not in ours or _values(ours[key]) != _values(row)}
@@ -119,10 +127,8 @@ def _check_one_protocol(table: pd.DataFrame, staying: pd.DataFrame) -> None:
         raise UserError(f"{task} would have several protocols, which are never mixed. Import them apart.")
 
 
-def check_one_phase(table: pd.DataFrame, outcomes: OutcomeChange, scores: ScoreChange) -> None:
-    """Over all of a run's sources, for outcomes and scores alike."""
-    staying = outcomes.stored[~outcomes.leaving & ~outcomes.stored["phase"].isin(_UNNAMED_PHASES)]
-    parts = (each.reindex(columns=["step", "phase"]).dropna() for each in (staying, scores.scores, table))
+def _check_one_phase(tables: list[pd.DataFrame]) -> None:
+    parts = (each.reindex(columns=["step", "phase"]).dropna() for each in tables)
     named = pd.DataFrame([row for part in parts for row in part.drop_duplicates().values], columns=["step", "phase"])
     for step, phases in named.groupby("step")["phase"]:
         if len(names := sorted(set(phases))) > 1:

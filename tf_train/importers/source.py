@@ -10,7 +10,7 @@ from tf_train.errors import UserError
 from tf_train.importers import inspect_logs, lighteval, lm_eval, table, temporal_forgetting, verl_dumps
 from tf_train.importers.answers import with_answers
 from tf_train.importers.imported_results import ImportedResults, UnknownLayout
-from tf_train.importers.json_files import files_in
+from tf_train.importers.tool_files import files_in
 
 
 class Importer(Protocol):
@@ -48,9 +48,8 @@ def _importer(sources: Collection[Path], names_columns: bool) -> Importer:
     if names_columns and all(path.suffix != ".json" and table.recognises(path) for path in sources):
         return table
     for importer in IMPORTERS:
-        if all(map(importer.recognises, sources)):
-            if importer is table and len(sources) > 1:
-                break  # which takes any file, also one that is another importer's
+        # `table` takes any file, also one that is another importer's.
+        if (importer is not table or len(sources) == 1) and all(map(importer.recognises, sources)):
             return importer
     found = {path: next((each for each in IMPORTERS if each.recognises(path)), None) for path in sources}
     for path in (path for path, importer in found.items() if importer is None):

@@ -9,8 +9,8 @@ from pathlib import Path
 from tf_train.checkpoints.locations import step_in
 from tf_train.config.arguments import shell_word
 from tf_train.errors import UserError
-from tf_train.importers.imported_results import is_named, number_models
 
+_END_OF_TRAINING = re.compile(r"(?<![a-z])(?:final|last|latest|best|merged)(?![a-z])[^/]*/?$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.+)[-_](\d{1,9})")
 _NOT_A_STEP = re.compile(
     r"(?:seed|run|trial|fold|rep|repeat|shard|part|rank|shots?|\d{4}(?:[-_]\d\d)*)$", re.IGNORECASE
@@ -19,45 +19,27 @@ _NOT_A_STEP = re.compile(
 
 @dataclass(frozen=True)
 class ScoredModel:
-    """Where a result lies, and which model it is of."""
+    name: str
+    step: int | None = None  # as the user gave it, or as a name says
+    run: str | None = None  # the path that has the step, with * for it
+    folder: Path | None = None  # that the tool was told to write to
+    in_series: tuple[int, str] | None = None  # the step and run, should a folder such as grpo_50 be one of several
 
-    source: Path
-    given_step: int | None
-    folder: Path  # that the tool was told to write to
-    stem: str  # of its file
-    model: str
-
-    @property
-    def names(self) -> list[str]:
-        """Those that may hold a step, from the outside in. The last that does, counts."""
-        top = self.source.resolve().parent
-        folder = self.folder.resolve()
-        inside = folder.relative_to(top).parts if top in folder.parents else [folder.name]
-        is_a_part = self.stem.isdecimal() and step_and_run(inside) is not None  # as in step_500/0.json
-        return [*inside, "" if is_a_part else self.stem]
+    @classmethod
+    def found_in(cls, source: Path, folder: Path, stem: str, name: str, step: int | None) -> "ScoredModel":
+        """Without a `step`, the innermost counts that the path from `source` to its file has, or else its name's."""
+        top, resolved = source.resolve().parent, folder.resolve()
+        folders = resolved.relative_to(top).parts if top in resolved.parents else [resolved.name]
+        is_a_part = stem.isdecimal() and step_and_run(folders) is not None  # as in step_500/0.json
+        found = step_and_run([*folders, "" if is_a_part else stem]) or step_and_run(name.split("/"))
+        step, run = found if found and step is None else (step, None)
+        return cls(name, step, run, folder, _numbered_folder(folders, name))
 
 
-def find_steps(tasks: Mapping[ScoredModel, set[str]], base: str | None, notes: list[str]) -> dict[ScoredModel, int]:
-    """`tasks` are those scored at each origin, oldest first."""
-    series = _numbered_series(list(tasks))
-    steps: dict[ScoredModel, int | None] = {}
-    runs: dict[str, set[str]] = defaultdict(set)
-    for origin, own in tasks.items():
-        if origin.given_step is not None or is_named(origin.model, base):
-            steps[origin] = origin.given_step or 0
-            continue
-        found = step_and_run(origin.names) or step_and_run(origin.model.split("/")) or series.get(origin)
-        steps[origin] = found[0] if found else None
-        if found and found[0]:
-            runs[found[1]] |= own
-        if found and found is series.get(origin) and not any("taken for steps" in note for note in notes):
-            notes.append(f"the numbers that end the names of the folders {found[1]} are taken for steps.")
-    check_one_run(runs)
-    labels = {origin: origin.model if step is None else f"step {step}" for origin, step in steps.items()}
-    numbers = number_models({labels[origin]: step for origin, step in steps.items()}, notes)
-    if len(numbers) == 1 and None in steps.values():
-        notes.append(f"{min(numbers)} names no step, and is taken for step 0. To give another: 'source={{100:PATH}}'.")
-    return {origin: numbers[label] for origin, label in labels.items()}
+def given_step(step: int | None, model: str, base: str | None) -> int | None:
+    """0 if it has none and `model=` names it: whole or by its last parts, as a path or as lm-eval's folder for it."""
+    own, named = ("/" + str(each).replace("__", "/").strip("/") for each in (model, base))
+    return 0 if step is None and base and own.endswith(named) else step
 
 
 def step_and_run(names: Sequence[str]) -> tuple[int, str] | None:
@@ -69,21 +51,55 @@ def step_and_run(names: Sequence[str]) -> tuple[int, str] | None:
     return None
 
 
-def _numbered_series(origins: Sequence[ScoredModel]) -> dict[ScoredModel, tuple[int, str]]:
-    """Folders such as grpo_50 and grpo_100. One alone is no series, and a model's own name holds no step."""
-    found = {}
-    for origin in origins:
-        for place, name in enumerate(origin.names[:-1]):
-            match = _NUMBERED.fullmatch(name)
-            if match and not _NOT_A_STEP.search(match[1]) and name not in origin.model.split("/"):
-                found[origin] = int(match[2]), "/".join([*origin.names[:place], name.removesuffix(match[2]) + "*"])
-    steps = defaultdict(set)
-    for step, run in found.values():
-        steps[run].add(step)
-    return found if any(len(own) > 1 for own in steps.values()) else {}
+def _numbered_folder(folders: Sequence[str], model: str) -> tuple[int, str] | None:
+    """As `step_and_run`, for a name that only ends in a number. A model's own name holds no step."""
+    for place, name in reversed(list(enumerate(folders))):
+        match = _NUMBERED.fullmatch(name)
+        if match and not _NOT_A_STEP.search(match[1]) and name not in model.split("/"):
+            return int(match[2]), "/".join([*folders[:place], name.removesuffix(match[2]) + "*"])
+    return None
 
 
-def check_one_run(runs: Mapping[str, set[str]]) -> None:
+def find_steps(tasks: Mapping[ScoredModel, set[str]], notes: list[str]) -> dict[ScoredModel, int]:
+    """`tasks` are those scored with each model, oldest first."""
+    numbered = {model.in_series for model in tasks if model.in_series}
+    is_series = len(numbered) > len({run for _, run in numbered})
+    guessed = {model: model.in_series for model in tasks if is_series and model.in_series and model.step is None}
+    for _, pattern in list(guessed.values())[:1]:
+        notes.append(f"the numbers that end the names of the folders {pattern} are taken for steps.")
+    steps, runs = {}, defaultdict[str, set[str]](set)
+    for model, own in tasks.items():
+        steps[model], run = guessed.get(model, (model.step, model.run))
+        if run and steps[model]:
+            runs[run] |= own
+    labels = {model: model.name if step is None else f"step {step}" for model, step in steps.items()}
+    numbers = number_models({labels[model]: step for model, step in steps.items()}, notes)
+    _check_one_run(runs)
+    if len(numbers) == 1 and None in steps.values():
+        notes.append(f"{min(numbers)} names no step, and is taken for step 0. To give another: 'source={{100:PATH}}'.")
+    return {model: numbers[label] for model, label in labels.items()}
+
+
+def number_models(steps: Mapping[str, int | None], notes: list[str]) -> dict[str, int]:
+    """`steps` has each model's step where a name gives it, oldest result first."""
+    known = {name: step for name, step in steps.items() if step is not None}
+    unknown = [name for name in steps if name not in known]
+    if len(unknown) == 1 and 0 not in known.values() and not (known and _END_OF_TRAINING.search(unknown[0])):
+        if known:
+            notes.append(f"{unknown[0]} names no step, and is taken for the base model, step 0.")
+        return known | {unknown[0]: 0}
+    listed = ", ".join([*unknown[:3], "..."] if len(unknown) > 4 else unknown)
+    if unknown and any(known.values()):
+        raise UserError(f"nothing says the step of {listed}. Give each its own: 'source={{0:a,100:b}}'.")
+    if unknown:
+        notes.append(
+            f"no name gives a step, so {listed} are steps 1 to {len(unknown)}, in the order of their "
+            "evaluation. If training had another order, import them anew with 'source={0:a,100:b}'."
+        )
+    return known | {name: number for number, name in enumerate(unknown, 1)}
+
+
+def _check_one_run(runs: Mapping[str, set[str]]) -> None:
     """A folder for each task is still one run."""
     rivals = [run for run, own in runs.items() if any(own & runs[other] for other in runs if other != run)]
     if rivals:

@@ -11,11 +11,11 @@ from tf_train import atomic
 from tf_train.errors import UserError
 from tf_train.grading.grader import canonical
 from tf_train.importers.imported_results import ImportedResults
-from tf_train.importers.merging import OutcomeChange, ScoreChange, check_one_phase, outcome_change, score_change
+from tf_train.importers.merging import OutcomeChange, ScoreChange, plan_import
 from tf_train.results.compact import failure_causes
 from tf_train.results.schema import IMPORTED, SCHEMA, SCORES
 from tf_train.results.staging import move_into_place, staged
-from tf_train.results.store import OutcomeStore, load_scores
+from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import ImportState
 from tf_train.terminal import number_of
@@ -37,7 +37,7 @@ def check_importable(run: RunFolder) -> None:
 
 
 def preview_import(imported: ImportedResults, source: str, run: RunFolder) -> ImportSummary:
-    return _summary(*_changes(imported, source, run))
+    return _summary(*plan_import(imported, source, run))
 
 
 def store_imported(imported: ImportedResults, source: str, run: RunFolder) -> ImportSummary:
@@ -45,7 +45,7 @@ def store_imported(imported: ImportedResults, source: str, run: RunFolder) -> Im
         if run.state.imported is None:
             run.save_import(ImportState())  # so that the folder is a run before it has outcomes
         earlier = _finish(run)
-        outcomes, scores = _changes(imported, source, run)
+        outcomes, scores = plan_import(imported, source, run)
         state = replace(
             earlier,
             contents=earlier.contents | {source: outcomes.digests},
@@ -60,13 +60,6 @@ def store_imported(imported: ImportedResults, source: str, run: RunFolder) -> Im
             finally:
                 _finish(run)
     return _summary(outcomes, scores)
-
-
-def _changes(imported: ImportedResults, source: str, run: RunFolder) -> tuple[OutcomeChange, ScoreChange]:
-    outcomes = outcome_change(imported.outcomes, source, OutcomeStore(run), run.state.imported or ImportState())
-    scores = score_change(imported.scores, source, load_scores(run))
-    check_one_phase(imported.outcomes, outcomes, scores)
-    return outcomes, scores
 
 
 def _finish(run: RunFolder) -> ImportState:

@@ -1,7 +1,9 @@
-"""From one tool's results, each of a task and a model, to the curves of one run."""
+"""From the results of lm-eval, lighteval or Inspect, each of a task and a model, to the curves of one run.
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+Of several results of one task and step, other problems add up, as shards do, and a problem scored again is replaced.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,17 +11,17 @@ from typing import Any
 import pandas as pd
 
 from tf_train.digest import fingerprint
-from tf_train.errors import UserError, root_cause
+from tf_train.errors import UserError
 from tf_train.importers.imported_results import ImportedResults
 from tf_train.importers.steps import ScoredModel, find_steps
 
 ROUNDING = 1e-4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TaskResult:
     path: Path
-    origin: ScoredModel
+    model: ScoredModel
     task: str
     metric: str
     accuracy: float
@@ -27,125 +29,130 @@ class TaskResult:
     problems: int | None
     settings: dict[str, Any]  # all that the tool records of how the task was asked
     outcomes: pd.DataFrame  # with `correct` from 0 to 1, or empty
+    known_doubt: str | None = None  # see `doubt`
+    may_overcount: bool = False  # `problems` may be the whole task's, though only a shard was scored
 
     @property
     def protocol(self) -> dict[str, Any]:
         return {key: value for key, value in self.settings.items() if value not in (None, [], {})}
 
+    @property
+    def doubt(self) -> str | None:
+        """Why its outcomes cannot stand for its score, if so. A part of them may: the report shows it beside that."""
+        if self.known_doubt or self.outcomes.empty:
+            return self.known_doubt
+        if not self.outcomes["correct"].dropna().isin([0, 1]).all():
+            return f"{self.metric} gives partial credit for {self.task}."
+        accuracy, problems = _score(self.outcomes)
+        if problems >= (self.problems or 0) and not abs(accuracy - self.accuracy) <= ROUNDING:
+            return f"the samples of {self.task} give {accuracy:.1%}, where {self.path} says {self.accuracy:.1%}."
+        return None
 
-@contextmanager
-def in_layout_of(tool: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UserError:
-        raise
-    except (LookupError, TypeError, AttributeError, ValueError, SyntaxError) as error:
-        raise UserError(
-            f"{path} is damaged, or not in a layout of {tool}'s that we know ({root_cause(error)})."
-        ) from None
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has every outcome behind its score, so that it can be one shard of a task."""
+        if self.outcomes.empty or self.doubt:
+            return False
+        accuracy, problems = _score(self.outcomes)
+        return abs(accuracy - self.accuracy) <= ROUNDING and (self.may_overcount or self.problems in (None, problems))
 
 
 def is_share(value: object) -> bool:
     return isinstance(value, int | float) and 0 <= value <= 1
 
 
-def combine(results: Sequence[TaskResult], tool: str, base: str | None, notes: list[str]) -> ImportedResults:
-    """`results` come oldest first."""
+def combine(results: Sequence[TaskResult], tool: str, notes: list[str]) -> ImportedResults:
+    """For a tool whose task names leave out their arguments, so that other settings need not be a second try."""
+    _check_one_protocol(results)
+    return as_imported(by_task_and_step(results, notes), tool, notes)
+
+
+def by_task_and_step(
+    results: Sequence[TaskResult], notes: list[str], groups: Collection[str] = ()
+) -> dict[tuple[str, int], TaskResult]:
+    """`results` come oldest first. `groups` have a score in each shard, and never outcomes of their own."""
     tasks: dict[ScoredModel, set[str]] = {}
     for result in results:
-        tasks.setdefault(result.origin, set()).add(result.task)
-    steps = find_steps(tasks, base, notes)
-    scores, outcomes, doubts = [], [], []
-    for (task, step), result in sorted(_newest(results, steps, notes).items()):
+        tasks.setdefault(result.model, set()).add(result.task)
+    steps = find_steps(tasks, notes)
+    merged, repeated, unlogged = dict[tuple[str, int], TaskResult](), [], []
+    for newer in results:
+        key = newer.task, steps[newer.model]
+        older, merged[key] = merged.get(key), newer
+        if not older:
+            continue
+        if (older.model.name, older.model.folder) != (newer.model.name, newer.model.folder):
+            raise UserError(
+                f"{older.path} and {newer.path} would both be {key[0]} at step {key[1]}. Import them into "
+                "separate runs, or give each its step: 'source={0:a,100:b}'."
+            )
+        if not (older.is_whole and newer.is_whole):
+            if newer.task not in groups:
+                unlogged.append(key)
+            continue
+        if older.outcomes["problem_id"].isin(newer.outcomes["problem_id"]).any():
+            repeated.append(key)
+            if _differing_settings(older, newer) or _changed_problems(pd.concat([older.outcomes, newer.outcomes])):
+                continue  # so nothing of the older one is comparable
+        _check_one_protocol([older, newer])
+        merged[key] = _added_up(older, newer)
+    for task, step in sorted(unlogged or repeated)[:1]:
+        shards = " Shards of a task add up only where their samples were logged." if unlogged else ""
+        notes.append(f"{task} is scored twice at step {step}. Wherever that is so, the newer counts.{shards}")
+    merged = dict(sorted(merged.items()))
+    _check_one_protocol(merged.values())
+    return merged
+
+
+def as_imported(results: Mapping[tuple[str, int], TaskResult], tool: str, notes: list[str]) -> ImportedResults:
+    scores, tables, doubts = [], [], []
+    for (task, step), result in results.items():
         labels = {"task": task, "step": step, "protocol": f"{tool}:{fingerprint(result.protocol)}"}
-        if doubt := _doubt(result):
+        scores.append(labels | {name: getattr(result, name) for name in ("accuracy", "stderr", "problems", "metric")})
+        if doubt := result.doubt:
             doubts.append(doubt)
         elif len(result.outcomes):
-            outcomes.append(result.outcomes.assign(**labels, grader=f"{tool}:{result.metric}"))
-        scores.append(labels | {name: getattr(result, name) for name in ("accuracy", "stderr", "problems", "metric")})
-    notes += as_whole_scores(doubts)
-    return ImportedResults(same_problems(outcomes, "question"), pd.DataFrame(scores), notes)
-
-
-def is_whole(outcomes: pd.DataFrame, accuracy: float, problems: int | None) -> bool:
-    """Whether a log holds every outcome behind its score, so that it can be one shard of a task."""
-    if outcomes.empty or not outcomes["correct"].dropna().isin([0, 1]).all():
-        return False
-    own = score_of(outcomes)
-    return problems in (None, own["problems"]) and abs(own["accuracy"] - accuracy) <= ROUNDING
-
-
-def added_up(older: pd.DataFrame, newer: pd.DataFrame) -> pd.DataFrame:
-    """The outcomes of two logs of one task and step. Of a problem that both have, the newer counts."""
-    return pd.concat([older[~older["problem_id"].isin(newer["problem_id"])], newer], ignore_index=True)
-
-
-def score_of(outcomes: pd.DataFrame) -> dict[str, Any]:
-    solved = outcomes.groupby("problem_id")["correct"].mean()
-    return {"accuracy": float(solved.mean()), "stderr": None, "problems": len(solved)}
-
-
-def as_whole_scores(doubts: Sequence[str]) -> list[str]:
-    """A note on the results whose samples are not used."""
-    said = f"{len(doubts):,} results are imported as the score of the whole task alone. First: "
-    return [said + first for first in doubts[:1]]
-
-
-def _newest(
-    results: Sequence[TaskResult], steps: dict[ScoredModel, int], notes: list[str]
-) -> dict[tuple[str, int], TaskResult]:
-    newest: dict[tuple[str, int], TaskResult] = {}
-    first: dict[str, TaskResult] = {}
-    repeated = []
-    for result in results:
-        _check_alike(first.setdefault(result.task, result), result)
-        key = result.task, steps[result.origin]
-        if older := newest.get(key):
-            if (older.origin.model, older.origin.folder) != (result.origin.model, result.origin.folder):
-                raise UserError(
-                    f"{older.path} and {result.path} would both be {key[0]} at step {key[1]}. Import them into "
-                    "separate runs, or give each its step: 'source={0:a,100:b}'."
-                )
-            parts = [each.outcomes for each in (older, result) if is_whole(each.outcomes, each.accuracy, each.problems)]
-            if len(parts) < 2 or parts[0]["problem_id"].isin(parts[1]["problem_id"]).any():
-                repeated.append(key)
-            if len(parts) == 2 and len(outcomes := added_up(*parts)) > len(result.outcomes):
-                result = replace(result, outcomes=outcomes, **score_of(outcomes))
-        newest[key] = result
-    if repeated:
-        task, step = repeated[0]
-        notes.append(f"{len(repeated):,} results were scored again, and the newer counts (first: {task}, step {step}).")
-    return newest
-
-
-def _check_alike(one: TaskResult, other: TaskResult) -> None:
-    ours, theirs = (each.protocol | {"metric": each.metric} for each in (one, other))
-    if differing := sorted(key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key)):
-        raise UserError(
-            f"{one.path} and {other.path} ask {one.task} with another {' and '.join(differing)}, "
-            "and results under different protocols are never mixed. Import them into separate runs."
-        )
-
-
-def _doubt(result: TaskResult) -> str | None:
-    """Why its outcomes cannot stand for its score, if so."""
-    if result.outcomes.empty:
-        return None
-    if not result.outcomes["correct"].dropna().isin([0, 1]).all():
-        return f"{result.metric} gives partial credit for {result.task}."
-    solved = result.outcomes.groupby("problem_id")["correct"].mean()
-    if len(solved) >= (result.problems or 0) and not abs(solved.mean() - result.accuracy) <= ROUNDING:
-        return f"the samples of {result.task} give {solved.mean():.1%}, where {result.path} says {result.accuracy:.1%}."
-    return None
-
-
-def same_problems(tables: Sequence[pd.DataFrame], column: str) -> pd.DataFrame:
-    """The tables as one. Refuses a problem whose `column` differs from step to step."""
-    if not tables:
-        return pd.DataFrame()
-    table = pd.concat(tables, ignore_index=True)
-    versions = table.groupby(["task", "problem_id"])[column].nunique()
-    if (versions > 1).any():
-        task, problem = versions.idxmax()
+            tables.append(result.outcomes.assign(**labels, grader=f"{tool}:{result.metric}"))
+    if doubts:
+        notes.append(f"{len(doubts):,} results are imported as the score of the whole task alone. First: {doubts[0]}")
+    outcomes = pd.concat(tables or [pd.DataFrame()], ignore_index=True)
+    for task, problem in _changed_problems(outcomes, ["task", "problem_id"]) if tables else ():
         raise UserError(f"problem {problem} of {task} is not the same problem at every step. Was its data changed?")
-    return table
+    return ImportedResults(outcomes.drop(columns="doc_hash", errors="ignore"), pd.DataFrame(scores), notes)
+
+
+def _score(outcomes: pd.DataFrame) -> tuple[float, int]:
+    """The accuracy and the number of problems."""
+    solved = outcomes.groupby("problem_id")["correct"].mean()
+    return float(solved.mean()), len(solved)
+
+
+def _added_up(older: TaskResult, newer: TaskResult) -> TaskResult:
+    others = older.outcomes[~older.outcomes["problem_id"].isin(newer.outcomes["problem_id"])]
+    if others.empty:
+        return newer
+    outcomes = pd.concat([others, newer.outcomes], ignore_index=True)
+    accuracy, problems = _score(outcomes)
+    return replace(newer, outcomes=outcomes, accuracy=accuracy, problems=problems, stderr=None)
+
+
+def _check_one_protocol(results: Iterable[TaskResult]) -> None:
+    first: dict[str, TaskResult] = {}
+    for other in results:
+        one = first.setdefault(other.task, other)
+        if differing := _differing_settings(one, other):
+            raise UserError(
+                f"{one.path} and {other.path} ask {one.task} with another {' and '.join(differing)}, "
+                "and results under different protocols are never mixed. Import them into separate runs."
+            )
+
+
+def _differing_settings(one: TaskResult, other: TaskResult) -> list[str]:
+    ours, theirs = (each.protocol | {"metric": each.metric.removesuffix(",none")} for each in (one, other))
+    return sorted(key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key))
+
+
+def _changed_problems(outcomes: pd.DataFrame, identity: Sequence[str] = ("problem_id",)) -> list[Any]:
+    """Those with several contents. lm-eval's questions vary with their examples and template, but its hash does not."""
+    versions = outcomes.groupby(list(identity))["doc_hash" if "doc_hash" in outcomes else "question"].nunique()
+    return list(versions.index[versions > 1])

@@ -10,10 +10,11 @@ import pandas as pd
 from tf_train.checkpoints.locations import step_in
 from tf_train.config.per_task import our_name
 from tf_train.config.stages import ImportConfig
-from tf_train.errors import UserError, root_cause
+from tf_train.errors import UserError
 from tf_train.importers import cells
-from tf_train.importers.imported_results import ImportedResults, is_named, number_models
-from tf_train.importers.lm_eval_samples import records
+from tf_train.importers.imported_results import ImportedResults
+from tf_train.importers.steps import given_step, number_models
+from tf_train.importers.tool_files import in_layout_of, records
 from tf_train.results.schema import IMPORTED
 
 LAYOUT = "the result folders of Li et al. 2025"
@@ -24,19 +25,19 @@ _VERDICTS = re.compile(
 _REWARD_MODELS = ("72B", "7B")
 
 
-def verdict_files(source: Path) -> dict[tuple[Path, str], Path]:
+def _verdict_files(source: Path) -> dict[tuple[Path, str], Path]:
     """By folder and task. Where there are two, the judge's own file wins."""
     paths = sorted(source.rglob("*.json"), key=lambda path: not path.name.startswith("model_final"))
     return {(path.parent, match[1]): path for path in paths if (match := _VERDICTS.fullmatch(path.name))}
 
 
 def recognises(path: Path) -> bool:
-    return path.is_dir() and bool(verdict_files(path))
+    return path.is_dir() and bool(_verdict_files(path))
 
 
 def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedResults:
     notes: list[str] = []
-    files = {key: (path, step) for source, step in sources.items() for key, path in verdict_files(source).items()}
+    files = {key: (path, step) for source, step in sources.items() for key, path in _verdict_files(source).items()}
     named = {str(folder): _step(folder, given, config.model) for (folder, _), (_, given) in sorted(files.items())}
     steps, tables = number_models(named, notes), {}
     for (folder, task), (path, _) in sorted(files.items()):
@@ -45,20 +46,15 @@ def read(sources: Mapping[Path, int | None], config: ImportConfig) -> ImportedRe
         key = our_name(task), steps[str(folder)]
         if key in tables:
             raise UserError(f"{folder} is step {key[1]}, and so is another folder. Import one training run at a time.")
-        try:
+        with in_layout_of("the study", f"{path}, or a file beside it,"):
             table = _outcomes(path, task, _rewards(folder, size, task), config.reward.aggregate)
-        except (KeyError, TypeError, AttributeError, IndexError) as error:
-            raise UserError(
-                f"{path}, or a file beside it, is not in the study's format ({root_cause(error)})."
-            ) from None
         tables[key] = table.assign(task=key[0], step=key[1])
     return ImportedResults(pd.concat(tables.values(), ignore_index=True), notes=notes)
 
 
 def _step(folder: Path, given: int | None, base: str | None) -> int | None:
-    if given is not None:
-        return given
-    return 0 if is_named(str(folder), base) else step_in(folder.resolve().name)
+    step = given_step(given, str(folder), base)
+    return step_in(folder.resolve().name) if step is None else step
 
 
 def _rewards(folder: Path, size: str, task: str) -> Path:

@@ -1,11 +1,13 @@
-"""The JSON files of a source, among which a tool's own are to be found."""
+"""Find another tool's files in a source, and read them with errors that name the file."""
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tf_train.errors import UserError
+from tf_train.data.table import stream_rows
+from tf_train.errors import UserError, root_cause
 
 
 def files_in(source: Path, pattern: str) -> list[Path]:
@@ -30,3 +32,19 @@ def json_objects(
             continue
         if isinstance(content, dict):
             yield path, content
+
+
+def records(path: Path) -> Iterator[dict[str, Any]]:
+    """Of JSON Lines or one array, with their keys in lower case. A log may be empty."""
+    if path.stat().st_size:
+        yield from (row.cells for row in stream_rows(path, (), any_size=True))
+
+
+@contextmanager
+def in_layout_of(tool: str, path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError, SyntaxError) as error:
+        raise UserError(f"{path} is damaged, or not in a known layout of {tool} ({root_cause(error)}).") from None
