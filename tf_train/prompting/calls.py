@@ -113,11 +113,11 @@ class CallSyntax:
 
     def _opening(self) -> re.Pattern[str]:
         if self.form == "object":
-            return re.compile(loose_pattern(self.opens) if self.opens else r"\A\s*(?=[\[{])")
+            return re.compile(loosely(self.opens) if self.opens else r"\A\s*(?=[\[{])")
         # A header's parts come in either order: gpt-oss writes its channel first, and its template the name.
         moved = re.match(rf"(?:{TAG})\w+(?= )", self.after_name.key)
-        before = rf"(?:{loose_pattern(moved[0])}\s*)?" if moved else ""
-        return re.compile(before + (loose_pattern(self.opens) or r"\A") + rf"\s*(?P<name>{_NAME})")
+        before = rf"(?:{loosely(moved[0])}\s*)?" if moved else ""
+        return re.compile(before + (loosely(self.opens) or r"\A") + rf"\s*(?P<name>{_NAME})")
 
     def _read(self, text: str, found: re.Match[str], text_arguments: Collection[str]) -> tuple[list[ToolCall], int]:
         place, calls = found.end(), list[ToolCall]()
@@ -127,7 +127,7 @@ class CallSyntax:
                 calls += [_call_in(each, strict=not self.opens) for each in (value if type(value) is list else [value])]
             if not calls:
                 raise ValueError
-            return calls, (_at(rf"\s*{loose_pattern(self.after_text.end)}", text, place) or _at("", text, place)).end()
+            return calls, (_at(rf"\s*{loosely(self.after_text.end)}", text, place) or _at("", text, place)).end()
         name = found["name"]
         while name:
             read = self._json_arguments if self.form == "json" else self._pairs
@@ -155,13 +155,11 @@ class CallSyntax:
 
     def _next(self, follows: Follows, keys: bool = True) -> re.Pattern[str]:
         """A value keeps the space round it, but for the line break that the template puts there."""
-        text, other = (
-            loose_pattern(each) + r"\n?" * each.endswith("\n") for each in (self.before_text, self.before_other)
-        )
-        key = rf"{loose_pattern(follows.key)}\s*(?P<key>{_NAME})\s*(?:(?P<text>{text})|{other})" if keys else "(?!)"
-        call = rf"{loose_pattern(follows.call)}\s*(?P<name>{_NAME})" if follows.call else "(?P<name>(?!))"
+        text, other = (loosely(each) + r"\n?" * each.endswith("\n") for each in (self.before_text, self.before_other))
+        key = rf"{loosely(follows.key)}\s*(?P<key>{_NAME})\s*(?:(?P<text>{text})|{other})" if keys else "(?!)"
+        call = rf"{loosely(follows.call)}\s*(?P<name>{_NAME})" if follows.call else "(?P<name>(?!))"
         gap = r"\s*" if follows is self.after_name or not keys else r"\n?" * follows.end.startswith("\n")
-        return re.compile(rf"{gap}(?:{key}|{call}|{loose_pattern(follows.end)})")
+        return re.compile(rf"{gap}(?:{key}|{call}|{loosely(follows.end)})")
 
     def _value(self, written: str, is_text: bool, must_be_text: bool) -> Any:
         if self.before_text == self.before_other:  # nothing but the tool's definition tells 7 from "7"
@@ -175,7 +173,7 @@ class CallSyntax:
         return _literal(quote + written + quote, "") if self.escapes and len(quote) == 1 else written
 
 
-def loose_pattern(mark: str) -> str:
+def loosely(mark: str) -> str:
     """A pattern for a mark, with any amount of space where it has some, and any name where it has a probe's."""
     pattern = r"\s*".join(map(re.escape, mark.split()))
     return re.sub("|".join((*PROBE_NAMES, PROBE_ID)), lambda _: _NAME, pattern)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from tf_train.prompting.calls import CALL_CLOSES, CALL_OPENS, TAG, CallSyntax, ToolCall, loose_pattern
+from tf_train.prompting.calls import CALL_CLOSES, CALL_OPENS, TAG, CallSyntax, ToolCall, loosely
 
 THOUGHT_OPENS, THOUGHT_CLOSES = "<think>", "</think>"
 _STORED_MARKS = (THOUGHT_OPENS, THOUGHT_CLOSES, CALL_OPENS, CALL_CLOSES)
@@ -70,12 +70,12 @@ class Marks:
         return prompt.rstrip() + self.opens[len(self.opens.rstrip()) :] + self.closes
 
     def without_empty_thought(self, turn: str) -> str:
-        return re.sub(rf"\A\s*(?:{loose_pattern(self.opens)})?\s*{loose_pattern(self.closes)}\s*", "", turn)
+        return re.sub(rf"\A\s*(?:{loosely(self.opens)})?\s*{loosely(self.closes)}\s*", "", turn)
 
     def as_stored(self, written: str, text_arguments: Collection[str] = ()) -> str:
         if self.respells_text:
             # A closing may also part two other messages, and an opening with no closing is a thought that is cut off.
-            thought = rf"(?s)\s*{loose_pattern(self.opens)}(.*?)(?:({loose_pattern(self.closes)})|\Z)"
+            thought = rf"(?s)\s*{loosely(self.opens)}(.*?)(?:({loosely(self.closes)})|\Z)"
             written = re.sub(thought, lambda m: THOUGHT_OPENS + m[1] + THOUGHT_CLOSES * bool(m[2]), written)
         if (said := after_thought(written)) is None:
             return written
@@ -91,18 +91,10 @@ class Marks:
             said = said.replace(self.closes.strip(), THOUGHT_CLOSES)  # of a thought that it never opened
         tags = re.findall(TAG, self.lead)
         # Between a header's tags, a model may name another channel or a format.
-        lead = (
-            rf"{loose_pattern(tags[0])}.{{0,64}}?{loose_pattern(tags[-1])}"
-            if len(tags) > 1
-            else loose_pattern(self.lead)
-        )
+        lead = rf"{loosely(tags[0])}.{{0,64}}?{loosely(tags[-1])}" if len(tags) > 1 else loosely(self.lead)
         lead = re.sub(r"(?<==)\w+", r"\\w+", lead)  # or address another than the user
-        for mark, gap in (
-            (loose_pattern(self.closes), "\n"),
-            (lead and rf" ?{lead}", ""),
-            (loose_pattern(self.trail), ""),
-        ):
-            said = re.sub(mark, gap, said) if mark and mark != loose_pattern(THOUGHT_CLOSES) else said
+        for mark, gap in ((loosely(self.closes), "\n"), (lead and rf" ?{lead}", ""), (loosely(self.trail), "")):
+            said = re.sub(mark, gap, said) if mark and mark != loosely(THOUGHT_CLOSES) else said
         return said
 
 
