@@ -71,38 +71,52 @@ def test_the_answer_tells_each_tasks_true_story(simulated):
             high, low = curve[int(start)], curve[int(end)]
             assert (peak, trough, high > low) == (written(high), written(low), True)
             assert (heading == "Fell and recovered") == (curve[-1] - low >= 0.9 * (high - low) - 1e-9)
-        if len(each) >= 40 and (np.maximum.accumulate(curve) - curve).max() > 0.35:
-            assert re.search(rf"(Lost|Fell [a-z ]+)\. {task} fell", answer)
+        is_plain_fall = len(each) >= 40 and (np.maximum.accumulate(curve) - curve).max() > 0.35
+        assert not is_plain_fall or re.search(rf"(Lost|Fell [a-z ]+)\. {task} fell", answer)
+
+
+def made_up(least, most):
+    """For the shares at first, after a phase and after a later one."""
+    return lambda first, changed, last, *_: least - 0.01 <= (last - changed) / (first - changed) <= most + 0.01
+
+
+# What the shares in a sentence must bear out, by its heading.
+CLAIMS = {
+    **dict.fromkeys(["Rose", "Gained"], lambda before, after, *_: after > before),
+    **dict.fromkeys(["Fell", "Lost"], lambda before, after, *_: after < before),
+    "Held": lambda before, after, *_: abs(after - before) <= 3,
+    "Recovered": made_up(0.9, np.inf),
+    "Partly recovered": made_up(0, 0.9),
+    "Fell further": made_up(-np.inf, 0),
+    "Rise kept": made_up(-np.inf, 0.1),
+    "Rise partly kept": made_up(0.1, 0.5),
+    "Rise mostly undone": made_up(0.5, 1),
+    "Rise undone": made_up(1, np.inf),
+}
+NO_CLAIM = {"Too close to call", "No recovery shown", "No problem named", "Inconclusive", "No advice"}
+TESTED_ELSEWHERE = {
+    *("Temporal sampling", "Sample from", "Forgotten", "Below their best", "Selective", "Continual learning"),
+    *("Pass", "Fail", "Ship", "Best candidate", "None advised", "No clear gain", "Ruled out", "Tie"),
+    *("Checks", "Not checked", "But note"),
+}
 
 
 def test_no_heading_denies_the_numbers_of_its_sentence(simulated):
     run, _ = simulated
-    shares_of_the_change = {
-        "Recovered": (0.9, np.inf),
-        "Partly recovered": (0, 0.9),
-        "Fell further": (-np.inf, 0),
-        "Rise kept": (0.9, np.inf),
-        "Rise partly kept": (0.5, 0.9),
-        "Rise mostly undone": (0, 0.5),
-        "Rise undone": (-np.inf, 0),
-    }
-    for sentence in run.findings:
-        heading, _, text = sentence.partition(". ")
-        shares = [float(each) for each in re.findall(SHARE, text)]
-        assert not re.search(r"\b(nan|inf|None)\b|-[\d.]+ points \(.*?\) below|(up|keeps) -\d", sentence)
-        if heading in ("Rose", "Fell", "Gained", "Lost"):
-            assert (shares[1] > shares[0]) == (heading in ("Rose", "Gained"))
-        if heading == "Held":
-            assert abs(shares[1] - shares[0]) <= 3
-        if heading in shares_of_the_change:
-            first, changed, last = shares[:3]
-            share = (last - first) / (changed - first) if "Rise" in heading else (last - changed) / (first - changed)
-            assert shares_of_the_change[heading][0] - 0.01 <= share <= shares_of_the_change[heading][1] + 0.01
-        if heading == "Temporal sampling":
-            task, k = re.match(r"On (\w+), (\d+) samples", text).groups()
-            alone = run.table("checkpoints_alone").query(f"task == '{task}' and metric == 'pass' and k == {k}")
-            assert written(alone.value.max()) == f"{shares[1]:.1f}"
-            assert ("does as well alone" in text) == (shares[1] >= shares[0]) or shares[0] == shares[1]
+    assert not re.search(r"\b(nan|inf|None)\b|-[\d.]+ points \(.*?\) below|(up|keeps) -\d", "\n".join(run.findings))
+    for heading, _, text in (each.partition(". ") for each in run.findings):
+        assert heading in NO_CLAIM | TESTED_ELSEWHERE or CLAIMS[heading](*map(float, re.findall(SHARE, text)))
+
+
+def test_temporal_sampling_is_set_beside_the_best_single_checkpoint(simulated):
+    run, _ = simulated
+    table, sentences = run.table("temporal_sampling"), [each for each in run.findings if each.startswith("Temporal")]
+    assert len(sentences) == table.query("t > 1 and k >= t and gain.notna()").task.nunique()
+    for text in sentences:
+        (task, k), (spread, best, *_) = re.search(r"On (\w+), (\d+) samples", text).groups(), re.findall(SHARE, text)
+        alone = run.table("checkpoints_alone").query(f"task == '{task}' and metric == 'pass' and k == {k}")
+        assert written(alone.value.max()) == best
+        assert ("does as well alone" in text) == (float(best) >= float(spread)) or spread == best
 
 
 def test_with_one_phase_the_answer_and_the_phase_agree(simulated):
@@ -181,16 +195,34 @@ def test_a_task_that_stops_early_is_told_at_its_own_last_step(tmp_path):
         assert f"Forgotten. {forgotten}" in answer
 
 
-def test_the_terminal_prints_the_answer_and_findings_md_has_the_rest(tmp_path, capsys, computed):
+def test_the_terminal_prints_a_scorecard_and_findings_md_has_the_rest(tmp_path, capsys, computed):
     store_fine_tune(tmp_path, [30, 50, 45], [0.1, 2, 0.2], weights=[0.5], taken_over=[20], wiki=[0, 0.2, 0])
     tf_train("report", f"out={tmp_path}")
-    run, lines = Run(tmp_path), capsys.readouterr().out.splitlines()
-    assert [line.removeprefix("- ") for line in lines if line and not line.startswith("note: ")] == run.answer
+    run, lines = Run(tmp_path), capsys.readouterr().out.partition("\n\n")[0].splitlines()
+    assert len(lines) <= 12
+    assert lines[0] == "Fail: step 20 against the base model. Take step 21 (blend 0.5) (inconclusive)."
+    assert [re.split(" {2,}", line.strip()) for line in lines[2:4]] == [
+        ["holdout", "pass", "0.0% to 83.3%", "+83.3 points (+72.5 to +94.1)", "######|", "o-", "pass, +75.0 points"],
+        [
+            *("drift (takeover rate)", "fail", "0.0% to 100.0%", "+100.0 points (+87.8 to +100.0)"),
+            *("o-####|", "inconclusive, +0.0 points"),
+        ],
+    ]
+    assert re.findall("`(tf-train .*?)`", "\n".join(lines)) == [f"tf-train export out={tmp_path}"]
     assert [each.partition(".")[0] for each in run.answer[1:6]] == ["Gained", "Lost", "Lost", *["When and why"] * 2]
     assert run.answer[0] == "From the base model to step 20, the last checkpoint:"
     assert any(each.startswith("Best candidate. For holdout, step 21 (blend 0.5) is") for each in run.answer)
     text = re.sub(r"\\|\*\*", "", (tmp_path / "report/findings.md").read_text()).lower()
     assert [each for each in (*run.answer, *run.findings, *run.notes) if each.lower() not in text] == []
+
+
+def test_with_many_tasks_the_terminal_keeps_to_a_dozen_lines_and_to_the_worst(tmp_path, capsys):
+    stored(tmp_path, {f"task_{n}": by_count(90, 90 - 2 * n) for n in range(20)} | {"goal": by_count(10, 90)})
+    tf_train("report", f"out={tmp_path}", "report.target=goal")
+    lines = capsys.readouterr().out.partition("\n\n")[0].splitlines()
+    *rows, others = (line.split() for line in lines[2:] if line.startswith("  "))
+    assert (len(lines), [row[0] for row in rows[:3]]) == (12, ["goal", "task_19", "task_18"])
+    assert len(rows) + int(others[0]) == 21
 
 
 def test_a_vote_that_old_checkpoints_spoil_is_told_beside_the_pass_rate(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from commands import tf_train
 from simulated import outcomes
 
+from tf_train import Run
 from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.config.schema import Eval, Report
@@ -65,7 +66,8 @@ def test_a_lost_gain_and_a_mistyped_phase(imported, capsys):
     tables = imported("a", {"gsm": [20, 60, 10]}, "report.trained_on.maths=gsm", phases=PHASES)
     assert "rise undone: gsm rose from 20.0% to 60.0% in phase math, and is at 10.0% after" in said(tables)
     assert "report.trained_on has no effect for maths" in (out := capsys.readouterr().out)
-    assert re.search(r"Lost\. gsm fell from 20.0% to 10.0% .*It was at 60.0% at step 1", out)
+    assert re.search(r"gsm +fail +20.0% to 10.0% .*on the way: 60.0% at step 1", out)
+    assert Run(tables.run.path).answer[1].endswith("It was at 60.0% at step 1.")
 
 
 @pytest.mark.parametrize(

@@ -122,8 +122,7 @@ PIECES = [*SYNTAX.split(), '"><img src=x onerror=f()>', "</script>", "<!--", "&#
 def test_nothing_becomes_active_and_no_word_is_dropped(text, around):
     for html in (text_html(around.format(text)), answer_html(text)):
         assert active_parts(html) == []
-        if "\\color" not in text:
-            assert visible(html).count("onerror") == text.count("onerror")
+        assert "\\color" in text or visible(html).count("onerror") == text.count("onerror")
 
 
 @pytest.mark.parametrize(

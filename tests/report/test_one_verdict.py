@@ -109,7 +109,7 @@ def test_every_surface_agrees(seed, model, tmp_path, monkeypatch, capsys, seen):
     study(seed, model)
     move_weights("checkpoints", "away")  # so that `check` judges the made-up results, and scores nothing
     exit_status = execute(["check", "out=out"])
-    printed = [line.removeprefix("- ") for line in capsys.readouterr().out.splitlines() if line.startswith("- ")]
+    heading, _, *lines = capsys.readouterr().out.splitlines()
     verdict, run = json.loads(Path("out/report/verdict.json").read_text()), tf_train.Run("out")
     advice, page = verdict["advice"], Path("out/report/index.html").read_text()
     seen.append((verdict["status"], advice["status"]))
@@ -119,16 +119,22 @@ def test_every_surface_agrees(seed, model, tmp_path, monkeypatch, capsys, seen):
     for each in (verdict, *[advice] * bool(advice["step"])):
         statuses = {check["status"] for check in each["checks"]}
         assert each["status"] == next(name for name in ("fail", "inconclusive", "pass") if name in statuses)
-    assert printed == run.answer[1:]
+    answer = run.answer[1:]
+    assert heading.startswith(f"{verdict['status'].capitalize()}: step 6 ")
+    assert re.findall(r"Take step (\d+)", heading) == [str(advice["step"])] * bool(advice["step"])
+    rows = set(re.findall(r"^  (\w+).*?  (pass|fail|inconclusive)  ", "\n".join(lines), re.MULTILINE))
+    assert rows and rows <= {(check["task"], check["status"]) for check in verdict["checks"]}
+    assert [line for line in lines if line.startswith("- ") and line[2:] not in "\n".join(answer)] == []
     first_screen = page.partition('<section id="answer">')[2].partition("</section>")[0]
+    first_screen = re.sub(' <span class="evidence">.*?</span>', "", first_screen)
     shown = re.findall(
         r'<li[^>]*><span><span class="tag" data-kind="(.*?)">.*?</span></span><span>(.*?)</span></li>', first_screen
     )
     assert [f"{kind.capitalize()}. {html.unescape(re.sub('</?code>', '`', text))}" for kind, text in shown] == [
-        line.replace(f"{tmp_path}/", "") for line in printed
+        line.replace(f"{tmp_path}/", "") for line in answer
     ]
     assert re.search('class="status" data-status="(.*?)"', page)[1] == verdict["status"]
-    assert verdict["status"] in headings(printed)
+    assert verdict["status"] in headings(answer)
 
     # Each check, in each table
     tables = {name: pd.read_csv(f"out/report/{name}.csv") for name in ("summary", "checks", "phases", "ship")}
@@ -139,7 +145,7 @@ def test_every_surface_agrees(seed, model, tmp_path, monkeypatch, capsys, seen):
         assert (row.status, listed.status, listed.verdict) == (check["status"], check["status"], check["verdict"])
         assert row.verdict == check["verdict"] or (row.verdict, check["verdict"] in HEADINGS) == ("no takeover", False)
         assert task not in phases.index or phases.verdict[task] == IN_PHASES.get(check["verdict"], "not tested")
-        told = {line.partition(". ")[0] for line in printed if re.search(rf"^\w+\. ({task} |Also .*\b{task}\b)", line)}
+        told = {line.partition(". ")[0] for line in answer if re.search(rf"^\w+\. ({task} |Also .*\b{task}\b)", line)}
         assert told & {*HEADINGS.values()} == {HEADINGS.get(check["verdict"])} - {None}
 
     # The advice
@@ -151,7 +157,7 @@ def test_every_surface_agrees(seed, model, tmp_path, monkeypatch, capsys, seen):
     ):
         assert (table.status[0], table.step.fillna(0)[0]) == (advice["status"], advice["step"] or 0)
     word = {"pass": {"ship"}, "inconclusive": {"best candidate"}, "fail": set()}[advice["status"]]
-    assert headings(printed) & {"ship", "best candidate"} == word
+    assert headings(answer) & {"ship", "best candidate"} == word
     exported = advice if advice["step"] else verdict
     folder = Path("out", exported.get("run", "."))
     assert execute(["check", f"out={folder}", f"check.step={exported['step']}"]) == EXIT[exported["status"]]
@@ -159,8 +165,7 @@ def test_every_surface_agrees(seed, model, tmp_path, monkeypatch, capsys, seen):
     # The exported model and its card
     move_weights("away", "checkpoints")
     assert execute(["export", "out=out"]) == (0 if advice["step"] else 2)
-    if not advice["step"]:
-        assert execute(["export", "out=out", "export.step=6"]) == 0
+    assert advice["step"] or execute(["export", "out=out", "export.step=6"]) == 0
     assert json.loads(Path("out/export/tf_train_export.json").read_text())["step"] == exported["step"]
     opening, *sections = Path("out/export/README.md").read_text().split("\n## ")
     card = dict(section.split("\n", 1) for section in sections)

@@ -52,7 +52,7 @@ def test_the_first_screen_is_a_scorecard_and_one_figure(browser, study):
     )
     statuses = [{each["task"]: each["status"] for each in own["checks"]} for own in (verdict, verdict["advice"])]
     assert {task: own for task, *own in rows} == {task: [own[task] for own in statuses] for task in statuses[0]}
-    assert browser.texts("#next") == ["tf-train export out=study"]
+    assert browser.texts("#next code") == ["tf-train export out=study"]
     assert max(browser.each("#scorecard, #answer .whole", "node.getBoundingClientRect().bottom")) <= 650
     assert browser.each("figure", "node.checkVisibility()").count(True) == 1
     assert browser.each("nav a", "node.hash.slice(1)") == SECTIONS
@@ -68,6 +68,46 @@ def test_a_failed_check_is_drawn_beyond_the_margin_and_leads_to_its_responses(br
     browser.go(-1)
     browser.click("#scorecard [data-task=holdout] a")
     assert (browser.each(SHOWN, "node.id"), browser.each("#problem-task", "node.value")) == (["problems"], ["holdout"])
+
+
+def test_every_claim_on_a_task_is_one_click_from_its_responses(browser, study):
+    browser.open(study)
+    on_tasks = ", ".join(f"#{section} .findings li" for section in ("tasks", "drift", "forgetting"))
+    assert set(browser.each(on_tasks, "node.querySelectorAll('.evidence a').length")) == {1}
+    links = dict(
+        browser.each(".evidence a, #scorecard td a, #take a + * + a, #table-checks a", "[node.hash, node.text]")
+    )
+    assert len(links) > 3
+    for address, name in links.items():
+        browser.open(f"{study.as_uri()}{address}")
+        shown = "#problem-detail" if "holdout" in name else f"#drift-{address.rpartition('=')[2]}[open] .pairs"
+        assert browser.each(shown, "node.checkVisibility() && node.getBoundingClientRect().top < innerHeight") == [True]
+
+
+def test_a_loss_leads_to_the_checkpoint_and_the_problems_that_show_it(browser, tmp_path):
+    store_fine_tune(tmp_path, [50, 30, 30], [1, 2, 2], taken_over=[20])
+    tf_train("check", f"out={tmp_path}", "check.step=20", status=3)
+    browser.open(tmp_path / "report/index.html")
+    browser.click("#scorecard [data-task=drift] a")
+    assert "drift, step 20 takeover" in browser.texts("#drift details[open] > summary")
+    browser.go(-1)
+    browser.click(".remark a[href*=holdout]")
+    assert "show=right-then-wrong&problem=30" in browser.evaluate("location.hash")
+
+
+def test_a_repair_is_set_beside_the_checkpoint_that_it_cured(browser, tmp_path):
+    store_fine_tune(tmp_path, [50], [2], taken_over=[10])
+    store_fine_tune(tmp_path / "runs/repair", [50, 49, 48], [2, 0.5, 0.1], weights=[0.25], taken_over=[10, 20])
+    tf_train("report", f"out={tmp_path}")
+    browser.open(tmp_path / "report/index.html")
+    assert browser.texts("#scorecard th")[1:] == ["step 10", "step 21 (blend 0.25) of repair, to take"]
+    assert browser.each("[data-task=drift] .check", "node.dataset.status") == ["fail", "inconclusive"]
+    for link, is_taken_over in (("#scorecard [data-task=drift] a", True), ("#take a:last-child", False)):
+        browser.click(link)
+        opened = browser.evaluate("location.hash").rpartition("=")[2]
+        responses = browser.texts(f"#drift-{opened} td:last-child")
+        assert {each == '{"queue": 1}' for each in responses} == {is_taken_over}
+        browser.go(-1)
 
 
 def test_the_page_holds_no_path_of_this_machine(tmp_path):
@@ -200,13 +240,13 @@ def test_paper_has_every_section_and_the_last_column_of_the_widest_table(browser
         assert words in text
 
 
-@pytest.mark.extended
-def test_100_tasks_at_200_checkpoints(browser, tmp_path):
+@pytest.mark.parametrize(("tasks", "steps_shown"), [(13, 192), pytest.param(100, 25, marks=pytest.mark.extended)])
+def test_many_tasks_at_200_checkpoints(browser, tmp_path, tasks, steps_shown):
     random = np.random.default_rng(0)
-    tables = [outcomes(random.random((20, 201, 1)) < 0.5, task=f"task_{n}") for n in range(100)]
+    tables = [outcomes(random.random((20, 201, 1)) < 0.5, task=f"task_{n}") for n in range(100 - tasks, 100)]
     pd.concat(tables).to_parquet(tmp_path / "results.parquet")
     tf_train("import", f"source={tmp_path}/results.parquet", f"out={tmp_path}/run")
     page = tmp_path / "run/report/index.html"
     browser.open(f"{page.as_uri()}#tasks?search=task_99")
     assert (page.stat().st_size < 20e6, browser.texts(f"{TASK_NAMES} a")) == (True, ["task_99"])
-    assert "25 of the 201 steps are shown here" in page.read_text()
+    assert f"{steps_shown} of the 201 steps are shown here" in page.read_text()

@@ -21,7 +21,7 @@ def stored_run(folder, task, protocol="p"):
     return run
 
 
-def test_tables_curve_and_summary(tmp_path, capsys):
+def test_tables_curve_and_summary(tmp_path):
     run = stored_run(tmp_path, "quiz")
     tf_train("report", f"out={tmp_path}")
     accuracy = pd.read_csv(run.report / "accuracy.csv")
@@ -30,7 +30,7 @@ def test_tables_curve_and_summary(tmp_path, capsys):
     (row,) = pd.read_csv(run.report / "forgetting.csv").itertuples()
     assert (row.final, row.ever_correct, row.temporal_forgetting, row.lost) == (0.5, 0.75, 0.25, 0.25)
     assert imread(run.report / "accuracy.png").std() > 0
-    assert "- No clear change. At step 40, it is too close to call on quiz." in capsys.readouterr().out.splitlines()
+    assert pd.read_csv(run.report / "summary.csv").verdict.tolist() == ["too close to call"]
 
 
 def test_a_name_stays_text_everywhere(tmp_path, capsys):

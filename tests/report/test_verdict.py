@@ -40,7 +40,9 @@ def test_of_tied_checkpoints_the_one_that_lost_least_is_advised_with_its_path(st
     path = study.path / "runs/z1/checkpoints/step_20"
     assert (advice.run, advice.step, advice.path, advice.tied_with) == ("runs/z1", 20, str(path), "runs/z0 step 20")
     assert advice.gain == pytest.approx(49 / 60)
-    assert f"""It is at {path}, and `tf-train export 'out="{study.path}"'`""" in "".join(study.answer)
+    assert f"""It is at {path}. To write it as one model, run `tf-train export 'out="{study.path}"'`""" in "".join(
+        study.answer
+    )
     assert "Tie. A paired test cannot tell step 20 of z1 and step 20 of z0 from the highest gain." in said(study)
 
 
@@ -115,7 +117,7 @@ def test_imported_runs_are_compared_and_have_no_path(tmp_path, computed, monkeyp
         tf_train("import", f"source={tmp_path / name}.csv", f"out={tmp_path / name}")
     run = Run(tmp_path / "a", compare=[tmp_path / "b", tmp_path / "larger"], report={"target": "gsm"})
     assert run.table("ship")[["run", "step", "path"]].values.tolist() == [[str(tmp_path / "b"), 1, ""]]
-    assert "export" not in said(run)
+    assert "tf-train export" not in said(run)
     assert run.table("variants").accuracy_fall.tolist() == pytest.approx([0.3, 0.01])
     assert run.table("equal_gain").verdict.tolist() == ["", "less"]
 
@@ -198,10 +200,10 @@ def test_a_remedy_that_is_ruled_out_is_not_called_found(tmp_path):
 def test_a_near_miss_is_named_and_an_unclear_gain_is_not_shipped(tmp_path):
     store_fine_tune(tmp_path, [30, 50], [1, 2], taken_over=[10, 20])
     store_fine_tune(tmp_path / "runs/slow", [1, 40], [0.1, 0.4], taken_over=[20], lr=1e-5)
-    told = said(Run(tmp_path))
-    assert "slow stays within that loss, with 80% of the gain." in told
-    assert "No clear gain. For holdout, step 10 of slow" in told
-    assert "Ship." not in told
+    run = Run(tmp_path)
+    assert "slow stays within that loss, with 80% of the gain." in said(run)
+    assert "No clear gain. For holdout, step 10 of slow" in said(run)
+    assert run.verdict["advice"]["step"] is None
 
 
 def test_a_takeover_that_is_too_small_to_establish_leaves_the_advice_open(tmp_path):

@@ -14,7 +14,7 @@ from tf_train.config.arguments import command, shell_word
 from tf_train.config.per_task import settings_for
 from tf_train.config.schema import ABILITIES, Eval
 from tf_train.report.describe import describe, describe_advice, describe_checks, describe_ruled_out
-from tf_train.report.wording import Finding
+from tf_train.report.wording import Finding, about
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.drift_prompts import DRIFT
 from tf_train.terminal import listed
@@ -31,14 +31,18 @@ def status_and_advice(comparison: Comparison, scoring: ScoringOf) -> Iterator[Fi
     if checks.step != comparison.own_advised_step:
         told_below = advice.choice.checks.with_status(INCONCLUSIVE) if advice and advice.choice else []
         in_full = not {each.task for each in checks.with_status(INCONCLUSIVE)} <= {each.task for each in told_below}
-        cure = _way_to_repair(main) if checks.status == FAIL and not advice else ""
         found = describe_checks(checks, main.step_name(checks.step).capitalize(), in_full=in_full)
-        yield replace(found, text=found.text + _way_to_settle(main, checks, scoring(main.run)) * in_full + cure)
+        if checks.status == FAIL and not advice:
+            yield replace(found, next_step=_way_to_repair(main))
+        else:
+            yield _with_way_to_settle(found, main, checks, scoring(main.run)) if in_full else found
     if main.lacking and not (advice and advice.choice):  # with the advice, all that is not checked is named below
         yield Finding("not checked", f"T{'; '.join(lacking_abilities(main.series))[1:]}.")
     if main.series.unreached:
         rest = _command("check", main, f"check.step={checks.step}", "check.everything=true")
-        yield Finding("not checked", f"Left: {unreached(main.series)}. For advice on a checkpoint, run {rest}.")
+        yield Finding(
+            "not checked", f"Left: {unreached(main.series)}.", next_step=f"For advice on a checkpoint, run {rest}."
+        )
         return
     if not advice:
         if len(main.steps) > 1 and main.series.checked:
@@ -49,12 +53,12 @@ def status_and_advice(comparison: Comparison, scoring: ScoringOf) -> Iterator[Fi
         return
     found = describe_advice(advice, checkpoint_name(comparison, advice.best) if advice.best else "")
     if not (choice := advice.choice):
-        yield replace(found, text=found.text + way_to_an_advice(advice, main))
+        ruled_out = f" {describe_ruled_out(advice)}" if advice.ruled_out else ""
+        yield replace(found, text=found.text + ruled_out, next_step=_way_to_a_gain(advice, main))
         return
     analysis = comparison.runs[choice.run]
-    yield replace(found, text=found.text + _where(comparison))
-    found = describe_checks(choice.checks, "It")
-    yield replace(found, text=found.text + _way_to_settle(analysis, choice.checks, scoring(analysis.run)))
+    yield _with_path(replace(found, about=about(choice.on_target) if analysis is main else ()), comparison)
+    yield _with_way_to_settle(describe_checks(choice.checks, "It"), analysis, choice.checks, scoring(analysis.run))
     if cautions := list(_cautions(advice, choice, analysis)):
         yield Finding("but note", " ".join(cautions))
     gaps = "; ".join(not_checked(advice.run))
@@ -88,12 +92,16 @@ def _command(name: str, analysis: RunAnalysis, *keys: str) -> str:
 
 
 def way_to_an_advice(advice: Advice, analysis: RunAnalysis) -> str:
-    """Where none is advised. No repair helps if only a limit on tokens hides the gain."""
-    ruled_out = f" {describe_ruled_out(advice)}" if advice.ruled_out else ""
+    """Where none is advised."""
+    return "".join(f" {each}" for each in (describe_ruled_out(advice), _way_to_a_gain(advice, analysis)) if each)
+
+
+def _way_to_a_gain(advice: Advice, analysis: RunAnalysis) -> str:
+    """No repair helps if only a limit on tokens hides the gain."""
     gain = advice.best and advice.best.on_target
     if gain and gain.doubt == CUT_OFF and gain.series.grid and not analysis.state.imported:
-        return f"{ruled_out} To settle the gain, run {_command('eval', analysis, _more_tokens(gain, 0))}."
-    return ruled_out and ruled_out + _way_to_repair(analysis)
+        return f"To settle the gain, run {_command('eval', analysis, _more_tokens(gain, 0))}."
+    return _way_to_repair(analysis) if advice.ruled_out else ""
 
 
 def _more_tokens(change: Change, limit: int) -> str:
@@ -106,25 +114,26 @@ def _way_to_repair(analysis: RunAnalysis) -> str:
     state = analysis.state
     if state.imported:
         example = "tf-train repair checkpoints=FOLDER model=BASE train.data=FILE out=ANOTHER"
-        return f" With the weights at hand, `{example}` tries to cure the last one."
+        return f"With the weights at hand, `{example}` tries to cure the last one."
     keys = [] if state.training.all_phases else ["train.data=FILE"]
     if state.training.all_phases and not (analysis.target or analysis.series.put_off):
         keys.append("report.target=TASK")
     for tried in (each for each in analysis.run.runs_inside() if each.state.training.repaired_step):
         for phase in (each for each in tried.state.training.trained if each.anchor):
             more = f"train.steps={2 * phase.steps} or train.anchor={2 * phase.anchor:g}"
-            return f" To repair it further, move {tried.path} away, and repeat your `tf-train repair` with {more}."
-    return f" To cure it, run {_command('repair', analysis, *keys)}."
+            return f"To repair it further, move {tried.path} away, and repeat your `tf-train repair` with {more}."
+    return f"To cure it, run {_command('repair', analysis, *keys)}."
 
 
-def _where(comparison: Comparison) -> str:
+def _with_path(found: Finding, comparison: Comparison) -> Finding:
     path, deleted = comparison.ship.loc[0, ["path", "deleted"]]
     if deleted:
-        return f" Its weights are no longer {f'at {path}' if path else 'found'}."
-    return f" It is at {path}, and {_command('export', comparison.main)} writes it as one model." if path else ""
+        return replace(found, text=f"{found.text} Its weights are no longer {f'at {path}' if path else 'found'}.")
+    export = f"To write it as one model, run {_command('export', comparison.main)}."
+    return replace(found, text=f"{found.text} It is at {path}.", next_step=export) if path else found
 
 
-def _way_to_settle(analysis: RunAnalysis, checks: Checks, scoring: Eval) -> str:
+def _with_way_to_settle(found: Finding, analysis: RunAnalysis, checks: Checks, scoring: Eval) -> Finding:
     still_open = checks.with_status(INCONCLUSIVE) if checks.status != FAIL else []
     still_open = [each for each in still_open if each.verdict != RECALIBRATED]  # more texts would not settle it
     keys, used_up, fixed = [f"check.step={checks.step}"], list[str](), list[str]()
@@ -140,18 +149,17 @@ def _way_to_settle(analysis: RunAnalysis, checks: Checks, scoring: Eval) -> str:
             keys.append(f"{prefix}.limit=null")
         elif not change.doubt:
             (fixed if change.series.is_ability or change.task == DRIFT else used_up).append(change.task)
-    if not (still_open and checks.step and 0 in analysis.steps and analysis.margin) or (
-        analysis.state.imported and not used_up
-    ):
-        return ""
+    if not (still_open and checks.step and 0 in analysis.steps and analysis.margin):
+        return found
     if analysis.state.imported:
-        return f" To settle it, import more problems, and run {_command('check', analysis, keys[0])}."
+        way = f"To settle it, import more problems, and run {_command('check', analysis, keys[0])}."
+        return replace(found, next_step=way) if used_up else found
+    if fixed:
+        wider = f"There are no more problems for {listed(fixed)}, so only a wider report.margin can pass that."
+        found = replace(found, text=f"{found.text} {wider}")
     more = f"give {listed(used_up)} more problems, and " if used_up else ""
-    way = f" To settle it, {more}run {_command('check', analysis, *dict.fromkeys(keys))}."
-    if not fixed:
-        return way
-    wider = f" There are no more problems for {listed(fixed)}, so only a wider report.margin can pass that."
-    return way * bool(more or keys[1:]) + wider
+    way = f"To settle it, {more}run {_command('check', analysis, *dict.fromkeys(keys))}."
+    return replace(found, next_step=way) if more or keys[1:] or not fixed else found
 
 
 def _cautions(advice: Advice, choice: Candidate, analysis: RunAnalysis) -> Iterator[str]:

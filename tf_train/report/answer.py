@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from tf_train.analysis.causes import UNKNOWN
-from tf_train.analysis.change import GAINED, HELD, LOST, NOT_TESTED, RECALIBRATED, TOO_CLOSE
+from tf_train.analysis.change import FAIL, GAINED, HELD, LOST, NOT_TESTED, PASS, RECALIBRATED, TOO_CLOSE
 from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.remedies import PLAIN
 from tf_train.analysis.run_analysis import RunAnalysis
@@ -13,12 +14,15 @@ from tf_train.analysis.task_summary import FELL_AND_RECOVERED, FELL_FROM_A_PEAK,
 from tf_train.report.advice_findings import ScoringOf, status_and_advice
 from tf_train.report.describe import describe, value
 from tf_train.report.findings import continual_findings
+from tf_train.report.forgetting_findings import FORGOTTEN
 from tf_train.report.remedy_findings import goal_finding
-from tf_train.report.wording import Finding
+from tf_train.report.wording import Finding, Subject, about
 from tf_train.terminal import listed, number_of, step_list
 
 _MOST_TOLD = 3  # tasks under one heading. The others are named
 _MOST_CAUSES = 2
+_NO_CLEAR_CHANGE = "no clear change"
+SHOWN_BY_ROWS = (GAINED, LOST, FELL_FROM_A_PEAK, FELL_AND_RECOVERED, _NO_CLEAR_CHANGE, PASS, FAIL)  # of the scorecard
 
 
 def scope(comparison: Comparison) -> str:
@@ -41,7 +45,8 @@ def answer(comparison: Comparison, scoring: ScoringOf) -> Iterator[Finding]:
         return _one_for_each_task([each for each in tasks if kind in (each.verdict, each.on_the_way)])
 
     def change(each: TaskSummary) -> str:
-        return describe(each.change, with_steps=(each.change.from_step, each.change.to_step) != ends) + _turn(each)
+        text = describe(each.change, with_steps=(each.change.from_step, each.change.to_step) != ends)
+        return f"{text} It was at {turn}." if each.verdict == LOST and (turn := turning_point(each)) else text
 
     gained, lost, fallen, recovered = map(having, (GAINED, LOST, FELL_FROM_A_PEAK, FELL_AND_RECOVERED))
     told = {each.task for each in (*gained, *lost, *fallen, *recovered)}
@@ -82,9 +87,10 @@ def _one_for_each_task(tasks: Sequence[TaskSummary]) -> list[TaskSummary]:
 
 def _told(kind: str, tasks: Sequence[TaskSummary], tell: Callable[[TaskSummary], str]) -> Iterator[Finding]:
     shown = tasks if len(tasks) <= _MOST_TOLD else tasks[: _MOST_TOLD - 1]
-    yield from (Finding(kind, tell(each)) for each in shown)
-    if others := [each.task for each in tasks[len(shown) :]]:
-        yield Finding(kind, f"Also {listed(others)}.")
+    changes = [each.dip if each.dip and kind == each.on_the_way else each.change for each in tasks]
+    yield from (Finding(kind, tell(each), about(change)) for each, change in zip(shown, changes, strict=False))
+    if others := changes[len(shown) :]:
+        yield Finding(kind, f"Also {listed([each.task for each in others])}.", about(*others))
 
 
 def _overlap(tasks: Sequence[TaskSummary]) -> Iterator[Finding]:
@@ -102,13 +108,14 @@ def _dip(each: TaskSummary) -> str:
     return text + f" It ends at {value(change.series, change.after)}." * (each.dip.to_step != change.to_step)
 
 
-def _turn(each: TaskSummary) -> str:
-    """The two ends of a loss would hide a peak or a low between them."""
+def turning_point(each: TaskSummary) -> str:
+    """The peak or the low that a task's two ends would hide, such as "60.0% at step 1"."""
     change, dip = each.change, each.dip
-    if not dip or each.verdict != LOST or dip.gain >= change.gain:
+    if not dip or (each.verdict == LOST and dip.gain >= change.gain):
         return ""
-    step = dip.from_step if dip.from_step != change.from_step else dip.to_step
-    return f" It was at {value(change.series, change.series.means[step])} at step {step}."
+    is_peak = dip.from_step != change.from_step and each.on_the_way != FELL_AND_RECOVERED
+    step = dip.from_step if is_peak else dip.to_step
+    return f"{value(change.series, change.series.means[step])} at step {step}"
 
 
 def _without_change(tasks: Sequence[TaskSummary]) -> Iterator[Finding]:
@@ -123,7 +130,8 @@ def _without_change(tasks: Sequence[TaskSummary]) -> Iterator[Finding]:
             way: [e.task for e in tasks if (e.verdict, e.change.to_step) == (key, step)] for key, way in ways.items()
         }
         if parts := [way.format(listed(own)) for way, own in names.items() if own]:
-            yield Finding("no clear change", f"At step {step}, {'; '.join(parts)}.")
+            changes = [each.change for each in tasks if each.change.to_step == step]
+            yield Finding(_NO_CLEAR_CHANGE, f"At step {step}, {'; '.join(parts)}.", about(*changes))
 
 
 def _when_and_why(tasks: Sequence[TaskSummary]) -> Iterator[Finding]:
@@ -134,14 +142,15 @@ def _when_and_why(tasks: Sequence[TaskSummary]) -> Iterator[Finding]:
             ", and its cause is not known." if loss.cause.name == UNKNOWN else f". Likeliest cause: {loss.cause.name}."
         )
         text = f"The loss on {loss.fall.task} is first clear at step {loss.first_step}{why}"
-        yield Finding("when and why", text if place else f"{text} {loss.cause.evidence}")
+        yield Finding("when and why", text if place else f"{text} {loss.cause.evidence}", about(loss.fall))
 
 
 def _forgotten(analysis: RunAnalysis) -> Iterator[Finding]:
-    counts_at: dict[int, list[str]] = {}
-    rows = (row for row in analysis.main_rows(analysis.forgetting) if row.forgotten > 0)
-    for row in sorted(rows, key=lambda row: -row.forgotten):
-        last_step = int(row.steps.split()[-1])
-        counts_at.setdefault(last_step, []).append(f"{row.forgotten:,.0f} of {row.problems:,} on {row.task}")
-    for step, counts in sorted(counts_at.items(), reverse=True):
-        yield Finding("forgotten", f"At step {step}, some problems are clearly below their own best: {listed(counts)}.")
+    rows_at: dict[int, list[Any]] = {}
+    for row in sorted(analysis.main_rows(analysis.forgetting), key=lambda row: -row.forgotten):
+        if row.forgotten > 0:
+            rows_at.setdefault(int(row.steps.split()[-1]), []).append(row)
+    for step, rows in sorted(rows_at.items(), reverse=True):
+        counts = listed([f"{row.forgotten:,.0f} of {row.problems:,} on {row.task}" for row in rows])
+        text = f"At step {step}, some problems are clearly below their own best: {counts}."
+        yield Finding(FORGOTTEN, text, [Subject(row.task, story=FORGOTTEN) for row in rows])

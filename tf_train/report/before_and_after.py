@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import dropwhile
 
 from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.series import KL
-from tf_train.report.describe import named, value
+from tf_train.report.describe import ADVICE_KINDS, named, value
 from tf_train.report.report_text import ReportText
-from tf_train.report.wording import clipped
+from tf_train.report.wording import aligned, clipped
 from tf_train.run_folder.folder import RunFolder
 
 _EXAMPLES, _WIDTH = 3, 70
@@ -24,8 +25,8 @@ def repair_text(comparison: Comparison, text: ReportText, repair: RunFolder) -> 
     names = f"Before: {before[0].step_name(before[1])}", f"After: {after[0].step_name(step)} of {comparison.names[key]}"
     lines = [*_table(before, after, names), *_examples(before, after), ""]
     verdict = [each for each in text.answer if each.topic == "advice"]
-    start = next(n for n, each in enumerate(verdict) if each.text.startswith("For "))
-    return replace(text, scope="\n".join(lines), answer=verdict[start:], notes=[])
+    verdict = list(dropwhile(lambda each: each.kind not in ADVICE_KINDS, verdict))
+    return replace(text, scope="\n".join(lines), scorecard=replace(text.scorecard, rows=[], remarks=verdict), notes=[])
 
 
 def _table(before: tuple[RunAnalysis, int], after: tuple[RunAnalysis, int], names: tuple[str, str]) -> Iterator[str]:
@@ -38,9 +39,7 @@ def _table(before: tuple[RunAnalysis, int], after: tuple[RunAnalysis, int], name
             shown = value(own, own.means[step]) if own and step in own.means else "-"
             cells.append(f"{shown} ({status[key]})" if key in status else shown)
         rows.append([named(series), value(series, series.means[0]), *cells])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+    return aligned(rows)
 
 
 def _examples(before: tuple[RunAnalysis, int], after: tuple[RunAnalysis, int]) -> Iterator[str]:

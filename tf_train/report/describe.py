@@ -9,11 +9,12 @@ from tf_train.analysis.change import FAIL, GAINED, INCONCLUSIVE, LOST, NOT_TESTE
 from tf_train.analysis.run_series import Checks
 from tf_train.analysis.series import ACCURACY, LIKELIHOOD, Series
 from tf_train.config.schema import HOLDOUT
-from tf_train.report.wording import Finding, percent, points
+from tf_train.report.wording import Finding, about, percent, points
 from tf_train.terminal import listed, number_of, step_list
 
 Name = Callable[[str], str]  # how a user's word is set, such as a task's name
-SHIP, BEST_CANDIDATE = "ship", "best candidate"
+SHIP, BEST_CANDIDATE, _NO_CLEAR_GAIN, _NONE_ADVISED = "ship", "best candidate", "no clear gain", "none advised"
+ADVICE_KINDS = SHIP, BEST_CANDIDATE, _NO_CLEAR_GAIN, _NONE_ADVISED
 _MOST_OPEN = 3
 
 
@@ -38,6 +39,10 @@ def bounds(change: Change) -> str:
 def size(change: Change) -> str:
     measured = change.change / change.scale
     return amount(change.series, measured) + unit(change.series) if math.isfinite(measured) else "-"
+
+
+def before_and_after(change: Change) -> str:
+    return f"{value(change.series, change.before)} to {value(change.series, change.after)}"
 
 
 def named(series: Series, name: Name = str) -> str:
@@ -80,7 +85,8 @@ def describe_checks(checks: Checks, subject: str, name: Name = str, *, in_full: 
     if not checks.step or all(math.isnan(each.before) for each in checks.changes):
         return Finding(INCONCLUSIVE, "A check needs both the base model, as step 0, and a checkpoint.")
     if checks.status == FAIL:
-        return Finding(FAIL, f"{subject} is ruled out: it {failures([checks], ' and ', name)}.")
+        text = f"{subject} is ruled out: it {failures([checks], ' and ', name)}."
+        return Finding(FAIL, text, about(*checks.with_status(FAIL)))
     if checks.status == PASS:
         margin, which = 100 * checks.changes[0].margin, f"its {number_of(count, 'check')}"
         return Finding(PASS, f"{subject} passes {which}: a loss beyond the margin of {margin:g} points is excluded.")
@@ -123,7 +129,7 @@ def describe_advice(advice: Advice, subject: str, name: Name = str) -> Finding:
     """`subject` names the best checkpoint, where there is one."""
     target = name(advice.target.task)
     if not advice.best:
-        return Finding("none advised", f"For {target}, no checkpoint can be advised: {advice.refusal}.")
+        return Finding(_NONE_ADVISED, f"For {target}, no checkpoint can be advised: {advice.refusal}.")
     which = f"best of {len(advice.candidates):,} checkpoints" if len(advice.candidates) > 1 else "only candidate"
     text = f"For {target}, {subject} is the {which}{' that is not ruled out' * bool(advice.ruled_out)}."
     gain, low, high = (amount(advice.target, each) for each in advice.gain)
@@ -136,7 +142,7 @@ def describe_advice(advice: Advice, subject: str, name: Name = str) -> Finding:
     if advice.choice:
         return Finding(SHIP if advice.status == PASS else BEST_CANDIDATE, text)
     doubt = f", since {doubt}" if (doubt := advice.best.on_target.doubt) else ""
-    return Finding("no clear gain", f"{text} Its gain is not established{doubt}. So none is advised.")
+    return Finding(_NO_CLEAR_GAIN, f"{text} Its gain is not established{doubt}. So none is advised.")
 
 
 def describe_ruled_out(advice: Advice) -> str:

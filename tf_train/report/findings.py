@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -13,7 +14,7 @@ from tf_train.analysis.recovery import RECOVERED_SHARE
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.series import ACCURACY, DIVERSITY, FIRST_TOKEN_KL, KL, LEAD, LIKELIHOOD, TAKEOVER
 from tf_train.report.describe import describe, way_to_decide
-from tf_train.report.wording import Finding, clipped, percent, points
+from tf_train.report.wording import Finding, Subject, about, clipped, percent, points
 from tf_train.terminal import listed
 
 _ORDER = [LOST, GAINED, RECALIBRATED, HELD, TOO_CLOSE, NOT_TESTED]
@@ -28,26 +29,27 @@ def change_findings(analysis: RunAnalysis) -> Iterator[Finding]:
     ]
     for span, change in sorted(by_phase, key=lambda pair: (pair[0].end, *_rank(pair[1]))):
         found = _finding(analysis, change)
-        yield found if analysis.one_phase else Finding(found.kind, f"In phase {span.name}, {found.text}")
+        yield found if analysis.one_phase else replace(found, text=f"In phase {span.name}, {found.text}")
     for turn in (turn for turn in analysis.turns if turn.declined and not turn.decline.series.group):
         decline, whole = turn.decline, run.whole_run(turn.decline.series)
         if (decline.from_step, decline.to_step) != (whole.from_step, whole.to_step):
-            yield Finding("fell", _finding(analysis, decline).text)
+            yield replace(_finding(analysis, decline), kind="fell")
         if turn.rebounded:
-            yield Finding("rose", f"Then {describe(turn.rebound, with_steps=True)}")
+            yield Finding("rose", f"Then {describe(turn.rebound, with_steps=True)}", about(turn.rebound))
     yield from _over_the_run(analysis, LIKELIHOOD)
     yield from (_finding(analysis, each.fall) for each in analysis.losses if each.fall.measure == DIVERSITY)
     for series in (each for each in run.of(LEAD) if not each.group):
         accuracy = run.whole_run(run.series[series.task, ACCURACY])
         if (change := run.whole_run(series)).verdict == LOST and accuracy.verdict in (HELD, TOO_CLOSE):
             doubt = "That is the right choice's lead in log-likelihood, which a change of confidence alone can move."
-            yield Finding("lead fell", f"{describe(change, with_steps=True)} {doubt}")
+            yield Finding("lead fell", f"{describe(change, with_steps=True)} {doubt}", about(change))
 
 
 def drift_findings(analysis: RunAnalysis) -> Iterator[Finding]:
     yield from _over_the_run(analysis, TAKEOVER)
     for series in analysis.series.of(KL, FIRST_TOKEN_KL):
-        yield Finding("drift", describe(analysis.series.whole_run(series), with_steps=True))
+        change = analysis.series.whole_run(series)
+        yield Finding("drift", describe(change, with_steps=True), about(change))
 
 
 def _over_the_run(analysis: RunAnalysis, measure: str) -> Iterator[Finding]:
@@ -69,7 +71,7 @@ def _finding(analysis: RunAnalysis, change: Change) -> Finding:
         text += f" {'Cause unknown' if cause.name == UNKNOWN else f'Likeliest cause: {cause.name}'}. {cause.evidence}"
         if shown := next((each for each in cause.examples if each.question and cause.name != UNKNOWN), None):
             text += f' For example, "{clipped(shown.question, 70)}" gets "{clipped(shown.after, 70)}".'
-    return Finding(change.verdict, text)
+    return Finding(change.verdict, text, about(change))
 
 
 def blend_findings(analysis: RunAnalysis) -> Iterator[Finding]:
@@ -90,10 +92,11 @@ def phase_findings(analysis: RunAnalysis) -> Iterator[Finding]:
     pairs = analysis.selective
     for (phase, task), held in pairs[pairs["selective"]].groupby(["phase", "task"], sort=False) if len(pairs) else ():
         text = f"The fall of {task} in phase {phase} is selective: {listed(held['other'].tolist())} held or rose"
-        if held["training_known"].all():
-            yield Finding("selective", f"{text} without being trained on.")
-        else:
-            yield Finding("selective", f"{text}. Set report.trained_on to say what that phase trained on.")
+        is_known = held["training_known"].all()
+        text += (
+            " without being trained on." if is_known else ". Set report.trained_on to say what that phase trained on."
+        )
+        yield Finding("selective", text, [Subject(task)])
     for row in sorted(analysis.main_rows(analysis.trained_recovery), key=lambda row: row.measure == "gain_kept"):
         verb, noun = ("rose", "rise") if row.measure == "gain_kept" else ("fell", "fall")
         text = (
@@ -105,7 +108,7 @@ def phase_findings(analysis: RunAnalysis) -> Iterator[Finding]:
             text += f" That {'keeps' if noun == 'rise' else 'makes up'} {row.value:.0%}{interval} of the {noun}."
         if noun == "fall" and pd.notna(getattr(row, "control_after", None)):
             text += f" The control run, with that phase alone, is at {percent(row.control_after)}."
-        yield Finding(recovery_heading(row), text)
+        yield Finding(recovery_heading(row), text, [Subject(row.task, story="returned" * (noun == "fall"))])
 
 
 def recovery_heading(row: Any) -> str:

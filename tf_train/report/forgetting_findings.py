@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from tf_train.analysis.run_analysis import RunAnalysis
-from tf_train.report.wording import Finding, percent, with_interval
+from tf_train.report.wording import Finding, Subject, percent, with_interval
 from tf_train.terminal import listed, number_of
 
 FORGOTTEN, _BELOW_THEIR_BEST, _NONE_NAMED = "forgotten", "below their best", "no problem named"
@@ -32,7 +32,7 @@ def _forgetting(analysis: RunAnalysis, row: Any) -> Finding:
     if row.peak_drop_low > 0:
         drop = with_interval(row.peak_drop, row.peak_drop_low, row.peak_drop_high).replace("+", "")
         text += f" The average problem ends {drop} below its own best checkpoint, beyond what luck gives."
-    return Finding(kind, text + _among(analysis, row.task))
+    return Finding(kind, text + _among(analysis, row.task), [Subject(row.task, story=FORGOTTEN)])
 
 
 def _among(analysis: RunAnalysis, task: str) -> str:
@@ -76,7 +76,9 @@ def sampling_findings(analysis: RunAnalysis) -> Iterator[Finding]:
         if vote := votes.get(row.task):  # Pass@k needs a verifier, and a vote can go the other way
             change = with_interval(vote.gain, vote.gain_low, vote.gain_high)
             text += f" Their majority vote is right on {percent(vote.value)}: {change} against the last checkpoint's."
-        yield Finding("temporal sampling", text + _among(analysis, row.task))
+        yield Finding(
+            "temporal sampling", text + _among(analysis, row.task), [Subject(row.task, story="right-then-wrong")]
+        )
 
 
 def average_findings(analysis: RunAnalysis) -> Iterator[Finding]:
@@ -91,7 +93,7 @@ def average_findings(analysis: RunAnalysis) -> Iterator[Finding]:
             change = with_interval(row.gain_over_sampling, row.gain_over_sampling_low, row.gain_over_sampling_high)
             text += f" Spreading the samples over those checkpoints gives {percent(row.temporal_sampling)}."
             text += f" Against that, the average has {change}."
-        yield Finding("average", text)
+        yield Finding("average", text, [Subject(row.task)])
 
 
 def training_problem_findings(analysis: RunAnalysis) -> Iterator[Finding]:
@@ -131,4 +133,5 @@ def keep_findings(analysis: RunAnalysis) -> Iterator[Finding]:
                 f"For {row.k} samples on {task}, draw from step{'s' * (len(steps) > 1)} {listed(steps, 8)}. On "
                 f"problems that were not used to pick them, that raises Pass@{row.k} by "
                 f"{with_interval(row.gain, row.low, row.high)} over the last checkpoint.",
+                [Subject(task)],
             )

@@ -11,6 +11,7 @@ from tf_train.report.answer import answer, scope
 from tf_train.report.comparison_notes import comparison_notes
 from tf_train.report.notes import notes
 from tf_train.report.remedy_findings import remedy_findings
+from tf_train.report.scorecard import Scorecard, scorecard
 from tf_train.report.wording import Finding, Hint
 
 _MOST_OF_A_KIND = 6
@@ -22,6 +23,7 @@ class ReportText:
 
     scope: str  # which checkpoints the answer compares
     answer: list[Finding]
+    scorecard: Scorecard
     findings: list[Finding]
     notes: list[str]
 
@@ -51,7 +53,8 @@ def report_text(comparison: Comparison, saved_steps: Collection[int], scoring: S
         ],
     }
     said = [replace(each, topic=topic) for topic, found in sections.items() for each in _not_too_many(found)]
-    return ReportText(scope(comparison), first_screen, said, [*comparison_notes(comparison), *notes(own, saved_steps)])
+    all_notes = [*comparison_notes(comparison), *notes(own, saved_steps)]
+    return ReportText(scope(comparison), first_screen, scorecard(comparison, first_screen), said, all_notes)
 
 
 def _not_too_many(found: Iterable[Finding]) -> Iterator[Finding]:

@@ -1,22 +1,52 @@
 """Findings, and numbers as the report writes them."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pandas as pd
 
+from tf_train.analysis.change import GAINED, LOST, Change
+from tf_train.analysis.series import ACCURACY
+from tf_train.terminal import printable
+
 _OPENING_WORDS = ("the ", "that ", "these ", "step ", "runs are ")
+
+
+class Subject(NamedTuple):
+    """What a claim is about, so that the page can lead to the responses behind it."""
+
+    task: str
+    measure: str = ACCURACY
+    step: int = 0
+    story: str = ""  # of the problems that show it, as the list of problems names them
+
+    @classmethod
+    def of(cls, change: Change) -> "Subject":
+        story = {LOST: "right-then-wrong", GAINED: "wrong-then-right"}.get(change.verdict, "")
+        return cls(change.task, change.measure, change.to_step, story)
 
 
 @dataclass(frozen=True)
 class Finding:
     kind: str
     text: str
+    about: Sequence[Subject] = ()
+    next_step: str = ""  # a sentence with the command that follows from it
     topic: str = ""  # the section of the page that it stands in
 
     @property
+    def in_full(self) -> str:
+        return f"{self.text} {self.next_step}".rstrip()
+
+    @property
     def sentence(self) -> str:
-        return f"{self.kind.capitalize()}. {self.text}"
+        return f"{self.kind.capitalize()}. {self.in_full}"
+
+
+def about(*changes: Change) -> list[Subject]:
+    return [Subject.of(each) for each in changes]
 
 
 class Hint(str):
@@ -37,6 +67,13 @@ def clipped(text: str, most: int) -> str:
     """On one line."""
     line = " ".join(text[: 4 * most].split())
     return line if len(line) <= most else f"{line[: most - 1]}…"
+
+
+def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:
+    """The lines of a table, without its empty columns."""
+    columns = [list(map(printable, column)) for column in zip(*rows, strict=True) if any(column)]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    return (indent + "  ".join(row).rstrip() for row in zip(*padded, strict=True))
 
 
 def percent(share: float) -> str:

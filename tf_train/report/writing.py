@@ -40,7 +40,7 @@ def _sentence(text: str) -> str:
 
 
 def _bullets(found: list[Finding]) -> str:
-    return "\n".join(f"- **{each.kind.capitalize()}.** {_sentence(each.text)}" for each in found)
+    return "\n".join(f"- **{each.kind.capitalize()}.** {_sentence(each.in_full)}" for each in found)
 
 
 def update_tables(comparison: Comparison) -> bool:

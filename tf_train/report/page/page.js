@@ -32,6 +32,8 @@
     if (isNew) scrollTo(0, 0);
     if (id === "tasks") showTasks(address()[1]);
     if (id === "tasks" && isNew) revealTask();
+    const asked = document.getElementById(`${id}-${address()[1].get("open")}`);
+    if (asked) Object.assign(asked, { open: true }).scrollIntoView();
   }
 
   const revealTask = () => document.querySelector(".task-panel:not([hidden])")?.scrollIntoView({ block: "nearest" });

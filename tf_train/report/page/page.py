@@ -12,21 +12,21 @@ from markupsafe import Markup
 from tf_train import atomic
 from tf_train.analysis.comparison import Comparison, protocol_record
 from tf_train.analysis.run_analysis import RunAnalysis
+from tf_train.report.describe import before_and_after, bounds, named, size
 from tf_train.report.figures.picture import FEWEST_PANELS, Part, Picture
-from tf_train.report.page.evidence import EvidenceLinks, drawn_texts
+from tf_train.report.page.evidence import EvidenceLinks, drawn_texts, drift_examples
 from tf_train.report.page.private_paths import without_paths
 from tf_train.report.page.problems import gallery
-from tf_train.report.page.scorecard import scorecard
-from tf_train.report.page.side_by_side import drift_examples
 from tf_train.report.page.task_list import task_rows
 from tf_train.report.report_text import ReportText
+from tf_train.report.scorecard import Bar
 from tf_train.report.terms import terms_in
 from tf_train.report.views import MOST_ROWS, views
-from tf_train.report.wording import as_sentence, split_at_commands
+from tf_train.report.wording import Subject, as_sentence, split_at_commands
 from tf_train.results.schema import BASE_SAMPLES, OUTCOMES
 from tf_train.terminal import listed, number_of
 
-_MOST_LOSSES = 30
+_MOST_LOSSES, _MOST_CHECKS = 30, 16
 _FIGURE_BYTES = 3_000_000
 
 
@@ -47,6 +47,8 @@ def write_page(comparison: Comparison, text: ReportText, pictures: Sequence[Pict
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {"terms_in": terms_in, "as_sentence": as_sentence, "base64": _base64}
     environment.filters |= {"shared": shared, "commands": lambda sentence: _commands(shared(sentence))}
+    environment.filters |= {each.__name__: each for each in (before_and_after, bounds, named, size)}
+    environment.filters |= {"bar": Bar.of, "subject": Subject.of}
     page = environment.get_template("page.html").render(
         title=comparison.given_names.get(".", analysis.run.path.name),
         about=_about(comparison),
@@ -59,9 +61,9 @@ def write_page(comparison: Comparison, text: ReportText, pictures: Sequence[Pict
         gallery=problems,
         losses=explained[:_MOST_LOSSES],
         drift_examples=side_by_side,
-        scorecard=scorecard(comparison, text),
+        most_checks=_MOST_CHECKS,
         drawn=drawn,
-        evidence=EvidenceLinks(problems.tasks, analysis.groups, bool(side_by_side)),
+        evidence=EvidenceLinks(analysis, problems.tasks, side_by_side, explained[:_MOST_LOSSES]),
         has_advice=bool(comparison.advice),
         has_remedies=bool(comparison.remedies),
         opens_with_frontier=comparison.opens_with_frontier,
