@@ -76,26 +76,38 @@ def test_with_no_sandbox_it_is_refused(monkeypatch, tmp_path):
         sandbox.require_sandbox.__wrapped__()
 
 
+def code_task(name, data, limit):
+    definition = Definition(name, built_in_folder() / name.partition("_")[0] / f"{name}.yaml")
+    return harness_task(definition, str(data), Eval(limit=limit, run_code=True))
+
+
 @pytest.mark.parametrize("limit", [12, pytest.param(None, marks=pytest.mark.extended)])
 @pytest.mark.parametrize("name", ["humaneval", "humaneval_instruct", "mbpp", "mbpp_instruct"])
 def test_reference_solutions_pass_and_empty_ones_fail(real_data, name, limit):
-    definition = Definition(name, built_in_folder() / name.partition("_")[0] / f"{name}.yaml")
-    task = harness_task(definition, str(real_data), Eval(limit=limit, run_code=True))
-    grader, first = OutcomeGrader(task), task.problems[0]
+    task = code_task(name, real_data, limit)
+    grader = OutcomeGrader(task)
     end = "\n```\nThat is all." if name.endswith("instruct") else ""
     right = grader.grade_all([{"response": each.solution["content"] + end} for each in task.problems], task.problems)
     assert [each["problem_id"] for each in right if not each["correct"]] == []
     for response in ("", "    pass"):
         wrong = grader.grade_all([{"response": response}] * len(task.problems), task.problems)
         assert {each["correct"] for each in wrong} == {False}
-    if name == "humaneval":
-        assert [each.question for each in task.problems] == [each.row["prompt"] for each in task.problems]
-        assert (task.stop, task.is_completion) == (("\nclass", "\ndef", "\n#", "\nif", "\nprint"), True)
-    if name == "mbpp":
-        assert (first.question.count("[DONE]"), first.question.endswith("[BEGIN]\n")) == (3, True)
 
 
-@pytest.mark.extended
+def test_the_prompts_are_lm_evals(real_data):
+    task = code_task("humaneval", real_data, 12)
+    assert [each.question for each in task.problems] == [each.row["prompt"] for each in task.problems]
+    assert (task.stop, task.is_completion) == (("\nclass", "\ndef", "\n#", "\nif", "\nprint"), True)
+    (first,) = code_task("mbpp", real_data, 1).problems
+    assert (first.question.count("[DONE]"), first.question.endswith("[BEGIN]\n")) == (3, True)
+
+
+def test_mbpps_set_up_code_runs_between_the_solution_and_its_tests(real_data):
+    task = code_task("mbpp", real_data, None)
+    (problem,) = [each for each in task.problems if each.row["test_setup_code"]]
+    assert OutcomeGrader(task).grade({"response": problem.solution["content"]}, problem)["correct"]
+
+
 def test_the_retention_suite_loads(real_data, capsys):
     tasks = load_tasks(["retention"], str(real_data), Eval(limit=1, run_code=True))
     names = {"mmlu", "hellaswag", "winogrande", "truthfulqa_mc2", "ifeval", "gsm8k", "wikitext", "drift", "humaneval"}

@@ -69,13 +69,17 @@ def test_a_users_group_equals_lm_eval_problem_by_problem(model, computed, chat):
     tf_train("eval", "out=run", f"model={model}", "tasks=[suite.yaml]", f"eval.chat_template={chat}")
     outcomes, expected = load_outcomes("run"), theirs()
     assert outcomes.groupby("task").correct.agg(["size", "any"]).values.tolist() == [[6, True]] * 3
-    for outcome in outcomes.itertuples():
-        sample = expected[outcome.task][int(outcome.problem_id)]
-        assert outcome.correct == bool(sample.get("acc", sample.get("exact_match")))
-        if outcome.task == "pick":
-            assert list(outcome.choice_log_probs) == pytest.approx([r[0][0] for r in sample["resps"]], rel=1e-5)
-        elif outcome.task == "write":
-            assert outcome.response == sample["resps"][0][0]
+    pairs = {
+        task: [(outcome, expected[task][int(outcome.problem_id)]) for outcome in own.itertuples()]
+        for task, own in outcomes.groupby("task")
+    }
+    for outcome, sample in pairs["pick"]:
+        assert outcome.correct == bool(sample["acc"])
+        assert list(outcome.choice_log_probs) == pytest.approx([r[0][0] for r in sample["resps"]], rel=1e-5)
+    for outcome, sample in pairs["write"]:
+        assert (outcome.correct, outcome.response) == (bool(sample["exact_match"]), sample["resps"][0][0])
+    for outcome, sample in pairs["finish"]:
+        assert outcome.correct == bool(sample["acc"])
 
 
 def test_mmlu_is_its_subjects_with_examples_from_data_dir(capsys):
