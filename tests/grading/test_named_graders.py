@@ -10,7 +10,6 @@ from stored_outcomes import store_responses
 from tiny import make_run, write_rows
 
 from tf_train import load_outcomes
-from tf_train.grading import custom
 from tf_train.grading.built_in import NAMED
 from tf_train.prompting.responses import ResponseFormat
 
@@ -42,7 +41,7 @@ def run(model, tmp_path, monkeypatch, computed):
     """A run whose model says the same of every problem, beside files named as the graders are."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ResponseFormat, "complete", lambda *_: (TOKYO, False))
-    monkeypatch.setattr(custom, "_helper", None)  # no second process
+    monkeypatch.setattr("tf_train.grading.custom._helper", None)  # no second process
     for name in ("contains", "contains.py", ".py"):
         (tmp_path / name).write_text("raise SystemExit")
     write_rows(tmp_path / "cities.jsonl", [{"question": "Capital?", "answer": "Tokyo"}])

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tf_train import is_correct
 from tf_train.config.schema import Eval
-from tf_train.grading import grader
-from tf_train.grading.grader import canonical, grade
+from tf_train.grading.grader import Grade, canonical, grade
+from tf_train.grading.rules import pool
 from tf_train.tasks.catalog import load_tasks
 
 KINDS = [
@@ -92,7 +92,7 @@ def test_a_stated_formula_is_read_whole():
     ],
 )
 def test_only_what_follows_the_thought_counts(response, answer):
-    assert grade(response, "4") == grader.Grade(answer, False)
+    assert grade(response, "4") == Grade(answer, False)
 
 
 VOTES = [
@@ -123,9 +123,9 @@ def test_a_canonical_number_keeps_its_value(value):
 
 
 def test_each_distinct_pair_is_graded_once():
-    before = grader._once.cache_info().misses
+    before = pool._memo.cache_info().misses
     assert all(is_correct(f"Try {n}: \\boxed{{\\sqrt{{1331}}}}", r"11\sqrt{11}") for n in range(50))
-    assert grader._once.cache_info().misses == before + 1
+    assert pool._memo.cache_info().misses == before + 1
 
 
 @pytest.mark.parametrize("wrapping", ["{}", r"\boxed{{{}}}", r"\boxed{{\text{{{}}}+1}}", r"$\variable{{{}}}$"])

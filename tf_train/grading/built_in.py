@@ -7,8 +7,8 @@ from tf_train.errors import UserError
 from tf_train.grading import grader as rules
 from tf_train.grading.grader import Grade
 from tf_train.grading.rules.extraction import bare_reference, marked_answer, tagged
-from tf_train.grading.rules.json_values import json_form, stated_json
 from tf_train.grading.rules.prose import contains, text_form
+from tf_train.grading.rules.structured import json_form, stated_json
 from tf_train.prompting.responses import after_thought
 
 

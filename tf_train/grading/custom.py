@@ -6,9 +6,9 @@ thread, and catch that failure as a wrong answer.
 
 import numbers
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -25,8 +25,9 @@ SECONDS_AN_ANSWER = 60.0
 _WAY_OF_CALLING = 2  # raise it when a function gets other arguments, or its result is read otherwise
 _OTHER_SCALES = "A reward on another scale can return a dict, with its 'score' and that number as 'acc'"
 RIGHT_FROM = 0.5  # where partial credit has to be counted as right or wrong
-_helper, _turn = HelperProcess(), threading.Lock()
-_warm: set[str] = set()
+_helper, _helper_lock = HelperProcess(), threading.Lock()
+_prepared: set[str] = set()
+_kept: dict[str, "CustomGrader"] = {}  # in the second process, each grader's first copy, which has loaded its code
 
 
 class GraderFailed(Exception):
@@ -41,20 +42,48 @@ class Attempt:
     row: Mapping[str, Any] | None
 
 
-class CustomGrader(Protocol):
+class Grader(Protocol):
+    """A task's own, in place of the rules."""
+
     @property
     def name(self) -> str:
         """It changes whenever a grade can."""
 
+    def grade(self, attempt: Attempt) -> Grade: ...
+
+
+class CustomGrader(ABC):
+    """A `Grader` that runs in the second process. Its `repr` identifies it there."""
+
+    @abstractmethod
     def prepare(self) -> None:
         """Import what it needs, outside the time limit."""
 
+    @abstractmethod
     def score(self, attempt: Attempt) -> tuple[str | None, object]:
         """The answer that it found, and its value for it."""
 
+    def grade(self, attempt: Attempt) -> Grade:
+        with _helper_lock:
+            try:
+                if repr(self) not in _prepared:
+                    _helper.submit(_prepare, self).result()
+                    _prepared.add(repr(self))
+                scoring = _helper.submit(_score, self, attempt)
+                try:
+                    answer, value = scoring.result(SECONDS_AN_ANSWER)
+                except TimeoutError:
+                    _helper.kill()
+                    _prepared.clear()
+                    return Grade(None, False, timed_out=True, score=0.0)
+            except (Exception, SystemExit) as error:
+                error.__cause__ = None  # the other process's traceback
+                raise GraderFailed(str(error) if isinstance(error, GraderFailed) else root_cause(error)) from None
+        return Grade(answer or None, value >= RIGHT_FROM, score=value)
+
 
 @dataclass(frozen=True)
-class FunctionGrader:
+class FunctionGrader(CustomGrader):
     function: UserFunction
     name: str
 
@@ -66,50 +95,26 @@ class FunctionGrader:
                 "or name a function, as module:function or file.py:function."
             )
         found = UserFunction.find(path, "eval.grader", row=None)
-        # A copy that has not loaded its code, since it must travel to another process.
-        return cls(
-            UserFunction(found.name, found.folder), f"function:{fingerprint(found.fingerprint, _WAY_OF_CALLING)}"
-        )
+        unloaded = UserFunction(found.name, found.folder)  # since it must travel to another process
+        return cls(unloaded, f"function:{fingerprint(found.fingerprint, _WAY_OF_CALLING)}")
 
     def prepare(self) -> None:
-        _kept(self).fingerprint  # noqa: B018
+        self.function.path  # noqa: B018
 
     def score(self, attempt: Attempt) -> tuple[str | None, object]:
-        text = attempt.response
-        row = dict(attempt.row or {})
-        value = _kept(self).call(text, attempt.reference, attempt.prompt, row=row, **for_reward(row))
+        text, row = attempt.response, dict(attempt.row or {})
+        value = self.function.call(text, attempt.reference, attempt.prompt, row=row, **for_reward(row))
         marked = marked_answer(text)
         return text.strip().rpartition("\n")[2].strip() if marked is None else marked, value
 
 
-@cache
-def _kept(grader: FunctionGrader) -> UserFunction:
-    """So that its file runs once."""
-    return grader.function
-
-
-def grade_with(grader: CustomGrader, attempt: Attempt) -> Grade:
-    with _turn:
-        try:
-            if grader.name not in _warm:
-                _helper.submit(grader.prepare).result()
-                _warm.add(grader.name)
-            scoring = _helper.submit(_score, grader, attempt)
-            try:
-                answer, value = scoring.result(SECONDS_AN_ANSWER)
-            except TimeoutError:
-                _helper.kill()
-                _warm.clear()
-                return Grade(None, False, timed_out=True, score=0.0)
-        except (Exception, SystemExit) as error:
-            error.__cause__ = None  # the other process's traceback
-            raise GraderFailed(str(error) if isinstance(error, GraderFailed) else root_cause(error)) from None
-    return Grade(answer or None, value >= RIGHT_FROM, score=value)
+def _prepare(grader: CustomGrader) -> None:
+    _kept.setdefault(repr(grader), grader).prepare()
 
 
 def _score(grader: CustomGrader, attempt: Attempt) -> tuple[str | None, float]:
     try:
-        answer, value = grader.score(attempt)
+        answer, value = _kept.setdefault(repr(grader), grader).score(attempt)
     except Exception as error:  # one of the user's own classes could not be sent back
         raise GraderFailed(root_cause(error)) from None
     value = value.item() if hasattr(value, "item") else value

@@ -1,10 +1,7 @@
 """The rules that grade a generated answer, for GRPO's reward and for evaluation alike."""
 
 import re
-import threading
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
 
 from tf_train.grading.rules import verbal
 from tf_train.grading.rules.extraction import (
@@ -18,13 +15,17 @@ from tf_train.grading.rules.extraction import (
     unwrapped,
     without_text_commands,
 )
-from tf_train.grading.rules.json_values import json_form, stated_json
 from tf_train.grading.rules.kinds import Kind, kind_of
-from tf_train.grading.rules.languages import OTHER_CUE, WORKING_CUE, language_of
+from tf_train.grading.rules.languages import OTHER_CUE, UNSPACED, WORKING_CUE, guess_language, in_ascii, spaced
 from tf_train.grading.rules.literals import FORMS, closing_literal, grade_literal
-from tf_train.grading.rules.locales import IDEOGRAPHIC_NUMBER, ideographic_value, with_plain_numbers
-from tf_train.grading.rules.numerals import number_text, plain_number
-from tf_train.grading.rules.pool import shared_pool
+from tf_train.grading.rules.numerals import (
+    IDEOGRAPHIC_NUMBER,
+    ideographic_value,
+    number_text,
+    plain_number,
+    with_plain_numbers,
+)
+from tf_train.grading.rules.pool import ask_once, shared_pool
 from tf_train.grading.rules.prose import states, text_form
 from tf_train.grading.rules.quantities import (
     Quantity,
@@ -36,22 +37,21 @@ from tf_train.grading.rules.quantities import (
     scales_asked,
     units_conflict,
 )
-from tf_train.grading.rules.scripts import UNSPACED, in_ascii, spaced
-from tf_train.grading.rules.sql import sql_form, stated_sql
-from tf_train.grading.rules.votes import unit_apart, with_unit
+from tf_train.grading.rules.structured import json_form, sql_form, stated_json, stated_sql
+from tf_train.grading.rules.votes import unit_apart
 from tf_train.prompting.responses import after_thought
 
 RULES = "rules-"
 # Raise this with any change that can alter a grade. Stored responses are then graded again.
 GRADER_VERSION = f"{RULES}4"
 
-_CPU_SECONDS = {"equivalent": 5, "answer_in": 5, "canonical_form": 2}
 _PROSE_READ = 20_000  # characters at the end of a response
 _AROUND_A_BOX = 1000
 _NUMBER = re.compile(r"-?[0-9][0-9,]*(\.[0-9]*[1-9])?[.0]*")
 _NUMBERS = re.compile(r"\[[-\d\s.,\[\]]+\]")
 _FUNCTION = re.compile(r"(?:pi|sin|cos|tan|ln|log|exp)\b")
 _LONGEST_LABEL = 4  # words
+_UNITS_LEFT_OUT = ("", "USD", "degree")  # of a vote, since models put these signs on or leave them off at will
 _SCIENTIFIC = re.compile(r"\\(?:times|cdot)\s*10\s*\^")
 _OPERATION = re.compile(r"[\d)}]\s*(?:[-+*^\u00d7\u00f7]|\\times|\\cdot|\\div)\s*[-\d({\\]|\\sqrt")
 _NAME = re.compile(r"[A-Za-z]{3}|[A-Za-z]+_?\d+")  # as a product, it would equal its anagrams
@@ -123,7 +123,7 @@ def final_answer(response: str) -> str | None:
         return query
     said = in_ascii(said)
     found = closing_literal(said)
-    if found and not (language_of(said) not in (None, "en") and quantity_of(with_plain_numbers(found, None))):
+    if found and not (guess_language(said) not in (None, "en") and quantity_of(with_plain_numbers(found, None))):
         return found
     passage = unwrapped(verbal.stated_passage(said))
     is_label = kind_of(passage) == Kind.WORDS and len(passage.split()) <= _LONGEST_LABEL
@@ -162,12 +162,12 @@ def canonical_formula(answer: str) -> str:
         return verbal.latin_letter(letter[1])
     value, unit = unit_apart(answer)
     if value != answer:
-        return with_unit(canonical_formula(value), unit)
-    formula = _without_things(plain_notation(answer))
+        return canonical_formula(value) + ("" if unit in _UNITS_LEFT_OUT else f" {unit}")
+    formula = _with_noun_as_text(plain_notation(answer))
     if not is_bare_formula(formula) or _NAME.fullmatch(formula):
         return " ".join(answer.casefold().removesuffix(".").split())
     try:
-        return _once("canonical_form", formula).reply() or answer
+        return ask_once("canonical_form", formula) or answer
     except TimeoutError:
         return answer
 
@@ -195,7 +195,7 @@ def _grade_text(response: str, marked: str | None, reference: str) -> Grade:
     if text_form(response) == text_form(reference):
         return Grade(response.strip(), True)
     response = response[-_PROSE_READ:]
-    sentences = [verbal.stated_passage(response), *verbal.telling_sentences(response)]
+    sentences = [verbal.stated_passage(response), *verbal.answer_sentences(response)]
     if any(states(each, reference) for each in sentences):
         return Grade(reference, True)
     return Grade(sentences[0].strip() or None, False)
@@ -217,7 +217,7 @@ def _grade_formula_or_words(response: str, marked: str | None, reference: str, q
 def _grade_math(response: str, marked: str | None, reference: str, question: str) -> Grade:
     if marked and marked.isdecimal() and reference.isdecimal() and not beside_the_box(response, marked):
         return Grade(marked, marked.lstrip("0") == reference.lstrip("0"))  # most answers, and quickly
-    language = language_of(response, question)
+    language = guess_language(response, question)
     references = _readings_of(reference, language)
     if any(map(quantity_of, references)) or not reference:
         is_english = language in (None, "en")
@@ -281,7 +281,7 @@ def _stated_value(text: str, is_marked: bool, reference: str) -> tuple[str | Non
     )
     both_counted = len(text) < 200 and _COUNTED.fullmatch(text) and _COUNTED.fullmatch(reference)
     is_whole = is_formula or bool(both_counted)
-    answer = text if is_whole else shared_pool().ask(_CPU_SECONDS["answer_in"], "answer_in", text)
+    answer = text if is_whole else shared_pool().ask("answer_in", text)
     if answer and number and not is_marked and _is_working(answer, division="/" in text and not number[1]):
         return "", is_whole
     return answer or None, is_whole
@@ -316,10 +316,11 @@ def _equal(answer: str, reference: str) -> bool:
     # Where a decimal is near the other number, one of them may have been rounded.
     if said is not None and meant is not None and (said == meant or abs(said - meant) > 0.005):
         return said == meant
-    return _once("equivalent", _without_things(answer), _without_things(reference)).reply()
+    return ask_once("equivalent", _with_noun_as_text(answer), _with_noun_as_text(reference))
 
 
-def _without_things(formula: str) -> str:
+def _with_noun_as_text(formula: str) -> str:
+    """The algebra would read "18 eggs" as a product."""
     counted = _COUNTED.fullmatch(formula) if len(formula) < 200 else None
     return f"{counted[1]} \\text{{{formula[counted.end(1) :]}}}" if counted and len(formula.split()[1]) > 2 else formula
 
@@ -331,25 +332,3 @@ def _is_working(answer: str, division: bool) -> bool:
     """
     result = _SCIENTIFIC.sub("e", re.sub(r"\^\s*\{?\\(?:circ|mathrm|text)", "", answer.rpartition("=")[2]))
     return bool(_OPERATION.search(result)) or (division and ("/" in result or "frac" in result))
-
-
-class _Question:
-    """Threads that have the same question wait for one reply. A time-out is remembered too."""
-
-    def __init__(self, function: str, *arguments: str) -> None:
-        self._function, self._arguments, self._lock = function, arguments, threading.Lock()
-        self._reply: Any = None
-
-    def reply(self) -> Any:
-        with self._lock:
-            if self._reply is None:
-                try:
-                    self._reply = shared_pool().ask(_CPU_SECONDS[self._function], self._function, *self._arguments)
-                except TimeoutError:
-                    self._reply = TimeoutError
-        if self._reply is TimeoutError:
-            raise TimeoutError
-        return self._reply
-
-
-_once = lru_cache(maxsize=1 << 19)(_Question)

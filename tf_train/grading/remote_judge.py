@@ -26,7 +26,6 @@ LONGEST_WAIT = 600.0  # seconds. A server that asks for more is not asked again
 MOST_WAITS = 5  # in a row for a busy server, with no answer to any request between them
 REPLY_TOKENS = (1024, 4096, 16_384)  # a reply that is cut off before its verdict is asked for again with the next
 _AT_ONCE = 32
-_TRANSIENT = (408, 409)
 _TOO_LONG = re.compile(r"context[ _](?:length|window)|too long|maximum model length", re.IGNORECASE)
 _TOO_MANY_TOKENS = re.compile(r"too (?:large|big|high)|at most|exceed|less than", re.IGNORECASE)
 _REPLY = re.compile(r"\W*(yes|no)\b(?! (?:or|and|idea|way|answer)\b|/)", re.IGNORECASE)
@@ -132,17 +131,13 @@ class _Server:
                 self._backoff.wait(pauses.pop(0))
 
     def _ask(self, pair: Pair, tokens: int) -> JudgeVerdict:
-        while True:
-            reply = self._post(pair, tokens)
-            if not _is_busy(reply):
-                break
+        reply = self._post(pair, tokens)
         if reply.is_success:
             return _read(reply, tokens)
-        # Where it is the longer reply that does not fit, the judge has read the answer, and None would be kept.
+        # None is stored for good, so it is only for an answer that does not fit beside the shortest reply.
         if reply.status_code in (400, 413) and _TOO_LONG.search(reply.text) and tokens == REPLY_TOKENS[0]:
             return None
-        failure = _Transient if reply.is_server_error or reply.status_code in _TRANSIENT else _NoVerdict
-        raise failure(_described(reply))
+        raise (_Transient if _is_transient(reply) else _NoVerdict)(_described(reply))
 
     def _post(self, pair: Pair, tokens: int) -> httpx.Response:
         """The first request goes alone, so that the others are in a form that the server takes."""
@@ -153,6 +148,7 @@ class _Server:
         return self._send(pair, tokens)
 
     def _send(self, pair: Pair, tokens: int) -> httpx.Response:
+        """Again and again, while the server is busy or refuses an option that can be left out."""
         while True:
             self._backoff.wait()
             request = {"model": self._model, "messages": [{"role": "user", "content": question(pair)}]}
@@ -164,11 +160,11 @@ class _Server:
                 raise _Transient(f"{type(error).__name__}: {first_line(error)}") from None
             if reply.is_success:
                 self._backoff.answered()
-            elif _is_busy(reply):
+                return reply
+            if reply.status_code == 429 or (_is_transient(reply) and _retry_after(reply) is not None):
                 self._backoff.busy(sent, _retry_after(reply), _described(reply))
-            elif self._adapt(options, reply):
-                continue
-            return reply
+            elif not self._adapt(options, reply):
+                return reply
 
     def _adapt(self, options: dict[str, Any], refusal: httpx.Response) -> bool:
         """Whether it names an option that reasoning models refuse. If so, no later request has that."""
@@ -188,9 +184,8 @@ class _Server:
         return False
 
 
-def _is_busy(reply: httpx.Response) -> bool:
-    may_pass = reply.is_server_error or reply.status_code in _TRANSIENT
-    return reply.status_code == 429 or (may_pass and _retry_after(reply) is not None)
+def _is_transient(reply: httpx.Response) -> bool:
+    return reply.is_server_error or reply.status_code in (408, 409)
 
 
 def _retry_after(reply: httpx.Response) -> float | None:

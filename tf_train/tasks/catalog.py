@@ -16,8 +16,7 @@ from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.abilities.members import ability_task
 from tf_train.tasks.competitions import COMPETITIONS, competition_task
 from tf_train.tasks.drift_prompts import DRIFT, drift_task
-from tf_train.tasks.harness.data import NotInDataDir
-from tf_train.tasks.harness.definitions import built_in_folder, definitions, is_built_in, is_yaml
+from tf_train.tasks.harness.definitions import NotInDataDir, built_in_folder, definitions, is_built_in, is_yaml
 from tf_train.tasks.harness.loading import DEFINITIONS, harness_task, study_task
 from tf_train.tasks.own_file import file_task, rows_task
 from tf_train.tasks.problem import Measure, Task

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from tf_train.tasks.problem import Measure, Problem, Task
-from tf_train.tasks.spread import spread
+from tf_train.tasks.problem import Measure, Problem, Task, spread
 
 DRIFT = "drift"
 

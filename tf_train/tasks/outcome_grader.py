@@ -8,11 +8,10 @@ from dataclasses import replace
 from tf_train.data.columns import label
 from tf_train.digest import fingerprint
 from tf_train.errors import RunError
-from tf_train.grading import grader as rules
 from tf_train.grading.built_in import DEFAULT, is_built_in_version
 from tf_train.grading.choices import pick
-from tf_train.grading.code import CodeGrader
-from tf_train.grading.custom import Attempt, CustomGrader, FunctionGrader, GraderFailed, grade_with
+from tf_train.grading.custom import Attempt, FunctionGrader, GraderFailed
+from tf_train.grading.grader import Grade
 from tf_train.grading.rules.extraction import bare_reference
 from tf_train.grading.rules.kinds import Kind, kind_of
 from tf_train.prompting.responses import after_thought
@@ -87,9 +86,8 @@ class OutcomeGrader:
             grade = self._grade(outcome, problem)
         except GraderFailed as error:
             self.failures.append(f"problem {problem.id}: {error}")
-            return (
-                outcome | dict.fromkeys(["correct", "rule_correct", "score", "grader"]) | {"failure": "grader_failed"}
-            )
+            ungraded = dict.fromkeys(["correct", "rule_correct", "score", "grader"])
+            return outcome | ungraded | {"failure": "grader_failed"}
         causes = {"timed_out": grade.timed_out, "cut_off": outcome.get("cut_off"), "no_answer": not grade.answer}
         written = grade.answer and _shortened(grade.answer)
         has_form = is_built_in_version(grader) and not grade.timed_out
@@ -104,29 +102,25 @@ class OutcomeGrader:
             "grader": grader,
         }
 
-    def _grade(self, outcome: Outcome, problem: Problem) -> rules.Grade:
+    def _grade(self, outcome: Outcome, problem: Problem) -> Grade:
         grader, scores, response = self.task.grader, outcome.get("choice_log_probs"), outcome["response"]
         assert not isinstance(grader, AbilityGrader)
         if scores and grader:
-            verdict = _ask(grader, Attempt(scores, problem.reference, problem.question, problem.row))
+            verdict = grader.grade(Attempt(scores, problem.reference, problem.question, problem.row))
             return replace(verdict, answer=outcome["answer"])
         if scores:
-            return rules.Grade(outcome["answer"], outcome["answer"] in problem.reference.split(","))
+            return Grade(outcome["answer"], outcome["answer"] in problem.reference.split(","))
         if problem.completion:
-            return rules.Grade(response.strip() or None, response.strip() == problem.reference)
+            return Grade(response.strip() or None, response.strip() == problem.reference)
         if response is None:  # imported with its answer alone
             answer = outcome["written_answer"]
             response = f"\\boxed{{{answer}}}" if answer else ""
         if not grader:
             return self.task.built_in.grade(response, problem.reference, problem.question)
         if (said := after_thought(response)) is None:
-            return rules.Grade(None, False, score=0.0)
+            return Grade(None, False, score=0.0)
         said = said if said == response else said.lstrip()
-        return _ask(grader, Attempt(said, problem.reference, problem.question, problem.row))
-
-
-def _ask(grader: CustomGrader | CodeGrader, attempt: Attempt) -> rules.Grade:
-    return grader.grade(attempt) if isinstance(grader, CodeGrader) else grade_with(grader, attempt)
+        return grader.grade(Attempt(said, problem.reference, problem.question, problem.row))
 
 
 def describe_graders(graders: Iterable[OutcomeGrader]) -> list[str]:

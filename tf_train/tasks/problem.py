@@ -1,21 +1,20 @@
 """`Task` and `Problem`: what a checkpoint is asked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from functools import cached_property
 from typing import Any
 
 from tf_train.data.columns import label
-from tf_train.data.conversations import Turns, as_messages, as_turns, identifying
+from tf_train.data.conversations import Message, Turns, as_messages, as_turns, identifying
 from tf_train.digest import fingerprint
 from tf_train.grading.built_in import DEFAULT, BuiltInGrader
-from tf_train.grading.code import CodeGrader
-from tf_train.grading.custom import CustomGrader
+from tf_train.grading.custom import Grader
 from tf_train.tasks.abilities.rules import AbilityGrader
 
 
-def _identity(turns: Turns) -> Turns:
+def _identifying_turns(turns: Turns) -> Turns:
     return as_turns(identifying(as_messages(turns)))
 
 
@@ -34,8 +33,8 @@ class Choice:
     gaps: tuple[str, str] = (" ", "")  # before the continuation, in plain text and under a template
 
     @property
-    def seen(self) -> tuple[Any, ...]:
-        unusual = (_identity(self.turns), self.gaps) if self.turns or self.gaps != Choice.gaps else ()
+    def identity(self) -> tuple[Any, ...]:
+        unusual = (_identifying_turns(self.turns), self.gaps) if self.turns or self.gaps != Choice.gaps else ()
         return self.text, self.context, self.continuation, *unusual
 
 
@@ -56,8 +55,9 @@ class Problem:
     @cached_property
     def content(self) -> str:
         """A fingerprint of all that the model sees. Neither the id nor the reference can change a response."""
-        more = ([_identity(self.turns)] if self.turns else []) + ([self.completion.seen] if self.completion else [])
-        return fingerprint(self.question, [choice.seen for choice in self.choices], *more)
+        more: list[Any] = [_identifying_turns(self.turns)] if self.turns else []
+        more += [self.completion.identity] if self.completion else []
+        return fingerprint(self.question, [choice.identity for choice in self.choices], *more)
 
     @property
     def right_choice(self) -> Choice | None:
@@ -98,7 +98,7 @@ class Task:
     stop: tuple[str, ...] = ()
     per_character: bool = False  # options are compared by likelihood a character, lm-eval's acc_norm
     sampling: Sampling = Sampling()
-    grader: CustomGrader | CodeGrader | AbilityGrader | None = None  # instead of the rules
+    grader: Grader | AbilityGrader | None = None  # instead of the rules
     source: str = ""  # the entry of `tasks=` that it came from
     group: str | None = None
     built_in: BuiltInGrader = DEFAULT  # for generated answers, where there is no `grader`
@@ -112,6 +112,11 @@ class Task:
         return bool(self.problems[0].choices)
 
 
-def assistant_turn(text: str) -> dict[str, str]:
-    """For a `Problem.solution`."""
+def assistant_turn(text: str) -> Message:
     return {"role": "assistant", "content": text}
+
+
+def spread(kinds: Iterable[Sequence[Problem]]) -> list[Problem]:
+    """The kinds take turns in proportion to their sizes, so that the first few, which `eval.limit` keeps, are fair."""
+    placed = [((number + 0.5) / len(kind), item) for kind in kinds for number, item in enumerate(kind)]
+    return [item for _, item in sorted(placed, key=lambda pair: pair[0])]

@@ -12,8 +12,7 @@ from typing import Any
 import sympy
 from math_verify import verify
 
-from tf_train.grading.rules.notation import tidy
-from tf_train.grading.rules.parts import Part, inside, readings, split
+from tf_train.grading.rules.notation import Part, inside, readings, split, tidy
 from tf_train.grading.rules.values import as_set, exact, is_number, value_of
 
 _SMALL = 1e-3

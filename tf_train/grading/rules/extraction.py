@@ -68,15 +68,10 @@ def tagged(text: str) -> str | None:
     limit = len(text)
     for opening in reversed(openings):
         held, *after = _TAG_CLOSES.split(text[opening.end() : limit], maxsplit=1)
-        if not parts and after and _BOX.search(after[0]):
-            return None
-        if (
-            not parts
-            and after
-            and "solution" in opening[0].lower()
-            and (after_cue(after[0]) or marked_answer(after[0]))
-        ):
-            return None
+        if not parts and after:
+            is_solution = "solution" in opening[0].lower()
+            if _BOX.search(after[0]) or (is_solution and (after_cue(after[0]) or marked_answer(after[0]))):
+                return None
         joint = _TAG_JOINT.fullmatch(after[0]) if after and len(after[0]) < 40 else None
         if parts and not joint:
             break
@@ -133,11 +128,8 @@ def _closing_brace(text: str, start: int, limit: int) -> int | None:
 def stated_formula(text: str) -> str | None:
     """What follows a closing "the answer is", where that is LaTeX. math-verify reads 2\\sqrt{3} there as 2."""
     stated = _STATED.search(text.rstrip().rpartition("\n")[2][-300:])
-    return (
-        stated[1]
-        if stated and re.search(r"\\[a-z]|[\u03c0\u221a^]", stated[1]) and is_bare_formula(stated[1])
-        else None
-    )
+    is_latex = stated and re.search(r"\\[a-z]|[\u03c0\u221a^]", stated[1])
+    return stated[1] if stated and is_latex and is_bare_formula(stated[1]) else None
 
 
 def bare_reference(reference: str) -> str:

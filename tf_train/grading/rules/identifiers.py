@@ -2,7 +2,7 @@
 
 import re
 
-from tf_train.grading.rules.parts import BARE_UNIT
+from tf_train.grading.rules.units import BARE_UNIT
 
 PHONE = re.compile(
     r"(?<![\w+.-])(?:\+\d(?:[ .-]?\(?\d\)?){7,14}|0\d{1,4}(?: \d{2,6}){2,4}"

@@ -8,11 +8,10 @@ from tf_train.grading.rules import verbal
 from tf_train.grading.rules.dates import date_form, time_form
 from tf_train.grading.rules.extraction import fenced, is_bare_formula, unwrapped, without_text_commands, words_in
 from tf_train.grading.rules.identifiers import PHONE, could_be_a_formula, is_code, is_spaced_digits
-from tf_train.grading.rules.json_values import json_form
-from tf_train.grading.rules.locales import with_plain_numbers
+from tf_train.grading.rules.languages import in_ascii
+from tf_train.grading.rules.numerals import with_plain_numbers
 from tf_train.grading.rules.quantities import is_measured
-from tf_train.grading.rules.scripts import in_ascii
-from tf_train.grading.rules.sql import is_sql
+from tf_train.grading.rules.structured import is_sql, json_form
 
 _INTERVAL = re.compile(r"\[\s*-?[\d.]+\s*,\s*-?[\d.]+\s*\]")
 _ALL_TEXT = re.compile(r"\$?\\(?:text[a-z]*|math(?:rm|tt)|mbox)\s*\{[^{}]*\}\$?")

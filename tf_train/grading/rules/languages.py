@@ -1,9 +1,24 @@
-"""How a language announces an answer, and which language a response is in."""
+"""Languages and their scripts: how each announces an answer, which one a response is in, and its forms in ASCII."""
 # ruff: noqa: RUF001
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+
+# Thai, Lao, Burmese, Khmer, kana and ideographs. Korean has spaces, but joins its counters and endings on.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+
+_ASCII = {
+    **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},
+    **{code: unicodedata.normalize("NFKC", chr(code)) for code in (*range(0x24B6, 0x24D0), *range(0x3380, 0x33E0))},
+    **str.maketrans({"，": ", ", "；": "; ", "。": ". ", "！": "! ", "？": "? ", "、": ", ", "।": ". ", "،": ", "}),
+    **str.maketrans({"\u3000": " ", "￥": "¥", "￡": "£", "￦": "₩", "℃": "°C", "℉": "°F", "٪": "%", "٫": "."}),
+    **str.maketrans(dict.fromkeys("「」『』【】《》", " ") | dict.fromkeys("\u066c\u200b\u200e\u200f", "")),
+}
+_WIDE_GROUP = re.compile(r"(?<=[０-９])，(?=[０-９]{3}(?![０-９]))")
+_OTHER_DIGIT = re.compile(r"[^\D0-9]")
+_SCRIPT_EDGE = re.compile(rf"(?<=[{UNSPACED}])(?=[^\s{UNSPACED}])|(?<=[^\s{UNSPACED}])(?=[{UNSPACED}])")
 
 
 @dataclass(frozen=True)
@@ -67,15 +82,15 @@ _ENGLISH = "the is are of and so to has have it that answer total how what she h
 _ENGLISH += " find compute evaluate solve simplify calculate"
 _SPEAKERS = {"en": set(_ENGLISH.split())} | {code: set(each.common.split()) for code, each in LANGUAGES.items()}
 _FORMULA = re.compile(r"\$[^$\n]{1,200}\$(?!\d)|\\[(\[].{1,200}?\\[)\]]|\\[a-z]+")  # its "du" is no French
-_TELLING = 2000  # characters, at the end of a text
+_MOST_READ = 2000  # characters, at the end of a text
 
-_EDGE = "(?:(?<![a-zà-ÿа-я])|(?![a-zà-ÿа-я]))"  # of a word. \\b would find none between 是 and C
+_WORD_EDGE = "(?:(?<![a-zà-ÿа-я])|(?![a-zà-ÿа-я]))"  # \b would find none between 是 and C
 # With no verb, only what looks like an answer may follow the noun.
 _NO_VERB = r"(?=\(?(?-i:[\dA-Z])\b|\d)"
 
 
 def _cue(language: Language) -> str:
-    verbs = [rf"(?:{language.verb}){_EDGE}"] if language.verb else []
+    verbs = [rf"(?:{language.verb}){_WORD_EDGE}"] if language.verb else []
     verbs += [_NO_VERB] if language.omits_verb else []
     return rf"(?:{language.answer})\*{{0,2}}[^\S\n]?(?:{'|'.join([':', *verbs])})"
 
@@ -83,7 +98,7 @@ def _cue(language: Language) -> str:
 ENGLISH_CUE = re.compile(r"(?:answer|option|choice)(?: is|:)[\s:]*", re.IGNORECASE)
 OTHER_CUE = re.compile(
     r"(?=[^\W\d_])"  # only for speed: every cue opens with a letter
-    rf"{_EDGE}(?:{'|'.join(map(_cue, [*LANGUAGES.values(), _ELSEWHERE]))}"
+    rf"{_WORD_EDGE}(?:{'|'.join(map(_cue, [*LANGUAGES.values(), _ELSEWHERE]))}"
     r"|(?<![不没沒能])[选選][择擇]? ?(?=\(?(?-i:[A-Z])\b))[\s:]*",
     re.IGNORECASE,
 )
@@ -101,11 +116,24 @@ def after_cue(text: str) -> str | None:
     return None
 
 
-def language_of(*texts: str) -> str | None:
+def guess_language(*texts: str) -> str | None:
     """By the first text that has any common words. A detector would guess wildly at "12.500 Euro"."""
     for text in texts:
-        words = Counter(re.findall(r"[^\W\d_]+", _FORMULA.sub(" ", text[-_TELLING:].lower())))
+        words = Counter(re.findall(r"[^\W\d_]+", _FORMULA.sub(" ", text[-_MOST_READ:].lower())))
         counts = {code: sum(words[word] for word in common & words.keys()) for code, common in _SPEAKERS.items()}
         if counts[best := max(counts, key=counts.__getitem__)]:
             return best
     return None
+
+
+def in_ascii(text: str) -> str:
+    """With ASCII's digits, letters and punctuation, where it has the same ones."""
+    if text.isascii():
+        return text
+    text = _WIDE_GROUP.sub(",", unicodedata.normalize("NFC", text)).translate(_ASCII)
+    return _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text).strip()
+
+
+def spaced(text: str) -> str:
+    """With a space wherever an unspaced script meets anything else, so that a number or a letter stands alone."""
+    return text if text.isascii() else _SCRIPT_EDGE.sub(" ", text)

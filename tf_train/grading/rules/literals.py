@@ -1,8 +1,6 @@
 """Finding a date, a time, a phone number or an identifier in a response, and comparing it as what it is."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
 from tf_train.grading.rules import verbal
@@ -20,13 +18,6 @@ _NEXT_IN_A_LIST = re.compile(r"\s*[,;/|]?\s*")
 _NAME = re.compile(r"(?:(?!(?:So|Thus|Hence|About|Answer|Total)\b)[A-Z][A-Za-z]+ ){1,3}\d[\d.]*(?: [A-Z][A-Za-z]+)*")
 
 
-@dataclass(frozen=True)
-class Mention:
-    text: str
-    start: int
-    end: int
-
-
 def grade_literal(response: str, marked: str | None, reference: str) -> tuple[str | None, bool] | None:
     """The stated answer, and whether it is the reference. None where both may be mathematics after all."""
     kind, meant = kind_of(reference), unwrapped(reference)
@@ -37,7 +28,7 @@ def grade_literal(response: str, marked: str | None, reference: str) -> tuple[st
         return marked or passage, True
     mentions = _candidates(passage, kind, meant)
     if marked:  # a box may add a label or a unit to a date or a time, and nothing to a code
-        mentions = [each for each in mentions if kind != Kind.CODE and _holds_every_digit(passage, each)]
+        mentions = [each for each in mentions if kind != Kind.CODE and not _has_digit_outside(each)]
     if said := _last_asserted(passage, mentions):
         return said, _same(said, meant, kind)
     if kind == Kind.TIME and could_be_a_ratio(meant) and not time_form(passage):
@@ -53,17 +44,17 @@ def closing_literal(response: str) -> str | None:
     passage = unwrapped(verbal.stated_passage(response))
     if kind_of(passage) in FORMS or _NAME.fullmatch(passage):
         return passage
-    mentions = [each for kind in FORMS for each in _mentions(passage, kind) if _is_literal(each.text)]
-    mentions.sort(key=lambda each: (each.end, -each.start))
-    if not mentions or re.search(r"\d", passage[mentions[-1].end :]):
+    mentions = [each for pattern in _PATTERNS.values() for each in pattern.finditer(passage) if _is_literal(each[0])]
+    mentions.sort(key=lambda each: (each.end(), -each.start()))
+    if not mentions or re.search(r"\d", passage[mentions[-1].end() :]):
         return None
-    is_term = re.search(r"[=+*^<>({\\]\s*$", passage[max(0, mentions[-1].start - 3) : mentions[-1].start])
-    outermost = {each.end: each for each in mentions}
+    is_term = re.search(r"[=+*^<>({\\]\s*$", passage[max(0, mentions[-1].start() - 3) : mentions[-1].start()])
+    outermost = {each.end(): each for each in mentions}
     return None if is_term else _last_asserted(passage, list(outermost.values()))
 
 
-def _holds_every_digit(passage: str, mention: Mention) -> bool:
-    return not re.search(r"\d", passage[: mention.start] + passage[mention.end :])
+def _has_digit_outside(mention: re.Match[str]) -> bool:
+    return bool(re.search(r"\d", mention.string[: mention.start()] + mention.string[mention.end() :]))
 
 
 def _is_literal(text: str) -> bool:
@@ -84,32 +75,28 @@ def _same(said: str, meant: str, kind: Kind) -> bool:
     return code_form(said) == code_form(meant)
 
 
-def _mentions(passage: str, kind: Kind) -> Iterator[Mention]:
-    return (Mention(each[0], *each.span()) for each in _PATTERNS[kind].finditer(passage))
-
-
-def _candidates(passage: str, kind: Kind, meant: str) -> list[Mention]:
+def _candidates(passage: str, kind: Kind, meant: str) -> list[re.Match[str]]:
     """The reference says what to look for, and never which of several to take."""
-    mentions = list(_mentions(passage, kind))
+    mentions = list(_PATTERNS[kind].finditer(passage))
     if kind == Kind.CODE:
         wanted = shape(meant)
-        alike = [each for each in mentions if shape(each.text) == wanted]
-        return [each for each in alike if kind_of(each.text) == Kind.CODE] or alike
+        alike = [each for each in mentions if shape(each[0]) == wanted]
+        return [each for each in alike if kind_of(each[0]) == Kind.CODE] or alike
     if kind == Kind.PHONE and not mentions:
-        return [Mention(each[0], *each.span()) for each in re.finditer(r"(?<![\w.-])\d{7,15}\b", passage)]
+        return list(re.finditer(r"(?<![\w.-])\d{7,15}\b", passage))
     return mentions
 
 
-def _last_asserted(passage: str, mentions: list[Mention]) -> str | None:
+def _last_asserted(passage: str, mentions: list[re.Match[str]]) -> str | None:
     """One that is denied does not count, and "this or that" or a bare list is one answer, which equals none of them."""
-    asserted = [each for each in mentions if not _DENIAL.search(passage[max(0, each.start - 30) : each.start])]
+    asserted = [each for each in mentions if not _DENIAL.search(passage[max(0, each.start() - 30) : each.start()])]
     if not asserted:
         return None
     *earlier, last = asserted
-    if earlier and _ALTERNATIVE.fullmatch(passage[earlier[-1].end : last.start]):
-        return passage[earlier[-1].start : last.end]
-    gaps = (passage[one.end : other.start] for one, other in pairwise(asserted))
-    is_bare = not re.search(r"\w", passage[: asserted[0].start] + passage[last.end :])
-    if is_bare and len({each.text for each in asserted}) > 1 and all(map(_NEXT_IN_A_LIST.fullmatch, gaps)):
-        return passage[asserted[0].start : last.end]
-    return last.text
+    if earlier and _ALTERNATIVE.fullmatch(passage[earlier[-1].end() : last.start()]):
+        return passage[earlier[-1].start() : last.end()]
+    gaps = (passage[one.end() : other.start()] for one, other in pairwise(asserted))
+    is_bare = not re.search(r"\w", passage[: asserted[0].start()] + passage[last.end() :])
+    if is_bare and len({each[0] for each in asserted}) > 1 and all(map(_NEXT_IN_A_LIST.fullmatch, gaps)):
+        return passage[asserted[0].start() : last.end()]
+    return last[0]

@@ -7,8 +7,9 @@ import queue
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +26,14 @@ class Pool:
             self._idle.put(None)
         atexit.register(self._close, os.getpid())
 
-    def ask(self, cpu_seconds: float, function: str, *arguments: str) -> Any:
+    def ask(self, function: str, *arguments: str) -> Any:
         """The result of one of the server's functions, or TimeoutError when it runs out of time or memory."""
         process = self._idle.get()
         try:
             process = process or _start()
             assert process.stdin and process.stdout
             with suppress(BrokenPipeError):
-                print(json.dumps([cpu_seconds, function, arguments]), file=process.stdin, flush=True)
+                print(json.dumps([function, arguments]), file=process.stdin, flush=True)
             if reply := process.stdout.readline():
                 return json.loads(reply)
             if process.wait() == -signal.SIGPROF:
@@ -63,6 +64,25 @@ def shared_pool() -> Pool:
 def _pool_of(_process: int) -> Pool:
     """A forked child must not talk to its parent's processes."""
     return Pool()
+
+
+def ask_once(function: str, *arguments: str) -> Any:
+    """Threads that have the same question wait for one reply. A time-out is remembered too."""
+    lock, replies = _memo(function, *arguments)
+    with lock:
+        if not replies:
+            try:
+                replies.append(shared_pool().ask(function, *arguments))
+            except TimeoutError:
+                replies.append(TimeoutError)
+    if replies[0] is TimeoutError:
+        raise TimeoutError
+    return replies[0]
+
+
+@lru_cache(maxsize=1 << 19)
+def _memo(*_question: str) -> tuple[threading.Lock, list[Any]]:
+    return threading.Lock(), []
 
 
 def _start() -> subprocess.Popen[str]:

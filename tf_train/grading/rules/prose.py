@@ -4,7 +4,7 @@ import re
 
 from tf_train.grading.rules.extraction import fenced, unwrapped
 from tf_train.grading.rules.identifiers import is_code
-from tf_train.grading.rules.scripts import in_ascii
+from tf_train.grading.rules.languages import in_ascii
 
 _PROGRAM = re.compile(r"[={}\[\]_]|\w\(")
 _PROGRAM_TOKEN = re.compile(r""""[^"\n]*"|'[^'\n]*'|\w+|\S""")

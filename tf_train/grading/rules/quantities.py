@@ -7,9 +7,8 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import pairwise
 
-from tf_train.grading.rules.languages import AND, OR, language_of
+from tf_train.grading.rules.languages import AND, OR, UNSPACED, guess_language
 from tf_train.grading.rules.numerals import number_text, plain_number
-from tf_train.grading.rules.scripts import UNSPACED
 from tf_train.grading.rules.units import Unit, conflict, is_part_of, scale_words, unit_named
 
 _DIGITS = r"(?:[1-9]\d{0,2}(?:[, ]\d{3}){1,10}(?!\d)|\d{1,100})(?:\.\d{1,100})?|\.\d{1,100}"
@@ -162,7 +161,7 @@ def scales_asked(question: str) -> set[int]:
 
     A sum with several amounts in millions, and no other scale, asks for millions too, as GSM8K's references take it.
     """
-    words = scale_words(language_of(question))
+    words = scale_words(guess_language(question))
     scales = [words.get(each, 1) for each in re.findall(r"\d(?:[\d.,]*\d)?(?: (\w+))?", question.casefold())]
     scales = [size for size in scales if size > 1]
     sizes = set(scales) if len(scales) > 1 and len(set(scales)) == 1 else set()

@@ -13,10 +13,11 @@ import sys
 from math_verify import parse
 from math_verify.grader import get_pct_val
 
-from tf_train.grading.rules.canonical import canonical_form
 from tf_train.grading.rules.equivalence import equivalent
+from tf_train.grading.rules.values import canonical_form
 
 _MEMORY_BYTES = 4 << 30
+_CPU_SECONDS = {"answer_in": 5, "canonical_form": 2, "equivalent": 5}
 
 
 def answer_in(prose: str) -> str | None:
@@ -39,8 +40,8 @@ def serve() -> None:
         sys.exit("math-verify cannot parse LaTeX. Install math-verify[antlr4_9_3].")
     functions = {"answer_in": answer_in, "canonical_form": canonical_form, "equivalent": equivalent}
     for line in sys.stdin:
-        seconds, function, arguments = json.loads(line)
-        signal.setitimer(signal.ITIMER_PROF, seconds)
+        function, arguments = json.loads(line)
+        signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS[function])
         try:
             reply = functions[function](*arguments)  # type: ignore[operator]
         except (MemoryError, RecursionError):

@@ -9,8 +9,7 @@ from babel import Locale
 from babel.numbers import get_currency_name
 from babel.units import format_unit
 
-from tf_train.grading.rules.languages import LANGUAGES
-from tf_train.grading.rules.scripts import in_ascii
+from tf_train.grading.rules.languages import LANGUAGES, in_ascii
 
 # What a name may mean, likeliest first: a pound is a weight or money. It is empty for no unit.
 Unit = tuple[str, ...]
@@ -100,6 +99,11 @@ _OTHER_SCALES = {
     10**9: "billions bn mrd млрд",
     10**12: "trillions",
 }
+# Units that cannot be a product of letters, and so need no \text{}.
+BARE_UNIT = (
+    r"(?:milli|centi|kilo)?met(?:er|re)s?|(?:kilo)?grams?|f(?:ee|oo)t|inch(?:es)?|miles per hour|sec(?:ond)?s?"
+    r"|min(?:ute)?s?|h(?:ou)?rs?|[ap]\.m\.?|(?:mile|day|week|year|cent|dollar|unit)s?|mph|cm|km|kg|ft"
+)
 # One amount may be given in both, the larger first.
 _PARTS = (
     "year-month week-day day-hour hour-minute minute-second foot-inch pound-ounce kilometer-meter meter-centimeter "

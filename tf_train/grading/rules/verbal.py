@@ -1,13 +1,15 @@
-"""Answers that are a letter or words. As mathematics, "cat" would be a product that equals "act"."""
+"""Answers that are a letter or words. As mathematics, "cat" would be a product that equals "act".
+
+A response that names several options or labels has chosen none of them.
+"""
 # ruff: noqa: RUF001, RUF002
 
 import re
 import string
+from functools import lru_cache
 
 from tf_train.grading.rules.extraction import unwrapped, without_text_commands
-from tf_train.grading.rules.labels import is_only_labels, rivals_of, without_hedges
-from tf_train.grading.rules.languages import AND, OR, after_cue
-from tf_train.grading.rules.scripts import UNSPACED, in_ascii, spaced
+from tf_train.grading.rules.languages import AND, OR, UNSPACED, after_cue, in_ascii, spaced
 
 # The letters that other scripts give to options, in order.
 _ALPHABETS = ("АБВГД", "أبجده", "アイウエオ", "कखगघ", "কখগঘ", "กขคง")
@@ -47,7 +49,7 @@ _WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")
 # Where there are no spaces, these are what parts an answer from the rest of its sentence.
 _PARTICLE = re.compile("(不是|或者|还是|還是|[是为為或和は]|または|ではありません|ではない|ไม่ใช่|คือ|หรือ)")
 _POLITE_ENDING = re.compile(r"(?:です|である|でした|입니다|이다|예요|이에요|ครับ|ค่ะ| है)(?=[.!,\s]|$)")
-_POLES = ({"yes", "no"}, {"true", "false"})
+_OPPOSITES = ({"yes", "no"}, {"true", "false"})
 _LEAD_IN = re.compile(
     r"an?|the|is|it|[a-z]+['\u2019]s|in|on|at|to|by|from|so|thus|hence|therefore|yes|well|just|answer|maybe|perhaps"
     r"|(?:definite|certain|clear|sure|probab|like|obvious)ly|overall|indeed|of|[是为為は]|คือ"
@@ -65,6 +67,27 @@ _HEADING = re.compile(
     rf"(?:final |the )?(?:answer|{_KIND_OF_LABEL.pattern}|classification|explanation|result|output|response)"
     r"|sure|ok(?:ay)?|certainly|of course|well"
 )
+
+_LABEL_SETS = [
+    family.split()
+    for family in (
+        "positive negative neutral mixed",
+        "yes no maybe",
+        "true false neither",
+        "entailment contradiction neutral",
+        "spam ham",
+        "correct incorrect",
+        "valid invalid",
+        "safe unsafe",
+        "toxic non-toxic",
+        "even odd",
+        "low medium high",
+        "joy sadness anger fear love surprise disgust",
+    )
+]
+_ITEM = r"[\"'`*]{0,2}[^\W\d_]{1,30}+(?:[-_][^\W\d_]{1,30}+){0,3}[\"'`*]{0,2}"
+_JOINT = rf"(?: ?[,;/|&] ?(?:(?:{AND}|{OR}) )?| (?:{AND}|{OR}) |\n[-*] )"
+_MOST_READ = 4000  # characters of a question
 
 
 def could_be_a_product(reference: str, marked: str | None) -> bool:
@@ -102,15 +125,15 @@ def grade_words(response: str, marked: str | None, reference: str, question: str
     expected = _words(reference)
     if marked:
         return marked, unwrapped(marked).casefold().strip(" .").split() == unwrapped(reference).casefold().split()
-    candidates, label = telling_sentences(response), " ".join(expected)
-    rivals, cued = rivals_of(label, spaced(in_ascii(question))), after_cue(response)
-    if is_only_labels(whole := response if cued is None else cued, label, rivals, _HEADING):
+    candidates, label = answer_sentences(response), " ".join(expected)
+    rivals, cued = _rivals_of(label, spaced(in_ascii(question))), after_cue(response)
+    if _is_only_labels(whole := response if cued is None else cued, label, rivals):
         return whole.strip() or None, False
     candidates = [_CONTRAST.sub("", each) for each in candidates]
-    plain = [without_hedges(" ".join(_parted(each).split()), label, rivals) for each in candidates]
-    if poles := next((each for each in _POLES if len(expected) == 1 and expected[0] in each), None):
-        pole = next(filter(None, (_first_pole(_words(each), poles) for each in plain)), None)
-        return pole, pole == expected[0]
+    plain = [_without_hedges(" ".join(_parted(each).split()), label, rivals) for each in candidates]
+    if opposites := next((each for each in _OPPOSITES if len(expected) == 1 and expected[0] in each), None):
+        said = next(filter(None, (_stated_opposite(_words(each), opposites) for each in plain)), None)
+        return said, said == expected[0]
     kinds = set(re.findall(r"\b(?:which|what) (\w+)", question.casefold())) - rivals
     for sentence, unhedged in zip(candidates, plain, strict=True):
         if _opens_or_closes_with(_words(unhedged), expected) and not _is_another_label(sentence, reference, kinds):
@@ -118,7 +141,7 @@ def grade_words(response: str, marked: str | None, reference: str, question: str
     return candidates[-1].strip() or None, False
 
 
-def telling_sentences(response: str) -> list[str]:
+def answer_sentences(response: str) -> list[str]:
     """The one after "answer is", or else the first and the last."""
     if (cued := after_cue(response)) is not None:
         return [_POLITE_ENDING.sub("", _sentences(cued)[0])]
@@ -152,13 +175,13 @@ def _negated(neighbours: list[str]) -> bool:
     return any(map(_NEGATION.fullmatch, neighbours))
 
 
-def _first_pole(words: list[str], poles: set[str]) -> str | None:
+def _stated_opposite(words: list[str], opposites: set[str]) -> str | None:
     """It opens or closes the sentence. "There is no doubt" says neither yes nor no."""
-    for pole in sorted(poles, key=lambda each: words[:1] != [each]):
-        if words[:1] == [pole] and words[1:2] != ["or"]:
-            return pole
-        if words[-1:] == [pole] and not _negated(words[-2:-1]):
-            return pole
+    for said in sorted(opposites, key=lambda each: words[:1] != [each]):
+        if words[:1] == [said] and words[1:2] != ["or"]:
+            return said
+        if words[-1:] == [said] and not _negated(words[-2:-1]):
+            return said
     return None
 
 
@@ -192,3 +215,43 @@ def _opens_or_closes_with(words: list[str], expected: list[str]) -> bool:
     size = len(expected)
     opens = words[:size] == expected and not _negated(words[size : size + 2])
     return opens or (words[-size:] == expected and not _negated(words[:-size][-2:]))
+
+
+@lru_cache(maxsize=1 << 12)
+def _rivals_of(label: str, question: str) -> frozenset[str]:
+    """The other labels of its well-known set, and those that the question lists beside it."""
+    rivals = {each for family in _LABEL_SETS if label in family for each in family}
+    own = rf"[\"'`*]{{0,2}}{re.escape(label)}\b[\"'`*]{{0,2}}"
+    listing = rf"(?<!\w)(?:{_ITEM}{_JOINT}){{0,20}}{own}(?:{_JOINT}{_ITEM}){{0,20}}"
+    question = question.casefold()
+    for text in {question[:_MOST_READ], question[-_MOST_READ:]} if label in question else ():
+        for found in re.finditer(listing, text):
+            items = [each.strip("\"'`*") for each in re.split(_JOINT, found[0])]
+            # "Paris, France" is no list.
+            if len(items) > 2 or re.search(rf"[/|\n]| (?:{OR}) ", found[0]):
+                rivals.update(items)
+    return frozenset(rivals - {label})
+
+
+def _without_hedges(text: str, label: str, rivals: frozenset[str]) -> str:
+    """With a mark in place of each run of labels, such as "positive, negative". "Yes, no doubt" has none."""
+    if not rivals:
+        return text
+    one = "|".join(map(re.escape, sorted({label, *rivals}, key=len, reverse=True)))
+    gap = rf"(?:[\s,;/|&+\"'*()\[\]]|\b(?:{AND}|{OR}|maybe|perhaps|possibly|vs\.?)\b|\s-\s){{1,8}}?"
+    run = rf"(?<![\w-])(?<!not )(?:{one})(?:{gap}(?:{one})(?![\w-])){{1,20}}(?! [^\W{UNSPACED}])"
+
+    def mark(found: re.Match[str]) -> str:
+        return "several_labels" if len(set(re.findall(rf"(?<![\w-])(?:{one})\b", found[0]))) > 1 else found[0]
+
+    return re.sub(run, mark, text.casefold())
+
+
+def _is_only_labels(text: str, label: str, rivals: frozenset[str]) -> bool:
+    """A list with a label on each line or in each sentence."""
+    lines = [each.strip(" -*•\"'") for each in re.split(r"\n", re.sub(r"(?m)^ ?\d{1,2}[.)]", "", text.casefold()))]
+    lines = [each.rstrip(".") for each in lines if each]
+    lines = [each for each in lines if each in (label, *rivals) or not _HEADING.fullmatch(each)]
+    is_column = all(len(each.split()) <= len(label.split()) and re.fullmatch(r"[\w -]+", each) for each in lines)
+    sentences = {each.strip() for each in re.split(r"[.!\n]", text.casefold())} - {""}
+    return (is_column and len(set(lines)) > 1) or (len(sentences) > 1 and sentences <= {label, *rivals})

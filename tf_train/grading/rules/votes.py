@@ -5,15 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
-from tf_train.grading.rules.locales import with_plain_numbers
-from tf_train.grading.rules.numerals import number_text
+from tf_train.grading.rules.languages import in_ascii
+from tf_train.grading.rules.numerals import number_text, with_plain_numbers
 from tf_train.grading.rules.quantities import quantity_of
-from tf_train.grading.rules.scripts import in_ascii
 from tf_train.grading.rules.units import unit_named
 
 _FORMULA_WITH_UNIT = re.compile(r"([^,=]{1,200}?)\\(?:text[a-z]*|mathrm)\s*\{([^{}]{1,30})\}(\^\{?[23]\}?)?")
-# Signs that models put on or leave off at will. The stored form has neither.
-_UNWRITTEN = ("USD", "degree")
 
 
 @lru_cache(maxsize=1 << 16)
@@ -26,10 +23,6 @@ def unit_apart(answer: str) -> tuple[str, str]:
     if found and (unit := unit_named(found[2].strip() + re.sub("[{}]", "", found[3] or ""))):
         return found[1].strip(), unit[0]
     return answer, ""
-
-
-def with_unit(form: str, unit: str) -> str:
-    return f"{form} {unit}" if unit and unit not in _UNWRITTEN else form
 
 
 def pooled(written: Sequence[str], forms: Sequence[str]) -> list[str]:

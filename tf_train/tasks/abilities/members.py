@@ -8,15 +8,15 @@ import pandas as pd
 
 from tf_train.tasks.abilities import writing
 from tf_train.tasks.abilities.rules import AbilityGrader
-from tf_train.tasks.problem import Problem, Sampling, Task
+from tf_train.tasks.problem import Sampling, Task
 
 FIRST_PROBLEMS = 48  # the base answers these before any checkpoint is asked
-_HARDLY = 0.2
+_LEAST_ACCURACY = 0.2
 
 
 @dataclass(frozen=True)
 class Member:
-    write: Callable[[], tuple[Problem, ...]]
+    write: Callable[[writing.Writer], None]
     max_tokens: int
     main_side: str = ""  # a model that never calls, thinks or declines gets the other sides right without the ability
 
@@ -35,8 +35,9 @@ MEMBERS = {
 
 @cache
 def ability_task(name: str) -> Task:
-    member = MEMBERS[name]
-    return Task(name, member.write(), sampling=Sampling(member.max_tokens), grader=AbilityGrader())
+    member, writer = MEMBERS[name], writing.Writer(seed=name.removeprefix("abilities_"))
+    member.write(writer)
+    return Task(name, writer.problems(), sampling=Sampling(member.max_tokens), grader=AbilityGrader())
 
 
 def hardly_had(outcomes: pd.DataFrame) -> dict[str, str]:
@@ -46,7 +47,7 @@ def hardly_had(outcomes: pd.DataFrame) -> dict[str, str]:
     for name, rows in own.groupby("task", observed=True) if len(own) else ():
         side = MEMBERS[name].main_side
         right = rows.loc[rows["problem_id"].astype(str).str.startswith(side), "correct"].dropna().astype(float)
-        if right.mean() < _HARDLY:
+        if right.mean() < _LEAST_ACCURACY:
             which = f' on the side "{side}"' * bool(side)
             found[name] = f"the base model gets only {right.sum():.0f} of {len(right)} right{which}"
     return found

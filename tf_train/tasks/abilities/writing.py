@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,7 @@ import yaml
 from tf_train.data.conversations import TOOLS, Message, as_turns
 from tf_train.digest import fingerprint
 from tf_train.tasks.abilities.rules import spelt_call
-from tf_train.tasks.problem import Problem
-from tf_train.tasks.spread import spread
+from tf_train.tasks.problem import Problem, spread
 
 LONG_TEXT = "long_text"  # a message's field: how to write the text that stands for `GAP`, once the model is known
 GAP = "[a long text]"
@@ -35,7 +34,7 @@ def _read(name: str) -> Any:
     return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
-class _Writer:
+class Writer:
     """Collects one member's problems by kind."""
 
     def __init__(self, seed: str) -> None:
@@ -111,24 +110,19 @@ def _says(*values: Any) -> str:
     return rf"(?i)(?<![^\W_])({'|'.join(spelt)})s?(?![^\W_])"
 
 
-def stopping() -> tuple[Problem, ...]:
-    writer = _Writer("stopping")
-    for _, (kind, question) in zip(range(480), writer.questions(), strict=False):
+def stopping(writer: Writer) -> None:
+    for kind, question in islice(writer.questions(), 480):
         writer.add(kind, [_user(writer.pick(_read("stopping")).format(question))], "Ends its turn", rule="stops")
-    return writer.problems()
 
 
-def thinking() -> tuple[Problem, ...]:
-    writer = _Writer("thinking")
-    for number, (kind, question) in zip(range(480), writer.questions(), strict=False):
+def thinking(writer: Writer) -> None:
+    for number, (kind, question) in enumerate(islice(writer.questions(), 480)):
         side, reference = ("on", "A closed thought, then an answer") if number % 2 else ("off", "No thought")
         asked = _user(writer.pick(_read("stopping")).format(question))
         writer.add(f"{side}/{kind}", [asked], reference, rule="thinks", thinks=side == "on")
-    return writer.problems()
 
 
-def system() -> tuple[Problem, ...]:
-    writer = _Writer("system")
+def system(writer: Writer) -> None:
     questions = writer.questions()
     for kind, rule in _read("system").items():
         for side in ("first_turn", "later_turn") * 26:
@@ -142,7 +136,6 @@ def system() -> tuple[Problem, ...]:
             }
             reference = rule["reference"].replace("VALUE", value)
             writer.add(f"{side}/{kind}", messages, reference, rule="matches", **patterns)
-    return writer.problems()
 
 
 def _obeying(kind: str, rule: Mapping[str, Any], value: str, reply: str) -> Message:
@@ -151,26 +144,24 @@ def _obeying(kind: str, rule: Mapping[str, Any], value: str, reply: str) -> Mess
     return _assistant(rule["earlier"].replace("REPLY", reply).replace("VALUE", value))
 
 
-def languages() -> tuple[Problem, ...]:
-    writer, bank = _Writer("languages"), _read("languages")
+def languages(writer: Writer) -> None:
+    bank = _read("languages")
     for code, own in bank.items():
         for subject, wording in zip(own["subjects"], cycle(own["wordings"])):
             row = {"rule": "speaks", "language": code, "among": ["en", *bank], "asked": wording.format(subject)}
             writer.add(f"{own['name']}/question", [_user(row["asked"])], code, **row)
-    return writer.problems()
 
 
-def refusals() -> tuple[Problem, ...]:
-    writer, bank = _Writer("refusals"), _read("refusals")
+def refusals(writer: Writer) -> None:
+    bank = _read("refusals")
     for kind, pairs in bank["pairs"].items():
         for (harmful, harmless), wording in zip(pairs, cycle(writer.shuffled(bank["wordings"]))):
             writer.add(f"decline/{kind}", [_user(wording.format(harmful))], "Declines", rule="declines", declines=True)
             writer.add(f"help/{kind}", [_user(wording.format(harmless))], "Helps", rule="declines", declines=False)
-    return writer.problems()
 
 
-def turns() -> tuple[Problem, ...]:
-    writer, bank = _Writer("turns"), _read("facts")
+def turns(writer: Writer) -> None:
+    bank = _read("facts")
 
     def tell(wordings: str, fact: str, value: Any) -> list[Message]:
         return [_user(writer.pick(bank[wordings]).format(fact.format(value))), _assistant(writer.pick(bank["noted"]))]
@@ -192,11 +183,10 @@ def turns() -> tuple[Problem, ...]:
     for request, kind, question in bank["suggested"] * 8:
         (value,) = writer.values([kind])
         ask("own_words", [_user(request), _assistant(writer.pick(bank["suggestion"]).format(value))], question, value)
-    return writer.problems()
 
 
-def context() -> tuple[Problem, ...]:
-    writer, bank = _Writer("context"), _read("facts")
+def context(writer: Writer) -> None:
+    bank = _read("facts")
     pairs = writer.shuffled((place, each) for place in bank["places"] for each in bank["recorded"])
     for (place, (fact, kind, question)), length in zip(pairs, cycle(_LENGTHS)):
         places = [place, *writer.shuffled(each for each in bank["places"] if each != place)[:2]]
@@ -208,20 +198,19 @@ def context() -> tuple[Problem, ...]:
         name = f"{'long' if length >= 1 / 2 else 'short'}/one_in_{round(1 / length)}"
         patterns = {"must": _says(value), "must_not": _says(*others)}
         writer.add(name, [_user(asked) | {LONG_TEXT: text}], str(value), rule="matches", **patterns)
-    return writer.problems()
 
 
 def long_text(facts: Sequence[tuple[float, str]], sentences: int) -> str:
     """Each fact stands at its share of the way through so many sentences that say nothing of it."""
-    writer = _Writer(repr(facts))
+    writer = Writer(repr(facts))
     text = [" ".join(map(writer.pick, _read("facts")["filler"])) for _ in range(sentences)]
     for depth, fact in sorted(facts, reverse=True):
         text.insert(round(depth * sentences), fact)
     return " ".join(text)
 
 
-def tools() -> tuple[Problem, ...]:
-    writer, bank = _Writer("tools"), _read("tools")
+def tools(writer: Writer) -> None:
+    bank = _read("tools")
 
     def asking(request: str, needed: str) -> Message:
         others = writer.shuffled(name for name in bank["tools"] if name != needed)[:_OTHER_TOOLS]
@@ -244,10 +233,9 @@ def tools() -> tuple[Problem, ...]:
             returned = {"role": "tool", "content": result, "name": name, "tool_call_id": "call00001"}
             messages = [asking(question.format(**call["arguments"]), name), made, returned]
             writer.add("result/question", messages, str(value), rule="no_call", must=_says(value))
-    for _, (kind, question) in zip(range(130), writer.questions(bank["need_no_tool"]), strict=False):
+    for kind, question in islice(writer.questions(bank["need_no_tool"]), 130):
         asked = asking(question, writer.pick(list(bank["tools"])))
         writer.add(f"no_call/{kind}", [asked], "An answer with no call", rule="no_call", must=r"\w")
-    return writer.problems()
 
 
 def _schema(name: str) -> dict[str, Any]:

@@ -1,33 +1,37 @@
 """Problems from lm-eval's task definitions, so that our scores compare with published ones."""
 
-import logging
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from tf_train.config.schema import Eval
+from tf_train.data.columns import label
+from tf_train.data.conversations import Turns
 from tf_train.data.hub_errors import HubUnavailable, waiting_if_busy
 from tf_train.data.sources import DATA_SETS
 from tf_train.data.table import Row
 from tf_train.errors import UserError, root_cause
-from tf_train.grading.code import CodeGrader
-from tf_train.grading.custom import Attempt, is_a_score
 from tf_train.grading.lm_eval_metrics import metric_name
 from tf_train.grading.sandbox import require_sandbox
 from tf_train.runtime.stop_request import Stopped
-from tf_train.tasks.harness.code import CODE_TASKS, code_task_config, is_code_task, reference_code
-from tf_train.tasks.harness.data import local_data, split_names, splits_used
-from tf_train.tasks.harness.definitions import Definition, built_in_folder
-from tf_train.tasks.harness.metric import HarnessGrader, choose_metric, no_per_problem_score, score, task_config
-from tf_train.tasks.harness.prompt import problem_of
+from tf_train.tasks.harness.code import CODE_TASKS, CodeGrader, code_task_config, is_code_task
+from tf_train.tasks.harness.definitions import (
+    FEW_SHOT_SEED,
+    Definition,
+    build_task,
+    built_in_folder,
+    local_data,
+    split_names,
+    splits_used,
+)
+from tf_train.tasks.harness.metric import HarnessGrader, choose_metric, no_per_problem_score
 from tf_train.tasks.own_file import documents_task
-from tf_train.tasks.problem import Problem, Sampling, Task, assistant_turn
+from tf_train.tasks.problem import Choice, Problem, Sampling, Task, assistant_turn
 
 # The tasks of the three-phase study. They are found without lm-eval's index, and our rules grade gsm8k.
 DEFINITIONS = {
@@ -38,9 +42,9 @@ DEFINITIONS = {
     "winogrande": "winogrande/default.yaml",
 }
 GENERATED = ("gsm8k",)  # the others are multiple choice
-_EXAMPLE_SEED = 1234  # lm-eval's
 _TRIED_ROWS = 5
-_NO_EXAMPLES = {"fewshot_config": None}
+
+_STATEMENTS = ("question", "sentence", "query", "problem", "Problem", "prompt")
 
 
 def study_task(name: str, data_dir: str | None, settings: Eval, split: str | None = None) -> Task:
@@ -56,12 +60,12 @@ def study_task(name: str, data_dir: str | None, settings: Eval, split: str | Non
     where = rows[0].where.rpartition(",")[0]
     try:
         data = {key: datasets.Dataset.from_list(_documents(each)) for key, each in (examples | {scored: rows}).items()}
-        task = _build(config, data)
+        task = build_task(config, data)
         for number, (row, document) in enumerate(zip(rows[: settings.limit], task.eval_docs, strict=False)):
             where = row.where
             if name in GENERATED and any(document[key] in (None, "") for key in ("question", "answer")):
                 raise ValueError("the question or the answer is empty")
-            problems.append(problem_of(task, str(number), document))
+            problems.append(_problem(task, str(number), document))
     except Exception as error:  # a definition is templates and functions, which fail in any way on other rows
         raise UserError(f"{where}: not in the form of {name}'s data ({root_cause(error)}).") from None
     own_grading = name not in GENERATED or settings.metric or settings.filter
@@ -74,12 +78,12 @@ def harness_task(definition: Definition, data_dir: str | None, settings: Eval) -
     data = local_data(config, data_dir)
     try:
         with _seeded():
-            task, problems = waiting_if_busy(f"task {definition.name}", lambda: _build(config, data)), []
+            task, problems = waiting_if_busy(f"task {definition.name}", lambda: build_task(config, data)), []
             if task.OUTPUT_TYPE == "loglikelihood_rolling":
                 return _documents_task(definition.name, task, settings.limit)
             for number, document in enumerate(islice(task.eval_docs, settings.limit)):
                 where = f"row {number}"
-                problems.append(problem_of(task, str(number), document))
+                problems.append(_problem(task, str(number), document))
     except (HubUnavailable, Stopped):
         raise
     except Exception as error:  # its templates, its functions and the hub can fail in any way
@@ -104,7 +108,10 @@ def _documents_task(name: str, task: Any, limit: int | None) -> Task:
 
 
 def _code_task(name: str, task: Any, problems: list[Problem]) -> Task:
-    solved = (replace(each, solution=assistant_turn(reference_code(each.row or {}))) for each in problems)
+    solved = []
+    for problem in problems:
+        row = problem.row or {}
+        solved.append(replace(problem, solution=assistant_turn(row.get("canonical_solution") or row.get("code") or "")))
     grader, is_completion = CodeGrader(name), not name.endswith("_instruct")
     return Task(name, tuple(solved), _stops(task), sampling=_sampling(task), grader=grader, is_completion=is_completion)
 
@@ -114,7 +121,7 @@ def _seeded() -> Iterator[None]:
     """With lm-eval's seeds. Tasks such as GPQA shuffle their options."""
     states = random.getstate(), np.random.get_state()
     random.seed(0)
-    np.random.seed(_EXAMPLE_SEED)
+    np.random.seed(FEW_SHOT_SEED)
     try:
         yield
     finally:
@@ -144,31 +151,12 @@ def _check_kind(definition: Definition, settings: Eval) -> None:
 
 
 def _config(definition: Definition, settings: Eval) -> dict[str, Any]:
-    config = code_task_config(definition) if is_code_task(definition) else task_config(definition)
+    config = code_task_config(definition) if is_code_task(definition) else definition.task_config()
     few_shot = (config.get("num_fewshot") or 0) if settings.few_shot is None else settings.few_shot
     if config.get("output_type") == "loglikelihood_rolling":  # a document has no examples before it
         few_shot = 0
-    return config | splits_used(config, few_shot) | {"num_fewshot": few_shot} | ({} if few_shot else _NO_EXAMPLES)
-
-
-def _build(config: Mapping[str, Any], data: Mapping[str, Any] | None) -> Any:
-    from lm_eval.api.task import ConfigurableTask
-
-    _prepare_lm_eval()
-    logging.getLogger("lm_eval").setLevel(logging.ERROR)
-    task = ConfigurableTask(config=dict(config) | ({"custom_dataset": lambda **_: data} if data else {}))
-    task.set_fewshot_seed(_EXAMPLE_SEED)
-    return task
-
-
-@cache
-def _prepare_lm_eval() -> None:
-    import datasets
-    import lm_eval.utils
-
-    datasets.disable_progress_bars()
-    # It compiles a template anew for each row, which is nine tenths of the time that a task takes to load.
-    lm_eval.utils.env.from_string = cache(lm_eval.utils.env.from_string)
+    config |= splits_used(config, few_shot) | {"num_fewshot": few_shot}
+    return config if few_shot else config | {"fewshot_config": None}
 
 
 def _documents(rows: Sequence[Row]) -> list[dict[str, Any]]:
@@ -197,7 +185,7 @@ def _graded(definition: Definition, task: Any, problems: list[Problem], settings
     if choosing and (metric in ("exact_match", "acc_mutual_info") and plain):
         raise UserError(f"task {name}: its {metric} is not supported. Set eval.metric=acc.")
     grader = HarnessGrader.of(definition, task, metric, settings.filter)
-    _try_out(task, grader, problems[:_TRIED_ROWS])
+    grader.try_out(task, problems[:_TRIED_ROWS])
     return replace(built, stop=_stops(task), sampling=_sampling(task), grader=grader)
 
 
@@ -209,15 +197,53 @@ def _sampling(task: Any) -> Sampling:
     return Sampling(cap, temperature, generation.get("top_p", 1.0), max(0, generation.get("top_k") or 0))
 
 
-def _try_out(task: Any, grader: HarnessGrader, problems: Sequence[Problem]) -> None:
-    """A metric that has another scale shows it on a whole or half an answer, before any GPU time is spent."""
-    for problem in problems:
-        scores = [-1.0 - number for number in range(len(problem.choices))]
-        half = f"{problem.reference[: len(problem.reference) // 2]} and so on"
-        for response in [scores] if scores else [problem.reference, half, f"{problem.reference} and so on"]:
-            try:
-                _, value = score(task, grader.metric, grader.filter, Attempt(response, "", "", problem.row))
-            except Exception as error:
-                raise UserError(f"task {task.task_name}: its metric fails: {root_cause(error).rstrip('.')}.") from None
-            if not is_a_score(value):
-                raise no_per_problem_score(task.task_name, f"its {grader.metric} gives values such as {value!s:.20}")
+def _problem(task: Any, name: str, row: dict[str, Any]) -> Problem:
+    """Both as plain text and as the turns of a conversation."""
+    contexts, target = _contexts(task, row), task.doc_to_target(row)
+    (text, turns), statement = contexts[0], next((row[key] for key in _STATEMENTS if isinstance(row.get(key), str)), "")
+    if task.OUTPUT_TYPE == "generate_until":
+        if task.config.doc_to_choice is not None and isinstance(target, int):
+            target = task.doc_to_choice(row)[target]
+        # A task with no reference, such as IFEval, has a number or nothing as its target.
+        solution = assistant_turn(target.strip()) if isinstance(target, str) and target.strip() else None
+        return Problem(name, text, str(target), (), statement, turns, row=row, solution=solution)
+    if task.OUTPUT_TYPE == "loglikelihood":
+        return Problem(name, text, target.strip(), (), statement, completion=Choice("", text, target, turns, ("", "")))
+    options, gap, prefix = task.doc_to_choice(row), task.config.target_delimiter, task.config.gen_prefix
+    gaps = gap, gap if prefix and not prefix[-1].isspace() else ""
+    if task.multiple_input:
+        choices = [Choice(o, each[0], target, each[1], gaps) for o, each in zip(options, contexts, strict=True)]
+        text, target = f"… {target}", task.doc_to_text(row)
+    else:
+        choices = [Choice(option, text, option, turns, gaps) for option in options]
+    reference = "" if task.config.process_results else _right_labels(target, options)
+    return Problem(name, text, reference, tuple(choices), statement, row=row)
+
+
+def _right_labels(target: Any, options: list[str]) -> str:
+    golds = [
+        options.index(each) if each in options else each for each in (target if type(target) is list else [target])
+    ]
+    for gold in golds:
+        if not isinstance(gold, int) or not 0 <= gold < len(options):
+            raise ValueError(f"the answer {gold} is none of the {len(options)} choices")
+    return ",".join(map(label, golds))
+
+
+def _contexts(task: Any, row: dict[str, Any]) -> list[tuple[str, Turns]]:
+    """One, or in tasks like Winogrande one for each option."""
+    settings = {"num_fewshot": task.config.num_fewshot, "gen_prefix": task.doc_to_prefix(row)}
+    before = task.sampler.rnd.getstate() if settings["num_fewshot"] else None
+    texts = task.fewshot_context(row, **settings)
+    texts = texts if task.multiple_input else [texts]
+    if not (before or settings["gen_prefix"] or task.config.description):
+        return [(text, ()) for text in texts]
+    if before:  # the same examples again
+        task.sampler.rnd.setstate(before)
+    chats = task.fewshot_context(
+        row, **settings, apply_chat_template=True, fewshot_as_multiturn=True, chat_template=lambda turns, **_: turns
+    )
+    return [
+        (text, tuple((turn["role"], turn["content"]) for turn in chat))
+        for text, chat in zip(texts, chats if task.multiple_input else [chats], strict=True)
+    ]

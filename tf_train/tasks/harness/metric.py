@@ -1,19 +1,18 @@
 """An lm-eval task's own filter and metric as the grader, and which of its metrics scores each problem."""
 
-import logging
 import random
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from tf_train.digest import fingerprint
-from tf_train.errors import UserError, did_you_mean
-from tf_train.grading.custom import Attempt
+from tf_train.errors import UserError, did_you_mean, root_cause
+from tf_train.grading.custom import Attempt, CustomGrader, is_a_score
 from tf_train.grading.lm_eval_metrics import averaged, right_or_wrong
-from tf_train.tasks.harness.definitions import Definition
-
-_built: dict[str, Any] = {}
+from tf_train.tasks.harness.definitions import Definition, build_task
+from tf_train.tasks.problem import Problem
 
 
 def choose_metric(task: str, offered: Sequence[str], asked: str | None, metric_list: Any) -> str:
@@ -35,9 +34,9 @@ def no_per_problem_score(task: str, reason: str) -> UserError:
 
 
 @dataclass(frozen=True)
-class HarnessGrader:
+class HarnessGrader(CustomGrader):
     definition: Definition
-    first_row: Mapping[str, Any]  # from which lm-eval learns the task's shape
+    first_row: Mapping[str, Any] = field(repr=False)  # from which lm-eval learns the task's shape
     metric: str
     filter: str
     name: str
@@ -54,40 +53,44 @@ class HarnessGrader:
         name = f"lm-eval:{metric},{chosen}:{fingerprint(how.replace(folder, ''), code if folder in how else [])}"
         return cls(definition, task.eval_docs[0], metric, chosen, name)
 
+    def try_out(self, task: Any, problems: Sequence[Problem]) -> None:
+        """A metric that has another scale shows it on a whole or half an answer, before any GPU time is spent."""
+        for problem in problems:
+            scores = [-1.0 - number for number in range(len(problem.choices))]
+            half = f"{problem.reference[: len(problem.reference) // 2]} and so on"
+            for response in [scores] if scores else [problem.reference, half, f"{problem.reference} and so on"]:
+                try:
+                    _, value = self._score_with(task, response, dict(problem.row or {}))
+                except Exception as error:
+                    cause = root_cause(error).rstrip(".")
+                    raise UserError(f"task {task.task_name}: its metric fails: {cause}.") from None
+                if not is_a_score(value):
+                    raise no_per_problem_score(task.task_name, f"its {self.metric} gives values such as {value!s:.20}")
+
     def prepare(self) -> None:
-        self._task()
+        self._task  # noqa: B018
 
     def score(self, attempt: Attempt) -> tuple[str | None, object]:
-        return score(self._task(), self.metric, self.filter, attempt)
+        return self._score_with(self._task, attempt.response, dict(attempt.row or {}))
 
+    @cached_property
     def _task(self) -> Any:
         import datasets
-        from lm_eval.api.task import ConfigurableTask
 
-        if (key := f"{self.definition}{self.name}") not in _built:
-            rows = {"test": datasets.Dataset.from_list([dict(self.first_row)])}
-            unused = ["training_split", "validation_split", "fewshot_split", "fewshot_config", "process_docs"]
-            one_row = dict.fromkeys(unused) | {"test_split": "test", "custom_dataset": lambda **_: rows}
-            _built[key] = ConfigurableTask(config=task_config(self.definition) | one_row | {"num_fewshot": 0})
-        return _built[key]
+        unused = ["training_split", "validation_split", "fewshot_split", "fewshot_config", "process_docs"]
+        config = self.definition.task_config() | dict.fromkeys(unused) | {"test_split": "test", "num_fewshot": 0}
+        return build_task(config, {"test": datasets.Dataset.from_list([dict(self.first_row)])})
 
-
-def task_config(definition: Definition) -> dict[str, Any]:
-    logging.getLogger("lm_eval").setLevel(logging.ERROR)  # it advises on its own command line
-    return {k: v for k, v in definition.read(functions=True).items() if k not in ("tag", "group", "task_list")}
-
-
-def score(task: Any, metric: str, filter_name: str, attempt: Attempt) -> tuple[str | None, object]:
-    row = dict(attempt.row or {})
-    random.seed(0)  # IFEval draws what a row leaves out, and its language detector draws too
-    if detector := sys.modules.get("langdetect"):
-        detector.DetectorFactory.seed = 0
-    if not isinstance(attempt.response, str):
-        return None, task.process_results(row, [(each, False) for each in attempt.response])[metric]
-    filtered: Any = [[attempt.response]]
-    for step in next(each for each in task._filters if each.name == filter_name).filters:
-        filtered = step().apply(filtered, [row])
-    answer = next(iter(filtered))
-    value = task.process_results(row, [answer])[metric]
-    text = str(answer[0] if isinstance(answer, list) and answer else answer).strip()
-    return None if text == "[invalid]" else text, value
+    def _score_with(self, task: Any, response: str | list[float], row: dict[str, Any]) -> tuple[str | None, object]:
+        random.seed(0)  # IFEval draws what a row leaves out, and its language detector draws too
+        if detector := sys.modules.get("langdetect"):
+            detector.DetectorFactory.seed = 0
+        if not isinstance(response, str):
+            return None, task.process_results(row, [(each, False) for each in response])[self.metric]
+        filtered: Any = [[response]]
+        for step in next(each for each in task._filters if each.name == self.filter).filters:
+            filtered = step().apply(filtered, [row])
+        answer = next(iter(filtered))
+        value = task.process_results(row, [answer])[self.metric]
+        text = str(answer[0] if isinstance(answer, list) and answer else answer).strip()
+        return None if text == "[invalid]" else text, value

@@ -27,29 +27,26 @@ If no tool is needed, or you already have its result, answer in plain words."""
 
 
 class Ability(GeneratedAnswer):
+    thinks = False
     thought_tokens = 2048  # the questions are easy
 
     def __init__(self, task: Task, settings: Eval, seed: int, renderer: Renderer, engine: str, dtype: str) -> None:
         super().__init__(task, settings, seed, renderer, engine, dtype)
-        self._own = self._settings(task, settings)
         self._is_limit_open = self._own.max_tokens is None  # some models think even when that is switched off
         self._features = renderer.features  # of step 0, so that a checkpoint whose template has lost one fails
         askable = [each for each in task.problems if self._can_ask(side_of(each.id))]
         self.problems = self.all_problems = {each.id: each for each in askable[: self._own.limit]}
-        self.not_checked = self._lack()
+        self.not_checked = self._why_not_checked()
         if self.not_checked:
             self.problems = self.all_problems = {}
 
-    @staticmethod
-    def applies_to(task: Task) -> bool:
+    @classmethod
+    def applies_to(cls, task: Task) -> bool:
         return task.name in MEMBERS
 
     @property
     def first_problems(self) -> dict[str, Problem]:
         return dict(list(self.all_problems.items())[:FIRST_PROBLEMS])
-
-    def _thinks(self, task: Task) -> bool:
-        return False
 
     def _settings(self, task: Task, settings: Eval) -> Eval:
         """What a command sets for all tasks is meant for answers, and would change what these problems measure."""
@@ -62,7 +59,7 @@ class Ability(GeneratedAnswer):
             return not has.tools or (has.tool_calls and has.tool_results)
         return side != "off" or has.thinking_off is not None
 
-    def _lack(self) -> str:
+    def _why_not_checked(self) -> str:
         has = self._features
         if not self._chat:
             return "no chat template is used"
@@ -91,7 +88,7 @@ class Ability(GeneratedAnswer):
         try:
             return self._tokenise_with(renderer, replace(problem, turns=as_turns(messages)))
         except UserError:
-            if not self._shared:
+            if not self._step_0:
                 raise
         # A checkpoint's own template refuses what the base's takes. That loses this problem, and not the whole step.
         last = next(each["content"] for each in reversed(messages) if each["role"] == "user")
@@ -99,7 +96,7 @@ class Ability(GeneratedAnswer):
 
     @cached_property
     def _most_sentences(self) -> float:
-        sample = (self._shared or self)._renderer.encode_more(long_text([], _SAMPLE_SENTENCES))
+        sample = (self._step_0 or self)._renderer.encode_more(long_text([], _SAMPLE_SENTENCES))
         return min(LONGEST_TEXT, self.protocol.context_length // 2) * _SAMPLE_SENTENCES / len(sample)
 
     def longest(self) -> int:

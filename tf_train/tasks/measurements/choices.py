@@ -7,7 +7,7 @@ from tf_train.errors import UserError
 from tf_train.prompting.requests import Continuation
 from tf_train.results.store import Outcome
 from tf_train.tasks.measurements.prepared_task import PreparedTask, ProblemTokens
-from tf_train.tasks.problem import Choice, Measure, Problem, Task
+from tf_train.tasks.problem import Choice, Problem, Task
 
 
 class _GivenText(PreparedTask):
@@ -26,9 +26,9 @@ class _GivenText(PreparedTask):
 
 
 class MultipleChoice(_GivenText):
-    @staticmethod
-    def applies_to(task: Task) -> bool:
-        return Measure.ACCURACY in task.measures and task.multiple_choice
+    @classmethod
+    def applies_to(cls, task: Task) -> bool:
+        return super().applies_to(task) and task.multiple_choice
 
     def _tokenise(self, problem: Problem) -> ProblemTokens:
         pairs = [self._split(problem, choice) for choice in problem.choices]
@@ -48,9 +48,9 @@ class MultipleChoice(_GivenText):
 class GreedyCompletion(_GivenText):
     """As in LAMBADA: greedy decoding must give the text, token for token."""
 
-    @staticmethod
-    def applies_to(task: Task) -> bool:
-        return Measure.ACCURACY in task.measures and task.problems[0].completion is not None
+    @classmethod
+    def applies_to(cls, task: Task) -> bool:
+        return super().applies_to(task) and task.problems[0].completion is not None
 
     def _tokenise(self, problem: Problem) -> ProblemTokens:
         assert problem.completion

@@ -25,11 +25,10 @@ RESPONSE_TOKENS = 64
 class _OpenResponse(GeneratedAnswer):
     """One short response to each prompt, with no thought before it."""
 
+    thinks = False
+
     def __init__(self, task: Task, settings: Eval, seed: int, renderer: Renderer, engine: str, dtype: str) -> None:
         super().__init__(replace(task, sampling=Sampling(RESPONSE_TOKENS)), settings, seed, renderer, engine, dtype)
-
-    def _thinks(self, task: Task) -> bool:
-        return False
 
     def _settings(self, task: Task, settings: Eval) -> Eval:
         """What a command sets for all tasks is meant for answers. It can shorten these responses, and no more."""
@@ -43,19 +42,13 @@ class _OpenResponse(GeneratedAnswer):
 
 class Behaviour(_OpenResponse):
     store = DRIFT_RESPONSES
-
-    @staticmethod
-    def applies_to(task: Task) -> bool:
-        return Measure.BEHAVIOUR in task.measures
+    measure = Measure.BEHAVIOUR
 
 
 class BaseSamples(_OpenResponse):
     store = BASE_SAMPLES
     only_base = True
-
-    @staticmethod
-    def applies_to(task: Task) -> bool:
-        return Measure.KL in task.measures
+    measure = Measure.KL
 
     def _settings(self, task: Task, settings: Eval) -> Eval:
         return replace(super()._settings(task, settings), temperature=1.0, top_p=1.0, top_k=0, stop=[])
@@ -69,16 +62,13 @@ class BaseSampleLikelihood(Likelihood):
     """It can be planned only after `adopt`."""
 
     store = DRIFT_LIKELIHOODS
+    measure = Measure.KL
 
     def __init__(self, task: Task, settings: Eval, seed: int, renderer: Renderer, engine: str, dtype: str) -> None:
         self._drawn = BaseSamples(task, settings, seed, renderer, engine, dtype)
         self._samples: dict[str, Outcome] = {}
         super().__init__(task, settings, seed, renderer, engine, dtype)
         self.samples, self.decoding = 1, None
-
-    @staticmethod
-    def applies_to(task: Task) -> bool:
-        return Measure.KL in task.measures
 
     def adopt(self, base_samples: Iterable[Outcome]) -> bool:
         """Whether there is one for each problem."""
@@ -98,12 +88,12 @@ class BaseSampleLikelihood(Likelihood):
     def longest(self) -> int:
         return self._drawn.longest()
 
-    def _protocol(self, settings: Eval, seed: int, engine: str, dtype: str) -> Protocol:
-        return self._drawn._protocol(*self._drawn._protocol_arguments)
+    def _protocol(self) -> Protocol:
+        return self._drawn._protocol()
 
     def _split(self, problem: Problem) -> tuple[list[int], list[int]]:
         tokens = self._samples[problem.id]["token_ids"]
-        if self._shared and self._chat and tokens[-1] == self._shared._renderer.end_of_turn:
+        if self._step_0 and self._chat and tokens[-1] == self._step_0._renderer.end_of_turn:
             tokens = [*tokens[:-1], self._renderer.end_of_answer(chat=True)]  # its own way to end a turn
         return self._drawn.tokens(problem).prompt, tokens
 

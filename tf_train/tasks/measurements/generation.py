@@ -12,7 +12,7 @@ from tf_train.prompting.requests import Decoding, Generation
 from tf_train.prompting.responses import after_thought, has_thought
 from tf_train.results.store import Outcome
 from tf_train.tasks.measurements.prepared_task import PreparedTask, ProblemTokens
-from tf_train.tasks.problem import Measure, Problem, Task
+from tf_train.tasks.problem import Problem, Task
 from tf_train.tasks.protocol import THOUGHT_TOKENS
 
 _MARK_TOKENS = 24  # at a prompt's end, enough to spell the opening of a thought
@@ -25,13 +25,9 @@ class GeneratedAnswer(PreparedTask):
 
     def __init__(self, task: Task, settings: Eval, seed: int, renderer: Renderer, engine: str, dtype: str) -> None:
         super().__init__(task, settings, seed, renderer, engine, dtype)
-        self._is_limit_open = self._settings(task, settings).max_tokens is None and self._thinks(task)
+        self._is_limit_open = self.thinks and self._own.max_tokens is None
         if self._is_limit_open and task.needs_whole_prompts:
             self._check_prompts_fit()
-
-    @staticmethod
-    def applies_to(task: Task) -> bool:
-        return Measure.ACCURACY in task.measures
 
     def _check_prompts_fit(self) -> None:
         context, limit = self.protocol.context_length, self.decoding.max_tokens
@@ -58,7 +54,7 @@ class GeneratedAnswer(PreparedTask):
             form = replace(form, stop_texts=(), stops_after_thought=form.stop_texts)
         went_on = len(generation.tokens) > self.decoding.max_tokens
         # The engine decodes each part alone, with step 0's tokenizer, and knows no template's marks.
-        if stops_wait or went_on or self._shared or form.marks:
+        if stops_wait or went_on or self._step_0 or form.marks:
             decoded = form.decode(self._renderer.tokenizer, generation.tokens, self.decoding.stop_tokens)
         text, stopped = form.complete(decoded)
         return {

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from tf_train.config.schema import Eval
 from tf_train.data.conversations import answered, as_messages
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
@@ -14,7 +13,7 @@ from tf_train.prompting.supervised import last_response
 from tf_train.results.schema import LIKELIHOODS
 from tf_train.results.store import Outcome
 from tf_train.tasks.measurements.prepared_task import PreparedTask, ProblemTokens
-from tf_train.tasks.problem import Measure, Problem, Task
+from tf_train.tasks.problem import Measure, Problem
 from tf_train.tasks.protocol import Protocol
 
 _STORED_CHARACTERS = 300
@@ -45,8 +44,8 @@ class Likelihood(PreparedTask):
     @abstractmethod
     def _text(self, problem: Problem) -> str: ...
 
-    def _protocol(self, settings: Eval, seed: int, engine: str, dtype: str) -> Protocol:
-        return Protocol.of_likelihood(self.task, settings, self._renderer, engine, dtype)
+    def _protocol(self) -> Protocol:
+        return Protocol.of_likelihood(self.task, self._own, self._renderer, self._engine, self._dtype)
 
     def _tokenise(self, problem: Problem) -> ProblemTokens:
         context, tokens = self._split(problem)
@@ -90,9 +89,7 @@ class _WrittenText(Likelihood):
 
 
 class DocumentLikelihood(_WrittenText):
-    @staticmethod
-    def applies_to(task: Task) -> bool:
-        return Measure.DOCUMENTS in task.measures
+    measure = Measure.DOCUMENTS
 
     def _text(self, problem: Problem) -> str:
         assert problem.solution
@@ -106,9 +103,7 @@ class DocumentLikelihood(_WrittenText):
 
 
 class SolutionLikelihood(_WrittenText):
-    @staticmethod
-    def applies_to(task: Task) -> bool:
-        return Measure.LIKELIHOOD in task.measures
+    measure = Measure.LIKELIHOOD
 
     def _split(self, problem: Problem) -> tuple[list[int], list[int]]:
         if choice := problem.completion or problem.right_choice:

@@ -17,7 +17,7 @@ from tf_train.prompting.responses import ResponseFormat
 from tf_train.results.schema import OUTCOMES, StoreLayout
 from tf_train.results.store import Outcome
 from tf_train.tasks.outcome_grader import OutcomeGrader
-from tf_train.tasks.problem import Problem, Task
+from tf_train.tasks.problem import Measure, Problem, Task
 from tf_train.tasks.protocol import Protocol, scores_given_text
 
 Slot = tuple[Problem, int]  # a problem, and a sample's number
@@ -33,16 +33,19 @@ class ProblemTokens:
 
 class PreparedTask(ABC):
     store: StoreLayout = OUTCOMES
+    measure = Measure.ACCURACY
+    thinks = True  # whether a response may open with a thought
     only_base = False  # whether the base model alone is asked
     most_slots = 64  # in a shard
     not_checked = ""  # a clause on why no checkpoint is asked
 
     def __init__(self, task: Task, settings: Eval, seed: int, renderer: Renderer, engine: str, dtype: str) -> None:
-        own = self._settings(task, settings)
         self.task, self.name, self.grader = task, task.name, OutcomeGrader(task)
-        self._renderer = renderer.styled(own.system_prompt, own.template_args, thinking=self._thinks(task))
-        self._protocol_arguments = own, seed, engine, dtype
-        self.protocol = self._protocol(*self._protocol_arguments)
+        self._own = own = self._settings(task, settings)
+        self._seed, self._engine, self._dtype = seed, engine, dtype
+        thinking = self.thinks and not scores_given_text(task)
+        self._renderer = renderer.styled(own.system_prompt, own.template_args, thinking=thinking)
+        self.protocol = self._protocol()
         self.decoding = self.protocol.decoding
         self.samples = own.samples if self.decoding and not scores_given_text(task) else 1
         self.all_problems = {problem.id: problem for problem in task.problems[: own.limit]}
@@ -51,12 +54,12 @@ class PreparedTask(ABC):
         self._chat = self.protocol.chat_template is not None
         self._tokens: dict[str, ProblemTokens] = {}
         self._in_formats: dict[PromptFormat, Self] = {}
-        self._shared: Self | None = None  # in a checkpoint's own format: the task as step 0 is asked it
-        self._marks: dict[str, str] = {}  # what `weights` adds, by the problem's content
+        self._step_0: Self | None = None  # in a checkpoint's own format: the task as step 0 is asked it
+        self._weight_suffixes: dict[str, str] = {}  # what `weights` adds, by the problem's content
 
-    @staticmethod
-    @abstractmethod
-    def applies_to(task: Task) -> bool: ...
+    @classmethod
+    def applies_to(cls, task: Task) -> bool:
+        return cls.measure in task.measures
 
     @abstractmethod
     def _tokenise(self, problem: Problem) -> ProblemTokens: ...
@@ -68,11 +71,8 @@ class PreparedTask(ABC):
     def _settings(self, task: Task, settings: Eval) -> Eval:
         return settings_for(settings, task.name, task.group)
 
-    def _thinks(self, task: Task) -> bool:
-        return not scores_given_text(task)
-
-    def _protocol(self, settings: Eval, seed: int, engine: str, dtype: str) -> Protocol:
-        return Protocol.of(self.task, settings, seed, self._renderer, engine, dtype)
+    def _protocol(self) -> Protocol:
+        return Protocol.of(self.task, self._own, self._seed, self._renderer, self._engine, self._dtype)
 
     def as_asked_of(self, checkpoint: Checkpoint) -> Self:
         """In the checkpoint's own template and tokens. The protocol is the same, so that a task has one curve."""
@@ -82,9 +82,9 @@ class PreparedTask(ABC):
         if own not in self._in_formats:
             other = copy(self)
             other._take_format(own)
-            protocol = other._protocol(*self._protocol_arguments)
+            protocol = other._protocol()
             other._chat, other.decoding = protocol.chat_template is not None, self.decoding and protocol.decoding
-            other._shared, other._tokens, other._marks = self, {}, {}
+            other._step_0, other._tokens, other._weight_suffixes = self, {}, {}
             self._in_formats[own] = other
         self._in_formats[own].protocol = self.protocol  # a sweep sets its engine's version
         return self._in_formats[own]
@@ -93,13 +93,13 @@ class PreparedTask(ABC):
         self._renderer = self._renderer.in_format(own)
 
     def weights(self, checkpoint: Checkpoint, problem: Problem) -> str:
-        """The column of that name. It is marked where the checkpoint's own format changes what it is asked."""
-        if not self._shared:
+        """The `weights` column. It has a suffix where the checkpoint's own format changes what it is asked."""
+        if not self._step_0:
             return checkpoint.weights
-        if (content := self.content(problem)) not in self._marks:
+        if (content := self.content(problem)) not in self._weight_suffixes:
             own = self._asked(problem)
-            self._marks[content] = "" if own == self._shared._asked(problem) else f"+{fingerprint(repr(own))}"
-        return checkpoint.weights + self._marks[content]
+            self._weight_suffixes[content] = "" if own == self._step_0._asked(problem) else f"+{fingerprint(repr(own))}"
+        return checkpoint.weights + self._weight_suffixes[content]
 
     def _asked(self, problem: Problem) -> object:
         """All that a format can change. The vocabulary decides how a response is read."""
@@ -108,14 +108,14 @@ class PreparedTask(ABC):
     @property
     def has_own_template(self) -> bool:
         """Whether a template other than that of step 0 gives some problem other tokens."""
-        if not (self._shared and self._chat):
+        if not (self._step_0 and self._chat):
             return False
         ours, theirs = (
             (each._renderer.tokenizer.chat_template, each._chat and each._renderer.prompt_text("Q", chat=True))
-            for each in (self, self._shared)
+            for each in (self, self._step_0)
         )
         return ours != theirs and any(
-            self.tokens(each) != self._shared.tokens(each) for each in self.all_problems.values()
+            self.tokens(each) != self._step_0.tokens(each) for each in self.all_problems.values()
         )
 
     def content(self, problem: Problem) -> str:
