@@ -8,7 +8,7 @@ from simulated import run_of, shares
 
 from tf_train.analysis import advice
 from tf_train.analysis.equal_gain import Line, Recipe, equal_gain_table
-from tf_train.analysis.pairing import paired
+from tf_train.analysis.pairing import pair_runs
 from tf_train.analysis.recipes import differing_settings, grouped_by_recipe
 from tf_train.analysis.remedies import on_frontier
 from tf_train.run_folder.state import PhaseRecord
@@ -31,7 +31,7 @@ def simulated_study(random, seeds, seed_noise, loss_factors=(1, 1, 1), paces=(1,
             wrong = known[:, None] + random.normal(0, 0.1, (100, 4)) * (lost > 0) > 0.7 - 0.1 * lost
             runs[f"{number} {seed}"] = run_of(shares(right), shares(kl, "drift", "kl"), shares(~wrong, "other"))
         recipes.append(Recipe(str(number), "", [Line(f"{number} {seed}", seed, STEPS) for seed in range(seeds)]))
-    return equal_gain_table(paired(runs, runs["0 0"].deciding("t")).runs, recipes).query("recipe != '0'").verdict
+    return equal_gain_table(pair_runs(runs, runs["0 0"].deciding("t")).runs, recipes).query("recipe != '0'").verdict
 
 
 @pytest.mark.parametrize("studies", [60, pytest.param(1000, marks=pytest.mark.extended)])

@@ -21,8 +21,9 @@ def check(**sides):
 
 def test_a_gain_on_one_side_does_not_pay_for_a_loss_on_the_other():
     found = check(decline=(0, 140), help=(80, 0))
-    assert (found.task, found.status) == ("abilities_refusals", "fail")
-    assert describe(found).startswith('abilities_refusals (its side "help") fell from 100.0% to 60.0% (-40.0 points')
+    assert (found.task, found.status, found.series.side) == ("abilities_refusals", "fail", "help")
+    assert (found.before, found.after) == (1, 0.6)
+    assert describe(found).startswith('abilities_refusals (its side "help") fell')
 
 
 @pytest.mark.parametrize(("lost", "side"), [(0, "help"), (60, "")])

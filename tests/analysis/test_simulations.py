@@ -38,10 +38,13 @@ def test_a_model_that_forgets_nothing_raises_few_alarms(model):
     assert np.mean([next(turns(each)).declined for each in series]) <= 0.05
     truth = np.diff(model(10**6, 2, np.random.default_rng(1)).mean(0))[0]
     assert ((verdicts.low <= truth) & (truth <= verdicts.high)).mean() >= 0.95 - SLACK
-    if model is simulated.unchanging:
-        assert table.temporal_forgetting.mean() > 0.2, "the published score is large all the same"
-        assert ((table.excess_low <= 0) & (table.excess_high >= 0)).mean() >= 0.95
-        assert table.lost.mean() == pytest.approx(table.lost_noise_floor.mean(), abs=0.005)
+
+
+def test_the_published_scores_of_a_model_that_never_changes_are_large_and_equal_their_noise_floors():
+    table = pd.concat(map(forgetting_table, simulate(simulated.unchanging)))
+    assert table.temporal_forgetting.mean() > 0.2
+    assert ((table.excess_low <= 0) & (table.excess_high >= 0)).mean() >= 0.95
+    assert table.lost.mean() == pytest.approx(table.lost_noise_floor.mean(), abs=0.005)
 
 
 def test_the_gains_of_temporal_sampling_cover_zero_where_checkpoints_are_alike():

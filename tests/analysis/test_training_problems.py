@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import fisher_exact
 
-from tf_train.analysis.training_problems import lost_by_luck, training_problem_table
+from tf_train.analysis.forgetting import lost_by_luck, training_problem_table
 from tf_train.results.rollouts import RolloutStore, StepTally
 from tf_train.run_folder.folder import RunFolder
 

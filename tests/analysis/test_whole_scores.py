@@ -67,10 +67,10 @@ def test_scores_with_no_error_are_not_tested(tmp_path, computed):
     (tmp_path / "scores.csv").write_text("task,step,accuracy\nt,0,0.9\nt,10,0.2\n")
     tf_train("import", f"source={tmp_path}/scores.csv", f"out={tmp_path}/run")
     run = Run(tmp_path / "run")
-    assert run.answer[1] == (
-        "Not tested. t fell from 90.0% to 20.0% (-70.0 points). It is not tested: that needs a column problems or "
-        "stderr in the imported table."
-    )
+    (row,) = run.table("summary").itertuples()
+    assert (row.verdict, row.before, row.after) == ("not tested", 0.9, 0.2)
+    assert run.answer[1] == f"Not tested. t fell from 90.0% to 20.0% (-70.0 points). It is not tested: {row.doubt}."
+    assert "a column problems or stderr" in row.doubt
     assert (run.verdict["status"], run.verdict["advice"]["step"]) == ("inconclusive", None)
 
 

@@ -1,4 +1,4 @@
-"""Accuracy at each checkpoint, with its interval and the rates that can pass for forgetting."""
+"""Accuracy at each checkpoint, from outcomes or from another tool's scores of whole tasks."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from tf_train.analysis.likelihood import change_columns
 from tf_train.analysis.run_series import RunSeries, Timeline
 from tf_train.analysis.series import LEAD
 from tf_train.analysis.uncertainty import Z, mean_interval, wilson_interval
+from tf_train.results.schema import IMPORTED
 
 COLUMNS = ["task", "step", "phase", "accuracy", "low", "high", "kind", "problems"]
 
@@ -36,7 +37,7 @@ def accuracy_table(grid: Grid) -> pd.DataFrame:
             "kind": grid.kinds,
             "problems": problems,
             "samples": grid.drawn.min(0),
-            "cut_off": mean(rows["cut_off"] == 1, _knows_cut_offs(rows)),
+            "cut_off": mean(rows["cut_off"] == 1, rows["cut_off"].notna().any() or rows["options"].notna().any()),
             "no_answer": np.where(grid.has_answers, mean(rows["answer"].isna()), np.nan),
             "timed_out": mean(rows["failure"] == "timed_out"),
             "prompt_truncated": mean(rows["prompt_truncated"] == 1),
@@ -50,19 +51,16 @@ def accuracy_table(grid: Grid) -> pd.DataFrame:
 
 def reported_accuracy(scores: pd.DataFrame, counted: pd.DataFrame, timeline: Timeline) -> pd.DataFrame:
     """Another tool's scores of whole tasks, where there are no outcomes. They join a curve only if on its problems."""
-    rows, curves = [], dict(list(counted.groupby("task"))) if len(counted) else {}
+    rows, curves = [], dict(list(counted.groupby("task")))
     for score in scores.itertuples():
         curve = curves.get(score.task)
         if curve is None or (score.step not in set(curve["step"]) and score.problems == curve["problems"].iloc[0]):
-            share, reach = score.accuracy, Z * (np.nan if pd.isna(score.stderr) else score.stderr)
-            known = pd.notna(score.problems) and score.problems > 0
-            low, high = (
-                wilson_interval(share, score.problems) if known else np.clip([share - reach, share + reach], 0, 1)
-            )
-            row = {"task": score.task, "step": score.step, "phase": timeline[score.step][0]}
-            row |= {"accuracy": share, "low": low, "high": high, "kind": timeline[score.step][1]}
-            rows.append(row | {"problems": score.problems if known else np.nan, "metric": score.metric})
-    return pd.DataFrame(rows)
+            share, problems = score.accuracy, score.problems if score.problems > 0 else np.nan
+            by_error = np.clip([share - Z * score.stderr, share + Z * score.stderr], 0, 1)
+            low, high = wilson_interval(share, problems) if problems > 0 else by_error
+            phase, kind = timeline[score.step]
+            rows.append((score.task, score.step, phase, share, low, high, kind, problems, score.metric))
+    return pd.DataFrame(rows, columns=[*COLUMNS, "metric"])
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ class LoggedPart:
 
 def logged_parts(outcomes: pd.DataFrame, scores: pd.DataFrame) -> dict[str, LoggedPart]:
     """By the name under which those outcomes are analysed, so that the task's own name keeps the task's own score."""
-    if outcomes.empty or scores.empty:
+    if scores.empty:
         return {}
     logged = outcomes.groupby(["task", "step"], observed=True)["problem_id"].nunique().to_dict()
     parts: dict[str, LoggedPart] = {}
@@ -97,11 +95,21 @@ def logged_accuracy(part: Grid) -> pd.DataFrame:
 def lead_table(run: RunSeries) -> pd.DataFrame:
     """Multiple choice: the right choice's lead over the best wrong one, which moves before an answer flips."""
     return pd.DataFrame(
-        {"task": each.task, "step": step, "margin": lead, **change_columns(run.change(each, 0, step), "{}")}
+        {"task": each.task, "step": step, "margin": lead, **change_columns(run.change(each, 0, step))}
         for each in run.of(LEAD)
         for step, lead in each.means.items()
     )
 
 
-def _knows_cut_offs(rows: pd.DataFrame) -> bool:
-    return bool(rows["cut_off"].notna().any() or rows["options"].notna().any())
+def metric_names(outcomes: pd.DataFrame, scores: pd.DataFrame) -> dict[str, str]:
+    """What a tool calls each task's score, such as acc_norm, by its record or its grader. Our own rules name none."""
+    names = scores.groupby("task")["metric"].first().dropna().to_dict()
+    for task, grader in outcomes.groupby("task", observed=True)["grader"].first().dropna().items():
+        tool, _, metric = grader.partition(":")
+        if tool in ("acc", "acc_norm"):
+            names[task] = tool
+        elif tool == "lm-eval":
+            names[task] = metric.partition(":")[0]  # a fingerprint may follow
+        elif tool not in ("lighteval", "inspect", IMPORTED):  # graded anew, so the imported name no longer holds
+            names.pop(task, None)
+    return {task: metric.removesuffix(",none") for task, metric in names.items()}

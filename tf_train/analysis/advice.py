@@ -1,4 +1,4 @@
-"""`advise`: the one place that picks a checkpoint, from a list of runs. One run is a list of one.
+"""`advise`: the one place that picks a checkpoint, from a list of runs, and the advice and the checks as records.
 
 The choice is made on all problems. What it promises is measured by choosing on some problems and scoring on the others.
 """
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tf_train.analysis.change import FAIL, GAINED, INCONCLUSIVE, NOT_TESTED, PASS, Change
-from tf_train.analysis.pairing import GainAndLoss, PairedRuns, paired
+from tf_train.analysis.pairing import GainAndLoss, PairedRuns, pair_runs
 from tf_train.analysis.run_series import Checks, RunSeries
 from tf_train.analysis.series import ACCURACY, LIKELIHOOD, TAKEOVER, Series
 from tf_train.analysis.uncertainty import mean_interval, promised_gain
@@ -72,7 +72,7 @@ def advise(runs: Mapping[str, RunSeries], task: str, copies: Collection[tuple[st
     advice = Advice(first, target := _target(list(runs.values()), task))
     if lacking := [each.task for each in (target, *first.checked) if 0 not in each.place]:
         return replace(advice, refusal=f"{lacking[0]} is not scored at step 0, the base model")
-    pairing = paired(runs, target)
+    pairing = pair_runs(runs, target)
     candidates = [  # of equal ones the first is taken: the earlier run, and its later step
         Candidate(name, step, each.run.checks(step), each.run.change(each.run.series[task, target.measure], 0, step))
         for name, each in pairing.runs.items()
@@ -81,9 +81,8 @@ def advise(runs: Mapping[str, RunSeries], task: str, copies: Collection[tuple[st
     advice = replace(advice, pairing=pairing, candidates=candidates)
     if not (allowed := [each for each in candidates if each.status != FAIL and (each.run, each.step) not in copies]):
         is_every = len(candidates) == sum(len(each.target.steps) - 1 for each in pairing.runs.values())
-        why = f"every checkpoint{' that is scored on every task' * (not is_every)} is ruled out"
-        why = why if candidates else "no checkpoint is scored on every task"
-        return replace(advice, refusal=why)
+        why = "every checkpoint" if is_every else "every checkpoint that is scored on every task"
+        return replace(advice, refusal=f"{why} is ruled out" if candidates else "no checkpoint is scored on every task")
     if not (tested := [each for each in allowed if each.on_target.verdict != NOT_TESTED]):
         return replace(advice, refusal=f"its gain is not tested: {allowed[0].on_target.doubt}")
     gains = np.column_stack([_gains(pairing.runs[each.run].target, each.step) for each in tested])
@@ -136,7 +135,7 @@ def _with_best(advice: Advice, allowed: list[Candidate], gains: np.ndarray, runs
 
 
 def _sharpest_loss(run: GainAndLoss, step: int) -> float:
-    return next((run.estimate(column)[0][run.steps.index(step)] for column in run.losses), 0.0)
+    return next((run.estimate(column, step)[0] for column in run.losses), 0.0)
 
 
 def choose(
@@ -189,11 +188,10 @@ def not_checked(run: RunSeries) -> dict[str, str]:
         found["a chat model's abilities, such as calling tools"] = "add the task abilities"
     found |= dict(gap for measure, gap in gaps.items() if measure not in general)
     if run.measures_agreement:
-        found["whether its answers are right, since holdout's references are the fine-tune's own"] = (
-            "give an answer key"
-        )
+        gap = "whether its answers are right, since holdout's references are the fine-tune's own"
+        found[gap] = "give an answer key"
     if not run.knows_overlap and run.deciding(HOLDOUT):
-        unseen = "score rows that it never saw, and name that task in report.target"
-        found["the gain on new inputs, since the fine-tune may have been trained on the rows of holdout"] = unseen
+        gap = "the gain on new inputs, since the fine-tune may have been trained on the rows of holdout"
+        found[gap] = "score rows that it never saw, and name that task in report.target"
     found |= {} if run.knows_overlap else {"whether the tasks overlap the training data": ""}
     return found | {"safety, and whatever no task here measures": ""}

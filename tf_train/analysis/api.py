@@ -11,13 +11,13 @@ import pandas as pd
 from tf_train.analysis.accuracy import accuracy_table
 from tf_train.analysis.advice import advise
 from tf_train.analysis.advice_tables import ship_table
+from tf_train.analysis.claims import agreement_table, selective_table
 from tf_train.analysis.forgetting import forgetting_table, problem_table, transition_table
 from tf_train.analysis.grid import Grid, grids, joined
-from tf_train.analysis.keep import keep_table
-from tf_train.analysis.phases import agreement_table, as_lists, phase_table, selective_table, training_targets
+from tf_train.analysis.phases import as_lists, phase_table, training_targets
 from tf_train.analysis.recovery import recovery_table
 from tf_train.analysis.run_series import RunSeries
-from tf_train.analysis.temporal import temporal_tables
+from tf_train.analysis.temporal import keep_table, temporal_tables
 from tf_train.analysis.turns import turn_table, turns
 from tf_train.config.checks import check_limits
 from tf_train.config.schema import Report

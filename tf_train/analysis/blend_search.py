@@ -9,11 +9,14 @@ from tf_train.errors import UserError
 
 
 def next_weight(run: RunSeries, target: str | None, parent: int, tried: Mapping[int, float]) -> float | None:
-    """`tried` has the weight of each step so far. None once one is a cure, or one shows that none can be."""
+    """Which blend to try next. More of the base loses less and gains less, so the search halves a range of weights.
+
+    `tried` has the weight of each step so far. None once one is a cure, or one shows that none can be.
+    """
     low, high = 0.0, 1.0
     for step, weight in tried.items():
         status = run.checks(step).status
-        if keeps_gain(run, target, parent, step):
+        if _keeps_gain(run, target, parent, step):
             if status == PASS:
                 return None
             low = weight
@@ -25,10 +28,10 @@ def next_weight(run: RunSeries, target: str | None, parent: int, tried: Mapping[
 
 
 def is_cure(run: RunSeries, target: str | None, parent: int, step: int) -> bool:
-    return run.checks(step).status == PASS and keeps_gain(run, target, parent, step)
+    return run.checks(step).status == PASS and _keeps_gain(run, target, parent, step)
 
 
-def keeps_gain(run: RunSeries, target: str | None, parent: int, step: int) -> bool:
+def _keeps_gain(run: RunSeries, target: str | None, parent: int, step: int) -> bool:
     """As measured. With no target there is no gain to lose."""
     if not target:
         return True

@@ -97,9 +97,9 @@ class Change:
         """To decide an inconclusive check, if the change and its spread stayed as they are."""
         if self.status != INCONCLUSIVE or self.doubt or self.verdict == RECALIBRATED:
             return None
-        return (
-            self.problems_to_establish() if self.is_beyond_margin else self.problems_to_bound(self.margin + self.gain)
-        )
+        if self.is_beyond_margin:
+            return self.problems_to_establish()
+        return self.problems_to_bound(self.margin + self.gain)
 
     def problems_to_establish(self) -> int | None:
         return self._problems(normal_quantile(LEVEL / self.tests), abs(self.change))
@@ -173,9 +173,8 @@ def _untested(series: Series, start: int, end: int, margin: float) -> Change:
 def _tested(changes: Sequence[Change], looks: int) -> list[Change]:
     tested = {each: _measured(each, looks) for each in changes if not each.doubt}
     ranked = {each: (ranks, each.from_step, each.to_step) for each in tested if (ranks := each.series.ranks)}
-    ranks_of = dict(
-        zip(ranked, compare(list(ranked.values()), changes[0].margin, looks) if ranked else [], strict=True)
-    )
+    of_ranks = compare(list(ranked.values()), changes[0].margin, looks) if ranked else []
+    ranks_of = dict(zip(ranked, of_ranks, strict=True))
     p_values = holm([each.p_uncorrected * looks for each in tested.values()])
     for each, p_value in zip(list(tested), p_values.tolist(), strict=True):
         tested[each] = _decided(replace(tested[each], p_value=p_value, tests=len(tested), ranks=ranks_of.get(each)))
@@ -214,17 +213,19 @@ def _decided(change: Change) -> Change:
     verdict = (GAINED if change.gain > 0 else LOST) if is_shown else None
     if verdict and change.ranks:
         verdict = _by_ranks(change, change.ranks, verdict)
-    is_within = -room <= change.widest[0], change.widest[1] <= room
+    is_low_within, is_high_within = -room <= change.widest[0], change.widest[1] <= room
     if verdict == LOST and change.is_beyond_margin:
         status = FAIL
     elif change.measure == TAKEOVER and change.series.is_partial and change.compared.count < PROMPTS_FOR_A_PASS:
         status = INCONCLUSIVE
-    elif verdict == GAINED or is_within[change.series.direction < 0]:
+    elif verdict == GAINED or (is_low_within if change.series.direction > 0 else is_high_within):
         status = PASS
     else:
         status = INCONCLUSIVE
     doubt = "the texts are too few to tell a loss from a change of confidence" if is_shown and not verdict else ""
-    change = replace(change, verdict=verdict or (HELD if all(is_within) else TOO_CLOSE), status=status)
+    change = replace(
+        change, verdict=verdict or (HELD if is_low_within and is_high_within else TOO_CLOSE), status=status
+    )
     return _with_agreeing_interval(replace(change, doubt=doubt if status == INCONCLUSIVE else ""), is_shown, room)
 
 

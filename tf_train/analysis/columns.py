@@ -5,26 +5,28 @@ import re
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tf_train.analysis.cut_offs import past_help
+from tf_train.analysis.takeover import repeats_itself
 from tf_train.errors import UserError
 from tf_train.grading.grader import GRADER_VERSION, RULES, canonical
-from tf_train.results.compact import choice_margins, failure_causes
+from tf_train.grading.rules.kinds import Kind, kind_of
+from tf_train.prompting.responses import after_thought
+from tf_train.results.compact import LABELS, choice_margins, failure_causes
+from tf_train.results.schema import IDENTITY
+from tf_train.results.store import OutcomeStore
 from tf_train.tasks.abilities.rules import GRADER_PREFIX
 from tf_train.terminal import warn
 
-_LABELS = (
-    *("task", "problem_id", "problem_content", "phase", "kind", "protocol", "answer", "written_answer"),
-    *("failure", "grader", "judge", "reward_source"),
-)
 _NUMBERS = ("rule_correct", "judge_correct", "cut_off", "prompt_truncated", "response_tokens", "margin", "options")
+_OPENINGS = {Kind.JSON: re.compile(r"[{\[]|```"), Kind.SQL: re.compile(r"\b(SELECT|INSERT|UPDATE|WITH)\b|```")}
 
 
-def prepared(outcomes: pd.DataFrame) -> pd.DataFrame:
+def analysis_columns(outcomes: pd.DataFrame) -> pd.DataFrame:
     if missing := [name for name in ("step", "problem_id", "correct") if name not in outcomes]:
         raise UserError(f"outcomes need the columns step, problem_id and correct. These lack {', '.join(missing)}.")
     outcomes = outcomes.reset_index(drop=True)
-    table = pd.DataFrame({name: _label(outcomes, name) for name in _LABELS}, copy=False)
+    table = pd.DataFrame({name: _label(outcomes, name) for name in LABELS}, copy=False)
     for name in ("correct", "reward", *_NUMBERS):
         table[name] = _number(outcomes, name, np.float64 if name == "reward" else np.float32)
     table["score"] = _partial_credit(outcomes)
@@ -47,17 +49,21 @@ def prepared(outcomes: pd.DataFrame) -> pd.DataFrame:
         table["answer"] = _canonical(table["written_answer"])
     if "failure" not in outcomes and "answer" in outcomes:
         table["failure"] = failure_causes(table)
-    by_rules = grader.isin([name for name in grader.cat.categories if str(name).startswith(RULES)])
     table["judged"] = table["judge"].notna()
     table["unfinished"] = (table["cut_off"] == 1) & (table["correct"] == 0)
-    of_abilities = grader.isin([name for name in grader.cat.categories if str(name).startswith(GRADER_PREFIX)])
-    table["unfinished"] &= ~of_abilities | (table["failure"] == "cut_off")  # their rules say where more tokens may help
+    # The rules of abilities say where more tokens may help.
+    table["unfinished"] &= ~starting_with(grader, GRADER_PREFIX) | (table["failure"] == "cut_off")
     if "past_help" in outcomes:
         table["unfinished"] &= ~outcomes["past_help"]
     elif "response" in outcomes and table["unfinished"].any():
-        table["unfinished"] &= ~past_help(outcomes, outcomes[table["unfinished"]])
-    table["unjudged"] = by_rules & ~table["judged"] & (table["rule_correct"] == 0) & table["written_answer"].notna()
+        table["unfinished"] &= ~_past_help(outcomes, outcomes[table["unfinished"]])
+    rejected = starting_with(grader, RULES) & (table["rule_correct"] == 0) & table["written_answer"].notna()
+    table["unjudged"] = rejected & ~table["judged"]
     return table[table["correct"].notna()] if table["correct"].isna().any() else table
+
+
+def starting_with(labels: pd.Series, *prefixes: str) -> pd.Series:
+    return labels.isin([name for name in labels.cat.categories if str(name).startswith(prefixes)])
 
 
 def _partial_credit(outcomes: pd.DataFrame) -> np.ndarray:
@@ -90,3 +96,28 @@ def _number(outcomes: pd.DataFrame, name: str, kind: type) -> np.ndarray:
 def _canonical(answers: pd.Series) -> pd.Categorical:
     codes, forms = pd.factorize(np.array([canonical(str(each)) for each in answers.cat.categories], object))
     return pd.Categorical.from_codes(np.append(codes, -1)[answers.cat.codes], pd.Index(forms, dtype=str))
+
+
+def _past_help(outcomes: pd.DataFrame, cut_off: pd.DataFrame) -> np.ndarray:
+    """Where more tokens would not help, by the first of the `cut_off` responses to each outcome's problem and step."""
+    key = [name for name in ("task", "step", "problem_id") if name in outcomes]
+    first = cut_off.dropna(subset="response").drop_duplicates(key)
+    references = first["reference"].fillna("") if "reference" in first else [""] * len(first)
+    hopeless = first.loc[list(map(_is_past_help, map(str, first["response"]), map(str, references))), key]
+    return pd.MultiIndex.from_frame(outcomes[key]).isin(pd.MultiIndex.from_frame(hopeless))
+
+
+def _is_past_help(response: str, reference: str) -> bool:
+    """It repeats itself, or it is no thought and has not begun the JSON or the query that is wanted."""
+    opening, said = _OPENINGS.get(kind_of(reference)), after_thought(response)
+    return repeats_itself(response) or bool(opening and said is not None and not opening.search(said))
+
+
+def stored_past_help(outcomes: pd.DataFrame, store: OutcomeStore) -> np.ndarray:
+    """For outcomes that were loaded without their texts, which may fill gigabytes."""
+    found = np.zeros(len(outcomes), bool)
+    cut = outcomes.loc[is_cut := (outcomes["cut_off"] == 1).to_numpy(), IDENTITY[:3]]
+    for table in store.tables([*IDENTITY, "response", "reference", "correct", "cut_off"]) if len(cut) else ():
+        rows = table.filter(pc.field("cut_off") & ~pc.field("correct")).to_pandas()
+        found[is_cut] |= _past_help(cut, rows.sort_values("sample"))
+    return found

@@ -1,7 +1,7 @@
 """A run beside others: its study's variants, seeds, controls and other models, and those that `compare=` names."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,8 @@ import pandas as pd
 
 from tf_train.analysis.advice import Advice, advise
 from tf_train.analysis.advice_tables import ship_table, verdict_record
-from tf_train.analysis.claims import claim_table
+from tf_train.analysis.claims import agreement_table, claim_table
 from tf_train.analysis.grid import joined
-from tf_train.analysis.phases import agreement_table
 from tf_train.analysis.remedies import PLAIN, Remedies
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.run_series import Checks
@@ -91,21 +90,15 @@ class Comparison:
     @cached_property
     def advice(self) -> Advice | None:
         """Over all the runs. None where no task says what training was for, or where `check` has stopped early."""
+        if not self.main.target or self.main.series.put_off:
+            return None
         runs = {key: each for key, each in self.candidates.items() if key not in self.other_bases}
-        paths = {str(each.run.path) for each in runs.values()}
-        copies = [
-            (key, step)
-            for key, training in ((key, each.state.training) for key, each in runs.items())
-            if (origin := training.origin)
-            and (training.reuses_outcomes_of if origin.is_outside else origin.run) in paths
-            for step in origin.steps
-        ]
-        target = self.main.target
-        return (
-            advise({key: each.series for key, each in runs.items()}, target, copies)
-            if target and not self.main.series.put_off
-            else None
-        )
+        paths, copies = {str(each.run.path) for each in runs.values()}, []
+        for key, each in runs.items():
+            training, origin = each.state.training, each.state.training.origin
+            if origin and (training.reuses_outcomes_of if origin.is_outside else origin.run) in paths:
+                copies += [(key, step) for step in origin.steps]
+        return advise({key: each.series for key, each in runs.items()}, self.main.target, copies)
 
     @property
     def advised(self) -> tuple[str, int] | None:
@@ -159,16 +152,12 @@ class Comparison:
 
     @cached_property
     def agreement(self) -> pd.DataFrame:
-        return self._agreement(lambda _: True)
+        return self._agreement(self.runs)
 
-    def _agreement(self, counts: Callable[[RunAnalysis], bool]) -> pd.DataFrame:
+    def _agreement(self, runs: Mapping[str, RunAnalysis]) -> pd.DataFrame:
         """A control had other training, and a branch shares this run's, so neither is a repetition."""
-        repeats = {
-            self.names[name]: each.trained_phases
-            for name, each in self.runs.items()
-            if each is self.main or (counts(each) and not each.state.training.reuses_outcomes_of)
-        }
-        return agreement_table(repeats)
+        repeats = (key for key, each in runs.items() if each is self.main or not each.state.training.reuses_outcomes_of)
+        return agreement_table({self.names[key]: runs[key].trained_phases for key in repeats})
 
     @cached_property
     def claims(self) -> pd.DataFrame:
@@ -177,16 +166,17 @@ class Comparison:
         if not main.grids or main.phases["phase"].nunique() < 2:
             return pd.DataFrame()
         known = all(grid.protocol not in (IMPORTED, "") for grid in main.grids)
-        differing = sorted(
-            {task for task, other, _ in self.protocol_differences() if self.runs[other].model == main.model}
+        differing = {task for task, other, _ in self.protocol_differences() if self.runs[other].model == main.model}
+        models = {key: e for key, e in self.runs.items() if e is main or not main.model or e.model != main.model}
+        return claim_table(
+            main.phases if main.one_phase else main.trained_phases,
+            main.selective,
+            main.recovery if main.one_phase else main.trained_recovery,
+            self._agreement(models),
+            main.state.training.overlap,
+            protocols_differ=sorted(differing) if known else None,
+            models_named=all(each.model for each in self.runs.values()),
         )
-        overlaps = main.state.training.overlap
-        models = self._agreement(lambda other: not main.model or other.model != main.model)
-        named = all(each.model for each in self.runs.values())
-        phases, recovery = (
-            (main.phases, main.recovery) if main.one_phase else (main.trained_phases, main.trained_recovery)
-        )
-        return claim_table(phases, main.selective, recovery, models, overlaps, differing if known else None, named)
 
     @cached_property
     def trade_off(self) -> pd.DataFrame:
@@ -233,24 +223,24 @@ def _other_base(main: RunAnalysis, other: RunAnalysis) -> str:
         return why if ours.fingerprint != theirs.fingerprint else ""
     if main.model and other.model:
         return why if main.model != other.model else ""
-    for one in main.series.of(ACCURACY):
+    for one in main.series.main(ACCURACY):
         two = other.series.series.get((one.task, ACCURACY))
-        if two and 0 in one.place and 0 in two.place and one.protocol == two.protocol and not one.group:
+        if two and 0 in one.place and 0 in two.place and one.protocol == two.protocol:
             _, here, there = np.intersect1d(one.units, two.units, return_indices=True)
             if sign_flip_p(one.values[here, 0] - two.values[there, 0]) < _SURELY_NOT_LUCK:
                 return f"its step 0 scores so differently on {one.task} that it must be another model"
     return ""
 
 
-def _protocols(tables: RunAnalysis) -> dict[str, str]:
-    reported = dict(zip(tables.scores["task"], tables.scores["protocol"], strict=True)) if len(tables.scores) else {}
-    return reported | {grid.task: grid.protocol for grid in tables.grids if not grid.group}
+def _protocols(analysis: RunAnalysis) -> dict[str, str]:
+    reported = dict(zip(analysis.scores["task"], analysis.scores["protocol"], strict=True))
+    return reported | {grid.task: grid.protocol for grid in analysis.grids if not grid.group}
 
 
-def protocol_record(tables: RunAnalysis, fingerprint: str) -> dict[str, Any]:
-    path = tables.run.protocols / f"{fingerprint.partition('+')[0]}.json"
+def protocol_record(analysis: RunAnalysis, fingerprint: str) -> dict[str, Any]:
+    path = analysis.run.protocols / f"{fingerprint.partition('+')[0]}.json"
     if not (fingerprint[:16].isalnum() and path.exists()):
         return {}
-    if not (record := stored_protocol(tables.run, path.stem)):
+    if not (record := stored_protocol(analysis.run, path.stem)):
         warn(f"{path} is damaged, so the report cannot show that protocol. `tf-train eval` on the run writes it anew.")
     return flatten(record)

@@ -11,14 +11,15 @@ from tf_train.analysis.series import ACCURACY
 def phase_matrix(run: RunSeries) -> pd.DataFrame:
     """The accuracy after each training phase, in rows, on each task. Empty with fewer than two phases."""
     ends = {phase.name: phase.end for phase in run.phases if not phase.blend}
-    tasks = [each for each in run.of(ACCURACY) if not (each.group or each.is_ability)] if len(ends) > 1 else []
+    tasks = [each for each in run.main(ACCURACY) if not each.is_ability] if len(ends) > 1 else []
     columns = {each.task: [each.means.get(step, np.nan) for step in ends.values()] for each in tasks}
     return pd.DataFrame(columns, list(ends), dtype=float)
 
 
 def continual_measures(matrix: pd.DataFrame, trained_on: TrainedOn) -> dict[str, object] | None:
-    """A phase that trained several tasks counts once, with their mean, and one that trained none does not count.
+    """Those of Lopez-Paz and Ranzato 2017 and Chaudhry et al. 2018.
 
+    A phase that trained several tasks counts once, with their mean, and one that trained none does not count.
     A measure is empty if it lacks a score or a phase's task. One over fewer tasks would pass for the published one.
     """
     if matrix.empty:

@@ -7,13 +7,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from tf_train.analysis.change import LOST
+from tf_train.analysis.change import LOST, Change
 from tf_train.analysis.likelihood import change_columns, whole_steps
 from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.series import FIRST_TOKEN_KL, KL, TAKEOVER, Series
 from tf_train.analysis.takeover import SIGNS, Sign, main_signs, newly_signed, risen_signs, signs_of
+from tf_train.analysis.uncertainty import with_bounds
 
-COLUMNS = ["task", "step", "kl", "kl_low", "kl_high", "first_token_kl", "takeover"]
+_COLUMNS = ["task", "step", "kl", "kl_low", "kl_high", "first_token_kl", "takeover"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,14 +92,15 @@ def drift_table(run: RunSeries, responses: Sequence[Responses]) -> pd.DataFrame:
         for step in main.steps:
             row: dict[str, object] = {"task": task, "step": step}
             for name in (KL, FIRST_TOKEN_KL) if kl and step in kl.place else ():
-                own = change_columns(run.change(run.series[task, name], 0, step), "{}")
-                row |= {name: own["change"], f"{name}_low": own["low"], f"{name}_high": own["high"]}
+                row |= _with_bounds(name, run.change(run.series[task, name], 0, step))
             row |= dict(zip(("phase", "kind"), run.timeline[step], strict=True)) | {"prompts": (kl or main).count}
             row["takeover"] = bool(taken and run.change(taken, 0, step).verdict == LOST)
             if taken:
-                own = change_columns(run.change(taken, 0, step), "{}")
-                row |= {"affected": own["change"], "affected_low": own["low"], "affected_high": own["high"]}
-                row |= written[task, step].columns
+                row |= _with_bounds("affected", run.change(taken, 0, step)) | written[task, step].columns
             rows.append(row)
-    table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=COLUMNS)
-    return table.reindex(columns=[*COLUMNS, *table.columns.drop(COLUMNS, errors="ignore")])
+    table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=_COLUMNS)
+    return table.reindex(columns=[*_COLUMNS, *table.columns.drop(_COLUMNS, errors="ignore")])
+
+
+def _with_bounds(name: str, change: Change) -> dict[str, float]:
+    return with_bounds(name, map(change_columns(change).get, ("change", "low", "high")))

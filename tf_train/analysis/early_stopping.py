@@ -1,4 +1,4 @@
-"""`eval.until_decided`: how many problems each look takes, and which tasks need another look."""
+"""When enough is known to stop: scoring under `eval.until_decided`, training under a guard, and a search for blends."""
 
 import numpy as np
 
@@ -46,8 +46,7 @@ def undecided_at(run: RunSeries, step: int) -> set[str]:
 
 def undecided(run: RunSeries, advice: Advice | None) -> set[str]:
     """The tasks and groups to go on with. A group's members are not waited for."""
-    waited_for = (each for each in run.of(ACCURACY, LIKELIHOOD, TAKEOVER) if not each.group)
-    tasks = {each.task for each in waited_for if not _is_decided(run, each)}
+    tasks = {each.task for each in run.main(ACCURACY, LIKELIHOOD, TAKEOVER) if not _is_decided(run, each)}
     return tasks | ({advice.target.task} if advice and _has_close_rival(advice, run.margin) else set())
 
 

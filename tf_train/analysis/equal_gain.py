@@ -1,6 +1,7 @@
 """What each recipe loses at the same gain as the plain one. Learning less always forgets less."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ from tf_train.analysis.uncertainty import LEVEL, benjamini_hochberg
 
 LOSS_TO_ALLOW = 0.25
 _RESAMPLES = 400
-Curves = Mapping[str, Mapping[str, np.ndarray]]  # by run and measure, resamples by steps. Row 0 is as measured
+Curves = Mapping[tuple[str, str], np.ndarray]  # by run and measure, resamples by steps. Row 0 is as measured
 
 
 @dataclass(frozen=True)
@@ -38,16 +39,15 @@ class Recipe:
     lines: list[Line]  # one for each seed
 
 
-def final_estimate(runs: Mapping[str, GainAndLoss], plain: Recipe, measure: str = GAIN) -> np.ndarray:
-    """The gain or a loss at the last trained step, and its bounds. Each is a mean over the seeds."""
-    ends = ((runs[line.run], line.steps[-1]) for line in plain.lines)
-    return np.mean([run.estimate(measure)[:, run.steps.index(step)] for run, step in ends], 0)
+def final_estimate(runs: Mapping[str, GainAndLoss], lines: Sequence[Line], measure: str = GAIN) -> np.ndarray:
+    """The gain or a loss at the last trained step, and its bounds. Each is a mean over the seeds, or NaN with none."""
+    return np.mean([runs[line.run].estimate(measure, line.steps[-1]) for line in lines] or [np.full(3, np.nan)], 0)
 
 
 def equal_gain_table(runs: Mapping[str, GainAndLoss], recipes: Sequence[Recipe]) -> pd.DataFrame:
     """A row for each recipe and measure of loss. The first recipe is the plain one, which must have a clear gain."""
     plain, first = recipes[0], next(iter(runs.values()))
-    if not first.losses or not plain.lines or not final_estimate(runs, plain)[1] > 0:
+    if not first.losses or not final_estimate(runs, plain.lines)[1] > 0:
         return pd.DataFrame()
     curves = _resampled(runs)
     table = pd.DataFrame([row for recipe in recipes for row in _rows(runs, curves, recipe, plain)])
@@ -63,22 +63,16 @@ def equal_gain_table(runs: Mapping[str, GainAndLoss], recipes: Sequence[Recipe])
 
 def _resampled(runs: Mapping[str, GainAndLoss]) -> Curves:
     """A bootstrap over each task's problems. Every run gets the same draws, which is what pairs them."""
-    chance, first = np.random.default_rng(0), next(iter(runs.values()))
-
-    def of_task(column: str, number: int) -> Iterator[np.ndarray]:
-        count = len(first.series(column)[number].values)
-        draws = np.vstack([np.ones(count), chance.multinomial(count, np.full(count, 1 / count), _RESAMPLES)])
-        for run in runs.values():
-            gains, sizes = (series := run.series(column)[number]).gains()
-            curves = draws @ gains[:, [series.place[step] for step in run.steps]] / (draws @ sizes)[:, None]
-            yield curves if column == GAIN else 0.0 - curves
-
-    found: dict[str, dict[str, np.ndarray]] = {name: {} for name in runs}
+    chance, first, by_task = np.random.default_rng(0), next(iter(runs.values())), defaultdict(list)
     for column in (GAIN, *first.losses):
-        tasks = [list(of_task(column, number)) for number in range(len(first.series(column)))]
-        for name, *own in zip(runs, *tasks, strict=True):
-            found[name][column] = np.mean(own, 0)
-    return found
+        for number, task in enumerate(first.series(column)):
+            count = len(task.values)
+            draws = np.vstack([np.ones(count), chance.multinomial(count, np.full(count, 1 / count), _RESAMPLES)])
+            for name, run in runs.items():
+                gains, sizes = (series := run.series(column)[number]).gains()
+                curves = draws @ gains[:, [series.place[step] for step in run.steps]] / (draws @ sizes)[:, None]
+                by_task[name, column].append(curves if column == GAIN else 0.0 - curves)
+    return {key: np.mean(tasks, 0) for key, tasks in by_task.items()}
 
 
 def _seed_pairs(recipe: Recipe, plain: Recipe) -> list[tuple[Line, Line]]:
@@ -93,11 +87,14 @@ def _rows(
     runs: Mapping[str, GainAndLoss], curves: Curves, recipe: Recipe, plain: Recipe
 ) -> Iterator[dict[str, object]]:
     def along(line: Line, measure: str) -> np.ndarray:
-        return curves[line.run][measure][:, list(map(runs[line.run].steps.index, line.steps))]
+        return curves[line.run, measure][:, list(map(runs[line.run].steps.index, line.steps))]
 
     def at_levels(lines: Sequence[Line], measure: str) -> np.ndarray:
         pairs = zip(lines, levels, strict=True)
-        return np.array([loss_at(along(line, GAIN), along(line, measure), level) for line, level in pairs])
+        return np.array([_loss_at(along(line, GAIN), along(line, measure), level) for line, level in pairs])
+
+    def ruled_out(steps: Sequence[int]) -> int:
+        return sum(runs[line.run].run.checks(at).status == FAIL for line, at in zip(ours, steps, strict=True))
 
     ours, theirs = zip(*_seed_pairs(recipe, plain), strict=True)
     plain_gains = np.array([along(line, GAIN)[:, -1] for line in theirs])  # seeds by resamples, as all below
@@ -105,6 +102,10 @@ def _rows(
     # A recipe that falls short is compared where it gets to, with the plain one stopped there.
     levels = np.clip(GAIN_TO_KEEP * plain_gains, 0, best_gains)
     steps = [line.steps[_first_reaching(along(line, GAIN), level)[0]] for line, level in zip(ours, levels, strict=True)]
+    first = next(iter(runs.values()))
+    finals = {name: final_estimate(runs, theirs, name) for name in first.losses}
+    clear = {name: final for name, (final, low, _) in finals.items() if low > 0}
+    best = [_least_loss(runs[line.run], line, level, clear) for line, level in zip(ours, levels[:, 0], strict=True)]
     about = {
         "recipe": recipe.name,
         "settings": recipe.settings,
@@ -114,22 +115,13 @@ def _rows(
         "gain_share": levels[:, 0].mean() / plain_gains[:, 0].mean(),
         "steps": " ".join(map(str, steps)),
         "seeds_at_first_step": sum([at] == line.steps[1:2] for line, at in zip(ours, steps, strict=True)),
-        "seeds_ruled_out": sum(
-            runs[line.run].run.checks(at).status == FAIL for line, at in zip(ours, steps, strict=True)
-        ),
+        "seeds_ruled_out": ruled_out(steps),
+        "best_steps": " ".join(map(str, best)),
+        "best_ruled_out": ruled_out(best),
     }
-    first = next(iter(runs.values()))
-    finals = {name: final_estimate(runs, Recipe(plain.name, "", list(theirs)), name) for name in first.losses}
-    clear = {name: final for name, (final, low, _) in finals.items() if low > 0}
-    best = {
-        line.run: _least_loss(runs[line.run], line, level, clear)
-        for line, level in zip(ours, levels[:, 0], strict=True)
-    }
-    about["best_steps"] = " ".join(map(str, best.values()))
-    about["best_ruled_out"] = sum(runs[run].run.checks(step).status == FAIL for run, step in best.items())
     for measure, (final, final_low, final_high) in finals.items():
         losses, plain_losses = at_levels(ours, measure), at_levels(theirs, measure)
-        least = np.mean([runs[run].estimate(measure)[0][runs[run].steps.index(step)] for run, step in best.items()])
+        least = np.mean([runs[line.run].estimate(measure, at)[0] for line, at in zip(ours, best, strict=True)])
         low, high = np.quantile(losses.mean(0), [LEVEL / 2, 1 - LEVEL / 2])
         statistic = p_value = math.nan
         if recipe is not plain and levels[:, 0].max() > 0:
@@ -154,17 +146,17 @@ def _rows(
 
 def _least_loss(run: GainAndLoss, line: Line, level: float, plain_losses: Mapping[str, float]) -> int:
     """Of the saved checkpoints that have that gain, the one whose worst share of the plain losses is least."""
-    shares = [run.estimate(measure)[0] / loss for measure, loss in plain_losses.items()]
-    worst = dict(zip(run.steps, np.max(shares or [np.zeros(len(run.steps))], 0), strict=True))
-    gains = dict(zip(run.steps, run.estimate(GAIN)[0], strict=True))
-    return min((step for step in line.steps if gains[step] >= level - 1e-9), key=worst.__getitem__)
+    return min(
+        (step for step in line.steps if run.estimate(GAIN, step)[0] >= level - 1e-9),
+        key=lambda step: np.max([run.estimate(name, step)[0] / loss for name, loss in plain_losses.items()] or [0]),
+    )
 
 
 def _first_reaching(gains: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return (gains >= levels[:, None] - 1e-12).argmax(1)
 
 
-def loss_at(gains: np.ndarray, losses: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def _loss_at(gains: np.ndarray, losses: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """For each row: the loss where the gain first reaches its level, on a straight line between two checkpoints."""
     rows, after = np.arange(len(gains)), _first_reaching(gains, levels)
     before = np.maximum(after - 1, 0)

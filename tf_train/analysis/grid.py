@@ -1,4 +1,4 @@
-"""One task's outcomes as a grid of problems by steps, which every score is computed from."""
+"""One task's outcomes as a grid of problems by steps, and which of its checkpoints count."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from tf_train.analysis.columns import prepared
+from tf_train.analysis.columns import analysis_columns
 from tf_train.errors import UserError
 
 _FEWEST_PROBLEMS = 0.2  # a step with less than this share of them would take the rest from every other step
@@ -61,6 +61,11 @@ class Grid:
         return [place for place, kind in enumerate(self.kinds) if kind != "blend"]
 
     @property
+    def trained(self) -> list[int]:
+        """The places of the trained checkpoints."""
+        return [place for place in self.line if self.steps[place] > 0]
+
+    @property
     def has_base(self) -> bool:
         return bool(self.steps[0] == 0)
 
@@ -95,7 +100,7 @@ def grids(
     judged: bool = False,
 ) -> Iterator[Grid]:
     """A step `in_progress` is left out while it has under half of the outcomes of another, or it would hide theirs."""
-    table = prepared(outcomes)
+    table = analysis_columns(outcomes)
     places, timeline = table.groupby("task", observed=True).indices, _timeline(table)
     groups = {name: own for name, own in (groups or {}).items() if name not in places and set(own) <= places.keys()}
     group_of = {task: name for name, members in groups.items() for task in members}
@@ -110,9 +115,9 @@ def grids(
         yield replace(_grid(name, rows.assign(problem_id=ids), timeline, in_progress, judged), pooled=True)
 
 
-def joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """The tables of several grids as one."""
-    return pd.concat([table for table in tables if len(table)] or [pd.DataFrame()], ignore_index=True)
+def joined(tables: Iterable[pd.DataFrame], columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """The tables of several grids as one. With no rows, it has only `columns`."""
+    return pd.concat([table for table in tables if len(table)] or [pd.DataFrame(columns=columns)], ignore_index=True)
 
 
 def _timeline(table: pd.DataFrame) -> dict[int, tuple[str, str]]:

@@ -7,7 +7,10 @@ from tf_train.analysis.run_series import Checks, RunSeries
 
 
 def first_alarm(run: RunSeries, steps: Sequence[int], looks: int) -> tuple[Checks, int] | None:
-    """Its checks, and the newest earlier step that is within the margin on every check as measured, or 0."""
+    """Where the guard stops training: at the first checkpoint that fails a check, allowing for the planned `looks`.
+
+    Its checks, and the newest earlier step that is within the margin on every check as measured, or 0.
+    """
     keep = 0
     for step in steps:
         if (checks := run.checks(step, looks)).status == FAIL:

@@ -64,11 +64,10 @@ class ScoredTexts:
     def kl(self) -> list[Series]:
         """Where the texts are the base model's own samples."""
         nats, first = (each - each[:, :1] for each in (self.nats, self.first_nats))
+        first_rounding = _FIRST_TOKEN_ROUNDING * self.rounding
         return [
             self._series(KL, "KL", nats, self.tokens[:, 0], self.rounding),
-            self._series(
-                FIRST_TOKEN_KL, "first-token KL", first, np.ones(len(first)), _FIRST_TOKEN_ROUNDING * self.rounding
-            ),
+            self._series(FIRST_TOKEN_KL, "first-token KL", first, np.ones(len(first)), first_rounding),
         ]
 
     def _series(self, measure: str, metric: str, values: np.ndarray, sizes: np.ndarray, rounding: float) -> Series:
@@ -89,9 +88,8 @@ def scored_texts(stored: pd.DataFrame, run: RunFolder) -> Iterator[ScoredTexts]:
         if (rows := whole_steps(own)).empty:
             continue
         rows = rows.assign(log_ranks=rows["log_rank"] * rows["tokens"])
-        wide = rows.pivot(
-            index="problem_id", columns="step", values=["log_prob", "first_log_prob", "log_ranks", "tokens"]
-        )
+        numbers = ["log_prob", "first_log_prob", "log_ranks", "tokens"]
+        wide = rows.pivot(index="problem_id", columns="step", values=numbers)
         by_step, by_text = rows.groupby("step").first(), rows.groupby("problem_id").first()
         protocols = sorted(rows["protocol"].dropna().unique())
         yield ScoredTexts(
@@ -124,14 +122,14 @@ def _row(run: RunSeries, task: ScoredTexts, step: int) -> dict[str, object]:
     ranks, tokens = change.ranks or replace(change, series=series.ranks or series), task.tokens[:, place].sum()
     bits = task.nats[:, place].sum() / math.log(2)
     row = {"task": task.task, "step": step, "bits_per_byte": bits / task.sizes.sum()}
-    row |= {"log_rank": task.log_ranks[:, place].sum() / tokens, **change_columns(change, "{}")}
-    row |= {"verdict": _VERDICTS.get(change.verdict) if step else "stable", **change_columns(ranks, "rank_{}")}
+    row |= {"log_rank": task.log_ranks[:, place].sum() / tokens, **change_columns(change)}
+    row |= {"verdict": _VERDICTS.get(change.verdict) if step else "stable", **change_columns(ranks, "rank_")}
     row |= {"relative_change": change.change / change.scale, "nats_change": change.nats}
     row |= {"phase": task.phases[place], "kind": task.kinds[place], "texts": len(task.ids), "tokens": int(tokens)}
     return row | {"confidence": change.confidence if step else run.change(series, 0, series.steps[-1]).confidence}
 
 
-def change_columns(change: Change, name: str) -> dict[str, float]:
+def change_columns(change: Change, prefix: str = "") -> dict[str, float]:
     """For a table with a row for each step, in which the base model's change from itself is certain."""
-    values = (change.change, change.low, change.high, change.p_value) if change.to_step else (0.0, 0.0, 0.0, 1.0)
-    return {name.format(each): value for each, value in zip(("change", "low", "high", "p_value"), values, strict=True)}
+    certain = {"change": 0.0, "low": 0.0, "high": 0.0, "p_value": 1.0}
+    return {prefix + name: getattr(change, name) if change.to_step else value for name, value in certain.items()}

@@ -1,21 +1,23 @@
-"""Every loss that a run shows, the first step at which it is established, and its likeliest cause."""
+"""Every loss that a run shows, with its first step and its cause, and what training did to each task in all."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
-from tf_train.analysis import causes
-from tf_train.analysis.causes import Cause, ResponsePair
+from tf_train.analysis.causes import (
+    Cause,
+    cause_of_less_diversity,
+    cause_of_takeover,
+    cause_of_worse_likelihood,
+    causes_of_falls,
+)
 from tf_train.analysis.change import FAIL, LOST, Change
-from tf_train.analysis.drift import Responses
-from tf_train.analysis.likelihood import ScoredTexts
 from tf_train.analysis.run_series import RunSeries
-from tf_train.analysis.series import ACCURACY, DIVERSITY, Series
-from tf_train.analysis.turns import Turn
-
-_MOST_EXAMPLES = 3
+from tf_train.analysis.series import ACCURACY, DIVERSITY, LIKELIHOOD, TAKEOVER, Series
+from tf_train.analysis.stored_run import StoredRun
+from tf_train.analysis.turns import TurningPoints, declines
+from tf_train.results.store import OutcomeStore
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,23 @@ class Loss:
         return self.fall.series.metric.lower() if self.fall.measure == DIVERSITY else self.fall.measure
 
 
+def find_losses(stored: StoredRun, turns: Sequence[TurningPoints]) -> list[Loss]:
+    run = stored.series
+
+    def falls_in(measure: str) -> list[Change]:
+        return [fall for each in run.main(measure) if each.is_paired for fall in falls(run, each, turns)]
+
+    written, texts = {(e.task, e.step): e for e in stored.responses}, {each.task: each for each in stored.texts}
+    in_accuracy = falls_in(ACCURACY)
+    found = [
+        *((each, cause_of_takeover(written[each.task, each.to_step])) for each in falls_in(TAKEOVER)),
+        *zip(in_accuracy, causes_of_falls(in_accuracy, OutcomeStore(stored.run)), strict=True),
+        *((each, cause_of_less_diversity(each, run.series[each.task, ACCURACY])) for each in falls_in(DIVERSITY)),
+        *((each, cause_of_worse_likelihood(texts[each.task], each.to_step)) for each in falls_in(LIKELIHOOD)),
+    ]
+    return [Loss.of(run, fall, cause) for fall, cause in found]
+
+
 def loss_table(losses: Sequence[Loss]) -> pd.DataFrame:
     return pd.DataFrame(
         {"task": loss.fall.task, "measure": loss.measure, "from_step": loss.fall.from_step}
@@ -45,15 +64,14 @@ def loss_table(losses: Sequence[Loss]) -> pd.DataFrame:
     )
 
 
-def falls(run: RunSeries, series: Series, turns: Sequence[Turn]) -> list[Change]:
+def falls(run: RunSeries, series: Series, turns: Sequence[TurningPoints]) -> list[Change]:
     """The established falls that tell a series' story, each once."""
     whole = [change] if (change := run.whole_run(series)).verdict == LOST else []
     if series.measure == DIVERSITY:  # where one try is worse too, that is the loss
         return [] if run.whole_run(run.series[series.task, ACCURACY]).verdict == LOST else whole
     if series.measure == ACCURACY:
         phases = (run.change(series, span.start, span.end) for span in run.spans(series) if not span.blend)
-        declines = [turn.decline for turn in turns if turn.decline.series is series and turn.declined]
-        return [each for each in phases if each.verdict == LOST] or whole or declines
+        return [each for each in phases if each.verdict == LOST] or whole or declines(series, turns)
     # The worst step against the base. Unless its check fails, it must allow for the search over the steps.
     later = series.steps[:0:-1]
     lost = (each for each in (run.change(series, 0, step) for step in later) if each.verdict == LOST)
@@ -61,53 +79,3 @@ def falls(run: RunSeries, series: Series, turns: Sequence[Turn]) -> list[Change]
         each for each in lost if each.status == FAIL or run.change(series, 0, each.to_step, len(later)).verdict == LOST
     ]
     return sorted(whole, key=lambda each: (each.to_step in run.blend_steps, each.gain))[:1]
-
-
-def cause_of_less_diversity(fall: Change, accuracy: Series) -> Cause:
-    grid, ends = accuracy.grid, [accuracy.place[step] for step in (0, fall.to_step)]
-    assert grid
-    evidence = (
-        f"{fall.series.metric} fell from {fall.before:.1%} to {fall.after:.1%}, while Pass@1 went from "
-        f"{grid.solved[:, 0].mean():.1%} to {grid.solved[:, ends[1]].mean():.1%}."
-    )
-    change = fall.series.differences(0, fall.to_step)
-
-    def solved(number: int, at: int) -> str:
-        return f"Right in {grid.right[number, at]} of {grid.drawn[number, at]} samples."
-
-    examples = [
-        ResponsePair(grid.problems[n], "", solved(n, ends[0]), solved(n, ends[1]), task=grid.task)
-        for n in np.lexsort([-grid.solved[:, 0], change])[:_MOST_EXAMPLES]
-        if change[n] < 0
-    ]
-    return Cause(causes.DIVERSITY, evidence, examples)
-
-
-def cause_of_takeover(responses: Responses) -> Cause:
-    own, base, affected = responses.own, responses.base, np.flatnonzero(responses.affected)
-    evidence = f"At step {responses.step}, {len(affected):,} of {len(own):,} responses {responses.description}."
-    examples = [
-        ResponsePair(own["problem_id"][n], own["question"][n], base["response"][n], own["response"][n])
-        for n in affected[:_MOST_EXAMPLES]
-    ]
-    return Cause(causes.FORMAT if responses.is_of_format else causes.RUN_ON, evidence, examples)
-
-
-def cause_of_worse_likelihood(task: ScoredTexts, step: int) -> Cause:
-    """No response is written, so none says why."""
-    place = list(task.steps).index(step)
-    bits = task.nats / np.log(2) / task.sizes[:, None]
-    rises = task.nats[:, place] - task.nats[:, 0]
-    examples = [
-        ResponsePair(task.ids[n], task.texts[n], *(f"{bits[n, at]:.2f} bits per byte" for at in (0, place)))
-        for n in np.argsort(bits[:, 0] - bits[:, place], kind="stable")[:_MOST_EXAMPLES]
-    ]
-    at_first_token = (task.first_nats[:, place] - task.first_nats[:, 0]).sum() / rises.sum()
-    if at_first_token > 0.5 and task.tokens[:, 0].mean() > 4:
-        evidence = f"{min(at_first_token, 1):.0%} of the rise is at the first token, so it would begin in another way."
-        return Cause(causes.FORMAT, evidence, examples)
-    evidence = (
-        f"{int((rises > 0).sum()):,} of {len(rises):,} texts became less likely, and the right tokens fell in rank, "
-        "so it is more than a change of confidence."
-    )
-    return Cause(causes.UNKNOWN, evidence, examples)

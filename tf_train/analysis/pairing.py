@@ -1,6 +1,5 @@
 """Each run's gain on a target and its losses elsewhere, on the problems that all the runs share."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,7 +22,7 @@ class GainAndLoss:
     run: RunSeries
     target: Series
     losses: dict[str, list[Series]]  # by their column
-    _estimates: dict[str, np.ndarray] = field(default_factory=dict)
+    _estimates: dict[tuple[str, int], np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def steps(self) -> list[int]:
@@ -34,22 +33,19 @@ class GainAndLoss:
     def series(self, column: str) -> list[Series]:
         return [self.target] if column == GAIN else self.losses[column]
 
-    def estimate(self, column: str) -> np.ndarray:
-        """The gain or a loss, as a mean over its tasks, and its low and high bounds, by step."""
-        if column not in self._estimates:
-            tasks = np.array([self._gains(each) for each in self.series(column)])
-            mean, reaches = tasks[:, 0].mean(0), np.sqrt(((tasks[:, 1:] - tasks[:, :1]) ** 2).sum(0)) / len(tasks)
-            gains = np.array([mean, mean - reaches[0], mean + reaches[1]])
-            self._estimates[column] = gains if column == GAIN else 0.0 - gains[[0, 2, 1]]
-        return self._estimates[column]
+    def estimate(self, column: str, step: int) -> np.ndarray:
+        """The gain or a loss, as a mean over its tasks, and its low and high bounds."""
+        if (column, step) not in self._estimates:
+            tasks = np.array([self._gain(each, step) if step else (0, 0, 0) for each in self.series(column)])
+            below, above = np.sqrt(((tasks[:, 1:] - tasks[:, :1]) ** 2).sum(0)) / len(tasks)
+            gain = tasks.mean(0)[0] + np.array([0, -below, above])
+            self._estimates[column, step] = gain if column == GAIN else 0.0 - gain[[0, 2, 1]]
+        return self._estimates[column, step]
 
-    def _gains(self, series: Series) -> np.ndarray:
+    def _gain(self, series: Series, step: int) -> tuple[float, float, float]:
         is_whole = series is self.run.series[series.task, series.measure]
-        changes = (
-            self.run.change(series, 0, step) if is_whole else compare([(series, 0, step)], self.run.margin)[0]
-            for step in self.steps[1:]
-        )
-        return np.array([(0, 0, 0), *((each.gain, *each.gain_bounds) for each in changes)]).T
+        change = self.run.change(series, 0, step) if is_whole else compare([(series, 0, step)], self.run.margin)[0]
+        return change.gain, *change.gain_bounds
 
 
 @dataclass(frozen=True)
@@ -59,7 +55,7 @@ class PairedRuns:
     unpaired_tasks: dict[str, str]  # for each task whose loss is not compared, a run that cannot be paired on it
 
 
-def paired(runs: Mapping[str, RunSeries], target: Series) -> PairedRuns:
+def pair_runs(runs: Mapping[str, RunSeries], target: Series) -> PairedRuns:
     """With the first run, whose `target` and checks have a step 0."""
     (main, first), *others = runs.items()
     kept, left_out, units = {main: first}, {}, pd.Index(target.units)
@@ -120,4 +116,4 @@ def _shared(so_far: pd.Index, ours: Series, theirs: Series | None) -> pd.Index |
     if theirs is None or theirs.protocol != ours.protocol or 0 not in theirs.place:
         return None
     shared = so_far[so_far.isin(theirs.units)]
-    return shared if len(shared) >= math.ceil(len(ours.units) / 2) else None
+    return shared if 2 * len(shared) >= len(ours.units) else None

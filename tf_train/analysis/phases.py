@@ -1,16 +1,14 @@
-"""What each phase did to each task, and whether one task fell while another held."""
+"""What each phase did to each task, what came back in later phases, and where a curve with no phases turns."""
 
-import math
 from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
 
 from tf_train.analysis.change import GAINED, HELD, LOST, NOT_TESTED, TOO_CLOSE
-from tf_train.analysis.forgetting import by_cause
-from tf_train.analysis.run_series import RunSeries, Span
+from tf_train.analysis.forgetting import lost_by_cause
+from tf_train.analysis.run_series import PhaseSpan, RunSeries
 from tf_train.analysis.series import ACCURACY, Series
-from tf_train.analysis.uncertainty import LEVEL, Z, holm, normal_p
 
 COLUMNS = ["task", "phase", "before", "after", "change", "low", "high", "p_value", "verdict"]
 VERDICTS = {LOST: "degraded", GAINED: "improved", HELD: "stable", TOO_CLOSE: "inconclusive", NOT_TESTED: NOT_TESTED}
@@ -30,14 +28,13 @@ def training_targets(run: RunSeries, stated: TrainedOn) -> tuple[TrainedOn, list
     at its end, or its most improved.
     """
     tasks = [each for each in run.of(ACCURACY) if not each.is_ability]
+    main = [each for each in tasks if not each.group]
     names = {name for each in run.of(ACCURACY) for name in (each.task, each.group)}
     targets, known = dict[str, Collection[str]](), list[str]()
     for phase in run.phases:
-        changes = (
-            run.change(e, s.start, s.end) for e in tasks if not e.group for s in run.spans(e) if s.name == phase.name
-        )
+        changes = (run.change(e, s.start, s.end) for e in main for s in run.spans(e) if s.name == phase.name)
         gains = sorted((each for each in changes if each.verdict == GAINED), key=lambda each: each.gain)
-        new = [each.task for each in tasks if not each.group and each.steps[0] == phase.end]
+        new = [each.task for each in main if each.steps[0] == phase.end]
         guess = [each.task for each in tasks if each.task.lower() == phase.label.lower()]
         guess = guess or (new if len(new) == 1 else [each.task for each in gains[-1:]])
         said = stated.get(phase.name, stated.get(phase.label))
@@ -60,7 +57,7 @@ def phase_table(run: RunSeries, targets: TrainedOn, known: Collection[str]) -> p
     return table.astype({"problems_needed": "Int64"})
 
 
-def _row(run: RunSeries, series: Series, span: Span) -> dict[str, object]:
+def _row(run: RunSeries, series: Series, span: PhaseSpan) -> dict[str, object]:
     change, last = run.change(series, span.start, span.end), run.line(series)[-1]
     row: dict[str, object] = {"task": series.task, "phase": span.name}
     row |= {name: getattr(change, name) for name in COLUMNS[2:-1]} | {"verdict": VERDICTS[change.verdict]}
@@ -70,50 +67,9 @@ def _row(run: RunSeries, series: Series, span: Span) -> dict[str, object]:
     if grid := series.grid:
         was_right, is_right = grid.solved[:, [series.place[span.start], series.place[span.end]]].T
         row |= {"lost": (was_right * (1 - is_right)).mean(), "gained": ((1 - was_right) * is_right).mean()}
-        row |= {f"lost_{cause}": share for cause, share in by_cause(grid, was_right, series.place[span.end]).items()}
+        row |= lost_by_cause(grid, was_right, series.place[span.end])
     row["backward_transfer"] = series.means[last] - change.after if not span.blend and last > span.end else np.nan
     ways = change.problems_to_establish(), change.problems_to_bound(run.margin - abs(change.change))
     is_open = change.verdict == TOO_CLOSE and not (change.doubt or series.is_partial)
     row["problems_needed"] = min(filter(None, ways), default=None) if is_open else None
     return row | {"group": series.group, "blend": span.blend, "doubt": change.doubt}
-
-
-def selective_table(phases: pd.DataFrame) -> pd.DataFrame:
-    """Each degraded task against each other one that the phase did not train on."""
-    rows = []
-    for phase, tasks in phases[phases["group"].isna()].groupby("phase", sort=False) if len(phases) else ():
-        for fallen in tasks[tasks["verdict"] == "degraded"].itertuples():
-            for other in (
-                tasks[~tasks["trained_on"] & (tasks["task"] != fallen.task)].dropna(subset="variance").itertuples()
-            ):
-                difference = fallen.change - other.change
-                error = math.sqrt(sum(row.variance / row.problems + 2 / row.problems**2 for row in (fallen, other)))
-                row = {"phase": phase, "task": fallen.task, "other": other.task, "other_verdict": other.verdict}
-                row["training_known"] = other.training_known
-                row |= {"difference": difference, "low": difference - Z * error, "high": difference + Z * error}
-                rows.append(row | {"p_value": normal_p(difference / error)})
-    if len(table := pd.DataFrame(rows)):
-        table["p_value"] = table.groupby("phase")["p_value"].transform(holm)
-        table["selective"] = table["other_verdict"].isin(["stable", "improved"]) & (table["p_value"] < LEVEL)
-    return table
-
-
-def agreement_table(runs: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """From each run's phase table. An inconclusive verdict neither agrees nor disagrees.
-
-    Runs can agree that a task fell and differ widely in how far. `sizes_differ` says that two of the changes have
-    intervals that do not overlap.
-    """
-    verdicts = [table.assign(run=name) for name, table in runs.items() if len(table)]
-    rows = []
-    for (task, phase), own in pd.concat(verdicts).groupby(["task", "phase"], sort=False) if verdicts else ():
-        if len(own) > 1:
-            decided = set(own["verdict"]) - {"inconclusive", NOT_TESTED}
-            agreement = (
-                "disagree" if len(decided) > 1 else "agree" if own["verdict"].isin(decided).all() else "undecided"
-            )
-            row = {"task": task, "phase": phase, "agreement": agreement}
-            row["verdicts"] = "; ".join(f"{each.run}: {each.verdict}" for each in own.itertuples())
-            row |= {"lowest_change": own["change"].min(), "highest_change": own["change"].max()}
-            rows.append(row | {"sizes_differ": bool(own["low"].max() > own["high"].min())})
-    return pd.DataFrame(rows)

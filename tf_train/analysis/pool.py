@@ -22,9 +22,9 @@ def thinned(trained: Sequence[int], count: int | None = None) -> list[int]:
 
 def counted(grid: Grid, count: int | None) -> list[int]:
     """The places in the grid of the T checkpoints, oldest first. Neither the base model nor a blend is one."""
-    return thinned([place for place in grid.line if grid.steps[place] > 0], count)
+    return thinned(grid.trained, count)
 
 
 def round_robin(k: int, t: int) -> list[int]:
-    """Round-robin: the samples that each of t checkpoints gives, newest first."""
+    """The samples that each of t checkpoints gives, newest first. Online sampling splits its budget so too."""
     return [k // t + (turn < k % t) for turn in range(t)]

@@ -29,7 +29,7 @@ def grouped_by_recipe(runs: Mapping[str, Sequence[PhaseRecord]]) -> list[list[st
 
 
 def _is_same_recipe(one: Sequence[PhaseRecord], two: Sequence[PhaseRecord]) -> bool:
-    one, two = _trained(one), _trained(two)
+    one, two = without_blends(one), without_blends(two)
     return len(one) == len(two) and all(map(_is_same_phase, one, two))
 
 
@@ -48,10 +48,8 @@ def differing_settings(phases: Sequence[PhaseRecord], plain: Sequence[PhaseRecor
     ours, theirs = _settings(phases), _settings(plain)
     if not ours or not theirs:
         return "not recorded"
-    differing = [
-        (place, key) for place, key in {**theirs, **ours} if ours.get((place, key)) != theirs.get((place, key))
-    ]
-    names, plain_names = ([phase.name for phase in _trained(each)] for each in (phases, plain))
+    differing = [each for each in theirs | ours if ours.get(each) != theirs.get(each)]
+    names, plain_names = ([phase.name for phase in without_blends(each)] for each in (phases, plain))
     if len(names) != len(plain_names):
         return f"phases {', '.join(names)} instead of {', '.join(plain_names)}"
     if not (ours[0, "lora_rank"] and theirs[0, "lora_rank"]):
@@ -61,22 +59,21 @@ def differing_settings(phases: Sequence[PhaseRecord], plain: Sequence[PhaseRecor
         + f"{key}={_written(ours.get((place, key)))} instead of {_written(theirs.get((place, key)))}"
         for place, key in differing
     ]
-    rows, plain_rows = ([phase.data_fingerprint for phase in _trained(each)] for each in (phases, plain))
+    rows, plain_rows = ([phase.data_fingerprint for phase in without_blends(each)] for each in (phases, plain))
     return "; ".join(parts) or ("the training rows" if rows != plain_rows else "none")
 
 
-def _trained(phases: Sequence[PhaseRecord]) -> list[PhaseRecord]:
+def without_blends(phases: Sequence[PhaseRecord]) -> list[PhaseRecord]:
     return [phase for phase in phases if phase.method != "blend"]
 
 
 def _settings(phases: Sequence[PhaseRecord]) -> dict[tuple[int, str], Any]:
     """By the place of the phase, and the key. A blend comes after training and does not change it."""
-    settings = {}
-    for place, phase in enumerate(_trained(phases)):
+    settings: dict[tuple[int, str], Any] = {}
+    for place, phase in enumerate(without_blends(phases)):
         own = asdict(replace(phase, algorithm=phase.algorithm or "VERL's GRPO") if phase.method == "grpo" else phase)
         own |= {f"verl.{key}": value for key, value in own.pop("verl").items()}
-        for key in (key for key in own if key not in _FOLLOW_FROM_THE_SEED | _FOLLOW_FROM_OTHER_SETTINGS):
-            settings[place, key] = own[key]
+        settings |= {(place, k): own[k] for k in own if k not in _FOLLOW_FROM_THE_SEED | _FOLLOW_FROM_OTHER_SETTINGS}
     return settings
 
 

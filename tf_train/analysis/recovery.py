@@ -8,9 +8,9 @@ import pandas as pd
 
 from tf_train.analysis.change import GAINED, LOST
 from tf_train.analysis.grid import Grid
-from tf_train.analysis.run_series import RunSeries, Span
+from tf_train.analysis.run_series import PhaseSpan, RunSeries
 from tf_train.analysis.series import ACCURACY, Series
-from tf_train.analysis.uncertainty import Z, mean_interval, normal_p, ratio_interval
+from tf_train.analysis.uncertainty import Z, mean_interval, normal_p, ratio_interval, with_bounds
 
 RECOVERED_SHARE = 0.9  # of a fall that has come back, or of a gain that has stayed, for either to count as whole
 _PROBLEMS_A_STRATUM = 10
@@ -45,7 +45,7 @@ def _shares(scores: np.ndarray, fell: bool) -> dict[str, Any]:
     }
 
 
-def _beside_control(series: Series, later: Span, control: RunSeries | None) -> dict[str, Any]:
+def _beside_control(series: Series, later: PhaseSpan, control: RunSeries | None) -> dict[str, Any]:
     """The control gave the base model this phase alone. Only problems that both runs have are compared."""
     if not (control and (other := control.series.get((series.task, ACCURACY))) and other.protocol == series.protocol):
         return {}
@@ -54,9 +54,8 @@ def _beside_control(series: Series, later: Span, control: RunSeries | None) -> d
     if not same or not len(ours):
         return {}
     start, end = (other.values[theirs, other.place[step]] for step in (same.start, same.end))
-    gap = map(float, mean_interval(series.values[ours, series.place[later.end]] - end, 2))
-    names = ("against_control", "against_control_low", "against_control_high")
-    return {"control_after": end.mean(), "control_change": (end - start).mean(), **dict(zip(names, gap, strict=True))}
+    gap = mean_interval(series.values[ours, series.place[later.end]] - end, 2)
+    return {"control_after": end.mean(), "control_change": (end - start).mean(), **with_bounds("against_control", gap)}
 
 
 def _returns(grid: Grid, baseline: int, fallen: int, later: int) -> dict[str, Any]:

@@ -12,9 +12,10 @@ from tf_train.analysis.advice_tables import failures
 from tf_train.analysis.change import LOST
 from tf_train.analysis.equal_gain import Line, Recipe, equal_gain_table, final_estimate
 from tf_train.analysis.pairing import GAIN
-from tf_train.analysis.recipes import differing_settings, grouped_by_recipe, seed_of
+from tf_train.analysis.recipes import differing_settings, grouped_by_recipe, seed_of, without_blends
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.series import TAKEOVER
+from tf_train.analysis.uncertainty import with_bounds
 from tf_train.terminal import listed
 
 PLAIN = "plain"
@@ -66,10 +67,7 @@ class Remedies:
         steps = self._trained_steps(key)
         if self._analyses[key].state.training.repaired_step:
             return [0, *steps[:0:-1]]
-        own, plain = (
-            [phase for phase in self._analyses[each].state.training.trained if phase.method != "blend"]
-            for each in (key, self._main)
-        )
+        own, plain = (without_blends(self._analyses[each].state.training.trained) for each in (key, self._main))
         shared = own[: len(plain)]
         if not plain or len(own) <= len(plain) or [each.name for each in shared] != [each.name for each in plain]:
             return steps
@@ -93,7 +91,7 @@ class Remedies:
 
     def plain_final(self, measure: str = GAIN) -> np.ndarray:
         """The plain fine-tune's gain, or one of its losses, and its bounds."""
-        return final_estimate(self.runs, self.recipes[0], measure) if self.recipes[0].lines else np.full(3, np.nan)
+        return final_estimate(self.runs, self.recipes[0].lines, measure)
 
     @cached_property
     def equal_gain(self) -> pd.DataFrame:
@@ -107,11 +105,11 @@ class Remedies:
         of_run, rows = {**self.names, **{line.run: name for name, line in lines}}, []
         for each in sorted(self.advice.candidates, key=lambda each: (list(self.runs).index(each.run), each.step)):
             run, analysis = self.runs[each.run], self._analyses[each.run]
-            estimates = {name: run.estimate(name)[:, run.steps.index(each.step)] for name in (GAIN, *self.measures)}
+            estimates = {name: run.estimate(name, each.step) for name in (GAIN, *self.measures)}
             estimates["loss"] = estimates[self.measures[0]] if self.measures else np.full(3, np.nan)
             row: dict[str, object] = {"run": each.run, "step": each.step}
             for name, values in estimates.items():
-                row |= dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+                row |= with_bounds(name, values)
             row |= {"loss_measure": next(iter(self.measures), None), "status": each.status}
             row |= {"ruled_out_for": failures([each.checks]), "weight": analysis.blend_weights.get(each.step, np.nan)}
             row |= {"recipe": recipe_of.get((each.run, each.step), of_run[each.run])}

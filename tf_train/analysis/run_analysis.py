@@ -8,24 +8,24 @@ from typing import Any
 
 import pandas as pd
 
-from tf_train.analysis import losses, phases, temporal
 from tf_train.analysis.advice import Advice, advise
-from tf_train.analysis.change import Change
+from tf_train.analysis.claims import selective_table
 from tf_train.analysis.continual import continual_measures, phase_matrix
 from tf_train.analysis.drift import drift_table
 from tf_train.analysis.forgetting import COLUMNS as FORGETTING_COLUMNS
-from tf_train.analysis.forgetting import forgetting_table, problem_table
+from tf_train.analysis.forgetting import forgetting_table, problem_table, training_problem_table
 from tf_train.analysis.grid import joined
-from tf_train.analysis.keep import keep_table
 from tf_train.analysis.likelihood import likelihood_table
+from tf_train.analysis.losses import Loss, find_losses
+from tf_train.analysis.phases import TrainedOn, as_lists, phase_table, training_targets
 from tf_train.analysis.pool import counted
 from tf_train.analysis.recovery import recovery_table
-from tf_train.analysis.series import ACCURACY, DIVERSITY, LIKELIHOOD, TAKEOVER
-from tf_train.analysis.stored_responses import causes_of
+from tf_train.analysis.series import ACCURACY, TAKEOVER
 from tf_train.analysis.stored_run import StoredRun
 from tf_train.analysis.task_summary import TaskSummary, task_summaries
-from tf_train.analysis.training_problems import training_problem_table
-from tf_train.analysis.turns import Turn, turns
+from tf_train.analysis.temporal import COLUMNS as TEMPORAL_COLUMNS
+from tf_train.analysis.temporal import TemporalTables, average_table, keep_table, temporal_tables
+from tf_train.analysis.turns import TurningPoints, turns
 from tf_train.checkpoints.checkpoint import step_folder
 from tf_train.config.schema import ABILITY_TASKS, HOLDOUT, Report
 from tf_train.data.sources import DATA_SETS
@@ -73,8 +73,7 @@ class RunAnalysis(StoredRun):
 
     @cached_property
     def main_tasks(self) -> list[str]:
-        """Those with an accuracy, without the members of a group, for which the group stands."""
-        return sorted(each.task for each in self.series.of(ACCURACY) if not each.group)
+        return sorted(each.task for each in self.series.main(ACCURACY))
 
     def main_rows(self, table: pd.DataFrame) -> list[Any]:
         return list(table[table["task"].isin(self.main_tasks)].itertuples()) if len(table) else []
@@ -106,7 +105,7 @@ class RunAnalysis(StoredRun):
     @cached_property
     def thinned(self) -> dict[str, tuple[int, int]]:
         """For tasks where forgetting and Temporal Sampling count only some checkpoints: how many, and of how many."""
-        sizes = {g.task: (len(counted(g, self.settings.checkpoints)), len(g.line) - g.has_base) for g in self.grids}
+        sizes = {g.task: (len(counted(g, self.settings.checkpoints)), len(g.trained)) for g in self.grids}
         return {task: (some, every) for task, (some, every) in sizes.items() if some < every}
 
     @cached_property
@@ -118,26 +117,12 @@ class RunAnalysis(StoredRun):
         return self._with_weights(drift_table(self.series, self.responses))
 
     @cached_property
-    def turns(self) -> list[Turn]:
+    def turns(self) -> list[TurningPoints]:
         return list(turns(self.series)) if self.one_phase else []
 
     @cached_property
-    def losses(self) -> list[losses.Loss]:
-        run = self.series
-
-        def falls(measure: str) -> list[Change]:
-            own = (each for each in run.of(measure) if each.is_paired and not each.group)
-            return [fall for each in own for fall in losses.falls(run, each, self.turns)]
-
-        written, texts = {(e.task, e.step): e for e in self.responses}, {each.task: each for each in self.texts}
-        in_accuracy = falls(ACCURACY)
-        found = [
-            *((each, losses.cause_of_takeover(written[each.task, each.to_step])) for each in falls(TAKEOVER)),
-            *zip(in_accuracy, causes_of(in_accuracy, OutcomeStore(self.run)), strict=True),
-            *((e, losses.cause_of_less_diversity(e, run.series[e.task, ACCURACY])) for e in falls(DIVERSITY)),
-            *((each, losses.cause_of_worse_likelihood(texts[each.task], each.to_step)) for each in falls(LIKELIHOOD)),
-        ]
-        return [losses.Loss.of(run, fall, cause) for fall, cause in found]
+    def losses(self) -> list[Loss]:
+        return find_losses(self, self.turns)
 
     @cached_property
     def summaries(self) -> list[TaskSummary]:
@@ -145,32 +130,32 @@ class RunAnalysis(StoredRun):
 
     @cached_property
     def forgetting(self) -> pd.DataFrame:
-        table = joined(forgetting_table(grid, self.settings.checkpoints) for grid in self.grids)
+        table = joined((forgetting_table(grid, self.settings.checkpoints) for grid in self.grids), FORGETTING_COLUMNS)
         if self.run.recheck.exists() and len(table):
             table["engine_noise"] = table["task"].map(_flips_in_recheck(self.run))
-        return _or_empty(table, FORGETTING_COLUMNS)
+        return table
 
     @cached_property
     def problems(self) -> pd.DataFrame:
         return joined(problem_table(grid, self.settings.checkpoints) for grid in self.grids if not grid.pooled)
 
     @cached_property
-    def trained_on(self) -> tuple[phases.TrainedOn, list[str]]:
+    def trained_on(self) -> tuple[TrainedOn, list[str]]:
         """Each phase's tasks, and the phases for which the user or the run's record says so."""
-        tasks, stated = {each.task for each in self.series.of(ACCURACY)}, phases.as_lists(self.settings.trained_on)
+        tasks, stated = {each.task for each in self.series.of(ACCURACY)}, as_lists(self.settings.trained_on)
         for phase, own in stated.items():
-            for task in set(own) - tasks if not self.series.put_off else ():
+            if (task := min(set(own) - tasks, default=None)) is not None and not self.series.put_off:
                 raise UserError(f"report.trained_on.{phase}={task}: there is no such task.{did_you_mean(task, tasks)}")
         known = {}
         for trained in self.state.training.all_phases:
             # The name of a file or a hub id that matches no task does not say what is in it.
             if (own := _tasks_trained_on(trained, tasks)) or trained.data.keys() <= DATA_SETS.keys():
                 known[trained.name] = own
-        return phases.training_targets(self.series, known | stated)
+        return training_targets(self.series, known | stated)
 
     @cached_property
     def phases(self) -> pd.DataFrame:
-        return phases.phase_table(self.series, *self.trained_on)
+        return phase_table(self.series, *self.trained_on)
 
     @cached_property
     def trained_phases(self) -> pd.DataFrame:
@@ -183,7 +168,7 @@ class RunAnalysis(StoredRun):
 
     @cached_property
     def selective(self) -> pd.DataFrame:
-        return phases.selective_table(self.trained_phases)
+        return selective_table(self.trained_phases)
 
     @cached_property
     def recovery(self) -> pd.DataFrame:
@@ -200,12 +185,12 @@ class RunAnalysis(StoredRun):
         return None if is_repair else continual_measures(phase_matrix(self.series), self.trained_on[0])
 
     @cached_property
-    def _temporal(self) -> list[temporal.TemporalTables]:
-        return [temporal.temporal_tables(grid, self.settings) for grid in self.grids]
+    def _temporal(self) -> list[TemporalTables]:
+        return [temporal_tables(grid, self.settings) for grid in self.grids]
 
     @cached_property
     def temporal_sampling(self) -> pd.DataFrame:
-        return _or_empty(joined(each.mixed for each in self._temporal), temporal.COLUMNS)
+        return joined((each.mixed for each in self._temporal), TEMPORAL_COLUMNS)
 
     @cached_property
     def checkpoints_alone(self) -> pd.DataFrame:
@@ -213,7 +198,7 @@ class RunAnalysis(StoredRun):
 
     @cached_property
     def average(self) -> pd.DataFrame:
-        return joined(temporal.average_table(grid, self.averages, self.settings) for grid in self.grids)
+        return joined(average_table(grid, self.averages, self.settings) for grid in self.grids)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -246,27 +231,20 @@ class RunAnalysis(StoredRun):
 
         Where training was done elsewhere and only one task is scored, it is that task.
         """
-        trained = self.state.training.trained
+        if self.settings.target:
+            return self.settings.target
         tasks = {each.task for each in self.series.checked if each.measure != TAKEOVER and not each.is_ability}
-        named = (
-            _tasks_trained_on(replace(trained[0], holdout_tasks=[]), set(self.main_tasks) - {*ABILITY_TASKS})
-            if trained
-            else []
-        )
-        held_out = sorted(tasks.intersection(trained[0].holdout_tasks if trained else [HOLDOUT]))
-        alone = (
-            [*tasks.intersection(self.main_tasks)] if not trained and len(tasks) == 1 and len(self.steps) > 1 else []
-        )
-        return self.settings.target or (named[0] if len(named) == 1 else next(iter(held_out or alone), None))
+        if trained := self.state.training.trained:
+            named = _tasks_trained_on(replace(trained[0], holdout_tasks=[]), set(self.main_tasks) - {*ABILITY_TASKS})
+            return named[0] if len(named) == 1 else min(tasks.intersection(trained[0].holdout_tasks), default=None)
+        if HOLDOUT in tasks:
+            return HOLDOUT
+        return tasks.pop() if len(tasks) == 1 and tasks <= set(self.main_tasks) and len(self.steps) > 1 else None
 
     @cached_property
     def advice(self) -> Advice | None:
         """Among this run's checkpoints alone."""
         return advise({".": self.series}, self.target) if self.target and not self.series.unreached else None
-
-
-def _or_empty(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    return table if len(table) else pd.DataFrame(columns=columns)
 
 
 def _tasks_trained_on(phase: PhaseRecord, tasks: set[str]) -> list[str]:
@@ -280,8 +258,6 @@ def _tasks_trained_on(phase: PhaseRecord, tasks: set[str]) -> list[str]:
 
 def _flips_in_recheck(run: RunFolder) -> pd.Series:
     same = ["task", "step", "problem_id", "sample", "weights", "protocol", "problem_content", "reference", "grader"]
-    first, second = (
-        OutcomeStore(each).load([*same, "rule_correct"]).dropna() for each in (run, RunFolder(run.recheck))
-    )
-    both = first.merge(second, on=same)
+    stores = OutcomeStore(run), OutcomeStore(RunFolder(run.recheck))
+    both = pd.merge(*(store.load([*same, "rule_correct"]).dropna() for store in stores), on=same)
     return (both["rule_correct_x"] != both["rule_correct_y"]).groupby(both["task"]).mean()

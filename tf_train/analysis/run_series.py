@@ -36,7 +36,7 @@ class Checks:
 
 
 @dataclass(frozen=True)
-class Span:
+class PhaseSpan:
     """A phase, by the step that it started from and its last."""
 
     name: str
@@ -79,6 +79,10 @@ class RunSeries:
     def of(self, *measures: str) -> list[Series]:
         return [each for each in self.series.values() if each.measure in measures]
 
+    def main(self, *measures: str) -> list[Series]:
+        """Without the members of a group, for which the group stands."""
+        return [each for each in self.of(*measures) if not each.group]
+
     def deciding(self, task: str) -> Series | None:
         """Its accuracy, since a model may solve it in other words than the reference's. Otherwise its likelihood."""
         accuracy, likelihood = (self.series.get((task, measure)) for measure in (ACCURACY, LIKELIHOOD))
@@ -89,13 +93,12 @@ class RunSeries:
 
     @cached_property
     def checked(self) -> list[Series]:
-        """A group is checked in place of its members. A low accuracy is checked too, if it has the margin to lose."""
-        own = [
+        """A low accuracy is checked beside the likelihood that decides its task, if it has the margin to lose."""
+        return self.main(TAKEOVER) + [
             each
-            for each in self.of(ACCURACY, LIKELIHOOD)
+            for each in self.main(ACCURACY, LIKELIHOOD)
             if each is self.deciding(each.task) or (each.measure == ACCURACY and each.means.get(0, 0) > self.margin)
         ]
-        return [each for each in (*self.of(TAKEOVER), *own) if not each.group]
 
     @cached_property
     def _families(self) -> dict[Series, list[Series]]:
@@ -145,17 +148,17 @@ class RunSeries:
         return self.change(series, line[0], line[-1])
 
     @cached_property
-    def phases(self) -> list[Span]:
+    def phases(self) -> list[PhaseSpan]:
         """With no base model, the first starts from a step that is not there."""
         found, seen, start = [], Counter[str](), 0
         for (name, blend), group in groupby(self.timeline, lambda s: (self.timeline[s][0], s in self.blend_steps)):
             if end := list(group)[-1]:
                 seen[name] += 1
-                found.append(Span(name if seen[name] == 1 else f"{name} ({seen[name]})", start, end, blend, name))
+                found.append(PhaseSpan(name if seen[name] == 1 else f"{name} ({seen[name]})", start, end, blend, name))
             start = start if blend else end
         return found
 
-    def spans(self, series: Series) -> list[Span]:
+    def spans(self, series: Series) -> list[PhaseSpan]:
         """A task that lacks the step which a later phase started from has no change that is that phase's alone."""
         found, previous = [], -1
         for phase in self.phases:

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from tf_train.analysis.exact import pass_curve
 from tf_train.analysis.grid import Grid
+from tf_train.analysis.pass_at_k import pass_curve
 from tf_train.config.schema import ABILITY_TASKS
 from tf_train.tasks.abilities.writing import side_of
 

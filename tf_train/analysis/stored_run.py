@@ -5,17 +5,22 @@ from collections.abc import Callable, Collection, Iterator, Sized
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
-from tf_train.analysis.accuracy import COLUMNS, accuracy_table, logged_accuracy, logged_parts, reported_accuracy
-from tf_train.analysis.cut_offs import stored_past_help
-from tf_train.analysis.drift import responses_by_step, takeover_series
+from tf_train.analysis.accuracy import (
+    COLUMNS,
+    accuracy_table,
+    logged_accuracy,
+    logged_parts,
+    metric_names,
+    reported_accuracy,
+)
+from tf_train.analysis.columns import stored_past_help
+from tf_train.analysis.drift import Responses, responses_by_step, takeover_series
 from tf_train.analysis.grid import Grid, grids, joined
 from tf_train.analysis.likelihood import ScoredTexts, scored_texts
-from tf_train.analysis.metric_names import metric_names
 from tf_train.analysis.run_series import RunSeries, Timeline
 from tf_train.analysis.series import ACCURACY, FIRST_TOKEN_KL, KL, Series
 from tf_train.analysis.whole_scores import problem_counts, unnamed_groups, with_pooled_scores
@@ -34,8 +39,6 @@ from tf_train.tasks.abilities.members import hardly_had
 from tf_train.tasks.known_faults import kind_of_run, known_fault
 from tf_train.tasks.protocol import stored_protocol
 
-_Results = TypeVar("_Results", Grid, ScoredTexts)
-
 
 class StoredRun:
     def __init__(
@@ -47,20 +50,13 @@ class StoredRun:
         outcomes = select(outcomes) if len(outcomes) else outcomes
         unasked = {name: task.not_checked for name, task in self.state.evaluation.evaluated.items() if task.not_checked}
         self.lacking = unasked | hardly_had(outcomes)  # by ability, a clause on why it counts neither way
-        outcomes = outcomes[~outcomes["task"].isin(self.lacking)] if self.lacking and len(outcomes) else outcomes
-        self._left_out: dict[str, tuple[int, int]] = {}  # by task: its scored problems that overlap, and of how many
+        outcomes = outcomes[~outcomes["task"].isin(self.lacking)] if self.lacking else outcomes
         self.logged_parts = logged_parts(outcomes, self.scores)
         if self.logged_parts:
             names = {part.task: name for name, part in self.logged_parts.items()}
             outcomes["task"] = outcomes["task"].cat.rename_categories(names)
-        self.groups: dict[str, list[str]] = {}
-        for name, task in self.state.evaluation.evaluated.items():
-            if task.group:
-                self.groups.setdefault(task.group, []).append(name)
-        self.groups |= self.state.imported.groups if self.state.imported else {}
-        logged = set(outcomes["task"].unique()) if len(outcomes) else set()
-        self.groups = unnamed_groups({*logged, *self.scores.get("task", ())}) | self.groups
-        self.ungraded = outcomes.loc[outcomes["correct"].isna(), "task"].value_counts() if len(outcomes) else {}
+        self.groups = unnamed_groups({*outcomes["task"].unique(), *self.scores["task"]}) | _named_groups(self.state)
+        self.ungraded = outcomes.loc[outcomes["correct"].isna(), "task"].value_counts()
         self.grids = list(self._grids(outcomes)) if len(outcomes) else []
         self._uneven = {
             grid.task: outcomes[outcomes["task"].isin(self.groups[grid.task] if grid.pooled else [grid.task])]
@@ -77,7 +73,7 @@ class StoredRun:
         self.base_samples = [each for each in scored_texts(samples, run) if each.steps[0] == 0]
         self.responses = list(responses_by_step(written))
         stores = outcomes, self.scores, texts, samples, written
-        self.stored_steps = {int(step) for rows in stores if len(rows) for step in rows["step"].unique()}
+        self.stored_steps = {int(step) for rows in stores for step in rows["step"].unique()}
         if not (self.grids or self.texts or self.base_samples or self.responses or self.lacking) and self.scores.empty:
             raise UserError(f"{run.path} has no outcomes yet. Run {command('eval', out=run.path)} first.")
 
@@ -131,31 +127,25 @@ class StoredRun:
         phases = self.scores.groupby("step")["phase"].first().astype(object)
         trained = pd.Series({step: phase for step, (phase, kind) in known.items() if kind == "trained"}, dtype=object)
         phases = trained.combine_first(phases.drop(0, errors="ignore")).sort_index().bfill().ffill().fillna("train")
-        scored = {
-            step: (phases[step], "trained") if step else ("base", "base") for step in self.scores["step"].tolist()
-        }
-        return scored | known
+        steps = self.scores["step"].tolist()
+        return {step: (phases[step], "trained") if step else ("base", "base") for step in steps} | known
 
     @cached_property
     def accuracy(self) -> pd.DataFrame:
         """On all problems, as the task is published. The series leave out those that overlap the training data."""
-        own = joined(accuracy_table(grid) for grid in self.grids if grid.task not in self.logged_parts)
-        table = joined([own, reported_accuracy(self.scores, own, self.timeline)])
-        table = table.sort_values(["task", "step"], ignore_index=True) if len(table) else pd.DataFrame(columns=COLUMNS)
+        own = joined((accuracy_table(grid) for grid in self.grids if grid.task not in self.logged_parts), COLUMNS)
+        table = joined([own, reported_accuracy(self.scores, own, self.timeline)], COLUMNS)
+        table = table.sort_values(["task", "step"], ignore_index=True)
         parts = joined(logged_accuracy(grid) for grid in self.grids if grid.task in self.logged_parts)
         return self._with_weights(table.merge(parts, how="left", on=["task", "step"]) if len(parts) else table)
 
     @cached_property
     def series(self) -> RunSeries:
         graded = list(map(self._accuracy_series, self.grids))
-        found = [*graded, *self._whole_scores(), *(self._without_overlap(each).likelihood() for each in self.texts)]
+        found = [*graded, *self._whole_scores(), *map(self._likelihood_series, self.texts)]
         found += [series for each in graded for series in each.beside_accuracy()]
         found += [series for each in self.base_samples for series in each.kl()]
-        for task, own in groupby(self.responses, lambda each: each.task):
-            rate = takeover_series(list(own))
-            rate = replace(rate, is_partial=self._is_partial(task, rate.units))
-            kept = pd.Index(rate.units).drop(self._overlap_among(task, rate.units))
-            found.append(rate.only(kept))
+        found += [self._takeover_series(list(own)) for _, own in groupby(self.responses, lambda each: each.task)]
         shown = {each.task for each in found if each.measure == ACCURACY}
         group_of = {task: name for name in shown & self.groups.keys() for task in self.groups[name]}
         # A task with outcomes speaks for itself, where its group is only a score.
@@ -184,17 +174,26 @@ class StoredRun:
 
     def _accuracy_series(self, grid: Grid) -> Series:
         """A step that lacks a few problems takes them from all the others. One that lacks many could hide a loss."""
-        series = Series.of_accuracy(self._without_overlap(grid), self.metric(grid.task))
-        if (rows := self._uneven.get(grid.task)) is None:
+        task, metric = grid.task, self.metric(grid.task)
+        series = self._without_overlap(task, grid.problems, lambda ids: Series.of_accuracy(grid.without(ids), metric))
+        if (rows := self._uneven.get(task)) is None:
             return series
 
         def between(start: int, end: int) -> Series:
-            own = next(each for each in self._grids(rows[rows["step"].isin([start, end])]) if each.task == grid.task)
-            trained_on = self._overlapping[grid.task] if series.count < len(grid.problems) else ()
+            own = next(each for each in self._grids(rows[rows["step"].isin([start, end])]) if each.task == task)
+            trained_on = () if series.faults else self._overlapping[task]  # with a fault, all of them overlap
             own = replace(own, is_partial=grid.is_partial).without(list(trained_on))
-            return Series.of_accuracy(own, series.metric) if len(own.steps) == 2 else series
+            return Series.of_accuracy(own, metric) if len(own.steps) == 2 else series
 
         return replace(series, between=between)
+
+    def _likelihood_series(self, texts: ScoredTexts) -> Series:
+        return self._without_overlap(texts.task, texts.ids, lambda ids: texts.without(ids).likelihood())
+
+    def _takeover_series(self, responses: list[Responses]) -> Series:
+        rate = takeover_series(responses)
+        rate = replace(rate, is_partial=self._is_partial(rate.task, rate.units))
+        return self._without_overlap(rate.task, rate.units, lambda ids: rate.only(pd.Index(rate.units).drop(ids)))
 
     @cached_property
     def _overlapping(self) -> dict[str, set[str]]:
@@ -206,34 +205,27 @@ class StoredRun:
         pooled = {name: {f"{task}/{each}" for task in own for each in found[task]} for name, own in self.groups.items()}
         return found | pooled
 
-    def _overlap_among(self, task: str, ids: Collection[str]) -> pd.Index:
-        """None if nothing would be left. `_with_doubts` then keeps the task from a verdict."""
+    def _without_overlap(self, task: str, ids: Collection[str], without: Callable[[Collection[str]], Series]) -> Series:
+        """If nothing would be left, all problems stay, and the series is not tested."""
         overlapping = pd.Index(ids).intersection(list(self._overlapping[task]))
-        self._left_out[task] = len(overlapping), len(ids)
-        return overlapping if len(overlapping) < len(ids) else overlapping[:0]
-
-    def _without_overlap(self, results: _Results) -> _Results:
-        return results.without(
-            self._overlap_among(results.task, results.problems if isinstance(results, Grid) else results.ids)
-        )
+        if len(overlapping) < len(ids):
+            return replace(without(overlapping), overlapping=len(overlapping))
+        series = without([])
+        return replace(series, faults=dict.fromkeys(series.steps, "all of its problems overlap the training data"))
 
     def _with_doubts(self, series: Series) -> Series:
-        tasks, (overlapping, of) = self.groups.get(series.task, [series.task]), self._left_out.get(series.task, (0, 1))
-        counts = [each for each in self.state.training.overlap if each.task in tasks]
-        fault = next(filter(None, map(self.known_faults.get, tasks)), "")
-        if series.measure in (KL, FIRST_TOKEN_KL):  # how far a model has moved is so on any prompt
-            overlapping = 0
-        elif overlapping == of:
-            fault, overlapping = "all of its problems overlap the training data", 0
-        elif any(len(each.problem_ids) < each.problems for each in counts):
+        tasks = self.groups.get(series.task, [series.task])
+        fault = next(filter(None, map(self._known_faults.get, tasks)), "")
+        is_unlisted = any(e.task in tasks and len(e.problem_ids) < e.problems for e in self.state.training.overlap)
+        if is_unlisted and series.measure not in (KL, FIRST_TOKEN_KL):  # how far a model has moved is so on any prompt
             fault = "some of its problems overlap the training data, and `tf-train eval` has yet to find them all"
-        faults = dict.fromkeys(series.steps, fault) if fault else dict(self._step_faults)
+        faults = dict(series.faults or (dict.fromkeys(series.steps, fault) if fault else self._step_faults))
         for member in filter(None, map(self.grid, tasks if series.grid and series.grid.pooled else ())):
             faults |= {step: f"one of its tasks lacks step {step}" for step in series.steps if step not in member.steps}
-        return replace(series, overlapping=overlapping, faults=faults)
+        return replace(series, faults=faults)
 
     @cached_property
-    def known_faults(self) -> dict[str, str]:
+    def _known_faults(self) -> dict[str, str]:
         """By task, for results that a library is now known to have computed wrongly."""
         found, kind = {}, kind_of_run(self.run)
         for name, task in self.state.evaluation.evaluated.items():
@@ -253,11 +245,19 @@ class StoredRun:
         return found
 
 
+def _named_groups(state: RunState) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for name, task in state.evaluation.evaluated.items():
+        if task.group:
+            groups[task.group].append(name)
+    return {**groups, **(state.imported.groups if state.imported else {})}
+
+
 def _read_results(run: RunFolder) -> tuple[RunState, pd.DataFrame, pd.DataFrame, dict[str, list[str]]]:
     """The state, the outcomes, the scores of whole tasks, and by source any imported files that are gone."""
     state, store = run.state, OutcomeStore(run)
     files = state.imported.files if state.imported else {}
     lost = {source: names for source, own in files.items() if (names := store.missing(own))}
-    if len(outcomes := load_compact(store)):
-        outcomes["past_help"] = stored_past_help(outcomes, store)
+    outcomes = load_compact(store)
+    outcomes["past_help"] = stored_past_help(outcomes, store)
     return state, outcomes, load_scores(run), lost

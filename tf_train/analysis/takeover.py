@@ -123,9 +123,8 @@ def repeats_itself(text: str) -> bool:
     """Whether half of its phrases, at its end, have stood there before."""
     pieces = _PIECE.findall(text[-2000:])
     phrases = [tuple(pieces[start : start + _LOOP]) for start in range(len(pieces) - _LOOP + 1)]
-    return (len(phrases) >= 12 and len(set(phrases)) <= len(phrases) / 2) or bool(
-        re.search(r"(\S{1,3})\1{19}", text[-200:])
-    )
+    is_looping = len(phrases) >= 12 and len(set(phrases)) <= len(phrases) / 2
+    return is_looping or bool(re.search(r"(\S{1,3})\1{19}", text[-200:]))
 
 
 def _script(text: str) -> str | None:
@@ -209,9 +208,8 @@ def signs_of(responses: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:
     has_thought = any(after_thought(text) != text for text in before["response"].dropna())
     then = _read(before, has_thought)
     now = then if responses is before else _read(responses, has_thought)
-    prompts_with = Counter(
-        pieces for pieces, _ in {(each.pieces, name) for each, name in zip(now, responses["problem_id"], strict=True)}
-    )
+    distinct = {(each.pieces, name) for each, name in zip(now, responses["problem_id"], strict=True)}
+    prompts_with = Counter(pieces for pieces, _ in distinct)
     table = pd.DataFrame(
         {
             "empty": [not each.text for each in now],

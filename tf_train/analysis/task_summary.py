@@ -11,7 +11,7 @@ from tf_train.analysis.losses import Loss
 from tf_train.analysis.recovery import RECOVERED_SHARE
 from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.series import ACCURACY, DIVERSITY, KL, LIKELIHOOD, TAKEOVER
-from tf_train.analysis.turns import Turn
+from tf_train.analysis.turns import TurningPoints, declines
 
 FELL_FROM_A_PEAK, FELL_AND_RECOVERED, NO_TAKEOVER = "fell from a peak", "fell and recovered", "no takeover"
 DRIFT = "drift"
@@ -54,19 +54,17 @@ class TaskSummary:
 
 
 def task_summaries(
-    run: RunSeries, losses: Sequence[Loss], turns: Sequence[Turn], target: str | None
+    run: RunSeries, losses: Sequence[Loss], turns: Sequence[TurningPoints], target: str | None
 ) -> list[TaskSummary]:
     """The target first. Then what was lost, what fell on the way, what was gained and the rest, the largest first."""
     found = []
     for series in run.of(ACCURACY, DIVERSITY, LIKELIHOOD, TAKEOVER, KL):
         own = [each for each in losses if each.fall.series is series and each.fall.to_step not in run.blend_steps]
-        if (series.measure == DIVERSITY and not own) or (
-            series.measure == KL and (series.task, TAKEOVER) in run.series
-        ):
+        has_takeover_rate = (series.task, TAKEOVER) in run.series
+        if (series.measure == DIVERSITY and not own) or (series.measure == KL and has_takeover_rate):
             continue
-        dips = [each.fall for each in own]
-        dips += [turn.decline for turn in turns if turn.decline.series is series and turn.declined]
-        dip, loss = min(dips, key=lambda each: each.gain, default=None), min(own, key=_gain_of, default=None)
+        dip = min([*(each.fall for each in own), *declines(series, turns)], key=lambda each: each.gain, default=None)
+        loss = min(own, key=lambda each: each.fall.gain, default=None)
         change = run.whole_run(series)
         check = run.check(series, change.to_step) if series in run.checked else None
         change = check if check and check.series.side and check.status == FAIL else change
@@ -80,10 +78,6 @@ def task_summaries(
         return bool(each.group), True, each.verdict != LOST, fall, each.verdict != GAINED, -size
 
     return sorted(found, key=rank)
-
-
-def _gain_of(loss: Loss) -> float:
-    return loss.fall.gain
 
 
 def summary_table(summaries: Sequence[TaskSummary]) -> pd.DataFrame:

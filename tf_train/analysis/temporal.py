@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from tf_train.analysis import votes
-from tf_train.analysis.exact import Ranking, pass_curve
 from tf_train.analysis.grid import Grid, joined
-from tf_train.analysis.pool import counted
-from tf_train.analysis.uncertainty import held_out_best, mean_interval
+from tf_train.analysis.pass_at_k import RewardRanking, pass_curve
+from tf_train.analysis.pool import counted, evenly_spaced, round_robin
+from tf_train.analysis.uncertainty import folds, held_out_best, mean_interval, with_bounds
 from tf_train.config.schema import Report
 
 COLUMNS = ["task", "metric", "k", "t", "value"]
 _SAMPLES_AT_ONCE = 32_768
+_MOST_CANDIDATES, _MOST_PROBLEMS_TO_CHOOSE_ON = 32, 2000
 SamplingPlan = tuple[list[int], int]  # checkpoints by their place from the newest, and the largest k that they can give
 
 # Li et al. 2025, on AIME 2024, in percent, at t = 1, 2, 4 and 8.
@@ -41,7 +42,7 @@ def temporal_tables(grid: Grid, settings: Report) -> TemporalTables:
     mixes = [_plan(list(range(t)), fewest, settings.max_k) for t in range(1, min(len(places), settings.max_t) + 1)]
     plans = [*mixes, *(_plan([place], fewest, settings.max_k) for place in range(1, len(places)))]
     mixed, alone, steps = [], [], grid.steps[places]
-    for metric, curves in _curves(grid, places, plans, settings.conventions == "paper"):
+    for metric, curves in _curves(grid, places, plans, settings):
         singles = [curves[0], *curves[len(mixes) :]]
         width = max(curve.shape[1] for curve in singles)
         best = held_out_best(np.stack([_widened(curve, width) for curve in singles], 1, dtype=np.float32))
@@ -71,13 +72,50 @@ def average_table(grid: Grid, averages: Mapping[int, Sequence[int]], settings: R
         fewest, is_whole = grid.drawn[:, places].min(0), len(places) > len(averaged)
         most_k = min(settings.max_k, int(fewest.min()))
         plans = [([0], most_k), ([1], most_k), (list(range(1, len(places))), most_k)]
-        for metric, (own, last, spread) in _curves(grid, places, plans, settings.conventions == "paper"):
+        for metric, (own, last, spread) in _curves(grid, places, plans, settings):
             row = {"task": grid.task, "step": step, "metric": metric, "k": np.arange(1, most_k + 1)}
             row |= {"average": own.mean(0), "last": last.mean(0)} | _gain("gain", own - last)
             if is_whole:
                 row |= {"temporal_sampling": spread.mean(0)} | _gain("gain_over_sampling", own - spread)
             tables.append(pd.DataFrame(row | {"steps": " ".join(map(str, averaged))}))
     return joined(tables)
+
+
+def keep_table(grid: Grid, budget: int, most_kept: int) -> pd.DataFrame:
+    """For each number of checkpoints: those that give the highest Pass@k together, for k up to the `budget`.
+
+    The choice is made on all problems, and what it gives is cross-validated.
+    """
+    places = evenly_spaced(grid.trained, _MOST_CANDIDATES)[::-1]
+    if len(places) < 2 or len(grid.problems) < 2:
+        return pd.DataFrame()
+    fewest, most_kept = min(budget, int(grid.drawn[:, places].min())), min(most_kept, len(places), budget)
+    # The chance that a number of draws from one checkpoint all fail, by checkpoint, number and problem.
+    curves = [pass_curve(grid.right[:, [place]], grid.drawn[:, [place]], fewest).T for place in places]
+    misses = 1 - np.pad(np.stack(curves, dtype=np.float32), [(0, 0), (1, 0), (0, 0)])
+
+    def solved(chosen: list[int], problems: np.ndarray) -> np.ndarray:
+        split = round_robin(min(budget, fewest * len(chosen)), len(chosen))
+        return 1 - np.prod([misses[each, k, problems] for each, k in zip(sorted(chosen), split, strict=True)], 0)
+
+    def choose(problems: np.ndarray) -> list[int]:
+        chosen, problems = list[int](), problems[:: -(-len(problems) // _MOST_PROBLEMS_TO_CHOOSE_ON)]
+        for _ in range(most_kept):
+            left = [each for each in range(len(places)) if each not in chosen]
+            chosen.append(max(left, key=lambda each: round(float(solved([*chosen, each], problems).mean()), 6)))
+        return chosen
+
+    held_out, everything = np.zeros((most_kept, len(grid.problems))), np.arange(len(grid.problems))
+    for choosing, scoring in folds(len(grid.problems), shuffles=1):
+        chosen = choose(choosing)
+        held_out[:, scoring] = [solved(chosen[:count], scoring) for count in range(1, most_kept + 1)]
+    chosen, last, rows = choose(everything), solved([0], everything), []
+    for count, values in enumerate(held_out, 1):
+        row = {"task": grid.task, "keep": count, "k": min(budget, fewest * count)}
+        row |= {"steps": " ".join(str(grid.steps[places[each]]) for each in sorted(chosen[:count]))}
+        row |= {"pass": values.mean(), "last_k": fewest, "last_pass": float(last.mean())}
+        rows.append(row | dict(zip(("gain", "low", "high"), map(float, mean_interval(values - last, 1)), strict=True)))
+    return pd.DataFrame(rows)
 
 
 def missing_rewards(grid: Grid, places: list[int]) -> str | None:
@@ -92,7 +130,7 @@ def _plan(columns: list[int], fewest: np.ndarray, most_k: int) -> SamplingPlan:
     return columns, min(most_k, *(int(fewest[column]) * len(columns) + turn for turn, column in enumerate(columns)))
 
 
-def _curves(grid: Grid, places: list[int], plans: list[SamplingPlan], as_published: bool) -> Iterator[tuple[str, list]]:
+def _curves(grid: Grid, places: list[int], plans: list[SamplingPlan], settings: Report) -> Iterator[tuple[str, list]]:
     """Each metric that the outcomes allow, with its value for each plan by problem and k."""
     right, drawn, rows = grid.right[:, places], grid.drawn[:, places], grid.rows
     yield "pass", [pass_curve(right[:, columns], drawn[:, columns], most_k) for columns, most_k in plans]
@@ -105,14 +143,15 @@ def _curves(grid: Grid, places: list[int], plans: list[SamplingPlan], as_publish
             yield values[index], correct[index], drawn[some]
 
     if grid.has_answers[places].all():
-        answers = rows["written_answer"].cat.codes.to_numpy(np.int32) if as_published else votes.numbered(grid)
+        as_published = settings.conventions == "paper"
+        answers = rows["written_answer"].cat.codes.to_numpy(np.int32) if as_published else votes.answer_numbers(grid)
         each, chance = math.ceil(votes.DRAWS / len(drawn)), np.random.default_rng(0)
-        yield "maj", _joined([votes.majority(*block, plans, each, chance, as_published) for block in blocks(answers)])
+        yield "maj", _stacked([votes.majority(*block, plans, each, chance, as_published) for block in blocks(answers)])
     if not missing_rewards(grid, places):
-        yield "bon", _joined([Ranking(*block).best_of_n(plans) for block in blocks(rows["reward"].to_numpy())])
+        yield "bon", _stacked([RewardRanking(*block).best_of_n(plans) for block in blocks(rows["reward"].to_numpy())])
 
 
-def _joined(blocks: list[list[np.ndarray]]) -> list[np.ndarray]:
+def _stacked(blocks: list[list[np.ndarray]]) -> list[np.ndarray]:
     return [np.clip(np.concatenate(parts), 0, 1) for parts in zip(*blocks, strict=True)]
 
 
@@ -121,8 +160,7 @@ def _widened(curve: np.ndarray, width: int) -> np.ndarray:
 
 
 def _gain(name: str, differences: np.ndarray, exact: bool = False) -> dict[str, np.ndarray]:
-    values = [differences.mean(0)] * 3 if exact else mean_interval(differences, 1)
-    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+    return with_bounds(name, [differences.mean(0)] * 3 if exact else mean_interval(differences, 1))
 
 
 def _published(task: str, metric: str, k: int, t: int) -> float:

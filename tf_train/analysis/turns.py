@@ -11,11 +11,12 @@ import pandas as pd
 from tf_train.analysis.change import GAINED, LOST, NOT_TESTED, Change, compare
 from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.series import ACCURACY, Series
+from tf_train.analysis.uncertainty import with_bounds
 
 
 @dataclass(frozen=True)
-class Turn:
-    """A task's largest fall, and the largest rise after it."""
+class TurningPoints:
+    """In a curve that has no phase labels: a task's largest fall, and the largest rise after it."""
 
     decline: Change
     rebound: Change
@@ -29,7 +30,7 @@ class Turn:
         return self.declined and self.rebound.verdict == GAINED
 
 
-def turns(run: RunSeries) -> Iterator[Turn]:
+def turns(run: RunSeries) -> Iterator[TurningPoints]:
     """Corrected for every pair of steps, and over the tasks. A group's members are a family of their own."""
     families: dict[str | None, list[Series]] = defaultdict(list)
     for series in run.of(ACCURACY):
@@ -38,9 +39,13 @@ def turns(run: RunSeries) -> Iterator[Turn]:
     for family in families.values():
         pairs = math.comb(max(len(run.line(each)) for each in family), 2)
         steps = {each: _turning_steps(each, run.line(each)) for each in family}
-        declines = compare([(each, peak, trough) for each, (peak, trough, _) in steps.items()], run.margin, pairs)
+        falls = compare([(each, peak, trough) for each, (peak, trough, _) in steps.items()], run.margin, pairs)
         rebounds = compare([(each, trough, end) for each, (_, trough, end) in steps.items()], run.margin, pairs)
-        yield from map(Turn, declines, rebounds)
+        yield from map(TurningPoints, falls, rebounds)
+
+
+def declines(series: Series, found: Sequence[TurningPoints]) -> list[Change]:
+    return [turn.decline for turn in found if turn.decline.series is series and turn.declined]
 
 
 def _turning_steps(series: Series, line: list[int]) -> tuple[int, int, int]:
@@ -51,13 +56,12 @@ def _turning_steps(series: Series, line: list[int]) -> tuple[int, int, int]:
     return line[int(curve[: trough + 1].argmax())], line[trough], line[rebound]
 
 
-def turn_table(found: Sequence[Turn]) -> pd.DataFrame:
+def turn_table(found: Sequence[TurningPoints]) -> pd.DataFrame:
     rows = []
     for turn in found:
         row = {"task": turn.decline.task, "peak_step": turn.decline.from_step, "trough_step": turn.decline.to_step}
         row["rebound_step"] = turn.rebound.to_step
         for name, each in vars(turn).items():
-            values = each.change, each.low, each.high, each.p_value
-            row |= dict(zip((name, f"{name}_low", f"{name}_high", f"{name}_p_value"), values, strict=True))
+            row |= with_bounds(name, (each.change, each.low, each.high)) | {f"{name}_p_value": each.p_value}
         rows.append(row | {"declined": turn.declined, "rebounded": turn.rebounded})
     return pd.DataFrame(rows)

@@ -1,8 +1,8 @@
 """Intervals and tests. The problem is always the unit: 64 samples of 30 problems are 30 observations."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -36,14 +36,19 @@ def variance_of_mean(values: np.ndarray, padding: float) -> np.ndarray:
     return (values.var(0, ddof=1) / count if count > 1 else np.zeros(values.shape[1:])) + padding / count**2
 
 
-def quantile(problems: int, level: float = LEVEL) -> float:
-    return float(special.stdtrit(problems - 1, 1 - level / 2)) if problems > 1 else math.inf
+def t_quantile(freedom: float, level: float = LEVEL) -> float:
+    return float(special.stdtrit(freedom, 1 - level / 2)) if freedom > 0 else math.inf
+
+
+def with_bounds(name: str, values: Iterable[Any]) -> dict[str, Any]:
+    """An estimate and its interval, as three columns of a table."""
+    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
 
 
 def mean_interval(values: np.ndarray, padding: float, level: float = LEVEL) -> tuple[np.ndarray, ...]:
     """The mean over the first axis of differences between shares, and its bounds."""
     mean, count = values.mean(0), len(values)
-    reach = quantile(count, level) * np.sqrt(variance_of_mean(values, padding)) if count > 1 else math.inf
+    reach = t_quantile(count - 1, level) * np.sqrt(variance_of_mean(values, padding)) if count > 1 else math.inf
     return mean, np.maximum(mean - reach, -1.0), np.minimum(mean + reach, 1.0)
 
 
@@ -64,7 +69,7 @@ def widest_interval(differences: np.ndarray, level: float) -> tuple[float, float
 
 def ratio_interval(above: np.ndarray, below: np.ndarray) -> tuple[float, float, float]:
     """Fieller's interval for the ratio of two paired means. It is endless where the lower may be 0."""
-    a, b, count, t2 = above.mean(), below.mean(), len(above), quantile(len(above)) ** 2
+    a, b, count, t2 = above.mean(), below.mean(), len(above), t_quantile(len(above) - 1) ** 2
     shared = np.cov(above, below)[0, 1] / count if count > 1 else 0.0
     square = b * b - t2 * variance_of_mean(below, 1)
     if not square > 0:
@@ -110,7 +115,7 @@ def ratio_of_sums(above: np.ndarray, below: np.ndarray, level: float = LEVEL, bi
     beyond = max(0.0, abs(value) - bias)
     if error < 1e-12:
         return Estimate(value, value - bias, value + bias, 1.0 if beyond < 1e-9 else 2.0 ** (1 - count))
-    reach = float(special.stdtrit(freedom, 1 - level / 2)) * error + bias
+    reach = t_quantile(freedom, level) * error + bias
     return Estimate(value, value - reach, value + reach, 2 * float(special.stdtr(freedom, -beyond / error)))
 
 
@@ -173,7 +178,7 @@ def promised_gain(gains: np.ndarray, pick: Callable[[np.ndarray], int], padding:
     for number, (choosing, scoring) in enumerate(folds(count, _SHUFFLES)):
         scored[scoring, number // min(_FOLDS, count)] = gains[scoring, pick(gains[choosing])]
     variance = 2 * variance_of_mean(scored, padding).mean() - variance_of_mean(scored.mean(1), padding)
-    mean, reach = float(scored.mean()), quantile(count) * math.sqrt(max(variance, 0))
+    mean, reach = float(scored.mean()), t_quantile(count - 1) * math.sqrt(max(variance, 0))
     return mean, max(mean - reach, -1.0), min(mean + reach, 1.0)
 
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from tf_train.analysis.columns import starting_with
 from tf_train.analysis.grid import Grid
 from tf_train.grading.grader import RULES
 from tf_train.grading.rules.votes import pooled, unit_apart
@@ -14,13 +15,12 @@ DRAWS = 120_000  # over all problems, for a standard error of 0.0015 at most
 _AT_ONCE = 8192
 
 
-def numbered(grid: Grid) -> np.ndarray:
+def answer_numbers(grid: Grid) -> np.ndarray:
     """A number for the answer that each outcome votes for, and -1 for none."""
     answers, written, graders = (grid.rows[name] for name in ("answer", "written_answer", "grader"))
     numbers = answers.cat.codes.to_numpy(np.int32, copy=True)
     known = answers.cat.categories.astype(str)
-    verbatim = [each for each in graders.cat.categories if not each.startswith((RULES, IMPORTED))]
-    votes = (written.notna() & answers.notna() & ~graders.isin(verbatim)).to_numpy()
+    votes = (written.notna() & answers.notna() & (graders.isna() | starting_with(graders, RULES, IMPORTED))).to_numpy()
     has_unit = written.isin([each for each in written[votes].unique() if unit_apart(str(each))[1]]).to_numpy()
     problems = np.split(np.arange(len(numbers)), np.cumsum(grid.drawn.sum(1))) if has_unit.any() else []
     for own in (each[votes[each]] for each in problems if has_unit[each].any()):

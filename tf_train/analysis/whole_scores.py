@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from tf_train.analysis.grid import joined
+
 MMLU, MMLU_SUBJECTS = "mmlu", 57
 _MMLU_SUBJECT_PREFIX = "hendrycksTest-"
 
@@ -35,5 +37,5 @@ def with_pooled_scores(scores: pd.DataFrame, groups: Mapping[str, Sequence[str]]
             continue
         steps = own.assign(accuracy=own["accuracy"] * own["problems"]).groupby("step", as_index=False)
         sums = steps.agg({"accuracy": "sum", "problems": "sum", "metric": "first", "protocol": "first"})
-        pooled += [sums.assign(task=name, accuracy=sums["accuracy"] / sums["problems"], stderr=np.nan)] * bool(len(own))
-    return pd.concat([scores, *pooled], ignore_index=True) if pooled else scores
+        pooled.append(sums.assign(task=name, accuracy=sums["accuracy"] / sums["problems"], stderr=np.nan))
+    return joined([scores, *pooled], scores.columns)

@@ -6,11 +6,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tf_train.data.columns import label
+from tf_train.results.schema import SCHEMA
 from tf_train.results.store import OutcomeStore
 
 CAUSES = ("wrong", "no_answer", "cut_off", "timed_out")
 
-_LABELS = [
+LABELS = [
     *("task", "problem_id", "problem_content", "phase", "kind", "protocol", "answer", "written_answer"),
     *("failure", "grader", "judge", "reward_source"),
 ]
@@ -21,15 +22,14 @@ _OPTION_LABELS = pa.array([label(index) for index in range(1000)])
 
 
 def load_compact(store: OutcomeStore) -> pd.DataFrame:
-    parts = [_compact(table) for table in store.tables([*_NUMBERS, *_LABELS, *_FLAGS, *_FOR_MARGINS])]
-    if not parts:
-        return pd.DataFrame()
+    tables = store.tables([*_NUMBERS, *LABELS, *_FLAGS, *_FOR_MARGINS])
+    parts = list(map(_compact, tables)) or [_compact(SCHEMA.empty_table())]
     return store.each_once(pa.concat_tables(parts).to_pandas(self_destruct=True, split_blocks=True))
 
 
 def _compact(table: pa.Table) -> pa.Table:
     columns = {name: table[name] for name in _NUMBERS}
-    columns |= {name: table[name].combine_chunks().dictionary_encode() for name in _LABELS}
+    columns |= {name: table[name].combine_chunks().dictionary_encode() for name in LABELS}
     columns |= {name: table[name].cast(pa.float32()) for name in _FLAGS}
     return pa.table(columns | dict(zip(("margin", "options"), choice_margins(table), strict=True)))
 

@@ -13,7 +13,7 @@ _MOST_LISTED = 40
 
 
 def load_selected(store: OutcomeStore, columns: Any, tasks: Any, steps: Any) -> pd.DataFrame:
-    """Each is one value, several, or None for all."""
+    """What a user asks for by name. Each is one value, several, or None for all."""
     columns = _checked("column", columns, SCHEMA.names)
     if tasks is not None or steps is not None:
         present = store.distinct(["task", "step"])

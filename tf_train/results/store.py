@@ -53,9 +53,8 @@ class OutcomeStore:
         samples: Sequence[int] | None = None,
     ) -> pd.DataFrame:
         """Ordered by task, step, problem and sample. `columns` must include those four."""
-        wanted = {
-            name: own for name, own in zip(IDENTITY, (tasks, steps, problems, samples), strict=True) if own is not None
-        }
+        given = zip(IDENTITY, (tasks, steps, problems, samples), strict=True)
+        wanted = {name: own for name, own in given if own is not None}
         tables = between_imports(self._run, lambda: [self._read_some(path, columns, wanted) for path in self._files()])
         table = pa.concat_tables(tables or [self._empty(columns)])
         # Shorter ids first puts row numbers in their own order.
@@ -103,9 +102,8 @@ class OutcomeStore:
                 firsts = table.filter(pc.is_in(table["problem_id"], ids)).group_by(names).aggregate([("place", "min")])
                 found = {tuple(row[name] for name in names): row["place_min"] for row in firsts.to_pylist()}
                 if places := {key: place for key, place in found.items() if key in left}:
-                    yield from zip(
-                        places, self._read(path, columns).take(list(places.values())).to_pylist(), strict=True
-                    )
+                    rows = self._read(path, columns).take(list(places.values()))
+                    yield from zip(places, rows.to_pylist(), strict=True)
                     left -= places.keys()
         except UserError:
             if import_progress(self._run) == before:
@@ -120,7 +118,7 @@ class OutcomeStore:
         return sorted(set(names) - {path.name for path in self._files()})
 
     def count(self, columns: Sequence[str], is_counted: Callable[[Outcome], bool]) -> int:
-        return sum(map(is_counted, (row for p in self._files() for row in self._read(p, columns).to_pylist())))
+        return sum(int(self._matching(path, columns, is_counted).sum()) for path in self._files())
 
     def generated_tasks(self, answers_suffice: bool = False) -> set[str]:
         """Those that have written responses, and are not multiple choice."""
@@ -155,15 +153,13 @@ class OutcomeStore:
         """
         count, batch = 0, []
         for path in (files := self._files()):
-            if due := [n for n, outcome in enumerate(self._read(path, columns).to_pylist()) if is_due(outcome)]:
+            if due := np.flatnonzero(self._matching(path, columns, is_due)).tolist():
                 batch.append((path, self._read(path).to_pylist(), due))
             if batch and (path == files[-1] or sum(len(rows) for _, rows, _ in batch) >= _ROWS_AT_ONCE):
                 changed = iter(change([rows[n] for _, rows, due in batch for n in due]))
                 for each, rows, due in batch:
                     if old := [rows[n] for n in due if valuable and rows[n][valuable] is not None]:
-                        _write(
-                            _new_file(self.superseded_folder, old[0]["step"]), pa.Table.from_pylist(old, self._schema)
-                        )
+                        _add_file(self.superseded_folder, pa.Table.from_pylist(old, self._schema))
                     for number in due:
                         rows[number] = next(changed)
                     _write(each, pa.Table.from_pylist(rows, self._schema))
@@ -175,29 +171,28 @@ class OutcomeStore:
 
     def append_table(self, table: pa.Table) -> str:
         """Returns the new file's name."""
-        _write(path := _new_file(self.folder, table["step"][0].as_py()), table)
-        return path.name
+        return _add_file(self.folder, table)
 
     def split_into(self, other: "OutcomeStore", name: str, stale: np.ndarray) -> str | None:
         """Copy a file's `stale` rows to the other's `superseded/`, and any rest to a current file, which is named."""
         table = self._read(self.folder / name)
-        _write(_new_file(other.superseded_folder, table["step"][0].as_py()), table.filter(stale))
+        _add_file(other.superseded_folder, table.filter(stale))
         return None if stale.all() else other.append_table(table.filter(~stale))
 
     def keep_only(self, columns: Sequence[str], is_current: Callable[[Outcome], bool]) -> int:
         """Move the other rows to `superseded/`, and count them. `is_current` sees only `columns`."""
         moved = 0
         for path in self._files():
-            stale = [not is_current(outcome) for outcome in self._read(path, columns).to_pylist()]
-            moved += sum(stale)
-            if all(stale):
+            stale = ~self._matching(path, columns, is_current)
+            moved += int(stale.sum())
+            if stale.all():
                 self.superseded_folder.mkdir(exist_ok=True)
                 atomic.move(path, self.superseded_folder / path.name)
-            elif any(stale):
+            elif stale.any():
                 # In this order, a crash leaves a spare copy rather than a gap.
                 table = self._read(path)
-                _write(_new_file(self.superseded_folder, table["step"][0].as_py()), table.filter(stale))
-                _write(path, table.filter([not each for each in stale]))
+                _add_file(self.superseded_folder, table.filter(stale))
+                _write(path, table.filter(~stale))
         return moved
 
     def current(self, columns: Sequence[str], is_wanted: Callable[[Outcome], bool]) -> Iterator[list[Outcome]]:
@@ -214,9 +209,11 @@ class OutcomeStore:
     ) -> Iterator[list[Outcome]]:
         """The wanted rows in full, a file at a time, newest first. `is_wanted` sees only `columns`."""
         for path in sorted(files, key=lambda path: -path.stat().st_mtime_ns):
-            wanted = [is_wanted(outcome) for outcome in self._read(path, columns).to_pylist()]
-            if any(wanted):
+            if (wanted := self._matching(path, columns, is_wanted)).any():
                 yield self._read(path).filter(wanted).to_pylist()
+
+    def _matching(self, path: Path, columns: Sequence[str], matches: Callable[[Outcome], bool]) -> np.ndarray:
+        return np.fromiter(map(matches, self._read(path, columns).to_pylist()), bool)
 
     def _empty(self, columns: Sequence[str] | None) -> pa.Table:
         return self._schema.empty_table().select(columns or self._schema.names)
@@ -270,8 +267,10 @@ def _ours_first(files: list[Path]) -> list[Path]:
     return sorted(files, key=lambda path: (not _OUR_NAME.fullmatch(path.name), path.name))
 
 
-def _new_file(folder: Path, step: int) -> Path:
-    return folder / f"step_{step}-{uuid.uuid4().hex}.parquet"
+def _add_file(folder: Path, table: pa.Table) -> str:
+    name = f"step_{table['step'][0].as_py()}-{uuid.uuid4().hex}.parquet"
+    _write(folder / name, table)
+    return name
 
 
 def _write(path: Path, table: pa.Table) -> None:

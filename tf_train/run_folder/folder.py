@@ -1,4 +1,4 @@
-"""Where each thing lives in a run folder, and the way to its state."""
+"""Where each thing lives in a run folder, and how config.yaml is read and changed."""
 
 import json
 import os

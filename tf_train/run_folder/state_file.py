@@ -29,6 +29,8 @@ class DamagedState(UserError):
 
 
 class StateFile:
+    """config.yaml: parsed once for each content, changed under a lock, and named when it is damaged."""
+
     def __init__(self, folder: Path) -> None:
         self.path = folder / "config.yaml"
         self.backup = folder / ".config.backup.yaml"
@@ -38,10 +40,9 @@ class StateFile:
         if not self.path.exists():
             return {}, RunState()
         try:
-            document, state = _parse(self.path.read_bytes(), self.path)
+            return _parse(self.path.read_bytes(), self.path)
         except (yaml.YAMLError, msgspec.ValidationError) as error:
             raise self.damaged(first_line(error)) from None
-        return document, state
 
     def update(self, values: Mapping[str, Any]) -> None:
         """Nothing is written if the file already says the same."""

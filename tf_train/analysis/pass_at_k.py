@@ -26,7 +26,7 @@ def pass_curve(right: np.ndarray, drawn: np.ndarray, most_k: int) -> np.ndarray:
     return np.stack([1 - chance for chance in _none_above(drawn - right, drawn, most_k)], 1)
 
 
-class Ranking:
+class RewardRanking:
     """Each problem's samples in the order of their rewards. Arrays are problems by checkpoints by samples."""
 
     def __init__(self, rewards: np.ndarray, correct: np.ndarray, drawn: np.ndarray) -> None:
@@ -54,15 +54,12 @@ class Ranking:
     def best_of_n(self, plans: Sequence[tuple[list[int], int]]) -> list[np.ndarray]:
         """For each plan of columns and a largest k: the chance that the best-rewarded is right, by problem and k."""
         edges, curves = self._edges, []
-        at_most, drawn, owner, weight = (
-            each[edges] for each in (self._at_most, self._drawn, self._problem, self._weight)
-        )
-        owners, starts = np.unique(owner, return_index=True)
+        at_most, drawn, weight = self._at_most[edges], self._drawn[edges], self._weight[edges]
+        owners, starts = np.unique(self._problem[edges], return_index=True)
         for columns, most_k in plans:
             curve = np.zeros((most_k, self._problems))
-            for k, chance in enumerate(
-                _none_above(at_most[:, columns], drawn[:, columns], most_k if len(edges) else 0)
-            ):
+            chances = _none_above(at_most[:, columns], drawn[:, columns], most_k) if len(edges) else ()
+            for k, chance in enumerate(chances):
                 curve[k, owners] = np.add.reduceat(chance * weight, starts)
             curves.append(curve.T)
         most_k = max(k for _, k in plans)
@@ -87,11 +84,8 @@ class Ranking:
         k, m = np.arange(most_k + 1), np.arange(min(degree, size.max()) + 1)
         binomials = comb(np.arange(drawn.max() + 1)[:, None], np.append(k, -1))
         below = binomials[self._at_most[ties].T - size][..., np.maximum(k[:, None] - m, -1)]
-        ways = (
-            below
-            * binomials[size][:, :, None, np.minimum(m, most_k + 1)]
-            / np.maximum(binomials[drawn], 1)[..., :-1, None]
-        )
+        of_the_tie = binomials[size][:, :, None, np.minimum(m, most_k + 1)]
+        ways = below * of_the_tie / np.maximum(binomials[drawn], 1)[..., :-1, None]
         nodes, weights = np.polynomial.legendre.leggauss((degree + 1) // 2)
         powers = ((nodes + 1) / 2) ** m[:, None]
         value = ways @ powers
