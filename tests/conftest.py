@@ -27,6 +27,8 @@ def pytest_configure(config):
     """The product takes any GPU that it sees, and most tests expect a CPU's float32."""
     config.add_cleanup((cache := tempfile.TemporaryDirectory()).cleanup)
     os.environ["TF_TRAIN_CACHE"] = cache.name  # for fixtures that outlive a test
+    Path(cache.name, "tokenizers/punkt_tab").mkdir(parents=True)  # IFEval's code downloads this if it is missing
+    os.environ["NLTK_DATA"] = cache.name
     if config.option.markexpr != "gpu" and torch.cuda.device_count():
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

@@ -2,12 +2,12 @@
 
 import json
 import re
-import shlex
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from commands import CHECKOUT, tf_train
+from manual import PAGES, SMALL_TRAINING, code_blocks, commands_in
 from omegaconf import OmegaConf
 from tiny import make_adapter, sums, write_rows
 
@@ -20,19 +20,6 @@ from tf_train.config.schema import Config
 from tf_train.pipeline import api
 from tf_train.pipeline.commands import run_command
 from tf_train.report.terms import MEANINGS
-
-PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
-SMALL_TRAINING = ["train.steps=2", "train.save_every=1", "train.batch_size=2"]
-
-
-def code_blocks(text, language):
-    return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
-
-
-def commands_in(text):
-    """The arguments of each tf-train command in the shell blocks."""
-    lines = "".join(code_blocks(text, "sh")).replace("\\\n", "").splitlines()
-    return [shlex.split(line.partition(" > ")[0], comments=True)[1:] for line in lines if line.startswith("tf-train ")]
 
 
 def recipe(question):
@@ -104,6 +91,14 @@ def test_which_remedy_is_best(small, trained):
     assert recipes == {"plain", "blend", "anchor", "anchor+blend", "replay", "replay+blend", "eaft", "low_lr"}
     tf_train(*export, "export.step=1")
     assert Path("runs/remedies/export/model.safetensors").exists()
+
+
+def test_can_i_release_this_checkpoint(small, model):
+    (command,) = commands_in(recipe("Can I release this checkpoint?"))
+    make_adapter(Path("trainer_output/checkpoint-3"), model, 3)
+    write_rows(Path("mine.jsonl"), sums([(1, 1), (1, 2)]))
+    tf_train(*command, *small, "eval.limit=2", status=4)
+    assert {check["task"] for check in package.Run("runs/gate").verdict["checks"]} == {"drift", "mine"}
 
 
 def test_sweep_my_checkpoints(small, model, capsys, monkeypatch):
