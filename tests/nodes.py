@@ -1,7 +1,10 @@
 """Stated facts of a healthy GPU node, and stand-ins for the programs that facts are gathered from."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
+
+import psutil
 
 from tf_train.runtime.node_facts import Folder, Gpu, NodeFacts, TorchFacts
 
@@ -41,3 +44,9 @@ def put_on_path(monkeypatch, folder, name, script):
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)
     return program
+
+
+def is_alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False

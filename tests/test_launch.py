@@ -13,6 +13,7 @@ import psutil
 import pytest
 from commands import CHECKOUT, PATH, in_namespace, metrics, wait_until
 from grpo_study import KEYS, check_learning, make_study
+from tiny import make_run, sums, write_rows
 
 from tf_train.runtime.ray_session import PRIVATE_ENVIRONMENT
 from tf_train.training.processes import kill_family
@@ -77,13 +78,34 @@ def workers(log):
     return {int(pid) for pid in re.findall(r"worker (\d+): loaded", log.read_text())} if log.exists() else set()
 
 
-@pytest.mark.extended
-def test_the_doctor_looks_at_every_node(cluster, tmp_path):
-    doctor = [CHECKOUT / "launch/cluster.sh", "doctor"]
-    assert cluster([*doctor, "dry_run=true", "out=new/out"]).returncode == 0
+def loses_the_other_node(cluster, log):
+    def meanwhile(sweep):
+        """Once a worker on each node has scored, or is about to."""
+        wait_until(lambda: len(workers(log)) == 2, sweep)
+        there = {each.pid for each in psutil.Process(cluster.other_node).children(recursive=True)}
+        assert len(workers(log) & there) == 1
+        kill_family(cluster.other_node)
+
+    return meanwhile
+
+
+def test_the_doctor_looks_at_every_node_and_a_sweep_survives_the_loss_of_one(cluster, tmp_path, model):
+    """In one test, since the cluster takes as long to start as either part."""
+    launch = CHECKOUT / "launch/cluster.sh"
+    assert cluster([launch, "doctor", "dry_run=true", "out=new/out"]).returncode == 0
     assert not (tmp_path / "new").exists()
-    assert cluster([*doctor, "out=unshared"]).returncode == 1
+    assert cluster([launch, "doctor", "out=unshared"]).returncode == 1
     assert f"does not share {tmp_path}/unshared" in (tmp_path / "unshared/tf-train-doctor.txt").read_text()
+
+    # Long enough that a worker which starts late still finds work, and is in the middle of it when it is killed.
+    make_run(tmp_path / "out", model)
+    write_rows(tmp_path / "sums.jsonl", sums((n, 1) for n in range(4)))
+    sweep = [launch, "eval", "out=out", "tasks=[sums.jsonl]", "eval.samples=16", "eval.max_tokens=99"]
+    done = cluster(sweep, loses_the_other_node(cluster, tmp_path / "out/logs/eval.log"))
+    assert done.returncode == 0, done.stderr
+    assert "again: its worker died" in done.stderr
+    outcomes = pd.read_parquet(tmp_path / "out/outcomes").groupby(["step", "problem_id"])["sample"]
+    assert outcomes.size().tolist() == outcomes.nunique().tolist() == [16] * 3 * 4
 
 
 @pytest.mark.trainer
@@ -104,14 +126,7 @@ def test_a_lora_study_runs_on_two_nodes_and_its_sweep_survives_the_loss_of_one(c
     assert refused.returncode == 2
     assert f"does not share {tmp_path}/unshared/out" in refused.stderr
 
-    def lose_a_node(sweep):
-        """Once a worker on each node has scored, or is about to."""
-        log = tmp_path / "out/logs/eval.log"
-        wait_until(lambda: len(workers(log)) == 2, sweep)
-        there = {each.pid for each in psutil.Process(cluster.other_node).children(recursive=True)}
-        assert len(workers(log) & there) == 1
-        kill_family(cluster.other_node)
-
+    lose_a_node = loses_the_other_node(cluster, tmp_path / "out/logs/eval.log")
     done = cluster([*command, "out=out", "phases.mix={method:blend,toward:warm,weights:[0.5]}"], lose_a_node)
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("on 2 CPU processes of 2 nodes") == 2

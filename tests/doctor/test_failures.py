@@ -1,16 +1,18 @@
 """Stages that hang, crash or compute the wrong thing, and what the doctor says of them."""
 
+import subprocess
 import sys
+import time
 
 import numpy as np
 import psutil
 import pytest
-from nodes import HEALTHY
+from commands import wait_until
+from nodes import HEALTHY, is_alive
 
 from tf_train.doctor import verification
 from tf_train.doctor.bug_report import bug_report
-from tf_train.doctor.causes import explain
-from tf_train.doctor.stage import StageRun, run_stage
+from tf_train.doctor.stage import StageRun, explain, run_stage
 from tf_train.doctor.verification import WrongResult
 
 STARTS_A_TRAINER = """
@@ -25,8 +27,19 @@ time.sleep(2)
 def test_a_stage_that_hangs_or_crashes_leaves_no_process(tmp_path, ending, status):
     run = run_stage([sys.executable, "-c", STARTS_A_TRAINER + ending], tmp_path, tmp_path / "log", 5)
     assert run.status == status
-    trainer = int(run.output)
-    assert not psutil.pid_exists(trainer) or psutil.Process(trainer).status() == psutil.STATUS_ZOMBIE
+    assert not is_alive(int(run.output))
+
+
+def test_a_stage_ends_with_a_doctor_that_is_killed(tmp_path):
+    script = "import pathlib, tf_train.doctor.stage as s; s.run_stage(['sleep', '600'], '.', pathlib.Path('log'), 600)"
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as doctor:
+        wait_until(lambda: len(psutil.Process(doctor.pid).children()) == 2, doctor)
+        family = psutil.Process(doctor.pid).children()
+        doctor.kill()
+    deadline = time.monotonic() + 15
+    while any(is_alive(each.pid) for each in family):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def test_responses_that_were_decoded_with_rounded_scores_are_drawn_again(evaluat
     assert "Scoring sums again: an earlier tf-train rounded attention scores" in evaluate(*keys)
     assert [bool(job.decoding) for job in computed] == [True]
     assert not [note for note in Run("out").notes if "rely" in note]
-    assert "again" not in evaluate(*keys)
+    assert "Scoring sums again" not in evaluate(*keys)
     assert computed == []
 
 
@@ -121,7 +121,7 @@ def test_responses_that_lost_their_marks_are_drawn_again(evaluate, monkeypatch, 
     assert [note for note in Run("out").notes if "do not rely" in note and "dropped the marks" in note]
     assert "Scoring sums again: an earlier tf-train dropped the marks" in evaluate(*keys)
     assert len(computed) == 1
-    assert "again" not in evaluate(*keys)
+    assert "Scoring sums again" not in evaluate(*keys)
 
 
 def test_a_deleted_checkpoint_with_spoiled_results_is_named_as_it_leaves_the_report(evaluate, model, monkeypatch):

@@ -9,7 +9,7 @@ from stored_outcomes import store_responses
 from tiny import load_plainly, log_likelihood, make_model
 from transformers import AutoTokenizer
 
-from tf_train import load_outcomes
+from tf_train import Run, load_outcomes
 from tf_train.cli import execute
 from tf_train.grading import grader, remote_judge
 from tf_train.grading.judge import question
@@ -70,7 +70,7 @@ def test_a_failure_is_no_verdict_and_the_next_command_goes_on(tmp_path, server, 
     assert execute(["grade", f"out={tmp_path}", *server.keys]) == 1
     said = "".join(capsys.readouterr())
     assert "no verdict on 1 answers" in said
-    assert "await the judge" in said
+    assert "await the judge" in " ".join(Run(tmp_path).notes)
     assert not any(KEY.encode() in content for content in [said.encode(), *snapshot(run.path).values()])
     assert load_outcomes(tmp_path).judge_correct.tolist() == [None, None, False, False, None]
     server.asked, server.reply = [], working

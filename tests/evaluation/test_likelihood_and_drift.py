@@ -185,18 +185,24 @@ def test_kl_on_a_tasks_own_prompts_is_no_check_for_a_takeover(model, computed):
         ({"prompt": "Hi", "response": f'{{"a": "{PROSE}"}}'}, {}, Measure.LIKELIHOOD | Measure.ACCURACY),
         ({"question": "Hi", "answer": PROSE, "response": "Some model's"}, {}, Measure.ACCURACY),
         ({"prompt": "Hi", "response": "这是一个很长的回答" * 4}, {}, Measure.LIKELIHOOD),
-        ({"text": "Is it?", "label": 1}, {}, "may be a question, or a document"),
-        ({"question": "Hi", "target": "4"}, {}, "no 'answer'"),
-        ({"question": "Hi", "answer": ""}, {}, "is empty"),
     ],
 )
 def test_what_a_file_holds_decides_what_is_measured(row, settings, measures):
     path = str(write_rows(Path("file.jsonl"), [row]))
-    if isinstance(measures, str):
-        with pytest.raises(UserError, match=measures):
-            load_tasks([path], None, Eval(**settings))
-    else:
-        assert load_tasks([path], None, Eval(**settings))[0].measures == measures
+    assert load_tasks([path], None, Eval(**settings))[0].measures == measures
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"text": "Is it?", "label": 1}, "may be a question, or a document"),
+        ({"question": "Hi", "target": "4"}, "no 'answer'"),
+        ({"question": "Hi", "answer": ""}, "is empty"),
+    ],
+)
+def test_a_file_that_does_not_decide_it_is_refused(row, cause):
+    with pytest.raises(UserError, match=cause):
+        load_tasks([str(write_rows(Path("file.jsonl"), [row]))], None, Eval())
 
 
 def test_the_page_of_a_run_with_no_accuracy_shows_prompts_as_text(model, computed):

@@ -7,7 +7,7 @@ import pytest
 from commands import snapshot, tf_train
 from tiny import make_adapter, make_model, make_run, sums, write_rows
 
-from tf_train import load_outcomes
+from tf_train import Run, load_outcomes
 from tf_train.grading import grader
 from tf_train.results.store import OutcomeStore
 
@@ -46,7 +46,7 @@ def test_only_what_is_missing_runs(sweep, model, tmp_path):
     assert (piecemeal.groupby(["step", "problem_id"]).response.nunique() > 1).all()
 
 
-def test_an_interrupted_sweep_reports_the_whole_span_and_goes_on(sweep, computed, capsys):
+def test_an_interrupted_sweep_reports_the_whole_span_and_goes_on(sweep, computed):
     def interrupt_after(jobs):
         def interfere(job):
             if len(computed) == jobs:
@@ -64,7 +64,7 @@ def test_an_interrupted_sweep_reports_the_whole_span_and_goes_on(sweep, computed
     computed.interfere = interrupt_after(7)
     sweep("eval.max_tokens=1", "eval.cache_gb=0", status=130)
     tf_train("report", f"out={sweep.run.path}")
-    assert "sums is not scored at 1 of the steps (first: 2)" in capsys.readouterr().out
+    assert "sums is not scored at 1 of the steps (first: 2)" in " ".join(Run(sweep.run.path).notes)
     assert pd.read_csv(sweep.run.report / "accuracy.csv").problems.tolist() == [150, 150]
 
 
@@ -137,14 +137,15 @@ def test_a_new_grader_generates_nothing(sweep, monkeypatch):
     assert sweep.outcomes().grader.tolist() == ["better"] * 18
 
 
-def test_long_prompts_and_cut_responses_are_marked(sweep, capsys):
+def test_long_prompts_and_cut_responses_are_marked(sweep):
     write_rows(sweep.task, [{"problem": "a" * 2000, "answer": "1"}, PROBLEMS[0]])
     sweep()
     outcomes = sweep.outcomes()
     assert outcomes.prompt_truncated.tolist() == [True, False] * 3
     assert outcomes.cut_off.any()
     assert (outcomes[outcomes.cut_off].response_tokens == 6).all()
-    assert "50.0% of prompts were too long" in capsys.readouterr().out
+    assert Run(sweep.run.path).table("accuracy").prompt_truncated.tolist() == [0.5] * 3
+    assert "50.0% of prompts were too long" in " ".join(Run(sweep.run.path).notes)
 
 
 def test_another_base_never_joins_a_run(sweep, refused, tmp_path):
@@ -178,9 +179,8 @@ def test_prompts_unlike_those_of_training_and_a_lost_last_checkpoint_are_pointed
     write_rows(sweep.run.trainer / "state.json", [state])
     shutil.rmtree(sweep.run.checkpoints / "step_4")
     sweep("eval.chat_template=false")
-    said = capsys.readouterr()
-    assert "without the chat template, which is not how the model is trained" in said.err
-    assert "its last checkpoint here is step 2" in said.out
+    assert "without the chat template, which is not how the model is trained" in capsys.readouterr().err
+    assert "its last checkpoint here is step 2" in " ".join(Run(sweep.run.path).notes)
 
 
 def test_grade_takes_a_mended_answer_key_and_needs_neither_the_model_nor_the_file(sweep, computed, monkeypatch):

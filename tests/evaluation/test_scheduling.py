@@ -7,13 +7,12 @@ import re
 import signal
 import subprocess
 from collections import Counter, namedtuple
-from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
-import psutil
 import pytest
 from commands import TF_TRAIN, wait_until
+from nodes import is_alive
 from tiny import make_run, sums, write_rows
 from trainers import stored_scores
 
@@ -114,12 +113,6 @@ def test_an_engine_that_never_starts_is_not_tried_on_every_checkpoint(evaluate, 
     computed.interfere = lambda job: tries.append(job) or True
     assert "no worker has scored anything: its worker died" in evaluate(status=1)
     assert len(tries) == 6
-
-
-def is_alive(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def test_a_child_worker_ends_with_its_command(evaluate, computed, model):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tf_train.evaluation.workers.pace import Pace
+from tf_train.evaluation.workers.dispatch import Pace
 from tf_train.evaluation.workers.shards import ShardQueue, cut_into_shards
 from tf_train.prompting.requests import Decoding
 from tf_train.terminal import time_left

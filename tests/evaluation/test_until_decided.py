@@ -8,7 +8,7 @@ import pytest
 from commands import tf_train
 from tiny import make_adapter, make_run, write_rows
 
-from tf_train import load_outcomes
+from tf_train import Run, load_outcomes
 from tf_train.checkpoints.checkpoint import step_folder, write_manifest
 from tf_train.evaluation import problem_subsets
 from tf_train.pipeline import scoring
@@ -36,6 +36,8 @@ def sweep(model, tmp_path, computed, monkeypatch, capsys):
     sweep.run, sweep.add_step = make_run(tmp_path / "run", model, steps=()), add_step
     add_step(2)
     sweep.task = f"tasks=[{write_rows(tmp_path / 'pick.jsonl', PROBLEMS)}]"
+    sweep.notes = lambda: " ".join(Run(sweep.run.path).notes)
+    sweep.sizes = lambda: {name: (e.scored, e.problems) for name, e in sweep.run.state.evaluation.evaluated.items()}
     sweep.ids = lambda: load_outcomes(sweep.run.path).groupby("step").problem_id.agg(frozenset).tolist()
     return sweep
 
@@ -49,14 +51,14 @@ def test_it_stops_resumes_and_extends(sweep, computed, capsys):
     computed.interfere = interrupt
     first = sweep(sweep.task, "eval.until_decided=true", status=130)
     computed.interfere = lambda _: None
-    tf_train("report", f"out={sweep.run.path}")
-    assert "not all decided yet" in " ".join(capsys.readouterr().out.split())
+    assert "not all decided yet" in sweep.notes()
 
     assert first + sweep() == 2 * 156 * 2
-    assert "156 of the 200 problems of pick" in sweep.said
-    assert "Scoring stopped because the verdicts are decided" in sweep.said
-    assert "pick held within the margin" in sweep.said
-    assert "98% interval -2.1 to +2.1" in (sweep.run.report / "findings.md").read_text()
+    assert "156 of the 200 problems of pick" in sweep.notes()
+    assert "Scoring stopped because the verdicts are decided" in sweep.notes()
+    (check,) = Run(sweep.run.path).verdict["checks"]
+    assert (check["task"], check["status"]) == ("pick", "pass")
+    assert (check["low"], check["high"]) == pytest.approx((-0.021, 0.021), abs=5e-4)
     at_base, at_last = sweep.ids()
     assert at_base == at_last != set(map(str, range(156)))
     assert pd.read_csv(sweep.run.report / "phases.csv")[["verdict", "problems"]].values.tolist() == [["stable", 156]]
@@ -69,7 +71,8 @@ def test_it_stops_resumes_and_extends(sweep, computed, capsys):
     sweep.add_step(4)
     assert sweep() == 156 * 2
     assert sweep("eval.until_decided=false") == 3 * 44 * 2
-    assert "chosen at random" not in sweep.said
+    assert sweep.sizes() == {"pick": (None, 200)}
+    assert "chosen at random" not in sweep.notes()
     assert sweep("eval.until_decided=true") == 0
     assert set(map(len, sweep.ids())) == {200}
 
@@ -95,8 +98,8 @@ def test_a_first_part_that_is_stored_does_not_bias_the_sample(sweep):
 def test_texts(sweep, tmp_path):
     texts = write_rows(tmp_path / "texts.jsonl", [{"text": f"Number {n} of many texts."} for n in range(200)])
     assert sweep(f"tasks=[{texts}]", "eval.until_decided=true") == 2 * 25
-    assert "25 of the 200 problems of texts" in sweep.said
-    assert "texts that every step has" not in sweep.said
+    assert sweep.sizes() == {"texts": (25, 200)}
+    assert "texts that every step has" not in sweep.notes()
 
 
 def test_the_runs_of_a_study_get_the_same_problems(sweep, model):
@@ -114,7 +117,7 @@ def test_a_group_is_sampled_in_proportion_or_not_at_all(sweep, tmp_path, monkeyp
     keys = f"tasks=[{tasks[0]},{tasks[1]}]", "eval.until_decided=true", "report.margin=0.1"
     sweep(*keys)
     assert load_outcomes(sweep.run.path).query("step == 0").task.value_counts().to_dict() == {"few": 10, "many": 30}
-    assert "40 of the 80 problems of g" in sweep.said
+    assert "40 of the 80 problems of g" in sweep.notes()
     sweep(*keys, "eval.per_task.few.until_decided=false")
     assert len(load_outcomes(sweep.run.path)) == 2 * 80
     assert "all problems of many are scored, since another task of g is" in sweep.said

@@ -14,7 +14,7 @@ from tf_train.config.schema import Eval
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError
 from tf_train.evaluation import watch
-from tf_train.evaluation.sweep import Sweep
+from tf_train.evaluation.runner import SweepRunner
 from tf_train.pipeline.concurrent_eval import last_gpus
 from tf_train.runtime.machine import Machine
 
@@ -108,10 +108,10 @@ def test_old_outcomes_do_not_return_while_a_rewritten_checkpoint_waits(evaluate,
     make_adapter(Path("theirs/checkpoint-1"), model, 5)
     make_adapter(Path("theirs/checkpoint-2"), model, 2)
 
-    def one_at_a_time(sweep, checkpoints, *rest, take_in=Sweep._take_in):
+    def one_at_a_time(runner, checkpoints, *rest, take_in=SweepRunner._take_in):
         for each in checkpoints:
-            take_in(sweep, [each], *rest)
+            take_in(runner, [each], *rest)
 
-    monkeypatch.setattr(Sweep, "_take_in", one_at_a_time)
+    monkeypatch.setattr(SweepRunner, "_take_in", one_at_a_time)
     evaluate("eval.watch=true", "eval.watch_minutes=0")
     assert load_outcomes("out").step.tolist() == [0, 1, 2]

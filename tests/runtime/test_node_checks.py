@@ -8,9 +8,8 @@ from nodes import GIB, HEALTHY, TORCH, node
 from tf_train.config.schema import Eval, Train
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError
-from tf_train.runtime.diagnosis import Needs, Severity
+from tf_train.runtime.diagnosis import Needs, Severity, check_node, check_nodes
 from tf_train.runtime.machine import Machine
-from tf_train.runtime.node_checks import check_node, check_nodes
 from tf_train.runtime.node_facts import Folder, TorchFacts
 from tf_train.runtime.preflight import SKIP_VARIABLE, preflight, training_needs
 
@@ -60,8 +59,8 @@ CASES = {
     ),
     "no compiler": (node(compiler=None), [WARNING, FATAL, FATAL, OK], "apt install gcc"),
     "no headers": (node(compiler_error="Python.h: No such file"), [WARNING, FATAL, FATAL, OK], "python3-dev"),
-    "Docker": (node(shared_memory=Folder("/dev/shm", 64 << 20, True)), [FAILURE, FAILURE, WARNING, WARNING], "64 MiB"),
-    "small disk": (node(out=Folder("/runs", 5 * GIB, True)), [WARNING] * 4, "only 5 GiB"),
+    "Docker": (node(shared_memory=Folder("/dev/shm", 64 << 20, True)), [FAILURE, FAILURE, WARNING, WARNING], "64.0 M"),
+    "small disk": (node(out=Folder("/runs", 5 * GIB, True)), [WARNING] * 4, "only 5.0 GiB"),
     "full TMPDIR": (node(temporary=Folder("/tmp", 1 << 20, True)), [FAILURE] * 4, "Set TMPDIR"),
     "long TMPDIR": (node(temporary=Folder("/x" * 30, 99 * GIB, True)), [OK, FATAL, FATAL, FATAL], "RAY_TMPDIR"),
     "few files": (node(open_files=1024), [WARNING] * 4, "ulimit"),

@@ -2,9 +2,9 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
 
 import psutil
+from nodes import is_alive
 
 from tf_train.runtime.ray_session import ray_session
 
@@ -31,12 +31,6 @@ def test_no_process_outlives_a_killed_command():
         assert any("agent" in " ".join(each.cmdline()).lower() for each in family)
         command.kill()
     deadline = time.monotonic() + 15
-    while (alive := list(filter(_is_alive, family))) and time.monotonic() < deadline:
+    while (alive := [each for each in family if is_alive(each.pid)]) and time.monotonic() < deadline:
         time.sleep(0.1)
     assert alive == []
-
-
-def _is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False

@@ -13,10 +13,9 @@ from tf_train.doctor.trial import Trial
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError, first_line
 from tf_train.runtime.cluster import survey
-from tf_train.runtime.diagnosis import Diagnosis, Needs, Severity
+from tf_train.runtime.diagnosis import Diagnosis, Needs, Severity, check_nodes
 from tf_train.runtime.extras import INSTALL_TRAINING, can_train
 from tf_train.runtime.machine import Machine
-from tf_train.runtime.node_checks import check_nodes
 from tf_train.runtime.node_facts import NodeFacts, gather
 from tf_train.runtime.preflight import training_needs
 from tf_train.terminal import number_of, say

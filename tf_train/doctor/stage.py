@@ -1,7 +1,7 @@
-"""Run one command of the trial under a time limit, and leave none of its processes behind."""
+"""Run one command of the trial under a time limit, and read the cause of its failure from its logs."""
 
-import ctypes
 import os
+import re
 import signal
 import subprocess
 import time
@@ -10,15 +10,78 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from tf_train.runtime import stop_request
 from tf_train.runtime.preflight import SKIP_VARIABLE
-from tf_train.training.processes import kill_family
+from tf_train.runtime.watchdog import start_watchdog
 
-_PR_SET_PDEATHSIG = 1
 _SECONDS_TO_STOP = 10
 _SECONDS_BETWEEN_LOOKS = 0.5
+
+_NCCL_CURE = (
+    "Repeat with NCCL_DEBUG=INFO. Try NCCL_P2P_DISABLE=1 on one node, and between nodes set NCCL_SOCKET_IFNAME to "
+    "the network that joins them."
+)
+_MEMORY_CURE = "End other jobs, or ask your scheduler for more: GRPO takes about 6 GiB even for a tiny model."
+_REPORT_CURE = "If that does not show the way out, attach the doctor's file to a bug report."
+
+# Faults that the quick checks can miss.
+# The first match wins, so a cause comes before the errors that follow from it: NCCL fails whenever a peer does.
+_KNOWN = (
+    (
+        r"CUDA out of memory|CUDA error: out of memory|less than desired GPU memory utilization"
+        r"|No available memory for the cache blocks",
+        "a GPU has too little free memory",
+        "The model is tiny, so look in nvidia-smi for another process, and end it.",
+    ),
+    (
+        r"driver on your system is too old|driver version is insufficient|compiled with an unsupported toolchain",
+        "the NVIDIA driver is too old for these packages",
+        "Upgrade the driver, or put NVIDIA's cuda-compat libraries on LD_LIBRARY_PATH.",
+    ),
+    (
+        r"Python\.h: No such file",
+        "Triton cannot find Python's headers",
+        "Install them (apt install python3-dev), or use a Python from conda or uv.",
+    ),
+    (
+        r"Failed to find C compiler|No working C\+\+ compiler",
+        "a compiler is missing",
+        "Install gcc and g++ (apt install build-essential), or set CC and CXX.",
+    ),
+    (
+        r"libcuda\.so cannot found|cannot find -l:?(lib)?cuda",
+        "Triton cannot find the driver's libcuda.so.1",
+        "Run ldconfig, or set TRITON_LIBCUDA_PATH to its folder.",
+    ),
+    (
+        r"Could not find nvcc|(nvcc|ninja): (command )?not found|No such file or directory: '\S*(nvcc|ninja)'"
+        r"|Ninja (is required|build failed)",
+        "a library tried to compile CUDA kernels, and nvcc or ninja is missing or failed",
+        "Set VLLM_USE_FLASHINFER_SAMPLER=0, or install the CUDA toolkit and put nvcc and ninja on PATH.",
+    ),
+    (
+        r"(Error while|failed to) (creating|extend).*/dev/shm|/dev/shm.*No space left|insufficient shared memory"
+        r"|Bus error",
+        "shared memory ran out",
+        "Give Docker --shm-size=16g or --ipc=host.",
+    ),
+    (
+        r"can't start new thread|(pthread_create|thread).*Resource temporarily unavailable",
+        "no more threads could be started",
+        "Raise ulimit -u, or Docker's --pids-limit.",
+    ),
+    (
+        r"the trainer was killed|node running low on memory",
+        "a process was killed, most likely for lack of memory",
+        _MEMORY_CURE,
+    ),
+    (
+        r"NCCL error|nccl(System|Internal|UnhandledCuda|Remote)Error|Watchdog caught collective operation timeout",
+        "the GPUs cannot reach each other through NCCL",
+        _NCCL_CURE,
+    ),
+)
+_QUOTED_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
@@ -29,8 +92,8 @@ class StageRun:
 
 
 def run_stage(command: Sequence[str], folder: Path, log: Path, limit_seconds: float) -> StageRun:
-    started, family = time.monotonic(), set[psutil.Process]()
-    prctl = ctypes.CDLL(None).prctl
+    """None of its processes is left behind to hold a GPU, even if the doctor is killed."""
+    started = time.monotonic()
     with log.open("wb") as file:
         process = subprocess.Popen(
             command,
@@ -41,39 +104,35 @@ def run_stage(command: Sequence[str], folder: Path, log: Path, limit_seconds: fl
             stdout=file,
             stderr=file,
             start_new_session=True,
-            # Or a stage that hangs would hold its GPUs for ever, once the doctor was killed.
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM)),
         )
-    try:
-        while (status := process.poll()) is None and time.monotonic() - started < limit_seconds:
-            stop_request.honour()
-            # Trainers have sessions of their own, so nothing would lead to them after the command has crashed.
-            with suppress(psutil.Error):
-                family.update(psutil.Process(process.pid).children(recursive=True))
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
-    finally:
-        _end(process, family)
+    with process, start_watchdog(process.pid):
+        try:
+            while (status := process.poll()) is None and time.monotonic() - started < limit_seconds:
+                stop_request.honour()
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_SECONDS_TO_STOP)
     return StageRun(status, time.monotonic() - started, log.read_text(errors="replace"))
 
 
-def _end(process: subprocess.Popen[bytes], family: set[psutil.Process]) -> None:
-    try:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_SECONDS_TO_STOP)
-    finally:
-        kill_family(process.pid)
-        process.wait()
-        for member in family:
-            with suppress(psutil.Error):
-                member.kill()
-    # The next stage needs their GPU memory.
-    deadline = time.monotonic() + _SECONDS_TO_STOP
-    while any(map(_is_alive, family)) and time.monotonic() < deadline:
-        time.sleep(0.05)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
+def explain(run: StageRun, logs: str, several_gpus: bool) -> tuple[str, str]:
+    text = f"{run.output}\n{logs}"
+    for pattern, cause, cure in _KNOWN:
+        if found := re.search(pattern, text):
+            quoted = text[found.start() :].partition("\n")[0][:_QUOTED_CHARACTERS].strip().rstrip(".")
+            return f"{cause} ({quoted})", cure
+    if run.status is None:
+        cause = f"it hung, and was stopped after {run.seconds:.0f} s"
+        if several_gpus:
+            return f"{cause}. With several GPUs that is usually NCCL", _NCCL_CURE
+        return cause, "See whether other jobs fill the machine or the cluster, and whether its file system is slow."
+    if run.status == -signal.SIGKILL:
+        return "it was killed, most likely for lack of memory", _MEMORY_CURE
+    lines = run.output.strip().splitlines()
+    errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
+    if run.status < 0 or not lines:
+        return f"it crashed with status {run.status}", _REPORT_CURE
+    # That log is about to be removed, and its end goes into the doctor's file.
+    return (errors or lines)[-1].partition(" Log: ")[0].rstrip("."), _REPORT_CURE

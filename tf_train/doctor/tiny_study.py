@@ -2,12 +2,13 @@
 
 import json
 import string
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors.numpy import save_file
+
+from tf_train.atomic import write_json_lines
 
 MODEL, TRAINING_ROWS, CHOICES, QUESTIONS = "model", "train.jsonl", "choices.jsonl", "questions.jsonl"
 REWARD = "reward.py:score"
@@ -29,11 +30,11 @@ def write_study(folder: Path, problems: int) -> None:
     _write_model(folder / MODEL)
     _write_tokenizer(folder / MODEL)
     (folder / REWARD.partition(":")[0]).write_text(_REWARD_SOURCE)
-    _write_rows(folder / TRAINING_ROWS, ({"question": f"{n}+{n}=", "answer": f"it is {2 * n}"} for n in range(64)))
-    _write_rows(folder / QUESTIONS, ({"question": f"{n}+1=", "answer": str(n + 1)} for n in range(8)))
+    write_json_lines(folder / TRAINING_ROWS, ({"question": f"{n}+{n}=", "answer": f"it is {2 * n}"} for n in range(64)))
+    write_json_lines(folder / QUESTIONS, ({"question": f"{n}+1=", "answer": str(n + 1)} for n in range(8)))
     # Engines score a choice of one token and a choice of several in different ways.
     choices = [{"question": f"{n}+2=", "choices": ["it is", "no", "x"], "answer": "A"} for n in range(problems)]
-    _write_rows(folder / CHOICES, choices)
+    write_json_lines(folder / CHOICES, choices)
 
 
 def write_random_adapter(folder: Path) -> None:
@@ -108,7 +109,3 @@ def _normal(random: np.random.Generator, shape: tuple[int, int], deviation: floa
 def _write_json(path: Path, content: dict[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(content))
-
-
-def _write_rows(path: Path, rows: Iterable[dict[str, Any]]) -> None:
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))

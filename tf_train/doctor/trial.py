@@ -10,8 +10,7 @@ from pathlib import Path
 from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
 from tf_train.config.arguments import override
 from tf_train.doctor import tiny_study, verification
-from tf_train.doctor.causes import explain
-from tf_train.doctor.stage import run_stage
+from tf_train.doctor.stage import explain, run_stage
 from tf_train.doctor.verification import WrongResult
 from tf_train.engines.resources import WorkerResources
 from tf_train.run_folder.folder import RunFolder
@@ -35,7 +34,6 @@ class Trial:
     ) -> None:
         self._folder, self._keys, self._resources = folder, keys, resources
         self._trainers, self._trains_on_gpus = trainers, trains_on_gpus
-        self._checkpoints = 0
         self.logs: dict[str, str] = {}  # of the stages that failed or were warned of, by title
         tiny_study.write_study(folder, _PROBLEMS_A_WORKER * resources.workers)
 
@@ -49,15 +47,15 @@ class Trial:
 
     def sweeps(self) -> Iterator[Diagnosis]:
         resources = self._resources
-        self._collect_checkpoints()
+        checkpoints = self._collect_checkpoints()
 
         def verify(run: RunFolder) -> str:
-            scores = verification.read_scores(run.path)
-            return verification.verify_checkpoints_differ(scores, self._checkpoints, resources.dtype)
+            scores = verification.read_scores(run)
+            return verification.verify_checkpoints_differ(scores, checkpoints, resources.dtype)
 
         def compare(run: RunFolder) -> str:
-            scores = [verification.read_scores(path) for path in (self._run_of("sweep").path, run.path)]
-            return verification.verify_engines_agree(scores[0], scores[1], resources.dtype)
+            vllm = verification.read_scores(self._run_of("sweep"))
+            return verification.verify_engines_agree(vllm, verification.read_scores(run), resources.dtype)
 
         tasks = f"tasks=[{tiny_study.CHOICES},{tiny_study.QUESTIONS}]"
         sweep = self._sweep("sweep", resources.engine, [tasks, "eval.samples=2", "eval.max_tokens=4"], verify)
@@ -66,10 +64,8 @@ class Trial:
             yield self._check_workers()
         if resources.engine == "vllm":
             # Without vLLM's scores, it still shows whether the other engine is a way out.
-            check = "transformers" if sweep.failed else "engines"
-            yield self._sweep(
-                check, "transformers", [f"tasks=[{tiny_study.CHOICES}]"], verify if sweep.failed else compare
-            )
+            check, verify_it = ("transformers", verify) if sweep.failed else ("engines", compare)
+            yield self._sweep(check, "transformers", [f"tasks=[{tiny_study.CHOICES}]"], verify_it)
 
     def _train(self, check: str, keys: list[str], verify: Callable[[RunFolder], str]) -> Diagnosis:
         batch = self._trainers * math.ceil(_LEAST_BATCH / self._trainers)
@@ -115,15 +111,15 @@ class Trial:
         cure = f"See whether other jobs hold GPUs in Ray. {cure}"
         return Diagnosis("workers", severity, f"only {scored} of {resources.workers} scored anything", cure)
 
-    def _collect_checkpoints(self) -> None:
-        """Those of both trainers as one trajectory, so without the manifests that give each its own step."""
+    def _collect_checkpoints(self) -> int:
+        """Both trainers' as one trajectory, so without the manifests that give each its own step. Counts them."""
         runs = [self._run_of("SFT"), self._run_of("GRPO")]
         trained = [step_folder(run, step) for run in runs for step in saved_steps(run)]
         for number, source in enumerate(trained, 1):
             shutil.copytree(source, self._folder / f"to_score/step_{number}", ignore=shutil.ignore_patterns(MANIFEST))
         if not trained:
             tiny_study.write_random_adapter(self._folder / "to_score/step_1")
-        self._checkpoints = max(1, len(trained))
+        return max(1, len(trained))
 
     def _own_keys(self, section: str) -> list[str]:
         wanted = {key: value for key, value in self._keys.items() if key.rpartition(".")[0] in ("", section)}

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -54,8 +53,8 @@ def _require_finite(metrics: Sequence[dict[str, Any]], *names: str) -> None:
                 raise WrongResult(f"{name} is missing or not finite at step {line['step']}")
 
 
-def read_scores(run: Path) -> Scores:
-    outcomes = OutcomeStore(RunFolder(run)).load().dropna(subset="choice_log_probs").sort_values("problem_id")
+def read_scores(run: RunFolder) -> Scores:
+    outcomes = OutcomeStore(run).load().dropna(subset="choice_log_probs").sort_values("problem_id")
     return {int(step): np.concatenate(rows.choice_log_probs.tolist()) for step, rows in outcomes.groupby("step")}
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from importlib import metadata
 from typing import Any
 
 from packaging.version import Version
@@ -12,6 +11,7 @@ from tf_train.errors import UserError
 from tf_train.results.schema import STORES
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
+from tf_train.runtime.node_facts import installed_version
 from tf_train.tasks.known_faults import known_fault
 from tf_train.tasks.measurements import PreparedTask
 from tf_train.tasks.protocol import stored_protocol
@@ -93,9 +93,7 @@ def _earlier_protocol(task: PreparedTask, run: RunFolder) -> dict[str, Any]:
 def _installed_version(resources: WorkerResources) -> str | None:
     """Its first two numbers, on the nodes that will score. An engine has its library's name."""
     name, nodes = resources.engine, resources.machine.facts
-    found = [node.versions.get(name) for node in nodes] or [each.version for each in metadata.distributions(name=name)][
-        :1
-    ]
+    found = [node.versions.get(name) for node in nodes] or [installed_version(name)]
     versions = sorted({f"{Version(each).major}.{Version(each).minor}" for each in found if each})
     if len(versions) > 1:
         raise UserError(

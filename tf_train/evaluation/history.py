@@ -8,7 +8,6 @@ from typing import Any
 
 from tf_train import atomic
 from tf_train.checkpoints.checkpoint import Checkpoint
-from tf_train.checkpoints.locations import Location
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.training_log import first_difference, thinned
 from tf_train.checkpoints.weights import copy_small_files
@@ -37,15 +36,11 @@ def check_task_sources(prepared_tasks: Sequence[PreparedTask], run: RunFolder) -
                 raise UserError(f"{source}: the run has another task named {name}, from {before}. Rename the file.")
 
 
-def record_earlier(run: RunFolder, earlier: Mapping[int, Location]) -> None:
-    _update_sweep(run, earlier_checkpoints={step: str(each) for step, each in earlier.items()})
-
-
 def record_training(run: RunFolder, abandoned: Sequence[int], losses: Mapping[int, str]) -> None:
     """By its losses, a later command knows more checkpoints of this training, even once these are gone."""
     known = run.state.evaluation.sweep.losses
     is_shorter = max(losses, default=0) < max(known, default=0) and first_difference(known, losses) is None
-    _update_sweep(run, abandoned=list(abandoned), losses=known if is_shorter else thinned(losses))
+    update(run, abandoned=list(abandoned), losses=known if is_shorter else thinned(losses))
 
 
 def record_rewind(run: RunFolder, last_kept: int, abandoned: Collection[int]) -> None:
@@ -56,18 +51,18 @@ def record_rewind(run: RunFolder, last_kept: int, abandoned: Collection[int]) ->
         for name in ("losses", "doubts", "chat_formats")
     }
     own_template = [step for step in sweep.own_template_steps if step <= last_kept]
-    _update_sweep(run, abandoned=sorted({*sweep.abandoned, *abandoned}), own_template_steps=own_template, **by_step)
+    update(run, abandoned=sorted({*sweep.abandoned, *abandoned}), own_template_steps=own_template, **by_step)
 
 
 def record_put_off(run: RunFolder, tasks: Sequence[str]) -> None:
-    _update_sweep(run, put_off=list(tasks))
+    update(run, put_off=list(tasks))
 
 
 def record_left_over(run: RunFolder, stamps: Mapping[int, str]) -> None:
-    _update_sweep(run, left_over=dict(stamps))
+    update(run, left_over=dict(stamps))
 
 
-def record_start(tasks: Sequence[PreparedTask], settings: Eval, model: ModelUnderTest, run: RunFolder) -> None:
+def record_tasks(tasks: Sequence[PreparedTask], settings: Eval, model: ModelUnderTest, run: RunFolder) -> None:
     earlier, protocol = run.state.evaluation, tasks[0].protocol
     evaluated = {
         each.name: EvaluatedTask(
@@ -108,15 +103,15 @@ def record_steps(run: RunFolder, steps: Collection[int], failed: Mapping[int, Ex
     if any(pin.step in failed for pin in commits.values()):  # one that gave no outcome may be mended on the hub
         scored = {weights for _, weights in stored_weights(run)}
         commits = {name: pin for name, pin in commits.items() if pin.step not in failed or pin.weights in scored}
-    _update_sweep(run, steps=sorted({*steps, *failed}), failed=causes, commits=commits)
+    update(run, steps=sorted({*steps, *failed}), failed=causes, commits=commits)
 
 
 def forget_failures(run: RunFolder) -> None:
     """Before a sweep whose own failures are watched for."""
-    _update_sweep(run, failed={})
+    update(run, failed={})
 
 
-def record_checkpoints(run: RunFolder, checkpoints: Sequence[Checkpoint], remarks: Sequence[str]) -> None:
+def record_checkpoints(run: RunFolder, checkpoints: Sequence[Checkpoint]) -> None:
     """Like a step's outcomes, the doubts about it outlive its checkpoint."""
     earlier = run.state.evaluation.sweep
     doubts = earlier.doubts | {each.step: list(each.doubts) for each in checkpoints if each.doubts is not None}
@@ -126,24 +121,19 @@ def record_checkpoints(run: RunFolder, checkpoints: Sequence[Checkpoint], remark
         if each.commit
     }
     overridden = {each.overridden_base for each in checkpoints if each.overridden_base}
-    _update_sweep(
+    update(
         run,
         commits=earlier.commits | commits,
         doubts={step: said for step, said in sorted(doubts.items()) if said},
-        remarks=list(remarks),
         overridden_bases=sorted({*earlier.overridden_bases, *overridden}),
     )
-
-
-def record_formats(run: RunFolder, formats: Mapping[int, str | None], own_template_steps: Collection[int]) -> None:
-    chat_formats = {step: own for step, own in sorted(formats.items()) if own}
-    _update_sweep(run, chat_formats=chat_formats, own_template_steps=sorted(own_template_steps))
 
 
 def _by_task(prepared_tasks: Sequence[PreparedTask]) -> list[list[PreparedTask]]:
     return [list(own) for _, own in groupby(prepared_tasks, lambda each: each.name)]
 
 
-def _update_sweep(run: RunFolder, **changes: Any) -> None:
+def update(run: RunFolder, **changes: Any) -> None:
+    """`changes` are fields of `SweepRecord`."""
     earlier = run.state.evaluation
     run.save_evaluation(replace(earlier, sweep=replace(earlier.sweep, **changes)))

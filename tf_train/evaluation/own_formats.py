@@ -46,7 +46,8 @@ def record_formats(
     if changed:
         _set_aside_other_tasks(run, changed, {task.name for task in tasks})
     kept = set(sweep.own_template_steps) - changed - {each.step for each in examined if not each.own_format}
-    history.record_formats(run, sweep.chat_formats | formats, kept | own_template)
+    chat_formats = {step: own for step, own in sorted((sweep.chat_formats | formats).items()) if own}
+    history.update(run, chat_formats=chat_formats, own_template_steps=sorted(kept | own_template))
 
 
 def _set_aside_other_tasks(run: RunFolder, steps: Collection[int], named: Collection[str]) -> None:

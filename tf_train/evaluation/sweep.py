@@ -1,17 +1,13 @@
 """Score every checkpoint of a run on every task, computing only what the store lacks."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, cast
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 from tf_train.checkpoints.base_model import check_same_base, record_base
 from tf_train.checkpoints.checkpoint import Checkpoint
-from tf_train.checkpoints.locations import Location, remarks_on, source_run
+from tf_train.checkpoints.locations import Location, remarks_on
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import adds_tokens
-from tf_train.checkpoints.training_log import longest_log
 from tf_train.checkpoints.trajectory import Trajectory, coarse_to_fine, select_steps
 from tf_train.config.per_task import is_scored_until_decided, settings_for
 from tf_train.config.stages import SweepConfig
@@ -20,56 +16,27 @@ from tf_train.engines.resources import WorkerResources
 from tf_train.errors import RunError, UserError, error_type
 from tf_train.evaluation import history
 from tf_train.evaluation.base_cache import BaseCache
-from tf_train.evaluation.engine_sizing import EngineSizing
 from tf_train.evaluation.engine_versions import EngineVersions
-from tf_train.evaluation.one_training import OneTraining, abandoned_steps
-from tf_train.evaluation.outcome_writer import OutcomeWriter
-from tf_train.evaluation.own_formats import format_error, record_formats
-from tf_train.evaluation.plan import SweepPlan, adopt_base_samples, incomplete_tasks, recheck_rounds
+from tf_train.evaluation.one_training import OneTraining
+from tf_train.evaluation.plan import Choice, SweepPlan, everything, recheck_rounds, task_of
 from tf_train.evaluation.problem_subsets import problem_subsets
+from tf_train.evaluation.runner import SweepRunner, Work
 from tf_train.evaluation.watch import Watch, Watching
-from tf_train.evaluation.workers.checkpoint_cache import CheckpointCache
-from tf_train.evaluation.workers.dispatch import Dispatcher
 from tf_train.evaluation.workers.pool import WorkerPool
-from tf_train.evaluation.workers.shards import MissingWork, Shard
-from tf_train.grading.rules.pool import shared_pool
+from tf_train.evaluation.workers.shards import MissingWork
 from tf_train.prompting.renderer import Renderer
-from tf_train.results.schema import (
-    BASE_SAMPLES,
-    DRIFT_LIKELIHOODS,
-    DRIFT_RESPONSES,
-    IDENTITY,
-    OUTCOMES,
-    STORES,
-    StoreLayout,
-)
+from tf_train.results.schema import BASE_SAMPLES, DRIFT_LIKELIHOODS, DRIFT_RESPONSES, IDENTITY, OUTCOMES
 from tf_train.results.store import OutcomeStore, stored_weights
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
-from tf_train.runtime import stop_request
 from tf_train.tasks.abilities.members import hardly_had
 from tf_train.tasks.known_faults import model_kind
 from tf_train.tasks.measurements import PreparedTask, prepare_measurements
 from tf_train.tasks.measurements.ability import Ability
-from tf_train.tasks.measurements.long_thoughts import sort_replies
 from tf_train.tasks.outcome_grader import describe_graders
 from tf_train.tasks.problem import Task
 from tf_train.tasks.protocol import is_plain_by_default
-from tf_train.terminal import number_of, progress, say, warn
-
-_Choice = Callable[[int, PreparedTask], bool]  # whether a step is to be scored on a task now
-
-
-def _everything(_step: int, _task: PreparedTask) -> bool:
-    return True
-
-
-@dataclass(frozen=True)
-class _Later:
-    """Work that can be planned only once the first is stored."""
-
-    plan: Callable[[], list[MissingWork]]
-    expected: list[MissingWork]  # of both, as far as is known before
+from tf_train.terminal import say, warn
 
 
 class Sweep:
@@ -90,9 +57,8 @@ class Sweep:
         scored_whole: Collection[str] = (),
     ) -> None:
         """`scored_whole` names the tasks that `eval.until_decided` does not apply to."""
-        self._config, self.folder, self.model, settings = config, run, model, config.eval
-        self.tasks = tasks
-        self.renderer, self._store = Renderer(model.prompting), OutcomeStore(run)
+        self._config, self.folder, self.tasks, self.model, self._resources = config, run, tasks, model, resources
+        self.renderer, settings = Renderer(model.prompting), config.eval
         self._chat_renderer = model.chat_renderer() if model.chat else self.renderer
         self._tasks = [
             prepared
@@ -101,7 +67,7 @@ class Sweep:
                 task, settings, config.seed, self._renderer_for(task), resources.engine, resources.dtype
             )
         ]
-        self._graded = [prepared for prepared in self._tasks if prepared.store is OUTCOMES]
+        self._graders = [each.grader for each in self._tasks if each.store is OUTCOMES]
         stopping_early = [
             each
             for each in self._tasks
@@ -109,21 +75,19 @@ class Sweep:
             if each.name not in scored_whole and not each.not_checked
         ]
         self.subsets = problem_subsets(stopping_early, config.seed)
-        self._lasting_cache: CheckpointCache | None = None
-        self._without_base_samples: list[PreparedTask] = []
         self._borrows_template = bool(model.chat) and any(each.protocol.chat_template for each in self._tasks)
         history.check_task_sources(self._tasks, run)
-        self._base_folder = model.base.folder if model.base else run.tokenizer
-        self._resources = resources
-        self._trajectory = Trajectory(model, settings.allow_pickle, resources.dtype)
-        self._remarks: list[str] = []
-        self._sizing = EngineSizing(resources, settings, self.renderer)
+        trajectory = Trajectory(model, settings.allow_pickle, resources.dtype)
+        self._plan = SweepPlan(config.checkpoints, run, self._tasks, trajectory, self._chat_renderer)
+        self._runner = SweepRunner(self._plan, settings, resources, self.renderer)
         self._untried = [each for each in self._tasks if isinstance(each, Ability)]  # on the base
-        self._earlier: dict[int, Location] = {}  # those that only earlier commands named
-        self._weights: dict[int, str] = {}  # of each step that has been read
-        self.failed: dict[int, Exception] = {}
-        self._follows_a_trainer = False
+        self._remarks: list[str] = []
+        self._earlier: Mapping[int, Location] = {}  # those that only earlier commands named
         self.was_done = False  # `run` found nothing to compute
+
+    @property
+    def failed(self) -> dict[int, Exception]:
+        return self._plan.failed
 
     @property
     def is_partial(self) -> bool:
@@ -131,18 +95,18 @@ class Sweep:
 
     @property
     def steps_at_hand(self) -> set[int]:
-        return self._trajectory.checkpoints.keys() - self.failed.keys()
+        return self._checkpoints.keys() - self.failed.keys()
 
     @property
     def checked_tasks(self) -> list[PreparedTask]:
         return [each for each in self._tasks if not each.not_checked]
 
-    def _renderer_for(self, task: Task) -> Renderer:
-        """A task without a template needs no more than the base's tokenizer."""
-        setting = settings_for(self._config.eval, task.name, task.group).chat_template
-        return (
-            self._chat_renderer if self._chat_renderer.uses_chat(setting, is_plain_by_default(task)) else self.renderer
-        )
+    @property
+    def _checkpoints(self) -> dict[int, Checkpoint]:
+        return self._plan.trajectory.checkpoints
+
+    def incomplete_tasks(self) -> set[str]:
+        return self._plan.incomplete_tasks()
 
     def compare_prompts(self, phases: Sequence[PhaseRecord]) -> None:
         trained = {self.renderer.uses_chat(phase.chat_template, False) for phase in phases if phase.method != "blend"}
@@ -159,70 +123,49 @@ class Sweep:
             )
 
     def read_checkpoints(self, watching: bool) -> None:
-        config, run, settings = self._config, self.folder, self._config.eval
-        if self.model.base:
-            check_same_base(self.model.base, run)
+        config, run, settings, base = self._config, self.folder, self._config.eval, self.model.base
+        if base:
+            check_same_base(base, run)
         training = OneTraining(config.checkpoints, run, self.model, settings.allow_pickle, watching)
         self._earlier = training.earlier()
         locations = select_steps(dict(sorted((self._earlier | training.named).items())), settings.steps, settings.every)
         self._remarks = list(remarks_on(config.checkpoints))
-        if self.model.base and 0 in locations:
+        if base and 0 in locations:
             self._remarks.append(f"{locations[0]} is left out, because model= is step 0.")
-        if self.model.base and self._borrows_template:
-            self._remarks.append(self._template_remark(self.model.base.name))
+        self._remarks += self._template_remarks()
         for remark in self._remarks:
             warn(remark)
-        self._trajectory.read(locations if not watching or run.state.checkpoints else {})
-        self.versions = EngineVersions(self._tasks, self._resources, self._runs(), model_kind(self.model.prompting))
+        self._plan.trajectory.read(locations if not watching or run.state.checkpoints else {})
+        self.versions = self._read_versions()
         for subset in self.subsets.values():
-            subset.resume(run, self._trajectory.checkpoints.values())
+            subset.resume(run, self._checkpoints.values())
         for prepared in self._tasks:
-            if prepared.only_base and not self.model.base and 0 not in locations:
+            if prepared.only_base and not base and 0 not in locations:
                 raise UserError(f"{prepared.name} measures drift from the base model. Name that with model=.")
         if self._resources.obstacle and (watching or self.incomplete_tasks()):
             self._resources.checked()
-        steps = {*locations, *self._trajectory.checkpoints}
+        steps = {*locations, *self._checkpoints}
         if leaving := self.versions.spoiled_steps_remark(steps):
             warn(leaving)
             self._remarks.append(leaving)
         if outdated := self.versions.outdated:
-            growing = outdated if watching else self.incomplete_tasks()
-            self.versions.move_on(growing, steps)
-
-    def _runs(self) -> list[RunFolder]:
-        return [self.folder, *filter(None, [self._related_run()])]
-
-    def incomplete_tasks(self) -> set[str]:
-        askable = [each for each in self._trajectory.checkpoints.values() if not self._format_error(each)]
-        return incomplete_tasks(askable, self._tasks, self._runs())
-
-    def _format_error(self, checkpoint: Checkpoint) -> UserError | None:
-        return format_error(checkpoint, self._tasks, self._chat_renderer)
-
-    def _template_remark(self, base: str) -> str:
-        remark = f"{base} has no chat template, so step 0 is scored with that of its checkpoints."
-        if (own := self.model.chat_tokenizer) and adds_tokens(own, self.model.prompting):
-            return f"{remark} The base reads the tokens that they add as plain text."
-        return remark
+            self.versions.move_on(outdated if watching else self.incomplete_tasks(), steps)
 
     def begin(self, watching: bool) -> None:
         run, model, settings = self.folder, self.model, self._config.eval
-        self._store.prepare_to_write()
+        self._open_run()
+        self._record_tasks()
         if model.base:
-            record_base(model.base, run)
-        history.record_earlier(run, self._earlier)
-        history.record_start(self._tasks, settings, model, run)
-        for line in describe_graders(prepared.grader for prepared in self._graded):
-            say(line)
-        self.versions.announce_spoiled()
+            template = self._chat_renderer.tokenizer.chat_template
+            self._plan.base_cache = BaseCache.open(model.base.fingerprint, template, self._resources, settings)
         if watching:  # from now on, each is read only once it is whole
-            self._trajectory = Trajectory(model.as_kept_in(run), settings.allow_pickle, self._resources.dtype)
+            self._plan.trajectory = Trajectory(model.as_kept_in(run), settings.allow_pickle, self._resources.dtype)
         self._name_bad()
         self.was_done = not watching
 
     def run(self, pool: WorkerPool, watching: Watching | None = None) -> None:
         """A checkpoint that cannot be scored ends up in `failed`."""
-        watch = Watch(self._config, self.folder, self._trajectory, watching) if watching else None
+        watch = Watch(self._config, self.folder, self._plan.trajectory, watching) if watching else None
         self._score(pool, self._in_scoring_order(), watch)
         history.record_put_off(self.folder, [])
         if watching:
@@ -248,277 +191,145 @@ class Sweep:
         self._score(pool, self._in_scoring_order())
         self._recheck(pool)
 
-    def _record_growth(self, anew: Collection[str] = ()) -> None:
-        if self.versions.outdated:
-            self.versions.move_on({*anew, *self.incomplete_tasks()}, self.steps_at_hand)
-        history.record_start(self._tasks, self._config.eval, self.model, self.folder)
-
-    def _in_scoring_order(self) -> list[Checkpoint]:
-        """Where there are both kinds, full weights come last: vLLM must restart between the two."""
-        at_hand = [self._trajectory.checkpoints[step] for step in sorted(self.steps_at_hand)]
-        return sorted(coarse_to_fine(at_hand), key=lambda each: each.step > 0 and not each.adapter)
+    def keeping_checkpoints(self) -> AbstractContextManager[None]:
+        """Meanwhile, those that were downloaded or converted stay, as far as `eval.scratch_gb` allows."""
+        return self._runner.keeping_checkpoints()
 
     def follow_trainer(self, last_kept: int, earlier: Mapping[int, Location]) -> None:
-        """In place of `read_checkpoints` and `run`, in a trainer's process. `score_saved` then takes each checkpoint.
+        """In place of `read_checkpoints`, `begin` and `run`, in a trainer's process. `score_saved` follows.
 
         Results after the step `last_kept` are of a training that was given up. `earlier` lie in another folder.
+        There is no cache of the base's results, since the trainer's tensors need not be those of the base's files.
         """
-        run, base = self.folder, self.model.base
-        assert base
-        self._follows_a_trainer = True
-        stored, sweep = dict(stored_weights(run)), run.state.evaluation.sweep
-        self._weights = {step: weights for step, weights in stored.items() if step <= last_kept}
-        self.failed = {step: RunError(cause) for step, cause in sweep.failed.items() if 0 < step <= last_kept}
-        self._remarks = [self._template_remark(base.name)] if self._borrows_template else []
-        for line in (*self._remarks, *describe_graders(prepared.grader for prepared in self._graded)):
-            say(line)
-        self.versions = EngineVersions(self._tasks, self._resources, [run], model_kind(self.model.prompting))
-        self.versions.announce_spoiled()
-        abandoned = stored.keys() - self._weights.keys()
+        run, plan = self.folder, self._plan
+        stored, failed = dict(stored_weights(run)), run.state.evaluation.sweep.failed
+        plan.weights = {step: weights for step, weights in stored.items() if step <= last_kept}
+        plan.failed = {step: RunError(cause) for step, cause in failed.items() if 0 < step <= last_kept}
+        self._earlier, self._remarks, self._runner.writes_at_the_end = earlier, self._template_remarks(), True
+        for remark in self._remarks:
+            say(remark)
+        self.versions = self._read_versions()
+        abandoned = stored.keys() - plan.weights.keys()
         self.versions.move_on(self.versions.outdated, {0, *abandoned})
-        self._store.prepare_to_write()
-        record_base(base, run)
-        history.record_earlier(run, earlier)
+        self._open_run()
         history.record_rewind(run, last_kept, abandoned)
 
     def score_saved(self, pool: WorkerPool, location: Location | None) -> None:
         """What the base lacks, and this checkpoint. Those before it are not read again: they may be gone."""
-        history.record_start(self._tasks, self._config.eval, self.model, self.folder)
-        steps, trajectory = [0], self._trajectory
+        self._record_tasks()
+        steps, trajectory = [0], self._plan.trajectory
         if location and (step := location.step):
             self.failed.pop(step, None)
             trajectory.read({step: location})
             if step in trajectory.bad:
-                self._fail(step, UserError(trajectory.bad[step]))
+                self._plan.fail(step, UserError(trajectory.bad[step]))
             else:
                 steps.append(step)
         self._score(pool, [trajectory.checkpoints[step] for step in steps])
-
-    @contextmanager
-    def keeping_checkpoints(self) -> Iterator[None]:
-        """Meanwhile, those that were downloaded or converted stay, as far as `eval.scratch_gb` allows."""
-        with self._new_cache(keeps=True) as self._lasting_cache:
-            try:
-                yield
-            finally:
-                self._lasting_cache = None
-
-    def _new_cache(self, keeps: bool = False) -> CheckpointCache:
-        resources, room = self._resources, self._config.eval.scratch_gb * 1e9
-        return CheckpointCache(self.folder.scratch, room, resources.workers + 2, resources.dtype, keeps)
-
-    def _recheck(self, pool: WorkerPool) -> None:
-        checkpoints = list(self._trajectory.checkpoints.values())
-        if self._config.eval.recheck and checkpoints and not self.failed:
-            again = RunFolder(self.folder.recheck)
-            outdated = self.versions.outdated  # another version's flips would pass for noise
-            tasks = [each for each in self._tasks if each.name not in outdated]
-            for missing in recheck_rounds(checkpoints, tasks, OutcomeStore(again)):
-                self._compute(missing, pool, None, again)
-
-    def _score(
-        self,
-        pool: WorkerPool,
-        checkpoints: Sequence[Checkpoint],
-        watch: Watch | None = None,
-        only: _Choice = _everything,
-    ) -> None:
-        """Some of the base's work comes first: the samples that every checkpoint scores, and a try of each ability."""
-        base, abilities = self._trajectory.checkpoints.get(0), [each for each in self._untried if only(0, each)]
-
-        def plan() -> list[MissingWork]:
-            self._without_base_samples = adopt_base_samples(self._tasks, self.folder)
-            return [work for work in self._plan(checkpoints, only) if only(work[0].step, _prepared(work))]
-
-        def plan_the_rest() -> list[MissingWork]:
-            if base:
-                self._leave_out_lacking(abilities)
-            return plan()
-
-        samples = self._plan_base_samples(base, only) if base else []
-        if not (first := samples + self._plan_trials(base, abilities) if base else []):
-            if (missing := plan_the_rest()) or watch:
-                self._compute(missing, pool, watch)
-            return
-        expected = plan()
-        # Its own responses are to the same prompts as its samples, so the two share a batch.
-        first += [work for work in expected if work[0] is base and _prepared(work).store is DRIFT_RESPONSES]
-        expected += samples + [(each, *work[1:]) for work in samples for each in checkpoints]  # which score them
-        self._compute(first, pool, watch, later=_Later(plan_the_rest, expected))
-
-    def _plan_base_samples(self, base: Checkpoint, only: _Choice) -> list[MissingWork]:
-        drawing = [each for each in self._tasks if each.store is BASE_SAMPLES]
-        missing = self._plan_store(BASE_SAMPLES, [base], {0: base.weights}, drawing, only) if drawing else []
-        return [work for work in missing if only(0, _prepared(work))]
-
-    def _plan_trials(self, base: Checkpoint, abilities: Sequence[Ability]) -> list[MissingWork]:
-        first, trials = {(each.name, name) for each in abilities for name in each.first_problems}, list[MissingWork]()
-        for _, asked, slots in self._plan_store(OUTCOMES, [base], {0: base.weights}, abilities) if abilities else ():
-            if slots := [slot for slot in slots if (asked.name, slot[0].id) in first]:
-                trials.append((base, asked, slots))
-        return trials
-
-    def _leave_out_lacking(self, abilities: Sequence[Ability]) -> None:
-        """No checkpoint is asked for an ability that the base hardly has."""
-        if not abilities:
-            return
-        lacking = hardly_had(self._store.load([*IDENTITY, "correct"], [each.name for each in abilities], [0]))
-        for each in abilities:
-            self._untried.remove(each)
-            if each.name in lacking:
-                each.not_checked, each.only_base = lacking[each.name], True
-                if not self.subsets.pop(each.name, None):
-                    each.problems = each.first_problems
-        history.record_start(self._tasks, self._config.eval, self.model, self.folder)
 
     def raise_if_incomplete(self) -> None:
         if self.failed:
             errors = [error for _, error in sorted(self.failed.items())]
             counted = "1 checkpoint is" if len(errors) == 1 else f"{len(errors)} checkpoints are"
             raise error_type(errors)(f"{counted} not scored. {errors[0]}")
-        for prepared in self._graded:
-            prepared.grader.raise_if_failed()
+        for grader in self._graders:
+            grader.raise_if_failed()
+
+    def _renderer_for(self, task: Task) -> Renderer:
+        """A task without a template needs no more than the base's tokenizer."""
+        setting, chat = settings_for(self._config.eval, task.name, task.group).chat_template, self._chat_renderer
+        return chat if chat.uses_chat(setting, is_plain_by_default(task)) else self.renderer
+
+    def _template_remarks(self) -> list[str]:
+        if not (self.model.base and self._borrows_template):
+            return []
+        remark = f"{self.model.base.name} has no chat template, so step 0 is scored with that of its checkpoints."
+        if (own := self.model.chat_tokenizer) and adds_tokens(own, self.model.prompting):
+            remark += " The base reads the tokens that they add as plain text."
+        return [remark]
+
+    def _read_versions(self) -> EngineVersions:
+        return EngineVersions(self._tasks, self._resources, self._plan.runs(), model_kind(self.model.prompting))
+
+    def _open_run(self) -> None:
+        OutcomeStore(self.folder).prepare_to_write()
+        if self.model.base:
+            record_base(self.model.base, self.folder)
+        earlier = {step: str(each) for step, each in self._earlier.items()}
+        history.update(self.folder, earlier_checkpoints=earlier, remarks=self._remarks)
+        for line in describe_graders(self._graders):
+            say(line)
+        self.versions.announce_spoiled()
+
+    def _record_tasks(self) -> None:
+        history.record_tasks(self._tasks, self._config.eval, self.model, self.folder)
+
+    def _record_growth(self, anew: Collection[str] = ()) -> None:
+        if self.versions.outdated:
+            self.versions.move_on({*anew, *self.incomplete_tasks()}, self.steps_at_hand)
+        self._record_tasks()
 
     def _name_bad(self) -> None:
-        for step, message in sorted(self._trajectory.bad.items()):
-            self._fail(step, UserError(message))
+        for step, message in sorted(self._plan.trajectory.bad.items()):
+            self._plan.fail(step, UserError(message))
 
-    def _fail(self, step: int, error: Exception) -> None:
-        warn(f"step {step} is not scored: {error}")
-        self.failed[step] = error
-        history.record_steps(self.folder, self._weights, self.failed)
+    def _in_scoring_order(self) -> list[Checkpoint]:
+        """Where there are both kinds, full weights come last: vLLM must restart between the two."""
+        at_hand = [self._checkpoints[step] for step in sorted(self.steps_at_hand)]
+        return sorted(coarse_to_fine(at_hand), key=lambda each: each.step > 0 and not each.adapter)
 
-    def _plan(self, checkpoints: Sequence[Checkpoint], only: _Choice = _everything) -> list[MissingWork]:
-        run = self.folder
-        for checkpoint in checkpoints:
-            if error := self._format_error(checkpoint):
-                self._fail(checkpoint.step, error)
-        checkpoints = [each for each in checkpoints if each.step not in self.failed]
-        record_formats(run, checkpoints, self._tasks, self._chat_renderer)
-        self._weights |= {checkpoint.step: checkpoint.weights for checkpoint in checkpoints}
-        history.record_checkpoints(run, checkpoints, self._remarks)
-        history.record_steps(run, self._weights, self.failed)
-        abandoned = dict.fromkeys(abandoned_steps(self._config.checkpoints, self._weights, run), "")
-        history.record_training(run, list(abandoned), longest_log(self._trajectory.locations))
-        missing = [
-            work
-            for layout in STORES
-            for work in self._plan_store(layout, checkpoints, abandoned | self._weights, self._tasks, only)
-            if layout is not BASE_SAMPLES
-        ]
-        place = {checkpoint.step: number for number, checkpoint in enumerate(checkpoints)}
-        return sorted(missing, key=lambda work: place[work[0].step])
-
-    def _plan_store(
-        self,
-        layout: StoreLayout,
-        checkpoints: Sequence[Checkpoint],
-        weights: Mapping[int, str],
-        tasks: Sequence[PreparedTask],
-        only: _Choice = _everything,
-    ) -> list[MissingWork]:
-        store, related = OutcomeStore(self.folder, layout), self._related_run()
-        plan = SweepPlan(checkpoints, weights, tasks, store, self._without_base_samples)
-        if stale := plan.set_aside_stale():
-            say(
-                f"{stale:,} outcomes do not match these settings, weights or answers. "
-                f"Moved to {store.superseded_folder}."
-            )
-        if restored := plan.restore(OutcomeStore(related, layout) if related else None):
-            say(f"{restored:,} stored responses are used again{', graded anew' if layout.labels else ''}.")
-        if (cache := self._base_cache) and (cached := plan.take_from(cache, [e.name for e in tasks if only(0, e)])):
-            say(f"{cached:,} of the base model's rows in {layout.folder}/ come from the cache in {cache.folder}.")
-        return plan.missing()
-
-    @cached_property
-    def _base_cache(self) -> BaseCache | None:
-        """Not in a trainer's process, whose tensors need not be those of the base's files."""
-        if not self.model.base or self._follows_a_trainer:
-            return None
-        template = self._chat_renderer.tokenizer.chat_template
-        return BaseCache.open(self.model.base.fingerprint, template, self._resources, self._config.eval)
-
-    def _related_run(self) -> RunFolder | None:
-        """One that has some of the same checkpoints."""
-        if named := self.folder.state.training.reuses_outcomes_of:
-            return RunFolder(named)
-        source = source_run(self._config.checkpoints, self.folder)
-        return source if source and source.path != self.folder.path else None
-
-    def _engine_spec(self, missing: Iterable[MissingWork]) -> EngineSpec:
-        resources = self._resources
-        tokenizer = self.model.as_kept_in(self.folder).chat_tokenizer if self._borrows_template else None
-        spec = EngineSpec(resources.engine, self._base_folder, resources.dtype, resources.gpus, tokenizer=tokenizer)
-        return self._sizing.with_room_for(spec, {*self._tasks, *map(_prepared, missing)})
-
-    def _compute(
-        self,
-        missing: list[MissingWork],
-        pool: WorkerPool,
-        watch: Watch | None,
-        into: RunFolder | None = None,
-        later: _Later | None = None,
+    def _score(
+        self, pool: WorkerPool, checkpoints: Sequence[Checkpoint], watch: Watch | None = None, only: Choice = everything
     ) -> None:
-        run, settings, log = self.folder, self._config.eval, self.folder.log("eval.log")
-        pool.start()
-        if any(each.decoding and each.grader.asks_math_verify for each in self._graded):
-            shared_pool().warm_up()
-        expected, self.was_done = later.expected if later else missing, self.was_done and bool(into)
-        # vLLM must start ready for the adapters that follow.
-        rank = max((checkpoint.rank for checkpoint, *_ in expected), default=0)
-        spec = replace(self._engine_spec(missing), adapter_rank=rank)
-        total, steps = sum(len(slots) for *_, slots in expected), {checkpoint.step for checkpoint, *_ in expected}
-        what = "checkpoints as they appear" if watch else f"{total:,} outcomes at {number_of(len(steps), 'checkpoint')}"
-        say(f"Scoring {what} with {spec.name} in {spec.dtype}. Log: {log}")
-        with (
-            nullcontext(self._lasting_cache) if self._lasting_cache else self._new_cache() as cache,
-            OutcomeWriter(into or run, self._follows_a_trainer, None if into else self._base_cache) as writer,
-            progress("eval", total) as update,
-        ):
+        if (work := self._work(checkpoints, only)).now or watch:
+            self.was_done = False
+            self._runner.compute(pool, self._engine_spec(), work, watch)
 
-            def take(shard: Shard, replies: list[Any]) -> None:
-                task, slots, whole, unfinished = sort_replies(cast(PreparedTask, shard.prepared), shard.slots, replies)
-                if slots:
-                    writer.add(replace(shard, prepared=task, slots=slots), whole)
-                if unfinished:
-                    self._add([(shard.checkpoint, *each) for each in unfinished.items()], dispatcher)
+    def _work(self, checkpoints: Sequence[Checkpoint], only: Choice) -> Work:
+        """Some of the base's work comes first: the samples that every checkpoint scores, and a try of each ability."""
+        plan, abilities = self._plan, [each for each in self._untried if only(0, each)]
+        if not (base := self._checkpoints.get(0)):
+            return Work(plan.missing(checkpoints, only))
 
-            dispatcher = Dispatcher(pool, spec, cache, take, log, settings.stall_minutes, self._fail)
-            dispatcher.add(missing)
-            while dispatcher.busy or later or (watch and not watch.over):
-                stop_request.honour()
-                if later and not dispatcher.busy:
-                    writer.catch_up()
-                    self._add(later.plan(), dispatcher)
-                    later = None
-                    continue
-                if watch and not later and (news := watch.news()):
-                    self._take_in(news, dispatcher, writer)
-                done, unfinished = dispatcher.done, len(dispatcher.queue.unfinished)
-                dispatcher.turn()
-                writer.tick()
-                if dispatcher.done > done and later:
-                    update(dispatcher.done, f"{number_of(len(steps), 'checkpoint')} to go", total, lambda: None)
-                elif dispatcher.done > done:
-                    left = number_of(len(dispatcher.queue.unfinished), "checkpoint")
-                    update(dispatcher.done, f"{left} to go", dispatcher.total, dispatcher.seconds_left)
-                if watch and len(dispatcher.queue.unfinished) < unfinished:
-                    writer.when_stored(watch.announce)
+        def plan_rest() -> list[MissingWork]:
+            if abilities:
+                self._leave_out_lacking(abilities)
+            return plan.missing(checkpoints, only)
 
-    def _take_in(self, checkpoints: Sequence[Checkpoint], dispatcher: Dispatcher, writer: OutcomeWriter) -> None:
-        """Oldest first: those are the ones that a trainer deletes."""
-        for checkpoint in checkpoints:
-            dispatcher.drop(checkpoint.step)
-            self.failed.pop(checkpoint.step, None)
-        writer.catch_up()
-        self._add(self._plan(checkpoints), dispatcher)
+        samples = plan.missing_base_samples(base, only)
+        if not (first := samples + plan.missing_first_problems(base, abilities)):
+            return Work(plan_rest())
+        expected = plan.missing(checkpoints, only)
+        # Its own responses are to the same prompts as its samples, so the two share a batch.
+        first += [work for work in expected if work[0] is base and task_of(work).store is DRIFT_RESPONSES]
+        expected += samples + [(each, *work[1:]) for work in samples for each in checkpoints]  # which score them
+        return Work(first, plan_rest, expected)
 
-    def _add(self, missing: list[MissingWork], dispatcher: Dispatcher) -> None:
-        """To a sweep that is under way, whose engine may have too little room for them."""
-        if dispatcher.spec.longest and any(_prepared(each).longest() > self._sizing.longest for each in missing):
-            roomier = self._engine_spec(missing)
-            dispatcher.spec = replace(dispatcher.spec, longest=roomier.longest, options=roomier.options)
-        dispatcher.add(missing)
+    def _leave_out_lacking(self, abilities: Sequence[Ability]) -> None:
+        """No checkpoint is asked for an ability that the base hardly has."""
+        names = [each.name for each in abilities]
+        lacking = hardly_had(OutcomeStore(self.folder).load([*IDENTITY, "correct"], names, [0]))
+        for each in abilities:
+            self._untried.remove(each)
+            if each.name in lacking:
+                each.not_checked, each.only_base = lacking[each.name], True
+                if not self.subsets.pop(each.name, None):
+                    each.problems = each.first_problems
+        self._record_tasks()
+
+    def _recheck(self, pool: WorkerPool) -> None:
+        if self._config.eval.recheck and self._checkpoints and not self.failed:
+            again = RunFolder(self.folder.recheck)
+            outdated = self.versions.outdated  # another version's flips would pass for noise
+            tasks = [each for each in self._tasks if each.name not in outdated]
+            for missing in recheck_rounds(self._checkpoints.values(), tasks, OutcomeStore(again)):
+                self._runner.compute(pool, self._engine_spec(), Work(missing), into=again)
+
+    def _engine_spec(self) -> EngineSpec:
+        model, resources = self.model, self._resources
+        folder = model.base.folder if model.base else self.folder.tokenizer
+        tokenizer = model.as_kept_in(self.folder).chat_tokenizer if self._borrows_template else None
+        return EngineSpec(resources.engine, folder, resources.dtype, resources.gpus, tokenizer=tokenizer)
 
 
 def level_engine_versions(sweeps: Collection[Sweep], pool: WorkerPool) -> None:
@@ -528,7 +339,3 @@ def level_engine_versions(sweeps: Collection[Sweep], pool: WorkerPool) -> None:
         if anew := own.difference(set.intersection(*outdated)):
             with sweep.folder.working("eval"):
                 sweep.score_more(pool, anew)
-
-
-def _prepared(work: MissingWork) -> PreparedTask:
-    return cast(PreparedTask, work[1])

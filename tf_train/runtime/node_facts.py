@@ -1,4 +1,4 @@
-"""What a node has: GPUs, driver, packages, a compiler, shared memory and disk. `node_checks` judges it."""
+"""What a node has: GPUs, driver, packages, a compiler, shared memory and disk. `diagnosis` judges it."""
 
 import csv
 import os
@@ -22,6 +22,7 @@ from tf_train.errors import first_line
 
 _TOOL_SECONDS = 20
 _TORCH_SECONDS = 90
+_NO_ANSWER = "no answer in time"
 _ALSO_LISTED = ("tf-train", "vllm", "triton", "flash-attn")
 _C_SOURCE = "#include <Python.h>\nPyObject *one(void) { return PyLong_FromLong(1); }\n"
 
@@ -90,7 +91,7 @@ def gather(out: Path) -> NodeFacts:
         nvidia_smi_error=nvidia_smi_error,
         visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
         torch=_ask_torch() if may_have_gpus else None,
-        versions={name: version for name in (*required, *to_train, *_ALSO_LISTED) if (version := _version(name))},
+        versions={name: own for name in (*required, *to_train, *_ALSO_LISTED) if (own := installed_version(name))},
         required=required,
         required_to_train=to_train,
         vllm_torch=_requirements("vllm").get("torch"),
@@ -103,31 +104,31 @@ def gather(out: Path) -> NodeFacts:
     )
 
 
-def _run(command: list[str], seconds: float) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=seconds
-    )
-
-
-def _complaint(done: subprocess.CompletedProcess[str]) -> str:
+def _run(command: list[str], seconds: float = _TOOL_SECONDS) -> tuple[str, str | None]:
+    """Its output, and its complaint if it fails."""
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=seconds
+        )
+    except subprocess.TimeoutExpired:
+        return "", _NO_ANSWER
+    except OSError as error:
+        return "", first_line(error)
+    if not done.returncode:
+        return done.stdout, None
     lines = [line.strip() for line in (done.stderr + done.stdout).splitlines() if line.strip()]
     errors = [line for line in lines if "error" in line.lower()]
-    return next(iter(errors or lines), f"it ended with status {done.returncode}").rstrip(".")
+    return done.stdout, next(iter(errors or lines), f"it ended with status {done.returncode}").rstrip(".")
 
 
 def _ask_nvidia_smi() -> tuple[str | None, tuple[Gpu, ...], str | None]:
     if not shutil.which("nvidia-smi"):
         return None, (), None
     query = "--query-gpu=driver_version,index,uuid,name,memory.total,memory.free"
-    try:
-        done = _run(["nvidia-smi", query, "--format=csv,noheader,nounits"], _TOOL_SECONDS)
-    except subprocess.TimeoutExpired:
-        return None, (), f"no answer in {_TOOL_SECONDS} s"
-    except OSError as error:
-        return None, (), first_line(error)
-    rows = [row for row in csv.reader(done.stdout.splitlines(), skipinitialspace=True) if len(row) == 6]
-    if done.returncode or not rows:
-        return None, (), _complaint(done)
+    output, complaint = _run(["nvidia-smi", query, "--format=csv,noheader,nounits"])
+    rows = [row for row in csv.reader(output.splitlines(), skipinitialspace=True) if len(row) == 6]
+    if complaint or not rows:
+        return None, (), complaint or "it lists no GPU"
     gpus = tuple(Gpu(index, uuid, name, _number(total), _number(free)) for _, index, uuid, name, total, free in rows)
     return rows[0][0], gpus, None
 
@@ -138,22 +139,17 @@ def _number(text: str) -> int | None:
 
 def _ask_torch() -> TorchFacts | None:
     """In a process of its own: a bad driver can crash it, and a process that has started CUDA cannot fork."""
-    try:
-        done = _run([sys.executable, "-P", str(Path(__file__).with_name("torch_probe.py"))], _TORCH_SECONDS)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    answers = re.findall(r"^facts: (.*)", done.stdout, re.MULTILINE)
-    if not answers:
-        return None
-    return msgspec.json.decode(answers[-1], type=TorchFacts)
+    output, _ = _run([sys.executable, "-P", str(Path(__file__).with_name("torch_probe.py"))], _TORCH_SECONDS)
+    answers = re.findall(r"^facts: (.*)", output, re.MULTILINE)
+    return msgspec.json.decode(answers[-1], type=TorchFacts) if answers else None
 
 
-def _version(package: str) -> str | None:
+def installed_version(package: str) -> str | None:
     return next((each.version for each in metadata.distributions(name=package)), None)
 
 
 def _requirements(package: str, extra: str = "") -> dict[str, str]:
-    declared = [Requirement(line) for line in (metadata.requires(package) or [] if _version(package) else [])]
+    declared = [Requirement(line) for line in (metadata.requires(package) or [] if installed_version(package) else [])]
     applying = [each for each in declared if not each.marker or each.marker.evaluate({"extra": extra})]
     versions: dict[str, SpecifierSet] = {}
     for each in applying:  # an extra may narrow a range
@@ -167,15 +163,12 @@ def _try_compiling(compiler: str) -> str | None:
     headers = sysconfig.get_paths(scheme=scheme)["include"]
     try:
         with tempfile.TemporaryDirectory(prefix="tf-train-") as folder:
-            source = Path(folder, "check.c")
-            source.write_text(_C_SOURCE)
-            command = [compiler, str(source), "-shared", "-fPIC", f"-I{headers}", "-o", f"{folder}/check.so"]
-            done = _run(command, _TOOL_SECONDS)
-            return _complaint(done).replace(f"{folder}/", "") if done.returncode else None
-    except subprocess.TimeoutExpired:
-        return None  # a slow file server is no proof of a fault
+            (source := Path(folder, "check.c")).write_text(_C_SOURCE)
+            _, complaint = _run([compiler, str(source), "-shared", "-fPIC", f"-I{headers}", "-o", f"{folder}/check.so"])
     except OSError as error:
         return first_line(error)
+    # A slow file server is no proof of a fault.
+    return complaint.replace(f"{folder}/", "") if complaint and complaint != _NO_ANSWER else None
 
 
 def _folder(path: str) -> Folder:

@@ -9,9 +9,8 @@ from typing import Any
 
 from tf_train.config.schema import Train
 from tf_train.errors import UserError
-from tf_train.runtime.diagnosis import Needs, Severity
+from tf_train.runtime.diagnosis import Needs, Severity, check_nodes
 from tf_train.runtime.machine import Machine
-from tf_train.runtime.node_checks import check_nodes
 from tf_train.runtime.node_facts import Gpu, NodeFacts, gather
 from tf_train.terminal import warn
 

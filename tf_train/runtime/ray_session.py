@@ -6,16 +6,15 @@ import secrets
 import signal
 import site
 import socket
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from tf_train.errors import UserError, first_line
+from tf_train.runtime.watchdog import start_watchdog
 
 # Ray reads the first of these when it is imported, so they are set before any import of it.
 PRIVATE_ENVIRONMENT = {
@@ -48,18 +47,19 @@ def ray_session(
     if prepare_workers:
         options["runtime_env"]["worker_process_setup_hook"] = "tf_train.runtime.environment.prepare_process"
     on_termination = signal.getsignal(signal.SIGTERM)
-    with _joined(address, options) if address else _private(cpus, gpus, options):
+    with ExitStack() as stack:
+        if address:
+            _join(address, options)
+        else:
+            _start_private(stack, num_cpus=cpus, num_gpus=gpus, **options)
         import ray
 
+        stack.callback(ray.shutdown)
         signal.signal(signal.SIGTERM, on_termination)  # Ray's handler prints a crash report
-        try:
-            yield
-        finally:
-            ray.shutdown()
+        yield
 
 
-@contextmanager
-def _joined(address: str, options: dict[str, Any]) -> Iterator[None]:
+def _join(address: str, options: dict[str, Any]) -> None:
     import ray
 
     try:
@@ -72,41 +72,27 @@ def _joined(address: str, options: dict[str, Any]) -> Iterator[None]:
             f"ray_address={address}: cannot join that cluster: {first_line(error).rstrip('.')}. "
             "Give auto or the head's host:port, and run this command on one of the cluster's nodes."
         ) from None
-    yield
 
 
-@contextmanager
-def _watchdog() -> Iterator[None]:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("ray_watchdog.py")), str(os.getpid())]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
-    ) as watchdog:
-        try:
-            yield
-        finally:
-            watchdog.kill()  # before its pipe closes
-
-
-@contextmanager
-def _private(cpus: int, gpus: int, options: dict[str, Any]) -> Iterator[None]:
+def _start_private(stack: ExitStack, **options: Any) -> None:
     os.environ.update(PRIVATE_ENVIRONMENT)
     # Only processes that inherit this token can use the instance. Ray would otherwise keep one in HOME.
     os.environ.setdefault("RAY_AUTH_MODE", "token")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray
 
-    real_home = str(Path.home())
-    with _watchdog(), tempfile.TemporaryDirectory(prefix="tf-train-") as home:
-        # Even with usage statistics off, Ray asks cloud metadata addresses who hosts it unless it finds this
-        # file in HOME. So its daemons get a home of ours.
-        Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-        os.environ.update(HOME=home, PYTHONUSERBASE=site.getuserbase())
-        # Every new instance would give its first job the same id. VERL names the socket in /tmp that carries
-        # weights to vLLM after that id, so two runs on one node would receive each other's weights.
-        job_id = ray.JobID.from_int(1 + secrets.randbelow(2**31 - 1))
-        try:
-            with mock.patch("ray._private.state.next_job_id", return_value=job_id):
-                ray.init(address="local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, **options)
-        finally:
-            os.environ["HOME"] = real_home
-        yield
+    watchdog = stack.enter_context(start_watchdog(os.getpid()))
+    stack.callback(watchdog.kill)  # it is only for a command that is killed
+    # Even with usage statistics off, Ray asks cloud metadata addresses who hosts it unless it finds this
+    # file in HOME. So its daemons get a home of ours.
+    real_home, home = str(Path.home()), stack.enter_context(tempfile.TemporaryDirectory(prefix="tf-train-"))
+    Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    os.environ.update(HOME=home, PYTHONUSERBASE=site.getuserbase())
+    # Every new instance would give its first job the same id. VERL names the socket in /tmp that carries
+    # weights to vLLM after that id, so two runs on one node would receive each other's weights.
+    job_id = ray.JobID.from_int(1 + secrets.randbelow(2**31 - 1))
+    try:
+        with mock.patch("ray._private.state.next_job_id", return_value=job_id):
+            ray.init(address="local", include_dashboard=False, **options)
+    finally:
+        os.environ["HOME"] = real_home

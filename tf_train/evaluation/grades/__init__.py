@@ -1,1 +1,1 @@
-"""Grades on outcomes: by the rules as they arrive, and later by the judge and the reward model."""
+"""Grade stored responses: again by the rules, by the judge, and by the reward model."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_train.checkpoints.base_model import BaseModel, find_model
+from tf_train.checkpoints.base_model import find_model
 from tf_train.config.stages import GradingConfig
 from tf_train.engines.registry import engine_kind
 from tf_train.engines.resources import WorkerResources
@@ -45,9 +45,7 @@ def judge_run(config: GradingConfig, resources: WorkerResources | None, run: Run
                     update(len(verdicts) - before, "")
 
                 if model and resources:
-                    _ask_locally(
-                        model, new, keep, ScoringJob("the judge", model, resources, run, config.eval.stall_minutes)
-                    )
+                    _ask_locally(ScoringJob("the judge", model, resources, run, config.eval.stall_minutes), new, keep)
                 else:
                     from tf_train.grading.remote_judge import ask_server
 
@@ -100,12 +98,9 @@ def _judged(row: Outcome, judge: str | None, verdict: JudgeVerdict) -> Outcome:
 
 
 def _ask_locally(
-    model: BaseModel,
-    pairs: Sequence[Pair],
-    keep: Callable[[Sequence[tuple[Pair, JudgeVerdict]]], None],
-    scoring_job: ScoringJob,
+    scoring_job: ScoringJob, pairs: Sequence[Pair], keep: Callable[[Sequence[tuple[Pair, JudgeVerdict]]], None]
 ) -> None:
-    renderer = Renderer(model.folder).styled(None, {}, thinking=False)
+    renderer = Renderer(scoring_job.model.folder).styled(None, {}, thinking=False)
     chat = renderer.uses_chat(None, multiple_choice=False)
 
     def requests(pair: Pair) -> list[Continuation]:

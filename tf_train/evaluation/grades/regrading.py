@@ -79,19 +79,17 @@ class Regrading:
         return bool(problem and self._graders[row["task"]].labels(problem) != (row["reference"], row["grader"]))
 
     def _regraded(self, rows: list[Outcome]) -> list[Outcome]:
-        places: dict[str, list[int]] = defaultdict(list)
+        places: dict[str, dict[int, Problem]] = defaultdict(dict)
         for number, row in enumerate(rows):
-            places[row["task"]].append(number)
-        marked = list(rows)
-        for task, numbers in places.items():
             # A missing response is not a wrong one.
-            numbers = [n for n in numbers if rows[n]["response"] is not None or rows[n]["written_answer"]]
-            problems = [problem for n in numbers if (problem := self._problem(rows[n]))]
-            news = self._graders[task].grade_all([rows[n] for n in numbers], problems)
-            for number, problem, new in zip(numbers, problems, news, strict=True):
-                marked[number] = _with_imported_verdict(new, rows[number]) | {
-                    "question": rows[number]["question"] or problem.question or None
-                }
+            if (row["response"] is not None or row["written_answer"]) and (problem := self._problem(row)):
+                places[row["task"]][number] = problem
+        marked = list(rows)
+        for task, problems in places.items():
+            news = self._graders[task].grade_all([rows[number] for number in problems], list(problems.values()))
+            for (number, problem), new in zip(problems.items(), news, strict=True):
+                question = rows[number]["question"] or problem.question or None
+                marked[number] = _with_imported_verdict(new, rows[number]) | {"question": question}
         return marked
 
 

@@ -35,7 +35,8 @@ def reward_by_model(config: GradingConfig, resources: WorkerResources, run: RunF
     store, settings = OutcomeStore(run), config.reward
     generated = store.generated_tasks()
     if not generated:
-        return warn(f"reward.model has no effect: {run.path} holds no generated responses.")
+        warn(f"reward.model has no effect: {run.path} holds no generated responses.")
+        return
     model = find_model(str(settings.model), "reward.model")
     encoder = RewardEncoder(model.folder, str(settings.model), settings.max_tokens)
     scorer = f"{model.name}:{mended_identity(model.fingerprint, model.folder)}:{encoder.max_tokens}"
@@ -75,7 +76,6 @@ def reward_by_model(config: GradingConfig, resources: WorkerResources, run: RunF
             store.revise(columns, is_due, rewarded, valuable="reward")
     if too_long:
         warn(f"{too_long:,} responses are past the reward model's {encoder.max_tokens:,} tokens, and get no reward.")
-    return None
 
 
 def _text(row: Outcome) -> tuple[str, str]:

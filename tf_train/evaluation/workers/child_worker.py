@@ -16,23 +16,21 @@ from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
 from typing import Any
 
-from tf_train.errors import root_cause
-from tf_train.evaluation.workers.worker import DIED, Update, Worker
+from tf_train.evaluation.workers.worker import Update, Worker
 from tf_train.runtime.environment import added_python_paths, prepare_process
 
 
 class ChildWorker:
+    deaths = EOFError, OSError
+
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._connection, theirs = Pipe()
         with theirs:
             self._pid, self._wait = start_process(theirs, {**os.environ, **environment})
         self._caller = ThreadPoolExecutor(1)  # a child that hangs must not block the command
 
-    def call(self, method: str, *arguments: Any) -> Future[Update | str]:
-        return self._caller.submit(self._exchange, method, arguments)
-
-    def answer(self, call: Future[Update | str]) -> Update | str:
-        return call.result()
+    def call(self, *message: Any) -> Future[Update | str]:
+        return self._caller.submit(self._exchange, message)
 
     def kill(self) -> None:
         """With the processes that vLLM started. The GPUs are free once this returns."""
@@ -42,12 +40,9 @@ class ChildWorker:
         self._caller.shutdown(cancel_futures=True)
         self._connection.close()
 
-    def _exchange(self, method: str, arguments: tuple[Any, ...]) -> Update | str:
-        try:
-            self._connection.send((method, arguments))
-            return self._connection.recv()
-        except (EOFError, OSError):
-            return DIED
+    def _exchange(self, message: tuple[Any, ...]) -> Update | str:
+        self._connection.send(message)
+        return self._connection.recv()
 
 
 def start_process(connection: Connection, environment: dict[str, str]) -> tuple[int, Callable[[], object]]:
@@ -77,11 +72,7 @@ def serve(connection: Connection) -> None:
     prepare_process()
     worker = Worker()
     while True:
-        method, arguments = pickle.loads(calls.get())
-        try:
-            connection.send(getattr(worker, method)(*arguments))
-        except Exception as error:
-            connection.send(root_cause(error).rstrip("."))
+        connection.send(worker.answer(*pickle.loads(calls.get())))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Keep every worker fed, pass its replies on, and try a lost shard once more."""
 
 import time
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,10 @@ from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.engines.interface import EngineJob, EngineSpec
 from tf_train.errors import RunError
 from tf_train.evaluation.workers.checkpoint_cache import CheckpointCache
-from tf_train.evaluation.workers.pace import Pace
 from tf_train.evaluation.workers.pool import WorkerHandle, WorkerPool
-from tf_train.evaluation.workers.shards import MissingWork, Shard, ShardQueue, cut_into_shards
+from tf_train.evaluation.workers.shards import MissingWork, RequestSource, Shard, ShardQueue, cut_into_shards
 from tf_train.evaluation.workers.worker import Update
+from tf_train.runtime import stop_request
 from tf_train.terminal import warn
 
 _WAIT_SECONDS = 0.2
@@ -60,6 +61,7 @@ class Dispatcher:
 
     def turn(self) -> None:
         """Wait a moment for answers."""
+        stop_request.honour()
         available: dict[int, Checkpoint] = {}
         for step, made in self._cache.prefetch(self.queue.unfinished.values()).items():
             if isinstance(made, Exception):
@@ -137,3 +139,42 @@ class Dispatcher:
         elif time.monotonic() - self._last_heard > max(self._stall_seconds, 120):
             cause = "Ray has had no free GPU" if self._pool.resources.on_ray else "the worker has not started"
             raise RunError(f"{cause} for eval.stall_minutes. Finished results are kept.")
+
+
+class Pace:
+    """The time left. An answer can take a thousand times as long as a choice, so each task has its own pace."""
+
+    def __init__(self) -> None:
+        self._under_way: dict[Shard, float] = {}  # the seconds that each has had so far
+        self._seconds, self._done = defaultdict[RequestSource, float](float), Counter[RequestSource]()
+
+    def spend(self, seconds: float, held: Collection[Shard]) -> None:
+        """Shards that run at once share the time, each by what it is expected to take."""
+        expected = {shard: self._expected(shard) for shard in held}
+        known = [each for each in expected.values() if each]
+        weights = {shard: own or max(known, default=1.0) for shard, own in expected.items()}
+        total = sum(weights.values())
+        self._under_way = {shard: self._under_way.get(shard, 0) + seconds * weights[shard] / total for shard in held}
+
+    def finish(self, shard: Shard) -> None:
+        if seconds := self._under_way.pop(shard, 0):
+            self._seconds[shard.prepared] += seconds
+            self._done[shard.prepared] += len(shard.slots)
+
+    def seconds_left(self, left: Mapping[RequestSource, int]) -> float | None:
+        """None until each kind of work that is left has been timed."""
+        total = 0.0
+        for source, outcomes in left.items():
+            if outcomes:
+                if (each := self._seconds_an_outcome(source)) is None:
+                    return None
+                total += outcomes * each
+        return max(0.0, total - sum(self._under_way.values()))
+
+    def _expected(self, shard: Shard) -> float:
+        return len(shard.slots) * (self._seconds_an_outcome(shard.prepared) or 0)
+
+    def _seconds_an_outcome(self, source: RequestSource) -> float | None:
+        """A task that has not had its turn goes by those that decode alike, as the subjects of MMLU do."""
+        alike = [source] if source in self._done else [each for each in self._done if each.decoding == source.decoding]
+        return sum(self._seconds[each] for each in alike) / sum(self._done[each] for each in alike) if alike else None

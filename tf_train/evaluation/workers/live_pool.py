@@ -1,6 +1,5 @@
 """One worker in a trainer's own process, which computes with the model that is being trained."""
 
-import traceback
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from tf_train.engines.interface import EngineJob, EngineSpec
 from tf_train.engines.resources import WorkerResources
-from tf_train.errors import root_cause
 from tf_train.evaluation.workers.pool import WorkerHandle, WorkerPool
 from tf_train.evaluation.workers.worker import Update, Worker
 
@@ -35,17 +33,12 @@ class LivePool(WorkerPool):
 
 
 class _InProcessWorker(Worker):
-    def call(self, method: str, *arguments: Any) -> Future[Update | str]:
-        call = Future[Update | str]()
-        try:
-            call.set_result(getattr(self, method)(*arguments))
-        except Exception as error:
-            call.set_result(root_cause(error).rstrip("."))
-            traceback.clear_frames(error.__traceback__)  # a second try may need their memory
-        return call
+    deaths = ()
 
-    def answer(self, call: Future[Update | str]) -> Update | str:
-        return call.result()
+    def call(self, *message: Any) -> Future[Update | str]:
+        call = Future[Update | str]()
+        call.set_result(self.answer(*message))
+        return call
 
     def kill(self) -> None:
         self._engine = None

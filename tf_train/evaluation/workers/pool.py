@@ -11,26 +11,51 @@ from typing import Any, Protocol
 
 from tf_train.engines.interface import EngineJob, EngineSpec
 from tf_train.engines.resources import WorkerResources
+from tf_train.errors import root_cause
 from tf_train.evaluation.workers.child_worker import ChildWorker
-from tf_train.evaluation.workers.worker import Update
+from tf_train.evaluation.workers.worker import Update, Worker
 from tf_train.runtime.machine import KEEP_FREED_MEMORY, visible_gpus
 from tf_train.runtime.preflight import preflight
 from tf_train.runtime.ray_session import PRIVATE_ENVIRONMENT, ray_session
 from tf_train.terminal import warn
 
-_ENVIRONMENT = {"HF_HUB_OFFLINE": "1"}
 _ON_A_CPU = {"TORCHDYNAMO_DISABLE": "1", **KEEP_FREED_MEMORY}
 
 
 class WorkerProcess(Protocol):
     """A `Worker` in another process."""
 
-    def call(self, method: str, *arguments: Any) -> Future[Update | str]: ...
+    @property
+    def deaths(self) -> tuple[type[Exception], ...]:
+        """What a call raises once the process is gone."""
 
-    def answer(self, call: Future[Update | str]) -> Update | str:
-        """Of a call that is done: the worker's update, or the cause of its loss."""
+    def call(self, *message: Any) -> Future[Update | str]:
+        """Of `Worker.answer`."""
 
     def kill(self) -> None: ...
+
+
+class RayWorker:
+    """For two or more workers, and for clusters."""
+
+    def __init__(self, resources: WorkerResources, rank: int) -> None:
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        # With no CPU reserved, no worker can be left waiting for one.
+        options: dict[str, Any] = {"num_cpus": 0, "num_gpus": resources.reserved}
+        if nodes := resources.machine.node_ids:
+            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(nodes[rank % len(nodes)], soft=True)
+        self._actor = ray.remote(Worker).options(**options).remote()
+        self.deaths = (ray.exceptions.RayActorError,)
+
+    def call(self, *message: Any) -> Future[Update | str]:
+        return self._actor.answer.remote(*message).future()
+
+    def kill(self) -> None:
+        import ray
+
+        ray.kill(self._actor)
 
 
 @dataclass(eq=False)
@@ -94,9 +119,7 @@ class WorkerPool:
         for call, worker in asked.items():
             if call in ready:
                 worker.call, worker.is_ready = None, True
-                if isinstance(answer := worker.process.answer(call), Update):
-                    self._heed(answer)
-                yield worker, answer
+                yield worker, self._answer(worker, call)
             elif worker.is_ready and now - worker.called_at > stall_seconds:
                 yield worker, f"its worker gave no sign of life for eval.stall_minutes={stall_seconds / 60:g}"
 
@@ -106,6 +129,13 @@ class WorkerPool:
         # An idle worker may have gone with the same node, and must not spoil the second try.
         for idle in (each for each in self.workers if each.call is None):
             idle.ask("ping")
+
+    def _answer(self, worker: WorkerHandle, call: Future[Update | str]) -> Update | str:
+        if isinstance(error := call.exception(), worker.process.deaths):
+            return "its worker died, as happens when a node is lost or runs out of memory"
+        if isinstance(answer := root_cause(error).rstrip(".") if error else call.result(), Update):
+            self._heed(answer)
+        return answer
 
     def _heed(self, update: Update) -> None:
         if update.give_up:
@@ -117,23 +147,20 @@ class WorkerPool:
 
     def _environment(self) -> dict[str, str]:
         resources = self.resources
-        environment = _ENVIRONMENT | ({} if resources.gpus else _ON_A_CPU)
+        environment = {"HF_HUB_OFFLINE": "1"} | ({} if resources.gpus else _ON_A_CPU)
         if resources.workers > 1:  # they would all write the same files at once. VERL turns it off likewise
             environment["VLLM_DISABLE_COMPILE_CACHE"] = os.environ.get("VLLM_DISABLE_COMPILE_CACHE", "1")
         return environment | {"OMP_NUM_THREADS": str(resources.machine.threads_each(resources.workers_a_node))}
 
     def _start_worker(self, rank: int) -> WorkerHandle:
-        resources, process = self.resources, self._start_process(rank)
+        worker = WorkerHandle(rank, self._start_process(rank))
         # Before the first ping, so that slow imports are not taken for a hang.
-        process.call("warm_up", resources.engine)
-        worker = WorkerHandle(rank, process)
+        worker.process.call("warm_up", self.resources.engine)
         worker.ask("ping")
         return worker
 
     def _start_process(self, rank: int) -> WorkerProcess:
         if self.resources.on_ray:
-            from tf_train.evaluation.workers.ray_worker import RayWorker
-
             return RayWorker(self.resources, rank)
         gpus = ",".join(visible_gpus(self.resources.machine)[: self.resources.gpus])
         # vLLM takes an empty list to mean that GPUs will come later.

@@ -13,9 +13,9 @@ from tf_train.errors import error_type
 from tf_train.evaluation.workers.checkpoint_cache import CheckpointCache
 from tf_train.evaluation.workers.dispatch import Dispatcher
 from tf_train.evaluation.workers.pool import WorkerPool
+from tf_train.evaluation.workers.shards import Shard
 from tf_train.prompting.requests import Decoding, Generation, Prompt
 from tf_train.run_folder.folder import RunFolder
-from tf_train.runtime import stop_request
 
 OnReplies = Callable[[Sequence[Any], list[Any]], None]
 
@@ -77,19 +77,14 @@ class ScoringJob:
         ) -> None:
             if not items:
                 return
+
+            def take(shard: Shard, replies: list[Any]) -> None:
+                on_replies(shard.slots, replies)
+
             pool.start()
-            dispatcher = Dispatcher(
-                pool,
-                spec,
-                cache,
-                lambda shard, replies: on_replies(shard.slots, replies),
-                log,
-                self.stall_minutes,
-                fail,
-            )
+            dispatcher = Dispatcher(pool, spec, cache, take, log, self.stall_minutes, fail)
             dispatcher.add([(asked, _Items(self.name, requests_of, decoding), items)])
             while dispatcher.busy:
-                stop_request.honour()
                 dispatcher.turn()
 
         with WorkerPool(resources) as pool, CheckpointCache(self.run.scratch, 0, 1, resources.dtype) as cache:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from tf_train.engines.interface import (
     Engine,
@@ -19,10 +20,9 @@ from tf_train.engines.interface import (
     require_numbers,
 )
 from tf_train.engines.registry import engine_kind
-from tf_train.errors import RunError, UserError
+from tf_train.errors import RunError, UserError, root_cause
 from tf_train.runtime.environment import importing_libraries
 
-DIED = "its worker died, as happens when a node is lost or runs out of memory"
 _SECONDS_BETWEEN_UPDATES = 1.0
 
 
@@ -43,6 +43,14 @@ class Worker:
         self._step: int | None = None
         self._names: dict[int, str] = {}
         self._warnings: list[str] = []
+
+    def answer(self, method: str, *arguments: Any) -> Update | str:
+        """The method's update, or the cause of its failure."""
+        try:
+            return getattr(self, method)(*arguments)
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # in a trainer's process, a second try may need their memory
+            return root_cause(error).rstrip(".")
 
     def ping(self) -> Update:
         return Update()
