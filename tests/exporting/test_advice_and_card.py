@@ -5,7 +5,6 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-import pytest
 from commands import tf_train
 from huggingface_hub import ModelCard
 from hypothesis import example, given
@@ -14,7 +13,7 @@ from markdown_it import MarkdownIt
 from tiny import make_run, sums, write_rows
 
 from tf_train import Run
-from tf_train.exporting.markdown import code, name, text
+from tf_train.exporting.evidence import code, name, text
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.state import OriginRecord, Overlap, PhaseRecord, TrainingState
 from tf_train.tasks.outcome_grader import OutcomeGrader
@@ -148,12 +147,11 @@ def test_the_card_leaves_out_problems_that_were_trained_on(export, model):
     assert "the 80 problems that do not overlap the training data" in card()["Gained"]
 
 
-@pytest.mark.extended
 def test_likelihood_and_drift_of_a_real_sweep(export, model, computed):
     make_run("out", model, steps=[2])
-    write_rows(Path("texts.jsonl"), [{"text": f"Text number {n} is here."} for n in range(30)])
+    write_rows(Path("texts.jsonl"), [{"text": f"Text number {n} is here."} for n in range(8)])
     write_rows(Path("sums.jsonl"), sums((n, 1) for n in range(3)))
-    tf_train("eval", "out=out", "tasks=[texts.jsonl,sums.jsonl,drift]", "eval.limit=30", "eval.max_tokens=4")
+    tf_train("eval", "out=out", "tasks=[texts.jsonl,sums.jsonl,drift]", "eval.limit=8", "eval.max_tokens=4")
     export("export.step=2")
     base, tuned = Run("out").table("likelihood")["bits_per_byte"]
     whole = "".join(card().values())

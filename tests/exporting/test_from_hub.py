@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import pytest
 import torch
 from commands import tf_train
 from evaluation.test_hub import hub  # noqa: F401
@@ -11,7 +10,6 @@ from tiny import load_as_saved, make_model
 from trainers import write_task
 
 
-@pytest.mark.extended
 def test_the_commit_that_was_scored_is_exported(export, hub, computed):  # noqa: F811
     _, scored, later = (
         make_model(hub.root / "org/m" / name, seed=n) for n, name in enumerate(["main", "step8", "new"])

@@ -150,19 +150,15 @@ def test_runs_of_earlier_releases_and_a_blend(export, tmp_path, version, step):
     assert ("a blend of 50% of step 4 and 50% of the base model" in card) == (version == 2)
 
 
-def _slow(*values):
-    return pytest.param(*values, marks=pytest.mark.extended)
-
-
 @pytest.mark.parametrize(
     ("family", "options"),
     [
         ("llama", {"target_modules": ["embed_tokens", "q_proj"]}),
-        _slow("llama", {"modules_to_save": ["lm_head"]}),
-        _slow("llama", {"use_dora": True}),
-        _slow("llama", {"use_rslora": True, "rank_pattern": {"q_proj": 2}}),
-        _slow("llama", {"init_lora_weights": "pissa"}),
-        *(_slow(family, options) for family in FAMILIES for options in ({}, None)),
+        ("llama", {"modules_to_save": ["lm_head"]}),
+        ("llama", {"use_dora": True}),
+        ("llama", {"use_rslora": True, "rank_pattern": {"q_proj": 2}}),
+        ("llama", {"init_lora_weights": "pissa"}),
+        *((family, options) for family in FAMILIES for options in ({}, None)),
     ],
 )
 def test_each_family_and_kind_of_adapter(export, family, options):

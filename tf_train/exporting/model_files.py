@@ -4,11 +4,15 @@ One float32 model is in memory at a time. All predictions are computed in float3
 """
 
 import gc
+import math
 import shutil
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+import torch
+from torch.nn.functional import pad
 
 from tf_train.checkpoints.generation_config import write_generation_config
 from tf_train.checkpoints.tokenizer_files import chat_template
@@ -19,13 +23,49 @@ from tf_train.engines.hf.loading import load_model
 from tf_train.errors import RunError, UserError
 from tf_train.exporting import merging
 from tf_train.exporting.destination import TOLERANCE, WrittenModel, describe_distance, tolerated_distance
-from tf_train.exporting.predictions import Predictions, probe_tokens
 from tf_train.exporting.source import ExportSource
 from tf_train.prompting.renderer import Renderer, declared_stop_tokens
 
 # Past this share of the fine-tune's effect, a dtype has rounded the fine-tune away, even if the user asked for it.
 _ROUNDED_AWAY = 0.5
 _LICENCE_FILES = ("LICENSE*", "LICENCE*", "NOTICE*")
+_EXCHANGES = [
+    ("What is 17 + 25?", "17 + 25 = 42, so the answer is 42."),
+    ("My order has not arrived. What can I do?", "I am sorry to hear that. Please send the order number to the shop."),
+    ("Write a Python function that doubles a number.", "def double(x):\n    return 2 * x"),
+]
+_PASSAGE = "The river rises in the hills north of the town, and reaches the sea after 120 kilometres."
+
+
+def probe_tokens(renderer: Renderer, vocabulary: int) -> list[list[int]]:
+    """Without tokens from `vocabulary` on, which the base model could not read."""
+    texts = [_PASSAGE]
+    for question, answer in _EXCHANGES:
+        turns = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+        has_template = renderer.tokenizer.chat_template
+        texts.append(renderer.chat_text(turns, open_turn=False) if has_template else f"{question}\n{answer}")
+    return [[each for each in renderer.encode(text) if each < vocabulary][: renderer.context_length] for text in texts]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    roots: torch.Tensor  # of each next token's probability, by position
+
+    @classmethod
+    def of(cls, model: Any, probes: list[list[int]]) -> "Predictions":
+        with torch.no_grad():
+            logits = [model(input_ids=torch.tensor([tokens]), use_cache=False).logits[0] for tokens in probes]
+        return cls(torch.cat([each.double().softmax(-1).sqrt().float() for each in logits]))
+
+    @property
+    def are_numbers(self) -> bool:
+        return bool(self.roots.isfinite().all())
+
+    def distance(self, other: "Predictions") -> float:
+        """Hellinger's, from 0 to 1, as a root mean square. Unlike a KL, it doubles when a small update does."""
+        width = max(self.roots.shape[1], other.roots.shape[1])
+        ours, theirs = (pad(each.roots, (0, width - each.roots.shape[1])) for each in (self, other))
+        return math.sqrt((ours - theirs).square().sum(1).mean().item() / 2)
 
 
 @dataclass(frozen=True)
@@ -55,31 +95,44 @@ class _Reference:
             )
 
 
-@dataclass(frozen=True)
-class _Saved:
-    dtype: str
-    reference: _Reference
-    expected: Predictions  # of the weights as they were saved
-    bfloat16_distance: float | None
-
-
-def write_model(source: ExportSource, folder: Path, dtype: str | None) -> WrittenModel:
+def write_model(source: ExportSource, folder: Path, asked: str | None) -> WrittenModel:
     renderer = _renderer(source)
     config = read_json(source.model.prompting / "config.json")
     probes = probe_tokens(renderer, (config.get("text_config") or config).get("vocab_size") or len(renderer.tokenizer))
-    saved = _write_weights(source, folder, dtype, probes)
-    _write_small_files(source, renderer, folder)
+    model, reference, exact = (_load_merged if source.checkpoint.adapter else _load_full)(source, probes)
+    source.checkpoint.check_unchanged()
+
+    @cache
+    def rounded_to(dtype: str) -> Predictions:
+        with merging.as_if_rounded(model, dtype):
+            return Predictions.of(model, probes)
+
+    own = stored_dtype(source.model_folder)
+    dtype = asked or own
+    is_rounded = dtype != "float32" and (source.checkpoint.adapter or dtype != own)
+    if is_rounded and asked:
+        if source.checkpoint.kind == "blend":  # the card states its share of the update
+            merging.round_keeping_update(model, dtype)
+        reference.require_kept(rounded_to(dtype), dtype)
+    elif is_rounded and not rounded_to(dtype).distance(exact) <= TOLERANCE * (reference.effect or 0):
+        dtype, is_rounded = "float32", False
+    expected = rounded_to(dtype) if is_rounded else exact
+    bfloat16_distance = rounded_to("bfloat16").distance(exact) if dtype == "float32" else None
+    merging.save(model, folder, dtype, exactly=not is_rounded)
+    model = None  # to make room for the written one
     gc.collect()
+
+    _write_small_files(source, renderer, folder)
     _check_tokenizer(renderer, folder)
     written = Predictions.of(merging.load_whole(folder, "the export"), probes)
-    saved.reference.require_close(written, saved.expected, "the written model")
+    reference.require_close(written, expected, "the written model")
     return WrittenModel(
-        dtype=saved.dtype,
+        dtype=dtype,
         stop_tokens=[renderer.token_text(token) or str(token) for token in declared_stop_tokens(folder)],
         checked_tokens=sum(map(len, probes)),
-        distance=written.distance(saved.reference.predictions),
-        effect=saved.reference.effect,
-        bfloat16_distance=saved.bfloat16_distance,
+        distance=written.distance(reference.predictions),
+        effect=reference.effect,
+        bfloat16_distance=bfloat16_distance,
     )
 
 
@@ -90,34 +143,6 @@ def _renderer(source: ExportSource) -> Renderer:
         named = {each["name"]: each["template"] for each in template} if isinstance(template, list) else None
         renderer.tokenizer.chat_template = named or template
     return renderer
-
-
-def _write_weights(source: ExportSource, folder: Path, asked: str | None, probes: list[list[int]]) -> _Saved:
-    own, is_adapter = stored_dtype(source.model_folder), source.checkpoint.adapter
-    dtype = asked or own
-    is_rounded = dtype != "float32" and (is_adapter or dtype != own)
-    if is_adapter:
-        model, reference, exact = _load_merged(source, probes)
-    else:
-        model, reference = _load_full(source, probes)
-        exact = reference.predictions
-    source.checkpoint.check_unchanged()
-    if is_rounded and asked and source.checkpoint.kind == "blend":  # the card states its share of the update
-        merging.round_keeping_update(model, dtype)
-
-    @cache
-    def rounded_to(dtype: str) -> Predictions:
-        with merging.as_if_rounded(model, dtype):
-            return Predictions.of(model, probes)
-
-    if is_rounded and asked:
-        reference.require_kept(rounded_to(dtype), dtype)
-    elif is_rounded and not rounded_to(dtype).distance(exact) <= TOLERANCE * (reference.effect or 0):
-        dtype, is_rounded = "float32", False
-    expected = rounded_to(dtype) if is_rounded else exact
-    bfloat16_distance = rounded_to("bfloat16").distance(exact) if dtype == "float32" else None
-    merging.save(model, folder, dtype, exactly=not is_rounded)
-    return _Saved(dtype, reference, expected, bfloat16_distance)
 
 
 def _load_merged(source: ExportSource, probes: list[list[int]]) -> tuple[Any, _Reference, Predictions]:
@@ -131,7 +156,7 @@ def _load_merged(source: ExportSource, probes: list[list[int]]) -> tuple[Any, _R
     return model, reference, exact
 
 
-def _load_full(source: ExportSource, probes: list[list[int]]) -> tuple[Any, _Reference]:
+def _load_full(source: ExportSource, probes: list[list[int]]) -> tuple[Any, _Reference, Predictions]:
     base = None
     if source.base and source.checkpoint.step:
         base = Predictions.of(load_model(source.base.folder, "float32", name=source.base.name), probes)
@@ -139,7 +164,7 @@ def _load_full(source: ExportSource, probes: list[list[int]]) -> tuple[Any, _Ref
     model = merging.load_whole(source.model_folder, source.checkpoint.name)
     reference = _reference(source, Predictions.of(model, probes), base)
     tie_if_equal(model, model.config)
-    return model, reference
+    return model, reference, reference.predictions
 
 
 def _reference(source: ExportSource, predictions: Predictions, base: Predictions | None) -> _Reference:
