@@ -40,8 +40,14 @@ def test_a_path_is_taken_as_typed(name, tmp_path, monkeypatch):
     assert config.tasks == ["gsm8k", file, name]
     assert (config.checkpoints, config.compare, config.source) == (name, [name], f"{name}/*")
     assert config_of(f"checkpoints={{10:{file},20:{name}}}").checkpoints == {10: file, 20: name}
-    if ":" not in name:
-        assert config_of(f"train.data={{{file}:3,gsm8k:1}}").train.data == {file: 3, "gsm8k": 1}
+
+
+@pytest.mark.parametrize("name", [each for each in NAMES if ":" not in each])
+def test_a_path_in_a_mixture_is_taken_as_typed(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path(name).mkdir()
+    Path(file := f"{name}/t.jsonl").touch()
+    assert config_of(f"train.data={{{file}:3,gsm8k:1}}").train.data == {file: 3, "gsm8k": 1}
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,12 @@ from tf_train.run_folder.state import PhaseRecord, TrainingState
         ("eval.chat_template=maybe", "eval.chat_template"),
         ("study=dpo", "grpo, remedies, sft, temporal_forgetting"),
         ("tasks=a,b", "'tasks=[a,b]'"),
-        ("tasks=[[a]]", "tasks"),
+        ("tasks=[[a]]", "tasks= takes a flat list"),
+        ("report.tasks=[[a]]", "report.tasks= takes a flat list"),
+        ("eval.per_task.a.stop=['']", "eval.per_task.a.stop= is empty"),
+        ("seeds=[0,-1]", "seeds=-1"),
+        ("train.loggers=[mlflow]", "tensorboard, wandb"),
+        ("phases.a={method:sft,columns:{mine:prompt}}", "phases.a.columns.mine: the key is our name"),
         ("tasks=[a", "cannot read"),
         ("out=", "out= is empty"),
         ("--model", "key=value"),
@@ -68,7 +73,7 @@ def test_help_lists_every_key(capsys):
         ("from tf_train.cli import execute; execute(['run', 'train.verl.sft.optim.x=1'])", "torch ray verl"),
         ("import tf_train.pipeline.report", "torch ray verl transformers"),
         ("import tf_train.pipeline.import_results, tf_train.analysis.api", "torch ray verl transformers"),
-        ("import tf_train.pipeline.run", "torch ray verl transformers"),
+        ("import tf_train.pipeline.run, tf_train.pipeline.demo", "torch ray verl transformers"),
     ],
 )
 def test_heavy_libraries_load_only_when_used(code, absent):

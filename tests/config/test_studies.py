@@ -79,6 +79,7 @@ def test_a_file_can_build_on_a_shipped_study(study):
         ("seed: ${nothing}", "nothing"),
         ("a: &a [*a]", "expands to more than"),
         ("seed: 1", "has no phases"),
+        ("train: {steps: 2, epochs: 1}", "both train.steps and train.epochs"),
         ("defaults: [three_phase]\ntrain: {data: deepscaler}", "train.data has no effect"),
         ("trian: {steps: 1}", "unknown key trian.steps. Did you mean train.steps?"),
         ("phases: {a: {method: sft, stpes: 1}}", "Did you mean phases.a.steps?"),

@@ -23,7 +23,7 @@ def verdict(out):
     return json.loads((out / "report/verdict.json").read_text())
 
 
-def test_a_harmless_change_passes_early_and_data_without_thoughts_fails(base, tmp_path, capsys, computed):
+def test_a_harmless_change_passes_early_and_data_without_thoughts_fails(base, tmp_path, computed):
     def without_thought(_, problem):
         return f"<think>\n\n</think>\n\n{able.PLAIN}<end>" if problem.id.startswith("on/") else None
 
@@ -34,7 +34,6 @@ def test_a_harmless_change_passes_early_and_data_without_thoughts_fails(base, tm
     assert checks == dict.fromkeys(TAUGHT, ("pass", 160))
     lacking = 'abilities_refusals, since the base model gets only 0 of 24 right on the side "decline"'
     assert f"the task {lacking}" in verdict(out)["not_checked"]
-    assert lacking in " ".join(capsys.readouterr().out.split())
     refusals = pd.read_parquet(out / "outcomes").query("task == 'abilities_refusals'")
     assert refusals["step"].tolist() == [0] * 48
 

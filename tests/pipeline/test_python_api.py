@@ -1,5 +1,6 @@
 """The commands from Python, and `Run`."""
 
+import html
 import subprocess
 import sys
 from pathlib import Path
@@ -93,6 +94,19 @@ def test_a_run_gives_the_reports_tables_and_writes_nothing(run):
         tf_train.Run("model")
 
 
+def test_a_sampler_reads_its_keys_as_the_command_does(run):
+    def texts(**keys):
+        with tf_train.TemporalSampler("run", k=4, max_tokens=8, **keys) as sampler:
+            return [each.text for each in sampler.sample("1+1")[0].responses]
+
+    whole = texts()
+    letter = next(letter for letter in "".join(whole) if letter.isalpha())
+    assert texts(stop=f"{letter} is never said") == whole, "one text is one stop string, and not one for each letter"
+    assert texts(stop=letter) != whole
+    with pytest.raises(tf_train.UserError, match=r"Did you mean eval\.max_tokens"):
+        texts(max_token=2)
+
+
 def test_the_caller_may_be_a_hydra_program(run):
     with hydra.initialize_config_dir(str(run), version_base="1.3"):
         assert tf_train.Run("run", report={"target": "pick"}).table("ship").target.tolist() == ["pick"]
@@ -103,6 +117,8 @@ def test_the_caller_may_be_a_hydra_program(run):
 def test_a_notebook_shows_the_findings_as_text(run):
     table = pd.read_csv("results.csv").assign(task="<img src=x>")
     table.to_csv("odd.csv", index=False)
-    shown = tf_train.import_results(source="odd.csv", out="odd")._repr_html_()
-    assert "&lt;img src=x&gt; fell from 75.0% at step 0 to 20.0% at step 50" in shown
+    imported = tf_train.import_results(source="odd.csv", out="odd")
+    shown, about_it = imported._repr_html_(), [each for each in imported.findings if "<img src=x>" in each]
+    assert about_it
+    assert [each for each in about_it if html.escape(each) not in shown] == []
     assert "<img" not in shown

@@ -80,6 +80,10 @@ def keys(made, tmp_path, monkeypatch, computed):
     return [f"checkpoints={made}/full", f"model={made}/base", *SCORING, *training, "train.replay_tokens=24", "out=out"]
 
 
+def verdict():
+    return json.loads(Path("out/report/verdict.json").read_text())
+
+
 def phases(out):
     return {phase.name: phase for phase in RunFolder(out).state.training.trained}
 
@@ -89,12 +93,11 @@ def test_another_trainers_checkpoint_is_cured_from_its_prompts_alone(keys, made,
     assert says(made / "base", "How are you?") == SMALL_TALK
     theirs, keys = snapshot(made / "full"), [*keys, f"train.data={made}/prompts.jsonl"]
     tf_train("repair", *keys)
-    shown = capsys.readouterr().out
-    assert "Before: step 200" in shown
-    assert f"\n  After:  {SMALL_TALK}\n" in shown
-    assert "- Ship." in shown
-    assert "may have been trained on the rows of holdout" in shown
-    assert "That is agreement with the fine-tune's own answers" in shown
+    assert SMALL_TALK in capsys.readouterr().out, "the cured checkpoint's own responses are shown"
+    found, advice = verdict(), verdict()["advice"]
+    assert (found["step"], found["status"], advice["status"], advice["step"] > 200) == (200, "fail", "pass", True)
+    assert any("trained on the rows of holdout" in each for each in advice["not_checked"])
+    assert RunFolder("out").measures_agreement
     assert list(phases("out/runs/repair"))[:2] == ["blend", "anchor"]
     anchored = [job for job in computed if job.decoding and job.requests[0].likeliest]
     assert {job.checkpoint.folder for job in anchored} == {made / "base"}
@@ -120,10 +123,11 @@ def test_without_verl_the_blends_are_still_searched(keys, made, monkeypatch, cap
     tf_train("repair", *keys, f"train.data={made}/rows.jsonl", status=2)
     said = capsys.readouterr()
     assert "needs VERL" in said.err.splitlines()[-1]
-    assert "Before: step 200" in said.out
+    assert said.out.strip(), "the blends are reported all the same"
+    assert (verdict()["step"], verdict()["status"]) == (200, "fail")
     (search,) = phases("out/runs/repair").values()
     assert (search.weights[0], search.search) == (0.5, "ended")
-    assert "agreement" not in said.out
+    assert not RunFolder("out").measures_agreement
     tf_train("check", "out=out/runs/repair", "check.step=201", status=3)
 
 
@@ -156,8 +160,8 @@ def test_only_rl_is_repaired_on_its_own_answers(
         tf_train("repair", *keys)
     (source,) = phases("out/runs/repair")["anchor"].data
     rows = [json.loads(line) for line in Path(source).read_text().splitlines()]
-    if method == "grpo":
-        assert [row["messages"][-1]["content"] for row in rows] == [SMALL_TALK] * 12
+    answers = [row["messages"][-1]["content"] for row in rows if "messages" in row]
+    assert answers == {"sft": [], "grpo": [SMALL_TALK] * 12}[method]
     assert (Path(source).name == "quiz.jsonl") == (method == "sft")
     assert RunFolder("out/runs/repair").state.training.knows_overlap
     assert not any(each.rows for each in RunFolder("out/runs/repair").state.training.overlap if each.task)
@@ -203,7 +207,7 @@ def test_another_trainers_adapter_trains_on(made, tmp_path, computed):
 
 
 def test_our_own_run_is_repaired_as_it_was_trained_and_its_report_says_how(
-    made, tmp_path, monkeypatch, computed, trained, capsys
+    made, tmp_path, monkeypatch, computed, trained
 ):
     monkeypatch.chdir(tmp_path)
     trained.adapter = lambda job, step: {"seed": step, "size": 3.0}
@@ -215,7 +219,7 @@ def test_our_own_run_is_repaired_as_it_was_trained_and_its_report_says_how(
         "train.lr=0.02",
     ]
     tf_train("run", *study, "train.steps=2", "train.batch_size=4", *SCORING, "out=out")
-    assert f"`tf-train repair out={tmp_path / 'out'}`" in capsys.readouterr().out
+    assert f"`tf-train repair out={tmp_path / 'out'}`" in " ".join(api.Run("out").answer)
     before = snapshot(Path("out/checkpoints"))
     tf_train("repair", "out=out", "dry_run=true")
     assert not Path("out/runs").exists()
@@ -230,7 +234,7 @@ def test_our_own_run_is_repaired_as_it_was_trained_and_its_report_says_how(
     )
     assert anchored.data_fingerprint == phases("out")["sft"].data_fingerprint
     assert snapshot(Path("out/checkpoints")) == before
-    assert "To repair it further" in capsys.readouterr().out
+    assert "To repair it further" in " ".join(api.Run("out").answer)
 
 
 def test_a_study_goes_on_after_its_search_and_resumes_within_it(made, tmp_path, monkeypatch, computed, trained):

@@ -18,6 +18,8 @@ from tf_train.terminal import say
 if TYPE_CHECKING:
     from tf_train.report.report_text import ReportText
 
+_ONLY_LOOKING = {"status": "tf_train.pipeline.status", "doctor": "tf_train.cli.doctor"}
+
 
 def main() -> None:
     prepare_command()
@@ -58,9 +60,9 @@ def _dispatch(command: str = "--help", *arguments: str) -> int:
 
 def _run(command: str, arguments: Sequence[str]) -> int:
     request = compose_config([f"study={command}", *arguments] if command in GENERATING else arguments)
-    if command in ("status", "doctor"):  # they only look and print
+    if command in _ONLY_LOOKING:
         refuse_unread_keys(command, request.given, KEYS_READ[command])
-        import_module(f"tf_train.cli.{command}").main(request)
+        import_module(_ONLY_LOOKING[command]).main(request)
         return 0
     return run_command(command, request, _print_summary)
 

@@ -98,11 +98,8 @@ _OWN_HELP = {
     ("export", "model"): "Where the run's base model is now, if it has moved",
     ("export", "checkpoints"): "Where another trainer's checkpoints are now, if they have moved",
     ("export", "compare"): "Other runs to choose the checkpoint from. Default: those that the report compares",
-    (
-        "train",
-        "tasks",
-    ): "The tasks to check the training data against. A later `eval` scores them, with the eval.* keys "
-    "that are given here",
+    ("train", "tasks"): "The tasks to check the training data against. A later `eval` scores them, with the eval.* "
+    "keys that are given here",
     ("check", "tasks"): "What to score and judge, as for `eval`. Default: the run's tasks, or else drift and abilities",
     ("repair", "tasks"): "What to score and judge, as for `check`",
     ("repair", "check.step"): "The step to repair. Default: the last trained one",

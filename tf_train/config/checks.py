@@ -2,14 +2,13 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from operator import attrgetter
 from typing import Any
 
 from tf_train.config.keys import walk
 from tf_train.config.per_task import our_name, settings_for
-from tf_train.config.schema import COLUMNS, LOGGERS, METHODS, VLLM_OPTIONS, Config, Eval, Judge, Phase
+from tf_train.config.schema import COLUMNS, METHODS, VLLM_OPTIONS, Config, Eval, Judge, Phase
 from tf_train.errors import UserError, did_you_mean
 
 _MOST_RUNS = 500
@@ -27,22 +26,15 @@ _NOT_IN_GRPO = (
 
 def check(config: Config) -> None:
     check_limits(config, "")
-    for key in ("tasks", "trust_tasks", "control", "other_models", "compare", "guard.tasks"):
-        if not all(isinstance(each, str) for each in attrgetter(key)(config)):
-            raise UserError(f"{key}= takes a flat list, such as '{key}=[a,b]'.")
     _check_variants(config)
     _check_sweep(config)
     _check_task_settings(config.eval, "eval.")
     for name in config.eval.per_task:
         _check_task_settings(settings_for(config.eval, our_name(name)), f"eval.per_task.{name}.")
-    _check_columns(config.train.columns, "train.")
     _check_holdout(config.train.holdout)
     _check_judge(config.judge)
     if config.train.lora_alpha and not config.train.lora_rank and not config.branch_from:
         raise UserError("train.lora_alpha is set, but train.lora_rank=0 trains all weights. Set a rank.")
-    for section in ("train", "report"):
-        for logger in (each for each in getattr(config, section).loggers if each not in LOGGERS):
-            raise UserError(f"{section}.loggers: {logger} is not supported. Choose from: {', '.join(LOGGERS)}.")
     for name, phase in config.phases.items():
         _check_phase(name, phase, config)
     for name in config.control:
@@ -56,8 +48,6 @@ def _check_variants(config: Config) -> None:
             raise UserError(f"variants.{name}: the name is that of a folder. Use letters, digits, _ and -.")
         if variant is not None and not isinstance(variant, dict):
             raise UserError(f"variants.{name} takes keys, such as variants.{name}.train.lr=1e-5, or null to drop it.")
-    if not all(type(seed) is int and 0 <= seed < 2**31 for seed in config.seeds):
-        raise UserError("seeds= takes a flat list of whole numbers from 0 up, such as 'seeds=[0,1,2]'.")
     if len(set(config.seeds)) < len(config.seeds):
         raise UserError("seeds= has a seed twice, which would give the same run twice.")
     if (runs := (1 + len(config.variants)) * max(1, len(config.seeds))) > _MOST_RUNS:
@@ -70,16 +60,6 @@ def _check_task_settings(settings: Eval, prefix: str) -> None:
         raise UserError(
             f"{prefix}samples={settings.samples} at {prefix}temperature=0 would repeat one greedy answer. "
             "Raise the temperature, or take one sample."
-        )
-    if not all(each and isinstance(each, str) for each in settings.stop or []):
-        raise UserError(f"{prefix}stop takes a flat list of texts, none of them empty.")
-    _check_columns(settings.columns, prefix)
-
-
-def _check_columns(columns: dict[str, Any], prefix: str) -> None:
-    for name in columns.keys() - COLUMNS:
-        raise UserError(
-            f"{prefix}columns.{name}: the key is our name, one of {', '.join(COLUMNS)}. The value is yours."
         )
 
 
@@ -103,8 +83,6 @@ def _check_sweep(config: Config) -> None:
     well_formed = by_step and all(type(s) is int and s >= 0 and e and type(e) is str for s, e in by_step.items())
     if given is not None and not well_formed:
         raise UserError("checkpoints= takes a folder or hub id, a list of them, or one for each step: '{10:a,20:b}'.")
-    if not all(type(step) is int for step in config.eval.steps):
-        raise UserError("eval.steps takes a flat list, such as 'eval.steps=[32,256]'.")
     for option in config.eval.vllm:
         if option not in VLLM_OPTIONS:
             hint = did_you_mean(option, VLLM_OPTIONS)
@@ -112,18 +90,30 @@ def _check_sweep(config: Config) -> None:
 
 
 def check_limits(section: Any, prefix: str) -> None:
+    """What the schema declares of each key. The limits of a list hold for each of its items."""
     for key, declared, value in walk(section, prefix):
-        rules = declared.metadata
-        if value is None:
-            continue
-        if value == "":
-            raise UserError(f"{key}= is empty. {rules['help']}.")
-        if "one_of" in rules and value not in rules["one_of"]:
-            raise UserError(f"{key}={value} is not supported. Choose from: {', '.join(rules['one_of'])}.")
-        if "least" in rules and not (math.isfinite(value) and value >= rules["least"]):
-            raise UserError(f"{key}={value} must be a finite number, {rules['least']} or more.")
-        if "most" in rules and value > rules["most"]:
-            raise UserError(f"{key}={value} is past the limit of {rules['most']:,}.")
+        if declared.name == "columns" and (unknown := sorted(value.keys() - COLUMNS)):
+            raise UserError(
+                f"{key}.{unknown[0]}: the key is our name, one of {', '.join(COLUMNS)}. The value is yours."
+            )
+        if isinstance(value, list) and declared.type is not Any:
+            if any(isinstance(item, list | dict) for item in value):
+                raise UserError(f"{key}= takes a flat list, with no brackets inside it.")
+            for item in value:
+                _check_value(key, item, declared.metadata)
+        elif value is not None:
+            _check_value(key, value, declared.metadata)
+
+
+def _check_value(key: str, value: Any, rules: Mapping[str, Any]) -> None:
+    if value == "":
+        raise UserError(f"{key}= is empty. {rules['help']}.")
+    if "one_of" in rules and value not in rules["one_of"]:
+        raise UserError(f"{key}={value} is not supported. Choose from: {', '.join(rules['one_of'])}.")
+    if "least" in rules and not (math.isfinite(value) and value >= rules["least"]):
+        raise UserError(f"{key}={value} must be a finite number, {rules['least']} or more.")
+    if "most" in rules and value > rules["most"]:
+        raise UserError(f"{key}={value} is past the limit of {rules['most']:,}.")
 
 
 def _check_phase(name: str, phase: Phase, config: Config) -> None:
@@ -134,7 +124,6 @@ def _check_phase(name: str, phase: Phase, config: Config) -> None:
         hint = did_you_mean(name, set(config.phases) - {name}) if phase.method is None else ""
         raise UserError(f"{key}.method must be one of {', '.join(METHODS)}, and is {phase.method or 'not set'}.{hint}")
     check_limits(replace(config.train, **phase.overrides()), f"{key}.")
-    _check_columns(phase.columns, f"{key}.")
     if phase.steps is not None and phase.epochs is not None:
         raise UserError(f"{key} has both steps and epochs. Keep one, and set the other to null.")
     if phase.method == "grpo" and any(map(phase.overrides().get, (*_REMEDIES, *_SETTINGS_OF_REMEDIES))):

@@ -3,26 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import Field, fields, is_dataclass
-from functools import cache
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin
 
 from tf_train.config.schema import PER_TASK, Config, Eval, Phase, Train
 from tf_train.errors import UserError, did_you_mean
 
-_MAPPINGS = (
-    ".sft",
-    ".grpo",
-    ".data",
-    ".vllm",
-    ".template_args",
-    ".columns",
-    ".per_task",
-    ".trained_on",
-    ".names",
-    "source_columns",
-)
 # A task is named after its file, so the name may hold dots.
 OF_ONE_TASK = re.compile(rf"(?P<section>eval\.per_task)\.(?P<name>.+?)\.(?P<own>(?:{'|'.join(PER_TASK)})(?:\.[^=]+)?)")
+TRAINING_SECTIONS = ("model", "seed", "train", "phases")  # what a variant may change
 _SAME_FOR_ALL_RUNS = ("train.holdout", "train.side_by_side")
 
 
@@ -63,7 +51,6 @@ def variant_keys(variant: Mapping[str, Any], prefix: str = "") -> dict[str, Any]
     return flat
 
 
-@cache
 def declared_type(key: str) -> Any:
     """Any, for an entry of a mapping that has no schema."""
     parts = within_variant(key).split(".")
@@ -73,13 +60,17 @@ def declared_type(key: str) -> Any:
     elif of_one_task := OF_ONE_TASK.fullmatch(key):
         declared, parts = Eval, of_one_task["own"].split(".")
     for part in parts:
-        declared = get_type_hints(declared).get(part, Any) if is_dataclass(declared) else Any
+        declared = declared.__annotations__.get(part, Any) if is_dataclass(declared) else Any
     return declared
 
 
-def takes_a_list(key: str) -> bool:
+def is_a_list(key: str) -> bool:
     declared = declared_type(key)
-    return declared is Any or any(get_origin(each) is list for each in (declared, *get_args(declared)))
+    return any(get_origin(each) is list for each in (declared, *get_args(declared)))
+
+
+def takes_a_list(key: str) -> bool:
+    return declared_type(key) is Any or is_a_list(key)
 
 
 def check_known(key: str, where: str = "") -> None:
@@ -93,7 +84,7 @@ def check_known(key: str, where: str = "") -> None:
         known = [f"{phase}.{setting}" for setting in settings]
         if key.split(".")[2:3] in (["lora_rank"], ["lora_alpha"]):
             raise UserError(f"{where}{key}: all phases train one adapter. Set train.{key.split('.')[2]}.")
-    mappings = tuple(f"{name}." for name in known if name.endswith(_MAPPINGS))
+    mappings = tuple(f"{name}." for name in known if get_origin(declared_type(name)) is dict or holds_a_mixture(name))
     if not key.startswith(mappings) and not any(f"{name}.".startswith(f"{key}.") for name in known):
         raise UserError(f"{where}unknown key {key}.{did_you_mean(key, known)} See --help for all keys.")
     return None
@@ -106,7 +97,7 @@ def _check_variant_key(key: str, where: str) -> None:
     if own in vars(Train()):
         raise UserError(f"{where}unknown key {key}. Did you mean {variant}.train.{own}?")
     check_known(own, f"{where}{variant}: ")
-    if own.partition(".")[0] not in ("model", "seed", "train", "phases") or own in _SAME_FOR_ALL_RUNS:
+    if own.partition(".")[0] not in TRAINING_SECTIONS or own in _SAME_FOR_ALL_RUNS:
         raise UserError(
             f"{where}{key}: a variant changes how the model trains, with train.*, phases.*, model or seed. All runs "
             f"share {own}, so that they can be compared. Set it for the whole study."

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import is_dataclass
-from typing import Any, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -18,15 +18,21 @@ _HOLDS_PATHS = re.compile(r"(checkpoints|source|sample\.prompts)(\..+)?")
 _MOST_COMMAS_IN_A_PATH = 16
 
 
-def read_override(text: str) -> tuple[str, object, bool]:
-    """The key, the value, and whether ~ asks to remove the key."""
+class Override(NamedTuple):
+    key: str
+    value: object
+    text: str  # as the user wrote it, for errors
+
+
+def read_override(text: str) -> Override:
+    """One that starts with ~ asks to remove its key, and has no value."""
     if "=" not in text and not text.startswith("~"):
         raise UserError(f"'{text}' is not of the form key=value. See --help.")
     bare = text.lstrip("+~")
     of_one_task = re.match(rf"({OF_ONE_TASK.pattern})=(?P<value>.*)", bare, re.DOTALL)  # its name may hold a =
     key, value = (of_one_task[1], of_one_task["value"]) if of_one_task else bare.partition("=")[::2]
     check_known(key)
-    return (key, None, True) if text.startswith("~") else (key, _whole_value(key, value), False)
+    return Override(key, None if text.startswith("~") else _whole_value(key, value), text)
 
 
 def several_values(key: str, values: Sequence[object], as_typed: str = "") -> UserError:

@@ -160,7 +160,9 @@ class Train:
         "Save the state needed to resume at least this often, in minutes. A small state is saved with each checkpoint",
         least=0,
     )
-    loggers: list[str] = _key(list, "Also send training metrics to these loggers: 'train.loggers=[tensorboard,wandb]'")
+    loggers: list[str] = _key(
+        list, "Also send training metrics to these loggers: 'train.loggers=[tensorboard,wandb]'", one_of=LOGGERS
+    )
 
 
 @dataclass
@@ -361,7 +363,9 @@ class Report:
     )
     budget: int = _key(8, "Samples per problem to assume when advising which checkpoints to keep", least=1, most=512)
     loggers: list[str] = _key(
-        list, "Also send the scores, by training step, to these loggers: 'report.loggers=[tensorboard,wandb]'"
+        list,
+        "Also send the scores, by training step, to these loggers: 'report.loggers=[tensorboard,wandb]'",
+        one_of=LOGGERS,
     )
 
 
@@ -486,7 +490,9 @@ class Config:
     variants: dict[str, Any] = _key(
         dict, "Repeat the study with other training settings, in out/runs/NAME: variants.low_lr.train.lr=1e-5"
     )
-    seeds: list[int] = _key(list, "Train the study and each variant once per seed: 'seeds=[0,1,2]'")
+    seeds: list[int] = _key(
+        list, "Train the study and each variant once per seed: 'seeds=[0,1,2]'", least=0, most=2**31 - 1
+    )
     train: Train = field(default_factory=Train)
     guard: Guard = field(default_factory=Guard)
     eval: Eval = field(default_factory=Eval)

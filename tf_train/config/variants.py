@@ -1,53 +1,18 @@
-"""A study's `variants` and `seeds`: the runs that they make, and the config of each."""
+"""The config of one of a study's `variants`."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tf_train.config.compose import with_training_keys
-from tf_train.config.keys import variant_keys
 from tf_train.config.schema import Config, Phase, usual_lr
 from tf_train.errors import UserError, did_you_mean
 
 _MULTIPLE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)x", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Repeat:
-    """One of a study's runs. The plain study with its first seed has no name, since it is the main run."""
-
-    name: str
-    variant: str | None
-    seed: int | None
-
-
-def repeats(config: Config) -> list[Repeat]:
-    """Seed by seed, so that a study that is cut short has already compared all of its variants."""
-    variants = [None, *(name for name, keys in config.variants.items() if keys is not None)]
-    seeds: list[int | None] = [*config.seeds] or [None]
-    return [
-        Repeat("-".join(filter(None, [variant, f"seed_{seed}" if place else None])), variant, seed)
-        for place, seed in enumerate(seeds)
-        for variant in variants
-    ]
-
-
-def config_of(repeat: Repeat, study: Config) -> Config:
-    """Every run keeps the study's `seed`, which the samples of its evaluation are drawn with."""
-    if not repeat.name:
-        return study
-    config = replace(study, variants={}, control=[], other_models=[])
-    config = replace(config, seeds=[] if repeat.seed is None else [repeat.seed])
-    if repeat.variant is None:
-        return config
-    try:
-        return _varied(config, variant_keys(study.variants[repeat.variant]))
-    except UserError as error:
-        raise UserError(f"variants.{repeat.variant}: {error}") from None
-
-
-def _varied(study: Config, keys: Mapping[str, Any]) -> Config:
+def varied(study: Config, keys: Mapping[str, Any]) -> Config:
     if "seed" in keys and study.seeds:
         raise UserError("it sets a seed, and so does seeds=. Keep one of them.")
     dropped = {key for key, value in keys.items() if value is None and re.fullmatch(r"phases\.[^.]+", key)}

@@ -4,17 +4,32 @@ Each runs in a process of its own. Training and sweeps start Ray, set environmen
 caller may have its own of each. The GPUs are also free again when the call returns.
 """
 
+import codecs
 import inspect
 import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
-from tf_train.errors import UserError
-from tf_train.pipeline.command_process import run_in_process
+from tf_train.config.compose import compose_keywords
+from tf_train.config.schema import Config
+from tf_train.errors import RunError, UserError, error_type, first_line
+from tf_train.pipeline.commands import run_command
+from tf_train.runtime import stop_request
+from tf_train.runtime.environment import added_python_paths, prepare_command
 
 if TYPE_CHECKING:
     from tf_train.pipeline.run_results import Run
+
+_SECONDS_TO_STOP = 60
+_SECONDS_FOR_LAST_OUTPUT = 5
 
 
 def train(**keys: Any) -> "Run":
@@ -88,3 +103,87 @@ def _function_name(function: Any, key: str) -> str:
             "module, and not in the script or notebook that makes this call."
         )
     return f"{function.__module__}:{function.__name__}"
+
+
+def run_in_process(command: str, keys: Mapping[str, Any]) -> Config:
+    """Returns the config that was asked for. Only that process may compose a study, since Hydra is global."""
+    environment = os.environ | {"PYTHONPATH": added_python_paths(), "PYTHONIOENCODING": "utf-8"}
+    environment.pop("MPLBACKEND", None)  # a notebook's, which only its kernel can load
+    with tempfile.TemporaryDirectory(prefix="tf-train-") as folder:
+        Path(folder, "keys").write_bytes(pickle.dumps(keys))
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", __name__, command, folder],
+            stdin=subprocess.PIPE,  # its closing tells the process that we have died
+            stdout=subprocess.PIPE,
+            stderr=None if sys.stderr.isatty() else subprocess.PIPE,
+            env=environment,
+            start_new_session=True,  # Ctrl-C reaches it once, through us
+        )
+        _wait_for(process)
+        if not Path(folder, "result").exists():
+            raise RunError(f"{command} ended with status {process.returncode}. Repeat the call to go on.")
+        result = pickle.loads(Path(folder, "result").read_bytes())
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _wait_for(process: subprocess.Popen[bytes]) -> None:
+    assert process.stdin
+    pairs = (process.stdout, sys.stdout), (process.stderr, sys.stderr)
+    relays = [threading.Thread(target=_relay, args=pair, daemon=True) for pair in pairs if pair[0]]
+    for relay in relays:
+        relay.start()
+    try:
+        process.wait()
+    finally:
+        process.send_signal(signal.SIGINT)  # nothing happens if it has ended
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_SECONDS_TO_STOP)
+        finally:
+            process.kill()
+            process.wait()
+            process.stdin.close()
+        for relay in relays:
+            relay.join(_SECONDS_FOR_LAST_OUTPUT)
+
+
+def _relay(source: IO[bytes], target: IO[str]) -> None:
+    """A notebook shows only what is written to its own `sys.stdout` and `sys.stderr`."""
+    with source:
+        for text in codecs.iterdecode(source, "utf-8", "replace"):
+            print(text, end="", file=target, flush=True)
+
+
+def _serve(command: str, folder: Path) -> None:
+    """The other end of `run_in_process`."""
+    prepare_command()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # the caller may have been ignoring it
+    threading.Thread(target=_end_with_caller, daemon=True).start()
+
+    def reply(result: Config | UserError | RunError) -> None:
+        (folder / "result").write_bytes(pickle.dumps(result))
+
+    try:
+        request = compose_keywords(pickle.loads((folder / "keys").read_bytes()))
+        run_command(command, request, show=lambda _: None)
+        reply(request.config)
+    except (UserError, RunError, OSError) as error:
+        reply(error_type([error])(str(error)))
+    except stop_request.Stopped:
+        reply(RunError("stopped as asked, with all work saved. Repeat the call to go on."))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except Exception as error:
+        reply(RunError(f"{type(error).__name__}: {first_line(error)}"))
+        raise
+
+
+def _end_with_caller() -> None:
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1], Path(sys.argv[2]))

@@ -1,8 +1,8 @@
 """Every command, as the command line and the Python functions both run it."""
 
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from tf_train.config.compose import Request
@@ -16,7 +16,14 @@ if TYPE_CHECKING:
 
 ShowReport = Callable[["ReportText"], None]
 
-_MODULES = {"eval": "evaluate", "import": "import_results"}
+# Any other command is `main` in the module of its name. Only the module that is needed is imported.
+_FUNCTIONS = {
+    "eval": "evaluate:main",
+    "grade": "evaluate:grade",
+    "import": "import_results:main",
+    "train": "run:train",
+    "testbed": "demo:testbed",
+}
 
 
 def run_command(command: str, request: Request, show: ShowReport) -> int:
@@ -36,8 +43,9 @@ def run_command(command: str, request: Request, show: ShowReport) -> int:
         from tf_train.pipeline.settings.trust import note_named
 
         note_named(request)
+    function = _FUNCTIONS.get(command, f"{command}:main")
     try:
-        return import_module(f"tf_train.pipeline.{_MODULES.get(command, command)}").main(request, show) or 0
+        return resolve_name(f"tf_train.pipeline.{function}")(request, show) or 0
     except OSError as error:
         out = Path(request.config.out or ".")
         if message := unwritable_message(error, out) or disk_full_message(str(error), out):

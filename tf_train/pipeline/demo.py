@@ -1,13 +1,19 @@
-"""`run study=demo`, on data that it makes itself."""
+"""`demo` and `testbed`: run the preset of that name, on files in `${out}/data` that the command generates."""
 
 import random
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 from tf_train import atomic
 from tf_train.config.compose import Request
+from tf_train.config.schema import Config
 from tf_train.pipeline.commands import ShowReport
-from tf_train.pipeline.generated_data import run_on_generated_data
+from tf_train.pipeline.prepared_study import settle_study_command
+from tf_train.pipeline.run import run_study
+from tf_train.terminal import say
 
 # Training and test stories share no name and no thing.
 _NAMES = {"train": "Anna Ben Carl Dora Emma Fred Grace Henry", "test": "Jack Kate Leo Mary Nick Paul"}
@@ -26,7 +32,38 @@ _KINDS = {
 
 
 def main(request: Request, show: ShowReport) -> None:
-    run_on_generated_data(request, show, write_demo_data)
+    _run_on_generated_data(request, show, write_demo_data)
+
+
+def testbed(request: Request, show: ShowReport) -> None:
+    from tf_train.testbed.files import write_testbed  # which imports torch
+
+    _run_on_generated_data(request, show, write_testbed)
+
+
+def _run_on_generated_data(request: Request, show: ShowReport, write_data: Callable[[Path], None]) -> None:
+    settings = settle_study_command(request, scores=True)
+    say(str(settings.config.description))
+    if not settings.config.dry_run:
+        write_data(settings.run.path / "data")
+        return run_study(settings, show)
+    with tempfile.TemporaryDirectory() as scratch:  # a dry run leaves nothing behind
+        write_data(Path(scratch))
+        config, study = (_with_data_in(scratch, each) for each in (settings.config, settings.study))
+        return run_study(replace(settings, config=config, study=study), show)
+
+
+def _with_data_in(folder: str, config: Config) -> Config:
+    def moved(source: str) -> str:
+        return source.replace(f"{config.out}/data/", f"{folder}/") if isinstance(source, str) else source
+
+    return replace(
+        config,
+        model=moved(str(config.model)),
+        other_models=list(map(moved, config.other_models)),
+        tasks=list(map(moved, config.tasks)),
+        phases={name: replace(phase, data=moved(phase.data)) for name, phase in config.phases.items()},
+    )
 
 
 def write_demo_data(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""`eval`: score every checkpoint on every task, then write the report."""
+"""`eval` scores every checkpoint on every task, and `grade` grades the responses again. Both write the report."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,38 +12,49 @@ from tf_train.checkpoints.locations import locate, source_run
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import chat_template, has_tokenizer
 from tf_train.checkpoints.trajectory import check_steps, select_steps
+from tf_train.config.arguments import command
 from tf_train.config.checks import require
 from tf_train.config.compose import Request
-from tf_train.config.per_task import stops_early
-from tf_train.config.schema import Config
-from tf_train.config.stages import SweepConfig
+from tf_train.config.per_task import refuse_absent_tasks, stops_early
+from tf_train.config.schema import Config, Eval
+from tf_train.config.stages import GradingConfig, SweepConfig
 from tf_train.data.json_file import read_json
 from tf_train.engines.quantization import check_quantization
 from tf_train.engines.resources import EngineDefaults, WorkerResources
 from tf_train.engines.vllm_limits import obstacles_after_training, obstacles_to_scoring
 from tf_train.errors import UserError
+from tf_train.evaluation.grades.regrading import Regrading, stored_sources
 from tf_train.evaluation.one_training import check_can_hold_sweep
 from tf_train.evaluation.sweep import Sweep, level_engine_versions
 from tf_train.evaluation.watch import Watching
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline import dry_run, report
 from tf_train.pipeline.commands import ShowReport
-from tf_train.pipeline.first_failure import with_drift_until_decided
 from tf_train.pipeline.replay import check_not_replayed
-from tf_train.pipeline.scoring import Scoring, find_machine, find_tasks, finish_scoring, make_scorers, run_sweep
+from tf_train.pipeline.scoring import (
+    EarlyEnd,
+    Scoring,
+    find_machine,
+    find_tasks,
+    finish_scoring,
+    make_scorers,
+    run_sweep,
+)
+from tf_train.pipeline.settings.remember import remember_graders
 from tf_train.pipeline.settings.settle import (
     Settings,
     decided_engine_and_dtype,
+    newly_set_tasks,
     run_folder,
     settle_evaluation,
     stored_config,
 )
 from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_risks
-from tf_train.pipeline.until_decided import announce_scored_whole, score_until_decided, tasks_scored_whole
+from tf_train.pipeline.until_decided import score_until_decided, tasks_scored_whole
 from tf_train.report.writing import prepare_to_draw
+from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
-from tf_train.tasks.catalog import held_out_of
-from tf_train.tasks.drift_prompts import DRIFT
+from tf_train.tasks.catalog import distinct_sources, held_out_of
 from tf_train.terminal import say
 
 
@@ -71,18 +82,8 @@ def settle_eval_command(request: Request, default_tasks: Sequence[str] = ()) -> 
 class Evaluation:
     """Building one refuses what it can, and scores nothing. In a dry run it also downloads and writes nothing."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        needed_step: int | None = None,
-        no_new_steps: bool = False,
-        may_end_early: bool = False,
-    ) -> None:
-        """The main run's `needed_step` is scored whatever `eval.steps` and `eval.every` say, for this command only.
-
-        With `no_new_steps`, it is the only one beside those that the run has scored before. With `may_end_early`,
-        scoring ends once it has failed a check.
-        """
+    def __init__(self, settings: Settings, for_now: Eval | None = None) -> None:
+        """The main run is scored as `for_now` says, but remembers only the `eval.*` keys in `settings`."""
         self._settings, request, run, config = settings, settings.request, settings.run, settings.config
         require_trust([*judge_risks(config.judge), *task_risks(config.tasks, config.eval)], request, run)
         check_can_hold_sweep(config.checkpoints, run)
@@ -100,17 +101,7 @@ class Evaluation:
 
         inside = {each: replace(config, model=each.state.model, checkpoints=None) for each in run.runs_inside()}
         self._configs = {run: config} | inside
-        self._swept = dict(self._configs)
-        if needed_step and no_new_steps:
-            steps = [*run.state.evaluation.sweep.steps, needed_step]
-            self._swept[run] = replace(config, eval=replace(config.eval, steps=steps, every=None))
-        elif needed_step and (config.eval.steps or config.eval.every):
-            self._swept[run] = replace(config, eval=replace(config.eval, steps=[*config.eval.steps, needed_step]))
-        self._ends_if_failed, self.ended_early = needed_step if may_end_early else None, False
-        # Runs that are compared need the same prompts, and one that has asked for all of them keeps its results.
-        has_all_prompts = (earlier := run.state.evaluation.evaluated.get(DRIFT)) and not earlier.scored
-        if self._ends_if_failed and not (inside or has_all_prompts):
-            self._swept[run] = replace(self._swept[run], eval=with_drift_until_decided(self._swept[run].eval))
+        self._swept = self._configs | {run: replace(config, eval=for_now or config.eval)}
         found = {each: _find_model(own, each, bool(request.config.model)) for each, own in self._configs.items()}
         self._models = {each: model for each, model in found.items() if model}
         bases = [model.base.folder for model in self._models.values() if model.base]
@@ -121,8 +112,8 @@ class Evaluation:
         for name, model_config in self._model_configs():
             check_quantization(model_config, name, resources.engine, resources.gpus)
         scorers = make_scorers(settings, machine, has_work=not run.is_scored)
-        announce_scored_whole(whole := tasks_scored_whole(config, tasks))
-        self.scoring = Scoring(tasks, whole, resources, scorers)
+        self.scoring = Scoring(tasks, tasks_scored_whole(config, tasks), resources, scorers)
+        self.ended_early = False
 
     @property
     def base(self) -> BaseModel | None:
@@ -137,7 +128,8 @@ class Evaluation:
         run = self._settings.run
         dry_run.show_sweep(self._swept[run], run, self._locations, self.scoring)
 
-    def score(self) -> dict[RunFolder, Sweep]:
+    def score(self, ends_early: EarlyEnd | None = None) -> dict[RunFolder, Sweep]:
+        """`ends_early` is asked about the main run, which comes first."""
         config = self._settings.config
         with WorkerPool(self.scoring.resources, meanwhile=prepare_to_draw) as pool:
             if not self._settings.run.is_scored:
@@ -147,8 +139,8 @@ class Evaluation:
                 if len(sweeps) > 1:
                     say(f"Run {run.path}: {self._configs[run].model}")
                 watching = Watching(report.refresh) if config.eval.watch else None
-                step = self._ends_if_failed if run is self._settings.run else None
-                if not run_sweep(sweep, self._configs[run], pool, watching, step):
+                is_main = run is self._settings.run
+                if not run_sweep(sweep, self._configs[run], pool, watching, ends_early if is_main else None):
                     self.ended_early = True
                     return {run: sweep}
             score_until_decided(sweeps.values(), pool, config.report)
@@ -192,3 +184,37 @@ def _find_model(config: Config, run: RunFolder, base_is_named: bool) -> ModelUnd
         return ModelUnderTest.find(SweepConfig.of(config), run, base_is_named)
     folder = folder_without_download(config.model) if config.model else None
     return ModelUnderTest(None, folder) if folder and has_tokenizer(folder) and chat_template(folder) else None
+
+
+def grade(request: Request, show: ShowReport) -> None:
+    """By the rules, a judge and a reward model. Nothing is generated."""
+    run = RunFolder.existing(require(request.config.out, "out", "runs/first"))
+    if not run.has_outcomes:
+        raise UserError(f"{run.path} has no responses to grade. Run {command('eval', out=run.path)} first.")
+    if run.has_lost_its_state:
+        raise UserError(run.state_file.missing_message())
+    settings = Settings.of(request, run, settle_evaluation(request, run, same_settings=True))
+    config, named = settings.config, request.config.tasks
+    sources = {
+        each: distinct_sources(named, config.eval)
+        if named
+        else stored_sources(config.eval, each, request.names("eval"))
+        for each in (run, *run.runs_inside())
+        if each.has_outcomes
+    }
+    graded = {name for each in sources for (name,) in OutcomeStore(each).distinct(["task"])}
+    groups = {task.group for each in sources for task in each.state.evaluation.evaluated.values() if task.group}
+    refuse_absent_tasks(newly_set_tasks(request, run), graded | groups)
+    loaded = [source for own in sources.values() for source in own]
+    require_trust([*judge_risks(config.judge), *task_risks(loaded, config.eval)], request, run)
+    scorers = make_scorers(settings, find_machine(settings, []), has_work=False)
+    if config.dry_run:  # loading the tasks may need a download
+        print(f"Would grade {run.path}. Judge: {config.judge.model}. Reward: {config.reward.model}.")
+        return
+    regradings = {each: Regrading(GradingConfig.of(config), own, bool(named), each) for each, own in sources.items()}
+    for each, regrading in regradings.items():
+        with each.working("eval"):
+            OutcomeStore(each).prepare_to_write()
+            remember_graders(request, config, each)
+            regrading.run()
+    finish_scoring(regradings, scorers, settings, show)

@@ -46,11 +46,12 @@ def main(request: Request, show: ShowReport) -> None:
         standing = "the checkpoint to ship" if evidence.advice.status == PASS else "the best candidate"
         which += f", {standing}{' of that run' * evidence.is_alone},"
     if source is None:
-        return _dry_run(which, run, evidence.step, trained_in, destination)
+        _dry_run(which, run, evidence.step, trained_in, destination)
+        return
     say(f"Exporting {which} to {destination.path}.")
     training = trained_in.state.training if trained_in else TrainingState()
     try:
-        return write_export(source, training, evidence, destination, keys.dtype)
+        write_export(source, training, evidence, destination, keys.dtype)
     except OSError as error:
         raise RunError(
             f"cannot write {destination.path}: {error}. Set export.to= to a folder that you may write, with room."
@@ -122,9 +123,8 @@ def _tell_status(evidence: Evidence) -> None:
     if not evidence.checks:
         warn(f"step {evidence.step} is not scored, so nothing about it was checked. Its card says so.")
     elif evidence.step:
-        (warn if evidence.checks.status == FAIL else say)(
-            describe_checks(evidence.checks, f"Step {evidence.step}").sentence
-        )
+        tell = warn if evidence.checks.status == FAIL else say
+        tell(describe_checks(evidence.checks, f"Step {evidence.step}").sentence)
 
 
 def _dry_run(which: str, run: RunFolder, step: int, trained_in: RunFolder | None, destination: Destination) -> None:

@@ -24,17 +24,10 @@ from tf_train.grading.user_function import absolute_function
 from tf_train.pipeline import guard
 from tf_train.pipeline.replay import StudyReplay, check_not_replayed
 from tf_train.pipeline.scoring import Scoring, find_machine, find_tasks, make_scorers
-from tf_train.pipeline.settings.settle import (
-    Settings,
-    decided_engine_and_dtype,
-    run_folder,
-    settle_study,
-    stored_config,
-    with_last_evaluation,
-)
+from tf_train.pipeline.settings.settle import Settings, decided_engine_and_dtype, run_folder, settle_study
 from tf_train.pipeline.settings.trust import judge_risks, require_trust, task_risks, training_risks
 from tf_train.pipeline.study_runs import StudyRun, held_out_by, study_runs
-from tf_train.pipeline.until_decided import announce_scored_whole, tasks_scored_whole
+from tf_train.pipeline.until_decided import tasks_scored_whole
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime.extras import require_training
@@ -64,14 +57,11 @@ def settle_study_command(request: Request, scores: bool) -> StudySettings:
             "checkpoints= is for `tf-train eval` and `repair`. To train on from a checkpoint, set branch_from=."
         )
     run = run_folder(request.config)
-    study, state = settle_study(request, run, needs_tasks=scores), run.state
+    (study, config), state = settle_study(request, run, needs_tasks=scores), run.state
     if swept := state.checkpoints or (state.imported and list(state.imported.contents)):
         raise UserError(f"{run.path} holds a sweep of {swept}, and a run is one lineage. Choose another out=.")
     if any(phase.trains for phase in study.phases.values()) and not state.training.trained:
         require_training()  # before any download. Whether a run that has begun needs VERL is known only from its data
-    # Self-replay is drawn, and blends are rounded, as the run is scored, also by a command that scores nothing.
-    resumes_last_eval = not study.tasks and stored_config(run).tasks
-    config = with_last_evaluation(request, study, run) if resumes_last_eval else study
     searches = any(
         each.search and not each.weights for part in study_runs(study) for each in part.config.phases.values()
     )
@@ -111,6 +101,9 @@ class BatchOfRuns:
     runs: Sequence[PreparedRun]
     sharing: Sharing
 
+    def has_work(self) -> bool:
+        return not all(run.trainer.is_done() for run in self.runs)
+
 
 class PreparedStudy:
     """Building one makes the checks, the quickest first. A dry run makes those that need no download and no GPU."""
@@ -137,14 +130,11 @@ class PreparedStudy:
         self.disk_spaces = [run.trainer.disk_space(run.size, for_training) for run in self.runs if run.size]
         self.peak_bytes = peak_bytes(self.disk_spaces, self.batches[0].sharing.at_once)
         self.peak_bytes -= sum(trainer.bytes_of_state() for trainer in trainers)
+        functions = {task.name: task.grader.function for task in self.tasks if isinstance(task.grader, FunctionGrader)}
         for run, share in self.shares():
             run.trainer.place(share)
             run.trainer.sweep_dtype = lambda: self._workers[0].dtype
-            run.trainer.graders = {
-                task.name: absolute_function(task.grader.function.name)
-                for task in self.tasks
-                if isinstance(task.grader, FunctionGrader)
-            }
+            run.trainer.graders = {task: absolute_function(function.name) for task, function in functions.items()}
         if not config.dry_run:
             check_free_space(self.peak_bytes, settings.run)
             self._tokenise()
@@ -216,8 +206,7 @@ class PreparedStudy:
         scorers = make_scorers(self.settings, self.machine, has_work)
         lacks_tasks = config.dry_run and {*distinct_sources(config.tasks, config.eval)} - {t.source for t in tasks}
         guarded = [] if lacks_tasks else guard.guarded_tasks(config, tasks)
-        announce_scored_whole(whole := tasks_scored_whole(config, tasks, guarded))
-        scoring = Scoring(tasks, whole, resources, scorers, guarded, concurrent)
+        scoring = Scoring(tasks, tasks_scored_whole(config, tasks, guarded), resources, scorers, guarded, concurrent)
         if has_work and not config.dry_run:  # now, and not after days of training
             preflight(self.machine, resources.checked().needs())
         for run in self.runs:

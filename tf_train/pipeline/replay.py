@@ -74,10 +74,8 @@ def check_not_replayed(tasks: Sequence[Task], run: RunFolder) -> None:
     prompts = {row.prompt for path in paths for row in read_replay(path)}
     for task in tasks if prompts else ():
         if shared := sorted(filter(asks_a_problem_of([task]), prompts)):
-            found = (
-                f"{task.name} has {number_of(len(shared), 'prompt')} that self-replay or the anchor drew responses to"
-            )
-            found += f", such as {shared[0][:80]!r}"
+            found = f"{task.name} has {number_of(len(shared), 'prompt')} that self-replay or the anchor drew "
+            found += f"responses to, such as {shared[0][:80]!r}"
             if Measure.BEHAVIOUR in task.measures:
                 raise UserError(
                     f"{found}. It would show too little drift. Take those out of it, or use the task drift."

@@ -1,6 +1,6 @@
 """What `eval`, `check`, `run` and `grade` share: finding the machine and the tasks, a sweep, and what follows it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +19,6 @@ from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.watch import Watching
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline.commands import ShowReport
-from tf_train.pipeline.first_failure import score_until_failure
 from tf_train.pipeline.report import publish
 from tf_train.pipeline.settings.remember import remember_evaluation, remember_scorers
 from tf_train.pipeline.settings.settle import Settings, newly_set_tasks, stored_config
@@ -31,6 +30,7 @@ from tf_train.tasks.catalog import KNOWN_TASKS, HeldOut, distinct_sources, is_si
 from tf_train.tasks.problem import Task
 from tf_train.training.data.overlap_record import complete_overlaps, training_run
 
+EarlyEnd = Callable[[Sweep, WorkerPool], bool]  # scores a part of a sweep first, and says whether to leave the rest
 _NODE_GPUS, _GPU_GB = 8, 80
 
 
@@ -45,8 +45,17 @@ class Scoring:
     guarded: Sequence[Task] = ()
     concurrent: WorkerResources | None = None  # the workers that score while a study trains
 
-    def sweep(self, config: Config, run: RunFolder, model: ModelUnderTest) -> Sweep:
+    def sweep(self, config: Config, run: RunFolder, model: ModelUnderTest, steps: Sequence[int] = ()) -> Sweep:
+        """With `steps`, a look at only those while the run trains."""
+        if steps:
+            config = replace(config, eval=replace(config.eval, steps=list(steps), every=None, recheck=False))
         return Sweep(SweepConfig.of(config), run, self.tasks, model, self.resources, self.scored_whole)
+
+    def complete(self, sweep: Sweep) -> None:
+        """For a decision that needs all of its scores, with the judge's verdicts."""
+        sweep.raise_if_incomplete()
+        with sweep.folder.working("eval"):
+            self.scorers.apply(sweep.folder)
 
 
 def find_machine(settings: Settings, shared: Sequence[Path]) -> Machine:
@@ -92,16 +101,16 @@ def make_scorers(settings: Settings, machine: Machine, has_work: bool) -> Scorer
 
 
 def run_sweep(
-    sweep: Sweep, config: Config, pool: WorkerPool, watching: Watching | None = None, ends_if_failed: int | None = None
+    sweep: Sweep, config: Config, pool: WorkerPool, watching: Watching | None = None, ends_early: EarlyEnd | None = None
 ) -> bool:
-    """False if it has ended early, since the step `ends_if_failed` has failed a check."""
+    """False if it has ended early."""
     with sweep.folder.working("eval"):
         sweep.read_checkpoints(watching=bool(watching))
         base = sweep.model.base
         remember_evaluation(replace(config, model=base.name) if base else config, sweep.folder)
         _record_overlaps(sweep, config)
         sweep.begin(watching=bool(watching))
-        if ends_if_failed and score_until_failure(sweep, pool, ends_if_failed, config):
+        if ends_early and ends_early(sweep, pool):
             return False
         sweep.run(pool, watching)
         if watching:  # phases may have begun since

@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tf_train.config.keys import flatten
+from tf_train.config.keys import flatten, variant_keys
 from tf_train.config.schema import Config
 from tf_train.config.stages import TrainingConfig
-from tf_train.config.variants import config_of, repeats
+from tf_train.config.variants import varied
 from tf_train.errors import UserError
 from tf_train.pipeline.settings.settle import run_folder, stored_config
 from tf_train.run_folder.folder import RunFolder
@@ -35,7 +35,7 @@ def study_runs(config: Config) -> list[StudyRun]:
     names = [Path(model).name for model in others]
     if len({*names, "control"}) <= len(names):
         raise UserError(f"other_models: their last names must differ, since each names a folder: {', '.join(names)}.")
-    runs = _repeats(config, main)
+    runs = _variants_and_seeds(config, main)
     for model, name in [(config.model, ""), *zip(others, names, strict=True)]:
         folder = RunFolder(main.runs / name) if name else main
         own = replace(config, model=model, out=str(folder.path), other_models=[] if name else others)
@@ -52,17 +52,32 @@ def study_runs(config: Config) -> list[StudyRun]:
     return runs
 
 
-def _repeats(config: Config, main: RunFolder) -> list[StudyRun]:
-    runs: list[StudyRun] = []
-    shared = {*flatten(config.train.verl.grpo), *(key for e in config.phases.values() for key in flatten(e.verl.grpo))}
-    for repeat in repeats(config):
-        folder = RunFolder(main.runs / repeat.name) if repeat.name else main
-        own = replace(config_of(repeat, config), out=str(folder.path))
-        if repeat.name:
-            try:
-                check_user_keys(TrainingConfig.of(own), shared)
-            except UserError as error:
-                raise UserError(f"variants.{repeat.variant}: {error}") from None
+def _repeats(config: Config) -> list[tuple[str, str | None, int | None]]:
+    """The folder's name, the variant and the seed of each. The first is the main run, whose name is empty.
+
+    Seed by seed, so that a study that is cut short has already compared all of its variants.
+    """
+    variants = [None, *(name for name, keys in config.variants.items() if keys is not None)]
+    seeds: list[int | None] = [*config.seeds] or [None]
+    return [
+        ("-".join(filter(None, [variant, f"seed_{seed}" if place else None])), variant, seed)
+        for place, seed in enumerate(seeds)
+        for variant in variants
+    ]
+
+
+def _variants_and_seeds(study: Config, main: RunFolder) -> list[StudyRun]:
+    """Every run keeps the study's `seed`, which the samples of its evaluation are drawn with."""
+    runs = [StudyRun(replace(study, out=str(main.path)), main, is_repeat=True)]
+    shared = {*flatten(study.train.verl.grpo), *(key for e in study.phases.values() for key in flatten(e.verl.grpo))}
+    for name, variant, seed in _repeats(study)[1:]:
+        folder, seeds = RunFolder(main.runs / name), [] if seed is None else [seed]
+        own = replace(study, out=str(folder.path), seeds=seeds, variants={}, control=[], other_models=[])
+        try:
+            own = varied(own, variant_keys(study.variants[variant])) if variant else own
+            check_user_keys(TrainingConfig.of(own), shared)
+        except UserError as error:
+            raise UserError(f"variants.{variant}: {error}") from None
         same_base_as = next((run.folder for run in runs if run.config.model == own.model), None)
         runs.append(StudyRun(own, folder, same_base_as, is_repeat=True))
     return runs
@@ -82,7 +97,7 @@ def runs_not_started(run: RunFolder) -> list[str]:
     stored = stored_config(run)
     others = [Path(model).name for model in stored.other_models]
     controls = [_control_name(name) for name in ["", *others]] if stored.control else []
-    names = [repeat.name for repeat in repeats(stored)[1:]] + others + controls
+    names = [name for name, _, _ in _repeats(stored)[1:]] + others + controls
     return [name for name in sorted(names) if not (run.runs / name).exists()]
 
 

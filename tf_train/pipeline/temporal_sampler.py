@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 from tf_train.checkpoints.locations import source_run
-from tf_train.config.compose import Request
+from tf_train.config.compose import compose_keywords
 from tf_train.config.keys_read import KEYS_READ, refuse_unread_keys
-from tf_train.config.schema import Config, Eval, Reward, Sample
+from tf_train.config.schema import Sample
 from tf_train.config.stages import SamplingConfig
 from tf_train.data.conversations import as_plain_text, read_turns
+from tf_train.pipeline.api import plain_values
 from tf_train.pipeline.settings.sampling import settle_sampling
 from tf_train.run_folder.folder import RunFolder
 from tf_train.sampling.answers import Answer
@@ -43,14 +43,12 @@ class TemporalSampler:
         seed: int | None = None,
         **settings: Any,
     ) -> None:
-        sample = Sample(k=k, t=t, steps=list(steps), include_base=include_base, select=select)
-        reward = Reward(os.fspath(reward_model) if reward_model else None)
-        config = Config(model=os.fspath(model) if model else None, checkpoints=_as_text(checkpoints), seed=seed or 0)
-        config = replace(config, eval=Eval(**settings), sample=sample, reward=reward)
-        given = {f"eval.{key}" for key in settings} | (set() if seed is None else {"seed"})
-        refuse_unread_keys("TemporalSampler", given, KEYS_READ["sample"])
-        run = source_run(config.checkpoints, RunFolder(".")) if config.checkpoints else None
-        self._session = SamplingSession(SamplingConfig.of(settle_sampling(Request(config, given), run)))
+        sample = {"k": k, "t": t, "steps": list(steps), "include_base": include_base, "select": select}
+        keys = {"checkpoints": checkpoints, "model": model, "sample": sample, "reward": {"model": reward_model}}
+        request = compose_keywords(plain_values(keys | {"eval": settings} | ({} if seed is None else {"seed": seed})))
+        refuse_unread_keys("TemporalSampler", request.given, KEYS_READ["sample"])
+        run = source_run(request.config.checkpoints, RunFolder(".")) if checkpoints else None
+        self._session = SamplingSession(SamplingConfig.of(settle_sampling(request, run)))
 
     @property
     def budget(self) -> dict[int, int]:
@@ -76,9 +74,3 @@ class TemporalSampler:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _as_text(entries: Any) -> Any:
-    if isinstance(entries, Mapping):
-        return {step: os.fspath(entry) for step, entry in entries.items()}
-    return list(map(os.fspath, entries)) if isinstance(entries, list | tuple) else os.fspath(entries)

@@ -17,13 +17,13 @@ from tf_train.tasks.protocol import scores_given_text
 from tf_train.terminal import listed, say, step_list, warn
 
 
-def tasks_scored_whole(config: Config, tasks: Sequence[Task], guarded: Sequence[Task] = ()) -> dict[str, str]:
-    """Those that ask for `until_decided` and cannot have it, with the reason."""
+def tasks_scored_whole(config: Config, tasks: Sequence[Task], guarded: Sequence[Task] = ()) -> list[str]:
+    """Those that ask for `until_decided` and cannot have it. The user is told why."""
     reasons: dict[str, str] = {}
     if config.judge.model:
         answered = (task for task in tasks if Measure.ACCURACY in task.measures and not scores_given_text(task))
-        reasons |= {task.name: "the judge gives its verdicts only after the sweep" for task in answered}
-        reasons = {name: reason for name, reason in reasons.items() if name not in ABILITY_TASKS}
+        judged = (task.name for task in answered if task.name not in ABILITY_TASKS)
+        reasons |= dict.fromkeys(judged, "the judge gives its verdicts only after the sweep")
     if config.eval.watch and config.checkpoints:
         reasons |= {task.name: "a trainer that is watched may delete its checkpoints" for task in tasks}
     reasons |= {task.name: "the guard looks at each checkpoint only once" for task in guarded}
@@ -31,13 +31,11 @@ def tasks_scored_whole(config: Config, tasks: Sequence[Task], guarded: Sequence[
     # A group's score pools the problems of its members, so all must give the same share.
     whole_groups = {task.group for task in tasks if task.group and (task.name in reasons or task.name not in asking)}
     siblings = {task.name: f"another task of {task.group} is" for task in tasks if task.group in whole_groups}
-    return {name: reason for name, reason in (siblings | reasons).items() if name in asking}
-
-
-def announce_scored_whole(reasons: dict[str, str]) -> None:
+    reasons = {name: reason for name, reason in (siblings | reasons).items() if name in asking}
     for reason in dict.fromkeys(reasons.values()):
         names = listed([name for name in reasons if reasons[name] == reason])
         say(f"Despite eval.until_decided, all problems of {names} are scored, since {reason}.")
+    return list(reasons)
 
 
 def score_until_decided(sweeps: Collection[Sweep], pool: WorkerPool, settings: Report) -> None:

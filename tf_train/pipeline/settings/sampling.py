@@ -32,13 +32,13 @@ def settle_checkpoints(request: Request, run: RunFolder | None) -> Config:
     sweep = run.state.evaluation.sweep if run else None
     if run and sweep and not request.names("checkpoints") and (sweep.commits or sweep.earlier_checkpoints):
         checkpoints = {step: each.pinned_name for step, each in locate(checkpoints, run).items()}
-    return replace(config, model=model, checkpoints=checkpoints or str(config.out))
+    check(config := replace(config, model=model, checkpoints=checkpoints or str(config.out)))
+    return config
 
 
 def settle_sampling(request: Request, run: RunFolder | None, files: Iterable[Path] = ()) -> Config:
     """`files` are the tables of problems that will be read."""
     config, given = request.config, request.given
-    check(config)
     remembered = stored_config(run) if run else Config()
     stored = asdict(remembered.eval)
     own, defaults = asdict(config.eval), asdict(Eval())

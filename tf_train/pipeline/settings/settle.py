@@ -23,7 +23,7 @@ from tf_train.tasks.drift_prompts import DRIFT
 from tf_train.tasks.protocol import stored_protocol
 from tf_train.terminal import say
 
-Section = TypeVar("Section", Train, Eval, Judge, Reward, Report)
+Section = TypeVar("Section", Config, Train, Eval, Judge, Reward, Report)
 
 # These say where and how a phase runs, not what it learns. Each command that names its study says them anew.
 _PLACEMENT_KEYS = ("device", "processes", "rollout", "side_by_side", "state_minutes", "verl")
@@ -58,45 +58,54 @@ def stored_config(run: RunFolder) -> Config:
         raise run.state_file.damaged(first_line(error)) from None
 
 
-def settle_study(request: Request, run: RunFolder, needs_tasks: bool = False) -> Config:
-    """A run that has saved a step keeps how it trains. A command that names no study goes on with the run's."""
-    config, stored = request.config, stored_config(run)
-    config = replace(config, data_dir=_data_dir(request, stored))
-    adds_phases = bool(stored.phases and saved_steps(run)) and stored.phases.keys().isdisjoint(config.phases)
+def settle_study(request: Request, run: RunFolder, needs_tasks: bool) -> tuple[Config, Config]:
+    """The study as it trains, and as it is scored. They differ where it goes on with the run's last evaluation.
+
+    A run that has saved a step keeps how it trains. A command that names no study goes on with the run's.
+    """
+    stored, has_begun = stored_config(run), bool(saved_steps(run))
+    config = replace(request.config, data_dir=_data_dir(request, stored))
+    adds_phases = bool(stored.phases and has_begun) and stored.phases.keys().isdisjoint(config.phases)
     has_whole_phases = bool(config.phases) and all(phase.method for phase in config.phases.values())
     names_a_study = bool(config.study) or (has_whole_phases and not adds_phases)
-    if run.state.training.trained and (saved_steps(run) or not names_a_study):
-        left_out = ("loggers", *_PLACEMENT_KEYS) if names_a_study else ("loggers", "verl")
-        keys = [name for name in _unchosen(request, "train") if name not in left_out]
-        if request.names("train.steps"):
-            keys = [name for name in keys if name != "epochs"]
-        config = replace(config, train=_taking(config.train, stored.train, keys))
-        config = replace(
-            config, **{key: getattr(stored, key) for key in ("model", "branch_from") if not request.chooses(key)}
-        )
-        if not request.chooses("seeds"):
-            config = replace(config, seeds=stored.seeds)
-        if not request.chooses("seed"):
-            config = replace(config, seed=_training_seed(run, config.seed))
-        if names_a_study:
-            _announce_training(request.config, config)
-            if stored.guard.tasks and not request.chooses("guard.tasks"):
-                say(f"This command names no guard, so the run goes on without its guard on {stored.guard.tasks}.")
-        else:
-            config = _continued_study(request, config, stored)
+    if run.state.training.trained and (has_begun or not names_a_study):
+        config = _continued_training(request, config, run, names_a_study)
     if needs_tasks and not (config.tasks or config.guard.tasks or config.train.holdout or request.names("tasks")):
-        config = _with_usual_tasks(request, config, stored, has_begun=bool(saved_steps(run)))
-    if config.train.holdout and HOLDOUT not in config.tasks and (config.tasks or not stored.tasks):
-        config = replace(config, tasks=[HOLDOUT, *config.tasks])
-    if config.tasks or not stored.tasks:
-        config = _with_guarded_tasks(config)
+        config = _with_usual_tasks(request, config, stored, has_begun)
     if config.other_models and request.names("model") and not request.names("other_models") and names_a_study:
         others = argument("other_models", config.other_models)
         say(f"model= replaces all of the study's models. To keep the others, add {others}.")
         config = replace(config, other_models=[])
-    phases = (each for each in config.phases.values() if each.trains)
-    config = _asked_as_trained(config, [replace(config.train, **each.overrides()) for each in phases])
-    return validated_as_trained(request, _checked(_with_scorers(request, config, stored)), config, stored)
+    study = _with_scorers(request, config, stored)
+
+    # Self-replay is drawn, and blends are rounded, as the run is scored, also by a command that scores nothing.
+    if resumes_last_eval := stored.tasks and not study.tasks:
+        seed = study.seed if request.names("seed") else stored.seed
+        scored = replace(study, tasks=stored.tasks, eval=_continued_evaluation(request, stored.eval), seed=seed)
+    else:
+        holdout = [HOLDOUT] if study.train.holdout and HOLDOUT not in study.tasks else []
+        phases = [replace(study.train, **each.overrides()) for each in study.phases.values() if each.trains]
+        scored = _asked_as_trained(replace(study, tasks=[*holdout, *study.tasks]), phases)
+    check(scored := _with_guarded_tasks(scored))
+    scored = validated_as_trained(request, scored, study, stored)
+    return study if resumes_last_eval else scored, scored
+
+
+def _continued_training(request: Request, config: Config, run: RunFolder, names_a_study: bool) -> Config:
+    stored = stored_config(run)
+    left_out = ["loggers", *(_PLACEMENT_KEYS if names_a_study else ["verl"])]
+    if request.names("train.steps"):
+        left_out.append("epochs")
+    train = _taking(config.train, stored.train, (key for key in _unchosen(request, "train") if key not in left_out))
+    earlier = replace(stored, seed=_training_seed(run, config.seed))
+    unchosen = (key for key in ("model", "branch_from", "seeds", "seed") if not request.chooses(key))
+    config = _taking(replace(config, train=train), earlier, unchosen)
+    if not names_a_study:
+        return _continued_study(request, config, stored)
+    _announce_training(request.config, config)
+    if stored.guard.tasks and not request.chooses("guard.tasks"):
+        say(f"This command names no guard, so the run goes on without its guard on {stored.guard.tasks}.")
+    return config
 
 
 def _with_usual_tasks(request: Request, config: Config, stored: Config, has_begun: bool) -> Config:
@@ -107,14 +116,6 @@ def _with_usual_tasks(request: Request, config: Config, stored: Config, has_begu
     has_data = any(each.data or config.train.data for each in config.phases.values() if each.trains)
     holdout = "auto" if has_data and not (has_begun or request.chooses("train.holdout")) else None
     return replace(config, tasks=usual, train=replace(config.train, holdout=holdout))
-
-
-def with_last_evaluation(request: Request, study: Config, run: RunFolder) -> Config:
-    """For a study whose command names no tasks. The `seed` is then the evaluation's, and not that of training."""
-    stored = stored_config(run)
-    seed = study.seed if request.names("seed") else stored.seed
-    last = replace(study, tasks=stored.tasks, eval=_continued_evaluation(request, stored.eval), seed=seed)
-    return validated_as_trained(request, _checked(_with_guarded_tasks(last)), study, stored)
 
 
 def _with_guarded_tasks(config: Config) -> Config:
@@ -136,23 +137,19 @@ def settle_evaluation(request: Request, run: RunFolder, same_settings: bool = Fa
     One that names none goes on with the run's last evaluation, and so does one with `same_settings`.
     """
     config, stored = request.config, stored_config(run)
-    if not run.stored_settings():
-        return _as_its_run_trained(request, config, run)
-    taken: dict[str, Any] = {"model": stored.model, "checkpoints": stored.checkpoints}
-    if same_settings or not (request.names("tasks", "study") and config.tasks):
-        taken |= {"tasks": stored.tasks, "seed": stored.seed}
-        config = replace(config, eval=_continued_evaluation(request, stored.eval))
-    else:
-        taken["seed"] = _training_seed(run, config.seed)
-    config = replace(config, **{key: value for key, value in taken.items() if key not in request.given})
-    return _as_its_run_trained(request, replace(config, data_dir=_data_dir(request, stored)), run)
-
-
-def _as_its_run_trained(request: Request, config: Config, run: RunFolder) -> Config:
+    if run.stored_settings():
+        taken: dict[str, Any] = {"model": stored.model, "checkpoints": stored.checkpoints}
+        if same_settings or not (request.names("tasks", "study") and config.tasks):
+            taken |= {"tasks": stored.tasks, "seed": stored.seed}
+            config = replace(config, eval=_continued_evaluation(request, stored.eval))
+        else:
+            taken["seed"] = _training_seed(run, config.seed)
+        taken = {key: value for key, value in taken.items() if key not in request.given}
+        config = replace(config, data_dir=_data_dir(request, stored), **taken)
     trained_in = source_run(config.checkpoints, run) or run
     config = _asked_as_trained(config, [each for each in trained_in.state.training.trained if each.method != "blend"])
-    stored, study = stored_config(run), stored_config(trained_in)
-    config = _checked(_with_scorers(request, config, stored))
+    study = stored_config(trained_in)
+    check(config := _with_scorers(request, config, stored))
     return validated_as_trained(request, config, study, replace(study, report=stored.report))
 
 
@@ -205,11 +202,6 @@ def decided_engine_and_dtype(run: RunFolder) -> tuple[str | None, str | None]:
     return engine, dtype
 
 
-def _checked(config: Config) -> Config:
-    check(config)
-    return config
-
-
 def _unchosen(request: Request, section: str) -> list[str]:
     """The section's keys that neither the command nor its study has set."""
     names = (each.name for each in fields(getattr(request.config, section)))
@@ -252,9 +244,9 @@ def _continued_study(request: Request, config: Config, stored: Config) -> Config
         if own.steps or own.epochs:  # the one replaces the other
             changes |= {"steps": own.steps, "epochs": own.epochs}
         phases[name] = replace(earlier, **changes)
-    lists = {key: getattr(stored, key) for key in ("control", "other_models", "guard") if not request.names(key)}
+    config = _taking(config, stored, (key for key in ("control", "other_models", "guard") if not request.names(key)))
     train = replace(config.train, verl=_merged_verl(stored.train.verl, config.train.verl))
-    config = replace(config, study=stored.study, phases=phases, train=train, **lists)
+    config = replace(config, study=stored.study, phases=phases, train=train)
     if "variants" not in request.given:
         config = replace(config, variants=_merged_variants(stored.variants, config.variants))
     check_defaults_apply(config, request.given)

@@ -70,17 +70,17 @@ def training_risks(config: Config) -> Iterator[Risk]:
 
 def note_named(request: Request) -> None:
     """Whatever a command or its study file names is trusted from then on."""
-    if not request.config.dry_run:
-        _note(_named(request))
-
-
-def untrusted(risks: Iterable[Risk], request: Request) -> list[Risk]:
-    named = {risk.identity for risk in _named(request)}
-    return [risk for risk in dict.fromkeys(risks) if risk.identity not in named and not _note_of(risk).exists()]
+    if request.config.dry_run:
+        return
+    for note in map(_note_of, _named(request)):
+        with suppress(OSError):  # with a read-only home, each command has to name it
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.touch()
 
 
 def require_trust(risks: Iterable[Risk], request: Request, run: RunFolder) -> None:
-    if unnamed := untrusted(risks, request):
+    named = {risk.identity for risk in _named(request)}
+    if unnamed := [risk for risk in dict.fromkeys(risks) if risk.identity not in named and not _note_of(risk).exists()]:
         effects = ", and ".join(risk.effect for risk in unnamed)
         keys = [key for risk in unnamed for key in risk.keys if risk.identity[0] != "task"]
         if tasks := [risk.identity[1] for risk in unnamed if risk.identity[0] == "task"]:
@@ -102,13 +102,6 @@ def _function_risks(functions: dict[str, str | None]) -> Iterator[Risk]:
     for key, name in functions.items():
         if name:
             yield Risk(("function", absolute_function(name)), f"run the function {name}", (argument(key, name),))
-
-
-def _note(risks: Iterable[Risk]) -> None:
-    for note in map(_note_of, risks):
-        with suppress(OSError):  # with a read-only home, each command has to name it
-            note.parent.mkdir(parents=True, exist_ok=True)
-            note.touch()
 
 
 def _note_of(risk: Risk) -> Path:

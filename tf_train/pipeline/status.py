@@ -1,16 +1,18 @@
-"""What is done, running, failed and left."""
+"""`status`: what is done, running, failed and left."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.config.checks import require
 from tf_train.config.compose import Request
 from tf_train.pipeline.report import last_trained_step
 from tf_train.pipeline.settings.settle import stored_config
-from tf_train.pipeline.stored_counts import stored_counts
 from tf_train.pipeline.study_runs import runs_not_started
+from tf_train.results.schema import BASE_SAMPLES, IDENTITY, OUTCOMES, STORES
+from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.folder import RunFolder
-from tf_train.run_folder.state import RunState, TrainingState
+from tf_train.run_folder.state import EvaluatedTask, RunState, TrainingState
 from tf_train.runtime.lease import Lease
 from tf_train.terminal import printable, step_list, warn
 from tf_train.training.data.overlap import overlap_warning
@@ -87,3 +89,30 @@ def _evaluation(run: RunFolder, state: RunState) -> Iterator[str]:
     yield f"  Evaluation: {_activity(run, 'eval') or (progress if lines else 'not started')}"
     yield from lines
     yield from (f"    step {step} failed: {cause}" for step, cause in sweep.failed.items())
+
+
+@dataclass(frozen=True)
+class StoredCounts:
+    """One task's results in one store, under its present protocol."""
+
+    name: str
+    task: EvaluatedTask
+    store: str
+    wanted: int  # at each step
+    by_step: dict[int, int]
+
+    def incomplete(self, steps: Iterable[int]) -> list[int]:
+        return sorted(step for step in steps if self.by_step.get(step, 0) < self.wanted)
+
+
+def stored_counts(run: RunFolder) -> Iterator[StoredCounts]:
+    layouts = (layout for layout in STORES if layout is not BASE_SAMPLES)
+    stores = {layout.folder: OutcomeStore(run, layout).load([*IDENTITY, "protocol"]) for layout in layouts}
+    for name, task in run.state.evaluation.evaluated.items():
+        if task.not_checked:
+            continue
+        for store, protocol in (task.stores or {OUTCOMES.folder: task.protocol}).items():
+            if (rows := stores.get(store)) is not None:
+                counts = rows[(rows["task"] == name) & (rows["protocol"] == protocol)].groupby("step").size()
+                wanted = task.asked * (task.samples if store == OUTCOMES.folder else 1)
+                yield StoredCounts(name, task, store, wanted, counts.to_dict())
