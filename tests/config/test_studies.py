@@ -79,6 +79,8 @@ def test_a_file_can_build_on_a_shipped_study(study):
         ("seed: ${nothing}", "nothing"),
         ("a: &a [*a]", "expands to more than"),
         ("seed: 1", "has no phases"),
+        ("tasks: [[a]]", "tasks= takes a flat list"),
+        ("report: {tasks: [{a: 1}]}", "report.tasks= takes a flat list"),
         ("train: {steps: 2, epochs: 1}", "both train.steps and train.epochs"),
         ("defaults: [three_phase]\ntrain: {data: deepscaler}", "train.data has no effect"),
         ("trian: {steps: 1}", "unknown key trian.steps. Did you mean train.steps?"),
