@@ -99,10 +99,7 @@ def test_a_sampler_reads_its_keys_as_the_command_does(run):
         with tf_train.TemporalSampler("run", k=4, max_tokens=8, **keys) as sampler:
             return [each.text for each in sampler.sample("1+1")[0].responses]
 
-    whole = texts()
-    letter = next(letter for letter in "".join(whole) if letter.isalpha())
-    assert texts(stop=f"{letter} is never said") == whole, "one text is one stop string, and not one for each letter"
-    assert texts(stop=letter) != whole
+    assert texts(stop="END") == texts(stop=["END"]) != texts(stop=["E", "N", "D"])
     with pytest.raises(tf_train.UserError, match=r"Did you mean eval\.max_tokens"):
         texts(max_token=2)
 
