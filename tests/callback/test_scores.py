@@ -17,7 +17,6 @@ from tf_train.engines.hf.live import LiveModel
 from tf_train.run_folder.folder import RunFolder
 
 EVAL = [f"eval.{key}={value}" for key, value in SMALL.items()]
-EXTENDED = pytest.mark.extended
 
 
 class Witness(TrainerCallback):
@@ -93,11 +92,11 @@ def _with_added_token(base):
 @pytest.mark.parametrize(
     ("config", "lora", "dtype"),
     [
-        pytest.param({}, {}, torch.bfloat16, id="16 bits", marks=EXTENDED),
+        pytest.param({}, {}, torch.bfloat16, id="16 bits"),
         pytest.param({}, {"modules_to_save": ["embed_tokens", "norm"], "use_dora": True}, torch.bfloat16, id="dora"),
-        pytest.param({}, {"init_lora_weights": "olora"}, torch.float32, id="rewrites its base", marks=EXTENDED),
+        pytest.param({}, {"init_lora_weights": "olora"}, torch.float32, id="rewrites its base"),
         pytest.param({"attention_bias": True}, {"bias": "all"}, torch.float32, id="trains the biases"),
-        pytest.param({"kind": "gemma2", "head_dim": 8}, {}, torch.float32, id="not packable", marks=EXTENDED),
+        pytest.param({"kind": "gemma2", "head_dim": 8}, {}, torch.float32, id="not packable"),
         pytest.param({"kind": "mixtral", "num_local_experts": 2}, None, torch.float32, id="fused experts"),
         pytest.param({"template": None}, None, torch.float32, id="added token and template"),
     ],

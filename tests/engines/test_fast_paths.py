@@ -86,7 +86,7 @@ tokens = st.lists(st.integers(7, 9), min_size=1, max_size=6)
 )
 def test_any_tree_in_any_batches_scores_as_each_sequence_alone(loaded, pairs, budget, block):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(prefix_tree.TOKENS_A_PASS, "cpu", budget)
+        patch.setitem(prefix_tree.TOKENS_PER_PASS, "cpu", budget)
         patch.setitem(prefix_tree._QUERIES_AT_ONCE, "cpu", block)
         scores = finish(prefix_tree.score(loaded, pairs, prefix_tree.SharedStart()))
     assert scores == pytest.approx([log_likelihood(loaded, each.context, each.tokens) for each in pairs], abs=1e-4)
@@ -303,7 +303,7 @@ def test_drawing_by_blocks_and_with_no_sorting_is_exact(top_p, top_k):
 
 @pytest.mark.parametrize("kind", ["choices", "texts", "responses"])
 def test_a_start_that_all_requests_share_runs_once_for_each_checkpoint(model, tmp_path, monkeypatch, kind):
-    monkeypatch.setitem(prefix_tree.TOKENS_A_PASS, "cpu", 16)
+    monkeypatch.setitem(prefix_tree.TOKENS_PER_PASS, "cpu", 16)
     read, run_packed = [], prefix_tree.run_packed
     monkeypatch.setattr(prefix_tree, "run_packed", lambda *given: read.extend(given[2]) or run_packed(*given))
     engine, system = engine_on(model), [1, *range(30, 90)]

@@ -2,16 +2,21 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from copy import copy
 from datetime import timedelta
+from types import ModuleType
 from typing import Any
 
+import numpy as np
+import torch
 import torch.distributed as dist
 from transformers import Trainer, TrainerCallback
 
-from tf_train.callback.isolation import leaving_no_trace
-from tf_train.callback.live_run import LiveRun, Look
+from tf_train.callback.live_run import Feedback, LiveRun
 from tf_train.callback.refusals import check_keys, check_trainer
 from tf_train.errors import RunError, UserError, root_cause
 from tf_train.pipeline.api import plain_values
@@ -49,13 +54,13 @@ class ForgettingCallback(TrainerCallback):
             # The trainer's own group would time out while the others wait for a long scoring.
             self._group = dist.new_group(backend="gloo", timeout=_LONGEST_SCORING)
 
-        def begin() -> Look:
+        def begin() -> Feedback:
             self._run = LiveRun(self._keys, self._stops, trainer)
             return self._run.begin(state)
 
-        look = self._on_first_process(begin, state)
-        self._unlogged = look.measures
-        control.should_training_stop |= look.stops
+        feedback = self._on_first_process(begin, state)
+        self._unlogged = feedback.measures
+        control.should_training_stop |= feedback.stops
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         """Only now has every logger begun."""
@@ -63,24 +68,24 @@ class ForgettingCallback(TrainerCallback):
         _log(measures, args, state, control)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        look = self._on_first_process(lambda: self._run.score_saved(state) if self._run else Look(), state)
-        _log(look.measures, args, state, control)
-        control.should_training_stop |= look.stops
+        feedback = self._on_first_process(lambda: self._run.score_saved(state) if self._run else Feedback(), state)
+        _log(feedback.measures, args, state, control)
+        control.should_training_stop |= feedback.stops
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._on_first_process(lambda: self._run.end() if self._run else Look(), state)
+        self._on_first_process(lambda: self._run.end() if self._run else Feedback(), state)
         self._run = None
 
-    def _on_first_process(self, work: Callable[[], Look], state: Any) -> Look:
+    def _on_first_process(self, work: Callable[[], Feedback], state: Any) -> Feedback:
         """Its result, or its error, reaches all. None is left waiting."""
         if state.is_world_process_zero:
             try:
-                with leaving_no_trace():
-                    look = work()
+                with _leaving_no_trace():
+                    feedback = work()
             except Exception as error:
                 self._share(UserError(str(error)) if isinstance(error, UserError) else RunError(root_cause(error)))
                 raise
-            return self._share(look)
+            return self._share(feedback)
         if isinstance(heard := self._share(None), Exception):
             raise heard
         return heard
@@ -90,6 +95,22 @@ class ForgettingCallback(TrainerCallback):
         if self._group is not None:
             dist.broadcast_object_list(shared, src=0, group=self._group)
         return shared[0]
+
+
+@contextmanager
+def _leaving_no_trace() -> Iterator[None]:
+    """Scoring shares the trainer's process. Building a model draws random numbers, and lm-eval's tasks set seeds."""
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.enter_context(torch.random.fork_rng(gpus, device_type="cuda"))
+        for device in ("cpu", "cuda") if gpus else ("cpu",):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        # A helper process, as for the user's own grader, would import the training script and so run it again.
+        stack.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
+        sys.modules["__main__"] = ModuleType("__main__")
+        yield
 
 
 def _log(measures: Mapping[str, float], args: Any, state: Any, control: Any) -> None:

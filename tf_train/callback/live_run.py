@@ -44,7 +44,7 @@ from tf_train.terminal import say, step_list, warn
 
 
 @dataclass(frozen=True)
-class Look:
+class Feedback:
     """What the trainer is told of one step."""
 
     measures: dict[str, float] = field(default_factory=dict)
@@ -52,7 +52,7 @@ class Look:
 
 
 class LiveRun:
-    """Building one refuses what it can."""
+    """Whatever can be refused before the first step is refused as this is built."""
 
     def __init__(self, keys: Mapping[str, Any], stops: bool, trainer: Any) -> None:
         self._folder = Path(trainer.args.output_dir).expanduser().absolute()
@@ -77,14 +77,13 @@ class LiveRun:
         if stops:
             self._check_guard(trainer.args)
 
-    def begin(self, state: Any) -> Look:
+    def begin(self, state: Any) -> Feedback:
         """Scores the base, and the checkpoint that training resumes from."""
         run, step = self._run, state.global_step
         with run.working("eval"):
             last_kept = self._last_kept(state)
             earlier = self._elsewhere(step, last_kept)
-            stale = sorted(each for each in dict(stored_weights(run)) if each > last_kept)
-            if stale:
+            if stale := self._scored_steps(after=last_kept):
                 warn(
                     f"training starts again from step {step}, so the results of step {step_list(stale)} are of a "
                     "training that was given up. They leave the report."
@@ -103,34 +102,32 @@ class LiveRun:
             raise failure
         for name, why in self._series([]).lacking.items():
             warn(f"{name} is not {'guarded' if self._stops else 'checked'}, since {why}.")
-        return self._look(step, sorted(each for each in dict(stored_weights(run)) if each))
+        return self._feedback(step, self._scored_steps())
 
-    def score_saved(self, state: Any) -> Look:
+    def score_saved(self, state: Any) -> Feedback:
         """Without a guard, a checkpoint that cannot be scored is no reason to end someone's training."""
         if not self._is_wanted(step := state.global_step):
-            return Look()
+            return Feedback()
         try:
             with self._run.working("eval"):
                 self._live.saved_in = Path(str(location := self._saved(step)))
                 self._score(location)
-            if failure := self._sweep.failed.get(step):
-                if self._stops:
-                    raise failure
-                return Look()
-            return self._look(step, [step])
+            if (failure := self._sweep.failed.get(step)) and self._stops:
+                raise failure
+            return Feedback() if failure else self._feedback(step, [step])
         except (UserError, RunError, OSError) as error:
             if self._stops:
                 raise RunError(f"step {step} is saved, but the guard cannot judge it: {error}") from None
             warn(f"step {step} is not scored: {error}")
-            return Look()
+            return Feedback()
 
-    def end(self) -> Look:
+    def end(self) -> Feedback:
         try:
             report.publish(self._run, self._config.report, self._settings.compared, show=lambda _: None)
             self._sweep.raise_if_incomplete()
         except (UserError, RunError, OSError) as error:  # the script has yet to save its model
             warn(str(error))
-        return Look()
+        return Feedback()
 
     def _resources(self) -> WorkerResources:
         engine, dtype = decided_engine_and_dtype(self._run)
@@ -172,6 +169,9 @@ class LiveRun:
     def _saved(self, step: int) -> Location:
         return Location(step, self._folder / f"checkpoint-{step}")
 
+    def _scored_steps(self, after: int = 0) -> list[int]:
+        return sorted(step for step in dict(stored_weights(self._run)) if step > after)
+
     def _last_kept(self, state: Any) -> int:
         """The newest step whose stored results, if it has any, lead to the weights that training goes on from."""
         step, known = state.global_step, self._run.state.evaluation.sweep.losses
@@ -185,7 +185,7 @@ class LiveRun:
     def _elsewhere(self, step: int, last_kept: int) -> dict[int, Location]:
         """The scored checkpoints that lie in a folder which the trainer used before this one."""
         run, before = self._run, self._run.state.checkpoints
-        scored = [each for each in dict(stored_weights(run)) if each]
+        scored = self._scored_steps()
         if scored and before != str(self._folder) and (not step or last_kept < step):
             raise UserError(
                 f"{run.path} holds the results of another training, from {before}, and a run is one training. "
@@ -213,20 +213,21 @@ class LiveRun:
             lambda rows: rows[rows["task"].isin(names) & rows["step"].isin([0, *steps])],
         ).series
 
-    def _look(self, step: int, unjudged: Collection[int]) -> Look:
+    def _feedback(self, step: int, unjudged: Collection[int]) -> Feedback:
         series = self._series([step])
         means = {f"forgetting/{each.measure}/{each.task}": each.means.get(step) for each in series.series.values()}
         measures = {name: value for name, value in means.items() if value is not None and math.isfinite(value)}
         if step and measures:
             say(describe_checks(series.checks(step), f"Step {step}", in_full=False).sentence)
-        if not self._stops or not unjudged:
-            return Look(measures)
-        # The earlier steps are read only to say which to keep.
+        return Feedback(measures, stops=self._stops and bool(unjudged) and self._guard_stops(step, unjudged, series))
+
+    def _guard_stops(self, step: int, unjudged: Collection[int], series: RunSeries) -> bool:
+        """`series` has only `step`. Where that shows a loss, the earlier ones are read to say which to keep."""
         if list(unjudged) == [step] and not find_stop(series, [step], self._looks, self._names):
-            return Look(measures)
-        steps = sorted(each for each in dict(stored_weights(self._run)) if each and each not in self._sweep.failed)
+            return False
+        steps = [each for each in self._scored_steps() if each not in self._sweep.failed]
         if not (steps and (stop := find_stop(self._series(steps), steps, self._looks, self._names))):
-            return Look(measures)
+            return False
         self._run.save_guard_stop(replace(stop, last_step=step))
         keep = "Keep the base model"
         if stop.keep:
@@ -236,4 +237,4 @@ class LiveRun:
             f"The guard stops training after step {step}. At step {stop.step}: {stop.evidence}. {keep}. "
             "To train on, resume with stop=False."
         )
-        return Look(measures, stops=True)
+        return True

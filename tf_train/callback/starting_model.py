@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from tf_train import atomic
-from tf_train.checkpoints.base_model import BaseModel, check_same_base, find_model, record_base
+from tf_train.checkpoints.base_model import BaseModel, check_same_base, find_model, record_base, resolve_base
 from tf_train.checkpoints.locations import step_in
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import chat_template, has_tokenizer
 from tf_train.data.json_file import read_json
 from tf_train.engines.hf.live import LiveModel
+from tf_train.engines.hf.loading import is_quantized
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.terminal import say
@@ -35,16 +36,16 @@ class StartingModel:
         base = self._named(named) if named else self._on_disk() or self._written()
         check_same_base(base, self._run)
         kept = self._run.tokenizer
-        if not chat_template(base.folder) and getattr(self._tokenizer, "chat_template", None) and not kept.exists():
+        lacks_template = not chat_template(base.folder)
+        if lacks_template and getattr(self._tokenizer, "chat_template", None) and not kept.exists():
             self._tokenizer.save_pretrained(partial := self._run.path / ".tokenizer")
             atomic.move(partial, kept)
-        borrows = not chat_template(base.folder) and kept.exists() and chat_template(kept)
+        borrows = lacks_template and chat_template(kept)
         return ModelUnderTest(base, base.folder, kept if borrows else None, base_is_named=True)
 
     def _named(self, name: str) -> BaseModel:
-        recorded = self._run.state.base
-        base = find_model(name, "model", recorded.revision if recorded and recorded.name == name else None)
-        if difference := self._difference(base) if self._has_adapter or self._live.is_quantised else None:
+        base = resolve_base(name, self._run)
+        if (self._has_adapter or is_quantized(self._live.model)) and (difference := self._difference(base)):
             raise UserError(
                 f"model={name} is not the model under the trained adapter: {difference}. Leave model= out, or name "
                 "the one that is."
@@ -71,7 +72,7 @@ class StartingModel:
     def _difference(self, base: BaseModel) -> str | None:
         """One that training does not explain, and neither do added tokens."""
         live, stored = self._live.tensors(), read_json(base.folder / "config.json")
-        if bool(stored.get("quantization_config")) != self._live.is_quantised:
+        if bool(stored.get("quantization_config")) != is_quantized(self._live.model):
             return "only one of the two is quantised"
         if stored.get("model_type") != self._live.model.config.model_type:
             return f"it is of the kind {stored.get('model_type')}"

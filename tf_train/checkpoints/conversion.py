@@ -6,14 +6,14 @@ VERL's own merger runs whatever a shard's pickle says, rounds to bfloat16, and f
 import json
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tf_train.checkpoints.tensor_names import PEFT_PREFIX, moved, without_wrappers
-from tf_train.checkpoints.torch_shards import METADATA, StoredTensor, stored_tensors
+from tf_train.checkpoints.shards import METADATA, StoredTensor, stored_tensors
+from tf_train.checkpoints.tensor_names import PEFT_PREFIX, with_text_prefix, without_wrappers
 from tf_train.checkpoints.weights import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
@@ -48,8 +48,6 @@ class Conversion:
         return sum(path.stat().st_size for path in self.files if path.exists())
 
     def write(self, folder: Path, dtype: str) -> None:
-        from safetensors.torch import save_file
-
         pieces = read_pieces(self.files)
         copy_small_files(self.small_files, folder)
         if self.base and not self.lora and not has_config(folder):
@@ -58,11 +56,12 @@ class Conversion:
             index.unlink()
         if self.lora and self.base:
             check_same_weights(pieces, self.base, self.name)
-            self._write_adapter(pieces, self.lora, folder)
+            self._extract_adapter(pieces, self.lora, folder)
         elif is_adapter(folder):
-            tensors = {_WITH_ADAPTER_NAME.sub(r"\1", key): self._whole(each) for key, each in pieces.items()}
-            save_file(tensors, folder / ADAPTER_WEIGHTS)
-            _unwrap_targets(folder / ADAPTER_CONFIG)
+            config = read_json(folder / ADAPTER_CONFIG)
+            if isinstance(targets := config.get("target_modules"), list):
+                config["target_modules"] = [without_wrappers(name) for name in targets]
+            self._write_adapter({_WITH_ADAPTER_NAME.sub(r"\1", k): each for k, each in pieces.items()}, config, folder)
         elif any(".lora_" in key for key in pieces):
             raise UserError(
                 f"{self.name} holds an adapter, but no lora_train_meta.json says its scale. "
@@ -71,15 +70,18 @@ class Conversion:
         else:
             self._write_model(pieces, folder, dtype)
 
-    def _write_adapter(self, pieces: Pieces, lora: Mapping[str, Any], folder: Path) -> None:
+    def _extract_adapter(self, pieces: Pieces, lora: Mapping[str, Any], folder: Path) -> None:
+        factors = {key.replace(".default.", "."): each for key, each in pieces.items() if ".lora_" in key}
+        if not factors:
+            raise UserError(f"{self.name} has a lora_train_meta.json, but no adapter among its tensors.")
+        targets = sorted({key.removeprefix(PEFT_PREFIX).partition(".lora_")[0] for key in factors})
+        config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "target_modules": targets, **lora}
+        self._write_adapter(factors, config, folder)
+
+    def _write_adapter(self, pieces: Pieces, config: Mapping[str, Any], folder: Path) -> None:
         from safetensors.torch import save_file
 
-        tensors = {k.replace(".default.", "."): self._whole(each) for k, each in pieces.items() if ".lora_" in k}
-        if not tensors:
-            raise UserError(f"{self.name} has a lora_train_meta.json, but no adapter among its tensors.")
-        targets = sorted({key.removeprefix("base_model.model.").partition(".lora_")[0] for key in tensors})
-        save_file(tensors, folder / ADAPTER_WEIGHTS)
-        config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "target_modules": targets, **lora}
+        save_file({key: self._joined(each) for key, each in pieces.items()}, folder / ADAPTER_WEIGHTS)
         (folder / ADAPTER_CONFIG).write_text(json.dumps(config))
 
     def _write_model(self, pieces: Pieces, folder: Path, dtype: str) -> None:
@@ -88,19 +90,19 @@ class Conversion:
 
         head, embedding = pieces.get("lm_head.weight"), pieces.get("model.embed_tokens.weight")
         tied = read_json(folder / "config.json").get("tie_word_embeddings")
-        if tied and head and embedding and self._whole(head).equal(self._whole(embedding)):
+        if tied and head and embedding and self._joined(head).equal(self._joined(embedding)):
             del pieces["lm_head.weight"]
         places: dict[str, str] = {}
         held = {}
         for number, (key, each) in enumerate(pieces.items(), 1):
-            tensor = self._whole(each)
+            tensor = self._joined(each)
             held[key] = tensor.to(getattr(torch, dtype)) if tensor.is_floating_point() and tensor.ndim > 1 else tensor
             if number == len(pieces) or sum(tensor.nbytes for tensor in held.values()) > _FILE_BYTES:
                 save_file(held, path := folder / f"model-{number:05}.safetensors", {"format": "pt"})
                 places, held = places | dict.fromkeys(held, path.name), {}
         (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": places}))
 
-    def _whole(self, pieces: list[Any]) -> Any:
+    def _joined(self, pieces: list[Any]) -> Any:
         import torch
         from torch.distributed.tensor import DTensor
 
@@ -119,13 +121,7 @@ class Conversion:
         return whole.contiguous()
 
 
-def _unwrap_targets(path: Path) -> None:
-    config = read_json(path)
-    if isinstance(targets := config.get("target_modules"), list):
-        path.write_text(json.dumps(config | {"target_modules": [without_wrappers(name) for name in targets]}))
-
-
-def read_pieces(files: tuple[Path, ...] | list[Path]) -> Pieces:
+def read_pieces(files: Iterable[Path]) -> Pieces:
     import torch
     import torch.distributed.tensor  # tells the safe loader about sharded tensors
     from safetensors.torch import load_file
@@ -152,9 +148,9 @@ def read_pieces(files: tuple[Path, ...] | list[Path]) -> Pieces:
 
 def check_same_weights(pieces: Pieces, base: Path, name: str) -> None:
     """VERL stores the frozen weights with an adapter, which shows whether it was trained over `base`."""
-    theirs = {moved(key, "model."): each for key, each in read_pieces(weight_files(base)).items()}
+    theirs = {with_text_prefix(key, "model."): each for key, each in read_pieces(weight_files(base)).items()}
     for key, (first, *_) in pieces.items():
-        plain = moved(key.removeprefix(PEFT_PREFIX).replace(".base_layer.", "."), "model.")
+        plain = with_text_prefix(key.removeprefix(PEFT_PREFIX).replace(".base_layer.", "."), "model.")
         if plain in theirs and theirs[plain][0].ndim > 1:
             local: Any = first.read() if isinstance(first, StoredTensor) else getattr(first, "_local_tensor", first)
             rows = local[:_ROWS_COMPARED].bfloat16()

@@ -12,7 +12,14 @@ from typing import Any
 
 from tf_train.checkpoints.conversion import Conversion
 from tf_train.checkpoints.tensor_names import first_wrapped
-from tf_train.checkpoints.weights import SMALL_FILES, copy_small_files, tensor_shapes, weight_files
+from tf_train.checkpoints.weights import (
+    SMALL_FILES,
+    copy_small_files,
+    has_all_weights,
+    has_weights,
+    tensor_shapes,
+    weight_files,
+)
 from tf_train.data.hub_errors import HubUnavailable, ask_hub, no_network
 from tf_train.errors import UserError
 
@@ -101,7 +108,7 @@ def download_model(name: str, commit: str | None, key: str) -> Path:
         try:
             files = HfApi().model_info(pinned.repo, revision=pinned.revision, timeout=_LISTING_SECONDS).siblings
         except unlisted:
-            if not all(path.exists() for path in weight_files(folder)):
+            if not has_all_weights(folder):
                 raise
             return folder
         for patterns in (SMALL_FILES, ["model*.safetensors"]):  # so a folder that has its weights is whole
@@ -152,7 +159,7 @@ def _look_up(hub: HubName) -> tuple[Path, Download | None]:
     except no_network():
         with suppress(FileNotFoundError):
             folder = _cached_folder(hub)
-            if any(weight_files(folder, pickled)[0].exists() for pickled in (False, True)):
+            if has_weights(folder) or has_weights(folder, pickled=True):
                 return folder, None
         raise
     pinned, listed = HubName(hub.repo, info.sha), {file.rfilename: file for file in info.siblings or ()}
@@ -161,7 +168,7 @@ def _look_up(hub: HubName) -> tuple[Path, Download | None]:
     for pickled in (False, True):
         paths = weight_files(folder, pickled)
         if all(path.name in listed for path in paths):
-            if all(path.exists() for path in paths):
+            if has_all_weights(folder, pickled):
                 return folder, None
             digests, sizes = zip(*(_describe(pinned, listed[path.name]) for path in paths), strict=True)
             size = sum(sizes) * (1 + pickled)
@@ -192,11 +199,8 @@ def _download(hub: HubName, file: str, **options: Any) -> Path:
 def _download_listed(pinned: HubName, patterns: list[str], listed: Iterable[str]) -> None:
     """Not as a snapshot: a busy hub makes the client return whatever part of one is in its cache."""
     wanted = [file for file in listed if "/" not in file and any(fnmatch(file, pattern) for pattern in patterns)]
-    threads = ThreadPoolExecutor(_FILES_AT_ONCE)
-    try:
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as threads:
         list(threads.map(partial(_download, pinned), wanted))
-    finally:
-        threads.shutdown(cancel_futures=True)
 
 
 def _cached_folder(hub: HubName) -> Path:

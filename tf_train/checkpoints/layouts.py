@@ -8,19 +8,25 @@ from typing import Any
 from tf_train.checkpoints.checkpoint import WeightSource
 from tf_train.checkpoints.conversion import Conversion
 from tf_train.checkpoints.hub import Download, HubName, look_up
+from tf_train.checkpoints.shards import (
+    fsdp_files,
+    lacks_own_weights,
+    zero_conversion_advice,
+    zero_converted_files,
+    zero_tag,
+)
 from tf_train.checkpoints.tensor_names import first_wrapped, without_wrappers
 from tf_train.checkpoints.tokenizer_files import has_tokenizer
-from tf_train.checkpoints.torch_shards import shard_files
 from tf_train.checkpoints.weights import (
     checked_adapter_config,
     has_config,
+    has_weights,
     is_adapter,
     read_config,
     sha256,
     tensor_shapes,
     weight_files,
 )
-from tf_train.checkpoints.zero_shards import converted_files, lacks_own_weights, way_to_convert, zero_tag
 from tf_train.config.arguments import argument
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError
@@ -39,6 +45,7 @@ class Layout:
     files: tuple[Path, ...] = ()
     download: Download | None = None
     needs_conversion: bool = False
+    pickled: bool = False  # in a file that only eval.allow_pickle opens
     frozen: Path | None = None  # the base's weights, where they lie beside an adapter
     outer: Path | None = None  # the checkpoint's folder, where the model lies in a subfolder
     commit: str | None = None  # on the hub
@@ -72,13 +79,10 @@ class Layout:
 def read_layout(place: Path | HubName, allow_pickle: bool, commit: str | None = None) -> Layout:
     """On the hub, `commit` takes the place of whatever the revision now means."""
     name = str(place)
-    if isinstance(place, Path):
-        return _read_folder(place, name, allow_pickle)
-    folder, download = look_up(HubName(place.repo, commit or place.revision))
-    if not download:
-        return replace(_read_folder(folder, name, allow_pickle), commit=folder.name)
-    _check_pickle(download.pickled, allow_pickle, name)
-    return Layout(name, folder, read_config(folder, name), download=download, commit=folder.name)
+    layout = _in_folder(place, name) if isinstance(place, Path) else _on_the_hub(place, name, commit)
+    if layout.pickled and not allow_pickle:
+        raise UserError(f"{name} has only pickled weights. eval.allow_pickle=true reads them with torch's safe loader.")
+    return layout
 
 
 def models_inside(folder: Path) -> list[Path]:
@@ -86,48 +90,57 @@ def models_inside(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*/") if has_config(path))
 
 
-def _read_folder(folder: Path, name: str, allow_pickle: bool) -> Layout:
-    if not folder.is_dir():
-        raise UserError(f"{name}: no such folder.")
-    folder = folder / "actor" if (folder / "actor").is_dir() else folder
-    if (folder / "lora_adapter").is_dir():  # VERL's merger leaves the weights beside it unmerged
-        frozen = folder if weight_files(folder)[0].exists() else None
-        return replace(_plain(folder / "lora_adapter", name, allow_pickle, frozen), outer=folder)
-    if (folder / "huggingface").is_dir() or any(folder.glob("model_world_size_*.pt")):
-        return _verl(folder, name)
-    if (folder / "dist_ckpt").is_dir():
-        raise UserError(f"{name} is a Megatron checkpoint. Convert it with VERL's model_merger.")
-    if (zero_tag(folder) or shard_files(folder)) and (layout := _from_trainer_state(folder, name, allow_pickle)):
-        return layout
-    if not has_config(folder) and (inside := models_inside(folder)):
-        return replace(_plain(_policy(inside, name), name, allow_pickle), outer=folder)
-    return _plain(folder, name, allow_pickle)
-
-
 def awaits_conversion(folder: Path) -> bool:
     """Only DeepSpeed can read its weights."""
     if not zero_tag(folder) or models_inside(folder):
         return False
-    return lacks_own_weights(folder) and not converted_files(folder)
+    return lacks_own_weights(folder) and not zero_converted_files(folder)
 
 
-def _from_trainer_state(folder: Path, name: str, allow_pickle: bool) -> Layout | None:
+def _on_the_hub(hub: HubName, name: str, commit: str | None) -> Layout:
+    folder, download = look_up(HubName(hub.repo, commit or hub.revision))
+    if not download:
+        return replace(_in_folder(folder, name), commit=folder.name)
+    config = read_config(folder, name)
+    return Layout(name, folder, config, download=download, pickled=download.pickled, commit=folder.name)
+
+
+def _in_folder(folder: Path, name: str) -> Layout:
+    if not folder.is_dir():
+        raise UserError(f"{name}: no such folder.")
+    folder = folder / "actor" if (folder / "actor").is_dir() else folder
+    if (folder / "lora_adapter").is_dir():  # VERL's merger leaves the weights beside it unmerged
+        frozen = folder if has_weights(folder) else None
+        return replace(_plain(folder / "lora_adapter", name), frozen=frozen, outer=folder)
+    if (folder / "huggingface").is_dir() or any(folder.glob("model_world_size_*.pt")):
+        return _verl(folder, name)
+    if (folder / "dist_ckpt").is_dir():
+        raise UserError(f"{name} is a Megatron checkpoint. Convert it with VERL's model_merger.")
+    if (zero_tag(folder) or fsdp_files(folder)) and (layout := _from_trainer_state(folder, name)):
+        return layout
+    if not has_config(folder) and (inside := models_inside(folder)):
+        return replace(_plain(_policy(inside, name), name), outer=folder)
+    return _plain(folder, name)
+
+
+def _from_trainer_state(folder: Path, name: str) -> Layout | None:
     """None where the trainer has also saved a plain model."""
     if awaits_conversion(folder):
-        raise UserError(f"{name} has its weights only in DeepSpeed ZeRO's partitions. {way_to_convert([folder])}")
+        advice = zero_conversion_advice([folder])
+        raise UserError(f"{name} has its weights only in DeepSpeed ZeRO's partitions. {advice}")
     if models_inside(folder) or (has_config(folder) and not lacks_own_weights(folder)):
         return None
     if lacks_own_weights(folder):
-        files = shard_files(folder) or converted_files(folder)
+        files = fsdp_files(folder) or zero_converted_files(folder)
     else:
-        files = weight_files(folder, pickled=not weight_files(folder)[0].exists())
+        files = weight_files(folder, pickled=not has_weights(folder))
     if not files[0].exists():
         raise UserError(f"{name} lacks {files[0].relative_to(folder)}, which is written last. Was its save cut short?")
-    _check_pickle(files[0].suffix == ".bin" and "_rank" not in files[0].name, allow_pickle, name)
+    pickled = files[0].suffix == ".bin" and "_rank" not in files[0].name
     if _lora_meta(folder):
-        return _with_adapter(name, folder, folder, files)
+        return replace(_with_adapter(name, folder, folder, files), pickled=pickled)
     config = read_config(folder, name) if has_config(folder) else {}
-    return Layout(name, folder, config, tuple(files), needs_conversion=True)
+    return Layout(name, folder, config, tuple(files), needs_conversion=True, pickled=pickled)
 
 
 def _policy(folders: list[Path], name: str) -> Path:
@@ -140,21 +153,22 @@ def _policy(folders: list[Path], name: str) -> Path:
     return trained[0]
 
 
-def _plain(folder: Path, name: str, allow_pickle: bool, frozen: Path | None = None) -> Layout:
+def _plain(folder: Path, name: str) -> Layout:
     config = read_config(folder, name)
-    pickled = not weight_files(folder)[0].exists() and weight_files(folder, pickled=True)[0].exists()
-    _check_pickle(pickled, allow_pickle, name)
-    if not pickled and not is_adapter(folder) and _has_peft_names(folder):
+    if not has_weights(folder) and has_weights(folder, pickled=True):
+        files = tuple(weight_files(folder, pickled=True))
+        return Layout(name, folder, config, files, needs_conversion=True, pickled=True)
+    if not is_adapter(folder) and _has_peft_names(folder):
         return _with_adapter(name, folder, folder.parent, weight_files(folder))
-    converts = pickled or first_wrapped(tensor_shapes(folder)) is not None
-    return Layout(name, folder, config, tuple(weight_files(folder, pickled)), needs_conversion=converts, frozen=frozen)
+    is_wrapped = first_wrapped(tensor_shapes(folder)) is not None
+    return Layout(name, folder, config, tuple(weight_files(folder)), needs_conversion=is_wrapped)
 
 
 def _verl(folder: Path, name: str) -> Layout:
     exported = folder / "huggingface" if (folder / "huggingface").is_dir() else folder
-    has_export = weight_files(exported)[0].exists()
+    has_export = has_weights(exported)
     if has_export and not _has_peft_names(exported) and not _lora_meta(folder):
-        return _plain(exported, name, allow_pickle=False)
+        return _plain(exported, name)
     sizes = {int(found[1]) for path in folder.iterdir() if (found := _SHARD.fullmatch(path.name))}
     if not sizes and has_export:
         return _with_adapter(name, exported, folder, weight_files(exported))
@@ -186,8 +200,3 @@ def _lora_meta(folder: Path) -> Path | None:
 
 def _has_peft_names(folder: Path) -> bool:
     return any(".lora_" in key for key in tensor_shapes(folder))
-
-
-def _check_pickle(pickled: bool, allowed: bool, name: str) -> None:
-    if pickled and not allowed:
-        raise UserError(f"{name} has only pickled weights. eval.allow_pickle=true reads them with torch's safe loader.")

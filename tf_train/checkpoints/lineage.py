@@ -63,7 +63,7 @@ def check_descent(layout: Layout, base: BaseModel | None) -> None:
 def check_same_kind(layout: Layout, reference: Path) -> None:
     """One tokenizer serves the whole trajectory, so a token must mean the same at every checkpoint."""
     ours, theirs = _text_model(read_json(reference / "config.json")), _text_model(layout.config)
-    for key in (key for key in _SHAPE if key in ours and theirs.get(key, ours[key]) != ours[key]):
+    if key := next((key for key in _SHAPE if key in ours and theirs.get(key, ours[key]) != ours[key]), None):
         raise UserError(f"{layout.name} is another model: its {key} is {theirs[key]}, not {ours[key]}.")
     known, own = vocabulary(reference), vocabulary(layout.tokenizer)
     if (token := next((t for t, number in known.items() if own.get(t, number) != number), None)) is not None:
@@ -90,11 +90,6 @@ def other_base(layout: Layout, base: BaseModel) -> str | None:
         is_same = named.name.lower() == ours.repo.lower() and same_commit
         return None if is_same else str(HubName(named.name, named.revision))
     return None if folder.name in (Path(ours.repo).name, base.revision) else named.name
-
-
-def may_exist(model: str) -> bool:
-    """A path that leads nowhere is usually the training machine's own name for the same model."""
-    return Path(model).expanduser().is_dir() or not is_path(model)
 
 
 def _holds(folder: Path, base: BaseModel) -> bool:

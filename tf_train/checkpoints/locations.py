@@ -12,9 +12,8 @@ from typing import Any
 from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
 from tf_train.checkpoints.hub import HubName, revisions
 from tf_train.checkpoints.layouts import Layout, awaits_conversion, models_inside, read_layout
-from tf_train.checkpoints.torch_shards import shard_files
+from tf_train.checkpoints.shards import fsdp_files, is_zero_tag_folder, zero_conversion_advice, zero_tag
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, stamp
-from tf_train.checkpoints.zero_shards import is_tag_folder, way_to_convert, zero_tag
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import HubRecord
@@ -22,16 +21,17 @@ from tf_train.run_folder.state import HubRecord
 Entries = str | Sequence[str] | Mapping[int, str] | None
 
 # VERL puts a checkpoint's parts in these, under the folder that names its step.
-_PARTS = ("actor", "huggingface", "lora_adapter")
-_MARKS = ("config.json", ADAPTER_CONFIG, "fsdp_config.json", *_PARTS)
+_VERL_PARTS = ("actor", "huggingface", "lora_adapter")
+_MODEL_FILES = ("config.json", ADAPTER_CONFIG, "fsdp_config.json", *_VERL_PARTS)
 _STEP = re.compile(
     r"(?<![a-z\d])(?:checkpoint|ckpt|(?:global)?step|steps|iter)[-_=]?(\d{1,15})(?![a-z\d.])|^(\d{1,15})$",
     re.IGNORECASE,
 )
 _EPOCH = re.compile(r"(?:(?:checkpoint|ckpt)[-_])?epoch[-_=]?(\d{1,9})", re.IGNORECASE)
 _UNFINISHED = re.compile(r"^\.|^tmp[-_]|[._-](?:tmp|partial)$")
-_MOST = 10_000
-_NAMED = 5
+_MOST_CHECKPOINTS = 10_000
+_MOST_PATHS_SHOWN = 5
+_WITH_STEPS = "'checkpoints={10:a,20:b}'"
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Location:
 
     @classmethod
     def gone_from(cls, entry: str, step: int) -> "Location":
-        """Where a step probably lay, of an entry that was one checkpoint or a trainer's folder."""
+        """Where a deleted step probably lay. `entry` named that one checkpoint, or the trainer's folder."""
         place = _place(entry)
         is_one = isinstance(place, HubName) or step_in(_outer(place).name) == step
         return cls(step, place if is_one else Path(str(place), f"checkpoint-{step}"))
@@ -112,13 +112,13 @@ def beside(locations: Iterable[Location], moved: Collection[Location]) -> Iterat
         for each in moved:
             if isinstance(each.place, Path):
                 yield Location(each.step, folder / each.place.relative_to(_outer(each.place).parent))
-        yield from _numbered_inside(folder)
+        yield from (Location(step, path) for path, step in _numbered_inside(folder).items())
 
 
 def _outer(folder: Path) -> Path:
-    """The folder that names the step, of a model that lies within it."""
+    """`folder`, or the one round it that names the step, as `global_step_20` for `global_step_20/actor`."""
     names_a_step = _STEP.fullmatch(folder.parent.name) and not folder.parent.name.isdigit()  # that may be a job's id
-    is_inside = folder.name in _PARTS or (names_a_step and step_in(folder.name) is None)
+    is_inside = folder.name in _VERL_PARTS or (names_a_step and step_in(folder.name) is None)
     return _outer(folder.parent) if is_inside else folder
 
 
@@ -135,6 +135,7 @@ def _pinned(by_step: Mapping[int, Location], pins: Mapping[HubName, HubRecord]) 
 
 
 def locate_named(entries: Entries, out: RunFolder, may_be_empty: bool = False) -> dict[int, Location]:
+    """Only those that `entries` name."""
     pins = _pins(out) if entries else {}
     if run := source_run(entries, out):
         found = [Location(step, step_folder(run, step)) for step in saved_steps(run)]
@@ -153,45 +154,35 @@ def locate_named(entries: Entries, out: RunFolder, may_be_empty: bool = False) -
             f"checkpoints={entries} holds no checkpoint: no checkpoint-N, global_step_N, step_N or epoch_N folder."
             + _what_lies_there(entries)
         )
-    if len(found) > _MOST:
-        raise UserError(f"checkpoints= names {len(found):,} checkpoints, past the limit of {_MOST:,}.")
+    if len(found) > _MOST_CHECKPOINTS:
+        raise UserError(f"checkpoints= names {len(found):,} checkpoints, past the limit of {_MOST_CHECKPOINTS:,}.")
     by_step: dict[int, Location] = {}
     for each in found:
         if each.step is None:
-            raise UserError(
-                f"{each}: its name gives no step, as the others' do. Say each: 'checkpoints={{10:a,20:b}}'."
-            )
+            raise UserError(f"{each}: its name gives no step, as the others' do. Say each: {_WITH_STEPS}.")
         if (other := by_step.setdefault(each.step, each)) != each:
             raise UserError(
                 f"{other} and {each} are both step {each.step}, and a run is one line of steps. "
-                "Leave one out, or say each step: 'checkpoints={10:a,20:b}'."
+                f"Leave one out, or say each step: {_WITH_STEPS}."
             )
     return _pinned(by_step, pins)
 
 
-def _unnumbered_models(entries: Entries) -> list[Path]:
-    """Models in the trainer's folder that no step can be found for, such as `final`."""
-    unnumbered = []
-    for folder in _folders(entries):
-        if used := {each.place for each in _numbered_inside(folder)}:
-            unnumbered += [path for path in _subfolders(folder) if path not in used and _folder_step(path) is None]
-    return [path for path in unnumbered if _is_checkpoint(path) or models_inside(path)]
-
-
 def remarks_on(entries: Entries) -> Iterator[str]:
     """All that is left out of a trainer's folder, or numbered otherwise than its name says."""
-    for path in _unnumbered_models(entries):
-        yield f"{path} is left out, because nothing says its step. To add it: 'checkpoints={{10:a,20:b}}'."
     for folder in _folders(entries):
-        by_step = _by_step(folder)
-        places = [Path(str(each)) for each in _numbered_inside(folder.absolute())] or [folder.absolute()]
+        numbered, by_step = _numbered_inside(folder), _by_step(folder)
+        for path in _subfolders(folder) if numbered else ():
+            if path not in numbered and _folder_step(path) is None and _holds_a_model(path):  # such as `final`
+                yield f"{path} is left out, because nothing says its step. To add it: {_WITH_STEPS}."
         with suppress(UserError):  # a damaged file is named when it is to be scored
-            if zero := list(filter(awaits_conversion, places)):
-                yield f"{_some(zero)} cannot be scored as DeepSpeed ZeRO's partitions. {way_to_convert(zero)}"
+            if zero := list(filter(awaits_conversion, _numbered_inside(folder.absolute()) or [folder.absolute()])):
+                yield f"{_some(zero)} cannot be scored as DeepSpeed ZeRO's partitions. {zero_conversion_advice(zero)}"
         for copy, original in _copies(by_step).items():
-            yield f"{copy} is left out, because {original} is the same step. To choose: 'checkpoints={{10:a,20:b}}'."
-        if not by_step and (epochs := _by_epoch(folder)):
-            yield f"steps count epochs, since nothing says more: {epochs[0]} is step {epochs[0].step}."
+            yield f"{copy} is left out, because {original} is the same step. To choose: {_WITH_STEPS}."
+        if numbered and not by_step:
+            first, step = next(iter(numbered.items()))
+            yield f"steps count epochs, since nothing says more: {first} is step {step}."
             if _is_checkpoint(folder) and not trainer_state(folder):
                 yield f"the model in {folder} itself is left out, because nothing says its step."
 
@@ -203,18 +194,17 @@ def _folders(entries: Entries) -> list[Path]:
 
 def _what_lies_there(entries: Entries) -> str:
     inside = [path for folder in _folders(entries) for path in _subfolders(folder)]
-    deeper = [path for path in inside if _numbered_inside(path)]
-    if deeper:
+    if deeper := [path for path in inside if _numbered_inside(path)]:
         return f" There are some in {_some(deeper)}: name one of those."
     if models := [path for path in inside if _is_checkpoint(path)]:
-        return f" It has the models {_some(models)}. Say their steps: 'checkpoints={{10:a,20:b}}'."
+        return f" It has the models {_some(models)}. Say their steps: {_WITH_STEPS}."
     others = [path for folder in _folders(entries) for path in sorted(folder.glob("*"))]
     return f" It has {_some(others)}." if others else ""
 
 
 def _some(paths: Sequence[Path]) -> str:
-    more = f" and {len(paths) - _NAMED} more" if len(paths) > _NAMED else ""
-    return ", ".join(map(str, paths[:_NAMED])) + more
+    more = f" and {len(paths) - _MOST_PATHS_SHOWN} more" if len(paths) > _MOST_PATHS_SHOWN else ""
+    return ", ".join(map(str, paths[:_MOST_PATHS_SHOWN])) + more
 
 
 def trainer_state(folder: Path) -> dict:
@@ -235,9 +225,9 @@ def _expand(entry: str, may_be_empty: bool, alone: bool, known: Collection[HubNa
     if inside := _numbered_inside(place):
         # Trainer's last save may lie beside its numbered ones.
         last = trainer_state(place).get("global_step") if _is_checkpoint(place) else None
-        if last is not None and last > max(each.step or 0 for each in inside):
-            inside.append(Location(last, place))
-        return inside
+        if last is not None and last > max(inside.values()):
+            inside[place] = last
+        return [Location(step, path) for path, step in inside.items()]
     has_model_inside = step_in(place.name) is not None and models_inside(place)
     # In a list, a folder that has gone is one bad checkpoint.
     if _is_checkpoint(place) or has_model_inside or not alone:
@@ -266,62 +256,65 @@ def _subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*") if path.is_dir() and not _UNFINISHED.search(path.name))
 
 
-def _numbered_inside(folder: Path) -> list[Location]:
+def _numbered_inside(folder: Path) -> dict[Path, int]:
+    """The checkpoints in a trainer's folder, with their steps."""
     found = _by_step(folder)
     copies = _copies(found)
-    return [each for each in found if each not in copies] or _by_epoch(folder)
+    return {path: step for path, step in found.items() if path not in copies} or _by_epoch(folder)
 
 
-def _copies(found: Sequence[Location]) -> dict[Location, Location]:
+def _copies(steps: Mapping[Path, int]) -> dict[Path, Path]:
     """Each with the folder that is read in its place, as `checkpoint-20-merged` with `checkpoint-20`."""
-    by_step: dict[int | None, list[Location]] = {}
-    for each in sorted(found, key=lambda each: len(str(each))):
-        by_step.setdefault(each.step, []).append(each)
-    copies: dict[Location, Location] = {}
-    for first, *others in by_step.values():
-        original = Path(str(first))
+    by_step: dict[int, list[Path]] = {}
+    for path in sorted(steps, key=lambda path: len(path.name)):
+        by_step.setdefault(steps[path], []).append(path)
+    copies: dict[Path, Path] = {}
+    for original, *others in by_step.values():
         named_after_it = re.compile(rf"(.*[-_.])?{re.escape(original.name)}([-_.].*)?")
-        derived = [each for each in others if named_after_it.fullmatch(Path(str(each)).name)]
-        if derived and (_is_checkpoint(original) or models_inside(original)):
-            copies |= dict.fromkeys(derived, first)
+        derived = [path for path in others if named_after_it.fullmatch(path.name)]
+        if derived and _holds_a_model(original):
+            copies |= dict.fromkeys(derived, original)
         elif len(derived) == 1:  # it was converted from a format that is not read
-            copies[first] = derived[0]
+            copies[original] = derived[0]
     return copies
 
 
-def _by_epoch(folder: Path) -> list[Location]:
+def _by_epoch(folder: Path) -> dict[Path, int]:
     """torchtune and Accelerate's scripts count from 0, but their epoch_0 has been trained, and step 0 has not."""
     inside = [path for path in _subfolders(folder) if _is_checkpoint(path) or not _is_checkpoint(folder)]
-    matches = ((_EPOCH.fullmatch(path.name), path) for path in inside)
-    epochs = sorted((int(match[1]), path) for match, path in matches if match)
+    epochs = sorted((int(match[1]), path) for path in inside if (match := _EPOCH.fullmatch(path.name)))
     shift = 1 if epochs and epochs[0][0] == 0 else 0
-    return [Location(number + shift, path) for number, path in epochs]
+    return {path: number + shift for number, path in epochs}
 
 
-def _by_step(folder: Path) -> list[Location]:
-    inside = [path for path in _subfolders(folder) if path.name not in _PARTS and not _is_no_model(path)]
-    named = {step_in(path.name) for path in inside}
-    found = (Location(_folder_step(path), path) for path in inside)
+def _by_step(folder: Path) -> dict[Path, int]:
+    inside = [path for path in _subfolders(folder) if path.name not in _VERL_PARTS and not _is_no_model(path)]
+    steps = {path: step for path in inside if (step := _folder_step(path)) is not None}
+    in_names = {step_in(path.name) for path in inside}
     # `best` and `latest` are links to a numbered folder, or copies of one.
-    return [e for e in found if e.step is not None and (step_in(Path(str(e)).name) is not None or e.step not in named)]
+    return {path: step for path, step in steps.items() if step_in(path.name) is not None or step not in in_names}
 
 
 def _is_no_model(folder: Path) -> bool:
     """What VERL leaves of a checkpoint that it pruned, or DeepSpeed's optimiser state within a checkpoint."""
-    if _has_marks(folder):
+    if _has_model_files(folder):
         return False
-    if is_tag_folder(folder):  # DeepSpeed alone saves each step as one
-        parent = folder.parent
-        return _has_marks(parent) or not zero_tag(folder) or bool(step_in(parent.name) and not parent.name.isdigit())
+    if is_zero_tag_folder(folder):  # DeepSpeed alone saves each step as one
+        is_in_a_step = bool(step_in(folder.parent.name)) and not folder.parent.name.isdigit()
+        return is_in_a_step or _has_model_files(folder.parent) or not zero_tag(folder)
     return any(folder.glob("data*.pt"))
 
 
 def _is_checkpoint(folder: Path) -> bool:
-    return _has_marks(folder) or bool(shard_files(folder) or zero_tag(folder))
+    return _has_model_files(folder) or bool(fsdp_files(folder) or zero_tag(folder))
 
 
-def _has_marks(folder: Path) -> bool:
-    return any((folder / mark).exists() for mark in _MARKS)
+def _holds_a_model(folder: Path) -> bool:
+    return _is_checkpoint(folder) or bool(models_inside(folder))
+
+
+def _has_model_files(folder: Path) -> bool:
+    return any((folder / mark).exists() for mark in _MODEL_FILES)
 
 
 def _folder_step(folder: Path) -> int | None:
@@ -329,7 +322,7 @@ def _folder_step(folder: Path) -> int | None:
         return int(json.loads((folder / MANIFEST).read_bytes())["step"])
     if (step := step_in(folder.name)) is not None:
         return step
-    return _folder_step(folder.parent) if folder.name in _PARTS else trainer_state(folder).get("global_step")
+    return _folder_step(folder.parent) if folder.name in _VERL_PARTS else trainer_state(folder).get("global_step")
 
 
 def step_in(name: str) -> int | None:

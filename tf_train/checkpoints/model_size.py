@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tf_train.checkpoints.weights import tensor_shapes, weight_files
+from tf_train.checkpoints.weights import has_all_weights, tensor_shapes
 from tf_train.data.json_file import read_json
 
 DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
-_LORA_SHARE_A_RANK = 0.0004  # of all weights, in a 7B Llama or Qwen
+_LORA_SHARE_PER_RANK = 0.0004  # of all weights, in a 7B Llama or Qwen
 _LARGE_VOCABULARY = 152_064  # Qwen's. Logits are the part that a guess must not understate
 
 
@@ -31,10 +31,11 @@ class ModelSize:
     def of_folder(cls, folder: Path) -> "ModelSize":
         whole = read_json(folder / "config.json")
         config = whole | (whole.get("text_config") or {})
-        shapes = tensor_shapes(folder) if all(path.exists() for path in weight_files(folder)) else _built_shapes(folder)
+        shapes = tensor_shapes(folder) if has_all_weights(folder) else _built_shapes(folder)
         linear = (s for name, s in shapes.items() if len(s) == 2 and not re.search("embed|lm_head|wte|wpe", name))
         hidden = _first(config, "hidden_size", "n_embd", "d_model")
         heads = _first(config, "num_attention_heads", "n_head") or 1
+        key_heads = _first(config, "num_key_value_heads") or heads
         experts = _first(config, "num_experts_per_tok") or 1
         return cls(
             weights=sum(map(math.prod, shapes.values())),
@@ -43,8 +44,7 @@ class ModelSize:
             hidden=hidden,
             intermediate=experts * (_first(config, "moe_intermediate_size", "intermediate_size") or 4 * hidden),
             vocabulary=_first(config, "vocab_size"),
-            key_width=(_first(config, "num_key_value_heads") or heads)
-            * (_first(config, "head_dim") or hidden // heads),
+            key_width=key_heads * (_first(config, "head_dim") or hidden // heads),
             tied=not any(re.search("lm_head|embed_out", name) for name in shapes),
         )
 
@@ -57,7 +57,7 @@ class ModelSize:
         hidden = round((128 * weights / 13) ** (1 / 3))
         return cls(
             weights=weights,
-            lora_weights_a_rank=round(weights * _LORA_SHARE_A_RANK),
+            lora_weights_a_rank=round(weights * _LORA_SHARE_PER_RANK),
             layers=max(1, hidden // 128),
             hidden=hidden,
             intermediate=4 * hidden,

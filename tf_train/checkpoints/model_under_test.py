@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from tf_train.checkpoints.base_model import BaseModel, resolve_base
-from tf_train.checkpoints.lineage import named_base, readable_layouts
+from tf_train.checkpoints.lineage import check_descent, named_base, readable_layouts
 from tf_train.checkpoints.locations import locate, source_run
 from tf_train.checkpoints.tokenizer_files import chat_template, has_tokenizer
 from tf_train.config.stages import SweepConfig
@@ -49,7 +49,7 @@ class ModelUnderTest:
         return renderer
 
     def as_kept_in(self, run: RunFolder) -> "ModelUnderTest":
-        """Once the run has its own copy of what came from a checkpoint, which its trainer may delete."""
+        """With the run's own copy of any tokenizer that came from a checkpoint, which its trainer may delete."""
         prompting = self.prompting if self.base else run.tokenizer
         return replace(self, prompting=prompting, chat=run.tokenizer if self.chat else None)
 
@@ -61,12 +61,8 @@ class ModelUnderTest:
     def find(cls, config: SweepConfig, run: RunFolder, base_is_named: bool = False) -> "ModelUnderTest":
         model = cls._find(config, run)
         chat = _trained_template(config, run) if model.base and not chat_template(model.prompting) else None
-        return replace(
-            model,
-            chat=chat,
-            base_is_named=base_is_named,
-            overridden_bases=tuple(run.state.evaluation.sweep.overridden_bases),
-        )
+        overridden = tuple(run.state.evaluation.sweep.overridden_bases)
+        return replace(model, chat=chat, base_is_named=base_is_named, overridden_bases=overridden)
 
     @classmethod
     def _find(cls, config: SweepConfig, run: RunFolder) -> "ModelUnderTest":
@@ -102,8 +98,7 @@ class ModelUnderTest:
                 return cls.of_base(resolve_base(named.name, run, named))
             except UserError as error:
                 raise UserError(f"{first.name} names its base, but {str(error).rstrip('.')}. Set model=.") from None
-        if first.rank:
-            raise UserError(f"{first.name} is an adapter, and does not name its base. Set model=.")
+        check_descent(first, None)
         if not first.config or not has_tokenizer(first.folder):
             lacking = "tokenizer" if first.config else "config.json"
             raise UserError(f"{first.name} has no {lacking}. Set model= to the model that training started from.")

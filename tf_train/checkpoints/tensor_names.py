@@ -37,10 +37,10 @@ def text_prefix(names: Iterable[str]) -> str:
     return next((prefix for prefix in TEXT_PREFIXES if any(name.startswith(prefix) for name in text)), "model.")
 
 
-def moved(name: str, prefix: str) -> str:
+def with_text_prefix(name: str, prefix: str) -> str:
     """The name of the same module or tensor, where the text model lies under `prefix`."""
     if name.startswith(PEFT_PREFIX):
-        return PEFT_PREFIX + moved(name.removeprefix(PEFT_PREFIX), prefix)
+        return PEFT_PREFIX + with_text_prefix(name.removeprefix(PEFT_PREFIX), prefix)
     if old := next((each for each in TEXT_PREFIXES if name.startswith(each)), None):
         return prefix + name.removeprefix(old)
     head = "language_model.lm_head" if prefix.startswith("language_model.") else "lm_head"

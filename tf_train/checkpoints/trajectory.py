@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from tf_train.checkpoints.blends import blend_fault
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.hub import FailedDownload
 from tf_train.checkpoints.layouts import Layout
-from tf_train.checkpoints.lineage import check_descent, check_same_kind, manifest_of, may_exist, other_base
-from tf_train.checkpoints.locations import Location
+from tf_train.checkpoints.lineage import check_descent, check_same_kind, manifest_of, other_base
+from tf_train.checkpoints.locations import Location, is_path
 from tf_train.checkpoints.misread import check_readable
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import own_format
@@ -37,24 +38,25 @@ class Trajectory:
         """Take these in, and return those that are new or have other weights than before."""
         steps, changed = [step for step in locations if step or not self._base], []
         with ThreadPoolExecutor(_READERS) as threads:
-            readings = [threads.submit(self.examine, step, locations[step]) for step in steps]
-            try:
-                for step, reading in zip(steps, readings, strict=True):
-                    try:
-                        checkpoint = reading.result()
-                    except (UserError, OSError) as error:
-                        self.bad[step] = str(error)
-                        continue
-                    for doubt in checkpoint.doubts or ():
-                        self._warn(checkpoint.name, doubt)
-                    if isinstance(checkpoint.source, FailedDownload):
-                        self._warn(checkpoint.name, "cannot be reached on the hub, and is taken as the run recorded it")
-                    if self.bad.pop(step, None) or checkpoint != self.checkpoints.get(step):
-                        changed.append(checkpoint)
-                    self.checkpoints[step], self.locations[step] = checkpoint, locations[step]
-            finally:
-                threads.shutdown(cancel_futures=True)
+            readings = list(threads.map(lambda step: self._checkpoint_or_fault(step, locations[step]), steps))
+        for step, checkpoint in zip(steps, readings, strict=True):
+            if isinstance(checkpoint, str):
+                self.bad[step] = checkpoint
+                continue
+            for doubt in checkpoint.doubts or ():
+                self._warn(checkpoint.name, doubt)
+            if isinstance(checkpoint.source, FailedDownload):
+                self._warn(checkpoint.name, "cannot be reached on the hub, and is taken as the run recorded it")
+            if self.bad.pop(step, None) or checkpoint != self.checkpoints.get(step):
+                changed.append(checkpoint)
+            self.checkpoints[step], self.locations[step] = checkpoint, locations[step]
         return changed
+
+    def _checkpoint_or_fault(self, step: int, location: Location) -> Checkpoint | str:
+        try:
+            return self.examine(step, location)
+        except (UserError, OSError) as error:
+            return str(error)
 
     def examine(self, step: int, location: Location) -> Checkpoint:
         try:
@@ -75,7 +77,7 @@ class Trajectory:
         check_same_kind(layout, self._model.prompting)
         if fault := blend_fault(layout.folder, self._dtype):
             raise UserError(fault)
-        overridden_base = self._overridden_base(layout)
+        named = self._overridden_base(layout)
         manifest = {"phase": "train", "kind": "trained"} if step else {"phase": "base", "kind": "base"}
         manifest |= (ours := manifest_of(layout))
         stop_tokens = () if ours else declared_stop_tokens(layout.folder)  # tf-train teaches only the base's
@@ -92,10 +94,8 @@ class Trajectory:
             files=layout.files,
             stamp=before,
             commit=layout.commit,
-            doubts=(f"names {overridden_base} as its base, and is applied to {base.name}",)
-            if base and overridden_base
-            else (),
-            overridden_base=overridden_base,
+            doubts=(f"names {named} as its base, and is applied to {base.name}",) if base and named else (),
+            overridden_base=named,
             own_format=own_format(layout.tokenizer, self._model.prompting, stop_tokens),
         )
 
@@ -103,7 +103,9 @@ class Trajectory:
         model = self._model
         if not model.base or not (named := other_base(layout, model.base)):
             return None
-        if may_exist(named) and not model.base_is_named and named not in model.overridden_bases:
+        # A path that leads nowhere is usually the training machine's own name for the same model.
+        may_exist = Path(named).expanduser().is_dir() or not is_path(named)
+        if may_exist and not model.base_is_named and named not in model.overridden_bases:
             raise UserError(
                 f"{layout.name} names {named} as its base, and this run's is {model.base.name}. Score it in another "
                 f"out=, over its own base. Or add {argument('model', model.base.name)} to apply it to that one "

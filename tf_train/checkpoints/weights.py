@@ -5,7 +5,7 @@ import math
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -55,6 +55,15 @@ def weight_files(folder: Path, pickled: bool = False) -> list[Path]:
     return [whole]
 
 
+def has_weights(folder: Path, pickled: bool = False) -> bool:
+    """Whether their first file is there. A missing later one is named when it is read."""
+    return weight_files(folder, pickled)[0].exists()
+
+
+def has_all_weights(folder: Path, pickled: bool = False) -> bool:
+    return all(path.exists() for path in weight_files(folder, pickled))
+
+
 def copy_small_files(source: Path, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     for path in (path for pattern in SMALL_FILES for path in source.glob(pattern)):
@@ -71,21 +80,7 @@ def stamp(paths: Iterable[Path]) -> str:
 
 
 def tensor_shapes(folder: Path, may_be_empty: bool = False) -> dict[str, list[int]]:
-    """Read from the files' headers, which also shows a file that was cut short."""
-    from safetensors import SafetensorError, safe_open
-
-    shapes: dict[str, list[int]] = {}
-    for path in weight_files(folder):
-        if not path.exists():
-            message = f"{folder} has no {path.name}."
-            if any(folder.glob("*.bin")):
-                message += " Weights must be safetensors, and save_pretrained converts pickled ones."
-            raise UserError(message)
-        try:
-            with safe_open(path, "numpy") as file:
-                shapes |= {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
-        except SafetensorError as error:
-            raise UserError(f"{path} is damaged: {first_line(error)}.") from None
+    shapes = {name: tensor.get_shape() for name, tensor in _headers(folder)}
     if not shapes and not may_be_empty:
         raise UserError(f"{folder}: its weights file holds no tensors.")
     return shapes
@@ -93,14 +88,25 @@ def tensor_shapes(folder: Path, may_be_empty: bool = False) -> dict[str, list[in
 
 def stored_dtype(folder: Path) -> str:
     """That of most of its weights. Some trainers save float32 under a config that says bfloat16."""
-    from safetensors import safe_open
-
     counts: Counter[str] = Counter()
-    for path in weight_files(folder):
-        with safe_open(path, "numpy") as file:
-            for tensor in map(file.get_slice, file.keys()):
-                counts[tensor.get_dtype()] += math.prod(tensor.get_shape())
+    for _, tensor in _headers(folder):
+        counts[tensor.get_dtype()] += math.prod(tensor.get_shape())
     return _HALF_DTYPES.get(counts.most_common(1)[0][0], "float32")
+
+
+def _headers(folder: Path) -> Iterator[tuple[str, Any]]:
+    """Each tensor, unread. Opening a file also shows whether it was cut short."""
+    from safetensors import SafetensorError, safe_open
+
+    for path in weight_files(folder):
+        if not path.exists():
+            hint = " Weights must be safetensors, and save_pretrained converts pickled ones."
+            raise UserError(f"{folder} has no {path.name}.{hint if any(folder.glob('*.bin')) else ''}")
+        try:
+            with safe_open(path, "numpy") as file:
+                yield from ((name, file.get_slice(name)) for name in file.keys())  # noqa: SIM118
+        except SafetensorError as error:
+            raise UserError(f"{path} is damaged: {first_line(error)}.") from None
 
 
 def fingerprint_weights(folder: Path) -> str:

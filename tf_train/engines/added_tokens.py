@@ -12,23 +12,22 @@ from tf_train.checkpoints.weights import stamp
 from tf_train.engines.interface import EngineJob, EngineSpec
 
 
-def _load(folder: Path) -> Any:
+def load_tokenizer(folder: Path) -> Any:
     return _load_unchanged(folder, stamp(folder.iterdir()))
 
 
-@lru_cache(maxsize=2)  # an engine and its probe both need it
+@lru_cache(maxsize=2)  # an engine and its probe both need it, and a callback starts them at every save
 def _load_unchanged(folder: Path, _stamp: str) -> Any:
     return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
 class EngineTokenizer:
     def __init__(self, spec: EngineSpec) -> None:
-        load = spec.live.tokenizer if spec.live else _load
-        self.tokenizer = load(spec.tokenizer or spec.base)
+        self.tokenizer = load_tokenizer(spec.tokenizer or spec.base)
         self._base = spec.base
         self._spellings: dict[int, list[int]] = {}
         if spec.tokenizer:
-            own = load(spec.base)
+            own = load_tokenizer(spec.base)
             known = own.get_vocab()
             added = {number: text for text, number in self.tokenizer.get_vocab().items() if text not in known}
             self._spellings = {number: own.encode(text, add_special_tokens=False) for number, text in added.items()}

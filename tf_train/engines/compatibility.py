@@ -6,47 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import (
-    AutoConfig,
-    AutoModelForCausalLM,
-    AutoModelForImageTextToText,
-    PreTrainedConfig,
-    PreTrainedModel,
-)
-from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel
 
-from tf_train.checkpoints.weights import ADAPTER_CONFIG, tensor_shapes, weight_files
+from tf_train.checkpoints.weights import ADAPTER_CONFIG, has_weights, tensor_shapes
 from tf_train.data.json_file import read_json
 from tf_train.engines.hf.adapters import TensorMismatch, attach_adapter
-from tf_train.engines.model_kinds import is_known, unknown_kind
+from tf_train.engines.hf.loading import is_known, model_class
 from tf_train.errors import UserError, first_line
-
-_INCIDENTAL = {"_name_or_path", "transformers_version", "dtype", "torch_dtype", "use_cache", "architectures"}
-
-
-def model_class(folder: Path) -> Any:
-    """A vision wrapper stays whole, as VERL trains it. AutoModelForCausalLM would take some text models out."""
-    if not is_known(folder):
-        raise unknown_kind(folder, "so upgrade transformers. If vLLM serves it, eval.engine=vllm scores it too.")
-    config = read_json(folder / "config.json")
-    wrapper = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(config.get("model_type", ""))
-    return AutoModelForImageTextToText if wrapper in (config.get("architectures") or ()) else AutoModelForCausalLM
-
-
-def architecture(folder: Path) -> dict[str, Any]:
-    """Where this is equal for two folders, one's tensors can be copied over the other's."""
-    config = read_json(folder / "config.json")
-    if is_known(folder):
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
-    return _without_incidentals(config)
-
-
-def _without_incidentals(config: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: _without_incidentals(value) if key.endswith("_config") and isinstance(value, dict) else value
-        for key, value in config.items()
-        if key not in _INCIDENTAL and not key.endswith("_token_id")
-    }
 
 
 def check_complete(folder: Path, base: Path, name: str) -> dict[str, list[int]]:
@@ -56,7 +22,7 @@ def check_complete(folder: Path, base: Path, name: str) -> dict[str, list[int]]:
     tied = model.state_dict().keys() - needed.keys() - dict(model.named_buffers()).keys()
     stored = {key: shape for key, shape in tensor_shapes(folder).items() if key not in tied}
     # Some architectures have other names on disk than in memory, and only the base shows those.
-    on_disk = tensor_shapes(base).keys() - tied if weight_files(base)[0].exists() else set()
+    on_disk = tensor_shapes(base).keys() - tied if has_weights(base) else set()
     for names in (needed.keys(), on_disk):
         if stored.keys() < names and (missing := sorted(key for key in names - stored.keys() if _is_learned(key))):
             raise UserError(f"{name}: {len(missing)} of the model's tensors are missing (first: {missing[0]}).")
@@ -90,7 +56,7 @@ def check_adapter_fits(base: Path, folder: Path, name: str) -> None:
 
 @lru_cache(maxsize=8)
 def _try_without_weights(base: Path, config: str, shapes: str) -> None:
-    """The checkpoints of a trajectory differ in neither."""
+    """Cached, since a run's adapters usually share their config and shapes."""
     with torch.device("meta"):
         tensors = {name: torch.empty(shape) for name, shape in json.loads(shapes).items()}
         attach_adapter(_empty_model(base), json.loads(config), tensors)

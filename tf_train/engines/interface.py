@@ -17,7 +17,7 @@ from tf_train.prompting.requests import Decoding, Generation, Passage, PassageSc
 if TYPE_CHECKING:
     from tf_train.engines.hf.live import LiveModel
 
-ADAPTERS_A_BATCH = 8
+ADAPTERS_PER_BATCH = 8
 
 Replies = list[Any] | UserError | RunError  # of one job
 

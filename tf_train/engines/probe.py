@@ -1,10 +1,10 @@
 """A few tokens through an engine's decoding and its two kinds of scoring, and whether its numbers are the model's."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from tf_train.prompting.requests import Continuation, Decoding, Generation, Passage, PassageScore, Prompt
 
@@ -16,89 +16,67 @@ LONGEST = max(_PROMPT_TOKENS) + DECODING.max_tokens + 1
 # All in nats a token. An error below the first always passes, as another order of summing can cause it.
 _ALWAYS_ALLOWED = {"float32": 0.002, "float16": 0.005, "bfloat16": 0.02}
 # Between an engine's own decoding and its own scoring, where nothing else can compute the model.
-_ALLOWED_WITHIN_AN_ENGINE = {"float32": 0.002, "float16": 0.25, "bfloat16": 0.25}
+ALLOWED_WITHIN_AN_ENGINE = {"float32": 0.002, "float16": 0.25, "bfloat16": 0.25}
 _TIMES_THE_ROUNDING = 5
 
 LogProbs = Sequence[Sequence[float]]  # of each token after a row's first
 
 
-@dataclass(frozen=True)
-class _Reading:
-    """The engine's summed log-probability of the tokens from `start` to `end` of a row."""
-
-    path: str
+class _Span(NamedTuple):
     row: int
     start: int
     end: int
-    value: float
 
-    def error(self, log_probs: LogProbs) -> float:
+    def error(self, summed: float, log_probs: LogProbs) -> float:
         """Errors of single tokens add up as a random walk does."""
-        error = abs(self.value - sum(log_probs[self.row][self.start - 1 : self.end - 1]))
+        error = abs(summed - sum(log_probs[self.row][self.start - 1 : self.end - 1]))
         return error / math.sqrt(self.end - self.start) if math.isfinite(error) else math.inf
 
 
-@dataclass
+def prompts(tokenizer: Any) -> list[Prompt]:
+    tokens = tokenizer.encode(_TEXT)
+    return [Prompt(tokens[:length], seed) for seed, length in enumerate(_PROMPT_TOKENS)]
+
+
 class Probe:
-    """Ask for `prompts` first. The responses decide `continuations` and `passages`."""
+    """An engine's responses to `prompts`. It then scores `continuations` and `passages`, which are cut from them."""
 
-    prompts: list[Prompt]
-    rows: list[list[int]] = field(default_factory=list)  # each prompt with its response
-    _readings: list[_Reading] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, tokenizer: Any) -> "Probe":
-        tokens = tokenizer.encode(_TEXT)
-        return cls([Prompt(tokens[:length], seed) for seed, length in enumerate(_PROMPT_TOKENS)])
-
-    def read_responses(self, responses: Sequence[Generation]) -> None:
-        for row, (prompt, response) in enumerate(zip(self.prompts, responses, strict=True)):
+    def __init__(self, prompts: Sequence[Prompt], responses: Sequence[Generation]) -> None:
+        self.rows: list[list[int]] = []  # each prompt with its response
+        self._decoded: list[list[float]] = []  # as `LogProbs`, with 0 for the prompt's tokens
+        self._choices: list[_Span] = []
+        self._texts: list[_Span] = []
+        # For each of the engine's paths, its summed log-probability of each span.
+        self._readings: dict[str, dict[_Span, float]] = {"decoding": {}}
+        for row, (prompt, response) in enumerate(zip(prompts, responses, strict=True)):
             self.rows.append([*prompt.tokens, *response.tokens])
-            places = enumerate(response.log_probs, start=len(prompt.tokens))
-            self._readings += [_Reading("decoding", row, place, place + 1, value) for place, value in places]
+            start, end = len(prompt.tokens), len(self.rows[row])
+            self._decoded.append([0.0] * (start - 1) + response.log_probs)
+            for place, value in enumerate(response.log_probs, start):
+                self._readings["decoding"][_Span(row, place, place + 1)] = value
+            # The end of the prompt, the response's first token, and the rest of it.
+            cuts = max(1, start - 2 - row), start, start + 1, end
+            self._choices += [_Span(row, first, last) for first, last in pairwise(cuts) if first < last]
+            self._texts.append(_Span(row, start, end))
+        rows = self.rows
+        self.continuations = [Continuation(rows[n][:start], rows[n][start:end]) for n, start, end in self._choices]
+        self.passages = [Passage(rows[n][:start], rows[n][start:end]) for n, start, end in self._texts]
 
-    @property
-    def continuations(self) -> list[Continuation]:
-        return [Continuation(self.rows[row][:start], self.rows[row][start:end]) for row, start, end in self._pieces()]
-
-    def read_continuations(self, scores: Sequence[float]) -> None:
-        pieces = zip(self._pieces(), scores, strict=True)
-        self._readings += [_Reading("scoring of choices", *piece, score) for piece, score in pieces]
-
-    @property
-    def passages(self) -> list[Passage]:
-        pairs = zip(self.prompts, self.rows, strict=True)
-        return [Passage(prompt.tokens, row[len(prompt.tokens) :]) for prompt, row in pairs]
-
-    def read_passages(self, scores: Sequence[PassageScore]) -> None:
-        for row, (prompt, score) in enumerate(zip(self.prompts, scores, strict=True)):
-            span = len(prompt.tokens), len(self.rows[row])
-            self._readings.append(_Reading("scoring of texts", row, *span, score.log_prob))
+    def read_scores(self, of_choices: Sequence[float], of_texts: Sequence[PassageScore]) -> None:
+        self._readings["scoring of choices"] = dict(zip(self._choices, of_choices, strict=True))
+        self._readings["scoring of texts"] = dict(zip(self._texts, (each.log_prob for each in of_texts), strict=True))
 
     def worst_error(self, log_probs: LogProbs) -> tuple[float, str]:
         """The mean error on the engine's worst path, and that path's name."""
-        errors: dict[str, list[float]] = {}
-        for reading in self._readings:
-            errors.setdefault(reading.path, []).append(reading.error(log_probs))
-        return max((_robust_mean(own), path) for path, own in errors.items())
+        return _worst_error(self._readings, log_probs)
 
     def error_within_the_engine(self) -> tuple[float, str]:
         """Of its scoring of the responses, against the log-probabilities with which it wrote them."""
-        decoded = [[0.0] * (len(row) - 1) for row in self.rows]
-        for reading in self._readings:
-            if reading.path == "decoding":
-                decoded[reading.row][reading.start - 1] = reading.value
-        of_responses = [each for each in self._readings if each.start >= len(self.prompts[each.row].tokens)]
-        return Probe(self.prompts, self.rows, of_responses).worst_error(decoded)
-
-    def _pieces(self) -> list[tuple[int, int, int]]:
-        """Of each row: the end of its prompt, its response's first token, and the rest of that."""
-        pieces = []
-        for row, (prompt, tokens) in enumerate(zip(self.prompts, self.rows, strict=True)):
-            start = len(prompt.tokens)
-            spans = (max(1, start - 2 - row), start), (start, start + 1), (start + 1, len(tokens))
-            pieces += [(row, first, end) for first, end in spans if first < end]
-        return pieces
+        of_responses = {
+            path: {span: value for span, value in own.items() if span.start >= self._texts[span.row].start}
+            for path, own in self._readings.items()
+        }
+        return _worst_error(of_responses, self._decoded)
 
 
 def allowed_error(dtype: str, exact: LogProbs = (), rounded: LogProbs = ()) -> float:
@@ -107,8 +85,9 @@ def allowed_error(dtype: str, exact: LogProbs = (), rounded: LogProbs = ()) -> f
     return _ALWAYS_ALLOWED[dtype] + _TIMES_THE_ROUNDING * fmean(errors or [0])
 
 
-def allowed_error_within_an_engine(dtype: str) -> float:
-    return _ALLOWED_WITHIN_AN_ENGINE[dtype]
+def _worst_error(readings: Mapping[str, Mapping[_Span, float]], log_probs: LogProbs) -> tuple[float, str]:
+    errors = {path: [span.error(value, log_probs) for span, value in own.items()] for path, own in readings.items()}
+    return max((_robust_mean(own), path) for path, own in errors.items())
 
 
 def _robust_mean(errors: list[float]) -> float:

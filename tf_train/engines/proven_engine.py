@@ -1,7 +1,7 @@
 """An engine that proves itself on each checkpoint. No reply leaves it before that checkpoint's probe has passed."""
 
 import math
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -9,7 +9,8 @@ from typing import Any
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.engines import probe
-from tf_train.engines.added_tokens import EngineTokenizer
+from tf_train.engines.added_tokens import load_tokenizer
+from tf_train.engines.hf.batching import Work
 from tf_train.engines.hf.reference import NoReference, Reference
 from tf_train.engines.interface import (
     Engine,
@@ -34,8 +35,8 @@ def start_proven(spec: EngineSpec, warn: Callable[[str], None], log: Callable[[s
 class _Proof:
     checkpoint: Checkpoint
     after_reload: bool
-    steps: Generator[None, None, None] = field(init=False)  # each runs up to something that it must wait for
-    held: dict[int, Replies] = field(default_factory=dict)
+    steps: Work[None] = field(init=False)  # each runs up to something that it must wait for
+    held: dict[int, Replies] = field(default_factory=dict)  # the real jobs' replies, until the proof is over
     is_over: bool = False
     error: UserError | RunError | None = None
 
@@ -49,10 +50,12 @@ class ProvenEngine:
     def __init__(self, spec: EngineSpec, warn: Callable[[str], None], log: Callable[[str], None]) -> None:
         self._spec, self._warn, self._log = spec, warn, log
         self._engine = replace(spec, longest=spec.longest and max(spec.longest, probe.LONGEST)).start()
-        self._prompts = probe.Probe.of(EngineTokenizer(replace(spec, tokenizer=None)).tokenizer).prompts
+        self._prompts = probe.prompts(load_tokenizer(spec.base))
         self._newest: _Proof | None = None
         self._proofs: dict[int, _Proof] = {}  # of each job that has not been returned
-        self._keys, self._asked, self._probe_replies = count(-1, -1), set[int](), dict[int, Replies]()
+        self._keys = count(-1, -1)  # of the probe's own jobs
+        self._asked: set[int] = set()  # those that the engine has yet to answer
+        self._probe_replies: dict[int, Replies] = {}
         self._thread, self._allowed = ThreadPoolExecutor(1), probe.allowed_error(spec.dtype)
         self._has_reference = True
         # By the weights. A checkpoint that comes back mostly draws the same rows, as with each call of a sampler.
@@ -64,7 +67,7 @@ class ProvenEngine:
 
     @property
     def has_room(self) -> bool:
-        """Not in mid-probe, since other weights would come between its parts. And each open proof holds a reference."""
+        """Not in mid-probe, or other weights would come between its jobs. Each open proof also holds a whole model."""
         open_proofs = {proof for proof in self._proofs.values() if not proof.is_over}
         return self._engine.has_room and not self._asked and len(open_proofs) < 2
 
@@ -93,7 +96,7 @@ class ProvenEngine:
         reloads = bool(before and not self._spec.together(before.checkpoint, checkpoint))
         if reloads and not (self._spec.reloads and self._has_reference):
             raise NeedsNewProcess
-        # Also if the engine refuses it, since it may have loaded a part.
+        # It is the newest even if the engine refuses it, since the engine may have loaded a part of it.
         self._newest = proof = _Proof(checkpoint, reloads or bool(before and before.after_reload))
         proof.steps = self._prove(proof)
         self._advance(proof)
@@ -109,12 +112,12 @@ class ProvenEngine:
         except (UserError, RunError) as error:
             proof.is_over, proof.error = True, error
 
-    def _prove(self, proof: _Proof) -> Generator[None, None, None]:
-        checkpoint, own = proof.checkpoint, probe.Probe(self._prompts)
-        own.read_responses((yield from self._reply_to(self._ask(checkpoint, own.prompts, probe.DECODING))))
+    def _prove(self, proof: _Proof) -> Work[None]:
+        checkpoint = proof.checkpoint
+        responses = yield from self._reply_to(self._ask(checkpoint, self._prompts, probe.DECODING))
+        own = probe.Probe(self._prompts, responses)
         choices, texts = self._ask(checkpoint, own.continuations), self._ask(checkpoint, own.passages)
-        own.read_continuations((yield from self._reply_to(choices)))
-        own.read_passages((yield from self._reply_to(texts)))
+        own.read_scores((yield from self._reply_to(choices)), (yield from self._reply_to(texts)))
         try:
             error, path, allowed = yield from self._against_reference(own, checkpoint)
             source = "plain transformers in float32"
@@ -122,7 +125,7 @@ class ProvenEngine:
             checkpoint.check_unchanged()
             self._go_without_reference(reason)
             (error, path), source = own.error_within_the_engine(), "its own decoding"
-            allowed = probe.allowed_error_within_an_engine(self._spec.dtype) if math.isfinite(error) else math.nan
+            allowed = probe.ALLOWED_WITHIN_AN_ENGINE[self._spec.dtype] if math.isfinite(error) else math.nan
         if not math.isfinite(allowed):
             raise not_a_number(checkpoint.name)
         if error > allowed:
@@ -133,9 +136,7 @@ class ProvenEngine:
             )
         self._log(f"step {checkpoint.step} passed its probe: off by {error:.2g} nats a token, of {allowed:.2g} allowed")
 
-    def _against_reference(
-        self, own: probe.Probe, checkpoint: Checkpoint
-    ) -> Generator[None, None, tuple[float, str, float]]:
+    def _against_reference(self, own: probe.Probe, checkpoint: Checkpoint) -> Work[tuple[float, str, float]]:
         """The error, the path that has it, and the most that is allowed."""
         rows, exact = self._exact.get(checkpoint.weights, ([], []))
         if rows == own.rows and (worst := own.worst_error(exact))[0] <= self._allowed:
@@ -153,7 +154,7 @@ class ProvenEngine:
             self._allowed = allowed
         return error, path, self._allowed
 
-    def _beside_the_engine(self, compute: Callable[[], probe.LogProbs]) -> Generator[None, None, probe.LogProbs]:
+    def _beside_the_engine(self, compute: Callable[[], probe.LogProbs]) -> Work[probe.LogProbs]:
         """A GPU goes on with its batch while the CPU computes."""
         if not self._spec.gpus:
             return compute()
@@ -187,7 +188,7 @@ class ProvenEngine:
         self._asked.add(key)
         return key
 
-    def _reply_to(self, key: int) -> Generator[None, None, list[Any]]:
+    def _reply_to(self, key: int) -> Work[list[Any]]:
         while key not in self._probe_replies:
             yield
         if isinstance(replies := self._probe_replies.pop(key), Exception):

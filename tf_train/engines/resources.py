@@ -47,11 +47,11 @@ class WorkerResources:
     def of(cls, settings: Eval, machine: Machine, defaults: EngineDefaults | None = None) -> "WorkerResources":
         """On a CPU, one worker with a node's cores does as much as several, in a fraction of the memory."""
         check_engine(settings.engine)
-        defaults, gpus_a_node = defaults or EngineDefaults(), machine.gpus or machine.ray_gpus
+        defaults, gpus_per_node = defaults or EngineDefaults(), machine.gpus or machine.ray_gpus
         each = settings.gpus_per_worker
         if each is None:
-            each = min(gpus_a_node, 1) if machine.gpus or not settings.workers else 0
-        room = machine.nodes * (gpus_a_node // each if each else 1)
+            each = min(gpus_per_node, 1) if machine.gpus or not settings.workers else 0
+        room = machine.nodes * (gpus_per_node // each if each else 1)
         workers, on_gpus = settings.workers or max(1, room), bool(each and machine.gpus)
         # Many CPUs have no bfloat16 instructions, and are several times faster in float32.
         dtype = settings.dtype or defaults.dtype or ("bfloat16" if on_gpus else "float32")
@@ -60,9 +60,9 @@ class WorkerResources:
         engine = settings.engine or _default_engine(defaults.engine, on_gpus, dtype, machine)
         obstacle = _engine_obstacle(engine, bool(settings.engine), on_gpus, machine)
         if each and workers > room:
-            has = f"this machine has {gpus_a_node}"
+            has = f"this machine has {gpus_per_node}"
             if machine.address:
-                has = f"the cluster has {gpus_a_node} on each of {machine.nodes} nodes"
+                has = f"the cluster has {gpus_per_node} on each of {machine.nodes} nodes"
             obstacle = (
                 f"eval.workers={workers} with eval.gpus_per_worker={each} needs {workers * each} GPUs, and {has}."
             )

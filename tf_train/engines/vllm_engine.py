@@ -24,9 +24,9 @@ from tf_train.checkpoints.mends import mend_transformers
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, tensor_shapes
 from tf_train.data.json_file import read_json
 from tf_train.engines.added_tokens import EngineTokenizer
-from tf_train.engines.compatibility import architecture, check_adapter_fits, check_complete
-from tf_train.engines.interface import ADAPTERS_A_BATCH, EngineJob, EngineSpec, NeedsNewProcess
-from tf_train.engines.model_kinds import is_known, restore_config_class, unknown_kind
+from tf_train.engines.compatibility import check_adapter_fits, check_complete
+from tf_train.engines.hf.loading import architecture, is_known, restore_config_class, unknown_kind
+from tf_train.engines.interface import ADAPTERS_PER_BATCH, EngineJob, EngineSpec, NeedsNewProcess
 from tf_train.engines.vllm_limits import RANKS, adapter_obstacle, vllm_adapts
 from tf_train.engines.vllm_options import WITHOUT_SHORTCUTS, device_options
 from tf_train.engines.vllm_requests import MOST_LAST_TOKENS, Replies, VllmRequest, generation_requests, scoring_requests
@@ -36,7 +36,7 @@ from tf_train.runtime.environment import prepare_process
 
 _WAY_OUT = "Set eval.engine=transformers."
 # Without it, newer versions never read the prefix cache for a request that scores its prompt. Older ones always do.
-_LACKED_SETTINGS = {"prompt_logprob_start"} - signature(SamplingParams).parameters.keys()
+_UNSUPPORTED_SETTINGS = {"prompt_logprob_start"} - signature(SamplingParams).parameters.keys()
 
 
 @dataclass
@@ -74,43 +74,43 @@ class VllmEngine:
         # vLLM's public count of unfinished requests includes those that are running.
         waiting = self._llm.llm_engine.engine_core.engine_core.scheduler.get_request_counts()[1]
         # One more adapter would push a running one out of the GPU.
-        served = {opened.job.checkpoint.weights for opened, _ in self._requests.values()}
-        return not waiting and len(served) < self._options.get("max_loras", ADAPTERS_A_BATCH) + (not self._rank)
+        served = {running.job.checkpoint.weights for running, _ in self._requests.values()}
+        return not waiting and len(served) < self._options.get("max_loras", ADAPTERS_PER_BATCH) + (not self._rank)
 
     def submit(self, job: EngineJob) -> None:
         job = self._tokens.spell_out_added_tokens(job)
-        opened = _RunningJob(job, self._serve(job.checkpoint))
+        running = _RunningJob(job, self._serve(job.checkpoint))
         if job.decoding:
-            self._add(opened, generation_requests(job.requests, job.decoding, self._tokenizer, opened.replies))
+            self._add(running, generation_requests(job.requests, job.decoding, self._tokenizer, running.replies))
         else:
             cache = self._llm.llm_engine.vllm_config.cache_config
             block_size = cache.block_size if cache.enable_prefix_caching else None
-            self._add(opened, scoring_requests(job.requests, block_size, opened.replies))
+            self._add(running, scoring_requests(job.requests, block_size, running.replies))
 
     def step(self) -> dict[int, list[Any]]:
         done = {}
         for output in self._llm.llm_engine.step():
-            opened, request = self._requests.pop(output.request_id)
+            running, request = self._requests.pop(output.request_id)
             if (reason := output.outputs[0].finish_reason) not in ("stop", "length"):
                 raise RuntimeError(f"vLLM ended a request with '{reason}'")
-            self._add(opened, request.read(output))
-            if len(opened.replies) == len(opened.job.requests):
-                done[opened.job.key] = [reply for _, reply in sorted(opened.replies.items())]
+            self._add(running, request.read(output))
+            if len(running.replies) == len(running.job.requests):
+                done[running.job.key] = [reply for _, reply in sorted(running.replies.items())]
         return done
 
-    def _add(self, opened: _RunningJob, requests: Iterable[VllmRequest]) -> None:
+    def _add(self, running: _RunningJob, requests: Iterable[VllmRequest]) -> None:
         engine = self._llm.llm_engine
         for request in requests:
-            name, prompt = f"{opened.job.key}-{next(self._request_numbers)}", {"prompt_token_ids": request.tokens}
-            known = {key: value for key, value in request.settings.items() if key not in _LACKED_SETTINGS}
+            name, prompt = f"{running.job.key}-{next(self._request_numbers)}", {"prompt_token_ids": request.tokens}
+            known = {key: value for key, value in request.settings.items() if key not in _UNSUPPORTED_SETTINGS}
             # No other request has these settings, so vLLM need not copy them.
             settings = SamplingParams(
                 **known, output_kind=RequestOutputKind.FINAL_ONLY, flat_logprobs=True, skip_clone=True
             )
-            inner_name = engine.add_request(name, prompt, settings, lora_request=opened.adapter)
+            inner_name = engine.add_request(name, prompt, settings, lora_request=running.adapter)
             # With stop texts, vLLM would decode each token a second time, only to label its log-probability.
             engine.output_processor.request_states[inner_name].logprobs_processor.tokenizer = None
-            self._requests[name] = opened, request
+            self._requests[name] = running, request
 
     def _serve(self, checkpoint: Checkpoint) -> LoRARequest | None:
         if self._is_incomplete:
@@ -168,7 +168,7 @@ class VllmEngine:
             _check_vllm_knows(folder)
         if rank:
             self._rank = next((each for each in RANKS if each >= rank), RANKS[-1])
-            options |= {"enable_lora": True, "max_lora_rank": self._rank, "max_loras": ADAPTERS_A_BATCH}
+            options |= {"enable_lora": True, "max_lora_rank": self._rank, "max_loras": ADAPTERS_PER_BATCH}
         self._llm = LLM(
             model=str(folder),
             tokenizer=str(spec.tokenizer or spec.base),

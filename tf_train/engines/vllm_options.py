@@ -8,7 +8,7 @@ WITHOUT_SHORTCUTS = {"enforce_eager": True, "enable_prefix_caching": False, "max
 _ADAPTED_ON_A_CPU = ["qkv_proj", "o_proj", "gate_up_proj", "down_proj"]
 _RESERVED_SHARE = 0.92  # vLLM's default gpu_memory_utilization
 _CUDA_CONTEXT_BYTES = 1 << 29
-_BYTES_A_LOGIT = 16  # the logit, its log-probability in float32, and the comparisons that rank a token
+_BYTES_PER_LOGIT = 16  # the logit, its log-probability in float32, and the comparisons that rank a token
 _SMALLEST_GPU_BYTES = 24 << 30
 _SCORED_AT_ONCE = (8192, 4096, 2048, 1024, 512, 256, 128)
 
@@ -32,7 +32,7 @@ def with_room_to_score(
     vLLM makes the logits of all of a text's tokens in a batch at once, outside the memory that it has set aside.
     """
     share = 1 - options.get("gpu_memory_utilization", _RESERVED_SHARE)
-    room = (share * (gpu_bytes or _SMALLEST_GPU_BYTES) - _CUDA_CONTEXT_BYTES) / (vocabulary * _BYTES_A_LOGIT)
+    room = (share * (gpu_bytes or _SMALLEST_GPU_BYTES) - _CUDA_CONTEXT_BYTES) / (vocabulary * _BYTES_PER_LOGIT)
     tokens = next((each for each in _SCORED_AT_ONCE if each <= room), _SCORED_AT_ONCE[-1])
     if longest <= tokens:
         return dict(options)

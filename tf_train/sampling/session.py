@@ -18,7 +18,7 @@ from tf_train.checkpoints.trajectory import Trajectory
 from tf_train.config.per_task import settings_for
 from tf_train.config.schema import Report
 from tf_train.config.stages import SamplingConfig
-from tf_train.data.json_file import read_json
+from tf_train.data.json_file import read_json, read_json_if_present
 from tf_train.digest import derive_seed
 from tf_train.engines.interface import (
     Engine,
@@ -61,7 +61,7 @@ class SamplingSession:
 
     def __init__(self, config: SamplingConfig) -> None:
         self._config, self._scratch, self._keys = config, tempfile.TemporaryDirectory(prefix="tf-train-"), count()
-        self._model, self.checkpoints = newest_checkpoints(config, RunFolder(self._scratch.name))
+        self._model, self.checkpoints = _newest_checkpoints(config, RunFolder(self._scratch.name))
         machine = Machine.here()
         defaults = EngineDefaults().avoiding(self._vllm_obstacles(), config.eval, machine)
         self._resources = WorkerResources.of(replace(config.eval, workers=1), machine, defaults).checked()
@@ -96,7 +96,7 @@ class SamplingSession:
 
     @property
     def own_marks(self) -> list[str]:
-        """Those from which its responses may be respelt, which an earlier release did not do."""
+        """The model's marks for thoughts and calls. An earlier release left them in the responses that it kept."""
         return [repr(marks)] if (marks := self._renderer.own_marks(with_tools=True)) else []
 
     @property
@@ -133,7 +133,7 @@ class SamplingSession:
             EngineJob(next(self._keys), checkpoint, asked.requests(checkpoint, slots), asked.decoding)
             for checkpoint, asked, slots in work
         ]
-        replies, more = self._run(self._generator(), jobs), list[_Work]()
+        replies, more = self._run(self._generation_spec(), jobs), list[_Work]()
         for job, (checkpoint, asked, slots) in zip(jobs, work, strict=True):
             task, complete, whole, unfinished = sort_replies(asked, slots, replies[job.key])
             more += [(checkpoint, *each) for each in unfinished.items()]
@@ -154,7 +154,7 @@ class SamplingSession:
             read = [replace(each, vote=vote or None) for each, vote in zip(read, votes, strict=True)]
         return select(problem.question, read, config.sample.select, derive_seed(config.seed, problem.content))
 
-    def _generator(self) -> EngineSpec:
+    def _generation_spec(self) -> EngineSpec:
         resources, rank = self._resources, max(each.rank for each in self.checkpoints)
         shared = resources.gpus and self._reward not in (None, OWN_LOG_PROB)
         options = {"gpu_memory_utilization": _VLLM_SHARE_BESIDE_A_REWARD_MODEL} if shared else {}
@@ -202,18 +202,17 @@ class SamplingSession:
             outcome["reward"] = outcome["mean_log_prob"] if self._reward == OWN_LOG_PROB else None
         if self._reward in (None, OWN_LOG_PROB):
             return
-        reward_inputs = []
+        asked, inputs = [], []
         for outcome in outcomes:
             if self._encoder.is_worthless(outcome["response"]):
                 outcome["reward"] = 0.0
             elif reward_input := self._encoder.reward_input(statement_in(outcome["question"]), outcome["response"]):
-                reward_inputs.append((outcome, reward_input))
-        if reward_inputs:
+                asked.append(outcome)
+                inputs.append(reward_input)
+        if inputs:
             spec = EngineSpec(REWARD_ENGINE, self._scorer.folder, self._resources.dtype, self._resources.gpus)
-            job = EngineJob(
-                next(self._keys), self._scorer.as_step_zero(), [reward_input for _, reward_input in reward_inputs]
-            )
-            for (outcome, _), scores in zip(reward_inputs, self._run(spec, [job])[job.key], strict=True):
+            job = EngineJob(next(self._keys), self._scorer.as_step_zero(), inputs)
+            for outcome, scores in zip(asked, self._run(spec, [job])[job.key], strict=True):
                 outcome["reward"] = aggregate(scores, self._config.reward.aggregate)
 
 
@@ -230,7 +229,7 @@ def _with_vote(response: Response, grader: BuiltInGrader) -> Response:
     return replace(response, answer=answer, vote=answer and grader.canonical(answer))
 
 
-def newest_checkpoints(config: SamplingConfig, scratch: RunFolder) -> tuple[ModelUnderTest, list[Checkpoint]]:
+def _newest_checkpoints(config: SamplingConfig, scratch: RunFolder) -> tuple[ModelUnderTest, list[Checkpoint]]:
     """Newest first."""
     model = ModelUnderTest.find(config, scratch, base_is_named=bool(config.model))
     locations, asked = locate(config.checkpoints, scratch), config.sample
@@ -246,11 +245,10 @@ def newest_checkpoints(config: SamplingConfig, scratch: RunFolder) -> tuple[Mode
     steps = sorted(set(asked.steps), reverse=True) or offered[: asked.t or Report.max_t]
     trajectory = Trajectory(model, config.eval.allow_pickle)
     trajectory.read({step: locations[step] for step in steps if step in locations})
-    for cause in trajectory.bad.values():
-        raise UserError(cause)
+    if trajectory.bad:
+        raise UserError(next(iter(trajectory.bad.values())))
     return model, [trajectory.checkpoints[step] for step in steps]
 
 
 def _is_blend(location: Location) -> bool:
-    manifest = location.place / MANIFEST if isinstance(location.place, Path) else None
-    return bool(manifest and manifest.exists() and read_json(manifest).get("kind") == "blend")
+    return isinstance(location.place, Path) and read_json_if_present(location.place / MANIFEST).get("kind") == "blend"

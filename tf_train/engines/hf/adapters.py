@@ -4,18 +4,22 @@ import re
 import warnings
 from collections.abc import Mapping
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 
 from tf_train.checkpoints.tensor_names import (
     PEFT_PREFIX,
     TEXT_PREFIXES,
     has_vision_variant,
     is_tower,
-    moved,
     text_prefix,
+    with_text_prefix,
 )
+from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from tf_train.data.json_file import read_json
 from tf_train.errors import UserError, first_line
 
 Tensors = Mapping[str, torch.Tensor]
@@ -28,12 +32,16 @@ class TensorMismatch(Exception):
         self.names = sorted(name.replace(".default", "") for name in names)
 
 
+def read_adapter(folder: Path) -> tuple[dict[str, Any], Tensors]:
+    return read_json(folder / ADAPTER_CONFIG), load_file(folder / ADAPTER_WEIGHTS)
+
+
 def renamed_for(model: Any, tensors: Tensors) -> Tensors:
     """An adapter of a vision wrapper fits its text model, and the other way round. Text never meets a tower."""
     if not has_vision_variant(model.config.to_dict()):
         return tensors
     prefix = text_prefix(model.state_dict())
-    return {moved(name, prefix): tensor for name, tensor in tensors.items() if not is_tower(name)}
+    return {with_text_prefix(name, prefix): tensor for name, tensor in tensors.items() if not is_tower(name)}
 
 
 def attach_adapter(model: Any, config: Mapping[str, Any], tensors: Tensors) -> Any:
@@ -74,7 +82,7 @@ def attach_adapter(model: Any, config: Mapping[str, Any], tensors: Tensors) -> A
 
 @torch.no_grad()
 def merged(adapted: Any, name: str) -> Any:
-    """In place."""
+    """The plain model with the adapter merged into it. `adapted` is used up."""
     seen: set[int] = set()
     for module in adapted.modules():
         # An update to the embeddings would otherwise change a tied output layer too, and the other way round.
@@ -106,7 +114,7 @@ def tie_if_equal(model: Any, config: Any) -> None:
 
 
 def _resize_embeddings(model: Any, tensors: Tensors) -> None:
-    """Only where the adapter holds both layers whole. New rows are random, so no others can be made again."""
+    """Only if the adapter stores both layers whole, since added rows start as random numbers that nothing records."""
     paths = {module: PEFT_PREFIX + name for name, module in model.named_modules()}
     rows = []
     for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
@@ -123,14 +131,14 @@ def _retarget(lora: Any, model: Any, tensors: Tensors) -> None:
 
     modules = [name for name, _ in model.named_modules() if name and not is_tower(name)]
     ours = text_prefix(model.state_dict())
-    adapted = {moved(name, ours).removeprefix(PEFT_PREFIX).partition(".lora_")[0] for name in tensors}
+    adapted = {with_text_prefix(name, ours).removeprefix(PEFT_PREFIX).partition(".lora_")[0] for name in tensors}
 
     def targets(prefix: str) -> set[str]:
-        return {name for name in modules if check_target_module_exists(lora, moved(name, prefix))}
+        return {name for name in modules if check_target_module_exists(lora, with_text_prefix(name, prefix))}
 
     # transformers saves the tensors under its old names, and the config under its new ones.
     theirs = max((text_prefix(tensors), *TEXT_PREFIXES), key=lambda prefix: len(targets(prefix) & adapted))
-    their_names = {name: moved(name, theirs) for name in modules}
+    their_names = {name: with_text_prefix(name, theirs) for name in modules}
     if lora.target_modules == "all-linear":
         lora.exclude_modules = {name for name, _ in model.named_modules() if is_tower(name)}
     else:
@@ -139,7 +147,7 @@ def _retarget(lora: Any, model: Any, tensors: Tensors) -> None:
     if endings := tuple(f".{name}" for name in lora.modules_to_save or ()):
         lora.modules_to_save = [name for name in modules if f".{their_names[name]}".endswith(endings)]
     if lora.target_parameters:
-        lora.target_parameters = [moved(name, ours) for name in lora.target_parameters]
+        lora.target_parameters = [with_text_prefix(name, ours) for name in lora.target_parameters]
     for field in ("rank_pattern", "alpha_pattern"):
         values = getattr(lora, field) or {}
         keys = {name: get_pattern_key(list(values), their_names[name]) for name in modules}

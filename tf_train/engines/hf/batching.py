@@ -9,27 +9,31 @@ Request = TypeVar("Request")
 Result = TypeVar("Result")
 # Work that pauses after each pass through the model, so that its caller can show that it is alive.
 Work = Generator[None, None, Result]
+RunBatch = Callable[[list[Request]], Work[list[Result]]]
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
 
 
-def in_batches(
-    requests: Sequence[Request],
-    costs: Callable[[Sequence[Request]], Sequence[int]],
-    order: Sequence[int],
-    budget: int,
-    run: Callable[[list[Request]], Work[list[Result]]],
+def longest_first(
+    requests: Sequence[Request], length: Callable[[Request], int], budget: int, run: RunBatch[Request, Result]
 ) -> Work[list[Result]]:
-    """`run` over the requests in `order`. Results are in the requests' own order."""
+    """Requests of similar lengths share a batch, which then needs little padding."""
+    order = sorted(range(len(requests)), key=lambda n: -length(requests[n]))
+    return in_batches(requests, order, [length(requests[n]) for n in order], budget, run)
+
+
+def in_batches(
+    requests: Sequence[Request], order: Sequence[int], costs: Sequence[int], budget: int, run: RunBatch[Request, Result]
+) -> Work[list[Result]]:
+    """`run` over the requests in `order`, which `costs` follow too. Results are in the requests' own order."""
     ordered = [requests[n] for n in order]
-    cost_of = costs(ordered)
     results: list[Result] = []
     while (start := len(results)) < len(ordered):
-        end, spent = start + 1, cost_of[start]
-        while end < len(ordered) and spent + cost_of[end] <= budget:
-            end, spent = end + 1, spent + cost_of[end]
+        end, spent = start + 1, costs[start]
+        while end < len(ordered) and spent + costs[end] <= budget:
+            end, spent = end + 1, spent + costs[end]
         try:
             results += yield from run(ordered[start:end])
         except RuntimeError as error:

@@ -1,6 +1,6 @@
 """Keys and values for decoding: one copy of a prompt's for all of its samples, and each sample's own in pages.
 
-Samples that have written the same so far are one row, and part where their tokens do.
+Samples that have written the same so far are one row, and split where their tokens differ.
 """
 
 from collections import Counter, defaultdict
@@ -51,12 +51,12 @@ class Cache:
 
     def advance(self, tokens: Sequence[int]) -> torch.Tensor:
         """Each row reads one more token. Returns the logits of the next."""
-        token_of = self._part(tokens)
+        token_of = self._split_rows(tokens)
         rows, shares = self._by_adapter(token_of)
         self.pages.make_room(rows)
         step = _DecodingStep(rows, self._lengths, self._shared, self.pages)
         positions, place = [self._lengths[row.slot] + row.written for row in rows], dict(zip(rows, count()))
-        with self._held.mixing(shares):
+        with self._held.applying(shares):
             wanted = [place[row] for row in token_of]
             logits = run_packed(self._model, [token_of[row] for row in rows], positions, wanted, step.attend)
         for row in rows:
@@ -64,7 +64,7 @@ class Cache:
         number = dict(zip(token_of, count()))
         return logits if len(rows) == len(self.rows) else logits[[number[row] for row in self.rows]]
 
-    def _part(self, tokens: Sequence[int]) -> dict[Row, int]:
+    def _split_rows(self, tokens: Sequence[int]) -> dict[Row, int]:
         """Responses that share a row, and now differ, get a copy of it. Returns the next token of each distinct row."""
         successors: dict[tuple[Row, int], Row] = {}
         taken, copies = set[Row](), dict[Row, Row]()
@@ -95,10 +95,10 @@ class Cache:
         def keep(layer: int, key: torch.Tensor, value: torch.Tensor) -> None:
             slot, place, node = table.to(key.device)
             keys, values = self._shared.holding(layer, *in_use, key.transpose(0, 1))
-            self._shared.layers[layer][1][reused] = 0  # as for a page
+            self._shared.layers[layer][1][reused] = 0  # a weight of 0 would not hide an earlier prompt's NaN
             keys[slot, :, place], values[slot, :, place] = key[node].float(), value[node]
 
-        with self._held.mixing([(lora, slice(None))]):
+        with self._held.applying([(lora, slice(None))]):
             logits = tree.run(self._model, [tree.paths[p][-1] for p in prompts], self._held.shared_start(lora), keep)
         for prompt, first in zip(prompts, logits, strict=True):
             self._first_logits[slots[prompt]], self._lengths[slots[prompt]] = first.clone(), len(prompt)

@@ -11,7 +11,7 @@ from tf_train.engines.hf.batching import is_out_of_memory
 from tf_train.engines.hf.cache import Cache, CachedPrompt
 from tf_train.engines.hf.mixed_lora import Lora
 from tf_train.engines.hf.pages import PAGE_TOKENS
-from tf_train.engines.hf.prefix_tree import TOKENS_A_PASS
+from tf_train.engines.hf.prefix_tree import TOKENS_PER_PASS
 from tf_train.engines.hf.swapping import SwappableModel
 from tf_train.engines.hf.token_sampling import Draft, extend
 from tf_train.prompting.requests import Decoding, Generation, Prompt, shared_prefix_length
@@ -37,7 +37,7 @@ class ContinuousBatch:
         self.waiting: deque[_Request] = deque()
         self._running: list[tuple[_Request, Draft]] = []  # oldest first
         self._replies: dict[int, list[Any]] = {}
-        self._newest = CachedPrompt(None, ())  # to have joined
+        self._newest = CachedPrompt(None, ())  # the last to have joined
 
     @property
     def busy(self) -> bool:
@@ -75,7 +75,7 @@ class ContinuousBatch:
         return {job: self._replies.pop(job) for job in {each.job for each, _ in ended} if all(self._replies[job])}
 
     def _start_again(self, page_tokens: int) -> None:
-        """The running responses, from their seeds."""
+        """Put the running responses back in the queue. Their seeds will give the same tokens."""
         self.waiting.extendleft(request for request, _ in reversed(self._running))
         self._running, self._cache = [], Cache(self._held, page_tokens)
 
@@ -97,7 +97,7 @@ class ContinuousBatch:
             cache.keep(range(len(self._running)))
 
     def _admit(self) -> list[_Request]:
-        """With about one pass's worth of new prompts. Few responses reach their cap, so no room is held for that."""
+        """Up to about one pass's worth of new prompts. Few responses reach max_tokens, so no room is held for it."""
         joining: list[_Request] = []
         if not self.waiting:
             return joining
@@ -109,7 +109,7 @@ class ContinuousBatch:
             new, longest = prompt not in prompts, max(longest, len(prompt.tokens))
             cached = (taken + len(joining) + 1) * pages.tokens + max(slots, len(prompts) + new) * longest
             full = rows > self._most_rows or cached > _FULL_FOR_NEW_ROWS * self._most_tokens
-            if rows > 1 and (full or (new and unread >= TOKENS_A_PASS[self._held.model.device.type])):
+            if rows > 1 and (full or (new and unread >= TOKENS_PER_PASS[self._held.model.device.type])):
                 break
             prompts.add(prompt)
             before = self._newest.tokens if self._newest.lora is prompt.lora else ()

@@ -11,7 +11,7 @@ from tf_train.engines.hf.continuous_batch import ContinuousBatch
 from tf_train.engines.hf.mixed_lora import Lora
 from tf_train.engines.hf.packing import can_pack
 from tf_train.engines.hf.swapping import SwappableModel
-from tf_train.engines.interface import ADAPTERS_A_BATCH, EngineJob, EngineSpec
+from tf_train.engines.interface import ADAPTERS_PER_BATCH, EngineJob, EngineSpec
 from tf_train.errors import UserError
 
 _TOKENS_THAT_REPAY_A_MERGE = 5000
@@ -27,7 +27,7 @@ class TransformersEngine:
         self._queue: deque[EngineJob] = deque()
         self._work: Work[list[Any]] | None = None  # on the first job in the queue
         self._lora: Lora | None = None  # of that job
-        self._needs_other_weights = False  # that job does
+        self._needs_other_weights = False  # that job must wait for the batch to end
 
     @property
     def busy(self) -> bool:
@@ -36,7 +36,7 @@ class TransformersEngine:
     @property
     def has_room(self) -> bool:
         batch = self._batch
-        return not self._queue and not (batch and (batch.waiting or batch.adapters >= ADAPTERS_A_BATCH))
+        return not self._queue and not (batch and (batch.waiting or batch.adapters >= ADAPTERS_PER_BATCH))
 
     def submit(self, job: EngineJob) -> None:
         job = self._tokens.spell_out_added_tokens(job)
@@ -80,7 +80,7 @@ class TransformersEngine:
 
     def _step_job(self, work: Work[list[Any]]) -> dict[int, list[Any]]:
         try:
-            with self._held.mixing([(self._lora, slice(None))]):
+            with self._held.applying([(self._lora, slice(None))]):
                 next(work)
         except StopIteration as finished:
             self._work = self._lora = None

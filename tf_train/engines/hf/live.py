@@ -14,14 +14,13 @@ from typing import Any
 import torch
 from accelerate import dispatch_model, init_empty_weights
 from safetensors import safe_open
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig
 from transformers.initialization import no_init_weights
 
 from tf_train.checkpoints.mends import mend_transformers
 from tf_train.checkpoints.tensor_names import PEFT_PREFIX, without_wrappers
 from tf_train.checkpoints.weights import tensor_shapes, weight_files
-from tf_train.engines.compatibility import model_class
-from tf_train.engines.hf.loading import load_model
+from tf_train.engines.hf.loading import is_quantized, load_model, model_class
 
 _PEFT_WRAPPERS = re.compile(r"\.(base_layer|original_module|token_adapter)(?![^.])")
 _OF_AN_ADAPTER = re.compile(r"\.(lora_|modules_to_save|trainable_tokens_)")
@@ -32,15 +31,7 @@ class LiveModel:
         trained = getattr(trained, "_orig_mod", trained)
         self.model = trained.get_base_model() if hasattr(trained, "get_base_model") else trained
         self.saved_in: Path | None = None  # a folder that is known to hold the present weights
-        self.is_quantised = bool(getattr(self.model.config, "quantization_config", None))
         self._frozen: dict[Path, set[str]] = {}  # tensors that are not trained, and that a folder was found to hold
-        self._tokenizers: dict[Path, Any] = {}
-
-    def tokenizer(self, folder: Path) -> Any:
-        """Loaded once, since an engine starts at every save."""
-        if folder not in self._tokenizers:
-            self._tokenizers[folder] = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        return self._tokenizers[folder]
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """Without any adapter's, and by their names in a plain model."""
@@ -100,7 +91,7 @@ class LiveModel:
             path, _, leaf = name.rpartition(".")
             if name not in live:  # such as RoPE's frequencies, which a cast of the trained model would have rounded
                 setattr(model.get_submodule(path), leaf, buffer.to(device))
-        for name, module in self.model.named_modules() if self.is_quantised else ():
+        for name, module in self.model.named_modules() if is_quantized(self.model) else ():
             if type(module).__module__.startswith("bitsandbytes."):
                 model.set_submodule(_plain_name(name), _without_hooks(module))
 

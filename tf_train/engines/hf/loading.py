@@ -1,15 +1,21 @@
-"""A folder's full weights as a transformers model."""
+"""What transformers makes of a folder of full weights. vLLM also serves some kinds that it does not know."""
 
 from pathlib import Path
 from typing import Any
+
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers.models.auto.configuration_auto import CONFIG_MAPPING, CONFIG_MAPPING_NAMES
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 from tf_train.checkpoints.mends import mend_transformers
 from tf_train.checkpoints.misread import version_hint
 from tf_train.checkpoints.tensor_names import is_tower
 from tf_train.data.json_file import read_json
-from tf_train.engines.compatibility import model_class
 from tf_train.engines.quantization import check_quantization
 from tf_train.errors import UserError
+
+_INCIDENTAL = {"_name_or_path", "transformers_version", "dtype", "torch_dtype", "use_cache", "architectures"}
 
 
 def load_model(folder: Path, dtype: str, gpus: int = 0, name: str | None = None, kind: Any = None) -> Any:
@@ -33,3 +39,54 @@ def load_model(folder: Path, dtype: str, gpus: int = 0, name: str | None = None,
             + version_hint(folder)
         )
     return model.eval()
+
+
+def is_quantized(model: Any) -> bool:
+    return bool(getattr(model.config, "quantization_config", None))
+
+
+def model_class(folder: Path) -> Any:
+    """A vision wrapper stays whole, as VERL trains it. AutoModelForCausalLM would take some text models out."""
+    if not is_known(folder):
+        raise unknown_kind(folder, "so upgrade transformers. If vLLM serves it, eval.engine=vllm scores it too.")
+    config = read_json(folder / "config.json")
+    wrapper = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(config.get("model_type", ""))
+    return AutoModelForImageTextToText if wrapper in (config.get("architectures") or ()) else AutoModelForCausalLM
+
+
+def architecture(folder: Path) -> dict[str, Any]:
+    """Where this is equal for two folders, one's tensors can be copied over the other's."""
+    config = read_json(folder / "config.json")
+    if is_known(folder):
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
+    return _without_incidentals(config)
+
+
+def _without_incidentals(config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_incidentals(value) if key.endswith("_config") and isinstance(value, dict) else value
+        for key, value in config.items()
+        if key not in _INCIDENTAL and not key.endswith("_token_id")
+    }
+
+
+def is_known(folder: Path) -> bool:
+    """CONFIG_MAPPING would not tell, since vLLM adds its own kinds to it."""
+    return _kind(folder) in CONFIG_MAPPING_NAMES
+
+
+def unknown_kind(folder: Path, way_out: str) -> UserError:
+    return UserError(
+        f"{folder}: a model's own code is never run, and transformers {transformers.__version__} does not know the "
+        f"model type '{_kind(folder)}', {way_out}"
+    )
+
+
+def restore_config_class(folder: Path) -> None:
+    """For some kinds, such as Qwen3.5, vLLM puts a class of its own in transformers' place, with other keys."""
+    kind = _kind(folder)
+    CONFIG_MAPPING.register(kind, getattr(transformers, CONFIG_MAPPING_NAMES[kind]), exist_ok=True)
+
+
+def _kind(folder: Path) -> str:
+    return str(read_json(folder / "config.json").get("model_type"))

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from transformers.pytorch_utils import Conv1D
 
 from tf_train.checkpoints.tensor_names import PEFT_PREFIX
 
@@ -25,13 +26,18 @@ class Lora:
         down, up = self.factors[module]
         return weight.addmm_(up, down, alpha=self.scale)
 
+    @torch.no_grad()
+    def merge_into_model(self) -> None:
+        for module in self.factors:
+            self.merge_into(module.weight.T if isinstance(module, Conv1D) else module.weight, module)
+
 
 # Each adapter, with its tokens among those of a pass. None is the base model.
 Shares = Sequence[tuple[Lora | None, slice]]
 
 
 @contextmanager
-def applying(shares: Shares) -> Iterator[None]:
+def mixing(shares: Shares) -> Iterator[None]:
     adapted = [(lora, tokens) for lora, tokens in shares if lora]
 
     def add_updates(module: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> torch.Tensor:

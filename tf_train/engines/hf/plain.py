@@ -1,11 +1,12 @@
 """Scoring and generation in padded batches, through the model's own attention. It suits any architecture."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
-from tf_train.engines.hf.batching import Work, in_batches, right_padded
+from tf_train.engines.hf.batching import Work, longest_first, right_padded
 from tf_train.engines.hf.token_sampling import Draft, extend
 from tf_train.prompting.requests import Continuation, Decoding, Generation, Prompt
 
@@ -14,23 +15,13 @@ _CACHED_TOKENS = {"cpu": 24_576, "cuda": 131_072}
 
 
 def score(model: Any, continuations: Sequence[Continuation]) -> Work[list[float]]:
-    return in_batches(
-        continuations,
-        lambda ordered: [len(each.read) for each in ordered],
-        sorted(range(len(continuations)), key=lambda n: -len(continuations[n].read)),
-        _SCORED_TOKENS[model.device.type],
-        lambda batch: _score_batch(model, batch),
-    )
+    budget = _SCORED_TOKENS[model.device.type]
+    return longest_first(continuations, lambda each: len(each.read), budget, partial(_score_batch, model))
 
 
 def generate(model: Any, tokenizer: Any, prompts: Sequence[Prompt], decoding: Decoding) -> Work[list[Generation]]:
-    return in_batches(
-        prompts,
-        lambda ordered: [len(each.tokens) + decoding.max_tokens for each in ordered],
-        sorted(range(len(prompts)), key=lambda n: -len(prompts[n].tokens)),
-        _CACHED_TOKENS[model.device.type],
-        lambda batch: _generate_batch(model, tokenizer, batch, decoding),
-    )
+    budget, run = _CACHED_TOKENS[model.device.type], partial(_generate_batch, model, tokenizer, decoding)
+    return longest_first(prompts, lambda each: len(each.tokens) + decoding.max_tokens, budget, run)
 
 
 @torch.inference_mode()
@@ -49,7 +40,7 @@ def _score_batch(model: Any, batch: list[Continuation]) -> Work[list[float]]:
 
 
 @torch.inference_mode()
-def _generate_batch(model: Any, tokenizer: Any, prompts: list[Prompt], decoding: Decoding) -> Work[list[Generation]]:
+def _generate_batch(model: Any, tokenizer: Any, decoding: Decoding, prompts: list[Prompt]) -> Work[list[Generation]]:
     device, width = model.device, max(len(prompt.tokens) for prompt in prompts)
     tokens = torch.tensor([[0] * (width - len(p.tokens)) + p.tokens for p in prompts], device=device)
     mask = torch.tensor([[0] * (width - len(p.tokens)) + [1] * len(p.tokens) for p in prompts], device=device)

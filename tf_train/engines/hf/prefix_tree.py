@@ -1,26 +1,28 @@
-"""Sequences that share their start are run once up to where they part: a question serves all of its choices.
+"""Sequences that share their start are run once up to where they differ: a question serves all of its choices.
 
 What all sequences of a pass share, such as a system prompt or few-shot examples, is kept for the passes that follow.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from tf_train.engines.hf.batching import Work, in_batches
+from tf_train.engines.hf.batching import Result, RunBatch, Work, in_batches
 from tf_train.engines.hf.packing import run_packed
 from tf_train.prompting.requests import Continuation, shared_prefix_length
 
-TOKENS_A_PASS = {"cpu": 512, "cuda": 8192}
+TOKENS_PER_PASS = {"cpu": 512, "cuda": 8192}
 _QUERIES_AT_ONCE = {"cpu": 64, "cuda": 1024}
 _ROWS_REDUCED_AT_ONCE = {"cpu": 16, "cuda": 1024}
 _MOST_BIASES_KEPT = 1 << 24  # every layer has the same masks, but those of a long prompt grow with its square
 
 Tokens = tuple[int, ...]
+Scored = TypeVar("Scored", bound=Continuation)
 
 
 @dataclass
@@ -45,6 +47,10 @@ class PrefixTree:
             self._positions += range(shared, len(sequence))
             self.paths[sequence] = [*self.paths[previous][:shared], *range(start, len(self._tokens))]
         self._trunk = ordered[0][: shared_prefix_length(ordered[0], ordered[-1])]
+
+    def predicting(self, continuations: Iterable[Continuation]) -> list[int]:
+        """The node before each token that is scored."""
+        return [node for each in continuations for node in self.paths[each.read][-len(each.tokens) :]]
 
     def run(
         self,
@@ -119,14 +125,15 @@ class _TreeAttention:
 
 
 def score(model: Any, continuations: Sequence[Continuation], start: SharedStart) -> Work[list[float]]:
-    return in_batches(
-        continuations,
-        lambda ordered: new_tokens([each.read for each in ordered]),
-        sorted(range(len(continuations)), key=lambda n: continuations[n].read),
-        # A pass may cut a question off from its choices, and the next then reads that question again.
-        max(TOKENS_A_PASS[model.device.type], 2 * max(len(each.read) for each in continuations)),
-        lambda batch: _score_batch(model, batch, start),
-    )
+    # A pass may cut a question off from its choices, and the next then reads that question again.
+    budget = max(TOKENS_PER_PASS[model.device.type], 2 * max(len(each.read) for each in continuations))
+    return in_tree_order(continuations, budget, partial(_score_batch, model, start))
+
+
+def in_tree_order(requests: Sequence[Scored], budget: int, run: RunBatch[Scored, Result]) -> Work[list[Result]]:
+    """Sorted, so that requests with the same start share a batch. Only their new tokens count against `budget`."""
+    order = sorted(range(len(requests)), key=lambda n: requests[n].read)
+    return in_batches(requests, order, new_tokens([requests[n].read for n in order]), budget, run)
 
 
 def new_tokens(ordered: Sequence[Tokens]) -> list[int]:
@@ -135,12 +142,11 @@ def new_tokens(ordered: Sequence[Tokens]) -> list[int]:
 
 
 @torch.inference_mode()
-def _score_batch(model: Any, batch: list[Continuation], start: SharedStart) -> Work[list[float]]:
+def _score_batch(model: Any, start: SharedStart, batch: list[Continuation]) -> Work[list[float]]:
     yield
     device = model.device
     tree = PrefixTree(each.read for each in batch)
-    asked = torch.tensor([node for each in batch for node in tree.paths[each.read][-len(each.tokens) :]])
-    wanted, rows = asked.unique(return_inverse=True)
+    wanted, rows = torch.tensor(tree.predicting(batch)).unique(return_inverse=True)
     logits = tree.run(model, wanted.tolist(), start)
     totals = torch.cat([some.float().logsumexp(-1) for some in logits.split(_ROWS_REDUCED_AT_ONCE[device.type])])
     rows, tokens = rows.to(device), torch.tensor([token for each in batch for token in each.tokens], device=device)

@@ -10,19 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch.utils._pytree import tree_map_only
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.model_size import DTYPE_BYTES, ModelSize
-from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from tf_train.data.json_file import read_json
-from tf_train.engines.hf.adapters import attach_adapter, renamed_for
+from tf_train.engines.hf.adapters import attach_adapter, read_adapter, renamed_for
 from tf_train.engines.hf.batching import right_padded
 from tf_train.engines.hf.live import unshare
-from tf_train.engines.hf.loading import load_model
+from tf_train.engines.hf.loading import is_known, load_model
 from tf_train.engines.interface import EngineSpec
-from tf_train.engines.model_kinds import is_known
 from tf_train.errors import UserError, root_cause
 from tf_train.runtime.machine import available_memory
 
@@ -34,18 +31,18 @@ class NoReference(Exception):
 class Reference:
     def __init__(self, spec: EngineSpec, checkpoint: Checkpoint) -> None:
         folder = spec.base if checkpoint.adapter else checkpoint.folder
-        with _explaining():
+        with _as_no_reference():
             _check_possible(folder, spec)
             self._dtype = getattr(torch, spec.dtype)
             if spec.live:
                 self._model = spec.live.view(folder, spec.dtype, computes_in="float32")
-            else:  # in the engine's dtype, so that both have the same weights. Files in that are mapped, not copied
+            else:  # in the engine's dtype, so that both have the same weights. Such files are mapped, not copied
                 self._model = load_model(folder, spec.dtype, name=checkpoint.name)
             if checkpoint.adapter:
-                tensors = load_file(checkpoint.folder / ADAPTER_WEIGHTS)
+                config, tensors = read_adapter(checkpoint.folder)
                 if spec.live:
                     unshare(self._model, renamed_for(self._model, tensors), spec.dtype)
-                self._model = attach_adapter(self._model, read_json(checkpoint.folder / ADAPTER_CONFIG), tensors)
+                self._model = attach_adapter(self._model, config, tensors)
         if not spec.live:
             _compute_in_float32(self._model)
 
@@ -53,7 +50,7 @@ class Reference:
     def log_probs(self, rows: Sequence[Sequence[int]], rounded: bool = False) -> list[list[float]]:
         """Of each token after a row's first. `rounded` rounds what every module returns to the engine's dtype."""
         tokens = right_padded(rows, self._model.device)
-        with _explaining(), ExitStack() as hooks:
+        with _as_no_reference(), ExitStack() as hooks:
             for module in self._model.modules() if rounded else ():
                 hooks.enter_context(module.register_forward_hook(self._round))
             logits = self._model(input_ids=tokens[:, :-1], use_cache=False).logits
@@ -68,7 +65,7 @@ class Reference:
 
 
 @contextmanager
-def _explaining() -> Iterator[None]:
+def _as_no_reference() -> Iterator[None]:
     try:
         yield
     except (NoReference, UserError):

@@ -1,14 +1,12 @@
 """A reward model behind the engines' interface. A request is its input, and the reply is a score for each step."""
 
 from collections import deque
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForSequenceClassification, Qwen2Model, Qwen2PreTrainedModel
 
-from tf_train.engines.hf.batching import Work, in_batches, right_padded
+from tf_train.engines.hf.batching import Work, longest_first, right_padded
 from tf_train.engines.hf.loading import load_model
 from tf_train.engines.interface import EngineJob, EngineSpec
 from tf_train.grading.rewards import is_qwen_reward_model
@@ -31,15 +29,10 @@ class Qwen2WithScoreHead(Qwen2PreTrainedModel):
         return self.score(self.model(input_ids, use_cache=False).last_hidden_state)
 
 
-@dataclass
-class _QueuedJob:
-    key: int
-    work: Work[list[list[float]]]
-
-
 class RewardEngine:
     def __init__(self, spec: EngineSpec) -> None:
-        self._spec, self._queue = spec, deque[_QueuedJob]()
+        self._spec = spec
+        self._queue: deque[tuple[int, Work[list[list[float]]]]] = deque()  # each job's key, and its work
         self._model: Any = None
 
     @property
@@ -51,20 +44,22 @@ class RewardEngine:
         return not self._queue
 
     def submit(self, job: EngineJob) -> None:
-        self._model = self._model or _load(self._spec.base, self._spec.dtype, self._spec.gpus)
-        requests, model = job.requests, self._model
+        if self._model is None:
+            spec = self._spec
+            kind = Qwen2WithScoreHead if is_qwen_reward_model(spec.base) else AutoModelForSequenceClassification
+            self._model = load_model(spec.base, spec.dtype, spec.gpus, kind=kind)
         # Without a padding token, a classifier cannot find the end of a row.
-        alone = not isinstance(model, Qwen2WithScoreHead) and model.config.pad_token_id is None
-        order = sorted(range(len(requests)), key=lambda n: -len(requests[n].tokens))
-        budget = 0 if alone else _TOKENS[model.device.type]
-        work = in_batches(requests, lambda all_: [len(each.tokens) for each in all_], order, budget, self._score)
-        self._queue.append(_QueuedJob(job.key, work))
+        alone = not isinstance(self._model, Qwen2WithScoreHead) and self._model.config.pad_token_id is None
+        budget = 0 if alone else _TOKENS[self._model.device.type]
+        self._queue.append((job.key, longest_first(job.requests, lambda each: len(each.tokens), budget, self._score)))
 
     def step(self) -> dict[int, list[Any]]:
+        key, work = self._queue[0]
         try:
-            next(self._queue[0].work)
+            next(work)
         except StopIteration as finished:
-            return {self._queue.popleft().key: finished.value}
+            self._queue.popleft()
+            return {key: finished.value}
         return {}
 
     @torch.inference_mode()
@@ -84,8 +79,3 @@ class RewardEngine:
 def _as_scores(logits: torch.Tensor) -> list[float]:
     """One output is the score itself. Of two, it is the probability of class 1."""
     return (logits.float().softmax(-1) if logits.shape[-1] > 1 else logits.float())[:, -1].tolist()
-
-
-def _load(folder: Path, dtype: str, gpus: int) -> Any:
-    kind = Qwen2WithScoreHead if is_qwen_reward_model(folder) else AutoModelForSequenceClassification
-    return load_model(folder, dtype, gpus, kind=kind)
