@@ -18,7 +18,7 @@ _LARGE_VOCABULARY = 152_064  # Qwen's. Logits are the part that a guess must not
 @dataclass(frozen=True)
 class ModelSize:
     weights: int
-    lora_weights_a_rank: int
+    lora_weights_per_rank: int
     layers: int
     hidden: int
     intermediate: int  # the width of the feed-forward layers that one token passes through
@@ -39,7 +39,7 @@ class ModelSize:
         experts = _first(config, "num_experts_per_tok") or 1
         return cls(
             weights=sum(map(math.prod, shapes.values())),
-            lora_weights_a_rank=sum(map(sum, linear)),
+            lora_weights_per_rank=sum(map(sum, linear)),
             layers=_first(config, "num_hidden_layers", "n_layer", "num_layers") or 1,
             hidden=hidden,
             intermediate=experts * (_first(config, "moe_intermediate_size", "intermediate_size") or 4 * hidden),
@@ -57,7 +57,7 @@ class ModelSize:
         hidden = round((128 * weights / 13) ** (1 / 3))
         return cls(
             weights=weights,
-            lora_weights_a_rank=round(weights * _LORA_SHARE_PER_RANK),
+            lora_weights_per_rank=round(weights * _LORA_SHARE_PER_RANK),
             layers=max(1, hidden // 128),
             hidden=hidden,
             intermediate=4 * hidden,
@@ -67,7 +67,7 @@ class ModelSize:
         )
 
     def trained_weights(self, lora_rank: int) -> int:
-        return self.lora_weights_a_rank * lora_rank if lora_rank else self.weights
+        return self.lora_weights_per_rank * lora_rank if lora_rank else self.weights
 
     def cache_bytes(self, tokens: int, dtype: str) -> int:
         """Of the keys and values that generation keeps."""
