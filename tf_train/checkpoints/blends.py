@@ -23,7 +23,7 @@ def dtypes_served(trained: str, blended: str) -> list[str]:
 
 
 def is_misstated(manifest: Mapping[str, Any], dtype: str | None) -> bool:
-    """When it is loaded in `dtype`, or with None as it is stored."""
+    """Whether a blend loses its stated weight to rounding when it is loaded in `dtype`, or with None as stored."""
     if (manifest.get("kind"), manifest.get("weights")) != ("blend", "full"):
         return False
     return (dtype or manifest["dtype"]) not in migrated_manifest(manifest)["serves"]

@@ -1,4 +1,4 @@
-"""Which model the checkpoints descend from, and whether each belongs with it."""
+"""Which model and which training the checkpoints descend from, and whether each belongs with them."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

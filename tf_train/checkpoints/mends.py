@@ -1,4 +1,4 @@
-"""Make the installed transformers compute a model's own function, where a few lines do. `misread` refuses the rest."""
+"""Models that the installed transformers would silently compute wrongly: mended if a few lines do, else refused."""
 
 from collections.abc import Mapping
 from functools import cache

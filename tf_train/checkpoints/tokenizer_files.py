@@ -1,4 +1,4 @@
-"""What a folder's tokenizer says, read without loading it."""
+"""A folder's vocabulary, chat template and stop tokens, straight from its files. No tokenizer is loaded."""
 
 import json
 from collections.abc import Collection

@@ -7,6 +7,7 @@ from tf_train.checkpoints.locations import Location, trainer_state
 
 
 def logged_losses(location: Location) -> dict[int, str]:
+    """Trainer and TRL keep them in each checkpoint, and two checkpoints of one training agree on them."""
     return losses_in(trainer_state(location.place).get("log_history") if isinstance(location.place, Path) else None)
 
 
