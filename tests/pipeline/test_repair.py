@@ -96,7 +96,7 @@ def test_another_trainers_checkpoint_is_cured_from_its_prompts_alone(keys, made,
     assert SMALL_TALK in capsys.readouterr().out, "the cured checkpoint's own responses are shown"
     found, advice = verdict(), verdict()["advice"]
     assert (found["step"], found["status"], advice["status"], advice["step"] > 200) == (200, "fail", "pass", True)
-    assert any("trained on the rows of holdout" in each for each in advice["not_checked"])
+    assert any("trained on the rows of holdout" in each for each in found["not_checked"])
     assert RunFolder("out").measures_agreement
     assert list(phases("out/runs/repair"))[:2] == ["blend", "anchor"]
     anchored = [job for job in computed if job.decoding and job.requests[0].likeliest]
