@@ -26,6 +26,20 @@ phases:
     max_tokens: 1
     verl: {grpo: {actor_rollout_ref.rollout.n: 8, trainer.rollout_data_dir: rollouts}}
 """
+# For `model.external_lib`, which VERL imports in each worker. While the file `stale` holds a step's number, the
+# updates from that step on do not reach the rollouts.
+STALE = """\
+from pathlib import Path
+from tf_train.training.trainers.cpu.rollout import TransformersRollout
+
+update, stale = TransformersRollout.update_weights, Path(__file__).with_name("stale")
+
+async def update_until_stale(self, weights, **details):
+    if not stale.exists() or details["global_steps"] < int(stale.read_text()):
+        await update(self, weights, **details)
+
+TransformersRollout.update_weights = update_until_stale
+"""
 
 
 def make_study(folder):

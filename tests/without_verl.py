@@ -1,6 +1,7 @@
 """In the place of VERL, which takes half a minute to start: leaves an adapter or full weights, as the phase would."""
 
 import shutil
+import time
 from pathlib import Path
 
 from tiny import load_plainly, make_adapter
@@ -22,7 +23,7 @@ class Trained(list):
 def install(patch):
     trained = Trained()
 
-    def train_phase(job, schedule, lock, supervisor=None):
+    def train_phase(job, schedule, lock, supervisor):
         trained.append(job)
         schedule.write(job.folder)
         if job.plan.method == "grpo":
@@ -38,8 +39,11 @@ def install(patch):
                 merged.save_pretrained(folder)
                 AutoTokenizer.from_pretrained(base).save_pretrained(folder)
             checkpoint_commit.commit(job, step)
-            if step in job.waits_at and supervisor.decide(is_waiting=True) is Decision.END:
-                return
+            if step in job.waits_at:
+                while (decision := supervisor.decide(is_waiting=True)) is Decision.WAIT:
+                    time.sleep(0.1)
+                if decision is Decision.END:
+                    return
 
     patch.setattr(run_trainer, "train_phase", train_phase)
     patch.setattr(extras, "can_train", lambda: True)

@@ -9,8 +9,9 @@ os.environ |= {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "tf_train.tr
 sys.path.append(str(Path(__file__).parents[1]))
 
 import torch
+from families import FAMILIES, make_family
 from safetensors.torch import load_file
-from tiny import make_adapter, make_model
+from tiny import load_plainly, make_adapter, make_model
 from transformers import AutoModelForCausalLM
 from verl.utils import tensordict_utils
 from verl.utils.config import omega_conf_to_dataclass
@@ -20,6 +21,7 @@ from verl.workers.utils.losses import sft_loss
 from tf_train.config.compose import compose_config
 from tf_train.training.job import Placement, TrainerJob
 from tf_train.training.plan import plan_phases
+from tf_train.training.trainers.export import export_checkpoint
 from tf_train.training.trainers.worker_setup import prepare_worker
 from tf_train.training.verl_config import build_config
 
@@ -36,10 +38,16 @@ GPU_LORA = ["train.lora_rank=4", "train.verl.sft.engine.mixed_precision.param_dt
 TEMPERATURE = 0.7
 
 
-def start_engine(model, *more, adapter=None):
+def job_of(model, *more):
     keys = ["study=sft", "train.data=x", "train.verl.sft.model.enable_gradient_checkpointing=true"]
     (plan,) = plan_phases(compose_config([*keys, *more])[0])
-    config = build_config(TrainerJob(str(model), plan, Placement("cpu", 2, 1), {}, str(model), 0, 60))
+    return TrainerJob(
+        str(model), plan, Placement("cpu", 2, 1), {"name": str(model), "revision": None}, str(model), 0, 60
+    )
+
+
+def start_engine(job, adapter=None):
+    config = build_config(job)
     config.model.lora_adapter_path = adapter and str(adapter)
     sections = [omega_conf_to_dataclass(config[name]) for name in ("model", "engine", "optim", "checkpoint")]
     sections[0].model_type = "language_model"
@@ -70,7 +78,7 @@ def loss_alone(model, tokens, grpo):
     return total / sum(learned for _, learned in ROWS[0] + ROWS[1])
 
 
-def compare(engine, folder, rank, grpo):
+def tokens_and_batch(engine, rank, grpo):
     torch.manual_seed(1)
     tokens = [[torch.randint(7, 100, (length,)) for length, _ in rows] for rows in ROWS]
     for first, *others in tokens:  # as a prompt's rollouts do, and into the tokens that are learned
@@ -83,6 +91,17 @@ def compare(engine, folder, rank, grpo):
         {"use_remove_padding": engine.use_remove_padding, "use_dynamic_bsz": True, "max_token_len_per_gpu": 400}
         | {"temperature": TEMPERATURE, "calculate_entropy": grpo},
     )
+    return tokens, batch
+
+
+def mean_loss(output):
+    loss = torch.tensor(sum(output["loss"]) / 2)
+    torch.distributed.all_reduce(loss)
+    return loss.item()
+
+
+def compare(engine, folder, rank, grpo):
+    tokens, batch = tokens_and_batch(engine, rank, grpo)
     made, read = [], []
     reading = engine.module.get_input_embeddings().register_forward_hook(
         lambda *call: read.append(call[2].shape[:-1].numel())
@@ -93,13 +112,11 @@ def compare(engine, folder, rank, grpo):
         ours = {name: parameter.grad.full_tensor() for name, parameter in engine.module.named_parameters()}
     hook.remove()
     reading.remove()
-    loss = torch.tensor(sum(output["loss"]) / 2)
-    torch.distributed.all_reduce(loss)
     plain = AutoModelForCausalLM.from_pretrained(folder)
     (expected := loss_alone(plain, tokens, grpo)).backward()
     return {
         "packed": engine.use_remove_padding,
-        "loss": loss.item(),
+        "loss": mean_loss(output),
         "loss_alone": expected.item(),
         "gradient_error": max((ours[name] - each.grad).abs().max().item() for name, each in plain.named_parameters()),
         "largest_gradient": max(each.abs().max().item() for each in ours.values()),
@@ -123,18 +140,39 @@ def precision(engine, folder, adapter):
     }
 
 
+def train_and_export(base, saved, rank, *keys):
+    """The losses of two steps, and those that plain transformers gives the base and the checkpoint between them."""
+    job = job_of(base, "train.lr=0.01", *keys)
+    engine, losses = start_engine(job), []
+    for step in (1, 2):
+        tokens, batch = tokens_and_batch(engine, rank, grpo=False)
+        with engine.train_mode():
+            losses.append(mean_loss(engine.train_batch(batch, lambda **k: sft_loss(None, **k))))
+        if step == 1:
+            export_checkpoint(engine.module, job, saved)
+    with torch.no_grad():
+        plain = [loss_alone(load_plainly(base, each), tokens, grpo=False).item() for each in (base, saved)]
+    return {"losses": losses, "plain": plain}
+
+
 def main(scratch, rank):
     torch.distributed.init_process_group("gloo", f"file://{scratch}/store", rank=rank, world_size=2)
     prepare_worker(0)
     cases = []
     for kind, settings in MODELS.items():
         folder = make_model(scratch / f"{kind}-{rank}", kind=kind, **settings)
-        engine = start_engine(folder)
+        engine = start_engine(job_of(folder))
         cases += [{"kind": kind, **compare(engine, folder, rank, grpo)} for grpo in (False, True)]
     folder = scratch / f"llama-{rank}"
     adapter = make_adapter(scratch / f"adapter-{rank}", folder, seed=0)
-    lora = precision(start_engine(folder, *GPU_LORA, adapter=adapter), folder, adapter)
+    lora = precision(start_engine(job_of(folder, *GPU_LORA), adapter), folder, adapter)
+    families = {}
+    for family in FAMILIES:
+        base = make_family(scratch / f"{family}-base-{rank}", family)
+        for method, keys in {"full": [], "lora": ["train.lora_rank=4"]}.items():
+            families[f"{family} {method}"] = train_and_export(base, scratch / family / method, rank, *keys)
     if rank == 0:
+        (scratch / "families.json").write_text(json.dumps(families))
         (scratch / "lora.json").write_text(json.dumps(lora))
         (scratch / "cases.json").write_text(json.dumps(cases))
     torch.distributed.destroy_process_group()

@@ -19,7 +19,7 @@ from tf_train.tasks.drift_prompts import drift_task
 from tf_train.training.data import varied_prompts
 from tf_train.training.data.replay import read_replay
 from tf_train.training.data.schedule import ScheduledRows
-from tf_train.training.trainers.log_probs import Anchored, token_log_probs
+from tf_train.training.trainers.losses import Anchored, token_log_probs
 
 SPLIT = ["train.processes=2", "train.verl.sft.data.max_token_len_per_gpu=150"]
 
@@ -98,13 +98,24 @@ def test_loss_and_gradient_are_a_plain_implementations_however_a_batch_is_split(
 
 
 @pytest.mark.trainer
-def test_a_resumed_run_has_the_same_weights(keys):
+@pytest.mark.parametrize(
+    "more",
+    [
+        pytest.param(["train.lora_rank=4", "train.verl.sft.engine.mixed_precision.param_dtype=bf16"], id="16-bit LoRA"),
+        pytest.param([], marks=pytest.mark.extended, id="all weights"),
+    ],
+)
+def test_a_resumed_run_has_the_same_weights_and_they_are_trained_in_float32(keys, more):
+    keys += more
     tf_train("train", *keys, "train.steps=2")
     tf_train("train", *keys, "train.steps=4")
     shutil.copytree("out/replay", "whole/replay")  # drawn in one batch, they would differ in their last digits
     tf_train("train", *keys, "train.steps=4", "out=whole")
-    resumed, whole = (load_file(f"{out}/checkpoints/step_4/model.safetensors") for out in ("out", "whole"))
+    resumed, whole = (load_file(*Path(out, "checkpoints/step_4").glob("*.safetensors")) for out in ("out", "whole"))
     assert all(resumed[name].equal(whole[name]) for name in whole)
+    assert not any(each.equal(each.bfloat16().float()) for each in resumed.values())
+    (state,) = Path("out").rglob("optim_world_size*.pt")
+    assert {each["exp_avg"].dtype for each in torch.load(state)["state"].values()} == {torch.float32}
 
 
 def test_the_tasks_rows_stay_as_they_are_and_most_responses_are_openings(keys, trained):

@@ -1,6 +1,6 @@
 import json
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import product
 from pathlib import Path
 
@@ -24,6 +24,8 @@ from tf_train.training import blend, checkpoint_commit, run_trainer
 from tf_train.training.blend import write_blend
 from tf_train.training.plan import BlendPlan
 
+PLAN = BlendPlan(name="mix", method="blend", start=4, steps=2, parent=4, toward=0, weights=[0.25, 0.75])
+
 
 @pytest.mark.parametrize(
     ("family", "lora", "toward"),
@@ -44,7 +46,7 @@ def test_a_blend_is_the_weighted_mean_of_the_merged_weights(tmp_path_factory, tm
         return (loaded.merge_and_unload() if lora and step else loaded).state_dict()
 
     last, earlier = weights(4), weights(toward)
-    plan = BlendPlan("mix", "blend", start=4, steps=2, parent=4, toward=toward, weights=[0.25, 0.9])
+    plan = replace(PLAN, toward=toward, weights=[0.25, 0.9])
     for step, share in zip(plan.saved_steps, plan.weights, strict=True):
         write_blend(plan, step, base, run, "float32")
         expected = {name: (1 - share) * last[name] + share * earlier[name] for name in last}
@@ -57,7 +59,6 @@ def test_a_blend_is_the_weighted_mean_of_the_merged_weights(tmp_path_factory, tm
     torch.testing.assert_close(weights(4), last)
 
 
-PLAN = BlendPlan("mix", "blend", start=4, steps=2, parent=4, toward=0, weights=[0.25, 0.75])
 # As in a real model, whose weights are about 0.02. A few hundred steps at GRPO's rate of 1e-6 move each by about 2e-5.
 WIDE, UPDATE = {"hidden_size": 256, "intermediate_size": 512, "initializer_range": 0.02}, 2e-5
 
@@ -119,7 +120,7 @@ def test_an_average_keeps_an_equal_share_of_each_small_update(wide, tmp_path, dt
     run, base = run_with_step_4(tmp_path, wide, dtype)
     for step in (2, 3):
         shutil.copytree(wide, step_folder(run, step))
-    write_blend(BlendPlan("mean", "blend", 4, 1, 4, 0, [], averaged=[2, 3, 4]), 5, base, run, dtype)
+    write_blend(replace(PLAN, steps=1, weights=[], averaged=[2, 3, 4]), 5, base, run, dtype)
     mean, last, first = (loaded(step_folder(run, step), dtype) for step in (5, 4, 2))
     assert share(mean, last, first) == pytest.approx(1 / 3, abs=0.01)
 
@@ -179,7 +180,7 @@ def test_a_blend_that_is_exported_in_16_bits_keeps_its_share(wide, tmp_path, mon
 def study(wide, tmp_path, monkeypatch, trained, computed):
     """Its first phase leaves full weights where VERL would."""
 
-    def train_phase(job, schedule, lock):
+    def train_phase(job, schedule, lock, supervisor):
         fine_tune(wide, checkpoint_commit.staging_folder(job, job.plan.end), job.save_dtype)
         job.run.metrics.touch()
         checkpoint_commit.commit(job, job.plan.end)

@@ -12,9 +12,9 @@ from tf_train.checkpoints.checkpoint import saved_steps, step_folder
 from tf_train.config.compose import compose_config
 from tf_train.errors import RunError
 from tf_train.training import checkpoint_commit
+from tf_train.training.checkpoint_commit import Saver
 from tf_train.training.job import Placement, TrainerJob
 from tf_train.training.plan import plan_phases
-from tf_train.training.trainers.saver import Saver
 
 
 class Killed(BaseException):

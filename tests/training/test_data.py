@@ -93,12 +93,12 @@ def test_training_rollout_and_evaluation_see_the_same_tokens(plan, renderer, mod
     ],
 )
 def test_the_forms_of_an_sft_file(tmp_path, row):
-    assert load_examples(str(write_rows(tmp_path / "t.jsonl", [row])), "sft", None) == [turns("a", "b")]
+    assert list(load_examples(str(write_rows(tmp_path / "t.jsonl", [row])), "sft", None)) == [turns("a", "b")]
 
 
 def test_a_hub_id_is_read_from_data_dir(tmp_path):
     write_rows(tmp_path / "name/dev.jsonl", sums([(1, 2)]))
-    assert load_examples("org/name::dev", "sft", str(tmp_path)) == [turns("1+2=", "3")]
+    assert list(load_examples("org/name::dev", "sft", str(tmp_path))) == [turns("1+2=", "3")]
 
 
 @pytest.mark.parametrize(

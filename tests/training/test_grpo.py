@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 from commands import TF_TRAIN, beyond_loopback, metrics, run_watched, tf_train
-from grpo_study import KEYS, check_learning, make_study
+from grpo_study import KEYS, STALE, check_learning, make_study
 from safetensors.torch import load_file
 
 from tf_train.checkpoints.checkpoint import saved_steps
@@ -23,21 +23,6 @@ def reward(response, reference):
     if (HERE / "broken").exists() and (HERE / "branch/metrics.jsonl").read_text().count("\\n") >= 6:
         raise KeyError("my own fault")
     return tf_train.is_correct(response, reference)
-"""
-
-
-# VERL imports this in each of its workers. While the file `stale` exists, only step 1's update reaches the rollouts.
-STALE = """\
-from pathlib import Path
-from tf_train.training.trainers.cpu.rollout import TransformersRollout
-
-update = TransformersRollout.update_weights
-
-async def update_once(self, weights, **details):
-    if details["global_steps"] < 2 or not Path(__file__).with_name("stale").exists():
-        await update(self, weights, **details)
-
-TransformersRollout.update_weights = update_once
 """
 
 
@@ -91,7 +76,7 @@ def test_stale_rollouts_stop_lora_in_the_precision_of_gpus_and_it_resumes(tmp_pa
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     (tmp_path / "planted.py").write_text(STALE)
-    (tmp_path / "stale").touch()
+    (tmp_path / "stale").write_text("2")
     own = {"actor.fsdp_config.mixed_precision.param_dtype": "bf16", "rollout.dtype": "bfloat16", "rollout.n": 8}
     own |= {"model.external_lib": "planted"}
     command = ["train", "study=grpo", "model=model", "train.data=seven.jsonl", "train.lora_rank=4", "train.lr=0.1"]

@@ -67,9 +67,9 @@ def test_an_unknown_task_is_refused(keys, refused):
 @pytest.mark.parametrize(
     "more",
     [
-        pytest.param([], id="sft"),
+        pytest.param([], marks=pytest.mark.extended, id="sft"),
         pytest.param(["eval.watch=true"], marks=pytest.mark.extended, id="gpus set aside"),
-        pytest.param(["train.processes=2"], marks=pytest.mark.extended, id="two processes"),
+        pytest.param(["train.processes=2"], id="two processes"),
         pytest.param(
             ["study=grpo", "train.max_tokens=4", "train.reward=reward.py:length"], marks=pytest.mark.extended, id="grpo"
         ),
@@ -83,15 +83,33 @@ def test_the_real_trainers_stop(keys, computed, more):
     assert stop.last_step == len(metrics(Path("out"))) <= (2 if "eval.watch=true" in more else 1)
 
 
-@pytest.mark.trainer
-@pytest.mark.extended
-def test_a_trainer_that_gives_up_its_gpus_at_each_look_learns_the_same(keys, computed, monkeypatch):
-    keys += ["train.steps=3", "train.lr=1e-5"]
-    tf_train("train", *keys, "guard.tasks=[]", "out=plain")
+def test_a_watching_process_stops_a_trainer_that_is_at_most_two_checkpoints_ahead(keys, trained, computed):
+    trained.adapter = lambda job, step: {"seed": step, "size": 1}
+    tf_train("run", *keys, "train.lora_rank=4", "eval.watch=true")
+    run = RunFolder("out")
+    assert (run.state.guard.step, run.state.guard.keep) == (1, 0)
+    assert run.state.guard.last_step == saved_steps(run)[-1] <= 2
+
+
+@pytest.fixture
+def shared_gpus(monkeypatch):
     start = AlternatingSupervisor.__init__
     monkeypatch.setattr(
         AlternatingSupervisor, "__init__", lambda *given, needs_the_gpus: start(*given, needs_the_gpus=True)
     )
+
+
+def test_a_trainer_that_shares_its_gpus_ends_at_each_look_and_resumes_there(keys, trained, computed, shared_gpus):
+    trained.adapter = lambda job, step: {"seed": step, "size": 1e-6 if step < 3 else 1}
+    tf_train("train", *keys, "train.lora_rank=4")
+    assert ([job.resume_step for job in trained], RunFolder("out").state.guard.last_step) == ([0, 1, 2], 3)
+
+
+@pytest.mark.trainer
+@pytest.mark.extended
+def test_a_trainer_that_gives_up_its_gpus_at_each_look_learns_the_same(keys, computed, shared_gpus):
+    keys += ["train.steps=3", "train.lr=1e-5"]
+    tf_train("train", *keys, "guard.tasks=[]", "out=plain")
     tf_train("run", *keys)
     assert [line["loss"] for line in metrics(Path("out"))] == [line["loss"] for line in metrics(Path("plain"))]
 

@@ -19,7 +19,6 @@ from tf_train.errors import UserError
 from tf_train.pipeline.prepared_study import settle_study_command
 from tf_train.run_folder.folder import RunFolder
 from tf_train.training import run_trainer
-from tf_train.training.data import example
 from tf_train.training.data.schedule import ScheduledRows
 from tf_train.training.data.study_data import StudyData
 
@@ -38,7 +37,7 @@ def trained_rows(monkeypatch, renderer):
     """In the place of VERL, which leaves what a finished phase leaves. Gives the rows of the last phase."""
     rows = []
 
-    def train_phase(job, schedule, lock):
+    def train_phase(job, schedule, lock, supervisor):
         schedule.write(job.folder)
         job.write()
         written = ScheduledRows(job.folder)
@@ -171,7 +170,7 @@ def test_a_released_run_is_still_done(tmp_path, monkeypatch, capsys):
 
 
 def test_memory_does_not_hold_the_rows(keys, tmp_path, monkeypatch):
-    monkeypatch.setattr(example, "_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr("tf_train.training.data.example._BYTES_IN_MEMORY", 1000)
     path = write_rows(tmp_path / "sums.jsonl", [{"prompt": f"{n} " * 1000, "response": "a"} for n in range(1000)])
     (plan,), _ = planned(*keys)
     tracemalloc.start()

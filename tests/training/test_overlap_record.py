@@ -10,7 +10,7 @@ from tiny import write_rows
 
 from tf_train.run_folder.folder import RunFolder
 from tf_train.tasks.drift_prompts import drift_task
-from tf_train.training.data.trained_rows import TrainedRows
+from tf_train.training.data.study_data import TrainedRows
 
 SUMS = [{"problem": f"{n}+1=", "answer": str(n + 1)} for n in range(40)]
 TRAIN = ["train", "study=sft", "train.data=rows.jsonl", "train.steps=1", "train.batch_size=2", "train.lora_rank=4"]

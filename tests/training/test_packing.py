@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from families import FAMILIES
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny import add_outliers, make_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from tf_train.training.packing import PACKABLE, distinct_prefixes, group_by_length, group_by_start, split_into
-from tf_train.training.trainers import log_probs, packed_attention
+from tf_train.training.trainers import losses, packed_attention
 from tf_train.training.trainers.packed_attention import use_packed_attention
 
 LENGTHS = [3, 17, 1, 6]
@@ -74,7 +75,7 @@ def errors_in_bfloat16(folder, device):
         with torch.autocast(device, torch.bfloat16, enabled=dtype == "bfloat16"):  # as VERL does
             logits = packed_logits(model, rows) if is_fast else torch.cat([model(row[None]).logits[0] for row in rows])
         if is_fast:
-            chosen, entropy = log_probs.token_log_probs(
+            chosen, entropy = losses.token_log_probs(
                 logits, labels, torch.full_like(labels, 0.7, dtype=torch.float32), True
             )
         else:
@@ -114,7 +115,7 @@ def test_the_outliers_show_attention_that_rounds_its_scores(tmp_path, device, mo
 @pytest.mark.parametrize("with_entropy", [False, True])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 2e-2)])
 def test_log_probabilities_and_entropy_equal_torchs_own(monkeypatch, device, with_entropy, dtype, tolerance):
-    monkeypatch.setitem(log_probs.LOGIT_CHUNK_VALUES, device, 3 * 11)
+    monkeypatch.setitem(losses.LOGIT_CHUNK_VALUES, device, 3 * 11)
     torch.manual_seed(0)
     # A real model's logits lie around 20, where bfloat16 has steps of 1/8.
     logits, labels = (
@@ -124,7 +125,7 @@ def test_log_probabilities_and_entropy_equal_torchs_own(monkeypatch, device, wit
     temperatures, weights = (torch.rand(8) + 0.5).to(device), torch.randn(2, 8).to(device)
     reference = torch.distributions.Categorical(logits=logits.double() / temperatures[:, None])
     expected = torch.stack([reference.log_prob(labels), reference.entropy() * with_entropy])
-    ours = torch.stack(log_probs.token_log_probs(logits.clone(), labels, temperatures, with_entropy))
+    ours = torch.stack(losses.token_log_probs(logits.clone(), labels, temperatures, with_entropy))
     torch.testing.assert_close(ours, expected.float(), atol=1e-5, rtol=1e-5)
     own, wanted = (torch.autograd.grad((each * weights).sum(), logits)[0] for each in (ours, expected))
     torch.testing.assert_close(own, wanted, atol=tolerance, rtol=0)
@@ -160,15 +161,28 @@ def test_packed_groups_keep_every_row_and_the_budget_with_like_rows_together(row
     assert max(sum(len(rows[row]) for row in group) for group in groups) <= budget
 
 
-@pytest.mark.trainer
-def test_verls_engine_gives_the_loss_and_gradients_of_rows_run_alone(tmp_path):
+@pytest.fixture(scope="module")
+def compared(tmp_path_factory):
     """On two processes whose rows differ in length, with gradient checkpointing as on GPUs."""
-    script = Path(__file__).with_name("compare_engine.py")
-    processes = [subprocess.Popen([sys.executable, script, tmp_path, str(rank)]) for rank in range(2)]
+    script, folder = Path(__file__).with_name("compare_engine.py"), tmp_path_factory.mktemp("compared")
+    processes = [subprocess.Popen([sys.executable, script, folder, str(rank)]) for rank in range(2)]
     assert [process.wait(600) for process in processes] == [0, 0]
-    cases = json.loads((tmp_path / "cases.json").read_text())
+    return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
+
+
+@pytest.mark.trainer
+@pytest.mark.parametrize("method", ["lora", "full"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_trains_and_its_checkpoint_loads_as_what_was_trained(compared, family, method):
+    found = compared["families"][f"{family} {method}"]
+    assert found["losses"] == pytest.approx(found["plain"], abs=1e-4)
+    assert found["losses"][1] < found["losses"][0] - 0.01
+
+
+@pytest.mark.trainer
+def test_verls_engine_gives_the_loss_and_gradients_of_rows_run_alone(compared):
+    cases, lora = compared["cases"], compared["lora"]
     assert {case["kind"]: case["packed"] for case in cases} == {"llama": True, "lfm2": False, "gpt_oss": False}
-    lora = json.loads((tmp_path / "lora.json").read_text())
     assert (lora["frozen"], lora["adapter_is_exact"]) == (["torch.bfloat16"], True)
     assert "model.rotary_emb.inv_freq" in lora["exact_buffers"]
     for case in cases:

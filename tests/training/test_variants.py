@@ -185,7 +185,6 @@ def test_no_gpu_is_given_to_two_runs_at_once(monkeypatch):
 
 
 @pytest.mark.trainer
-@pytest.mark.extended
 def test_real_trainers_side_by_side(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_rows(Path("sums.jsonl"), sums((n, 1) for n in range(12)))

@@ -12,7 +12,8 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -21,9 +22,10 @@ import msgspec
 
 from tf_train import atomic
 from tf_train.checkpoints.checkpoint import saved_steps, step_folder, write_manifest
-from tf_train.errors import UserError
+from tf_train.errors import RunError, UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
+from tf_train.runtime.lease import Lease
 from tf_train.training.job import TrainerJob
 
 _STAGED = "checkpoint"
@@ -78,7 +80,7 @@ def staging_folder(job: TrainerJob, step: int) -> Path:
     return job.state_folder(step) / _STAGED
 
 
-def log_step(job: TrainerJob, step: int, metrics: Mapping[str, Any]) -> None:
+def _log_step(job: TrainerJob, step: int, metrics: Mapping[str, Any]) -> None:
     numbers = {name: _number(value) for name, value in metrics.items()}
     headlines = {
         short: numbers[name] for short, names in _HEADLINES.items() for name in reversed(names) if name in numbers
@@ -146,3 +148,55 @@ def _number(value: Any) -> float | None:
     values = [float(each) for each in value] if isinstance(value, list) else [math.nan if value is None else value]
     mean = float(sum(values)) / len(values)
     return mean if math.isfinite(mean) else None
+
+
+class Saver:
+    """Inside a trainer: when to save, and what follows each step."""
+
+    def __init__(self, job: TrainerJob) -> None:
+        self._job = job
+        self._last_step = self._last_state = time.monotonic()
+        self._save_seconds, self._has_new_state = 0.0, False
+
+    def needs_state(self, step: int) -> bool:
+        """A large state is not worth writing with each checkpoint, unless something is waiting to score that."""
+        job = self._job
+        overdue = time.monotonic() - self._last_state >= job.state_minutes * 60
+        if overdue or job.save_request.exists() or step == job.plan.end or step in job.waits_at:
+            return True
+        return job.plan.saves_at(step) and (not job.has_large_state or bool(Lease(job.run.path, "eval").holder()))
+
+    def save(self, step: int, write_state: Callable[[], None] | None, export: Callable[[Path], None]) -> None:
+        """Every process calls this after each step, and all give `write_state` or none does."""
+        job, started = self._job, time.monotonic()
+        if not (write_state or job.plan.saves_at(step)):
+            return
+        self._check_lease()
+        if write_state:
+            write_state()
+        if job.plan.saves_at(step):
+            export(staging_folder(job, step))
+        atomic.flush(job.state_folder(step))
+        self._save_seconds, self._has_new_state = time.monotonic() - started, bool(write_state)
+
+    def end_step(self, step: int, metrics: Mapping[str, Any]) -> None:
+        """Called by one process only."""
+        self._check_lease()
+        now = time.monotonic()
+        timing = {"seconds": now - self._last_step, "save_seconds": self._save_seconds}
+        _log_step(self._job, step, timing | dict(metrics))
+        if self._has_new_state:
+            commit(self._job, step)
+            self._job.save_request.unlink(missing_ok=True)
+            self._last_state = now
+        if step in self._job.waits_at:
+            self._job.waiting.touch()
+            while self._job.waiting.exists():
+                time.sleep(0.1)
+            now = time.monotonic()
+        self._last_step, self._save_seconds, self._has_new_state = now, 0.0, False
+
+    def _check_lease(self) -> None:
+        """Ctrl-Z stops the command and its heartbeat, but not us, and another host may then take the run."""
+        if Lease(self._job.run.path, "train").token() not in (None, self._job.lease_token):
+            raise RunError("another command has taken over this run")

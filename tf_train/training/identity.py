@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 from tf_train.checkpoints.checkpoint import saved_steps, step_folder
@@ -11,23 +10,15 @@ from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import OriginRecord, PhaseRecord
 from tf_train.training import checkpoint_commit
-from tf_train.training.grpo_keys import why_unread
+from tf_train.training.algorithms import why_unread
 from tf_train.training.origin import Origin
+from tf_train.training.verl_config import SECTIONS
 
 # These say where things lie, or follow from other settings. Fingerprints stand for the data and the reward.
 _NOT_COMPARED = {
     *("data", "columns", "rows", "dropped_rows", "holdout_by", "holdout_tasks", "data_fingerprint"),
-    *(
-        "original",
-        "reward",
-        "reward_fingerprint",
-        "reward_columns_fingerprint",
-        "replay_prompts",
-        "replay_fingerprint",
-        "kl_reference",
-        "start",
-        "parent",
-    ),
+    *("reward", "reward_fingerprint", "reward_columns_fingerprint", "replay_prompts", "replay_fingerprint"),
+    *("original", "kl_reference", "start", "parent"),
 }
 # VERL's keys for logs and for fitting into memory, which a user must be able to change after a crash.
 _HARMLESS_VERL_KEYS = (
@@ -55,21 +46,18 @@ def continued_records(phases: Sequence[PhaseRecord], origin: Origin | None, run:
             f"{run.state_file.path} does not say how the checkpoints of this run were trained, so training cannot go "
             "on here. Restore that file from a copy, or go on in a new out= with branch_from= set to a checkpoint."
         )
-    pairs = list(zip(started, phases, strict=False))
-    raised = [(before, now) for before, now in pairs if now.method != "blend" and now.steps > before.steps]
-    compared = [(replace(before, steps=now.steps) if (before, now) in raised else before, now) for before, now in pairs]
-    several = sum(phase.method != "blend" for phase in phases) > 1
-    changes = (_change(before, now, several or now.method == "blend") for before, now in compared)
-    change = (_origin_change(training.origin, origin) if reached else None) or next(filter(None, changes), None)
-    if change:
+    pairs, several = list(zip(started, phases, strict=False)), sum(phase.method != "blend" for phase in phases) > 1
+    changes = (_change(before, now, _key_prefix(now, several)) for before, now in pairs)
+    if change := (reached and _origin_change(training.origin, origin)) or next(filter(None, changes), None):
         raise DifferentRun(run, change, "Choose another out=, or repeat its settings.")
-    for before, now in raised:
-        if obstacle := _obstacle_to_more_steps(before, started, run):
-            key = f"phases.{now.name}.steps" if several else "train.steps"
+    for before, now in pairs:
+        if now.steps > before.steps and (obstacle := _obstacle_to_more_steps(before, started, run)):
+            last = max((step for step in saved_steps(run) if step <= before.end), default=before.end)
             raise DifferentRun(
                 run,
-                f"{key} was {before.steps}, and is now {now.steps}. It cannot be raised, because {obstacle}",
-                f"Choose another out=, where branch_from={_last_checkpoint(before, run)} trains on from those weights.",
+                f"{_key_prefix(now, several)}steps was {before.steps}, and is now {now.steps}. "
+                f"It cannot be raised, because {obstacle}",
+                f"Choose another out=, where branch_from={step_folder(run, last)} trains on from those weights.",
             )
     return [*phases, *started[len(phases) :]]
 
@@ -78,7 +66,7 @@ def _obstacle_to_more_steps(phase: PhaseRecord, started: Sequence[PhaseRecord], 
     """More steps must give the run that would have come of asking for them at once."""
     if phase != started[-1]:
         return f"the phase {started[-1].name} has gone on from its end"
-    optimiser = "optim." if phase.method == "sft" else "actor_rollout_ref.actor.optim."
+    optimiser = f"{SECTIONS[phase.method].optim}."
     own = {key.removeprefix(optimiser): value for key, value in phase.verl.items() if key.startswith(optimiser)}
     schedule = own.get("warmup_style") or own.get("lr_scheduler_type", "constant")
     if schedule != "constant":
@@ -90,8 +78,8 @@ def _obstacle_to_more_steps(phase: PhaseRecord, started: Sequence[PhaseRecord], 
     return None
 
 
-def _last_checkpoint(phase: PhaseRecord, run: RunFolder) -> Path:
-    return step_folder(run, max((step for step in saved_steps(run) if step <= phase.end), default=phase.end))
+def _key_prefix(phase: PhaseRecord, several: bool) -> str:
+    return f"phases.{phase.name}." if several or phase.method == "blend" else "train."
 
 
 def _origin_change(before: OriginRecord | None, now: Origin | None) -> str | None:
@@ -100,13 +88,14 @@ def _origin_change(before: OriginRecord | None, now: Origin | None) -> str | Non
     return "it is not a branch, so branch_from= cannot be set" if now and not before else None
 
 
-def _change(before: PhaseRecord, now: PhaseRecord, several: bool) -> str | None:
+def _change(before: PhaseRecord, now: PhaseRecord, prefix: str) -> str | None:
     if (before.name, before.method) != (now.name, now.method):
         return (
             f"its study has the phase '{before.name}' ({before.method}) where this study= has "
             f"'{now.name}' ({now.method})"
         )
-    prefix = f"phases.{now.name}." if several else "train."
+    if now.method != "blend" and now.steps > before.steps:
+        before = replace(before, steps=now.steps)
     old, new = _settings(before), _settings(now)
     has_other_data = before.data_fingerprint != now.data_fingerprint
     for key in sorted(old | new, key=lambda key: key == "steps"):  # steps may follow from weights, or from the data

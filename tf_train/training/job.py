@@ -89,6 +89,14 @@ class TrainerJob:
         """The checkpoint that the phase starts from, unless that is the base model."""
         return str(step_folder(self.run, self.plan.parent)) if self.plan.parent else None
 
+    @property
+    def resume_folder(self) -> str | None:
+        return str(self.state_folder(self.resume_step)) if self.resume_step > self.plan.start else None
+
+    @property
+    def longest_sequence(self) -> int:
+        return self.longest_row + (self.plan.max_tokens if self.plan.method == "grpo" else 0)
+
     def worker_environment(self) -> dict[str, str]:
         """For every process of the trainer, on any node."""
         environment = {

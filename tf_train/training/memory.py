@@ -8,21 +8,11 @@ from tf_train.checkpoints.model_size import DTYPE_BYTES, ModelSize
 from tf_train.engines.memory import RUNTIME_BYTES, MemoryEstimate, serving_bytes
 from tf_train.terminal import in_units
 from tf_train.training.job import TrainerJob
-from tf_train.training.verl_config import build_config, sequences_per_step
+from tf_train.training.verl_config import SECTIONS, build_config, sequences_per_step
 
 LOGIT_CHUNK_VALUES = {"cpu": 1 << 22, "cuda": 1 << 26}  # in float32 at once: a few hundred tokens on a GPU
 _FRAGMENTATION = 1.1  # torch's allocator holds more than is in use of whatever comes and goes
 _SLEEPING_VLLM_BYTES = 2 << 30  # its own CUDA context and graphs
-
-# Where each trainer keeps the same settings.
-_KEYS = {
-    "sft": {"model": "model", "engine": "engine", "tokens": "data.max_token_len_per_gpu"},
-    "grpo": {
-        "model": "actor_rollout_ref.model",
-        "engine": "actor_rollout_ref.actor.fsdp_config",
-        "tokens": "actor_rollout_ref.actor.ppo_max_token_len_per_gpu",
-    },
-}
 
 
 @dataclass(frozen=True)
@@ -82,16 +72,15 @@ class TrainingStep:
 
 def estimate_training(job: TrainerJob, size: ModelSize, gpu_bytes: int) -> list[MemoryEstimate]:
     """From the config that VERL would get, so that the user's own keys count."""
-    config, plan, keys = build_config(job), job.plan, _KEYS[job.plan.method]
-    engine, prefix = OmegaConf.select(config, keys["engine"]), f"train.verl.{plan.method}."
-    longest = job.longest_row + (plan.max_tokens if plan.method == "grpo" else 0)
-    rows = sequences_per_step(plan, "cuda") // job.placement.world_size
+    config, plan, keys = build_config(job), job.plan, SECTIONS[job.plan.method]
+    engine, prefix = OmegaConf.select(config, keys.engine), f"train.verl.{plan.method}."
+    longest, rows = job.longest_sequence, sequences_per_step(plan, "cuda") // job.placement.world_size
     step = TrainingStep(
         size=size,
         processes=engine.fsdp_size if 0 < engine.fsdp_size < job.placement.world_size else job.placement.world_size,
-        tokens=min(OmegaConf.select(config, keys["tokens"]), rows * longest),
+        tokens=min(OmegaConf.select(config, keys.micro_batch_tokens), rows * longest),
         lora_rank=plan.lora_rank,
-        checkpointing=OmegaConf.select(config, keys["model"]).enable_gradient_checkpointing,
+        checkpointing=OmegaConf.select(config, keys.model).enable_gradient_checkpointing,
         offloaded=engine.offload_policy,
     )
 
@@ -101,12 +90,12 @@ def estimate_training(job: TrainerJob, size: ModelSize, gpu_bytes: int) -> list[
         return step.weight_bytes + int(passing * _FRAGMENTATION) + RUNTIME_BYTES + vllm
 
     half = (plan.max_tokens if plan.method == "grpo" else longest) // 2
-    shorter = f"{prefix}{keys['tokens']}={longest}" if longest < step.tokens else f"train.max_tokens={half}"
+    shorter = f"{prefix}{keys.micro_batch_tokens}={longest}" if longest < step.tokens else f"train.max_tokens={half}"
     changes = {
-        f"{prefix}{keys['model']}.enable_gradient_checkpointing=true": replace(step, checkpointing=True),
+        f"{prefix}{keys.model}.enable_gradient_checkpointing=true": replace(step, checkpointing=True),
         shorter: replace(step, tokens=longest if longest < step.tokens else longest - half),
         "train.lora_rank=32": replace(step, lora_rank=step.lora_rank or 32),
-        f"{prefix}{keys['engine']}.offload_policy=true": replace(step, offloaded=True),
+        f"{prefix}{keys.engine}.offload_policy=true": replace(step, offloaded=True),
     }
     cures = [
         f"{key} (about {in_units(on_a_gpu(each))})" for key, each in changes.items() if on_a_gpu(each) <= gpu_bytes
@@ -122,7 +111,7 @@ def estimate_training(job: TrainerJob, size: ModelSize, gpu_bytes: int) -> list[
     if plan.lora_rank and engine.param_offload:  # VERL loads the frozen weights too, beside vLLM's own
         served = DTYPE_BYTES["bfloat16"] * size.weights // rollout.tensor_model_parallel_size
         needed = step.weight_bytes + served + RUNTIME_BYTES + _SLEEPING_VLLM_BYTES
-        cures = [f"{prefix}{keys['engine']}.offload_policy=true", "more GPUs"]
+        cures = [f"{prefix}{keys.engine}.offload_policy=true", "more GPUs"]
         estimates.append(MemoryEstimate("sending the adapter", needed, gpu_bytes, cures))
     return estimates
 

@@ -1,14 +1,15 @@
 """The optimiser, its schedule and the RL algorithm, as VERL reads them from the config that we hand it."""
 
+from omegaconf import OmegaConf
+
 from tf_train.terminal import number_of
 from tf_train.training.algorithms import DYNAMIC_SAMPLING, LENGTH_PENALTY
 from tf_train.training.job import TrainerJob
-from tf_train.training.verl_config import build_config
+from tf_train.training.verl_config import SECTIONS, build_config
 
 
 def describe_optimiser(job: TrainerJob) -> str:
-    config = build_config(job)
-    optim = config.optim if job.plan.method == "sft" else config.actor_rollout_ref.actor.optim
+    optim = OmegaConf.select(build_config(job), SECTIONS[job.plan.method].optim)
     given = {"lr": optim.lr, "weight_decay": optim.weight_decay, **(optim.override_optimizer_config or {})}
     steps = optim.lr_warmup_steps if optim.lr_warmup_steps > 0 else int(optim.lr_warmup_steps_ratio * job.plan.steps)
     warm_up = f"{number_of(steps, 'step')} of warm-up" if steps else "no warm-up"

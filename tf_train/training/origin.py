@@ -15,7 +15,6 @@ from tf_train.checkpoints.locations import Location, locate_named
 from tf_train.checkpoints.model_size import DTYPE_BYTES, ModelSize
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, fingerprint_of, fingerprint_weights, is_adapter
 from tf_train.config.arguments import argument
-from tf_train.config.checks import require
 from tf_train.config.schema import Train
 from tf_train.config.stages import TrainingConfig
 from tf_train.data.json_file import read_json, read_json_if_present
@@ -140,12 +139,6 @@ def _only_checkpoint(given: str, run: RunFolder, recorded: OriginRecord | None) 
     if last.place.resolve() != folder if isinstance(last.place, Path) else others:
         raise UserError(f"branch_from={given} is not a checkpoint. Name one in it, such as {last}.")
     return last
-
-
-def model_and_rank(config: TrainingConfig, origin: Origin | None) -> tuple[str, int]:
-    """What a run trains: its base model, and its adapter's rank. A branch has those of its origin."""
-    model = require(config.model or (origin.base.name if origin else None), "model", "Qwen/Qwen2.5-7B")
-    return model, origin.lora_rank if origin else config.train.lora_rank
 
 
 def _link_or_copy(source: str, target: str) -> None:

@@ -10,12 +10,12 @@ from tf_train.errors import UserError
 from tf_train.runtime.machine import Machine
 from tf_train.runtime.preflight import gpu_memory
 from tf_train.terminal import warn
-from tf_train.training.algorithms import MINI_BATCH
+from tf_train.training.algorithms import MINI_BATCH, ROLLOUT
 from tf_train.training.job import Placement
 from tf_train.training.plan import TrainingPlan
 from tf_train.training.verl_config import grpo_cpus, rollouts_a_prompt, sequences_per_step, uses_flash_attention
 
-_TENSOR_PARALLEL = "actor_rollout_ref.rollout.tensor_model_parallel_size"
+_TENSOR_PARALLEL = f"{ROLLOUT}.tensor_model_parallel_size"
 
 
 def place(plan: TrainingPlan, machine: Machine, train: Train) -> Placement:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -13,8 +13,7 @@ from tf_train.config.stages import TrainingConfig
 from tf_train.errors import UserError
 from tf_train.run_folder.state import PhaseRecord
 from tf_train.terminal import step_list
-from tf_train.training.algorithms import ACTOR, DYNAMIC_SAMPLING, MOST_BATCHES, algorithm_keys
-from tf_train.training.grpo_keys import check_values
+from tf_train.training.algorithms import ACTOR, DYNAMIC_SAMPLING, MOST_BATCHES, algorithm_keys, check_values
 from tf_train.training.origin import Origin
 
 _MAX_TOKENS = {"sft": 0, "grpo": 512}
@@ -27,51 +26,21 @@ _MOST_ROWS_DRAWN = 100_000_000
 _MOST_STEPS = 1_000_000
 
 
-@dataclass(frozen=True)
-class _Steps:
-    name: str
-    method: str
-    start: int  # its first step is the one after this
-    steps: int
-    parent: int  # the step whose weights it starts from
+@dataclass(frozen=True, kw_only=True)
+class TrainingPlan(PhaseRecord):
+    """A training phase's record before its data is read: all that decides its result, on any machine.
 
-    @property
-    def end(self) -> int:
-        return self.start + self.steps
+    `replay` is a share of all rows, and `data` divides the rest among its sources. `anchor_rows` come on top of each
+    batch. `verl` has the user's dotted keys, and `kl_reference` is the step that GRPO is held near.
+    """
 
-    def record(self) -> PhaseRecord:
-        return PhaseRecord(**asdict(self))
-
-
-@dataclass(frozen=True)
-class TrainingPlan(_Steps):
-    """All that decides a training phase's result, on any machine."""
-
-    data: dict[str, float]  # each source's share of the rows
-    max_rows: int | None
     save_every: int
     batch_size: int
     lr: float
     lora_rank: int
     lora_alpha: int
     max_tokens: int  # in SFT, 0 is the model's context
-    chat_template: bool | None
-    save_dtype: str | None
-    reward: str | None
     seed: int
-    verl: dict[str, Any]  # dotted keys of this method's trainer
-    columns: dict[str, Any] = field(default_factory=dict)
-    template_args: dict[str, Any] = field(default_factory=dict)
-    drop_overlap: bool = False
-    holdout: float | str | None = None
-    anchor: float = 0.0
-    anchor_rows: int = 0  # in each step, on top of the batch
-    eaft: bool = False
-    original: str | None = None
-    replay: float = 0.0  # the share of all rows. `data` divides the rest, and is empty if there is none
-    replay_tokens: int | None = None
-    replay_prompts: str | None = None
-    algorithm: str | None = None
 
     @cached_property
     def verl_keys(self) -> dict[str, Any]:
@@ -89,7 +58,7 @@ class TrainingPlan(_Steps):
         return keys[f"{DYNAMIC_SAMPLING}.max_num_gen_batches"] or MOST_BATCHES
 
     def record(self) -> PhaseRecord:
-        return replace(super().record(), max_tokens=self.max_tokens or None)
+        return replace(PhaseRecord(**asdict(self)), max_tokens=self.max_tokens or None)
 
     def replayed_among(self, rows: int) -> int:
         """How many of the phase's first `rows` are replayed."""
@@ -118,13 +87,6 @@ class TrainingPlan(_Steps):
         earlier = (step - self.start - 1) // self.save_every * self.save_every
         return self.start + earlier if earlier else self.parent
 
-    @property
-    def kl_reference(self) -> int | None:
-        """The step that GRPO is held near. With LoRA, VERL's reference is the model with its adapter off."""
-        if not (self.verl_keys.get(f"{ACTOR}.use_kl_loss") or self.verl_keys.get("algorithm.use_kl_in_reward")):
-            return None
-        return 0 if self.lora_rank else self.parent
-
     def saved_dtype(self, device: str) -> str:
         return self.save_dtype or ("bfloat16" if device == "cuda" and not self.lora_rank else "float32")
 
@@ -139,14 +101,19 @@ class TrainingPlan(_Steps):
         return f"{method} on {data} ({weights}, lr {self.lr:g}, batch {self.batch_size}{loss})"
 
 
-@dataclass(frozen=True)
-class BlendPlan(_Steps):
+@dataclass(frozen=True, kw_only=True)
+class BlendPlan(PhaseRecord):
     """Each weight gives one checkpoint, which takes one step's number. So does an average, which has no weights."""
 
     toward: int
     weights: list[float]
-    search: str | None = None  # as in `PhaseRecord`
-    averaged: list[int] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, record: PhaseRecord) -> "BlendPlan":
+        return cls(**asdict(replace(record, toward=record.toward or 0, weights=record.weights or [])))
+
+    def record(self) -> PhaseRecord:
+        return PhaseRecord(**asdict(self))
 
     @property
     def adapters(self) -> int:
@@ -162,7 +129,7 @@ class BlendPlan(_Steps):
 
     @property
     def saved_steps(self) -> list[int]:
-        return list(range(self.start + 1, self.record().last_saved + 1))
+        return list(range(self.start + 1, self.last_saved + 1))
 
     def describe(self) -> str:
         if self.averaged:
@@ -192,38 +159,28 @@ def plan_phases(
     for key, phase in config.phases.items():
         # A branch keeps its inherited phases apart from its own.
         name = next(n for n in (f"{key}_{i}" if i > 1 else key for i in count(1)) if n not in ends)
+        placed = PhaseRecord(name, str(phase.method) if phase.trains else "blend", start, steps=1, parent=head)
+        begun = next((each for each in started if each.name == name), None)
         if phase.method == "average":
-            averaged = _last_checkpoints(key, phase, plans, origin)
-            plans.append(BlendPlan(name, "blend", start, 1, head, 0, [], averaged=averaged))
+            plans.append(BlendPlan.of(replace(placed, averaged=_last_checkpoints(key, phase, plans, origin))))
         elif phase.method == "blend":
-            weights, toward = phase.weights or _BLEND_WEIGHTS, _toward(key, phase, head, ends, steps)
-            blend = BlendPlan(name, "blend", start, len(weights), head, toward, weights)
-            if phase.search and not phase.weights:  # one that has begun goes on as it has
-                blend = replace(blend, steps=_SEARCHED_BLENDS, weights=[], search="open")
-                for begun in (each for each in started if (each.name, each.method) == (name, "blend")):
-                    blend = replace(blend, steps=begun.steps, weights=begun.weights or [], search=begun.search)
-            plans.append(blend)
+            plans.append(_blend(replace(placed, toward=_toward(key, phase, head, ends, steps)), phase, begun))
         else:
-            plan = _training(key, name, phase, config, start, head, origin)
-            if (epochs := replace(config.train, **phase.overrides()).epochs) and (rows := count_rows(plan)):
-                plan = replace(plan, steps=_steps_for(epochs, rows, plan))
-            if not plan.save_every:  # a phase that is given more steps keeps its interval
-                earlier = next((each.save_every for each in started if each.name == name), None)
-                plan = replace(plan, save_every=earlier or math.ceil(plan.steps / _EVEN_SAVES))
-            if not plan.max_tokens:  # and one that has begun keeps its limit
-                plan = replace(plan, max_tokens=next((p.max_tokens or 0 for p in started if p.name == name), 0))
-            crowds_out_data = plan.data and plan.replayed_rows == plan.steps * plan.batch_size
-            if plan.replay and (crowds_out_data or not plan.replayed_rows):
-                raise UserError(
-                    f"train.replay={plan.replay:g} of the {plan.steps * plan.batch_size:,} rows of phase {name} leaves "
-                    "no row for one of its two parts. Train for longer, or change the share."
-                )
-            plans.append(plan)
+            plans.append(_training(placed, key, config, origin, count_rows, begun))
             head = plans[-1].end
         start = plans[-1].end
         ends[name] = ends[key] = plans[-1].saved_steps[-1]  # `toward` means this study's own phase first
         steps.update(plans[-1].saved_steps)
     return plans
+
+
+def _blend(placed: PhaseRecord, phase: Phase, begun: PhaseRecord | None) -> BlendPlan:
+    if phase.weights or not phase.search:
+        weights = phase.weights or _BLEND_WEIGHTS
+        return BlendPlan.of(replace(placed, steps=len(weights), weights=weights))
+    if begun and begun.method == "blend":  # it goes on as it has
+        return BlendPlan.of(replace(placed, steps=begun.steps, weights=begun.weights, search=begun.search))
+    return BlendPlan.of(replace(placed, steps=_SEARCHED_BLENDS, search="open"))
 
 
 def _steps_for(epochs: float, rows: int, plan: TrainingPlan) -> int:
@@ -261,28 +218,35 @@ def _toward(key: str, phase: Phase, head: int, ends: dict[str, int], steps: set[
 
 
 def _training(
-    key: str, name: str, phase: Phase, config: TrainingConfig, start: int, parent: int, origin: Origin | None
+    placed: PhaseRecord,
+    key: str,
+    config: TrainingConfig,
+    origin: Origin | None,
+    count_rows: Callable[[TrainingPlan], int],
+    begun: PhaseRecord | None,
 ) -> TrainingPlan:
-    train, method = replace(config.train, **phase.overrides()), str(phase.method)
+    phase, method = config.phases[key], placed.method
+    train = replace(config.train, **phase.overrides())
     if train.steps * train.batch_size > _MOST_ROWS_DRAWN:
         raise UserError(f"train.steps times train.batch_size is past the limit of {_MOST_ROWS_DRAWN:,} rows.")
     rank, alpha = origin.lora(train) if origin else (train.lora_rank, train.lora_alpha or 2 * train.lora_rank)
     replay, anchor = (train.replay, train.anchor) if method == "sft" else (0.0, 0.0)
-    data_key = "train.data" if sum(each.trains for each in config.phases.values()) == 1 else None
+    data_key = "train.data" if sum(each.trains for each in config.phases.values()) == 1 else f"phases.{key}.data"
     plan = TrainingPlan(
-        name=name,
+        name=placed.name,
         method=method,
-        start=start,
+        start=placed.start,
         steps=train.steps,
-        parent=parent,
-        data={} if replay == 1 else data_shares(train.data, data_key or f"phases.{key}.data"),
+        parent=placed.parent,
+        data={} if replay == 1 else data_shares(train.data, data_key),
         max_rows=train.max_rows,
-        save_every=train.save_every or 0,
+        # A phase that has begun keeps its interval when it is given more steps, and its limit on tokens.
+        save_every=train.save_every or (begun and begun.save_every) or 0,
+        max_tokens=train.max_tokens or _MAX_TOKENS[method] or (begun and begun.max_tokens) or 0,
         batch_size=train.batch_size,
         lr=usual_lr(method, rank > 0) if train.lr is None else train.lr,
         lora_rank=rank,
         lora_alpha=alpha,
-        max_tokens=train.max_tokens or _MAX_TOKENS[method],
         chat_template=train.chat_template,
         save_dtype=train.save_dtype,
         reward=train.reward if method == "grpo" else None,
@@ -303,6 +267,18 @@ def _training(
     )
     if method == "grpo":
         check_values(plan.verl_keys, plan.max_tokens, bool(plan.reward))
+    if plan.verl_keys.get(f"{ACTOR}.use_kl_loss") or plan.verl_keys.get("algorithm.use_kl_in_reward"):
+        # With LoRA, VERL's reference is the model with its adapter off.
+        plan = replace(plan, kl_reference=0 if rank else plan.parent)
+    if train.epochs and (rows := count_rows(plan)):
+        plan = replace(plan, steps=_steps_for(train.epochs, rows, plan))
+    plan = replace(plan, save_every=plan.save_every or math.ceil(plan.steps / _EVEN_SAVES))
+    crowds_out_data = plan.data and plan.replayed_rows == plan.steps * plan.batch_size
+    if plan.replay and (crowds_out_data or not plan.replayed_rows):
+        raise UserError(
+            f"train.replay={plan.replay:g} of the {plan.steps * plan.batch_size:,} rows of phase {plan.name} leaves "
+            "no row for one of its two parts. Train for longer, or change the share."
+        )
     return plan
 
 

@@ -25,7 +25,7 @@ def first_example(data: PhaseData, renderer: Renderer) -> str:
     schedule = Schedule.of(replace(data, plan=one_step), renderer)
     if notice := schedule.end_of_turn_notice():
         warn(notice)
-    *earlier, last = schedule.first_row()
+    *earlier, last = schedule.first_row
     shown = _show(last, renderer, plan.method)
     return shown.replace("First row", f"First row's last of {len(earlier) + 1} sequences", 1) if earlier else shown
 

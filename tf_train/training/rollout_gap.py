@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from tf_train.training.algorithms import ROLLOUT
 from tf_train.training.plan import TrainingPlan
 
 # For each rollout, how far its mean log-probability is from the trainer's, in nats. VERL logs the mean of those.
 GAP = "rollout_corr/log_ppl_abs_diff"
-SWITCH = "actor_rollout_ref.rollout.calculate_log_probs"
+SWITCH = f"{ROLLOUT}.calculate_log_probs"
 _IN_FLOAT32 = 1e-3
 # In 16 bits, a token's error averages out over a response, and leaves a bias. docs/training.md has measured values.
 _BIAS, _A_TOKEN = 0.03, 0.15
@@ -32,8 +33,8 @@ def key_that_hides_gap(plan: TrainingPlan) -> str | None:
     defaults = {
         SWITCH: (True,),
         "algorithm.rollout_correction.bypass_mode": (False,),
-        "actor_rollout_ref.rollout.top_k": (-1, 0),
-        "actor_rollout_ref.rollout.quantization": (None,),
-        "actor_rollout_ref.rollout.logprobs_mode": ("processed_logprobs",),
+        f"{ROLLOUT}.top_k": (-1, 0),
+        f"{ROLLOUT}.quantization": (None,),
+        f"{ROLLOUT}.logprobs_mode": ("processed_logprobs",),
     }
     return next((key for key, usual in defaults.items() if plan.verl.get(key, usual[0]) not in usual), None)

@@ -9,6 +9,7 @@ from tf_train.checkpoints.blends import is_misstated
 from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
 from tf_train.checkpoints.locations import Location
 from tf_train.checkpoints.model_size import ModelSize
+from tf_train.config.checks import require
 from tf_train.config.stages import TrainingConfig
 from tf_train.data.json_file import read_json, read_json_if_present
 from tf_train.errors import UserError
@@ -25,18 +26,17 @@ from tf_train.tasks.problem import Task
 from tf_train.terminal import listed, say, step_list, warn
 from tf_train.training import checkpoint_commit
 from tf_train.training.algorithms import overridden
-from tf_train.training.data.overlap import count_overlaps, overlap_warning
-from tf_train.training.data.overlap_record import updated_overlaps
+from tf_train.training.data.overlap import overlap_warning
+from tf_train.training.data.overlap_record import overlaps_before_training
 from tf_train.training.data.phase_data import PhaseData
 from tf_train.training.data.replay import DrawnRows
 from tf_train.training.data.schedule import Schedule
 from tf_train.training.data.study_data import StudyData
-from tf_train.training.data.trained_rows import inherited_examples
 from tf_train.training.disk_space import DiskSpace, has_large_state
 from tf_train.training.identity import continued_records
 from tf_train.training.job import Placement, TrainerJob
 from tf_train.training.memory import estimate_training
-from tf_train.training.origin import Origin, model_and_rank
+from tf_train.training.origin import Origin
 from tf_train.training.phase import Supervisor, one_thread_at_a_time, resume_step, train_phase
 from tf_train.training.placement import check_can_start, place
 from tf_train.training.plan import BlendPlan, PhasePlan, TrainingPlan
@@ -82,12 +82,14 @@ class RunTrainer:
         self._is_repair = bool(repaired or run.state.training.repaired_step)
         origin = Origin.find(config, self.run, repaired)
         self.origin = replace(origin, steps=[origin.step], is_repaired=True) if origin and self._is_repair else origin
-        model, self.lora_rank = model_and_rank(config, self.origin)
+        # A branch has its origin's base model and adapter.
+        model = require(config.model or (origin.base.name if origin else None), "model", "Qwen/Qwen2.5-7B")
+        self.lora_rank = origin.lora_rank if origin else config.train.lora_rank
         self.config = replace(config, model=model)
         self.plans, self.data = data.plan(self.config, self.origin, run)
-        self._holdout, self._can_read = data.holdout, data.can_read
+        self._study_data = data
         self.records = [self.data.get(plan.name, plan).record() for plan in self.plans]
-        if all(data.can_read(plan.data) for plan in self.plans if isinstance(plan, TrainingPlan)):
+        if all(data.can_read(plan.data) for plan in self.plans):
             continued_records(self.records, self.origin, self.run)
         if self._left_to_train():
             require_training()
@@ -171,28 +173,27 @@ class RunTrainer:
     def find_overlaps(self, tasks: Sequence[Task]) -> list[str]:
         """Returns a warning for each that is new, or is about to be trained on."""
         stored, unfinished = self.run.state.training.overlap, {plan.name for plan in self._unfinished()}
-        earlier = [phase for phase in (self.origin.phases if self.origin else ()) if self._can_read(phase.data or ())]
-        inherited = inherited_examples(earlier, self.config.data_dir)
+        earlier = [
+            phase for phase in (self.origin.phases if self.origin else ()) if self._study_data.can_read(phase.data)
+        ]
         own = {name: data.examples.values() for name, data in self.data.items()}
-        counts = count_overlaps(own, inherited, tasks)
-        self._overlaps = updated_overlaps(self.run, counts, self.records, tasks)
+        self._overlaps = overlaps_before_training(self.run, self.records, own, earlier, tasks, self.config.data_dir)
         # A repair is meant to train on the rows of earlier phases.
         found = (each for each in self._overlaps if each.rows and (each.task or not self._is_repair))
         return [overlap_warning(each) for each in found if each.phase in unfinished or each not in stored]
 
     def disk_space(self, size: ModelSize, machine: Machine) -> DiskSpace:
         """The disk that the unfinished phases need."""
-        device = self.config.train.device or ("cuda" if machine.gpus else "cpu")
-        disk_space = DiskSpace.of(self.plans, size, device, self.lora_rank, checkpoint_commit.last_step(self.run))
         if self._is_stopped:
             return DiskSpace(0, 0)
+        device = self.config.train.device or ("cuda" if machine.gpus else "cpu")
+        disk_space = DiskSpace.of(self.plans, size, device, self.lora_rank, checkpoint_commit.last_step(self.run))
         copied = self.origin.bytes_to_copy(self.run, size) if self.origin else 0
         return replace(disk_space, checkpoints=disk_space.checkpoints + copied)
 
     def bytes_of_state(self) -> int:
         """What an unfinished run's state takes now, and gives back when it is replaced."""
-        trains = any(isinstance(plan, TrainingPlan) for plan in self._unfinished())
-        files = self.run.trainer.glob("*/global_step_*/**/*") if trains else ()
+        files = self.run.trainer.glob("*/global_step_*/**/*") if self._left_to_train() else ()
         return sum(path.stat().st_size for path in files)
 
     def check_unchanged(self, base: BaseModel) -> None:
@@ -218,11 +219,9 @@ class RunTrainer:
                 self._blend(plan, self._unwritten(plan), base)
                 if plan.search == "open":
                     return
-            elif not self.supervisor:
-                train_phase(self._job(plan, base), self._schedules[plan.name], lock)
             else:
                 while checkpoint_commit.last_step(run) < plan.end:
-                    if not self.supervisor.may_start():
+                    if self.supervisor and not self.supervisor.may_start():
                         return
                     train_phase(self._job(plan, base), self._schedules[plan.name], lock, self.supervisor)
 
@@ -250,12 +249,8 @@ class RunTrainer:
 
     def _unfinished(self) -> list[PhasePlan]:
         reached = checkpoint_commit.last_step(self.run)
-        unfinished = (
-            plan
-            for plan in self.plans
-            if plan.saved_steps[-1] > reached or (isinstance(plan, BlendPlan) and plan.search == "open")
-        )
-        return [] if self._is_stopped else list(unfinished)
+        unfinished = [plan for plan in self.plans if plan.saved_steps[-1] > reached or plan.search == "open"]
+        return [] if self._is_stopped else unfinished
 
     def _left_to_train(self) -> list[TrainingPlan]:
         return [plan for plan in self._unfinished() if isinstance(plan, TrainingPlan)]
@@ -263,10 +258,10 @@ class RunTrainer:
     def _record_start(self, base: BaseModel) -> None:
         run, origin = self.run, self.origin
         if self.is_done():  # a data file may have moved, but the record says what was trained on
-            self._holdout.write(run, only_new=True)
+            self._study_data.holdout.write(run, only_new=True)
             return run.save_training(replace(run.state.training, overlap=self._overlaps))
         record_base(base, run)
-        self._holdout.write(run)
+        self._study_data.holdout.write(run)
         related = self._same_base_as or (RunFolder(origin.run) if origin and not origin.is_outside else None)
         training = TrainingState(
             origin=origin.record() if origin else None,
@@ -277,16 +272,13 @@ class RunTrainer:
         return run.save_training(training)
 
     def _check_starting_weights(self, plan: PhasePlan) -> None:
-        for step in (plan.parent, plan.toward, *plan.averaged) if isinstance(plan, BlendPlan) else (plan.parent,):
+        for step in (plan.parent, plan.toward, *plan.averaged):
             if step and not (step_folder(self.run, step) / MANIFEST).exists():
                 raise UserError(f"phase {plan.name} needs {step_folder(self.run, step)}, which is gone.")
 
     def _replace_misstated_blends(self, base: BaseModel) -> None:
         """Of all that the run records, since this command may name only the first of its phases."""
-        for phase in (each for each in self.run.state.training.trained if each.method == "blend"):
-            weights = phase.weights or []
-            plan = BlendPlan(phase.name, "blend", phase.start, len(weights), phase.parent, phase.toward or 0, weights)
-            plan = replace(plan, steps=1, averaged=phase.averaged) if phase.averaged else plan
+        for plan in (BlendPlan.of(each) for each in self.run.state.training.trained if each.method == "blend"):
             manifests = {n: read_json_if_present(step_folder(self.run, n) / MANIFEST) for n in plan.saved_steps}
             if not (steps := [n for n, manifest in manifests.items() if is_misstated(manifest, self.sweep_dtype())]):
                 continue

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from omegaconf import DictConfig, OmegaConf
 
@@ -14,8 +14,7 @@ from tf_train.config.stages import TrainingConfig
 from tf_train.data.json_file import read_json_if_present
 from tf_train.engines.vllm_options import device_options
 from tf_train.errors import UserError
-from tf_train.training.algorithms import ACTOR, LENGTH_PENALTY, MINI_BATCH, ROLLOUT
-from tf_train.training.grpo_keys import why_unread
+from tf_train.training.algorithms import ACTOR, LENGTH_PENALTY, MINI_BATCH, ROLLOUT, why_unread
 from tf_train.training.job import Placement, TrainerJob
 from tf_train.training.packing import PACKABLE
 from tf_train.training.plan import TrainingPlan
@@ -34,14 +33,30 @@ _SMALL_GPU_BYTES, _SMALL_GPU_TOKENS = 30 << 30, 2048
 _ROLLOUTS = {"cpu": 4, "cuda": 8}
 _FLOAT32 = {"param_dtype": "fp32", "reduce_dtype": "fp32", "buffer_dtype": "fp32"}
 
-# A key that we set: what the user sets instead, if anything, and its value.
-Ours = dict[str, tuple[str | None, Callable[[TrainerJob], Any]]]
+
+class Sections(NamedTuple):
+    """Where a trainer's config keeps what both of VERL's trainers have."""
+
+    model: str
+    optim: str
+    checkpoint: str
+    engine: str
+    micro_batch_tokens: str
 
 
-def _common_keys(model: str, optim: str, checkpoint: str, strategy: str) -> Ours:
-    def resuming(job: TrainerJob) -> bool:
-        return job.resume_step > job.plan.start
+SECTIONS = {
+    "sft": Sections("model", "optim", "checkpoint", "engine", "data.max_token_len_per_gpu"),
+    "grpo": Sections(
+        "actor_rollout_ref.model",
+        *(f"{ACTOR}.{name}" for name in ("optim", "checkpoint", "fsdp_config", "ppo_max_token_len_per_gpu")),
+    ),
+}
+# For each key that only we may set: what the user sets instead, if anything, and its value.
+_Reserved = dict[str, tuple[str | None, Callable[[TrainerJob], Any]]]
 
+
+def _common_keys(method: str) -> _Reserved:
+    model, optim, checkpoint, *_ = SECTIONS[method]
     return {
         f"{model}.path": (
             "model",
@@ -58,7 +73,6 @@ def _common_keys(model: str, optim: str, checkpoint: str, strategy: str) -> Ours
         f"{model}.lora_adapter_path": ("branch_from", lambda job: job.start_folder if job.plan.lora_rank else None),
         f"{optim}.lr": ("train.lr", lambda job: job.plan.lr),
         f"{optim}.total_training_steps": ("train.steps", lambda job: job.plan.steps),
-        strategy: (None, lambda _: "fsdp2"),
         f"{checkpoint}.save_contents": (None, lambda _: ["model", "optimizer", "extra"]),
         f"{checkpoint}.load_contents": (None, lambda _: ["model", "optimizer", "extra"]),
         f"{checkpoint}.save_lora_only": ("train.lora_rank", lambda job: job.plan.lora_rank > 0),
@@ -73,20 +87,18 @@ def _common_keys(model: str, optim: str, checkpoint: str, strategy: str) -> Ours
         "trainer.save_freq": ("train.save_every", lambda _: -1),
         "trainer.test_freq": ("tasks", lambda _: -1),
         "trainer.default_local_dir": ("out", lambda job: str(job.folder)),
-        "trainer.resume_mode": ("out", lambda job: "resume_path" if resuming(job) else "disable"),
-        "trainer.resume_from_path": (
-            "out",
-            lambda job: str(job.state_folder(job.resume_step)) if resuming(job) else None,
-        ),
+        "trainer.resume_mode": ("out", lambda job: "resume_path" if job.resume_folder else "disable"),
+        "trainer.resume_from_path": ("out", lambda job: job.resume_folder),
         "trainer.device": ("train.device", lambda job: job.placement.device),
         "trainer.nnodes": ("ray_address", lambda job: job.placement.nodes),
         "trainer.n_gpus_per_node": ("train.processes", lambda job: job.placement.processes),
     }
 
 
-_OURS: dict[str, Ours] = {
-    "sft": _common_keys("model", "optim", "checkpoint", "engine.strategy")
+_RESERVED: dict[str, _Reserved] = {
+    "sft": _common_keys("sft")
     | {
+        "engine.strategy": (None, lambda _: "fsdp2"),
         "data.val_files": ("tasks", lambda _: None),
         "data.messages_key": ("train.data", lambda _: "messages"),
         "data.max_length": ("train.max_tokens", lambda job: job.plan.max_tokens or job.longest_row),
@@ -95,8 +107,9 @@ _OURS: dict[str, Ours] = {
         "engine.seed": ("seed", lambda job: job.plan.seed),
         "trainer.max_ckpt_to_keep": ("train.save_every", lambda _: None),
     },
-    "grpo": _common_keys("actor_rollout_ref.model", f"{ACTOR}.optim", f"{ACTOR}.checkpoint", f"{ACTOR}.strategy")
+    "grpo": _common_keys("grpo")
     | {
+        f"{ACTOR}.strategy": (None, lambda _: "fsdp2"),
         "data.val_files": ("tasks", lambda job: str(job.folder)),
         "data.max_response_length": ("train.max_tokens", lambda job: job.plan.max_tokens),
         f"{ROLLOUT}.response_length": ("train.max_tokens", lambda job: job.plan.max_tokens),
@@ -135,7 +148,7 @@ def check_user_keys(config: TrainingConfig, already: Collection[str] = ()) -> No
         beside = [flatten(getattr(train.verl, method)) | flatten(getattr(e.verl, method)) for e in (settings, *around)]
         algorithms = [each.algorithm or train.algorithm for each in (settings, *around)]
         for key, value in own.items():
-            for ours, (instead, _) in _OURS[method].items():
+            for ours, (instead, _) in _RESERVED[method].items():
                 if f"{key}.".startswith(f"{ours}."):
                     way_out = f"Use {instead}= instead." if instead else "Leave it out."
                     raise UserError(f"{prefix}{key} is set by tf-train. {way_out}")
@@ -179,8 +192,8 @@ def uses_flash_attention(placement: Placement) -> bool:
 
 def build_config(job: TrainerJob) -> DictConfig:
     method = job.plan.method
-    defaults = _sft_defaults(job) if method == "sft" else _grpo_defaults(job)
-    ours = {key: value(job) for key, (_, value) in _OURS[method].items()}
+    defaults = _common_defaults(job) | ({"data.num_workers": 0} if method == "sft" else _grpo_defaults(job))
+    ours = {key: value(job) for key, (_, value) in _RESERVED[method].items()}
     if method == "grpo":
         ours[MINI_BATCH] = _mini_batch(job.plan)
     config = stock_config(method)
@@ -204,8 +217,11 @@ def _whole_number(plan: TrainingPlan, key: str, default: int) -> int:
     return value
 
 
-def _common_defaults(job: TrainerJob, model: str, engines: list[str]) -> dict[str, Any]:
-    gpus = job.placement.device == "cuda"
+def _common_defaults(job: TrainerJob) -> dict[str, Any]:
+    sections, gpus = SECTIONS[job.plan.method], job.placement.device == "cuda"
+    model, engines = sections.model, [sections.engine]
+    if job.plan.method == "grpo":
+        engines.append("actor_rollout_ref.ref.fsdp_config")
     architecture = read_json_if_present(Path(job.base_folder, "config.json"))  # a dry run may have no model
     flash = uses_flash_attention(job.placement) and _takes_flash_attention(architecture)
     defaults: dict[str, Any] = {
@@ -213,11 +229,13 @@ def _common_defaults(job: TrainerJob, model: str, engines: list[str]) -> dict[st
         f"{model}.override_config.attn_implementation": FLASH_ATTENTION if flash else None,
         f"{model}.use_remove_padding": _packs(architecture.get("model_type"), flash),
         f"{model}.enable_gradient_checkpointing": gpus,
+        sections.micro_batch_tokens: max(job.longest_sequence, _micro_batch_tokens(job.placement)),
         "trainer.logger": ["console", *job.loggers],
         "trainer.project_name": "tf-train",
         "trainer.experiment_name": f"{job.run.path.name}-{job.plan.name}",
     }
-    if heads := _heads_if_ungrouped(architecture):  # VERL takes every model for one with grouped attention
+    heads = architecture.get("num_attention_heads") or architecture.get("n_head")
+    if heads and "num_key_value_heads" not in architecture:  # VERL takes every model for one with grouped attention
         defaults[f"{model}.override_config.num_key_value_heads"] = heads
     for engine in [] if gpus else engines:
         defaults |= {f"{engine}.mixed_precision": _FLOAT32, f"{engine}.use_torch_compile": False}
@@ -251,28 +269,15 @@ def _packs(model_type: str | None, flash: bool) -> bool:
     return model_type in PACKABLE or (flash and model_type in ("qwen3_5", "qwen3_5_moe"))
 
 
-def _heads_if_ungrouped(config: dict[str, Any]) -> int | None:
-    return None if "num_key_value_heads" in config else config.get("num_attention_heads") or config.get("n_head")
-
-
-def _sft_defaults(job: TrainerJob) -> dict[str, Any]:
-    return _common_defaults(job, "model", ["engine"]) | {
-        "data.max_token_len_per_gpu": max(job.longest_row, _micro_batch_tokens(job.placement)),
-        "data.num_workers": 0,
-    }
-
-
 def _grpo_defaults(job: TrainerJob) -> dict[str, Any]:
-    device, longest = job.placement.device, job.longest_row + job.plan.max_tokens
-    engines = [f"{ACTOR}.fsdp_config", "actor_rollout_ref.ref.fsdp_config"]
-    defaults = _common_defaults(job, "actor_rollout_ref.model", engines) | {
+    device = job.placement.device
+    defaults: dict[str, Any] = {
         "data.max_prompt_length": _MAX_PROMPT_TOKENS,
         "data.dataloader_num_workers": 0,
         f"{ACTOR}.use_dynamic_bsz": True,
-        f"{ACTOR}.ppo_max_token_len_per_gpu": max(longest, _micro_batch_tokens(job.placement)),
         f"{ROLLOUT}.n": _ROLLOUTS[device],
         f"{ROLLOUT}.tensor_model_parallel_size": 1,
-        f"{ROLLOUT}.max_model_len": longest,
+        f"{ROLLOUT}.max_model_len": job.longest_sequence,
         # With the base already loaded, only the adapter has to travel at each step.
         f"{ROLLOUT}.load_format": "safetensors" if job.plan.lora_rank else "dummy",
         # Each of these is a process that imports torch.

@@ -78,10 +78,5 @@ class Examples(Sequence[Example]):
         return len(self._offsets)
 
     def __getitem__(self, number: Any) -> Any:
-        if isinstance(number, slice):
-            return Examples(self._spool, self._offsets[number])
         self._spool.file.seek(self._offsets[number])
         return self._DECODER.decode(self._spool.file.readline())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and list(self) == list(other)

@@ -17,7 +17,6 @@ from tf_train.digest import derive_seed
 from tf_train.errors import UserError
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
-from tf_train.terminal import warn
 from tf_train.training.data.example import Example, Examples
 
 _AUTO_SHARE, _AUTO_MOST = 0.1, 500
@@ -47,15 +46,15 @@ class Holdout:
         if not self.task_of:
             self.by = next((phase.holdout_by for phase in phases if phase.holdout_by), self.by)
 
-    def add(self, source: str, examples: Examples, amount: float | str, warn: Callable[[str], None] = warn) -> None:
+    def add(self, source: str, examples: Examples, amount: float | str, warn: Callable[[str], None]) -> None:
         """In the order of training. Prompts of an earlier source stay as they are, so that a study can gain a phase."""
         first_row: dict[tuple[float, ...], int] = {}
         seen = _Conversations()
-        for number, keys in enumerate(map(self._keys, examples)):
-            if not self._seen.shares(keys):
+        for number, row in enumerate(map(self._keys, examples)):
+            if not self._seen.shares(row):
                 # In this order a conversation's rows are adjacent, the longest first, so that few others are lost.
-                first_row.setdefault((*keys.starts, math.inf), number)
-            seen.add(keys)
+                first_row.setdefault((*row.starts, math.inf), number)
+            seen.add(row)
         self._seen.add(seen)
         count = _count(amount, len(first_row))
         if count >= len(first_row) and not self.tasks:

@@ -20,9 +20,8 @@ from tf_train.tasks.catalog import held_out_of, load_source
 from tf_train.tasks.problem import Task
 from tf_train.terminal import warn
 from tf_train.training.checkpoint_commit import started_phases
-from tf_train.training.data.matching import Asked
-from tf_train.training.data.overlap import count_overlaps, overlap_warning
-from tf_train.training.data.trained_rows import TrainedRows
+from tf_train.training.data.overlap import ProblemText, Sources, count_overlaps, overlap_warning
+from tf_train.training.data.study_data import TrainedRows
 
 
 def training_run(checkpoints: Entries, out: RunFolder) -> RunFolder | None:
@@ -43,7 +42,7 @@ def complete_overlaps(
     training = trained_in.state.training
     if not (phases := [phase for phase in training.all_phases if phase.data]):
         return
-    known = {_pair(each): each for each in (*training.overlap, *run.state.training.overlap)}
+    known = {_key(each): each for each in (*training.overlap, *run.state.training.overlap)}
     readers, new = TrainedRows.of_run(trained_in, data_dir), list[Overlap]()
 
     @cache
@@ -54,9 +53,11 @@ def complete_overlaps(
         return {}
 
     limits = {task.name: settings_for(settings, task.name, task.group).limit for task in tasks}
-    scored = {task.name: _content(replace(task, problems=task.problems[: limits[task.name]])) for task in tasks}
+    scored = {
+        task.name: _task_fingerprint(replace(task, problems=task.problems[: limits[task.name]])) for task in tasks
+    }
     for phase in phases:
-        marks = {name: _mark(phase, content) for name, content in scored.items()}
+        marks = {name: _comparison_id(phase, content) for name, content in scored.items()}
         stored = {task.name: known.get((phase.name, task.name, None)) for task in tasks}
         # Whole tasks are compared, so that a higher eval.limit needs no training data.
         due = [
@@ -69,7 +70,7 @@ def complete_overlaps(
             before = stored[str(count.task)]
             if count.unchecked or (count.rows and (not before or before.problem_ids != count.problem_ids)):
                 warn(overlap_warning(count))
-    run.save_overlap(list((known | {_pair(each): each for each in new}).values()))
+    run.save_overlap(list((known | {_key(each): each for each in new}).values()))
 
 
 def _counts(
@@ -79,7 +80,7 @@ def _counts(
     marks: Mapping[str, str],
     reader: TrainedRows,
 ) -> Iterator[Overlap]:
-    whole, to_count = {task.name: _mark(phase, _content(task)) for task in tasks}, []
+    whole, to_count = {task.name: _comparison_id(phase, _task_fingerprint(task)) for task in tasks}, []
     for task in tasks:
         if (count := stored[task.name]) and whole[task.name] in count.compared:
             yield msgspec.structs.replace(count, compared=[*count.compared, marks[task.name]])
@@ -90,7 +91,7 @@ def _counts(
     except UserError as error:
         for task in to_count:  # problems that matched before stay left out
             count = stored[task.name] or Overlap(phase=phase.name, task=task.name, rows=0, of=phase.rows or 0)
-            yield msgspec.structs.replace(count, unchecked=str(error), compared=[_attempt(marks[task.name], phase)])
+            yield msgspec.structs.replace(count, unchecked=str(error), compared=[_attempt_id(marks[task.name], phase)])
         return
     for task, count in zip(to_count, counts, strict=True):
         yield msgspec.structs.replace(count, compared=list(dict.fromkeys([whole[task.name], marks[task.name]])))
@@ -99,37 +100,50 @@ def _counts(
 def _is_settled(count: Overlap | None, mark: str, phase: PhaseRecord) -> bool:
     """A check that failed is tried again once a file has changed, and each time for data that is no file."""
     if count and count.unchecked:
-        return all(Path(source).is_file() for source in phase.data) and _attempt(mark, phase) in count.compared
+        return all(Path(source).is_file() for source in phase.data) and _attempt_id(mark, phase) in count.compared
     return bool(count and mark in count.compared)
 
 
-def _attempt(mark: str, phase: PhaseRecord) -> str:
+def _attempt_id(mark: str, phase: PhaseRecord) -> str:
+    """Names a comparison that failed, with the data files as they were then."""
     files = (Path(source).stat() for source in phase.data if Path(source).is_file())
     return fingerprint(mark, [(each.st_size, each.st_mtime_ns) for each in files])
 
 
-def updated_overlaps(
-    run: RunFolder, counts: Sequence[Overlap], phases: Sequence[PhaseRecord], tasks: Sequence[Task]
+def overlaps_before_training(
+    run: RunFolder,
+    phases: Sequence[PhaseRecord],
+    rows: Mapping[str, Sources],
+    inherited: Sequence[PhaseRecord],
+    tasks: Sequence[Task],
+    data_dir: str | None,
 ) -> list[Overlap]:
-    """With the `counts` that precede training. Those of phases that have trained stay, in their order."""
+    """The run's record, with counts for the `rows` of its `phases`. Those of phases that have trained stay."""
+    earlier, reader = {}, TrainedRows(inherited, data_dir)
+    for phase in (phase for phase in inherited if phase.data):
+        try:
+            earlier[phase.name] = reader.read(phase)
+        except UserError as error:
+            warn(f"overlap with the inherited phase {phase.name} is not checked: {error}")
     training = run.state.training
     may_change = {phase.name for phase in training.trained if phase not in started_phases(run)}
-    records, contents = {phase.name: phase for phase in phases}, {task.name: _content(task) for task in tasks}
-    kept = {_pair(count): count for count in training.overlap if count.phase not in may_change}
-    for count in counts:
-        compared = [_mark(records[count.phase], contents[count.task])] if count.task else []
-        if not (compared and (before := kept.get(_pair(count))) and compared[0] in before.compared):
-            kept[_pair(count)] = msgspec.structs.replace(count, compared=compared)
+    records, contents = {phase.name: phase for phase in phases}, {task.name: _task_fingerprint(task) for task in tasks}
+    kept = {_key(count): count for count in training.overlap if count.phase not in may_change}
+    for count in count_overlaps(rows, earlier, tasks):
+        compared = [_comparison_id(records[count.phase], contents[count.task])] if count.task else []
+        if not (compared and (before := kept.get(_key(count))) and compared[0] in before.compared):
+            kept[_key(count)] = msgspec.structs.replace(count, compared=compared)
     return list(kept.values())
 
 
-def _pair(count: Overlap) -> tuple[str, str | None, str | None]:
+def _key(count: Overlap) -> tuple[str, str | None, str | None]:
     return count.phase, count.task, count.earlier_phase
 
 
-def _content(task: Task) -> str:
-    return fingerprint(list(map(Asked.of, task.problems)))
+def _task_fingerprint(task: Task) -> str:
+    return fingerprint(list(map(ProblemText.of, task.problems)))
 
 
-def _mark(phase: PhaseRecord, content: str) -> str:
+def _comparison_id(phase: PhaseRecord, content: str) -> str:
+    """`Overlap.compared` lists these, so that the same rows and problems are not compared twice."""
     return fingerprint(phase.data_fingerprint, content)

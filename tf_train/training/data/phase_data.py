@@ -42,10 +42,8 @@ class PhaseData:
         longest = max((len(msgspec.json.encode(messages)) for messages in rows), default=0)
         return max(expected_longest(self.plan), longest // _BYTES_A_TOKEN)
 
-    def _fingerprint_of_columns(self) -> str:
-        return fingerprint_of_lists((0, (each.columns for each in rows)) for rows in self.examples.values())
-
     def record(self) -> PhaseRecord:
+        columns = ((0, (each.columns for each in rows)) for rows in self.examples.values())
         return replace(
             self.plan.record(),
             data={absolute_if_file(source): share for source, share in self.plan.data.items()},
@@ -55,16 +53,11 @@ class PhaseData:
             holdout_by=self.holdout_by if self.plan.holdout else None,
             data_fingerprint=fingerprint_of_data(self.plan.data, self.examples),
             reward_fingerprint=self.reward.fingerprint if self.reward else None,
-            reward_columns_fingerprint=self._fingerprint_of_columns() if self.reward else None,
+            reward_columns_fingerprint=fingerprint_of_lists(columns) if self.reward else None,
             replay_prompts=self.plan.replay_prompts and absolute_if_file(self.plan.replay_prompts),
             replay_fingerprint=self.replay_prompts.fingerprint if self.replay_prompts else None,
             original=self.plan.original and absolute_if_file(self.plan.original),
-            kl_reference=self.plan.kl_reference,
         )
-
-
-def find_reward(plan: TrainingPlan) -> UserFunction | None:
-    return UserFunction.find(plan.reward, "train.reward") if plan.reward else None
 
 
 def without_rows(examples: Mapping[str, Examples], dropped_rows: Sequence[str]) -> dict[str, Examples]:

@@ -62,13 +62,13 @@ class Schedule:
     chat: bool = False  # whether any of its data uses the template
     order: "array[int]" = field(default_factory=lambda: array("q"))
     longest: int = 0
+    first_row: Sequence[Encoded] = ()
     loss_weights: "array[float]" = field(default_factory=lambda: array("f"))  # of each row's tokens, if not all 1
     _learned: "array[int]" = field(default_factory=lambda: array("q"))  # tokens, for each stored row
     _starts: "array[int]" = field(default_factory=lambda: array("q", [0]))  # of each stored row, among the sequences
     _spool: Spool = field(default_factory=Spool)
     _writer: Any = None
     _batch: list[dict[str, Any]] = field(default_factory=list)
-    _first_row: Sequence[Encoded] = ()
     _tallies: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     _answers_in_chat: set[bool] = field(default_factory=set)  # of the sources whose answers are generated
 
@@ -90,23 +90,18 @@ class Schedule:
     def _fill(self, examples: dict[str, Sequence[Example]], drawn: DrawnRows) -> None:
         """Drawn rows leave the order of the others as it is, so runs with and without them see the same data."""
         plan, task_rows = self.plan, self._mixture(examples)
-        replayed_rows, anchor_rows = (
-            self._replayed(drawn.replay, "self-replay"),
-            self._replayed(drawn.anchor, "the anchor"),
-        )
+        replayed_rows = self._replayed(drawn.replay, "self-replay")
+        anchor_rows = self._replayed(drawn.anchor, "the anchor")
         for first in range(0, plan.steps * plan.most_batches_a_step * plan.batch_size, plan.batch_size):
             replayed = plan.replayed_among(first + plan.batch_size) - plan.replayed_among(first)
             own, others = list(islice(task_rows, plan.batch_size - replayed)), list(islice(replayed_rows, replayed))
             anchored = list(islice(anchor_rows, plan.anchor_rows))
             self.order.extend(own + others + anchored)
             if plan.replay or plan.anchor:
-                self.loss_weights.extend([1.0] * len(own) + self._replay_weights(own, others))
+                # VERL's loss is a mean over tokens. A replayed row is to count as much as the task's average row.
+                typical = fmean(self._learned[row] for row in own or others)
+                self.loss_weights.extend([1.0] * len(own) + [typical / self._learned[row] for row in others])
                 self.loss_weights.extend(plan.anchor / len(anchored) / self._learned[row] for row in anchored)
-
-    def _replay_weights(self, task_rows: Sequence[int], replayed_rows: Sequence[int]) -> list[float]:
-        """VERL's loss is a mean over tokens. With these, a replayed row counts as much as the task's average row."""
-        typical = fmean(self._learned[row] for row in task_rows or replayed_rows)
-        return [typical / self._learned[row] for row in replayed_rows]
 
     def _replayed(self, replay: Sequence[ReplayRow], purpose: str) -> Iterator[int]:
         self.chat |= self.renderer.uses_chat(self.plan.chat_template, False)
@@ -163,7 +158,7 @@ class Schedule:
         return self._store(sequences)
 
     def _store(self, sequences: Sequence[Encoded]) -> int:
-        self._first_row = self._first_row or sequences
+        self.first_row = self.first_row or sequences
         for each in sequences:
             self.longest = max(self.longest, len(each.tokens))
             form = msgspec.json.encode(each.response_format).decode()
@@ -214,10 +209,6 @@ class Schedule:
         if taught in renderer.base_stop_tokens:
             return f"{cause}."
         return f"{cause}. Outside tf-train, generate with eos_token_id={list(renderer.stop_tokens(chat))}."
-
-    def first_row(self) -> Sequence[Encoded]:
-        assert self._first_row
-        return self._first_row
 
     def problems(self) -> pa.Table:
         self._spool.file.seek(0)

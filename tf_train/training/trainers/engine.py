@@ -16,17 +16,20 @@ from verl.utils.device import get_device_id
 from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
 from verl.workers.engine.fsdp import transformer_impl
 
+from tf_train.engines.hf import onednn
 from tf_train.errors import UserError
 from tf_train.training.packing import PACKABLE, Rows, distinct_prefixes, group_by_length, group_by_start, split_into
-from tf_train.training.trainers.log_probs import Anchored, token_log_probs, top_entropy
-from tf_train.training.trainers.packed_attention import use_packed_attention
-from tf_train.training.trainers.sft_loss import (
+from tf_train.training.trainers.losses import (
     ANCHOR_MASK,
     LIKELIEST,
     LIKELIEST_LOG_PROBS,
     TOP_ENTROPY,
     WEIGHS_BY_ENTROPY,
+    Anchored,
+    token_log_probs,
+    top_entropy,
 )
+from tf_train.training.trainers.packed_attention import use_packed_attention
 from tf_train.training.verl_config import FLASH_ATTENTION
 
 # VERL's registry prefers an engine for the vendor in VERL_ENGINE_VENDOR to its own for the same device.
@@ -118,6 +121,19 @@ class PackingEngine(FSDPEngineWithLMHead):
             name: each.new_zeros(len(labels)).index_copy(0, tokens[real], each[real]) for name, each in values.items()
         }
         return {name: torch.nested.nested_tensor_from_jagged(each, offsets) for name, each in by_token.items()}
+
+
+@EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu")
+class CpuEngine(PackingEngine):
+    def _build_fsdp_module(self, module: Any) -> Any:
+        """VERL offloads a forward-only model to pinned memory, which needs a GPU. It is on the CPU already."""
+        onednn.adopt_for_training(module)
+        forward_only = self.engine_config.forward_only
+        object.__setattr__(self.engine_config, "forward_only", False)
+        try:
+            return super()._build_fsdp_module(module)
+        finally:
+            object.__setattr__(self.engine_config, "forward_only", forward_only)
 
 
 def _setting(batch: Any, name: str) -> Any:

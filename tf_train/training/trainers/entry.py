@@ -26,9 +26,8 @@ def main() -> None:
         job = TrainerJob.read(sys.argv[1])
         config = OmegaConf.load(job.folder / "verl.yaml")
         OmegaConf.set_struct(config, True)
-        module = "sft_cluster" if job.plan.method == "sft" and job.placement.address else job.plan.method
         with importing_libraries():
-            trainer = import_module(f"tf_train.training.trainers.{module}")
+            trainer = import_module(f"tf_train.training.trainers.{job.plan.method}")
             mend_transformers()
         trainer.train(config, job)
     except BaseException as error:

@@ -20,12 +20,11 @@ from tf_train.errors import RunError
 from tf_train.results.rollouts import RolloutStore
 from tf_train.runtime.ray_session import ray_session
 from tf_train.training import rollout_gap
+from tf_train.training.checkpoint_commit import Saver
 from tf_train.training.job import TrainerJob
-from tf_train.training.trainers.cpu.replica import BatchingClient
+from tf_train.training.trainers.cpu.rollout import BatchingClient
 from tf_train.training.trainers.group_sampler import GroupSampler
-from tf_train.training.trainers.grpo_worker import ExportingWorker
-from tf_train.training.trainers.saver import Saver
-from tf_train.training.trainers.single_update import TOKEN_ENTROPY, is_single_update, name_as_usual
+from tf_train.training.trainers.grpo_worker import TOKEN_ENTROPY, ExportingWorker, is_single_update, name_as_usual
 from tf_train.training.verl_config import AGENT_LOOP, grpo_cpus
 
 

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import Dataset
 
 from tf_train.training.data.schedule import ScheduledRows
-from tf_train.training.trainers.sft_loss import ANCHOR_MASK, LIKELIEST, LIKELIEST_LOG_PROBS
+from tf_train.training.trainers.losses import ANCHOR_MASK, LIKELIEST, LIKELIEST_LOG_PROBS
 
 
 class SftDataset(Dataset):

@@ -6,7 +6,6 @@ import os
 import numpy as np
 import torch
 from verl.models.transformers import monkey_patch
-from verl.utils.device import get_device_name
 
 from tf_train.checkpoints.mends import mend_transformers
 from tf_train.training.trainers.engine import VENDOR
@@ -17,8 +16,6 @@ def prepare_worker(seed: int) -> None:
     mend_transformers()
     # Wherever TRL is installed, VERL imports a value head that TRL no longer has. Neither of our trainers uses one.
     monkey_patch.is_trl_available = lambda: False
-    if get_device_name() == "cpu":
-        import tf_train.training.trainers.cpu.engine  # noqa: F401
     # torch's safe loader is forced on. VERL's state holds NumPy's random generator, as an array of integers.
     rebuild_array = np.empty(0).__reduce__()[0]
     torch.serialization.add_safe_globals([rebuild_array, np.ndarray, np.dtype, np.dtypes.UInt32DType])

@@ -1,8 +1,7 @@
 """The CPU as a VERL platform. VERL imports this in every process, so it imports little of VERL in turn."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -71,9 +70,8 @@ class CpuPlatform(PlatformBase):
     def is_ipc_supported(self) -> bool:
         return False
 
-    @contextmanager
-    def nvtx_range(self, msg: str) -> Iterator[None]:
-        yield
+    def nvtx_range(self, msg: str) -> nullcontext[None]:
+        return nullcontext()
 
     def _nothing_to_do(self, *_: Any) -> None:
         pass
@@ -83,14 +81,9 @@ class CpuPlatform(PlatformBase):
     profiler_start = profiler_stop = cudart = _nothing_to_do
 
 
-def _accept_repeated_backend(init_process_group: Any) -> Any:
+def _init_process_group(real: Any, backend: str | None = None, *args: Any, **kwargs: Any) -> Any:
     """VERL asks for "cpu:gloo,<device>:<backend>". torch refuses to hear of the CPU twice."""
-
-    @functools.wraps(init_process_group)
-    def wrapper(backend: str | None = None, *args: Any, **kwargs: Any) -> Any:
-        return init_process_group("gloo" if backend == "cpu:gloo,cpu:gloo" else backend, *args, **kwargs)
-
-    return wrapper
+    return real("gloo" if backend == "cpu:gloo,cpu:gloo" else backend, *args, **kwargs)
 
 
-torch.distributed.init_process_group = _accept_repeated_backend(torch.distributed.init_process_group)
+torch.distributed.init_process_group = functools.partial(_init_process_group, torch.distributed.init_process_group)
