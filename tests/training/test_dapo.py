@@ -142,9 +142,3 @@ def test_a_resumed_run_draws_the_same_prompts_and_ends_at_the_same_weights(folde
     assert ours == theirs
     weights = (load_file(run.checkpoints / f"step_{STEPS}/model.safetensors") for run in runs)
     torch.testing.assert_close(*weights, atol=1e-5, rtol=0)
-
-
-def test_an_edited_reward_does_not_resume(folder, refused):
-    (folder / "edited.py").write_text(REWARD.replace("2 * right", "3 * right"))
-    with training_in(folder, "out"):
-        assert "train.reward is not the code" in refused("train", *KEYS, "train.reward=edited.py:reward", "out=out")

@@ -1,6 +1,8 @@
 import asyncio
 
 import pytest
+from commands import tf_train
+from tiny import sums, write_rows
 
 from tf_train.errors import UserError
 from tf_train.grading.user_function import UserFunction
@@ -54,3 +56,11 @@ def test_a_function_that_cannot_be_called_is_refused(name, said):
 def test_a_reward_that_is_no_number_is_never_taken_as_zero():
     with pytest.raises(ValueError, match="returned None"):
         score("my_rewards.py:nothing")
+
+
+def test_a_run_does_not_go_on_with_an_edited_reward(model, tmp_path, trained, refused):
+    keys = ["study=grpo", f"model={model}", f"train.data={write_rows(tmp_path / 'sums.jsonl', sums([(1, 2)]))}"]
+    keys += ["train.steps=1", "train.lora_rank=4", "train.reward=my_rewards.py:two", "out=out"]
+    tf_train("train", *keys)
+    (tmp_path / "my_rewards.py").write_text(SOURCE.replace("reference > response", "reference < response"))
+    assert "train.reward is not the code" in refused("train", *keys)
