@@ -6,8 +6,8 @@ caller may have its own of each. The GPUs are also free again when the call retu
 
 import codecs
 import inspect
+import json
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -15,12 +15,16 @@ import tempfile
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+import msgspec
+import yaml
+
 from tf_train.config.compose import compose_keywords
 from tf_train.config.schema import Config
-from tf_train.errors import RunError, UserError, error_type, first_line
+from tf_train.errors import RunError, UserError, first_line
 from tf_train.pipeline.commands import run_command
 from tf_train.runtime import stop_request
 from tf_train.runtime.environment import added_python_paths, prepare_command
@@ -110,7 +114,7 @@ def run_in_process(command: str, keys: Mapping[str, Any]) -> Config:
     environment = os.environ | {"PYTHONPATH": added_python_paths(), "PYTHONIOENCODING": "utf-8"}
     environment.pop("MPLBACKEND", None)  # a notebook's, which only its kernel can load
     with tempfile.TemporaryDirectory(prefix="tf-train-") as folder:
-        Path(folder, "keys").write_bytes(pickle.dumps(keys))
+        Path(folder, "keys").write_text(yaml.safe_dump(dict(keys), sort_keys=False))  # JSON has no numbers as keys
         process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", __name__, command, folder],
             stdin=subprocess.PIPE,  # its closing tells the process that we have died
@@ -122,10 +126,10 @@ def run_in_process(command: str, keys: Mapping[str, Any]) -> Config:
         _wait_for(process)
         if not Path(folder, "result").exists():
             raise RunError(f"{command} ended with status {process.returncode}. Repeat the call to go on.")
-        result = pickle.loads(Path(folder, "result").read_bytes())
-    if isinstance(result, Exception):
-        raise result
-    return result
+        result = json.loads(Path(folder, "result").read_text())
+    if "error" in result:
+        raise (UserError if result["is_mistake"] else RunError)(result["error"])
+    return msgspec.convert(result["config"], Config)
 
 
 def _wait_for(process: subprocess.Popen[bytes]) -> None:
@@ -162,21 +166,21 @@ def _serve(command: str, folder: Path) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # the caller may have been ignoring it
     threading.Thread(target=_end_with_caller, daemon=True).start()
 
-    def reply(result: Config | UserError | RunError) -> None:
-        (folder / "result").write_bytes(pickle.dumps(result))
+    def reply(**result: object) -> None:
+        (folder / "result").write_text(json.dumps(result))
 
     try:
-        request = compose_keywords(pickle.loads((folder / "keys").read_bytes()))
+        request = compose_keywords(yaml.safe_load((folder / "keys").read_text()))
         run_command(command, request, show=lambda _: None)
-        reply(request.config)
+        reply(config=asdict(request.config))
     except (UserError, RunError, OSError) as error:
-        reply(error_type([error])(str(error)))
+        reply(error=str(error), is_mistake=isinstance(error, UserError))
     except stop_request.Stopped:
-        reply(RunError("stopped as asked, with all work saved. Repeat the call to go on."))
+        reply(error="stopped as asked, with all work saved. Repeat the call to go on.", is_mistake=False)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except Exception as error:
-        reply(RunError(f"{type(error).__name__}: {first_line(error)}"))
+        reply(error=f"{type(error).__name__}: {first_line(error)}", is_mistake=False)
         raise
 
 

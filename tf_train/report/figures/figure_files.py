@@ -9,10 +9,9 @@ from matplotlib.figure import Figure
 
 from tf_train.analysis.comparison import Comparison
 from tf_train.errors import UserError, did_you_mean
-from tf_train.report.figures import continual, curves, drift, frontier, scores
+from tf_train.report.figures import curves, frontier, scores
 from tf_train.report.figures.picture import FEWEST_PANELS, MOST_PANELS, SUFFIXES, Picture, save
 from tf_train.report.figures.style import panels, shared_legend, styled
-from tf_train.report.figures.summary import summary_figure
 
 _MOST_PAGES, _MOST_MAPS = 10, 6
 Draw = Callable[[], Figure | None]
@@ -69,7 +68,9 @@ def _figures(comparison: Comparison, tasks: Sequence[str] | None) -> dict[str, D
     def panel_each(draw: Callable[[Axes, Comparison, str], None], shown: Sequence[str]) -> Draw:
         return of_tasks(partial(_panel_for_each_task, draw), shown)
 
-    summary = of_tasks(summary_figure, choice.among({each.task for each in comparison.main.summaries}, FEWEST_PANELS))
+    summary = of_tasks(
+        curves.summary_figure, choice.among({each.task for each in comparison.main.summaries}, FEWEST_PANELS)
+    )
     if remedies and comparison.opens_with_frontier and not tasks:
         summary = partial(frontier.frontier_figure, comparison, remedies.measures[:1])
     sampled = analysis.temporal_sampling.query("t == 1 and k > 1")["task"]
@@ -79,8 +80,8 @@ def _figures(comparison: Comparison, tasks: Sequence[str] | None) -> dict[str, D
         "frontier": lambda: frontier.frontier_figure(comparison, remedies.measures) if remedies else None,
         "accuracy": panel_each(curves.accuracy_panel, graded),
         **{f"accuracy_{number}": panel_each(curves.accuracy_panel, page) for number, page in enumerate(pages, 2)},
-        "likelihood": panel_each(drift.likelihood_panel, choice.among(analysis.likelihood["task"])),
-        "drift": of_tasks(drift.drift_figure, choice.among(analysis.drift["task"])),
+        "likelihood": panel_each(curves.likelihood_panel, choice.among(analysis.likelihood["task"])),
+        "drift": of_tasks(curves.drift_figure, choice.among(analysis.drift["task"])),
         "training": lambda: curves.training_figure(analysis.metrics),
         "responses": lambda: curves.responses_figure(accuracy, graded),
         "forgetting": lambda: scores.forgetting_figure(analysis.forgetting, choice.among(grids)),
@@ -88,7 +89,7 @@ def _figures(comparison: Comparison, tasks: Sequence[str] | None) -> dict[str, D
         "temporal_sampling": lambda: scores.sampling_figure(
             analysis.temporal_sampling, choice.among(sampled, FEWEST_PANELS)
         ),
-        "continual": lambda: continual.continual_figure(comparison),
+        "continual": lambda: scores.continual_figure(comparison),
         "runs": of_tasks(curves.runs_figure, graded if len(comparison.runs) > 1 else []),
         "trade_off": lambda: scores.trade_off_figure(comparison),
     }

@@ -17,16 +17,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tf_train.terminal import printable
 
-BLUE, RED, GREEN, ORANGE, PURPLE, SKY, GREY = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#E69F00",
-    "#CC79A7",
-    "#56B4E9",
-    "#666666",
-)
-_COLOURS, _MARKERS = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY, GREY), "os^DvPX"
+BLUE, RED, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#666666"
+_COLOURS, _MARKERS = (BLUE, RED, GREEN, "#E69F00", "#CC79A7", "#56B4E9", GREY), "os^DvPX"
 _CHARACTERS_AN_INCH, _TITLE_CHARACTERS_AN_INCH = 14.5, 7.6
 _STYLE = {
     "font.size": 10,
