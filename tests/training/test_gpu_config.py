@@ -1,8 +1,10 @@
 """What we hand VERL on a GPU node, checked by VERL without one."""
 
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -157,3 +159,20 @@ def test_the_batch_is_never_rounded_to_fit_the_gpus(capsys):
     assert "so 6 of them train" in capsys.readouterr().err
     with pytest.raises(UserError, match="cannot share equally"):
         place(plan_of("study=sft", "train.batch_size=12"), NODE, Train(processes=8))
+
+
+def test_a_step_of_sft_can_be_dealt_out_to_a_clusters_workers(model, tmp_path):
+    import ray
+    from tensordict import TensorDict
+    from verl.single_controller.base.decorator import dispatch_nd_compute_dataproto
+    from verl.single_controller.base.worker_group import WorkerGroup
+
+    from tf_train.training.trainers.sft import SavesAfterSteps
+
+    workers, trainer = WorkerGroup(resource_pool=None), SavesAfterSteps()
+    workers._workers = [None, None]
+    trainer._job, trainer._step = job_of(model, tmp_path, "study=sft"), 0
+    trainer._train_batch = partial(dispatch_nd_compute_dataproto, [0, 1], 2, workers)
+    with mock.patch.object(ray, "put", lambda value: value):
+        (shares,), _ = trainer._start_step(TensorDict({"row": torch.arange(4)}, batch_size=4))
+    assert [each["row"].tolist() for each in shares] == [[0, 1], [2, 3]]

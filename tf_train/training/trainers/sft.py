@@ -58,7 +58,7 @@ class SavesAfterSteps:
     def _start_step(self, data: Any) -> Any:
         self._step += 1
         tensordict_utils.assign_non_tensor(data, **{WEIGHS_BY_ENTROPY: self._job.plan.eaft})
-        return self._train_batch(data=data)
+        return self._train_batch(data)  # on a cluster, VERL deals out only a batch that is passed by position
 
     def _metrics(self, output: Any) -> dict[str, Any]:
         """Changed in place, since VERL logs them too. It gives the anchor's loss by process and micro-batch."""
