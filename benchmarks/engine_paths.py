@@ -62,7 +62,7 @@ def cases(base: Path, adapters: list[Path], full: list[Path]) -> Iterator[tuple[
         return patch(engine.TransformersEngine, "_can_serve", lambda own, job: not own._batch and can_serve(own, job))
 
     def forgetting() -> AbstractContextManager[Any]:
-        return patch(swapping.SwappableModel, "shared_start", lambda *_: prefix_tree.SharedStart())
+        return patch(swapping.SwappableModel, "cached_prefix", lambda *_: prefix_tree.CachedPrefix())
 
     yield "Choices share their question", [(base, choices(8, []), None)], unpacked
     yield (

@@ -12,7 +12,7 @@ import torch
 from transformers import CONFIG_MAPPING, AutoModelForCausalLM, logging
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from tf_train.checkpoints.misread import check_readable
+from tf_train.checkpoints.transformers_faults import check_readable
 from tf_train.engines.hf.loading import load_model
 from tf_train.errors import UserError, first_line
 

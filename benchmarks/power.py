@@ -12,7 +12,7 @@ import pandas as pd
 from tf_train.analysis.drift import drift_table
 from tf_train.analysis.forgetting import forgetting_table
 from tf_train.analysis.losses import falls
-from tf_train.analysis.turns import turns
+from tf_train.analysis.phases import turns
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import simulated

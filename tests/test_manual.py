@@ -14,8 +14,7 @@ from tiny import make_adapter, sums, write_rows
 import tf_train as package
 from tf_train.cli.help import COMMANDS
 from tf_train.config.compose import compose_config, compose_keywords
-from tf_train.config.keys import walk
-from tf_train.config.keys_read import KEYS_READ, refuse_unread_keys
+from tf_train.config.keys import KEYS_READ, refuse_unread_keys, walk
 from tf_train.config.schema import Config
 from tf_train.pipeline import api
 from tf_train.pipeline.commands import run_command

@@ -10,7 +10,7 @@ from transformers import AutoTokenizer, LlamaForCausalLM  # noqa: F401
 import tf_train.engines.hf.engine
 import tf_train.engines.hf.reward
 import tf_train.engines.proven_engine  # noqa: F401
-from tf_train.checkpoints.mends import mend_transformers
+from tf_train.checkpoints.transformers_faults import mend_transformers
 from tf_train.evaluation.workers import child_worker
 
 mend_transformers()

@@ -92,10 +92,8 @@ def load_outcomes(
 
     With `columns`, `tasks` or `steps`, only those are read, which matters where the responses fill gigabytes.
     """
-    from tf_train.results.selection import load_selected
-    from tf_train.results.store import OutcomeStore
-    from tf_train.run_folder.folder import RunFolder
-    from tf_train.run_folder.state_file import DamagedState
+    from tf_train.results.store import OutcomeStore, load_selected
+    from tf_train.run_folder.folder import DamagedState, RunFolder
 
     with suppress(DamagedState):  # outcomes open whatever has become of config.yaml
         RunFolder.existing(out)

@@ -11,8 +11,7 @@ from scipy import stats
 import tf_train
 from tf_train.analysis import causes
 from tf_train.analysis.accuracy import lead_table
-from tf_train.analysis.advice import advise
-from tf_train.analysis.advice_tables import ship_table
+from tf_train.analysis.advice import advise, ship_table
 from tf_train.analysis.causes import cause_of_takeover
 from tf_train.analysis.drift import drift_table, responses_by_step, takeover_series
 from tf_train.analysis.likelihood import likelihood_table

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from simulated import outcomes
 
-from tf_train.analysis.blend_search import is_cure, next_weight
+from tf_train.analysis.early_stopping import is_cure, next_weight
 from tf_train.analysis.grid import grids
 from tf_train.analysis.run_series import RunSeries
 

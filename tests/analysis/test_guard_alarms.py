@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import simulated
 
-from tf_train.analysis.guard import first_alarm
+from tf_train.analysis.early_stopping import first_alarm
 
 SAVES = 50
 

@@ -9,8 +9,7 @@ from simulated import run_of, shares
 from tf_train.analysis import advice
 from tf_train.analysis.equal_gain import Line, Recipe, equal_gain_table
 from tf_train.analysis.pairing import pair_runs
-from tf_train.analysis.recipes import differing_settings, grouped_by_recipe
-from tf_train.analysis.remedies import on_frontier
+from tf_train.analysis.remedies import differing_settings, grouped_by_recipe, on_frontier
 from tf_train.run_folder.state import PhaseRecord
 
 STEPS = [0, 1, 2, 3]

@@ -8,10 +8,9 @@ from simulated import draw, outcomes
 
 from tf_train.analysis.forgetting import forgetting_table
 from tf_train.analysis.grid import grids
-from tf_train.analysis.phases import phase_table
+from tf_train.analysis.phases import phase_table, turns
 from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.temporal import temporal_tables
-from tf_train.analysis.turns import turns
 from tf_train.config.schema import Report
 
 RUNS = 120

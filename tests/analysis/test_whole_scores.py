@@ -9,10 +9,10 @@ from commands import tf_train
 from scipy.stats import chi2_contingency
 
 from tf_train import Run
+from tf_train.analysis.accuracy import problem_counts
+from tf_train.analysis.phases import turns
 from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.series import Series
-from tf_train.analysis.turns import turns
-from tf_train.analysis.whole_scores import problem_counts
 
 
 def curve(shares, problems):

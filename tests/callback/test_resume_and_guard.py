@@ -29,8 +29,8 @@ from with_trainer import (
 from tf_train import ForgettingCallback, Run, RunError, UserError
 from tf_train.config.compose import compose_config
 from tf_train.config.schema import ABILITY_TASKS
-from tf_train.pipeline.checkpoint_paths import swept_path
 from tf_train.pipeline.commands import run_command
+from tf_train.pipeline.report import swept_path
 from tf_train.run_folder.folder import RunFolder
 
 

@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.config.compose import shipped_studies
-from tf_train.config.keys_read import GENERATING
+from tf_train.config.keys import GENERATING
 
 # From the model's config.json. Its card gives 7.61B weights.
 QWEN_7B = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28, "vocab_size": 152064}

@@ -8,8 +8,7 @@ from released import TRAINING, copy_released
 
 import tf_train as package
 from tf_train.cli.help import COMMANDS
-from tf_train.config.keys import check_known
-from tf_train.config.keys_read import KEYS_READ
+from tf_train.config.keys import KEYS_READ, check_known
 
 
 @pytest.fixture

@@ -88,7 +88,7 @@ def test_any_tree_in_any_batches_scores_as_each_sequence_alone(loaded, pairs, bu
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(prefix_tree.TOKENS_PER_PASS, "cpu", budget)
         patch.setitem(prefix_tree._QUERIES_AT_ONCE, "cpu", block)
-        scores = finish(prefix_tree.score(loaded, pairs, prefix_tree.SharedStart()))
+        scores = finish(prefix_tree.score(loaded, pairs, prefix_tree.CachedPrefix()))
     assert scores == pytest.approx([log_likelihood(loaded, each.context, each.tokens) for each in pairs], abs=1e-4)
 
 
@@ -261,7 +261,7 @@ def test_in_16_bits_an_adapter_is_applied_as_peft_applies_it(model, tmp_path):
     adapter, engine = make_adapter(tmp_path, model, 1), EngineSpec("transformers", model, "bfloat16", 0).start()
     theirs = PeftModel.from_pretrained(load_as_saved(model, dtype=torch.bfloat16), adapter).eval()
     ours = ask(engine, adapter, PAIRS)
-    assert ours == pytest.approx(finish(prefix_tree.score(theirs, PAIRS, prefix_tree.SharedStart())), abs=0.02)
+    assert ours == pytest.approx(finish(prefix_tree.score(theirs, PAIRS, prefix_tree.CachedPrefix())), abs=0.02)
     assert ours != pytest.approx(ask(engine, model, PAIRS), abs=0.2)
 
 

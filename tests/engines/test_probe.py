@@ -114,14 +114,14 @@ def test_with_no_room_for_a_reference_the_engine_is_checked_against_itself_and_n
     qwen, tmp_path, monkeypatch
 ):
     said = []
-    engine = proven(qwen, "bfloat16", said=said, workers_a_node=10**9)
+    engine = proven(qwen, "bfloat16", said=said, workers_per_node=10**9)
     assert len(ask(engine, qwen, PAIRS)) == len(PAIRS)
     assert ["no room for a second copy" in each for each in said] == [True]
     with pytest.raises(NeedsNewProcess):
         ask(engine, make_model(tmp_path, seed=1, **QWEN), PAIRS)
     planted.round_attention_scores(monkeypatch)
     with pytest.raises(ProbeFailed, match="differs from its own decoding"):
-        ask(proven(qwen, "bfloat16", workers_a_node=10**9), qwen, PAIRS)
+        ask(proven(qwen, "bfloat16", workers_per_node=10**9), qwen, PAIRS)
 
 
 @pytest.fixture

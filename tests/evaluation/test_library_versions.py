@@ -12,8 +12,7 @@ from trainers import CHOICES, plain_scores, stored_scores
 from transformers import CONFIG_MAPPING, AutoTokenizer
 from versions import OLMO3_ROPE, OLMO3_SCORES, as_saved_by, make_olmo3
 
-from tf_train.checkpoints.mends import installed_transformers
-from tf_train.checkpoints.misread import check_readable
+from tf_train.checkpoints.transformers_faults import check_readable, installed_transformers
 from tf_train.errors import UserError
 
 OLMO3 = pytest.approx(OLMO3_SCORES, abs=1e-4)

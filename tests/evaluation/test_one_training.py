@@ -9,7 +9,7 @@ from commands import tf_train
 from tiny import make_adapter, make_model, make_run
 from trainers import stored_scores
 
-from tf_train.pipeline.checkpoint_paths import swept_path
+from tf_train.pipeline.report import swept_path
 from tf_train.run_folder.folder import RunFolder
 
 

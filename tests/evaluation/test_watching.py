@@ -15,7 +15,7 @@ from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError
 from tf_train.evaluation import watch
 from tf_train.evaluation.runner import SweepRunner
-from tf_train.pipeline.concurrent_eval import last_gpus
+from tf_train.pipeline.while_training import last_gpus
 from tf_train.runtime.machine import Machine
 
 

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from tiny import make_run, sums, write_rows
 
 from tf_train import Run
-from tf_train.exporting.evidence import code, name, text
+from tf_train.exporting.card import code, name, text
 from tf_train.results.store import OutcomeStore
 from tf_train.run_folder.state import OriginRecord, Overlap, PhaseRecord, TrainingState
 from tf_train.tasks.outcome_grader import OutcomeGrader

@@ -8,7 +8,7 @@ from commands import tf_train
 from tiny import load_plainly, make_model, write_rows
 from transformers import AutoTokenizer, GenerationConfig
 
-from tf_train.checkpoints.generation_config import write_generation_config
+from tf_train.checkpoints.tokenizer_files import write_generation_config
 from tf_train.config.compose import compose_config
 from tf_train.prompting.renderer import Renderer
 from tf_train.training.data.example import Example

@@ -9,16 +9,13 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from tf_train.analysis.accuracy import accuracy_table
-from tf_train.analysis.advice import advise
-from tf_train.analysis.advice_tables import ship_table
+from tf_train.analysis.advice import advise, ship_table
 from tf_train.analysis.claims import agreement_table, selective_table
 from tf_train.analysis.forgetting import forgetting_table, problem_table, transition_table
 from tf_train.analysis.grid import Grid, grids, joined
-from tf_train.analysis.phases import as_lists, phase_table, training_targets
-from tf_train.analysis.recovery import recovery_table
+from tf_train.analysis.phases import as_lists, phase_table, recovery_table, training_targets, turn_table, turns
 from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.temporal import keep_table, temporal_tables
-from tf_train.analysis.turns import turn_table, turns
 from tf_train.config.checks import check_limits
 from tf_train.config.schema import Report
 from tf_train.errors import UserError

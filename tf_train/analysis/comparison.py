@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tf_train.analysis.advice import Advice, advise
-from tf_train.analysis.advice_tables import ship_table, verdict_record
+from tf_train.analysis.advice import Advice, advise, ship_table, verdict_record
 from tf_train.analysis.claims import agreement_table, claim_table
 from tf_train.analysis.grid import joined
 from tf_train.analysis.remedies import PLAIN, Remedies

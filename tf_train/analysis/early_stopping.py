@@ -1,12 +1,15 @@
 """When enough is known to stop: scoring under `eval.until_decided`, training under a guard, and a search for blends."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
-from tf_train.analysis.advice import Advice
+from tf_train.analysis.advice import GAIN_TO_KEEP, Advice
 from tf_train.analysis.change import FAIL, PASS, PROMPTS_FOR_A_PASS, RECALIBRATED, TOO_CLOSE, Change
-from tf_train.analysis.run_series import RunSeries
+from tf_train.analysis.run_series import Checks, RunSeries
 from tf_train.analysis.series import ACCURACY, LIKELIHOOD, TAKEOVER, Series
 from tf_train.analysis.uncertainty import mean_interval
+from tf_train.errors import UserError
 from tf_train.tasks.abilities.members import FIRST_PROBLEMS
 
 FIRST_LOOK_PROBLEMS, FIRST_LOOK_TEXTS = 250, 25  # a text tells far more than one right or wrong does
@@ -84,3 +87,50 @@ def _has_close_rival(advice: Advice, margin: float) -> bool:
     rivals = [each.step for each in advice.candidates if each.status != FAIL]
     leads = np.column_stack([advice.target.differences(advice.best.step, step) for step in rivals])
     return bool((mean_interval(leads, padding=2)[2] > margin).any())
+
+
+def first_alarm(run: RunSeries, steps: Sequence[int], looks: int) -> tuple[Checks, int] | None:
+    """Where the guard stops training: at the first checkpoint that fails a check, allowing for the planned `looks`.
+
+    Its checks, and the newest earlier step that is within the margin on every check as measured, or 0.
+    """
+    keep = 0
+    for step in steps:
+        if (checks := run.checks(step, looks)).status == FAIL:
+            return checks, keep
+        if not any(each.is_beyond_margin for each in run.checks(step).changes):
+            keep = step
+    return None
+
+
+def next_weight(run: RunSeries, target: str | None, parent: int, tried: Mapping[int, float]) -> float | None:
+    """Which blend to try next. More of the base loses less and gains less, so the search halves a range of weights.
+
+    `tried` has the weight of each step so far. None once one is a cure, or one shows that none can be.
+    """
+    low, high = 0.0, 1.0
+    for step, weight in tried.items():
+        status = run.checks(step).status
+        if _keeps_gain(run, target, parent, step):
+            if status == PASS:
+                return None
+            low = weight
+        elif status == FAIL:
+            return None
+        else:
+            high = weight
+    return (low + high) / 2
+
+
+def is_cure(run: RunSeries, target: str | None, parent: int, step: int) -> bool:
+    return run.checks(step).status == PASS and _keeps_gain(run, target, parent, step)
+
+
+def _keeps_gain(run: RunSeries, target: str | None, parent: int, step: int) -> bool:
+    """As measured. With no target there is no gain to lose."""
+    if not target:
+        return True
+    if not (series := run.deciding(target)):
+        raise UserError(f"a search for blends needs scores on its target, {target}. Add that to tasks=.")
+    whole, own = (run.change(series, 0, each).gain for each in (parent, step))
+    return own >= min(whole, GAIN_TO_KEEP * whole) - 1e-12

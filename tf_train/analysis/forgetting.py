@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaln
 
-from tf_train.analysis.grid import Grid, joined
+from tf_train.analysis.grid import Grid, counted, joined
 from tf_train.analysis.pass_at_k import pass_curve
-from tf_train.analysis.pool import counted
 from tf_train.analysis.uncertainty import LEVEL, benjamini_hochberg, mean_interval, with_bounds
 from tf_train.results.compact import CAUSES
 from tf_train.results.rollouts import StepTally

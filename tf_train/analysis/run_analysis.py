@@ -10,22 +10,27 @@ import pandas as pd
 
 from tf_train.analysis.advice import Advice, advise
 from tf_train.analysis.claims import selective_table
-from tf_train.analysis.continual import continual_measures, phase_matrix
 from tf_train.analysis.drift import drift_table
 from tf_train.analysis.forgetting import COLUMNS as FORGETTING_COLUMNS
 from tf_train.analysis.forgetting import forgetting_table, problem_table, training_problem_table
-from tf_train.analysis.grid import joined
+from tf_train.analysis.grid import counted, joined
 from tf_train.analysis.likelihood import likelihood_table
-from tf_train.analysis.losses import Loss, find_losses
-from tf_train.analysis.phases import TrainedOn, as_lists, phase_table, training_targets
-from tf_train.analysis.pool import counted
-from tf_train.analysis.recovery import recovery_table
+from tf_train.analysis.losses import Loss, TaskSummary, find_losses, task_summaries
+from tf_train.analysis.phases import (
+    TrainedOn,
+    TurningPoints,
+    as_lists,
+    continual_measures,
+    phase_matrix,
+    phase_table,
+    recovery_table,
+    training_targets,
+    turns,
+)
 from tf_train.analysis.series import ACCURACY, TAKEOVER
 from tf_train.analysis.stored_run import StoredRun
-from tf_train.analysis.task_summary import TaskSummary, task_summaries
 from tf_train.analysis.temporal import COLUMNS as TEMPORAL_COLUMNS
 from tf_train.analysis.temporal import TemporalTables, average_table, keep_table, temporal_tables
-from tf_train.analysis.turns import TurningPoints, turns
 from tf_train.checkpoints.checkpoint import step_folder
 from tf_train.config.schema import ABILITY_TASKS, HOLDOUT, Report
 from tf_train.data.sources import DATA_SETS

@@ -15,7 +15,10 @@ from tf_train.analysis.accuracy import (
     logged_accuracy,
     logged_parts,
     metric_names,
+    problem_counts,
     reported_accuracy,
+    unnamed_groups,
+    with_pooled_scores,
 )
 from tf_train.analysis.columns import stored_past_help
 from tf_train.analysis.drift import Responses, responses_by_step, takeover_series
@@ -23,9 +26,7 @@ from tf_train.analysis.grid import Grid, grids, joined
 from tf_train.analysis.likelihood import ScoredTexts, scored_texts
 from tf_train.analysis.run_series import RunSeries, Timeline
 from tf_train.analysis.series import ACCURACY, FIRST_TOKEN_KL, KL, Series
-from tf_train.analysis.whole_scores import problem_counts, unnamed_groups, with_pooled_scores
-from tf_train.checkpoints.blends import blend_fault
-from tf_train.checkpoints.checkpoint import step_folder
+from tf_train.checkpoints.checkpoint import blend_fault, step_folder
 from tf_train.config.arguments import command
 from tf_train.errors import UserError
 from tf_train.results.compact import load_compact
@@ -35,8 +36,8 @@ from tf_train.results.store import OutcomeStore, load_scores
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.migration import was_scored_with_another_template
 from tf_train.run_folder.state import RunState
-from tf_train.tasks.abilities.members import hardly_had
-from tf_train.tasks.known_faults import kind_of_run, known_fault
+from tf_train.tasks.abilities.members import abilities_the_base_lacks
+from tf_train.tasks.known_faults import known_fault, model_type_of_run
 from tf_train.tasks.protocol import stored_protocol
 
 
@@ -49,7 +50,7 @@ class StoredRun:
         self.state, outcomes, self.scores, self.lost_files = between_imports(run, lambda: _read_results(run))
         outcomes = select(outcomes) if len(outcomes) else outcomes
         unasked = {name: task.not_checked for name, task in self.state.evaluation.evaluated.items() if task.not_checked}
-        self.lacking = unasked | hardly_had(outcomes)  # by ability, a clause on why it counts neither way
+        self.lacking = unasked | abilities_the_base_lacks(outcomes)  # by ability, a clause on why it counts neither way
         outcomes = outcomes[~outcomes["task"].isin(self.lacking)] if self.lacking else outcomes
         self.logged_parts = logged_parts(outcomes, self.scores)
         if self.logged_parts:
@@ -227,7 +228,7 @@ class StoredRun:
     @cached_property
     def _known_faults(self) -> dict[str, str]:
         """By task, for results that a library is now known to have computed wrongly."""
-        found, kind = {}, kind_of_run(self.run)
+        found, kind = {}, model_type_of_run(self.run)
         for name, task in self.state.evaluation.evaluated.items():
             records = (stored_protocol(self.run, each) for each in (task.protocol, *task.stores.values()))
             if fault := next(filter(None, (known_fault(record, kind) for record in records)), None):

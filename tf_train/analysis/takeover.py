@@ -15,7 +15,7 @@ from itertools import chain, pairwise
 import numpy as np
 import pandas as pd
 
-from tf_train.grading.languages import language_of
+from tf_train.grading.language_detector import language_of
 from tf_train.prompting.responses import after_thought
 
 TextPieces = tuple[str, ...]  # words, numbers and marks

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from tf_train.analysis import votes
-from tf_train.analysis.grid import Grid, joined
+from tf_train.analysis.grid import Grid, counted, evenly_spaced, joined, round_robin
 from tf_train.analysis.pass_at_k import RewardRanking, pass_curve
-from tf_train.analysis.pool import counted, evenly_spaced, round_robin
 from tf_train.analysis.uncertainty import folds, held_out_best, mean_interval, with_bounds
 from tf_train.config.schema import Report
 

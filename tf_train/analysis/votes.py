@@ -8,7 +8,7 @@ import numpy as np
 from tf_train.analysis.columns import starting_with
 from tf_train.analysis.grid import Grid
 from tf_train.grading.grader import RULES
-from tf_train.grading.rules.votes import pooled, unit_apart
+from tf_train.grading.rules.votes import pooled, split_off_unit
 from tf_train.results.schema import IMPORTED
 
 DRAWS = 120_000  # over all problems, for a standard error of 0.0015 at most
@@ -21,7 +21,7 @@ def answer_numbers(grid: Grid) -> np.ndarray:
     numbers = answers.cat.codes.to_numpy(np.int32, copy=True)
     known = answers.cat.categories.astype(str)
     votes = (written.notna() & answers.notna() & (graders.isna() | starting_with(graders, RULES, IMPORTED))).to_numpy()
-    has_unit = written.isin([each for each in written[votes].unique() if unit_apart(str(each))[1]]).to_numpy()
+    has_unit = written.isin([each for each in written[votes].unique() if split_off_unit(str(each))[1]]).to_numpy()
     problems = np.split(np.arange(len(numbers)), np.cumsum(grid.drawn.sum(1))) if has_unit.any() else []
     for own in (each[votes[each]] for each in problems if has_unit[each].any()):
         forms = pooled(*([str(each) for each in column.iloc[own]] for column in (written, answers)))

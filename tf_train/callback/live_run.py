@@ -14,8 +14,8 @@ from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.stored_run import StoredRun
 from tf_train.callback.refusals import check_folders
 from tf_train.callback.starting_model import StartingModel
+from tf_train.checkpoints.lineage import first_difference, losses_in
 from tf_train.checkpoints.locations import Location, locate
-from tf_train.checkpoints.training_log import first_difference, losses_in
 from tf_train.checkpoints.trajectory import Trajectory, select_steps
 from tf_train.config.compose import compose_keywords
 from tf_train.config.schema import Guard
@@ -28,9 +28,9 @@ from tf_train.evaluation.one_training import check_can_hold_sweep
 from tf_train.evaluation.sweep import Sweep
 from tf_train.evaluation.workers.live_pool import LivePool
 from tf_train.pipeline import report
-from tf_train.pipeline.checkpoint_paths import swept_path
 from tf_train.pipeline.evaluate import settle_eval_command
 from tf_train.pipeline.guard import find_stop, guarded_tasks
+from tf_train.pipeline.report import swept_path
 from tf_train.pipeline.scoring import find_tasks
 from tf_train.pipeline.settings.remember import remember_evaluation, remember_report
 from tf_train.pipeline.settings.settle import decided_engine_and_dtype, run_folder

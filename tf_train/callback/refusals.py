@@ -7,11 +7,11 @@ from typing import Any
 from torch.distributed.tensor import DTensor
 from transformers import PreTrainedModel
 
-from tf_train.checkpoints.mends import OLMO3_MENDED_IN, installed_transformers
+from tf_train.checkpoints.transformers_faults import OLMO3_MENDED_IN, installed_transformers
 from tf_train.checkpoints.weights import checked_adapter_config
 from tf_train.config.checks import require
 from tf_train.config.compose import compose_keywords
-from tf_train.config.keys_read import is_read, refuse_unread_keys
+from tf_train.config.keys import is_read, refuse_unread_keys
 from tf_train.config.schema import PER_TASK
 from tf_train.engines.hf.live import LiveModel
 from tf_train.errors import UserError

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from tf_train.checkpoints.checkpoint import Checkpoint
 from tf_train.checkpoints.hub import HubName, cached_config_folder, download_model
-from tf_train.checkpoints.misread import check_readable
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.checkpoints.tensor_names import first_wrapped, without_wrappers
+from tf_train.checkpoints.transformers_faults import check_readable
 from tf_train.checkpoints.weights import fingerprint_weights, is_adapter, tensor_shapes
 from tf_train.data.json_file import read_json
 from tf_train.errors import UserError

@@ -3,16 +3,19 @@
 import json
 import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 from tf_train import atomic
 from tf_train.checkpoints.weights import stamp, tensor_shapes
+from tf_train.config.arguments import command
+from tf_train.data.json_file import read_json_if_present
 from tf_train.errors import UserError
 from tf_train.prompting.renderer import PromptFormat
 from tf_train.run_folder.folder import RunFolder
-from tf_train.run_folder.migration import FORMAT_VERSION
+from tf_train.run_folder.migration import FORMAT_VERSION, migrated_manifest
 
 MANIFEST = "checkpoint.json"
 
@@ -86,3 +89,37 @@ def saved_steps(run: RunFolder) -> list[int]:
     """The steps that are whole, in order. A folder with no manifest does not count."""
     names = (re.fullmatch(r"step_([1-9]\d*)", path.parent.name) for path in run.checkpoints.glob(f"*/{MANIFEST}"))
     return sorted(int(name[1]) for name in names if name)
+
+
+_COARSE_TO_FINE = ("bfloat16", "float16", "float32")
+
+
+def coarser(one: str, other: str) -> str:
+    return min(one, other, key=_COARSE_TO_FINE.index)
+
+
+def dtypes_served(trained: str, blended: str) -> list[str]:
+    """Those in which weights that were saved as `trained` load just as they did when they were blended."""
+    return [dtype for dtype in _COARSE_TO_FINE if coarser(trained, dtype) == blended]
+
+
+def is_misstated(manifest: Mapping[str, Any], dtype: str | None) -> bool:
+    """Whether a blend loses its stated weight to rounding when it is loaded in `dtype`, or with None as stored."""
+    if (manifest.get("kind"), manifest.get("weights")) != ("blend", "full"):
+        return False
+    return (dtype or manifest["dtype"]) not in migrated_manifest(manifest)["serves"]
+
+
+def blend_fault(folder: Path, dtype: str | None = None) -> str | None:
+    """Why a checkpoint must not be presented as the blend that it says it is, with the way out."""
+    if not is_misstated(manifest := read_json_if_present(folder / MANIFEST), dtype):
+        return None
+    run = RunFolder(folder.resolve().parent.parent)
+    if (origin := run.state_file.read()[1].training.origin) and origin.step == manifest["step"]:
+        return None  # a branch has trained on from these very weights, and states no share of them
+    again = command("run", *[f"eval.dtype={dtype}"] * bool(dtype), out=run.path)
+    stated = "average" if manifest.get("averaged") else f"blend of {manifest['weight']:g}"
+    return (
+        f"{folder} is not the {stated} that it says{f' in {dtype}' if dtype else ''}, because "
+        f"rounding changes how much of the update it keeps. {again} writes it again."
+    )

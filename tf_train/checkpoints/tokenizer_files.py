@@ -1,15 +1,15 @@
 """A folder's vocabulary, chat template and stop tokens, straight from its files. No tokenizer is loaded."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from tf_train.data.json_file import read_json_if_present
+from tf_train.data.json_file import read_json, read_json_if_present
 from tf_train.digest import fingerprint
 from tf_train.errors import UserError
-from tf_train.prompting.renderer import PromptFormat, declared_stop_tokens
+from tf_train.prompting.renderer import GENERATION_CONFIG, PromptFormat, declared_stop_tokens
 
 
 def has_tokenizer(folder: Path) -> bool:
@@ -67,3 +67,18 @@ def _tokens_in(content: bytes) -> dict[str, int]:
     listed = tokenizer["model"]["vocab"]
     tokens = listed if isinstance(listed, dict) else {token: number for number, (token, _) in enumerate(listed)}
     return tokens | {each["content"]: each["id"] for each in tokenizer.get("added_tokens", [])}
+
+
+def write_generation_config(folder: Path, sources: Sequence[Path], taught: Iterable[int]) -> None:
+    """The first source's settings. It stops at the tokens that were `taught`, and wherever any source does.
+
+    `folder` holds a saved model, whose own file serves where that source has none.
+    """
+    existing = [path for each in (sources[0], folder) if (path := each / GENERATION_CONFIG).exists()]
+    settings = read_json(existing[0]) if existing else {}
+    declared = [token for source in sources for token in declared_stop_tokens(source)]
+    stops = list(dict.fromkeys([*declared, *taught]))
+    if stops not in ([], [settings.get("eos_token_id")], settings.get("eos_token_id")):
+        settings["eos_token_id"] = stops
+        settings.pop("_from_model_config", None)  # that would mark the file as a mere copy of config.json
+    (folder / GENERATION_CONFIG).write_text(json.dumps(settings, indent=2) + "\n")

@@ -5,15 +5,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tf_train.checkpoints.blends import blend_fault
-from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.checkpoints.checkpoint import Checkpoint, blend_fault
 from tf_train.checkpoints.hub import FailedDownload
 from tf_train.checkpoints.layouts import Layout
 from tf_train.checkpoints.lineage import check_descent, check_same_kind, manifest_of, other_base
 from tf_train.checkpoints.locations import Location, is_path
-from tf_train.checkpoints.misread import check_readable
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tokenizer_files import own_format
+from tf_train.checkpoints.transformers_faults import check_readable
 from tf_train.checkpoints.weights import fingerprint_of, stamp
 from tf_train.config.arguments import argument
 from tf_train.data.hub_errors import HubUnavailable

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tf_train.cli.help import COMMANDS, command_help, overview
 from tf_train.config.compose import compose_config
-from tf_train.config.keys_read import GENERATING, KEYS_READ, refuse_unread_keys
+from tf_train.config.keys import GENERATING, KEYS_READ, refuse_unread_keys
 from tf_train.errors import RunError, UserError, did_you_mean
 from tf_train.pipeline.commands import run_command
 from tf_train.runtime import stop_request

@@ -3,8 +3,7 @@
 import textwrap
 from typing import NamedTuple
 
-from tf_train.config.keys import walk
-from tf_train.config.keys_read import GENERATING, KEYS_READ, is_read
+from tf_train.config.keys import GENERATING, KEYS_READ, is_read, walk
 from tf_train.config.schema import Config
 
 _TRAIN = """study=sft model=HuggingFaceTB/SmolLM2-135M-Instruct train.data=gsm8k \\

@@ -7,7 +7,7 @@ from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
-from tf_train.config.keys_read import PASSED_ON_BY_DOCTOR
+from tf_train.config.keys import PASSED_ON_BY_DOCTOR
 from tf_train.config.schema import Config
 from tf_train.doctor.trial import Trial
 from tf_train.engines.resources import WorkerResources

@@ -82,7 +82,7 @@ class EngineSpec:
     adapter_rank: int = 0
     options: Mapping[str, Any] = field(default_factory=dict)
     tokenizer: Path | None = None  # the checkpoints', where prompts are in that and not in the base's
-    workers_a_node: int = 1
+    workers_per_node: int = 1
     live: "LiveModel | None" = None  # in a trainer's process: its tensors serve in place of those in the files
     # A failed probe turns one of these off.
     reloads: bool = True  # other full weights are swapped into a running engine

@@ -78,7 +78,7 @@ class WorkerResources:
         return self.reserved if self.machine.gpus else 0
 
     @property
-    def workers_a_node(self) -> int:
+    def workers_per_node(self) -> int:
         return math.ceil(self.workers / self.machine.nodes)
 
     @property
@@ -89,7 +89,7 @@ class WorkerResources:
     def needs(self) -> Needs:
         vllm = self.engine == "vllm"
         return Needs(
-            gpus=self.workers_a_node * self.gpus,
+            gpus=self.workers_per_node * self.gpus,
             nccl=vllm and self.gpus > 1,
             bfloat16=self.dtype == "bfloat16",
             vllm_dtype=self.dtype if vllm else None,
@@ -117,7 +117,7 @@ class WorkerResources:
         return MemoryEstimate("inference", needed, int(USABLE_SHARE * gpu_bytes), [cure])
 
     def left_for_training(self) -> Machine:
-        machine, taken = self.machine, self.workers_a_node * self.reserved
+        machine, taken = self.machine, self.workers_per_node * self.reserved
         if taken >= (machine.gpus or machine.ray_gpus) > 0:
             raise UserError(f"eval.watch sets {taken} GPUs aside on a node, which leaves none for training.")
         return replace(machine, gpus=max(0, machine.gpus - taken), ray_gpus=max(0, machine.ray_gpus - taken))

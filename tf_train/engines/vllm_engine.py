@@ -20,7 +20,7 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.transformers_utils.config import get_config
 
 from tf_train.checkpoints.checkpoint import Checkpoint
-from tf_train.checkpoints.mends import mend_transformers
+from tf_train.checkpoints.transformers_faults import mend_transformers
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, tensor_shapes
 from tf_train.data.json_file import read_json
 from tf_train.engines.added_tokens import EngineTokenizer

@@ -8,8 +8,8 @@ from typing import Any
 
 from tf_train import atomic
 from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.checkpoints.lineage import first_difference, thinned
 from tf_train.checkpoints.model_under_test import ModelUnderTest
-from tf_train.checkpoints.training_log import first_difference, thinned
 from tf_train.checkpoints.weights import copy_small_files
 from tf_train.config.schema import Eval
 from tf_train.data.sources import names_a_file

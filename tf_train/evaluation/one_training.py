@@ -6,6 +6,7 @@ from itertools import pairwise
 from math import inf
 
 from tf_train.checkpoints.checkpoint import Checkpoint, saved_steps
+from tf_train.checkpoints.lineage import first_difference, logged_losses, longest_log
 from tf_train.checkpoints.locations import (
     Entries,
     Location,
@@ -16,7 +17,6 @@ from tf_train.checkpoints.locations import (
     locate_named,
 )
 from tf_train.checkpoints.model_under_test import ModelUnderTest
-from tf_train.checkpoints.training_log import first_difference, logged_losses, longest_log
 from tf_train.checkpoints.trajectory import Trajectory
 from tf_train.errors import UserError
 from tf_train.results.store import stored_weights

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import cast
 
 from tf_train.checkpoints.checkpoint import Checkpoint
+from tf_train.checkpoints.lineage import longest_log
 from tf_train.checkpoints.locations import Entries, source_run
-from tf_train.checkpoints.training_log import longest_log
 from tf_train.checkpoints.trajectory import Trajectory
 from tf_train.evaluation import history
 from tf_train.evaluation.base_cache import BaseCache

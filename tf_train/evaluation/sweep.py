@@ -29,7 +29,7 @@ from tf_train.results.schema import BASE_SAMPLES, DRIFT_LIKELIHOODS, DRIFT_RESPO
 from tf_train.results.store import OutcomeStore, stored_weights
 from tf_train.run_folder.folder import RunFolder
 from tf_train.run_folder.state import PhaseRecord
-from tf_train.tasks.abilities.members import hardly_had
+from tf_train.tasks.abilities.members import abilities_the_base_lacks
 from tf_train.tasks.known_faults import model_kind
 from tf_train.tasks.measurements import PreparedTask, prepare_measurements
 from tf_train.tasks.measurements.ability import Ability
@@ -308,7 +308,7 @@ class Sweep:
     def _leave_out_lacking(self, abilities: Sequence[Ability]) -> None:
         """No checkpoint is asked for an ability that the base hardly has."""
         names = [each.name for each in abilities]
-        lacking = hardly_had(OutcomeStore(self.folder).load([*IDENTITY, "correct"], names, [0]))
+        lacking = abilities_the_base_lacks(OutcomeStore(self.folder).load([*IDENTITY, "correct"], names, [0]))
         for each in abilities:
             self._untried.remove(each)
             if each.name in lacking:

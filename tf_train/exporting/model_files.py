@@ -14,8 +14,7 @@ from typing import Any
 import torch
 from torch.nn.functional import pad
 
-from tf_train.checkpoints.generation_config import write_generation_config
-from tf_train.checkpoints.tokenizer_files import chat_template
+from tf_train.checkpoints.tokenizer_files import chat_template, write_generation_config
 from tf_train.checkpoints.weights import PROCESSOR_FILES, stored_dtype
 from tf_train.data.json_file import read_json
 from tf_train.engines.hf.adapters import merged, tie_if_equal

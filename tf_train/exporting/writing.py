@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import psutil
 
+from tf_train.exporting.card import Evidence, check_sentence, model_card
 from tf_train.exporting.destination import CARD, Destination, ExportRecord, WrittenModel, describe_distance
-from tf_train.exporting.evidence import Evidence, check_sentence, model_card
 from tf_train.exporting.original import note_original
 from tf_train.exporting.source import ExportSource
 from tf_train.run_folder.state import TrainingState

@@ -38,7 +38,7 @@ from tf_train.grading.rules.quantities import (
     units_conflict,
 )
 from tf_train.grading.rules.structured import json_form, sql_form, stated_json, stated_sql
-from tf_train.grading.rules.votes import unit_apart
+from tf_train.grading.rules.votes import split_off_unit
 from tf_train.prompting.responses import after_thought
 
 RULES = "rules-"
@@ -160,7 +160,7 @@ def canonical_formula(answer: str) -> str:
         return number_text(number)
     if letter := verbal.LETTER.fullmatch(without_text_commands(answer)):
         return verbal.latin_letter(letter[1])
-    value, unit = unit_apart(answer)
+    value, unit = split_off_unit(answer)
     if value != answer:
         return canonical_formula(value) + ("" if unit in _UNITS_LEFT_OUT else f" {unit}")
     formula = _with_noun_as_text(plain_notation(answer))

@@ -40,7 +40,7 @@ class RewardEncoder:
     def reward_input(self, problem: str, response: str) -> RewardInput | None:
         """None if it is too long. A reasoning model's thought is left out, where it ends."""
         renderer, said = self._renderer, after_thought(response)
-        problem, said = renderer.as_data(problem), renderer.as_data(response if said is None else said)
+        problem, said = map(renderer.escape_special_tokens, (problem, response if said is None else said))
         if self.by_steps:
             steps = re.split(r"\n\s*\n", said.replace(_STEP_TAG, "< extra_0>"))
             said = "".join(step.strip() + _STEP_TAG for step in steps if step.strip())

@@ -12,7 +12,7 @@ from tf_train.analysis.stored_run import StoredRun
 from tf_train.checkpoints.checkpoint import MANIFEST
 from tf_train.checkpoints.locations import Location, locate, locate_named, source_run
 from tf_train.config.compose import Request
-from tf_train.config.keys_read import JUDGING_ALONE, is_read
+from tf_train.config.keys import JUDGING_ALONE, is_read
 from tf_train.config.per_task import settings_for
 from tf_train.config.schema import ABILITIES, ABILITY_TASKS, Config, Eval
 from tf_train.data.json_file import read_json_if_present

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from tf_train.config.compose import Request
-from tf_train.config.keys_read import KEYS_READ, refuse_unread_keys
+from tf_train.config.keys import KEYS_READ, refuse_unread_keys
 from tf_train.config.stages import TrainingConfig
 from tf_train.engines.registry import check_engine
 from tf_train.errors import RunError, UserError, disk_full_message, unwritable_message

@@ -15,8 +15,8 @@ from tf_train.config.compose import Request
 from tf_train.config.schema import Export, Report
 from tf_train.config.stages import SweepConfig
 from tf_train.errors import RunError, UserError, did_you_mean
+from tf_train.exporting.card import Evidence
 from tf_train.exporting.destination import Destination, export_folder
-from tf_train.exporting.evidence import Evidence
 from tf_train.exporting.source import ExportSource, missing_step
 from tf_train.exporting.writing import write_export
 from tf_train.pipeline.commands import ShowReport

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pandas as pd
 
-from tf_train.analysis.advice_tables import failures
+from tf_train.analysis.advice import failures
 from tf_train.analysis.change import FAIL
-from tf_train.analysis.guard import first_alarm
+from tf_train.analysis.early_stopping import first_alarm
 from tf_train.analysis.run_series import RunSeries
 from tf_train.analysis.stored_run import StoredRun
 from tf_train.checkpoints.checkpoint import saved_steps, step_folder

@@ -7,9 +7,9 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from tf_train.analysis.blend_search import is_cure
 from tf_train.analysis.change import PASS
-from tf_train.analysis.recipes import seed_of
+from tf_train.analysis.early_stopping import is_cure
+from tf_train.analysis.remedies import seed_of
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.checkpoints.base_model import BaseModel
 from tf_train.checkpoints.locations import locate

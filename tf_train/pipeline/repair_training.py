@@ -18,7 +18,7 @@ from tf_train.data.conversations import Message
 from tf_train.digest import fingerprint
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError
-from tf_train.evaluation.workers.scoring_job import ScoringJob
+from tf_train.evaluation.workers.dispatch import ScoringJob
 from tf_train.pipeline.settings.settle import stored_config
 from tf_train.prompting.renderer import Renderer
 from tf_train.prompting.requests import Decoding, Prompt

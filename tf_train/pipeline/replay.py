@@ -9,7 +9,7 @@ from tf_train.config.arguments import argument
 from tf_train.config.schema import Eval
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError
-from tf_train.evaluation.workers.scoring_job import ScoringJob
+from tf_train.evaluation.workers.dispatch import ScoringJob
 from tf_train.exporting.original import original_model
 from tf_train.prompting.renderer import Renderer
 from tf_train.run_folder.folder import RunFolder

@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.checkpoints.checkpoint import saved_steps
+from tf_train.checkpoints.hub import HubName
+from tf_train.checkpoints.locations import is_path, locate
 from tf_train.config.checks import require
 from tf_train.config.compose import Request
 from tf_train.config.schema import Config, Report
 from tf_train.errors import UserError
-from tf_train.pipeline.checkpoint_paths import swept_path
 from tf_train.pipeline.commands import ShowReport
 from tf_train.pipeline.settings.remember import remember_report
 from tf_train.pipeline.settings.settle import settle_report, stored_config
@@ -23,6 +25,26 @@ from tf_train.report.writing import draw, update_tables, write_findings, write_r
 from tf_train.run_folder.folder import RunFolder
 from tf_train.terminal import say, warn
 from tf_train.training import checkpoint_commit
+
+
+def swept_path(run: RunFolder, step: int) -> str:
+    """A folder, or a hub id at the commit that was scored. Empty where the checkpoint is no longer found."""
+    for name, pin in run.state.evaluation.sweep.commits.items():
+        if pin.step == step:
+            return str(HubName(HubName.of(name).repo, pin.commit))
+    if earlier := run.state.evaluation.sweep.earlier_checkpoints.get(step):
+        return earlier if Path(earlier).exists() else ""
+    entries = run.state.checkpoints
+    if not isinstance(entries, Mapping):
+        listed = [entries] if isinstance(entries, str) else entries
+        on_hub = [entry for entry in listed if not is_path(entry)]
+        lists_revisions = len(on_hub) == len(listed) or any(set(entry) & set("*?[") for entry in on_hub)
+        if lists_revisions:
+            return ""
+    with suppress(UserError, OSError):
+        return str(locate(entries, run, may_be_empty=True).get(step, ""))
+    return ""
+
 
 _NO_KEYS = Request(Config(), set())
 

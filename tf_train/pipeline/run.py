@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from tf_train.analysis.blend_search import next_weight
+from tf_train.analysis.early_stopping import next_weight
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.config.compose import Request
-from tf_train.config.keys_read import TRAINING_ALONE, TRAINING_WITH_TASKS, refuse_unread_keys
+from tf_train.config.keys import TRAINING_ALONE, TRAINING_WITH_TASKS, refuse_unread_keys
 from tf_train.errors import RunError, UserError, error_type
 from tf_train.evaluation.sweep import Sweep, level_engine_versions
 from tf_train.evaluation.workers.pool import WorkerPool
 from tf_train.pipeline import dry_run, guard, report
 from tf_train.pipeline.commands import ShowReport
-from tf_train.pipeline.concurrent_eval import scoring_while_training
 from tf_train.pipeline.prepared_study import (
     BatchOfRuns,
     PreparedRun,
@@ -26,6 +25,7 @@ from tf_train.pipeline.prepared_study import (
 from tf_train.pipeline.scoring import Scoring, finish_scoring, run_sweep
 from tf_train.pipeline.settings.remember import remember_other_runs, remember_training
 from tf_train.pipeline.until_decided import score_until_decided
+from tf_train.pipeline.while_training import scoring_while_training
 from tf_train.run_folder.folder import RunFolder
 from tf_train.runtime import stop_request
 from tf_train.terminal import say, step_list, warn

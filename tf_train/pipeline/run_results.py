@@ -25,8 +25,7 @@ from tf_train.pipeline.settings.settle import settle_report
 from tf_train.report.report_text import ReportText
 from tf_train.report.tables import TABLES
 from tf_train.results.store import OutcomeStore
-from tf_train.run_folder.folder import RunFolder
-from tf_train.run_folder.state_file import DamagedState
+from tf_train.run_folder.folder import DamagedState, RunFolder
 from tf_train.terminal import printable, step_list
 
 if TYPE_CHECKING:

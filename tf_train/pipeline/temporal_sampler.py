@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from tf_train.checkpoints.locations import source_run
 from tf_train.config.compose import compose_keywords
-from tf_train.config.keys_read import KEYS_READ, refuse_unread_keys
+from tf_train.config.keys import KEYS_READ, refuse_unread_keys
 from tf_train.config.schema import Sample
 from tf_train.config.stages import SamplingConfig
 from tf_train.data.conversations import as_plain_text, read_turns

@@ -172,7 +172,7 @@ class Renderer:
     def warn_once(self, warning: str) -> None:
         self._template.warn_once(warning)
 
-    def as_data(self, text: str) -> str:
+    def escape_special_tokens(self, text: str) -> str:
         """With a space in anything that spells a special token, which could otherwise end the turn that quotes it."""
         for token in special_tokens(self.tokenizer).values():
             text = text.replace(token, f"{token[0]} {token[1:]}")

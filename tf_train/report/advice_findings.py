@@ -3,8 +3,15 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from tf_train.analysis.advice import GAIN_TO_KEEP, Advice, Candidate, lacking_abilities, not_checked, unreached
-from tf_train.analysis.advice_tables import what_was_checked
+from tf_train.analysis.advice import (
+    GAIN_TO_KEEP,
+    Advice,
+    Candidate,
+    lacking_abilities,
+    not_checked,
+    unreached,
+    what_was_checked,
+)
 from tf_train.analysis.change import CUT_OFF, FAIL, INCONCLUSIVE, LOST, RECALIBRATED, Change
 from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.run_analysis import RunAnalysis

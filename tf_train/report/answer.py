@@ -7,10 +7,10 @@ from typing import Any
 from tf_train.analysis.causes import UNKNOWN
 from tf_train.analysis.change import FAIL, GAINED, HELD, LOST, NOT_TESTED, PASS, RECALIBRATED, TOO_CLOSE
 from tf_train.analysis.comparison import Comparison
+from tf_train.analysis.losses import FELL_AND_RECOVERED, FELL_FROM_A_PEAK, NO_TAKEOVER, TaskSummary
 from tf_train.analysis.remedies import PLAIN
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.series import ACCURACY
-from tf_train.analysis.task_summary import FELL_AND_RECOVERED, FELL_FROM_A_PEAK, NO_TAKEOVER, TaskSummary
 from tf_train.report.advice_findings import ScoringOf, status_and_advice
 from tf_train.report.describe import describe, value
 from tf_train.report.findings import continual_findings

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 
-from tf_train.analysis.advice import Advice
-from tf_train.analysis.advice_tables import failures
+from tf_train.analysis.advice import Advice, failures
 from tf_train.analysis.change import FAIL, GAINED, INCONCLUSIVE, LOST, NOT_TESTED, PASS, RECALIBRATED, Change
 from tf_train.analysis.run_series import Checks
 from tf_train.analysis.series import ACCURACY, LIKELIHOOD, Series

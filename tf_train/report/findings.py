@@ -10,7 +10,7 @@ import pandas as pd
 from tf_train.analysis.causes import UNKNOWN
 from tf_train.analysis.change import GAINED, HELD, LOST, NOT_TESTED, RECALIBRATED, TOO_CLOSE, Change
 from tf_train.analysis.comparison import Comparison
-from tf_train.analysis.recovery import RECOVERED_SHARE
+from tf_train.analysis.phases import RECOVERED_SHARE
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.series import ACCURACY, DIVERSITY, FIRST_TOKEN_KL, KL, LEAD, LIKELIHOOD, TAKEOVER
 from tf_train.report.describe import describe, way_to_decide

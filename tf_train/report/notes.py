@@ -6,14 +6,13 @@ from itertools import chain, groupby
 
 import pandas as pd
 
+from tf_train.analysis.accuracy import MMLU, MMLU_SUBJECTS
 from tf_train.analysis.early_stopping import undecided
-from tf_train.analysis.grid import Grid
-from tf_train.analysis.pool import counted
+from tf_train.analysis.grid import Grid, counted
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.series import TAKEOVER
 from tf_train.analysis.temporal import missing_rewards
 from tf_train.analysis.uncertainty import EARLY_LEVEL
-from tf_train.analysis.whole_scores import MMLU, MMLU_SUBJECTS
 from tf_train.config.arguments import command
 from tf_train.config.schema import ABILITY_TASKS
 from tf_train.grading.custom import RIGHT_FROM

@@ -8,13 +8,12 @@ from collections.abc import Callable
 import pandas as pd
 
 from tf_train.analysis.accuracy import lead_table
-from tf_train.analysis.advice_tables import check_table
+from tf_train.analysis.advice import check_table
 from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.forgetting import transition_table
 from tf_train.analysis.grid import Grid, joined
-from tf_train.analysis.losses import loss_table
-from tf_train.analysis.task_summary import summary_table
-from tf_train.analysis.turns import turn_table
+from tf_train.analysis.losses import loss_table, summary_table
+from tf_train.analysis.phases import turn_table
 
 Table = Callable[[Comparison], pd.DataFrame]
 

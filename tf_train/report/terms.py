@@ -3,7 +3,7 @@
 import re
 
 from tf_train.analysis.change import FAIL, GAINED, HELD, INCONCLUSIVE, LOST, NOT_TESTED, PASS, RECALIBRATED, TOO_CLOSE
-from tf_train.analysis.task_summary import FELL_AND_RECOVERED, FELL_FROM_A_PEAK
+from tf_train.analysis.losses import FELL_AND_RECOVERED, FELL_FROM_A_PEAK
 
 MEANINGS = {
     GAINED: "A test shows that the task is better at the later step.",

@@ -12,8 +12,8 @@ import pandas as pd
 from tf_train.analysis.advice import GAIN_TO_KEEP
 from tf_train.analysis.change import Change
 from tf_train.analysis.comparison import Comparison
+from tf_train.analysis.grid import evenly_spaced
 from tf_train.analysis.phases import VERDICTS
-from tf_train.analysis.pool import evenly_spaced
 from tf_train.analysis.remedies import Remedies
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.series import FIRST_TOKEN_KL, KL, LIKELIHOOD, TAKEOVER, Series

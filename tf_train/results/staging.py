@@ -13,9 +13,8 @@ from typing import TypeVar
 
 from tf_train import atomic
 from tf_train.errors import UserError
-from tf_train.run_folder.folder import RunFolder
+from tf_train.run_folder.folder import DamagedState, RunFolder
 from tf_train.run_folder.state import ImportState
-from tf_train.run_folder.state_file import DamagedState
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ Likelihoods and drift are stored in the same way, each in a folder of its own.
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tf_train import atomic
-from tf_train.errors import UserError, first_line
+from tf_train.errors import UserError, did_you_mean, first_line
 from tf_train.results.schema import IDENTITY, OUTCOMES, SCHEMA, SCORES, STORES, VERSION_KEY, StoreLayout
 from tf_train.results.staging import (
     between_imports,
@@ -295,3 +295,31 @@ def load_scores(run: RunFolder) -> pd.DataFrame:
     path = current_scores_file(run)
     with _naming_damage(path, "and import its source again"):
         return (pq.read_table(path, schema=SCORES) if path.exists() else SCORES.empty_table()).to_pandas()
+
+
+_MOST_LISTED = 40
+
+
+def load_selected(store: OutcomeStore, columns: Any, tasks: Any, steps: Any) -> pd.DataFrame:
+    """What a user asks for by name. Each is one value, several, or None for all."""
+    columns = _checked("column", columns, SCHEMA.names)
+    if tasks is not None or steps is not None:
+        present = store.distinct(["task", "step"])
+        tasks = _checked("task", tasks, sorted({task for task, _ in present}))
+        steps = _checked("step", steps, sorted({step for _, step in present}))
+    if columns is None:
+        return store.load(None, tasks, steps)
+    return store.load(list(dict.fromkeys([*IDENTITY, *columns])), tasks, steps)[columns]
+
+
+def _checked(kind: str, given: Any, known: Collection[Any]) -> list[Any] | None:
+    if given is None:
+        return None
+    wanted = list(dict.fromkeys(given)) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for each in wanted:
+        if each not in known:
+            names = [str(name) for name in known]
+            listed = ", ".join(names[:_MOST_LISTED]) + (", ..." if len(names) > _MOST_LISTED else "")
+            hint = "" if kind == "step" else did_you_mean(str(each), names)
+            raise UserError(f"the outcomes have no {kind} {each!r}.{hint} They have: {listed or 'none'}.")
+    return wanted

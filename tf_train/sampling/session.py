@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from tf_train.analysis.pool import round_robin, thinned
+from tf_train.analysis.grid import round_robin, thinned
 from tf_train.checkpoints.base_model import find_model
 from tf_train.checkpoints.checkpoint import MANIFEST, Checkpoint
 from tf_train.checkpoints.lineage import readable_layouts

@@ -43,7 +43,7 @@ def mended_identity(fingerprint: str, folder: Path) -> str:
     return f"{fingerprint}-mended" if model_kind(folder) in (*_MISCOMPUTED_KINDS, *_MISREAD_KINDS) else fingerprint
 
 
-def kind_of_run(run: RunFolder) -> str:
+def model_type_of_run(run: RunFolder) -> str:
     """Empty where its base model is not on this machine."""
     if not (base := run.state.base):
         return model_kind(run.tokenizer)

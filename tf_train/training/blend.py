@@ -13,10 +13,9 @@ from safetensors.torch import load_file, save_file
 
 from tf_train import atomic
 from tf_train.checkpoints.base_model import BaseModel
-from tf_train.checkpoints.blends import coarser, dtypes_served
-from tf_train.checkpoints.checkpoint import MANIFEST, step_folder, write_manifest
-from tf_train.checkpoints.generation_config import write_generation_config
+from tf_train.checkpoints.checkpoint import MANIFEST, coarser, dtypes_served, step_folder, write_manifest
 from tf_train.checkpoints.model_size import count_experts
+from tf_train.checkpoints.tokenizer_files import write_generation_config
 from tf_train.checkpoints.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter
 from tf_train.data.json_file import read_json
 from tf_train.digest import derive_seed

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from tf_train import atomic
 from tf_train.checkpoints.base_model import BaseModel
-from tf_train.checkpoints.blends import blend_fault
-from tf_train.checkpoints.checkpoint import MANIFEST, Checkpoint, saved_steps, step_folder
+from tf_train.checkpoints.checkpoint import MANIFEST, Checkpoint, blend_fault, saved_steps, step_folder
 from tf_train.checkpoints.lineage import named_base
 from tf_train.checkpoints.locations import Location, locate_named
 from tf_train.checkpoints.model_size import DTYPE_BYTES, ModelSize

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from tf_train.checkpoints.base_model import BaseModel
 from tf_train.checkpoints.checkpoint import Checkpoint, write_manifest
-from tf_train.checkpoints.generation_config import write_generation_config
 from tf_train.checkpoints.layouts import Layout
 from tf_train.checkpoints.locations import Location
 from tf_train.checkpoints.model_under_test import ModelUnderTest
 from tf_train.checkpoints.tensor_names import has_vision_variant
+from tf_train.checkpoints.tokenizer_files import write_generation_config
 from tf_train.checkpoints.trajectory import Trajectory
 from tf_train.checkpoints.weights import (
     ADAPTER_CONFIG,

@@ -5,8 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from tf_train.checkpoints.base_model import BaseModel, check_architecture, check_same_base, record_base, resolve_base
-from tf_train.checkpoints.blends import is_misstated
-from tf_train.checkpoints.checkpoint import MANIFEST, saved_steps, step_folder
+from tf_train.checkpoints.checkpoint import MANIFEST, is_misstated, saved_steps, step_folder
 from tf_train.checkpoints.locations import Location
 from tf_train.checkpoints.model_size import ModelSize
 from tf_train.config.checks import require

@@ -99,7 +99,7 @@ class Cache:
             keys[slot, :, place], values[slot, :, place] = key[node].float(), value[node]
 
         with self._held.applying([(lora, slice(None))]):
-            logits = tree.run(self._model, [tree.paths[p][-1] for p in prompts], self._held.shared_start(lora), keep)
+            logits = tree.run(self._model, [tree.paths[p][-1] for p in prompts], self._held.cached_prefix(lora), keep)
         for prompt, first in zip(prompts, logits, strict=True):
             self._first_logits[slots[prompt]], self._lengths[slots[prompt]] = first.clone(), len(prompt)
         self.slots |= {CachedPrompt(lora, prompt): slot for prompt, slot in slots.items()}

@@ -98,7 +98,7 @@ class TransformersEngine:
         model = self._held.model
         if job.decoding:
             return plain.generate(model, self._tokenizer, job.requests, job.decoding)
-        start = self._held.shared_start(self._held.lora(job.checkpoint)) if self._may_pack(job) else None
+        start = self._held.cached_prefix(self._held.lora(job.checkpoint)) if self._may_pack(job) else None
         if job.has_passages:
             return passages.score(model, job.requests, start)
         return prefix_tree.score(model, job.requests, start) if start else plain.score(model, job.requests)

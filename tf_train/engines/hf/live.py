@@ -17,8 +17,8 @@ from safetensors import safe_open
 from transformers import AutoConfig
 from transformers.initialization import no_init_weights
 
-from tf_train.checkpoints.mends import mend_transformers
 from tf_train.checkpoints.tensor_names import PEFT_PREFIX, without_wrappers
+from tf_train.checkpoints.transformers_faults import mend_transformers
 from tf_train.checkpoints.weights import tensor_shapes, weight_files
 from tf_train.engines.hf.loading import is_quantized, load_model, model_class
 

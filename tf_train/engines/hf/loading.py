@@ -8,9 +8,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING, CONFIG_MAPPING_NAMES
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
-from tf_train.checkpoints.mends import mend_transformers
-from tf_train.checkpoints.misread import version_hint
 from tf_train.checkpoints.tensor_names import is_tower
+from tf_train.checkpoints.transformers_faults import mend_transformers, version_hint
 from tf_train.data.json_file import read_json
 from tf_train.engines.quantization import check_quantization
 from tf_train.errors import UserError

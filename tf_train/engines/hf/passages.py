@@ -8,14 +8,14 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from tf_train.engines.hf.batching import Work, longest_first, right_padded
-from tf_train.engines.hf.prefix_tree import TOKENS_PER_PASS, PrefixTree, SharedStart, in_tree_order
+from tf_train.engines.hf.prefix_tree import TOKENS_PER_PASS, CachedPrefix, PrefixTree, in_tree_order
 from tf_train.prompting.requests import Passage, PassageScore, shared_prefix_length
 
 _LOGITS_AT_ONCE = {"cpu": 256, "cuda": 1024}
 _REDUCED_AT_ONCE = {"cpu": 8, "cuda": 1024}  # on a CPU, so few stay in its cache through all the passes
 
 
-def score(model: Any, passages: Sequence[Passage], start: SharedStart | None) -> Work[list[PassageScore]]:
+def score(model: Any, passages: Sequence[Passage], start: CachedPrefix | None) -> Work[list[PassageScore]]:
     """Short passages share their start, such as a system prompt. Long ones go through the model's own attention.
 
     So do all passages if `start` is None, as it is for a model that cannot be packed.
@@ -59,7 +59,7 @@ class _OutputLayer:
         return self._layer.register_forward_pre_hook(lambda _, inputs: (change(inputs[0]),))
 
 
-def _hidden_states(model: Any, start: SharedStart | None, output: _OutputLayer, batch: list[Passage]) -> torch.Tensor:
+def _hidden_states(model: Any, start: CachedPrefix | None, output: _OutputLayer, batch: list[Passage]) -> torch.Tensor:
     """The one before each token that is scored."""
     if start:
         tree = PrefixTree(each.read for each in batch)
@@ -70,7 +70,7 @@ def _hidden_states(model: Any, start: SharedStart | None, output: _OutputLayer, 
 
 
 @torch.inference_mode()
-def _score_batch(model: Any, start: SharedStart | None, batch: list[Passage]) -> Work[list[PassageScore]]:
+def _score_batch(model: Any, start: CachedPrefix | None, batch: list[Passage]) -> Work[list[PassageScore]]:
     yield
     output, device = _OutputLayer(model), model.device.type
     states = _hidden_states(model, start, output, batch)

@@ -26,7 +26,7 @@ Scored = TypeVar("Scored", bound=Continuation)
 
 
 @dataclass
-class SharedStart:
+class CachedPrefix:
     """Of one checkpoint: some first tokens, and each layer's keys and values for them, as (tokens, heads, size)."""
 
     tokens: Tokens = ()
@@ -56,7 +56,7 @@ class PrefixTree:
         self,
         model: Any,
         wanted: Sequence[int],
-        start: SharedStart,
+        start: CachedPrefix,
         keep: Callable[[int, torch.Tensor, torch.Tensor], None] | None = None,
     ) -> torch.Tensor:
         """The logits after the `wanted` nodes. `keep` gets each layer's keys and values of all nodes."""
@@ -124,7 +124,7 @@ class _TreeAttention:
         return output
 
 
-def score(model: Any, continuations: Sequence[Continuation], start: SharedStart) -> Work[list[float]]:
+def score(model: Any, continuations: Sequence[Continuation], start: CachedPrefix) -> Work[list[float]]:
     # A pass may cut a question off from its choices, and the next then reads that question again.
     budget = max(TOKENS_PER_PASS[model.device.type], 2 * max(len(each.read) for each in continuations))
     return in_tree_order(continuations, budget, partial(_score_batch, model, start))
@@ -142,7 +142,7 @@ def new_tokens(ordered: Sequence[Tokens]) -> list[int]:
 
 
 @torch.inference_mode()
-def _score_batch(model: Any, start: SharedStart, batch: list[Continuation]) -> Work[list[float]]:
+def _score_batch(model: Any, start: CachedPrefix, batch: list[Continuation]) -> Work[list[float]]:
     yield
     device = model.device
     tree = PrefixTree(each.read for each in batch)

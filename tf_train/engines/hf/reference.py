@@ -81,7 +81,7 @@ def _check_possible(folder: Path, spec: EngineSpec) -> None:
     if config.get("quantization_config"):
         raise NoReference("it is quantised, and each library rounds such a model in its own way")
     needed = ModelSize.of_folder(folder).weights * DTYPE_BYTES[spec.dtype]
-    if not spec.live and needed * spec.workers_a_node > available_memory():
+    if not spec.live and needed * spec.workers_per_node > available_memory():
         raise NoReference("the node's memory has no room for a second copy of it")
 
 

@@ -19,7 +19,7 @@ from tf_train.engines.hf.live import unshare
 from tf_train.engines.hf.loading import architecture, is_quantized, load_model
 from tf_train.engines.hf.mixed_lora import Lora, Shares, mixing
 from tf_train.engines.hf.packing import PACKABLE
-from tf_train.engines.hf.prefix_tree import SharedStart
+from tf_train.engines.hf.prefix_tree import CachedPrefix
 from tf_train.engines.interface import EngineSpec
 
 
@@ -36,7 +36,7 @@ class SwappableModel:
         self._loras = WeakValueDictionary[str, Lora]()  # each lasts as long as its jobs, or until the next is read
         self._newest: Lora | None = None  # which this keeps alive
         self._merged: Lora | None = None
-        self._starts = WeakKeyDictionary[Lora | SwappableModel, SharedStart]()
+        self._starts = WeakKeyDictionary[Lora | SwappableModel, CachedPrefix]()
 
     @property
     def _is_bare_base(self) -> bool:
@@ -58,8 +58,8 @@ class SwappableModel:
         """What must be applied for a checkpoint that the model `serves`."""
         return self._loras.get(checkpoint.weights)
 
-    def shared_start(self, lora: Lora | None) -> SharedStart:
-        return self._starts.setdefault(lora or self, SharedStart())
+    def cached_prefix(self, lora: Lora | None) -> CachedPrefix:
+        return self._starts.setdefault(lora or self, CachedPrefix())
 
     def switch(self, checkpoint: Checkpoint) -> None:
         self._weights = self._newest = self._merged = None

@@ -9,7 +9,7 @@ from tf_train.checkpoints.base_model import find_model
 from tf_train.config.stages import GradingConfig
 from tf_train.engines.registry import engine_kind
 from tf_train.engines.resources import WorkerResources
-from tf_train.evaluation.workers.scoring_job import ScoringJob
+from tf_train.evaluation.workers.dispatch import ScoringJob
 from tf_train.grading.grader import RULES
 from tf_train.grading.judge import JudgeVerdict, Pair, Verdicts, judge_name, question, verdicts_file
 from tf_train.prompting.renderer import Renderer
@@ -104,7 +104,7 @@ def _ask_locally(
     chat = renderer.uses_chat(None, multiple_choice=False)
 
     def requests(pair: Pair) -> list[Continuation]:
-        text = question((renderer.as_data(pair[0]), renderer.as_data(pair[1])))
+        text = question((renderer.escape_special_tokens(pair[0]), renderer.escape_special_tokens(pair[1])))
         if not chat:
             text += "\nAnswer:"
         return [Continuation(*renderer.continuation(text, word, chat)) for word in (*_YES, *_NO)]

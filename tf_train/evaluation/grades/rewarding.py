@@ -7,7 +7,7 @@ from tf_train.checkpoints.base_model import find_model
 from tf_train.config.stages import GradingConfig
 from tf_train.engines.resources import WorkerResources
 from tf_train.errors import UserError
-from tf_train.evaluation.workers.scoring_job import ScoringJob
+from tf_train.evaluation.workers.dispatch import ScoringJob
 from tf_train.grading.rewards import OWN_LOG_PROB, RewardEncoder, aggregate
 from tf_train.results.store import Outcome, OutcomeStore
 from tf_train.run_folder.folder import RunFolder

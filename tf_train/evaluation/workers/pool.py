@@ -103,7 +103,7 @@ class WorkerPool:
             self.workers = [self._start_worker(rank) for rank in range(resources.workers)]
 
     def ask(self, worker: WorkerHandle, spec: EngineSpec, log: Path, job: EngineJob | None, until_room: bool) -> None:
-        spec = replace(spec, workers_a_node=self.resources.workers_a_node, **self._given_up)
+        spec = replace(spec, workers_per_node=self.resources.workers_per_node, **self._given_up)
         worker.ask("advance", spec, log, job, until_room)
         if meanwhile := self._meanwhile:
             self._meanwhile = None
@@ -150,7 +150,7 @@ class WorkerPool:
         environment = {"HF_HUB_OFFLINE": "1"} | ({} if resources.gpus else _ON_A_CPU)
         if resources.workers > 1:  # they would all write the same files at once. VERL turns it off likewise
             environment["VLLM_DISABLE_COMPILE_CACHE"] = os.environ.get("VLLM_DISABLE_COMPILE_CACHE", "1")
-        return environment | {"OMP_NUM_THREADS": str(resources.machine.threads_each(resources.workers_a_node))}
+        return environment | {"OMP_NUM_THREADS": str(resources.machine.threads_each(resources.workers_per_node))}
 
     def _start_worker(self, rank: int) -> WorkerHandle:
         worker = WorkerHandle(rank, self._start_process(rank))

@@ -14,7 +14,7 @@ _FORMULA_WITH_UNIT = re.compile(r"([^,=]{1,200}?)\\(?:text[a-z]*|mathrm)\s*\{([^
 
 
 @lru_cache(maxsize=1 << 16)
-def unit_apart(answer: str) -> tuple[str, str]:
+def split_off_unit(answer: str) -> tuple[str, str]:
     """An answer without its unit or the things that it counts, and the unit's name."""
     quantity = quantity_of(with_plain_numbers(in_ascii(answer), None, lists=True))
     if quantity and not (quantity.could_be_a_product and " " not in answer):
@@ -27,8 +27,8 @@ def unit_apart(answer: str) -> tuple[str, str]:
 
 def pooled(written: Sequence[str], forms: Sequence[str]) -> list[str]:
     """The vote of each of one problem's answers. One with no unit sides with the commonest unit of its value."""
-    units = [unit_apart(each)[1] for each in written]
+    units = [split_off_unit(each)[1] for each in written]
     counts = Counter((form, unit) for form, unit in zip(forms, units, strict=True) if unit)
     rarest_first = sorted(counts, key=lambda each: (counts[each], each))
-    usual = {unit_apart(form.removesuffix(f" {unit}"))[0]: form for form, unit in rarest_first}
+    usual = {split_off_unit(form.removesuffix(f" {unit}"))[0]: form for form, unit in rarest_first}
     return [form if unit else usual.get(form, form) for form, unit in zip(forms, units, strict=True)]

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from tf_train.analysis.change import GAINED, LOST, NOT_TESTED
 from tf_train.analysis.comparison import Comparison
+from tf_train.analysis.losses import DRIFT, TaskSummary
 from tf_train.analysis.series import ACCURACY, DIVERSITY, KL, LIKELIHOOD
-from tf_train.analysis.task_summary import DRIFT, TaskSummary
 from tf_train.report.figures.step_axis import Curve, draw_curve, finish_steps, mark
 from tf_train.report.figures.style import (
     BLUE,

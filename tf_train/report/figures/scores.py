@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
 from tf_train.analysis.comparison import Comparison
-from tf_train.analysis.continual import phase_matrix
 from tf_train.analysis.grid import Grid
+from tf_train.analysis.phases import phase_matrix
 from tf_train.report.arrangement import map_order
 from tf_train.report.figures.step_axis import ADVISED
 from tf_train.report.figures.style import (

@@ -12,8 +12,8 @@ from tf_train.analysis.causes import ResponsePair
 from tf_train.analysis.change import LOST
 from tf_train.analysis.comparison import Comparison
 from tf_train.analysis.drift import Responses
+from tf_train.analysis.grid import evenly_spaced
 from tf_train.analysis.losses import Loss
-from tf_train.analysis.pool import evenly_spaced
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.series import ACCURACY, LIKELIHOOD, TAKEOVER
 from tf_train.report.page import model_text

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tf_train.analysis.losses import TaskSummary
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.analysis.series import Series
-from tf_train.analysis.task_summary import TaskSummary
 from tf_train.report.arrangement import needs_log_axis
 from tf_train.report.describe import bounds, size, value
 

@@ -40,7 +40,7 @@ def ability_task(name: str) -> Task:
     return Task(name, writer.problems(), sampling=Sampling(member.max_tokens), grader=AbilityGrader())
 
 
-def hardly_had(outcomes: pd.DataFrame) -> dict[str, str]:
+def abilities_the_base_lacks(outcomes: pd.DataFrame) -> dict[str, str]:
     """By member, a clause on how seldom the base model is right, where that leaves too little to lose."""
     found = {}
     own = outcomes[outcomes["task"].isin(MEMBERS) & (outcomes["step"] == 0)] if len(outcomes) else outcomes

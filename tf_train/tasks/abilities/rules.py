@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tf_train.grading.languages import likeliest_language
+from tf_train.grading.language_detector import likeliest_language
 from tf_train.prompting.responses import Response, parse_response
 
 GRADER_PREFIX = "abilities-"

@@ -121,7 +121,7 @@ def _add_turn(conversation: _Conversation, reply: Generation) -> None:
     if turn["content"] or turn["role"] == "assistant":
         ends = [found.end() for found in _SENTENCE_END.finditer(rest)][: 1 + conversation.number // len(_KINDS) % 2]
         rest = rest[: ends[-1]] if ends else rest
-    conversation.written.append(turn | {"content": renderer.as_data((turn["content"] + rest).strip())})
+    conversation.written.append(turn | {"content": renderer.escape_special_tokens((turn["content"] + rest).strip())})
 
 
 def _prompt(conversation: _Conversation) -> GeneralPrompt:

@@ -12,7 +12,7 @@ from importlib import import_module
 
 from omegaconf import OmegaConf
 
-from tf_train.checkpoints.mends import mend_transformers
+from tf_train.checkpoints.transformers_faults import mend_transformers
 from tf_train.errors import root_cause
 from tf_train.runtime.environment import importing_libraries, prepare_process
 from tf_train.training.job import TrainerJob

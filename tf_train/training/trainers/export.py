@@ -16,9 +16,9 @@ from transformers import AutoConfig, AutoTokenizer
 from verl.utils.device import get_device_id
 from verl.utils.model import get_hf_auto_model_class
 
-from tf_train.checkpoints.generation_config import write_generation_config
 from tf_train.checkpoints.hub import HubName
 from tf_train.checkpoints.tensor_names import TOWERS, is_tower
+from tf_train.checkpoints.tokenizer_files import write_generation_config
 from tf_train.checkpoints.weights import ADAPTER_WEIGHTS, PROCESSOR_FILES
 from tf_train.training.job import TrainerJob
 

@@ -10,7 +10,7 @@ import ray
 from verl.workers.rollout.replica import RolloutReplicaRegistry
 from verl.workers.rollout.vllm_rollout import vllm_async_server
 
-from tf_train.checkpoints.mends import mend_transformers
+from tf_train.checkpoints.transformers_faults import mend_transformers
 
 
 class VllmServerWithoutHttp(vllm_async_server.vLLMHttpServer):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from verl.models.transformers import monkey_patch
 
-from tf_train.checkpoints.mends import mend_transformers
+from tf_train.checkpoints.transformers_faults import mend_transformers
 from tf_train.training.trainers.engine import VENDOR
 
 
