@@ -1,15 +1,19 @@
-"""A new engine, importer, table or kind of measurement is one module and one entry. Stages see only their section."""
+"""What the architecture page says can be added takes one module and one entry. Stages see only their section."""
 
 import ast
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import planted
 from commands import CHECKOUT, tf_train
+from stored_outcomes import store_fine_tune
 
 import tf_train as package
+from tf_train.analysis import run_series, series
+from tf_train.analysis.stored_run import StoredRun
 from tf_train.engines.registry import ENGINES, EngineKind
 from tf_train.importers import source
 from tf_train.importers.imported_results import ImportedResults
@@ -40,6 +44,25 @@ def test_a_table(run, monkeypatch):
     tf_train("report", "out=run")
     assert pd.read_csv(run / "report/sizes.csv").values.tolist() == [["pick", 16], ["sums", 32]]
     assert package.Run(run).table("sizes").outcomes.tolist() == [16, 32]
+
+
+def test_a_measure_that_gets_a_verdict(tmp_path, monkeypatch):
+    usual = StoredRun.measure
+
+    def with_terse_responses(stored):
+        terse = np.column_stack([each.own["response"].str.count(" ") < 4 for each in stored.responses])
+        steps, prompts = [each.step for each in stored.responses], stored.responses[0].own["problem_id"].to_numpy()
+        mine = series.Series("drift", "terse", "terse share", steps, terse * 1.0, np.ones(len(terse)), prompts)
+        return [*usual(stored), mine]
+
+    monkeypatch.setattr(StoredRun, "measure", with_terse_responses)
+    monkeypatch.setattr(series, "SHARES", {*series.SHARES, "terse"})
+    monkeypatch.setattr(run_series, "ALWAYS_CHECKED", {*series.ALWAYS_CHECKED, "terse"})
+    store_fine_tune(tmp_path, [50], [1], taken_over=[10], on_prompts=18)  # each with two words
+    run = package.Run(tmp_path)
+    (check,) = (each for each in run.verdict["checks"] if each["measure"] == "terse")
+    assert (check["status"], check["change"], check["better"]) == ("fail", 18 / 24, "lower")
+    assert "drift (terse share)" in run.table("ship").ruled_out_for[0]
 
 
 def test_a_kind_of_measurement(run, monkeypatch):

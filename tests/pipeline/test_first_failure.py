@@ -34,11 +34,14 @@ def checked():
     return {each["task"]: (each["status"], each["problems"]) for each in verdict()["checks"]}
 
 
-def test_a_plain_takeover_fails_on_twenty_prompts_and_nothing_is_advised_until_the_rest_is_scored(asked, refused):
+def test_a_plain_takeover_fails_on_twenty_prompts_and_nothing_is_advised_until_the_rest_is_scored(
+    asked, refused, capsys
+):
     tf_train("check", *KEYS, "tasks=[texts.jsonl,drift]", "report.target=texts", status=FAIL)
     assert (asked(), checked()) == ({0: 20, 2: 20}, {"drift": ("fail", 20)})
     assert any("texts" in each for each in verdict()["not_checked"])
     assert not (verdict()["advice"] or {}).get("step")
+    assert "`tf-train repair " in capsys.readouterr().out.partition("\nNext: ")[2].partition("\n")[0]
     assert "check.everything=true" in refused("export", "out=out")
 
     tf_train("check", "out=out", "check.everything=true", status=FAIL)

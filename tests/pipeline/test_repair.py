@@ -5,6 +5,7 @@ import random
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from commands import snapshot, tf_train
@@ -98,6 +99,7 @@ def test_another_trainers_checkpoint_is_cured_from_its_prompts_alone(keys, made,
     assert (found["step"], found["status"], advice["status"], advice["step"] > 200) == (200, "fail", "pass", True)
     assert any("trained on the rows of holdout" in each for each in found["not_checked"])
     assert RunFolder("out").measures_agreement
+    assert pd.read_csv("out/report/variants.csv").recipe[0] == "plain", "a folder may well be called cured"
     assert list(phases("out/runs/repair"))[:2] == ["blend", "anchor"]
     anchored = [job for job in computed if job.decoding and job.requests[0].likeliest]
     assert {job.checkpoint.folder for job in anchored} == {made / "base"}

@@ -134,3 +134,22 @@ def test_a_gain_that_only_cut_offs_hide_needs_more_tokens_and_no_repair(tmp_path
     store.append(rows.assign(cut_off=rows.step == 0).to_dict("records"))
     said = refused("export", f"out={tmp_path}")
     assert "eval.per_task.holdout.max_tokens=512" in said and "tf-train repair" not in said
+
+
+def test_a_gain_that_cut_offs_lower_says_so_and_its_interval_reaches_the_measured_one(tmp_path):
+    """The base is never right, and is cut off on 60 of 100 problems. The checkpoint is always right."""
+    run = RunFolder(tmp_path)
+    run.save_settings({})
+    fixed = {"task": "t", "sample": 0, "protocol": "p", "response": "It is hard to"}
+    outcomes = [(step, n) for step in (0, 10) for n in range(100)]
+    OutcomeStore(run).append(
+        [fixed | {"step": s, "problem_id": str(n), "correct": s > 0, "cut_off": not s and n < 60} for s, n in outcomes]
+    )
+    advice = Run(tmp_path).verdict["advice"]
+    assert (advice["gain"], advice["high"]) == (pytest.approx(0.4), 1)
+    assert "As measured it is +100.0 points" in " ".join(Run(tmp_path).answer)
+
+
+def test_a_checkpoint_without_enough_results_is_not_said_to_fail_no_check(imported):
+    answer = " ".join(imported(rows("t", s0=(500, 1000), s10=(500, 1000), s20=(0, 150))).answer)
+    assert "Step 20 cannot be judged. t is not tested" in answer

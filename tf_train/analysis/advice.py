@@ -44,6 +44,7 @@ class Advice:
     best: Candidate | None = None  # of those that are not ruled out
     tied: list[Candidate] = field(default_factory=list)  # a paired test cannot tell them from the highest gain
     gain: tuple[float, float, float] = (math.nan, math.nan, math.nan)  # of `best`, cross-validated, and its bounds
+    discount: float = 0.0  # how much more `best` gains as measured, which cut-off responses could explain
     refusal: str = ""  # a clause on why none is advised
 
     @property
@@ -90,6 +91,8 @@ def advise(runs: Mapping[str, RunSeries], task: str, copies: Collection[tuple[st
     gains = np.column_stack([_gains(pairing.runs[each.run].target, each.step) for each in tested])
     advice = _with_best(advice, tested, gains, pairing.runs)
     assert advice.best
+    advice = _with_both_readings(advice, pairing.runs[advice.best.run].target, advice.best.step)
+    assert advice.best
     on_target, none = advice.best.on_target, "none that is not ruled out" if advice.ruled_out else "none"
     if not on_target.gain > 0:
         return replace(advice, best=None, refusal=f"{none} beats the base model")
@@ -116,6 +119,14 @@ def _gains(target: Series, step: int) -> np.ndarray:
         sizes = series.values[:, 0] if series.measure == LIKELIHOOD else series.sizes
         own.append(series.direction * series.differences(0, step) / sizes.mean())
     return min(own, key=np.mean)
+
+
+def _with_both_readings(advice: Advice, target: Series, step: int) -> Advice:
+    """Responses that were cut off may well have been wrong, so the interval also reaches the gain as measured."""
+    if target.unfinished is None:
+        return advice
+    discount, (gain, low, high) = float((target.differences(0, step) - _gains(target, step)).mean()), advice.gain
+    return replace(advice, discount=discount, gain=(gain, low, min(high + discount, 1.0)))
 
 
 def _with_best(advice: Advice, allowed: list[Candidate], gains: np.ndarray, runs: Mapping[str, GainAndLoss]) -> Advice:
@@ -207,6 +218,8 @@ def failures(checks: Iterable[Checks], joined_by: str = " or ", name: Callable[[
         ACCURACY: "falls past the margin on {}",
         LIKELIHOOD: "is worse on {} by more than the margin",
     }
+    # A measure that has no words of its own is named by its metric.
+    ways |= {e.measure: f"falls past the margin on {{}} ({e.series.metric})" for e in failed if e.measure not in ways}
     tasks = {
         measure: list(dict.fromkeys(name(each.task) for each in failed if each.measure == measure)) for measure in ways
     }
@@ -214,7 +227,8 @@ def failures(checks: Iterable[Checks], joined_by: str = " or ", name: Callable[[
 
 
 def what_was_checked(run: RunSeries) -> dict[str, str]:
-    tasks = {name: [each for each in run.checked if each.measure == name] for name in (TAKEOVER, ACCURACY, LIKELIHOOD)}
+    measures = [TAKEOVER, ACCURACY, LIKELIHOOD, *(each.measure for each in run.checked)]
+    tasks = {name: [each for each in run.checked if each.measure == name] for name in measures}
     checked = (f"{name} on {listed([each.task for each in own], 10)}" for name, own in tasks.items() if own)
     gaps = (f"{gap} ({way})" if way else gap for gap, way in not_checked(run).items())
     return {"checked": "; ".join(checked), "not_checked": "; ".join(gaps)}

@@ -39,7 +39,7 @@ class Comparison:
         others = {key: each for key, each in self.runs.items() if key not in controls}
         models = {key: Path(each.model or "").name for key, each in others.items()}
         folders = {key: each.run.path.name for key, each in others.items()}
-        if self.main.state.training.trained and any(map(self.is_inside, others.values())):
+        if self.is_repair or (self.main.state.training.trained and any(map(self.is_inside, others.values()))):
             folders[next(iter(others))] = PLAIN
         choices = [models, folders] if len(others) > 1 else [folders]
         distinct = (each for each in choices if len(set(each.values()) - {""}) == len(each))
@@ -68,6 +68,12 @@ class Comparison:
         """A control had other training on purpose, so it is no remedy."""
         controls = [each.control for each in self.runs.values()]
         return {name: each for name, each in self.runs.items() if each is self.main or each not in controls}
+
+    @property
+    def is_repair(self) -> bool:
+        """Whether the only other runs are repairs of the reported one."""
+        _, *others = self.runs.values()
+        return bool(others) and all(self.is_inside(each) and each.state.training.repaired_step for each in others)
 
     def is_inside(self, other: RunAnalysis) -> bool:
         return other.run.path.parent == self.main.run.runs

@@ -111,7 +111,7 @@ def next_weight(run: RunSeries, target: str | None, parent: int, tried: Mapping[
     low, high = 0.0, 1.0
     for step, weight in tried.items():
         status = run.checks(step).status
-        if _keeps_gain(run, target, parent, step):
+        if keeps_gain(run, target, parent, step):
             if status == PASS:
                 return None
             low = weight
@@ -123,10 +123,10 @@ def next_weight(run: RunSeries, target: str | None, parent: int, tried: Mapping[
 
 
 def is_cure(run: RunSeries, target: str | None, parent: int, step: int) -> bool:
-    return run.checks(step).status == PASS and _keeps_gain(run, target, parent, step)
+    return run.checks(step).status == PASS and keeps_gain(run, target, parent, step)
 
 
-def _keeps_gain(run: RunSeries, target: str | None, parent: int, step: int) -> bool:
+def keeps_gain(run: RunSeries, target: str | None, parent: int, step: int) -> bool:
     """As measured. With no target there is no gain to lose."""
     if not target:
         return True

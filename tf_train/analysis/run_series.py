@@ -8,7 +8,7 @@ from itertools import groupby
 
 from tf_train.analysis.change import FAIL, INCONCLUSIVE, PASS, Change, compare, with_sides
 from tf_train.analysis.grid import Grid
-from tf_train.analysis.series import ACCURACY, LIKELIHOOD, TAKEOVER, Series
+from tf_train.analysis.series import ACCURACY, ALWAYS_CHECKED, LIKELIHOOD, Series
 from tf_train.analysis.uncertainty import wilson_interval
 from tf_train.config.schema import ABILITIES, ABILITY_TASKS
 from tf_train.terminal import step_list
@@ -94,7 +94,7 @@ class RunSeries:
     @cached_property
     def checked(self) -> list[Series]:
         """A low accuracy is checked beside the likelihood that decides its task, if it has the margin to lose."""
-        return self.main(TAKEOVER) + [
+        return self.main(*ALWAYS_CHECKED) + [
             each
             for each in self.main(ACCURACY, LIKELIHOOD)
             if each is self.deciding(each.task) or (each.measure == ACCURACY and each.means.get(0, 0) > self.margin)

@@ -14,6 +14,9 @@ from tf_train.tasks.abilities.writing import side_of
 
 ACCURACY, LIKELIHOOD, TAKEOVER = "accuracy", "likelihood", "takeover"
 DIVERSITY, LEAD, LOG_RANK, KL, FIRST_TOKEN_KL = "diversity", "lead", "log_rank", "kl", "first_token_kl"
+SHARES = {ACCURACY, DIVERSITY, TAKEOVER}  # from 0 to 1, with changes in points
+HIGHER_IS_BETTER = {ACCURACY, DIVERSITY, LEAD}
+ALWAYS_CHECKED = {TAKEOVER}  # beside the accuracy or the likelihood that decides each task
 _FEWEST_SAMPLES = 4  # for Pass@k to say anything that Pass@1 does not
 
 
@@ -87,11 +90,11 @@ class Series:
     @property
     def direction(self) -> int:
         """1 where higher is better, and -1 where lower is."""
-        return 1 if self.measure in (ACCURACY, DIVERSITY, LEAD) else -1
+        return 1 if self.measure in HIGHER_IS_BETTER else -1
 
     @property
     def is_share(self) -> bool:
-        return self.measure in (ACCURACY, DIVERSITY, TAKEOVER)
+        return self.measure in SHARES
 
     @property
     def is_paired(self) -> bool:

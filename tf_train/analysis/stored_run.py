@@ -140,17 +140,22 @@ class StoredRun:
         parts = joined(logged_accuracy(grid) for grid in self.grids if grid.task in self.logged_parts)
         return self._with_weights(table.merge(parts, how="left", on=["task", "step"]) if len(parts) else table)
 
-    @cached_property
-    def series(self) -> RunSeries:
+    def measure(self) -> list[Series]:
+        """Every series that the stores give."""
         graded = list(map(self._accuracy_series, self.grids))
         found = [*graded, *self._whole_scores(), *map(self._likelihood_series, self.texts)]
         found += [series for each in graded for series in each.beside_accuracy()]
         found += [series for each in self.base_samples for series in each.kl()]
         found += [self._takeover_series(list(own)) for _, own in groupby(self.responses, lambda each: each.task)]
+        return found
+
+    @cached_property
+    def series(self) -> RunSeries:
+        found = self.measure()
         shown = {each.task for each in found if each.measure == ACCURACY}
         group_of = {task: name for name in shown & self.groups.keys() for task in self.groups[name]}
         # A task with outcomes speaks for itself, where its group is only a score.
-        group_of |= {each.task: each.group for each in graded}  # type: ignore[misc]
+        group_of |= {grid.task: grid.group for grid in self.grids}  # type: ignore[misc]
         sweep, scored = self.state.evaluation.sweep, {each.task for each in found if any(each.steps)}
         return RunSeries(
             (self._with_doubts(replace(each, group=group_of.get(each.task))) for each in found),

@@ -100,11 +100,13 @@ _OWN_HELP = {
     ("train", "tasks"): "The tasks to check the training data against. A later `eval` scores them, with the eval.* "
     "keys that are given here",
     ("check", "tasks"): "What to score and judge, as for `eval`. Default: the run's tasks, or else drift and abilities",
-    ("repair", "tasks"): "What to score and judge, as for `check`",
+    ("repair", "tasks"): "What to score and judge. Default: the run's tasks and drift, or else drift and abilities. "
+    "On a CPU, 'tasks=[drift]' is many times faster",
     ("repair", "check.step"): "The step to repair. Default: the last trained one",
     ("repair", "train.data"): "The fine-tune's training rows, or only their prompts. Default: the run's",
-    ("repair", "train.anchor"): "The weight of the KL loss. In a repair it is 1 unless given",
-    ("repair", "train.steps"): "Steps with the anchor. In a repair: half of the run's own, from 24 to 200, or else 48",
+    ("repair", "train.anchor"): "The weight of the KL loss. Default: 1",
+    ("repair", "train.steps"): "Steps with the anchor. Default: half of the run's own, from 24 to 200, or else 48",
+    ("repair", "train.batch_size"): "Rows of the task in a step. Default: as the run's last SFT phase, or else 8",
     ("doctor", "dry_run"): "Do only the quick checks, and write nothing",
     ("export", "dry_run"): "Name the checkpoint and the folder, and write nothing",
     ("import", "model"): "The base model's name in the imported results, if it cannot be recognised as step 0",
@@ -140,7 +142,8 @@ def command_help(command: str) -> str:
     lines += [*(f"  tf-train {command} {example}".rstrip() for example in examples), "", "Keys, with their defaults:"]
     for key, declared, default in walk(Config()):
         if is_read(key, shown_keys):
-            shown = f"{key}.*" if default == {} else key if default in (None, []) else f"{key}={default}"
             text = _OWN_HELP.get((command, key), declared.metadata["help"])
+            has_default = default not in (None, []) and "Default:" not in _OWN_HELP.get((command, key), "")
+            shown = f"{key}.*" if default == {} else f"{key}={default}" if has_default else key
             lines.append(textwrap.fill(text, 100, initial_indent=f"  {shown:<23} ", subsequent_indent=" " * 26))
     return "\n".join(lines)

@@ -149,7 +149,7 @@ def _trained(phase: PhaseRecord, steps: int) -> str:
     )
     length = number_of(steps, "step") if steps == phase.steps else f"{steps:,} of {phase.steps:,} steps"
     weights = f"LoRA of rank {phase.lora_rank} and alpha {phase.lora_alpha}" if phase.lora_rank else "all weights"
-    settings = {"batch size": phase.batch_size, "learning rate": phase.lr, "seed": phase.seed}
+    settings = {"batch size": phase.batch_size, "learning rate": phase.lr and f"{phase.lr:g}", "seed": phase.seed}
     parts = [f"{method_name(phase.method, phase.algorithm)} on {data or 'self-replay alone'}", length, weights]
     parts += [f"{key} {value}" for key, value in settings.items() if value is not None]
     sentences = [f"{', '.join(parts)}."]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from tf_train.analysis.early_stopping import next_weight
+from tf_train.analysis.early_stopping import keeps_gain, next_weight
 from tf_train.analysis.run_analysis import RunAnalysis
 from tf_train.checkpoints.checkpoint import saved_steps
 from tf_train.checkpoints.model_under_test import ModelUnderTest
@@ -176,6 +176,9 @@ def _search_blends(prepared: PreparedRun, scoring: Scoring, pool: WorkerPool) ->
                     scoring.scorers.apply(run)
             analysis = RunAnalysis(run, replace(config.report, trained_on={}))
             tried = dict(zip(plan.saved_steps, plan.weights, strict=False))
+            for step in list(tried)[-1:]:
+                gain = "keeps" if keeps_gain(analysis.series, analysis.target, plan.parent, step) else "loses some of"
+                say(f"The checks of step {step}: {analysis.series.checks(step).status}. It {gain} the gain.")
             weight = next_weight(analysis.series, analysis.target, plan.parent, tried)
             trainer.continue_search(weight if len(tried) < plan.steps else None, prepared.base)
     return True

@@ -34,12 +34,13 @@ ScoringOf = Callable[[RunFolder], Eval]  # how a run was last scored, which in a
 def status_and_advice(comparison: Comparison, scoring: ScoringOf) -> Iterator[Finding]:
     """For the first screen."""
     main, advice, checks = comparison.main, comparison.advice, comparison.checks
+    needs_repair = checks.status == FAIL and not advice  # with an advice, that says what to do
     yield from _guards(comparison)
     if checks.step != comparison.own_advised_step:
         told_below = advice.choice.checks.with_status(INCONCLUSIVE) if advice and advice.choice else []
         in_full = not {each.task for each in checks.with_status(INCONCLUSIVE)} <= {each.task for each in told_below}
         found = describe_checks(checks, main.step_name(checks.step).capitalize(), in_full=in_full)
-        if checks.status == FAIL and not advice:
+        if needs_repair:
             yield replace(found, next_step=_way_to_repair(main))
         else:
             yield _with_way_to_settle(found, main, checks, scoring(main.run)) if in_full else found
@@ -47,9 +48,8 @@ def status_and_advice(comparison: Comparison, scoring: ScoringOf) -> Iterator[Fi
         yield Finding("not checked", f"T{'; '.join(lacking_abilities(main.series))[1:]}.")
     if main.series.unreached:
         rest = _command("check", main, f"check.step={checks.step}", "check.everything=true")
-        yield Finding(
-            "not checked", f"Left: {unreached(main.series)}.", next_step=f"For advice on a checkpoint, run {rest}."
-        )
+        left, way = f"Left: {unreached(main.series)}.", f"For advice on a checkpoint, run {rest}."
+        yield Finding("not checked", f"{left} {way}") if needs_repair else Finding("not checked", left, next_step=way)
         return
     if not advice:
         if len(main.steps) > 1 and main.series.checked:

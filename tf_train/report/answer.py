@@ -67,7 +67,7 @@ def answer(comparison: Comparison, scoring: ScoringOf) -> Iterator[Finding]:
         yield Finding(
             "another template", f"Step {step_list(steps)} has a chat template of its own, and is scored with it."
         )
-    if comparison.remedies and (goal := goal_finding(comparison.remedies)):
+    if comparison.remedies and not comparison.is_repair and (goal := goal_finding(comparison.remedies)):
         yield replace(goal, topic="advice")
     yield from (replace(each, topic="advice") for each in status_and_advice(comparison, scoring))
     yield from _forgotten(analysis)

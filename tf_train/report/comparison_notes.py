@@ -55,7 +55,7 @@ def _pairing(comparison: Comparison) -> Iterator[str]:
         )
     if (shared := next(iter(pairing.runs.values())).target.count) < advice.target.count:
         yield f"runs are compared on the {shared:,} problems of {advice.target.task} that all of them have."
-    if not comparison.remedies:
+    if not comparison.remedies or comparison.is_repair:
         return
     table = comparison.remedies.equal_gain
     if len(table) and len(early := table.loc[table["seeds_at_first_step"] > 0, "recipe"].unique()):

@@ -1,7 +1,7 @@
 """The one place that puts a change, a checkpoint's checks and the advice into words, for the report and the card."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from tf_train.analysis.advice import Advice, failures
 from tf_train.analysis.change import FAIL, GAINED, INCONCLUSIVE, LOST, NOT_TESTED, PASS, RECALIBRATED, Change
@@ -91,17 +91,22 @@ def describe_checks(checks: Checks, subject: str, name: Name = str, *, in_full: 
         return Finding(PASS, f"{subject} passes {which}: a loss beyond the margin of {margin:g} points is excluded.")
     if not still_open:
         return Finding(INCONCLUSIVE, f"{subject} fails no check so far, but some tasks are not scored.")
+    if all(each.verdict == NOT_TESTED for each in checks.changes):
+        return Finding(INCONCLUSIVE, " ".join([f"{subject} cannot be judged.", *_open_checks(still_open, name)]))
     are = "is" if len(still_open) == 1 else "are"
     if not in_full:
         tasks = listed([name(each.task) for each in still_open])
         return Finding(INCONCLUSIVE, f"{subject} fails no check, but {tasks} {are} open.")
-    still_open.sort(key=lambda each: (not each.doubt, each.gain_bounds[0]))
-    told = [_what_is_open(each, name) for each in still_open[: _MOST_OPEN - (len(still_open) > _MOST_OPEN)]]
-    if others := [name(each.task) for each in still_open[len(told) :]]:
-        told.append(f"Also open: {listed(others)}.")
-    return Finding(
-        INCONCLUSIVE, " ".join([f"{subject} fails no check, but {len(still_open)} of {count} {are} open.", *told])
-    )
+    opening = f"{subject} fails no check, but {len(still_open)} of {count} {are} open."
+    return Finding(INCONCLUSIVE, " ".join([opening, *_open_checks(still_open, name)]))
+
+
+def _open_checks(changes: Sequence[Change], name: Name) -> Iterator[str]:
+    changes = sorted(changes, key=lambda each: (not each.doubt, each.gain_bounds[0]))
+    told = _MOST_OPEN - (len(changes) > _MOST_OPEN)
+    yield from (_what_is_open(each, name) for each in changes[:told])
+    if others := [name(each.task) for each in changes[told:]]:
+        yield f"Also open: {listed(others)}."
 
 
 def _what_is_open(change: Change, name: Name) -> str:
@@ -136,6 +141,10 @@ def describe_advice(advice: Advice, subject: str, name: Name = str) -> Finding:
         what = "Gain" if advice.target.measure == ACCURACY else "Gain in likelihood, by bits per byte"
         how = "cross-validated" if advice.target.is_paired else "allowing for the choice"
         text += f" {what}: {gain}{unit(advice.target)} (95% interval {low} to {high}, {how})."
+    if advice.discount > advice.reported.margin:
+        measured = size(advice.best.on_target)
+        text += f" That leaves out what responses that were cut off could explain. As measured it is {measured}, and a"
+        text += " higher eval.max_tokens would show which holds."
     if advice.reported.measures_agreement and advice.target.task == HOLDOUT:
         text += " That is agreement with the fine-tune's own answers, which may be wrong."
     if advice.choice:

@@ -87,7 +87,7 @@ def _scored_in_part(analysis: RunAnalysis) -> Iterator[str]:
         yield (
             f"{listed(parts, len(parts))} are scored, chosen at random. {reasons[is_decided]}. To allow for looking "
             f"several times, changes have {1 - EARLY_LEVEL:.0%} intervals. Before you compare with published scores, "
-            "repeat the command with until_decided=false, which scores the rest."
+            "repeat the command with eval.until_decided=false, which scores the rest."
         )
 
 
