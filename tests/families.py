@@ -1,9 +1,12 @@
 """A tiny model of each family that people fine-tune."""
 
+from importlib import metadata
+
 import torch
 from tiny import make_model
 from transformers import AutoConfig, AutoModelForImageTextToText
 
+OLD_PEFT = metadata.version("peft").startswith("0.19.")
 _TOKENS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 _GEMMA = {"head_dim": 8, "sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
 _QWEN_3_5 = {
@@ -52,3 +55,8 @@ def make_family(folder, family, seed=0, **config):
         torch.manual_seed(seed)
         AutoModelForImageTextToText.from_config(whole).save_pretrained(folder)
     return folder
+
+
+def lora_targets(family):
+    """PEFT 0.19 cannot spell out "all-linear" for a mixture of experts."""
+    return ["q_proj"] if OLD_PEFT and family in ("qwen3_moe", "mixtral") else "all-linear"

@@ -3,12 +3,11 @@
 import json
 import re
 from contextlib import nullcontext
-from importlib import metadata
 
 import pytest
 import torch
 from asking import PAIRS, ask
-from families import FAMILIES, WRAPPERS, make_family
+from families import FAMILIES, OLD_PEFT, WRAPPERS, lora_targets, make_family
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from tiny import change_tensors, load_as_saved, load_plainly, log_likelihood, make_adapter
@@ -23,7 +22,6 @@ from tf_train.prompting.requests import Decoding, Prompt
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 SOME = PAIRS[:2] + PAIRS[6:8]
-OLD_PEFT = metadata.version("peft").startswith("0.19.")
 
 
 def engine_for(base):
@@ -55,8 +53,7 @@ def text_model(wrapper):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_full_weights_and_adapters(family, tmp_path):
     base, full = make_family(tmp_path / "base", family), make_family(tmp_path / "full", family, seed=1)
-    targets = ["q_proj"] if OLD_PEFT and family in ("qwen3_moe", "mixtral") else "all-linear"
-    engine, adapter = engine_for(base), make_adapter(tmp_path / "adapter", base, 2, target_modules=targets)
+    engine, adapter = engine_for(base), make_adapter(tmp_path / "adapter", base, 2, target_modules=lora_targets(family))
     for folder in (base, full, adapter):
         plain = load_plainly(base, folder)
         assert ask(engine, folder, SOME) == scores(plain)

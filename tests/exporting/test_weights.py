@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from commands import snapshot, tf_train
-from families import FAMILIES, make_family
+from families import FAMILIES, lora_targets, make_family
 from peft import PeftModel
 from released import copy_released
 from tiny import TEMPLATE, change_tensors, load_as_saved, load_plainly, make_adapter, make_model, make_run
@@ -163,7 +163,10 @@ def test_runs_of_earlier_releases_and_a_blend(export, tmp_path, version, step):
 )
 def test_each_family_and_kind_of_adapter(export, family, options):
     base, folder = make_family(Path("base").absolute(), family), Path("theirs/checkpoint-1")
-    make_family(folder, family, seed=1) if options is None else make_adapter(folder, base, seed=1, **options)
+    if options is None:
+        make_family(folder, family, seed=1)
+    else:
+        make_adapter(folder, base, seed=1, **{"target_modules": lora_targets(family)} | options)
     sweep_of("theirs", base)
     export("export.step=1")
     assert_exports(load_plainly(base, folder))

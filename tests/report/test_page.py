@@ -100,7 +100,7 @@ def test_a_repair_is_set_beside_the_checkpoint_that_it_cured(browser, tmp_path):
     store_fine_tune(tmp_path / "runs/repair", [50, 49, 48], [2, 0.5, 0.1], weights=[0.25], taken_over=[10, 20])
     tf_train("report", f"out={tmp_path}")
     browser.open(tmp_path / "report/index.html")
-    assert browser.texts("#scorecard th")[1:] == ["step 10", "step 21 (blend 0.25) of repair, to take"]
+    assert browser.texts("#scorecard th")[1:] == ["step 10 of plain", "step 21 (blend 0.25) of repair, to take"]
     assert browser.each("[data-task=drift] .check", "node.dataset.status") == ["fail", "inconclusive"]
     for link, is_taken_over in (("#scorecard [data-task=drift] a", True), ("#take a:last-child", False)):
         browser.click(link)

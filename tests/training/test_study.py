@@ -44,7 +44,7 @@ def test_a_study_grows(model, tmp_path, monkeypatch, refused, capsys, computed):
         patch.setattr(RunTrainer, "train", train_and_wait)
         tf_train("run", *keys, "train.loggers=[tensorboard]", "eval.watch=true")
     assert not computed, "every checkpoint was scored by the process that watched"
-    assert "From the base model to step 4 of out:" in capsys.readouterr().out, "it is told apart from its control"
+    assert "step 4 of out " in capsys.readouterr().out.partition("\n")[0], "it is told apart from its control"
     phases = load_outcomes(out).groupby("step").phase.first().to_dict()
     assert phases == {0: "base", 1: "math", 2: "math", 3: "recovery", 4: "recovery"}
     assert load_outcomes(out / "runs/control").groupby("step").phase.first().tolist() == [

@@ -58,9 +58,10 @@ def scorecard(comparison: Comparison, answer: Sequence[Finding]) -> Scorecard:
     rows = _rows(comparison) if checks.step and any(math.isfinite(each.before) for each in checks.changes) else []
     # The answer goes from the checked checkpoint to the advised one, so its last command is the one that is left.
     next_steps = [each.next_step for each in answer if each.next_step]
+    whose = f" of {next(iter(comparison.names.values()))}" if len(comparison.runs) > 1 else ""
     return Scorecard(
         status=checks.status,
-        checked=comparison.main.step_name(checks.step),
+        checked=comparison.main.step_name(checks.step) + whose,
         advised=checkpoint_name(comparison, choice) if choice else "",
         advised_status=choice.status if choice else "",
         rows=rows,
