@@ -70,7 +70,6 @@ def test_a_branch_with_its_own_reward_fails_resumes_and_ends_at_the_same_weights
     assert "train.reward is not the code that it was trained with" in refused(*command, "train.reward=mine.py:reward")
 
 
-@pytest.mark.extended
 def test_stale_rollouts_stop_lora_in_the_precision_of_gpus_and_it_resumes(tmp_path, monkeypatch, capsys):
     make_study(tmp_path)
     monkeypatch.chdir(tmp_path)

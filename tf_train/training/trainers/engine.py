@@ -75,6 +75,11 @@ class PackingEngine(FSDPEngineWithLMHead):
                 parameter.data = parameter.data.float()
         return module
 
+    def disable_adapter(self) -> Any:
+        """FSDP notes the gradients' dtype before its first pass, which may be this one, with no weight trainable."""
+        self.module._get_fsdp_state()._lazy_init()
+        return super().disable_adapter()
+
     def forward_backward_batch(self, data: Any, loss_function: Any, forward_only: bool = False) -> Any:
         if (self.use_remove_padding and not self._own_attention) or not _setting(data, "use_dynamic_bsz"):
             return super().forward_backward_batch(data, loss_function, forward_only)
