@@ -176,7 +176,7 @@ def _search_blends(prepared: PreparedRun, scoring: Scoring, pool: WorkerPool) ->
                     scoring.scorers.apply(run)
             analysis = RunAnalysis(run, replace(config.report, trained_on={}))
             tried = dict(zip(plan.saved_steps, plan.weights, strict=False))
-            for step in list(tried)[-1:]:
+            if step := max(tried, default=None):
                 gain = "keeps" if keeps_gain(analysis.series, analysis.target, plan.parent, step) else "loses some of"
                 say(f"The checks of step {step}: {analysis.series.checks(step).status}. It {gain} the gain.")
             weight = next_weight(analysis.series, analysis.target, plan.parent, tried)

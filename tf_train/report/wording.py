@@ -72,8 +72,8 @@ def clipped(text: str, most: int) -> str:
 def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:
     """The lines of a table, without its empty columns."""
     columns = [list(map(printable, column)) for column in zip(*rows, strict=True) if any(column)]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
-    return (indent + "  ".join(row).rstrip() for row in zip(*padded, strict=True))
+    widths = [max(map(len, column)) for column in columns]
+    return (indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True))
 
 
 def percent(share: float) -> str:
